@@ -1,0 +1,78 @@
+"""The root command, which loads a method's verbs only when that method is named."""
+
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from postprint import __version__
+from postprint.catalog import METHODS
+from postprint.cli import listing
+from postprint.core.console import make_app
+from postprint.core.errors import PostprintError, UnavailableError
+
+
+class _RootGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # These placeholders are all that the root's help and its "did you mean" need.
+        for name, method in METHODS.items():
+            self.add_command(TyperGroup(name=name, short_help=f"{method.job}."))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in METHODS:
+            commands = importlib.import_module(f"{METHODS[args[0]].package}.commands")
+            self.add_command(typer.main.get_command(commands.app), args[0])
+        return super().resolve_command(ctx, args)
+
+
+app = make_app(
+    "ICML 2026 papers as tools: run them on your own data, and check their claims.",
+    example=["postprint flownet run", "postprint check flownet"],
+    cls=_RootGroup,
+)
+listing.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"postprint {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name from the user's table must not crash a terminal that cannot show it.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="postprint")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except PostprintError as error:
+        return _report(error)
+    except MemoryError:
+        return _report(UnavailableError("out of memory. Use less data, or a larger machine."))
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _report(UnavailableError(f"{place}{error.strerror or error}."))
+    return 0
+
+
+def _report(error: PostprintError) -> int:
+    typer.echo(f"error: {error}", err=True)
+    return error.exit_status

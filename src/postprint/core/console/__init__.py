@@ -1,0 +1,10 @@
+"""What makes every command behave alike: shared flags, output, warnings and exit statuses.
+
+Importing this package loads nothing heavy, so that `--help` answers at once.
+"""
+
+from postprint.core.console import flags
+from postprint.core.console.demo import run_demo
+from postprint.core.console.verbs import Result, make_app, method_app, verb
+
+__all__ = ["Result", "flags", "make_app", "method_app", "run_demo", "verb"]

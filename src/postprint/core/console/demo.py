@@ -1,0 +1,51 @@
+"""Demos: print ordinary commands and run them, so that users can put their own files in."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from postprint.core.console.verbs import Result, Session, current_session
+from postprint.core.errors import Notice
+
+
+def run_demo(
+    app: typer.Typer, *, intro: str, inputs: Sequence[Path], commands: Sequence[Sequence[object]]
+) -> Result:
+    """Run a method's own verbs in turn, each after its command line. Call it from `demo`.
+
+    Args:
+        app: The method's group of verbs.
+        intro: What the example is, and whether its data is synthetic.
+        inputs: The example files that the demo has written.
+        commands: Each command's arguments, from the verb on.
+
+    Returns:
+        The demo's result. Its JSON has `steps`, each with its `command` and `result`.
+    """
+    session = current_session.get() or Session(json=False, quiet=False)
+    group = typer.main.get_command(app)
+    program = f"postprint {app.info.name}"
+    if not session.json:
+        typer.echo(intro)
+    steps, files, status = [], [str(path) for path in inputs], 0
+    notices: list[Notice] = []
+    for command in commands:
+        arguments = [str(part) for part in command]
+        line = f"{program} {shlex.join(arguments)}"
+        if not session.json:
+            typer.echo(f"\n$ {line}")
+        status = group.main(arguments, prog_name=program, standalone_mode=False)
+        if status == 130:
+            raise KeyboardInterrupt
+        result = session.steps.pop()
+        steps.append({"command": line, "result": result})
+        files += result.get("files", ())
+        notices += result["warnings"]
+        if status:
+            break
+    # The steps have shown their own warnings, so they go straight to the session.
+    session.notices += [each for index, each in enumerate(notices) if each not in notices[:index]]
+    data = {"description": intro, "steps": steps, "files": list(dict.fromkeys(files))}
+    return Result(data, "", status)

@@ -1,0 +1,43 @@
+"""Flags that mean the same in every command. `verb` adds `--json` and `--quiet` by itself."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a summary.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bars or notes.")]
+Seed = Annotated[
+    int,
+    typer.Option("--seed", min=0, max=2**32 - 1, metavar="N", help="Seed of every random draw."),
+]
+Target = Annotated[str, typer.Option("--target", metavar="COLUMN", help="The column to learn.")]
+Html = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Also write an offline report.")
+]
+Plot = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", help="Also draw a .png, .svg or .pdf.")
+]
+DemoFolder = Annotated[
+    Path, typer.Option("--out", metavar="DIR", help="Folder for the example's files.")
+]
+Jobs = Annotated[
+    int,
+    typer.Option("--jobs", min=1, metavar="N", help="Local worker processes (extra: cluster)."),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster", metavar="ADDRESS", help="Your Dask scheduler, on a trusted network only."
+    ),
+]
+
+
+def split_names(values: list[str] | None) -> list[str]:
+    """Return the names given to a flag that can be repeated, or hold several with commas.
+
+    Examples:
+        >>> split_names(["a, b", "c"])
+        ['a', 'b', 'c']
+    """
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]

@@ -1,0 +1,178 @@
+"""Turn a function that returns a `Result` into a command."""
+
+import contextlib
+import dataclasses
+import inspect
+import typing
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import typer
+
+from postprint.catalog import METHODS
+from postprint.core import extras
+from postprint.core.console import flags
+from postprint.core.errors import Notice, PostprintWarning
+from postprint.core.progress import showing_progress
+from postprint.core.serialization import plain, to_json
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a verb found.
+
+    Attributes:
+        data: The `--json` object: a mapping or a dataclass. `warnings` is added to it.
+        summary: What is printed without `--json`. May be empty.
+        status: The exit status: 0, or 1 when a valid question was answered "no".
+    """
+
+    data: Any
+    summary: str
+    status: int = 0
+
+
+@dataclass
+class Session:
+    """How the running command speaks. The commands that a demo runs report to its session."""
+
+    json: bool
+    quiet: bool
+    notices: list[Notice] = dataclasses.field(default_factory=list)
+    steps: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+current_session: ContextVar[Session | None] = ContextVar("current_session", default=None)
+
+_Verb = TypeVar("_Verb", bound=Callable[..., Result])
+
+
+def make_app(summary: str, *, example: str | Sequence[str], **settings: Any) -> typer.Typer:
+    """Return a group of commands with postprint's plain, quick help."""
+    return typer.Typer(
+        help=summary,
+        epilog=_epilog(example),
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # importing rich would triple the time of --help
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        **settings,
+    )
+
+
+def method_app(name: str, *, example: str | Sequence[str], details: str = "") -> typer.Typer:
+    """Return the group that holds a method's verbs. Each verb requires the method's extra."""
+    return make_app(f"{METHODS[name].job}.\n\n{details}".strip(), example=example, name=name)
+
+
+def verb(
+    app: typer.Typer, *, example: str | Sequence[str], name: str | None = None
+) -> Callable[[_Verb], _Verb]:
+    """Register a function as a command, with `--json`, `--quiet` and warnings handled for it.
+
+    A parameter whose type is a dataclass stands for a group of flags, one for each field.
+    That is how several verbs share their flags.
+
+    Args:
+        app: The group to join.
+        example: One or more whole command lines, shown by `--help`.
+        name: The command's name, if not the function's.
+    """
+
+    def register(function: _Verb) -> _Verb:
+        parameters, groups = _flatten_parameters(function)
+        parameters += [_keyword("json", flags.Json, False), _keyword("quiet", flags.Quiet, False)]
+
+        def command(*, json: bool, quiet: bool, **given: Any) -> None:
+            method = METHODS.get(str(app.info.name))
+            if method and method.extra:
+                extras.require(method.extra, f"postprint {method.name}")
+            for group_name, group in groups.items():
+                values = {each.name: given.pop(each.name) for each in dataclasses.fields(group)}
+                given[group_name] = group(**values)
+            raise typer.Exit(_run(lambda: function(**given), Session(json, quiet)))
+
+        command.__doc__ = function.__doc__
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(name or function.__name__, epilog=_epilog(example))(command)
+        return function
+
+    return register
+
+
+def _run(work: Callable[[], Result], session: Session) -> int:
+    outer = current_session.get()
+    if outer:
+        session = Session(outer.json, outer.quiet)
+    token = current_session.set(session)
+    try:
+        with _collecting_warnings(session), showing_progress(not session.quiet):
+            result = work()
+    finally:
+        current_session.reset(token)
+
+    data = plain(result.data)
+    for notice in data.pop("warnings", ()):
+        _add_notice(session, notice)
+    data["warnings"] = session.notices
+    if outer:
+        outer.steps.append(data)
+    if not session.json and result.summary:
+        typer.echo(result.summary)
+    elif session.json and not outer:
+        typer.echo(to_json(data))
+    return result.status
+
+
+@contextlib.contextmanager
+def _collecting_warnings(session: Session) -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", PostprintWarning)
+        show_other = warnings.showwarning
+
+        def show(message: Warning | str, *details: Any, **named: Any) -> None:
+            if isinstance(message, PostprintWarning):
+                _add_notice(session, Notice(code=message.code, message=message.message))
+            else:
+                show_other(message, *details, **named)
+
+        warnings.showwarning = show
+        yield
+
+
+def _add_notice(session: Session, notice: Notice) -> None:
+    if notice not in session.notices:
+        session.notices.append(notice)
+        if not session.json:
+            typer.echo(f"warning: {notice['message']} [{notice['code']}]", err=True)
+
+
+def _flatten_parameters(
+    function: Callable[..., Any],
+) -> tuple[list[inspect.Parameter], Mapping[str, Any]]:
+    """Return a function's parameters with each dataclass opened out, and those dataclasses."""
+    parameters, groups = [], {}
+    hints = typing.get_type_hints(function, include_extras=True)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if dataclasses.is_dataclass(hints[name]):
+            groups[name] = hints[name]
+            parameters += _flatten_parameters(hints[name])[0]
+        else:
+            parameters.append(_keyword(name, hints[name], parameter.default))
+    return parameters, groups
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+def _epilog(example: str | Sequence[str]) -> str:
+    lines = [example] if isinstance(example, str) else example
+    # A paragraph that opens with a backspace is not re-wrapped.
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)

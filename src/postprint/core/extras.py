@@ -1,0 +1,45 @@
+"""Optional dependencies: which extras exist, and the error that says how to get one."""
+
+import importlib.util
+
+from postprint.core.errors import UnavailableError
+
+# Each extra of pyproject.toml, with the top-level modules that show it is installed.
+EXTRAS: dict[str, tuple[str, ...]] = {
+    "cluster": ("distributed",),
+    "parquet": ("pyarrow",),
+    "torch": ("torch",),
+}
+
+
+def is_importable(module: str) -> bool:
+    """Return whether a top-level module can be found, without importing it."""
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def is_installed(extra: str) -> bool:
+    """Return whether all of an extra's modules can be found."""
+    return all(is_importable(module) for module in EXTRAS[extra])
+
+
+def install_command(extra: str) -> str:
+    """Return the command that installs an extra, to be run in a clone of postprint."""
+    return f'pip install ".[{extra}]"'
+
+
+def require(extra: str, purpose: str) -> None:
+    """Raise an `UnavailableError` with the install command, unless the extra is installed.
+
+    Args:
+        extra: The extra's name.
+        purpose: What needs it, as the subject of a sentence: "Reading Parquet".
+    """
+    missing = [module for module in EXTRAS[extra] if not is_importable(module)]
+    if missing:
+        raise UnavailableError(
+            f'{purpose} needs the "{extra}" extra ({", ".join(missing)} not found).\n'
+            f"In your clone of postprint, run: {install_command(extra)}"
+        )

@@ -1,0 +1,72 @@
+"""One look for every plot, drawn without touching the user's matplotlib state."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogFormatter
+
+from postprint.core.files import PathLike, check_output, write_output
+
+# The Okabe-Ito colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PURPLE, SKY, GRAY = "#cc79a7", "#56b4e9", "#6b7280"
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GRAY]})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GRAY,
+    "axes.titlesize": "medium",
+    "axes.titlelocation": "left",
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.hashsalt": "postprint",  # the same plot gives the same bytes
+    "text.parse_math": False,  # a column named "$ per day" is text
+}
+
+
+@contextlib.contextmanager
+def drawing(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 3.6), **subplots: Any
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yield a new figure and its axes, row by row, to be drawn on inside the block.
+
+    Args:
+        rows: Rows of axes.
+        columns: Columns of axes.
+        size: Width and height of the whole figure, in inches.
+        **subplots: Passed to `Figure.subplots`, such as `sharey=True`.
+    """
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        yield figure, list(figure.subplots(rows, columns, squeeze=False, **subplots).flat)
+
+
+def label_log_axis(axes: Axes, which: str = "y") -> None:
+    """Make an axis logarithmic, with plain labels: the default ones are written in TeX."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.yaxis if which == "y" else axes.xaxis
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(LogFormatter(labelOnlyBase=False))
+
+
+def render(figure: Figure, image_format: str = "png") -> bytes:
+    """Return a figure as PNG, SVG or PDF bytes, with no date in them."""
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(image_format)
+    buffer = io.BytesIO()
+    with mpl.rc_context(_STYLE):
+        figure.savefig(buffer, format=image_format, dpi=160, metadata=undated)
+    return buffer.getvalue()
+
+
+def save_plot(figure: Figure, path: PathLike) -> Path:
+    """Write a figure atomically, in the format that the name ends with."""
+    path = check_output(path, suffixes=PLOT_SUFFIXES)
+    return write_output(path, render(figure, path.suffix[1:].lower()))

@@ -1,0 +1,1 @@
+"""Methods that make decisions or train models: one package for each."""

@@ -1,0 +1,1 @@
+"""Deep Flow Networks."""
