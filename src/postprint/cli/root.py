@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 from postprint import __version__
 from postprint.catalog import METHODS
-from postprint.cli import listing
+from postprint.cli import check, listing
 from postprint.core.console import make_app
 from postprint.core.errors import PostprintError, UnavailableError
 
@@ -36,6 +36,7 @@ app = make_app(
     cls=_RootGroup,
 )
 listing.register(app)
+check.register(app)
 
 
 def _print_version(asked: bool) -> None:

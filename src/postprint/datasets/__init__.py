@@ -1,1 +1,6 @@
-"""Data sets."""
+"""Public data sets by name, each with its credit, licence and origin. See docs/data.md."""
+
+from postprint.datasets.lookup import MissingDataError, locate
+from postprint.datasets.registry import DATA_SETS
+
+__all__ = ["DATA_SETS", "MissingDataError", "locate"]

@@ -1,0 +1,15 @@
+from .declaration import ClaimSet as ClaimSet
+from .measurements import Measurement as Measurement
+from .measurements import bootstrap as bootstrap
+from .measurements import exact as exact
+from .measurements import mean as mean
+from .measurements import paired_difference as paired_difference
+from .measurements import paired_ratio as paired_ratio
+from .measurements import proportion as proportion
+from .measurements import worst as worst
+from .run import NotMeasured as NotMeasured
+from .run import Run as Run
+from .tables import markdown_results as markdown_results
+from .tables import markdown_scoreboard as markdown_scoreboard
+from .timing import Stopwatch as Stopwatch
+from .timing import run_isolated as run_isolated

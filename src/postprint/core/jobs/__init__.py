@@ -1,0 +1,6 @@
+"""Map a function over independent jobs: in a plain loop, on local workers, or on a cluster."""
+
+from postprint.core.jobs.job import JobResult
+from postprint.core.jobs.pool import Pool, map_jobs, open_pool
+
+__all__ = ["JobResult", "Pool", "map_jobs", "open_pool"]

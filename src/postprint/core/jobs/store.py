@@ -1,0 +1,36 @@
+"""Finished jobs on disk, one JSON file each, so that a rerun does only what is missing."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from postprint import __version__
+from postprint.core.files import PathLike, check_output_folder, write_output
+from postprint.core.jobs.job import JobResult, encode, import_name
+
+
+class JobStore:
+    """The saved values of one function, keyed by its name, its inputs and postprint's version."""
+
+    def __init__(self, folder: PathLike, function: Callable[..., Any]) -> None:
+        self._name = import_name(function)
+        self._folder = check_output_folder(folder)
+
+    def load(self, arguments: Mapping[str, Any], *, alone: bool) -> JobResult | None:
+        """Return a saved result. With `alone`, only one that ran beside no other job will do."""
+        path = self._path(arguments)
+        try:
+            record = json.loads(path.read_bytes())
+            return JobResult(record["value"]) if record["alone"] or not alone else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None  # jobs are repeatable, so a damaged file is only a missing one
+
+    def save(self, arguments: Mapping[str, Any], value: Any, *, alone: bool) -> None:
+        """Keep a job's value, and whether it ran beside no other."""
+        write_output(self._path(arguments), encode({"value": value, "alone": alone}))
+
+    def _path(self, arguments: Mapping[str, Any]) -> Path:
+        key = encode([self._name, dict(arguments), __version__], sort_keys=True)
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"

@@ -1,0 +1,76 @@
+"""Run folders: where long work keeps its checkpoints, so that a rerun can resume it."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from postprint.core.artifacts import check_kind_and_version, reported_as_damage
+from postprint.core.errors import InputError, listing
+from postprint.core.files import PathLike, check_output_folder, read_input, write_output
+from postprint.core.serialization import plain, to_json
+
+_FORMAT_VERSION = 1
+
+
+@contextlib.contextmanager
+def open_run(folder: PathLike, *, kind: str, settings: Mapping[str, Any]) -> Iterator[Path]:
+    """Start or resume a run, and yield its folder, which is this block's alone.
+
+    The lock is the operating system's, so a killed process leaves none behind.
+
+    Args:
+        folder: Made if it is missing. The settings are kept in its `run.json`.
+        kind: What work this is, as `method.thing`.
+        settings: All that the results depend on, in any form that JSON can hold. Leave out
+            what may change between the parts of a run, such as the number of workers.
+
+    Raises:
+        InputError: The folder is in use, or was started with another kind or other settings.
+    """
+    folder = check_output_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder}: another run is writing here. Wait for it to end, or stop it."
+        ) from None
+    with held:
+        record = folder / "run.json"
+        if record.exists():
+            _refuse_changes(folder, _read_settings(record, kind), plain(settings))
+        else:
+            header = {"kind": kind, "format_version": _FORMAT_VERSION, "settings": settings}
+            write_output(record, to_json(header) + "\n")
+        yield folder
+
+
+def _read_settings(record: Path, kind: str) -> dict[str, Any]:
+    content = read_input(record)
+    with reported_as_damage(record):
+        header = dict(json.loads(content))
+    check_kind_and_version(record, header, kind=kind, newest_version=_FORMAT_VERSION)
+    with reported_as_damage(record):
+        return dict(header["settings"])
+
+
+def _refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    changes = [
+        f"{name} was {_brief(before.get(name))} and is now {_brief(now.get(name))}"
+        for name in before | now
+        if before.get(name) != now.get(name)
+    ]
+    if changes:
+        raise InputError(
+            f"{folder}: this run was started with other settings: {listing(changes)}.\n"
+            "Use the earlier settings to resume it, or name a new folder."
+        )
+
+
+def _brief(value: Any) -> str:
+    text = to_json(value, indent=None)
+    return text if len(text) <= 80 else f"{text[:77]}..."
