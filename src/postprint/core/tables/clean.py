@@ -1,0 +1,119 @@
+"""The quick way through a large CSV file, taken once it is proven to hold plain numbers alone."""
+
+import functools
+import io
+from pathlib import Path
+
+import numpy as np
+
+from postprint.core.tables import limits
+from postprint.core.tables.cells import Origin
+from postprint.core.tables.columns import Column, ParsedColumn
+from postprint.core.tables.decimals import Certainty, choose_decimal
+from postprint.core.tables.delimited import guess_delimiter, warn_if_cut_short
+from postprint.core.tables.headers import is_word
+from postprint.core.tables.layout import name_columns
+from postprint.core.tables.options import TableOptions
+
+SMALLEST_BYTES = 2**20  # below this, importing pandas takes longer than it saves
+_SAMPLE_BYTES = 2**14
+_NUMBER_BYTES = b"0123456789.eE+-"
+
+
+def read_clean(
+    content: bytes, path: Path, options: TableOptions
+) -> tuple[Origin, dict[str, Column], range] | None:
+    """Return what the careful route would, or `None` unless the file is plainly clean."""
+    if len(content) < SMALLEST_BYTES or not _allows(options):
+        return None
+    start = content.find(b"\n") + 1
+    try:
+        first_line = content[:start].decode("utf-8-sig")
+    except UnicodeError:
+        return None
+    delimiter = options.delimiter_character or guess_delimiter(first_line)
+    header = [_unquote(name.strip()) for name in first_line.split(delimiter or ",")]
+    if not _is_plain_header(header) or "\r" in first_line.rstrip():
+        return None
+    separator = (delimiter or ",").encode()
+    height = _count_rows(content, start, separator, len(header))
+    if not height or (options.decimal is None and _is_in_doubt(content, start, delimiter)):
+        return None
+    limits.check_size(path, rows=height, columns=len(header))
+
+    import pandas
+
+    try:
+        frame = pandas.read_csv(
+            io.BytesIO(content),
+            sep=separator.decode(),
+            header=None,
+            skiprows=1,
+            nrows=height,
+            dtype=np.float64,
+            na_filter=False,
+            skip_blank_lines=False,
+        )
+    except ValueError:  # a blank cell, or one like "1-2"
+        return None
+
+    def cells(position: int) -> list[str]:
+        rows = content[start:].splitlines()[:height]
+        return [row.split(separator)[position].decode() for row in rows]
+
+    origin = Origin(path, delimiter=delimiter, is_laid_out=True)
+    if not content.endswith((b"\n", b"\r")):
+        last_rows = content[max(start, len(content) - _SAMPLE_BYTES) :].splitlines()[1:]
+        last_cells = [row.rpartition(separator)[2].decode() for row in last_rows]
+        warn_if_cut_short(last_cells, origin.place(height + 1))
+    columns = [
+        ParsedColumn(frame[position].to_numpy(), functools.partial(cells, position))
+        for position in frame
+    ]
+    return origin, name_columns(header, columns, origin), range(2, height + 2)
+
+
+def _allows(options: TableOptions) -> bool:
+    return (
+        options.encoding is None
+        and options.decimal != "comma"
+        and options.header_line in (None, 1)
+        and options.delimiter_character in (None, ",", ";", "\t", "|")
+    )
+
+
+def _unquote(name: str) -> str:
+    return name[1:-1].strip() if len(name) > 1 and name[0] == name[-1] == '"' else name
+
+
+def _is_plain_header(header: list[str]) -> bool:
+    """Return whether all names are plain words. The first may be blank, over an index."""
+    names = header if header[0] else header[1:]
+    return bool(names) and all(
+        is_word(name) and name.isprintable() and name[0] != "'" and not {'"', "="} & set(name)
+        for name in names
+    )
+
+
+def _count_rows(content: bytes, start: int, separator: bytes, width: int) -> int:
+    """Return the number of rows if each has `width` cells of numerals alone, or else 0."""
+    skeleton = content.translate(None, _NUMBER_BYTES + b"\r").partition(b"\n")[2]
+    ending = content[max(start, len(content) - _SAMPLE_BYTES) :]
+    final_breaks = ending[len(ending.rstrip(b"\r\n")) :].count(b"\n")
+    skeleton = skeleton[: len(skeleton) - final_breaks] + b"\n"
+    row = separator * (width - 1) + b"\n"
+    height = len(skeleton) // len(row)
+    has_lone_returns = b"\r" in content and content.count(b"\r") != content.count(b"\r\n")
+    return height if skeleton == row * height and not has_lone_returns else 0
+
+
+def _is_in_doubt(content: bytes, start: int, delimiter: str | None) -> bool:
+    """Return whether the first rows leave it open that a point marks thousands."""
+    sample = content[start : content.find(b"\n", start + _SAMPLE_BYTES)].decode()
+    if "." not in sample:
+        return content.find(b".", start) >= 0
+    rows = [line.split(delimiter or ",") for line in sample.splitlines()]
+    columns = [Column(list(cells)) for cells in zip(*filter(any, rows), strict=False)]
+    certainties = {choose_decimal(column, columns, delimiter)[1] for column in columns}
+    # With semicolons, a doubtful number further down would have to be reported.
+    return certainties != {Certainty.SURE} or delimiter == ";"

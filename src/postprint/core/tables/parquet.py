@@ -1,0 +1,89 @@
+"""Parquet files, through pyarrow (the `parquet` extra)."""
+
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from postprint.core import extras
+from postprint.core.errors import InputError, warn
+from postprint.core.tables import limits
+from postprint.core.tables.cells import Origin, to_cell
+from postprint.core.tables.columns import Column, ParsedColumn
+from postprint.core.tables.layout import check_names
+
+SIGNATURE = b"PAR1"
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def is_parquet(content: bytes) -> bool:
+    """Return whether a file is Parquet, whole or cut short, and not text that starts alike."""
+    return content.startswith(SIGNATURE) and b"\0" in content[:4096]
+
+
+def read_parquet(content: bytes, path: Path) -> tuple[Origin, dict[str, Column], list[int]]:
+    """Return the origin, the columns and the number of each row."""
+    extras.require("parquet", "Reading Parquet")
+    import pyarrow
+    import pyarrow.parquet
+
+    origin = Origin(path, "row")
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        metadata = file.metadata
+        limits.check_size(path, rows=metadata.num_rows, columns=metadata.num_columns)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        limits.check_unpacked(path, sum(group.total_byte_size for group in groups), len(content))
+        table = file.read()
+        names = [name.strip() for name in table.column_names]
+        check_names(names, origin)
+        columns = dict(zip(names, map(_column, table.columns), strict=True))
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{path}: the Parquet file is damaged or cut short ({error}). Copy it again."
+        ) from None
+    if _PANDAS_INDEX in columns and columns[_PANDAS_INDEX].is_numeric:
+        del columns[_PANDAS_INDEX]
+        warn("index_skipped", f'{path}: the column "{_PANDAS_INDEX}" was left out as row numbers.')
+    return origin, columns, list(range(1, table.num_rows + 1))
+
+
+def encode_parquet(columns: Mapping[str, list[Any]]) -> bytes:
+    """Return columns of plain values as a Parquet file. A column of mixed types becomes text."""
+    extras.require("parquet", "Writing Parquet")
+    import pyarrow
+    import pyarrow.parquet
+
+    def to_array(values: list[Any]) -> Any:
+        try:
+            return pyarrow.array(values)
+        except (pyarrow.ArrowException, OverflowError):
+            return pyarrow.array([to_cell(value) or None for value in values])
+
+    table = pyarrow.table({name: to_array(values) for name, values in columns.items()})
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+def _column(array: Any) -> Column:
+    from pyarrow import types
+
+    if types.is_integer(array.type) or types.is_floating(array.type):
+        values = array.to_numpy().astype(np.float64)
+        return ParsedColumn(values, functools.partial(_cells, array))
+    return Column(_cells(array))
+
+
+def _cells(array: Any) -> list[str]:
+    return [
+        json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, list | dict)
+        else to_cell(value)
+        for value in array.to_pylist()
+    ]

@@ -1,0 +1,104 @@
+"""Spreadsheet workbooks (xlsx, xls, ods): choose a sheet, and turn it into rows."""
+
+import contextlib
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from postprint.core.errors import InputError, listing, suggest_name, warn
+from postprint.core.tables import limits
+from postprint.core.tables.cells import Grid, Origin, fold, quoted, to_cell
+
+_ZIP = b"PK\x03\x04"
+SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
+
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
+
+
+def read_workbook(content: bytes, path: Path, sheet_name: str | None) -> Grid:
+    """Return the rows of the named sheet, or of the first that holds a table."""
+    with _reporting_damage(path):
+        if content.startswith(_ZIP):
+            _check_archive(content, path)
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
+            if sheet_name is None:
+                sheet = _guess_sheet(book, path)
+            else:
+                sheet = book.get_sheet_by_name(_resolve_sheet(book.sheet_names, sheet_name, path))
+            origin = Origin(path, "row", sheet.name, is_laid_out=True)
+            limits.check_size(origin, rows=sheet.height, columns=sheet.width)
+            values = sheet.to_python()
+    rows, lines = [], []
+    for line, row in enumerate(values, start=sheet.start[0] + 1 if sheet.start else 1):
+        cells = [value.strip() if isinstance(value, str) else to_cell(value) for value in row]
+        if any(cells):
+            rows.append(cells)
+            lines.append(line)
+    return Grid(origin, rows, lines)
+
+
+@contextlib.contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, Warning, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in calamine's Rust is not an Exception
+        raise InputError(
+            f"{path}: cannot be opened as a workbook ({error}).\n"
+            "Save it again as xlsx or CSV, with no password. If it is a zip archive, unpack it."
+        ) from None
+
+
+def _check_archive(content: bytes, path: Path) -> None:
+    """Refuse what calamine would run out of memory on, since that ends the whole process."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = archive.infolist()
+        limits.check_unpacked(path, sum(member.file_size for member in members), len(content))
+        for member in members:
+            with archive.open(member) as stream:
+                part = stream.read(member.file_size + 1)  # fails if the size was understated
+            # A sheet is held as a full rectangle, which one stray cell can make enormous.
+            rows, letters = 0, set()
+            for cell in _FILLED_CELL.finditer(part):
+                letters.add(cell[1])
+                rows = max(rows, int(cell[2]))
+            limits.check_size(path, rows=rows, columns=max(map(_column_number, letters), default=0))
+
+
+def _column_number(letters: bytes) -> int:
+    return sum(int(26**place) * (code - ord("@")) for place, code in enumerate(letters[::-1]))
+
+
+def _resolve_sheet(names: list[str], wanted: str, path: Path) -> str:
+    numbered = {str(number): name for number, name in enumerate(names, start=1)}
+    name = (numbered | {fold(name): name for name in names}).get(fold(wanted))
+    if name is None:
+        raise InputError(
+            f"{path}: no sheet is named {quoted(wanted)}. {suggest_name(wanted, names)}"
+        )
+    return name
+
+
+def _guess_sheet(book: CalamineWorkbook, path: Path) -> CalamineSheet:
+    """Return the first visible sheet that is more than a cover note, or else the longest."""
+    names = [
+        each.name
+        for each in book.sheets_metadata
+        if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
+    ] or book.sheet_names
+    sheets = [book.get_sheet_by_name(name) for name in names]
+    tables = (sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1)
+    chosen = next(tables, None) or max(sheets, key=lambda sheet: sheet.height)
+    others = [sheet.name for sheet in sheets if sheet.height and sheet is not chosen]
+    if others or chosen is not sheets[0]:
+        unread = f", and not {listing(map(quoted, others))}" if others else ""
+        warn(
+            "sheet_guessed",
+            f"{path}: read the sheet {quoted(chosen.name)}{unread}. For another, give --sheet.",
+        )
+    return chosen
