@@ -3,6 +3,7 @@
 # Dask annotates only some of its functions.
 # mypy: allow-untyped-calls
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -63,6 +64,7 @@ def start_cluster(size: int) -> Iterator[Workers]:
                 'under `if __name__ == "__main__":`.'
             ) from error
         stack.enter_context(cluster)
+        stack.callback(cluster.sync, _stop_workers, cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         yield Workers(client, "the local cluster", check_versions=False)
 
@@ -74,6 +76,12 @@ def join_cluster(address: str) -> Iterator[Workers]:
         workers = Workers(client, address, check_versions=True)
         workers.wait_for_any()
         yield workers
+
+
+async def _stop_workers(cluster: LocalCluster) -> None:
+    """After Ctrl-C, Dask itself would wait ten seconds for jobs that nobody wants."""
+    closing = [nanny.close(timeout=1) for nanny in cluster.workers.values()]
+    await asyncio.gather(*closing, return_exceptions=True)
 
 
 def _connect(address: str) -> Client:

@@ -6,6 +6,7 @@
 import contextlib
 import pickle
 import sys
+import threading
 import time
 import warnings
 from collections import deque
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 from distributed.protocol.pickle import dumps
 
 from postprint import __version__
@@ -70,16 +71,19 @@ class Workers:
         waiting = deque(jobs)
         running: dict[Future[Any], int] = {}
         lost: list[int] = []
+        ended = threading.Event()
         try:
             while waiting or running:
                 # No more than can run: all that is queued on a worker is lost with it.
                 capacity = self.wait_for_any()
-                with self._reporting_disconnection(), contextlib.suppress(TimeoutError):
+                with self._reporting_disconnection():
                     while waiting and len(running) < capacity:
                         index = waiting.popleft()
-                        packed = _pack(jobs[index])
-                        running[self._client.submit(_work, code, packed, pure=False)] = index
-                    wait(list(running), timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
+                        future = self._client.submit(_work, code, _pack(jobs[index]), pure=False)
+                        future.add_done_callback(lambda _: ended.set())
+                        running[future] = index
+                ended.wait(_POLL_SECONDS)
+                ended.clear()
                 lost += self._collect(running, deliver)
         except KeyboardInterrupt:
             self._collect(running, deliver)
