@@ -58,18 +58,18 @@ def measure_claim(claim: Claim, run: Run) -> ClaimResult:
         # A method's advice is about its user's data, and a claim's data is not theirs.
         with warnings.catch_warnings(action="ignore", category=PostprintWarning):
             measurement = settle_cases(claim.measure(run), bar)
-        details = plain(measurement.details)
+        details = [_shareable(dict(row)) for row in plain(measurement.details)]
     except CheckStoppedError:
         raise
     except UnavailableError as error:
         return _unmeasured(claim, str(error))
     except Exception as error:
         note(traceback.format_exc().rstrip())
-        return _unmeasured(claim, f"Crashed: {describe(error)}", crashed=True)
+        return _unmeasured(claim, describe(error), crashed=True)
 
     verdict, reason = judge(measurement, bar)
     result = _unmeasured(claim, reason)
-    result["setting"] = _without_folders(measurement.setting)
+    result["setting"] = _shareable(measurement.setting or None)
     result["value"] = plain(measurement.value)
     if measurement.interval and all(map(math.isfinite, (measurement.value, *measurement.interval))):
         result["interval"] = plain(measurement.interval)
@@ -93,12 +93,14 @@ def _unmeasured(claim: Claim, reason: str | None, *, crashed: bool = False) -> C
         bar=claim.bar,
         verdict="not_measured",
         paper=claim.paper,
-        reason=_without_folders(reason),
+        reason=_shareable(reason),
         crashed=crashed,
         details=[],
     )
 
 
-def _without_folders(text: str | None) -> str | None:
-    """Cut absolute paths down to their last part, since results are made to be shared."""
-    return _FOLDERS.sub("", text) if text else None
+def _shareable(value: Any) -> Any:
+    """Cut absolute paths down to their last part, in a text or a row of details."""
+    if isinstance(value, dict):
+        return {key: _shareable(cell) for key, cell in value.items()}
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value

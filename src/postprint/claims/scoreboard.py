@@ -1,7 +1,6 @@
 """The HTML scoreboard, which draws each claim's interval against its bar."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -26,23 +25,24 @@ _CAPTION = (
 def build_scoreboard(results: Sequence[MethodResult], notices: Sequence[Notice]) -> Report:
     """Return the page: the counts, then each method's picture, claims and details."""
     report = Report("Which claims hold", "Measured by postprint check")
-    counts = Counter(tables.verdict_label(each) for result in results for each in result["claims"])
-    report.facts(dict(counts.most_common()))
+    labels, counts = tables.counts_table(results)
+    report.facts(dict(zip(labels[1:], counts[-1][1:], strict=True)))
     report.warnings(notices)
     report.paragraph(
         "A claim is supported when its whole interval meets the bar, and not supported when none "
         "of it does. A verdict is about this implementation at this scale; it refutes no paper."
     )
     if len(results) > 1:
-        report.table(*tables.counts_table(results))
+        report.table(labels, counts)
     for result in results:
         report.heading(result["method"])
-        report.paragraph(f"Checked with the {tables.conditions(result)}")
+        report.paragraph(f"{tables.command(result)} {tables.conditions(result)}")
         if measured := [claim for claim in result["claims"] if claim["value"] is not None]:
             report.figure(draw_claims(measured), _CAPTION)
-        report.table(*tables.claims_table(result))
+        columns, rows = tables.claims_table(result)
+        report.table(columns, [[_unbroken(cell) for cell in row] for row in rows])
         for claim in result["claims"]:
-            report.paragraph(f"{claim['id']}: {claim['statement']} {tables.context(claim)}")
+            report.paragraph(f"{claim['statement']} ({claim['id']}) {tables.context(claim)}")
             if claim["details"]:
                 report.table(*tables.details_table(claim))
     return report
@@ -54,6 +54,13 @@ def draw_claims(claims: Sequence[ClaimResult]) -> Figure:
         for axes, claim in zip(rows, claims, strict=True):
             _draw_claim(axes, claim)
     return figure
+
+
+def _unbroken(cell: object) -> object:
+    """Keep a short cell, such as a bar or a verdict, on one line."""
+    if isinstance(cell, str) and len(cell) < 15:
+        return cell.replace(" ", "\N{NO-BREAK SPACE}").replace("-", "\N{NON-BREAKING HYPHEN}")
+    return cell
 
 
 def _draw_claim(axes: Axes, claim: ClaimResult) -> None:
@@ -90,7 +97,7 @@ def _set_scale(axes: Axes, points: Sequence[float]) -> tuple[float, float]:
     else:
         margin = 0.15 * ((high - low) or abs(high) or 1.0)
         limits = (low - margin, high + margin)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: format_number(tick)))
     axes.set_xlim(limits)
     return limits

@@ -25,7 +25,7 @@ def terminal_summary(result: MethodResult) -> str:
             for each in claims
         ],
     ).splitlines()
-    parts = [_wrap(f"{result['method']}: {conditions(result)}"), "", header]
+    parts = [_wrap(f"{command(result)} {conditions(result)}"), "", header]
     for line, claim in zip(lines, claims, strict=True):
         statement = f"[{claim['kind']}] {claim['statement']}"
         parts += [line, *(_wrap(text, "    ") for text in (statement, context(claim)) if text), ""]
@@ -36,10 +36,11 @@ def terminal_summary(result: MethodResult) -> str:
 
 def markdown_results(result: MethodResult) -> str:
     """Return one entry of a check's `results` as Markdown: its claims, then how each was found."""
-    command = f"postprint check {result['method']} --preset {result['preset']}"
-    parts = [f"From `{command}`: {_escape(conditions(result))}", _markdown(claims_table(result))]
+    parts = [f"`{command(result)}` {_escape(conditions(result))}", _markdown(claims_table(result))]
     for claim in result["claims"]:
-        parts.append(f"**`{claim['id']}`**: {_escape(context(claim))}")
+        parts.append(
+            f"**{_escape(claim['statement'])}** (`{claim['id']}`) {_escape(context(claim))}"
+        )
         if claim["details"]:
             parts.append(_markdown(details_table(claim)))
     return "\n\n".join(parts) + "\n"
@@ -90,12 +91,14 @@ def counts_table(results: Sequence[MethodResult]) -> Table:
     return ["Method", *(verdict.replace("_", " ").capitalize() for verdict in verdicts)], rows
 
 
+def command(result: MethodResult) -> str:
+    """Return the command that repeats a check."""
+    return f"postprint check {result['method']} --preset {result['preset']} --seed {result['seed']}"
+
+
 def conditions(result: MethodResult) -> str:
-    """Return a sentence on how and where a method was checked."""
-    return (
-        f"{result['preset']} preset, seed {result['seed']}, {result['seconds']:,.0f} s "
-        f"on {result['environment']['cpu']}."
-    )
+    """Return the rest of a sentence that starts with the command: how long, and where."""
+    return f"took {result['seconds']:,.0f} s on {result['environment']['cpu']}."
 
 
 def context(claim: ClaimResult) -> str:
@@ -106,11 +109,11 @@ def context(claim: ClaimResult) -> str:
         "Setting": claim["setting"],
         "Samples": claim["n"] if claim["interval"] else None,
         "Paper": claim["paper"],
+        "Reason": " ".join((claim["reason"] or "").split()),
     }
-    sentences = [
+    return " ".join(
         f"{label}: {format_cell(fact).rstrip('.')}." for label, fact in facts.items() if fact
-    ]
-    return " ".join([*sentences, *(claim["reason"] or "").split()])
+    )
 
 
 def verdict_label(claim: ClaimResult) -> str:

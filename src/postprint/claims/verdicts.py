@@ -55,14 +55,14 @@ def judge(measurement: Measurement, bar: Bar | None) -> tuple[Verdict, str | Non
         >>> judge(Measurement(9.1, (4.0, 20.7), n=3), Bar.parse(">= 5"))
         ('inconclusive', None)
     """
-    if not math.isfinite(measurement.value):
+    if not math.isfinite(measurement.value) or any(map(math.isnan, measurement.bounds)):
         return "not_measured", "The samples are missing, or not all finite numbers."
-    if not all(math.isfinite(end) for end in measurement.bounds):
-        return "inconclusive" if bar else "reported", "Too few samples for an interval."
+    bounded = all(math.isfinite(end) for end in measurement.bounds)
+    reason = None if bounded else "Too few samples for an interval."
     if bar is None:
-        return "reported", None
+        return "reported", reason
     met = [bar.is_met_by(end) for end in measurement.bounds]
-    return "supported" if all(met) else "inconclusive" if any(met) else "not_supported", None
+    return "supported" if all(met) else "inconclusive" if any(met) else "not_supported", reason
 
 
 def settle_cases(measurement: Measurement, bar: Bar | None) -> Measurement:

@@ -67,6 +67,8 @@ def check(
         html=html,
     )
     files = [path for path in (out, html) if path]
-    parts = [*map(terminal_summary, found["results"]), *(f"Wrote {path}" for path in files)]
+    parts = [terminal_summary(result) for result in found["results"]]
+    if files:
+        parts.append(f"Wrote {' and '.join(map(str, files))}.")
     crashed = any(claim["crashed"] for result in found["results"] for claim in result["claims"])
     return Result({**found, "files": files}, "\n\n".join(parts), status=int(crashed))

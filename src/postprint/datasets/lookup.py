@@ -65,8 +65,10 @@ def _fetch(data_set: DataSet, download: Download) -> bytes:
 
 
 def _missing(data_set: DataSet, cause: str) -> MissingDataError:
-    layout = "".join(f"\n  {data_set.folder}/{file.name}: {file.layout}" for file in data_set.files)
+    layout = ";\n".join(
+        f"  {data_set.folder}/{file.name} ({file.layout})" for file in data_set.files
+    )
     return MissingDataError(
         f'data set "{data_set.name}": not found, and {cause}.\n'
-        f"Its origin is {data_set.origin}. Set POSTPRINT_DATA to a folder that holds:{layout}"
+        f"Its origin is {data_set.origin}. Set POSTPRINT_DATA to a folder that holds:\n{layout}."
     )

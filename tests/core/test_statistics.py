@@ -1,0 +1,115 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from postprint import InputError
+from postprint.core.statistics import (
+    UNBOUNDED,
+    estimate_difference,
+    estimate_mean,
+    estimate_proportion,
+    estimate_ratio,
+    estimate_statistic,
+)
+
+
+def five_seeds(rng):
+    return estimate_mean(rng.normal(3, 2, 5)), 3
+
+
+def three_paired_seeds(rng):
+    shared = rng.normal(0, 50, 3)
+    return estimate_difference(shared + rng.normal(1, 1, 3), shared + rng.normal(0, 1, 3)), 1
+
+
+def six_timed_problems(rng):
+    size = rng.lognormal(0, 3, 6)
+    return estimate_ratio(8 * size * rng.lognormal(0, 0.7, 6), size * rng.lognormal(0, 0.3, 6)), 8
+
+
+def two_fixed_problems_on_three_seeds(rng):
+    gains = np.repeat([2, 50], 3) * rng.lognormal(0, np.repeat([0.2, 0.6], 3))
+    return estimate_ratio(gains, np.ones(6), strata="aaabbb"), 10
+
+
+def sixty_trials(rng):
+    return estimate_proportion(rng.binomial(60, 0.1), 60), 0.1
+
+
+def bootstrapped_ratio_of_sums(rng):
+    base = rng.uniform(1, 2, 40)
+    paired = (2 * base + rng.normal(0, 0.5, 40), base)
+    return estimate_statistic(lambda a, b: a.sum() / b.sum(), *paired, seed=0), 2
+
+
+@pytest.mark.parametrize(
+    ("experiment", "repeats"),
+    [
+        (five_seeds, 1500),
+        (three_paired_seeds, 1500),
+        (six_timed_problems, 1500),
+        (two_fixed_problems_on_three_seeds, 1500),
+        (sixty_trials, 600),
+        (bootstrapped_ratio_of_sums, 60),
+    ],
+)
+def test_intervals_cover_the_truth_95_times_in_100(experiment, repeats):
+    rng = np.random.default_rng(0)
+    outcomes = [experiment(rng) for _ in range(repeats)]
+    coverage = np.mean([low <= truth <= high for (_, (low, high), _), truth in outcomes])
+    assert coverage == pytest.approx(0.95, abs=0.005 + 3 * math.sqrt(0.95 * 0.05 / repeats))
+
+
+def test_a_difference_matches_the_paired_t_test():
+    first, second = np.random.default_rng(1).normal(size=(2, 7))
+    expected = stats.ttest_rel(first, second).confidence_interval()
+    assert estimate_difference(first, second).interval == pytest.approx(expected)
+
+
+def test_two_strata_match_welchs_test():
+    first, second = np.array([1.0, 4, 2, 8]), np.array([100.0, 101, 103])
+    expected = stats.ttest_ind(first / 2, -second / 2, equal_var=False).confidence_interval()
+    assert estimate_mean([*first, *second], strata="aaaabbb").interval == pytest.approx(expected)
+
+
+def test_a_proportion_matches_the_published_example():
+    # Newcombe (1998), 81 of 263.
+    assert estimate_proportion(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=5e-5)
+
+
+def test_a_bootstrap_matches_theory_and_follows_its_seed():
+    samples = np.random.default_rng(2).normal(size=200)
+    first, again, other = (estimate_statistic(np.mean, samples, seed=seed) for seed in (0, 0, 1))
+    assert first == again != other
+    assert first.interval == pytest.approx(estimate_mean(samples).interval, abs=0.015)
+
+
+@pytest.mark.filterwarnings("error")
+def test_samples_that_never_vary_give_a_point():
+    assert estimate_mean([2, 2, 2]).interval == (2, 2)
+    assert estimate_statistic(np.max, [2] * 12, seed=0).interval == (2, 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_too_few_samples_give_no_bounds():
+    assert estimate_mean([1.0]) == (1.0, UNBOUNDED, 1)
+    assert estimate_mean([1, 2, 3], strata="aab").interval == UNBOUNDED
+    assert estimate_ratio([4], [2]).interval == UNBOUNDED
+    assert estimate_statistic(np.mean, range(9), seed=0).interval == UNBOUNDED
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: estimate_difference([1, 2], [1]),
+        lambda: estimate_mean([[1, 2], [3, 4]]),
+        lambda: estimate_mean([1, 2], strata="a"),
+        lambda: estimate_ratio([1, 2], [1, 0]),
+        lambda: estimate_proportion(3, 2),
+    ],
+)
+def test_samples_that_make_no_sense_are_refused(call):
+    with pytest.raises(InputError, match="found"):
+        call()
