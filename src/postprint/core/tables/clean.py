@@ -8,11 +8,10 @@ import numpy as np
 
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Origin
-from postprint.core.tables.columns import Column, ParsedColumn
-from postprint.core.tables.decimals import Certainty, choose_decimal
+from postprint.core.tables.columns import Column, ParsedColumn, RawTable
+from postprint.core.tables.decimals import Certainty, choose_decimal, proven_marks
 from postprint.core.tables.delimited import guess_delimiter, warn_if_cut_short
 from postprint.core.tables.headers import is_word
-from postprint.core.tables.layout import name_columns
 from postprint.core.tables.options import TableOptions
 
 SMALLEST_BYTES = 2**20  # below this, importing pandas takes longer than it saves
@@ -20,9 +19,7 @@ _SAMPLE_BYTES = 2**14
 _NUMBER_BYTES = b"0123456789.eE+-"
 
 
-def read_clean(
-    content: bytes, path: Path, options: TableOptions
-) -> tuple[Origin, dict[str, Column], range] | None:
+def read_clean(content: bytes, path: Path, options: TableOptions) -> RawTable | None:
     """Return what the careful route would, or `None` unless the file is plainly clean."""
     if len(content) < SMALLEST_BYTES or not _allows(options):
         return None
@@ -36,8 +33,10 @@ def read_clean(
     if not _is_plain_header(header) or "\r" in first_line.rstrip():
         return None
     separator = (delimiter or ",").encode()
-    height = _count_rows(content, start, separator, len(header))
+    height = _count_rows(content, separator, len(header))
     if not height or (options.decimal is None and _is_in_doubt(content, start, delimiter)):
+        return None
+    if content.find(b"E", start) >= 0 and b"E+" in content:  # a spreadsheet's rounding, to report
         return None
     limits.check_size(path, rows=height, columns=len(header))
 
@@ -49,16 +48,16 @@ def read_clean(
             sep=separator.decode(),
             header=None,
             skiprows=1,
-            nrows=height,
             dtype=np.float64,
             na_filter=False,
-            skip_blank_lines=False,
         )
     except ValueError:  # a blank cell, or one like "1-2"
         return None
+    if len(frame) != height:  # a blank line in a lone column, or a stray carriage return
+        return None
 
     def cells(position: int) -> list[str]:
-        rows = content[start:].splitlines()[:height]
+        rows = filter(None, content[start:].splitlines())
         return [row.split(separator)[position].decode() for row in rows]
 
     origin = Origin(path, delimiter=delimiter, is_laid_out=True)
@@ -70,7 +69,7 @@ def read_clean(
         ParsedColumn(frame[position].to_numpy(), functools.partial(cells, position))
         for position in frame
     ]
-    return origin, name_columns(header, columns, origin), range(2, height + 2)
+    return RawTable(origin, header, columns, range(2, height + 2))
 
 
 def _allows(options: TableOptions) -> bool:
@@ -95,16 +94,16 @@ def _is_plain_header(header: list[str]) -> bool:
     )
 
 
-def _count_rows(content: bytes, start: int, separator: bytes, width: int) -> int:
+def _count_rows(content: bytes, separator: bytes, width: int) -> int:
     """Return the number of rows if each has `width` cells of numerals alone, or else 0."""
-    skeleton = content.translate(None, _NUMBER_BYTES + b"\r").partition(b"\n")[2]
-    ending = content[max(start, len(content) - _SAMPLE_BYTES) :]
-    final_breaks = ending[len(ending.rstrip(b"\r\n")) :].count(b"\n")
-    skeleton = skeleton[: len(skeleton) - final_breaks] + b"\n"
-    row = separator * (width - 1) + b"\n"
-    height = len(skeleton) // len(row)
-    has_lone_returns = b"\r" in content and content.count(b"\r") != content.count(b"\r\n")
-    return height if skeleton == row * height and not has_lone_returns else 0
+    skeleton = content.translate(None, _NUMBER_BYTES)
+    start = skeleton.find(b"\n") + 1
+    tail = content[-_SAMPLE_BYTES:]
+    end = len(skeleton) - (len(tail) - len(tail.rstrip(b"\r\n")))
+    line_end = b"\r\n" if skeleton.endswith(b"\r\n", 0, start) else b"\n"
+    row = separator * (width - 1)
+    height = (end - start + len(line_end)) // len(row + line_end)
+    return height if skeleton[start:end] == (row + line_end) * (height - 1) + row else 0
 
 
 def _is_in_doubt(content: bytes, start: int, delimiter: str | None) -> bool:
@@ -114,6 +113,5 @@ def _is_in_doubt(content: bytes, start: int, delimiter: str | None) -> bool:
         return content.find(b".", start) >= 0
     rows = [line.split(delimiter or ",") for line in sample.splitlines()]
     columns = [Column(list(cells)) for cells in zip(*filter(any, rows), strict=False)]
-    certainties = {choose_decimal(column, columns, delimiter)[1] for column in columns}
-    # With semicolons, a doubtful number further down would have to be reported.
-    return certainties != {Certainty.SURE} or delimiter == ";"
+    proven = proven_marks(columns)
+    return any(choose_decimal(each, proven, delimiter)[1] is not Certainty.SURE for each in columns)

@@ -1,12 +1,15 @@
-"""One column of cells, and what it shows about how its numbers are written."""
+"""Columns of cells, and what they show about how their numbers are written."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.core.tables.cells import is_missing
+from postprint.core.errors import InputError, warn
+from postprint.core.tables.cells import Origin, is_missing, quoted
 from postprint.core.tables.numerals import Form, form_of, value_of
 
 
@@ -15,6 +18,7 @@ class Column:
 
     def __init__(self, cells: list[str]) -> None:
         self._cells = cells
+        self._values: dict[str, NDArray[np.float64]] = {}
 
     @property
     def cells(self) -> list[str]:
@@ -23,17 +27,22 @@ class Column:
 
     @cached_property
     def examples(self) -> dict[Form, str]:
-        """Each way in which the column writes a number, with the first cell written so."""
-        return {form: cell for cell, form in reversed(self._forms.items()) if form}
+        """Each way in which the column writes a number, in order, with its first such cell."""
+        examples: dict[Form, str] = {}
+        for cell, form in self._forms.items():
+            if form and form not in examples:
+                examples[form] = cell
+        return examples
 
     @cached_property
     def is_numeric(self) -> bool:
         """Whether most of the cells that hold anything hold a number."""
-        forms = self._forms
-        words = {cell for cell, form in forms.items() if form is None}
-        numbers = len(self.cells) - sum(map(words.__contains__, self.cells))
-        words = {cell for cell in words if not is_missing(cell)}
-        return numbers > sum(map(words.__contains__, self.cells))
+        others = {cell for cell, form in self._forms.items() if form is None}
+        if not others or len(others) == len(self._forms):
+            return bool(self.examples)
+        counts = Counter(filter(others.__contains__, self.cells))
+        words = sum(count for cell, count in counts.items() if not is_missing(cell))
+        return len(self.cells) - counts.total() > words
 
     @property
     def decimals(self) -> set[str]:
@@ -47,21 +56,28 @@ class Column:
 
     def first(self, wanted: Callable[[Form], object]) -> int | None:
         """Return the first row whose number is written in a wanted way, if there is one."""
-        cells = (cell for form, cell in self.examples.items() if wanted(form))
-        return min(map(self.cells.index, cells), default=None)
+        cell = next((cell for form, cell in self.examples.items() if wanted(form)), None)
+        return None if cell is None else self.cells.index(cell)
 
     def values(self, decimal: str) -> NDArray[np.float64]:
-        """Return a new array of the numbers under a decimal mark, with NaN for other cells."""
-        known = {cell: value_of(cell, form, decimal) for cell, form in self._forms.items()}
-        return np.fromiter(map(known.__getitem__, self.cells), np.float64, len(self.cells))
+        """Return the numbers under a decimal mark, with NaN for other cells. Do not change them."""
+        if decimal not in self._values:
+            known = {cell: value_of(cell, form, decimal) for cell, form in self._forms.items()}
+            self._values[decimal] = np.fromiter(map(known.__getitem__, self.cells), np.float64)
+        return self._values[decimal]
 
     def last_cell(self) -> str:
         """Return the text of the last row."""
         return self.cells[-1]
 
     def without_last(self) -> "Column":
-        """Return the column less its last row."""
-        return Column(self.cells[:-1])
+        """Return the column less its last row, keeping what has been parsed."""
+        shorter = Column(self.cells[:-1])
+        shorter._values = {decimal: values[:-1] for decimal, values in self._values.items()}
+        shorter._forms = self._forms.copy()
+        if self.cells[-1] not in shorter.cells:
+            del shorter._forms[self.cells[-1]]
+        return shorter
 
     @cached_property
     def _forms(self) -> dict[str, Form | None]:
@@ -72,7 +88,7 @@ class ParsedColumn(Column):
     """Plain numbers that are already parsed. Their text is made only if it is asked for."""
 
     def __init__(self, values: NDArray[np.float64], make_cells: Callable[[], list[str]]) -> None:
-        self._values = values
+        self._numbers = values
         self._make_cells = make_cells
         self._forms = {}  # no cell is written in a way that needs a second look
         self.is_numeric = True
@@ -80,16 +96,49 @@ class ParsedColumn(Column):
     @cached_property
     def cells(self) -> list[str]:
         """The text of each row."""
-        return self._make_cells()[: len(self._values)]
+        return self._make_cells()[: len(self._numbers)]
 
     def values(self, decimal: str) -> NDArray[np.float64]:
-        """Return a new array of the numbers, whatever the decimal mark."""
-        return self._values.copy()
+        """Return the numbers, whatever the decimal mark."""
+        return self._numbers
 
     def last_cell(self) -> str:
         """Return the last number as text, without making the text of the others."""
-        return repr(float(self._values[-1]))
+        return repr(float(self._numbers[-1]))
 
     def without_last(self) -> "Column":
         """Return the column less its last row."""
-        return ParsedColumn(self._values[:-1], self._make_cells)
+        return ParsedColumn(self._numbers[:-1], self._make_cells)
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """What every format is read into. Names may be blank or repeated; a total may be left."""
+
+    origin: Origin
+    header: list[str]
+    columns: Sequence[Column]
+    lines: Sequence[int]
+
+
+@dataclass(frozen=True)
+class PlacedColumn:
+    """A column that can tell the user where its cells are."""
+
+    column: Column
+    place: Callable[[int], str]
+
+    def refusal(self, row: int, expected: str, remedy: str) -> InputError:
+        """Return the error for a cell that is not what was expected."""
+        cell = self.column.cells[row]
+        return InputError(
+            f"{self.place(row)}: expected {expected}, found "
+            f"{quoted(cell) if cell else 'an empty cell'}.\n{remedy or 'Correct the cell.'}"
+        )
+
+    def report(self, row: int, code: str, reading: str, advice: str = "") -> None:
+        """Show the user how one cell was read, as an example of its kind."""
+        cell = quoted(self.column.cells[row])
+        warn(
+            code, f"{self.place(row)}: read {cell} as {reading}, and others alike. {advice}".strip()
+        )

@@ -1,125 +1,56 @@
-"""How one date is written, with or without a time of day."""
+"""A column as dates: find the one reading that suits every cell."""
 
-import contextlib
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
-from postprint.core.tables.cells import fold
+import numpy as np
+from numpy.typing import NDArray
 
-# English, German, French and Spanish. Three letters or more of a name are enough.
-_MONTH_NAMES = (
-    "january januar janvier enero",
-    "february februar février febrero",
-    "march märz mrz mars marzo",
-    "april avril abril",
-    "may mai mayo",
-    "june juni juin junio",
-    "july juli juillet julio",
-    "august août agosto",
-    "september septembre septiembre",
-    "october oktober octobre octubre",
-    "november novembre noviembre",
-    "december dezember décembre diciembre",
-)
-_MONTHS = {
-    name[:length]: month
-    for month, names in enumerate(_MONTH_NAMES, start=1)
-    for name in names.split()
-    for length in range(3, len(name) + 1)
-    if name[:length] != "jui"  # juin or juillet
-}
+from postprint.core.errors import InputError
+from postprint.core.tables.cells import quoted
+from postprint.core.tables.columns import PlacedColumn
+from postprint.core.tables.moments import parse_count, parse_date
 
-_TIME = re.compile(
-    r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$"
-)
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* ")
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_NAME = r"(?P<month>[^\W\d_]+)"
-_GAP = r"[-/., ]+(?:de )?"
-_SPELLINGS = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
-        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
-        r"(?P<year>\d{4})(?:[-/](?P<month>\d\d?))?",
-        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
-        rf"(?P<first>\d\d?)([-/.]) ?(?P<second>\d\d?)\2 ?{_YEAR}",
-        rf"{_DAY}{_GAP}{_NAME}{_GAP}{_YEAR}",
-        rf"{_NAME}{_GAP}{_DAY}{_GAP}{_YEAR}",
-        rf"{_NAME}{_GAP}(?P<year>\d{{4}})",
-        rf"(?P<year>\d{{4}}){_GAP}{_NAME}{_GAP}{_DAY}",
-    )
-)
-
-# Dates written as a count: the pattern, the moment it starts from, and its step.
-_COUNTS = (
-    (re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30), timedelta(days=1)),
-    (re.compile(r"\d{9,10}(?:[.,]\d+)?"), datetime(1970, 1, 1), timedelta(seconds=1)),
-    (re.compile(r"\d{13}"), datetime(1970, 1, 1), timedelta(milliseconds=1)),
-)
+_SHORT_YEAR = re.compile(r"\d\d?[-/.]\w+[-/.]\d\d\b")  # the year could as well be the first part
 
 
-def parse_date(cell: str, *, day_first: bool) -> datetime | None:
-    """Return the moment that a cell spells out, in UTC if it has a time zone; else `None`.
-
-    Examples:
-        >>> str(parse_date("01/02/2024 3:30 PM", day_first=True))
-        '2024-02-01 15:30:00'
-    """
-    if len(cell) > 80:
-        return None
-    try:
-        moment = _parse_iso(cell) or _parse_spelled(_WEEKDAY.sub("", fold(cell)), day_first)
-        return moment.astimezone(UTC) if moment and moment.tzinfo else moment
-    except (ValueError, OverflowError):  # no such day, month or hour
-        return None
+def read_dates(placed: PlacedColumn, day_first: bool | None) -> NDArray[np.datetime64]:
+    """Return a column's dates. See `Table.dates`."""
+    cells = placed.column.cells
+    distinct = dict.fromkeys(cells)
+    moments = {cell: moment for cell in distinct if (moment := parse_count(cell))}
+    if len(moments) < len(distinct):
+        moments = _read_spelled(placed, day_first)
+    elif cells:
+        placed.report(0, "date_format", f"a count of days or seconds, {moments[cells[0]]}")
+    return np.array([moments[cell].replace(tzinfo=None) for cell in cells], dtype="datetime64[us]")
 
 
-def parse_count(cell: str) -> datetime | None:
-    """Return the moment of a spreadsheet's day number or of a Unix time; else `None`.
+def _read_spelled(placed: PlacedColumn, day_first: bool | None) -> dict[str, datetime]:
+    """Return the moment of each distinct cell."""
+    cells = placed.column.cells
+    distinct = dict.fromkeys(cells)
+    readings = [
+        {cell: moment for cell in distinct if (moment := parse_date(cell, day_first=order))}
+        for order in ((True, False) if day_first is None else (day_first,))
+    ]
+    readings.sort(key=len, reverse=True)
+    best, other = readings[0], readings[-1]
+    for cell in distinct:
+        if cell not in best:
+            remedy = "Write it like 2024-01-31, or with day and month in the column's order."
+            raise placed.refusal(cells.index(cell), "a date", remedy)
+        if best[cell].tzinfo != best[cells[0]].tzinfo:
+            expected = f"a time like {quoted(cells[0])}"
+            raise placed.refusal(cells.index(cell), expected, "Give every time a zone, or none.")
 
-    Examples:
-        >>> str(parse_count("45293.5"))
-        '2024-01-02 12:00:00'
-    """
-    for pattern, start, step in _COUNTS:
-        if pattern.fullmatch(cell):
-            milliseconds = float(cell.replace(",", ".")) * (step / timedelta(milliseconds=1))
-            return start + timedelta(milliseconds=round(milliseconds))
-    return None
-
-
-def _parse_iso(cell: str) -> datetime | None:
-    # Python also accepts runs of digits, which would take a Unix time for a date.
-    if cell[4:5] == "-" or cell[8:9] == "T":
-        with contextlib.suppress(ValueError):
-            return datetime.fromisoformat(cell)
-    return None
-
-
-def _parse_spelled(text: str, day_first: bool) -> datetime | None:
-    time = _TIME.search(text)
-    day = text[: time.start()] if time else text
-    match = next(filter(None, (spelling.fullmatch(day) for spelling in _SPELLINGS)), None)
-    if not match:
-        return None
-    fields = match.groupdict()
-    if "first" in fields:
-        order = ("day", "month") if day_first else ("month", "day")
-        fields.update(zip(order, match.group("first", "second"), strict=True))
-    year, month = int(fields["year"]), fields["month"] or "1"
-    if len(fields["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # as POSIX has it
-    date = datetime(year, _MONTHS.get(month) or int(month), int(fields.get("day", 1)))
-    return _at_time(date, time) if time else date
-
-
-def _at_time(date: datetime, time: re.Match[str]) -> datetime:
-    hour = int(time["hour"])
-    if time["half"] and hour <= 12:
-        hour = hour % 12 + (12 if time["half"] == "pm" else 0)
-    zone = time["zone"] or ""
-    clock = f"{hour:02}:{time['minute']}:{time['second'] or '00'}{'Z' if zone.isalpha() else zone}"
-    return datetime.fromisoformat(f"{date.date()}T{clock}")
+    two_way = next((cell for cell in other if other[cell] != best[cell]), None)
+    if two_way and len(other) == len(best):
+        raise InputError(
+            f"{placed.place(cells.index(two_way))}: {quoted(two_way)} could be "
+            f"{best[two_way].date()} or {other[two_way].date()}, and the column does not show "
+            "which.\nGive --day-first or --month-first."
+        )
+    if guessed := two_way or next(filter(_SHORT_YEAR.match, distinct), None):
+        placed.report(cells.index(guessed), "date_format", str(best[guessed].date()))
+    return best

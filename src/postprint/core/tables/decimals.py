@@ -21,24 +21,22 @@ def proven_marks(columns: Iterable[Column]) -> set[str]:
 
 
 def choose_decimal(
-    column: Column, table: Iterable[Column], delimiter: str | None
+    column: Column, proven: set[str], delimiter: str | None
 ) -> tuple[str, Certainty]:
-    """Return a column's decimal mark, from its own cells or else from the whole table.
+    """Return a column's decimal mark, from its own cells or else from those the table proves.
 
     Examples:
-        >>> costs, rates = Column(["1.234", "12"]), Column(["0,5", "2"])
-        >>> choose_decimal(costs, [costs, rates], ";")[0]
+        >>> costs = Column(["1.234", "12"])
+        >>> choose_decimal(costs, {","}, ";")[0]
         ','
-        >>> choose_decimal(costs, [costs], ";")[1].name
+        >>> choose_decimal(costs, set(), ";")[1].name
         'AMBIGUOUS'
     """
-    if not column.doubts or column.decimals | column.doubts == column.decimals == {"."}:
-        # Where the column mixes both marks, the cells with the later one are refused.
-        row = column.first(lambda form: form.decimal) if len(column.decimals) > 1 else None
-        own = column.decimals if row is None else Column([column.cells[row]]).decimals
-        return next(iter(own), "."), Certainty.SURE
+    if not column.doubts or column.doubts == column.decimals == {"."}:
+        # If cells prove both marks, the first is believed and the other's cells are refused.
+        return next((form.decimal for form in column.examples if form.decimal), "."), Certainty.SURE
 
-    marks = column.decimals | proven_marks(table)
+    marks = column.decimals | proven
     ordinary = column.doubts == {"."} and delimiter != ";" and not _looks_grouped(column)
     if len(marks) == 1:
         (mark,) = marks

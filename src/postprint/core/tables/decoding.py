@@ -19,7 +19,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_FENCED = re.compile(r"(\s*)```[^\r\n]*(.*[\r\n])```\s*", re.DOTALL)
+_FENCED = re.compile(r"(\s*+)```[^\r\n]*+(.*[\r\n])```\s*", re.DOTALL)
 
 
 def decompress(content: bytes, path: Path) -> bytes:

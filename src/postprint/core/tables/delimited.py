@@ -20,6 +20,7 @@ from postprint.core.tables.options import TableOptions
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\0"  # decoded text never holds it
 _SEP_LINE = re.compile(r'\s*?("?)sep=([^"\r\n])\1[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_NOTHING = re.compile(rf"[\s{_DELIMITERS}]*+")
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**21
 
@@ -32,8 +33,12 @@ def read_delimited(text: str, path: Path, options: TableOptions) -> Grid:
         text = re.sub(r"[^\r\n]", "", declared[0]) + text[declared.end() :]
     delimiter = delimiter or guess_delimiter(text, options.header_line)
     origin = Origin(path, delimiter=delimiter, is_laid_out=True)
+    if _NOTHING.fullmatch(text):
+        return Grid(origin, [], [])
     height = max(text.count("\n"), text.count("\r"), 1)
-    limits.check_size(path, rows=height, columns=1 + text.count(delimiter or "\0") // height)
+    limits.check_size(
+        path, rows=height, columns=1 + text.count(delimiter or _NO_DELIMITER) // height
+    )
 
     rows, lines, line = [], [], 1
     try:
@@ -62,9 +67,10 @@ def guess_delimiter(text: str, header_line: int | None = None) -> str | None:
         (';', None)
     """
     lines = io.StringIO(text[:_SAMPLE_CHARACTERS], newline="").readlines()
-    lines = lines[(header_line or 1) - 1 :]
-    sample = "".join(lines)
-    scores = {delimiter: _steadiness(sample, delimiter) for delimiter in _DELIMITERS}
+    sample = "".join(lines[(header_line or 1) - 1 :])
+    scores = {
+        each: _steadiness(sample, each, may_have_title=not header_line) for each in _DELIMITERS
+    }
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] else None
 
@@ -80,20 +86,20 @@ def warn_if_cut_short(cells: list[str], place: str) -> None:
         )
 
 
-def _steadiness(sample: str, delimiter: str) -> int:
+def _steadiness(sample: str, delimiter: str, *, may_have_title: bool) -> int:
     """Return how many rows share the commonest width, or 0 if this is no delimiter here."""
     rows: list[list[str]] = []
     with contextlib.suppress(csv.Error):
         filled = (cells for cells, _ in _split(sample, delimiter, strict=False) if any(cells))
         rows.extend(itertools.islice(filled, _SAMPLE_ROWS))
     split = [row for row in rows if len(row) > 1]
-    if not split:
-        return 0
-    if len(rows[0]) == 1:  # a title, or the name of the only column
-        is_rare = 2 * len(split) < len(rows) - 1 and len(rows[-1]) == 1
-        if is_rare or form_of(delimiter.join(split[0])):
-            return 0
-    return max(Counter(map(len, split)).values())
+    steady = max(Counter(map(len, split)).values(), default=0)
+    if not split or len(rows[0]) > 1:
+        return steady
+    # The first row is a title, or the name of one column whose cells hold this character.
+    below = len(rows) - rows.index(split[0])
+    is_table = 2 * steady > max(below, 2) and not form_of(delimiter.join(split[0]))
+    return steady if is_table and may_have_title else 0
 
 
 def _split(text: str, delimiter: str | None, *, strict: bool) -> Iterator[tuple[list[str], int]]:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from postprint.core.errors import InputError, warn
 from postprint.core.tables.cells import Grid, is_missing, quoted
-from postprint.core.tables.dates import parse_date
+from postprint.core.tables.moments import parse_date
 from postprint.core.tables.numerals import form_of
 
 _SAMPLE_ROWS = 200

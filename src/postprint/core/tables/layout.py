@@ -1,75 +1,48 @@
-"""From a grid to named columns: leave out the rows and columns that are not data."""
+"""From a grid to columns: leave out the rows that are not data, and refuse ragged ones."""
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
-
-import numpy as np
 
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Grid, Origin, is_missing, quoted
-from postprint.core.tables.columns import Column
+from postprint.core.tables.columns import Column, RawTable
 from postprint.core.tables.headers import find_header, is_word, value_columns
 from postprint.core.tables.totals import is_total_label
 
-_MARKDOWN_RULE = re.compile(r"(?::?-{3,}:?)?")
+_RULE = re.compile(r":?-*:?")
 _UNIT = re.compile(
-    r"\(.+\)|\[.+\]|.+/.+|[%$€£¥]|°.|[kmcµ]?[gml]|m?s|min|h|k?wh?|eur|usd|gbp|pcs|units?|days?",
+    r"\(.+\)|\[.+\]|[a-z$€£]+/[a-z]+|[%$€£¥]|°.|[kmcµ]?[gml]|m?s|min|h|k?wh?|eur|usd|gbp"
+    r"|pcs|units?|days?|count",
     re.IGNORECASE,
 )
-_PANDAS_BLANK = re.compile(r"Unnamed: \d+")
 
 
-def arrange(grid: Grid, header_line: int | None) -> tuple[dict[str, Column], list[int]]:
-    """Return a grid's columns by name, and the line of each of their rows."""
+def arrange(grid: Grid, header_line: int | None) -> RawTable:
+    """Return a grid's header, and its rows of data as columns."""
+    origin = grid.origin
     if not grid.rows:
-        raise InputError(f"{grid.origin}: holds no table, only blanks. Check that it was saved.")
-    limits.check_size(grid.origin, rows=1, columns=max(map(len, grid.rows)))
+        raise InputError(f"{origin}: holds no table, only blanks. Check that it was saved.")
+    limits.check_size(origin, rows=1, columns=max(map(len, grid.rows)))
     index = find_header(grid, header_line)
-    body = Grid(grid.origin, grid.rows[index + 1 :], grid.lines[index + 1 :])
+    body = Grid(origin, grid.rows[index + 1 :], grid.lines[index + 1 :])
+    typed = value_columns(body.rows)
     if index < 0:
-        header = [f"column_{position + 1}" for position in range(_extent(body.rows[0]))]
-        header += [""] * (len(body.rows[0]) - len(header))
+        header = [f"column_{position + 1}" for position in range(max(map(_extent, body.rows)))]
     else:
         header = grid.rows[index]
-    typed = value_columns(body.rows)
-    _drop_repeated_headers(body, header, typed)
-    if index >= 0:
+        _drop_repeated_headers(body, header, typed)
         _drop_units(body, typed)
-    _drop_notes(body, header, typed)
-    _square(body, header)
-    unnamed = [Column([row[position] for row in body.rows]) for position in range(len(header))]
-    columns = name_columns(header, unnamed, grid.origin)
-    if len(columns) == 1:
-        _warn_of_gaps(body)
-    return columns, body.lines
-
-
-def name_columns(header: list[str], columns: Sequence[Column], origin: Origin) -> dict[str, Column]:
-    """Pair names with columns. A nameless one is left out if it is blank or numbers the rows."""
-    named: list[tuple[str, Column]] = []
-    for position, (name, column) in enumerate(zip(header, columns, strict=True), start=1):
-        unnamed = f"{origin}: column {position} has no name"
-        if name and not _PANDAS_BLANK.fullmatch(name):
-            named.append((str(name), column))
-        elif not named and column.is_numeric and _counts_rows(column):
-            warn("index_skipped", f"{unnamed}, and was left out as row numbers. Name it to use it.")
-        elif column.is_numeric or any(column.cells):
-            warn("unnamed_column", f'{unnamed}, so it is called "column_{position}".')
-            named.append((f"column_{position}", column))
-    check_names([name for name, _ in named], origin)
-    return dict(named)
-
-
-def check_names(names: Sequence[str], origin: Origin) -> None:
-    """Refuse a table in which a name does not tell which column is meant."""
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(
-                f"{origin}: {count} columns are named {quoted(name)}. Give each its own name."
-            )
+    if origin.sheet is None:  # in a sheet, cells beyond the header have not slipped there
+        header = header[: _extent(header)]
+    if len(header) > 1:
+        _drop_notes(body, typed)
+    elif typed:
+        _warn_of_gaps(origin, grid.lines[max(index, 0) :])
+    _check_widths(body, len(header))
+    columns = [Column([row[position] for row in body.rows]) for position in range(len(header))]
+    return RawTable(origin, header, columns, body.lines)
 
 
 def _drop(body: Grid, indices: Sequence[int], code: str, what: str) -> None:
@@ -91,8 +64,8 @@ def _drop_repeated_headers(body: Grid, header: list[str], typed: set[int]) -> No
 
 
 def _drop_units(body: Grid, typed: set[int]) -> None:
-    if body.rows and all(map(_MARKDOWN_RULE.fullmatch, body.rows[0])):
-        del body.rows[0], body.lines[0]
+    if body.rows and len(body.rows[0]) > 1 and all(map(_RULE.fullmatch, body.rows[0])):
+        _drop(body, [0], "units_skipped", "a row of dashes")
     if len(body.rows) < 2:
         return
     cells = [cell for at, cell in enumerate(body.rows[0]) if at in typed and not is_missing(cell)]
@@ -101,10 +74,8 @@ def _drop_units(body: Grid, typed: set[int]) -> None:
         _drop(body, [0], "units_skipped", f"a row of units ({listing(map(quoted, cells))})")
 
 
-def _drop_notes(body: Grid, header: list[str], typed: set[int]) -> None:
+def _drop_notes(body: Grid, typed: set[int]) -> None:
     """Drop remarks under the table: lone phrases, below a gap or under a column of values."""
-    if _extent(header) < 2:
-        return
     start = end = len(body.rows)
     while start > 1 and _is_remark(body.rows[start - 1]):
         start -= 1
@@ -119,39 +90,28 @@ def _is_remark(row: list[str]) -> bool:
     return " " in first and not any(row[1:]) and is_word(first) and not is_total_label(first)
 
 
-def _square(body: Grid, header: list[str]) -> None:
-    """Refuse rows whose cells may have slipped into the wrong columns, and pad the rest."""
-    width = _extent(header)
-    is_text = body.origin.unit == "line"  # the cells of a workbook cannot slip
+def _check_widths(body: Grid, width: int) -> None:
+    """Refuse rows whose cells may have slipped into the wrong columns."""
     for row, line in zip(body.rows, body.lines, strict=True):
-        if is_text and (len(row) < width or any(row[width:])):
-            found = len(row) if len(row) < width else _extent(row)
-            remedy = (
-                "The line may be cut short; complete it or remove it"
-                if found < width
-                else "Name every column, and put quotation marks around cells that hold a delimiter"
-            )
-            raise InputError(
-                f"{body.origin.place(line)}: expected {width} cells, as in the header, found "
-                f"{found}.\n{remedy}. If the table is misread, give --delimiter or --header-line."
-            )
-        row += [""] * (len(header) - len(row))
+        if len(row) < width:
+            found, remedy = len(row), "The line may be cut short: complete it or remove it"
+        elif any(row[width:]):
+            found, remedy = _extent(row), "Name every column, and quote cells that hold a delimiter"
+        else:
+            continue
+        raise InputError(
+            f"{body.origin.place(line)}: expected {width} cells, as in the header, found {found}.\n"
+            f"{remedy}. If the table is misread, give --delimiter or --header-line."
+        )
 
 
-def _counts_rows(column: Column) -> bool:
-    """Return whether a column could be row numbers, perhaps filtered or shuffled."""
-    values = np.sort(column.values("."))
-    return bool(values[0] >= 0 and (values == np.rint(values)).all() and np.diff(values).all())
-
-
-def _warn_of_gaps(body: Grid) -> None:
+def _warn_of_gaps(origin: Origin, lines: list[int]) -> None:
     """Report a blank row inside a lone column of values, where it may be a missing one."""
-    pairs = itertools.pairwise(body.lines)
-    gap = next((above + 1 for above, below in pairs if below > above + 1), None)
-    if gap and value_columns(body.rows):
+    gap = next((above + 1 for above, below in itertools.pairwise(lines) if below > above + 1), None)
+    if gap:
         warn(
             "blank_skipped",
-            f"{body.origin.place(gap)}: left out as blank. If a value is missing, write NA there.",
+            f"{origin.place(gap)}: left out as blank. If a value is missing, write NA there.",
         )
 
 

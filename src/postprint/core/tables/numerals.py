@@ -6,6 +6,7 @@ the patterns here run a few times for each column and not once for each cell.
 
 import functools
 import re
+import string
 from typing import NamedTuple
 
 from postprint.core.tables.cells import Stored
@@ -20,8 +21,9 @@ _LOOKALIKES = {
 
 def _translation(changes: dict[str, str | None]) -> dict[int, str | None]:
     """Return a table that makes these changes, to each character and to its lookalikes."""
+    unchanged = {each: each for each in string.printable}  # a failed look-up is slow
     others = {odd: changes.get(plain, plain) for odd, plain in _LOOKALIKES.items()}
-    return str.maketrans(others | changes)
+    return str.maketrans(unchanged | others | changes)
 
 
 _TO_SHAPE = _translation(dict.fromkeys("23456789", "1"))
@@ -64,6 +66,7 @@ class Form(NamedTuple):
         doubt: A mark that could be for decimals or for thousands, as in "1,234".
         thousands: Whether it is sure to hold a mark for thousands.
         adorned: Whether it has a unit, or a sign that is not in front.
+        abridged: Whether it is like "2.62E+05", as a spreadsheet shortens a long number.
     """
 
     start: int = 0
@@ -74,6 +77,7 @@ class Form(NamedTuple):
     doubt: str = ""
     thousands: bool = False
     adorned: bool = False
+    abridged: bool = False
 
 
 _STORED = Form()
@@ -124,4 +128,5 @@ def _form_of_shape(shape: str) -> Form | None:
     doubt = "" if decimal else "".join(mark for mark in _DIGITS if mark in digits)
     thousands = any(mark in digits for mark in ".,' " if mark not in (decimal, doubt))
     adorned = not frame.endswith("#") or bool(unit)
-    return Form(len(before), len(after), sign, unit, decimal, doubt, thousands, adorned)
+    abridged = "E+" in digits
+    return Form(len(before), len(after), sign, unit, decimal, doubt, thousands, adorned, abridged)

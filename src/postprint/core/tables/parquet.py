@@ -9,28 +9,25 @@ from typing import Any
 import numpy as np
 
 from postprint.core import extras
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Origin, to_cell
-from postprint.core.tables.columns import Column, ParsedColumn
-from postprint.core.tables.layout import check_names
+from postprint.core.tables.columns import Column, ParsedColumn, RawTable
 
-SIGNATURE = b"PAR1"
-_PANDAS_INDEX = "__index_level_0__"
+_SIGNATURE = b"PAR1"
 
 
 def is_parquet(content: bytes) -> bool:
     """Return whether a file is Parquet, whole or cut short, and not text that starts alike."""
-    return content.startswith(SIGNATURE) and b"\0" in content[:4096]
+    return content.startswith(_SIGNATURE) and b"\0" in content[:4096]
 
 
-def read_parquet(content: bytes, path: Path) -> tuple[Origin, dict[str, Column], list[int]]:
-    """Return the origin, the columns and the number of each row."""
+def read_parquet(content: bytes, path: Path) -> RawTable:
+    """Return the columns of a Parquet file."""
     extras.require("parquet", "Reading Parquet")
     import pyarrow
     import pyarrow.parquet
 
-    origin = Origin(path, "row")
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         metadata = file.metadata
@@ -38,19 +35,15 @@ def read_parquet(content: bytes, path: Path) -> tuple[Origin, dict[str, Column],
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         limits.check_unpacked(path, sum(group.total_byte_size for group in groups), len(content))
         table = file.read()
-        names = [name.strip() for name in table.column_names]
-        check_names(names, origin)
-        columns = dict(zip(names, map(_column, table.columns), strict=True))
+        header = [name.strip() for name in table.column_names]
+        columns = [_column(array) for array in table.columns]
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"{path}: the Parquet file is damaged or cut short ({error}). Copy it again."
         ) from None
-    if _PANDAS_INDEX in columns and columns[_PANDAS_INDEX].is_numeric:
-        del columns[_PANDAS_INDEX]
-        warn("index_skipped", f'{path}: the column "{_PANDAS_INDEX}" was left out as row numbers.')
-    return origin, columns, list(range(1, table.num_rows + 1))
+    return RawTable(Origin(path, "row"), header, columns, range(1, table.num_rows + 1))
 
 
 def encode_parquet(columns: Mapping[str, list[Any]]) -> bytes:

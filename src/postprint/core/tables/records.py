@@ -9,8 +9,8 @@ from typing import Any
 from postprint.core.errors import InputError, warn
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Origin, quoted, to_cell
-from postprint.core.tables.columns import Column
-from postprint.core.tables.layout import check_names
+from postprint.core.tables.columns import Column, RawTable
+from postprint.core.tables.names import check_distinct
 
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _OPENING = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[{\]])')  # "[kg],[m]" is a CSV header
@@ -25,8 +25,8 @@ def is_json(text: str, path: Path) -> bool:
     return bool(_OPENING.match(text) or (named_so and _BRACKET_LINE.search(text)))
 
 
-def read_json(text: str, path: Path) -> tuple[Origin, dict[str, Column], list[int]]:
-    """Return the origin, the columns and the number of each row's line or record."""
+def read_json(text: str, path: Path) -> RawTable:
+    """Return the records of JSON or JSON Lines, with a column for every key that any has."""
     records, lines = _parse(text, path)
     origin = Origin(path)
     is_one_line = isinstance(records[0], dict) and _suffixes(path) & _LINES_SUFFIXES
@@ -42,9 +42,8 @@ def read_json(text: str, path: Path) -> tuple[Origin, dict[str, Column], list[in
     keys = list(dict.fromkeys(key for record in records for key in record))
     limits.check_size(path, rows=len(records), columns=len(keys))
     names = [_cell(key, path).strip() for key in keys]
-    check_names(names, origin)
     columns = [Column([_cell(record.get(key), path) for record in records]) for key in keys]
-    return origin, dict(zip(names, columns, strict=True)), lines
+    return RawTable(origin, names, columns, lines)
 
 
 def _suffixes(path: Path) -> set[str]:
@@ -92,7 +91,7 @@ def _find_records(document: Any, path: Path) -> list[Any]:
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     if {"columns", "data"} <= lists.keys() and all(isinstance(row, list) for row in lists["data"]):
         names = [str(name) for name in lists["columns"]]
-        check_names(names, Origin(path))
+        check_distinct(names, Origin(path))
         return [_pair(names, row, path) for row in lists["data"]]
     wrapped = [key for key, rows in lists.items() if rows and isinstance(rows[0], dict)]
     if len(wrapped) == 1 and (len(document) == 1 or len(lists) < len(document)):

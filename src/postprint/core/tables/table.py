@@ -1,22 +1,19 @@
 """A table that has been read. Callers ask for each column as the type that they need."""
 
-import re
+import functools
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError, listing, suggest_name, warn
-from postprint.core.tables.cells import Origin, fold, is_missing, quoted
-from postprint.core.tables.columns import Column
-from postprint.core.tables.dates import parse_count, parse_date
+from postprint.core.tables.cells import Origin, quoted
+from postprint.core.tables.columns import Column, PlacedColumn
+from postprint.core.tables.dates import read_dates
 from postprint.core.tables.decimals import Certainty, choose_decimal, proven_marks
-from postprint.core.tables.numerals import form_of
-
-_LARGEST_WHOLE = 2**53 - 1  # past this, floats skip whole numbers
-_MARK_NAMES = {".": "point", ",": "comma"}
+from postprint.core.tables.names import matching_names
+from postprint.core.tables.numbers import read_numbers
 
 
 class Table:
@@ -53,15 +50,15 @@ class Table:
     @property
     def decimal(self) -> str:
         """The decimal mark of the table as a whole: "." unless it is known to be ","."""
-        return self._decimal or ("," if proven_marks(self._columns.values()) == {","} else ".")
+        return self._decimal or ("," if self._proven_marks == {","} else ".")
 
     def has(self, name: str) -> bool:
-        """Return whether some column has this name, whatever its case and padding."""
-        return bool(self._matches(name))
+        """Return whether some column has this name, whatever its case, padding and underscores."""
+        return bool(matching_names(name, self._columns))
 
     def resolve(self, name: str) -> str:
         """Return the file's own spelling of a column's name, or an error with the nearest."""
-        matches = self._matches(name)
+        matches = matching_names(name, self._columns)
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -96,25 +93,16 @@ class Table:
         Raises:
             InputError: A cell is refused, or the decimal mark is ambiguous.
         """
-        name = self.resolve(name)
-        column = self._columns[name]
-        decimal, certainty = (
-            (self._decimal, Certainty.SURE)
-            if self._decimal
-            else choose_decimal(column, self._columns.values(), self.delimiter)
+        placed = self._placed(name)
+        if self._decimal:
+            decimal, certainty = self._decimal, Certainty.SURE
+        else:
+            decimal, certainty = choose_decimal(placed.column, self._proven_marks, self.delimiter)
+            if decimal == ",":
+                warn("decimal_comma", f"{self._origin}: numbers were read with a decimal comma.")
+        return read_numbers(
+            placed, decimal, certainty, whole=whole, allow_missing=allow_missing, remedy=remedy
         )
-        values = column.values(decimal)
-        for row in np.flatnonzero(~np.isfinite(values)).tolist():
-            cell = column.cells[row]
-            if not (allow_missing and is_missing(cell)):
-                raise self._refusal(row, name, _expectation(cell, decimal), remedy)
-        self._check_units(name)
-        if certainty is Certainty.AMBIGUOUS:
-            raise self._ambiguity(name)
-        if whole:
-            self._check_whole(name, values, remedy)
-        self._report_reading(name, values, decimal, certainty)
-        return values
 
     def dates(self, name: str, *, day_first: bool | None = None) -> NDArray[np.datetime64]:
         """Return a column as `datetime64[us]`. Times with a zone are converted to UTC.
@@ -126,115 +114,12 @@ class Table:
         Raises:
             InputError: A cell is not a date, or the order of day and month is ambiguous.
         """
+        return read_dates(self._placed(name), day_first)
+
+    @functools.cached_property
+    def _proven_marks(self) -> set[str]:
+        return proven_marks(self._columns.values())
+
+    def _placed(self, name: str) -> PlacedColumn:
         name = self.resolve(name)
-        cells = self._columns[name].cells
-        distinct = dict.fromkeys(cells)
-        counts = {cell: moment for cell in distinct if (moment := parse_count(cell))}
-        if cells and len(counts) == len(distinct):
-            self._report(0, name, "date_format", f"{counts[cells[0]]}, by counting days or seconds")
-            moments = counts
-        else:
-            moments = self._spelled_dates(name, day_first)
-        naive = [moments[cell].replace(tzinfo=None) for cell in cells]
-        return np.array(naive, dtype="datetime64[us]")
-
-    def _matches(self, name: str) -> list[str]:
-        if name in self._columns:
-            return [name]
-        folded = fold(name)
-        return [column for column in self.columns if fold(column) == folded]
-
-    def _refusal(self, row: int, name: str, expected: str, remedy: str = "") -> InputError:
-        cell = self._columns[name].cells[row]
-        found = quoted(cell) if cell else "an empty cell"
-        return InputError(
-            f"{self.place(row, name)}: expected {expected}, found {found}.\n"
-            f"{remedy or 'Correct the cell.'}"
-        )
-
-    def _report(self, row: int, name: str, code: str, reading: str, advice: str = "") -> None:
-        cell = quoted(self._columns[name].cells[row])
-        message = f"{self.place(row, name)}: read {cell} as {reading}, and others like it. {advice}"
-        warn(code, message.strip())
-
-    def _ambiguity(self, name: str) -> InputError:
-        column = self._columns[name]
-        row = column.first(lambda form: form.doubt) or 0
-        point, comma = (f"{Column([column.cells[row]]).values(mark)[0]:g}" for mark in ".,")
-        return InputError(
-            f"{self.place(row, name)}: {quoted(column.cells[row])} could be {point} or {comma}, "
-            f"and the file does not show which.\n"
-            f"Give --decimal point for {point}, or --decimal comma for {comma}."
-        )
-
-    def _check_units(self, name: str) -> None:
-        """Refuse two currencies in a column, or percentages among other numbers."""
-        column = self._columns[name]
-        row = column.first(lambda form: form.unit)
-        form = None if row is None else form_of(column.cells[row])
-        if form:
-            allowed = {"%"} if form.unit == "%" else {form.unit, ""}
-            odd = column.first(lambda other: other.unit not in allowed)
-            if odd is not None:
-                expected = f"a number in {form.unit}, like others in the column"
-                raise self._refusal(odd, name, expected, "Use one unit throughout.")
-
-    def _check_whole(self, name: str, values: NDArray[np.float64], remedy: str) -> None:
-        for refused, expected in (
-            (np.abs(values - np.rint(values)) > 0, "a whole number"),
-            (np.abs(values) > _LARGEST_WHOLE, f"a whole number up to {_LARGEST_WHOLE:,}"),
-        ):
-            if refused.any():
-                raise self._refusal(int(refused.argmax()), name, expected, remedy)
-
-    def _report_reading(
-        self, name: str, values: NDArray[np.float64], decimal: str, certainty: Certainty
-    ) -> None:
-        """Show the user one number of each kind that took some interpreting."""
-        column = self._columns[name]
-        if decimal == "," and not self._decimal:
-            warn("decimal_comma", f"{self._origin}: numbers were read with a decimal comma.")
-        row = column.first(lambda form: form.doubt) if certainty is Certainty.LIKELY else None
-        if row is not None:
-            other = _MARK_NAMES["," if decimal == "." else "."]
-            advice = f"If that is wrong, give --decimal {other}."
-            self._report(row, name, "decimal_guessed", f"{values[row]:.15g}", advice)
-        row = column.first(lambda form: form.adorned or form.thousands)
-        if row is not None:
-            self._report(row, name, "number_format", f"{values[row]:.15g}")
-
-    def _spelled_dates(self, name: str, day_first: bool | None) -> dict[str, datetime]:
-        """Return the moment of each distinct cell, in the one order that suits them all."""
-        cells = self._columns[name].cells
-        distinct = dict.fromkeys(cells)
-        readings = [
-            {cell: moment for cell in distinct if (moment := parse_date(cell, day_first=order))}
-            for order in ((True, False) if day_first is None else (day_first,))
-        ]
-        moments, other = max(readings, key=len), min(reversed(readings), key=len)
-        for row, cell in enumerate(cells):
-            if cell not in moments:
-                remedy = "Write dates like 2024-01-31, or with day and month in one order."
-                raise self._refusal(row, name, "a date", remedy)
-            if moments[cell].tzinfo != moments[cells[0]].tzinfo:
-                remedy = "Give every time a zone, or none."
-                raise self._refusal(row, name, f"a time like {quoted(cells[0])}", remedy)
-        open_cell = next((cell for cell in other if other[cell] != moments.get(cell)), None)
-        if open_cell is not None:
-            row = cells.index(open_cell)
-            if len(other) == len(moments):
-                raise InputError(
-                    f"{self.place(row, name)}: {quoted(open_cell)} could be "
-                    f"{moments[open_cell].date()} or {other[open_cell].date()}, and the column "
-                    "does not show which.\nGive --day-first or --month-first."
-                )
-            self._report(row, name, "date_format", str(moments[open_cell].date()))
-        return moments
-
-
-def _expectation(cell: str, decimal: str) -> str:
-    """Return what a cell that gave no finite number should have been."""
-    form = form_of(cell)
-    if form and form.decimal not in ("", decimal):
-        return f"a number with a decimal {_MARK_NAMES[decimal]} (see --decimal)"
-    return "a finite number" if form or re.match(r"(?i)[+-]?(inf(inity)?|∞)$", cell) else "a number"
+        return PlacedColumn(self._columns[name], functools.partial(self.place, column=name))

@@ -1,15 +1,17 @@
 """Whether the last row of a table is data, or the total of the rows above it."""
 
+import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables.cells import Origin, is_missing, quoted
-from postprint.core.tables.columns import Column
+from postprint.core.tables.cells import is_missing, quoted
+from postprint.core.tables.columns import Column, RawTable
+from postprint.core.tables.names import is_name
 from postprint.core.tables.numerals import form_of
 
 _LABEL = re.compile(
@@ -37,27 +39,40 @@ def is_total_label(cell: str) -> bool:
     return bool(_LABEL.fullmatch(cell))
 
 
-def ends_with_total(columns: Mapping[str, Column], origin: Origin, lines: Sequence[int]) -> bool:
-    """Return whether the last row is a total, and report it if so.
+def drop_total(table: RawTable, is_total: bool | None) -> RawTable:
+    """Return a table without its last row if that is a total, as the user says or as it shows.
 
     Raises:
-        InputError: The row could as well be data.
+        InputError: The row could be either, and the user has not said.
     """
-    if len(lines) < 2:
+    may_guess = table.origin.is_laid_out and is_total is not False
+    if table.lines and (is_total or (may_guess and _ends_with_total(table))):
+        columns = [column.without_last() for column in table.columns]
+        table = dataclasses.replace(table, columns=columns, lines=table.lines[:-1])
+    if may_guess:
+        _warn_of_subtotals(table)
+    return table
+
+
+def _ends_with_total(table: RawTable) -> bool:
+    if len(table.lines) < 2:
         return False
-    last = {column: column.last_cell() for column in columns.values()}
-    labelled = [column for column, cell in last.items() if is_total_label(cell)]
-    numbers = [column for column, cell in last.items() if form_of(cell) and column.is_numeric]
-    sums = [_compare(column, rounded=bool(labelled)) for column in numbers]
+    labelled = [column for column in table.columns if is_total_label(column.last_cell())]
+    named = itertools.compress(table.columns, map(is_name, table.header))  # not row numbers
+    sums, others = [], []
+    for column in named:
+        if form_of(column.last_cell()) and column.is_numeric:
+            sums.append(_compare(column, rounded=bool(labelled)))
+        else:
+            others.append(column)
     if labelled:
-        reason = f"it says {quoted(last[labelled[0]])}"
+        reason = f"it says {quoted(labelled[0].last_cell())}"
         is_total = _judge_labelled(labelled[0], sums)
     else:
         reason = "it holds the sum of the rows above"
-        others = [column for column in last if column not in numbers]
         is_total = _judge_unlabelled(others, sums)
 
-    place = origin.place(lines[-1])
+    place = table.origin.place(table.lines[-1])
     if is_total is None:
         raise InputError(
             f"{place}: this may be a row of totals, since {reason}, or it may be data.\n"
@@ -72,24 +87,24 @@ def ends_with_total(columns: Mapping[str, Column], origin: Origin, lines: Sequen
     return is_total
 
 
-def warn_of_subtotals(columns: Mapping[str, Column], origin: Origin, lines: Sequence[int]) -> None:
+def _warn_of_subtotals(table: RawTable) -> None:
     """Report a row among the data that is labelled as a total."""
-    if not any(column.is_numeric for column in columns.values()):
+    # In a column of numbers, the label is refused when they are read.
+    words = [column for column in table.columns if not column.is_numeric]
+    if len(words) == len(table.columns):
         return
-    for name, column in columns.items():
-        # Among numbers, the label is refused when they are read.
-        label = None if column.is_numeric else next(filter(is_total_label, column.cells), None)
-        if label:
+    for column in words:
+        if label := next(filter(is_total_label, column.cells), None):
             warn(
                 "totals_kept",
-                f"{origin.place(lines[column.cells.index(label)], name)}: says {quoted(label)}, "
-                "but was kept as data. Remove any rows that sum up others.",
+                f"{table.origin.place(table.lines[column.cells.index(label)])}: says "
+                f"{quoted(label)}, but was kept as data. Remove any rows that sum up others.",
             )
 
 
 def _judge_labelled(labels: Column, sums: list[_Sum]) -> bool | None:
     """Return whether a row that says "Total" is one, or `None` if that is open."""
-    if any(each.matches and each.terms for each in sums) or labels.without_last().is_numeric:
+    if any(each.terms for each in sums) or labels.without_last().is_numeric:
         return True
     if not sums or labels.cells.count(labels.last_cell()) > 1:  # a category like any other
         return False
@@ -115,7 +130,7 @@ def _compare(column: Column, *, rounded: bool) -> _Sum:
         values = column.values(decimal)
         above, last = values[:-1], float(values[-1])
         with np.errstate(all="ignore"):
-            total = float(np.nansum(above))
+            total = float(above.sum(where=~np.isnan(above)))
         # Whole numbers must match exactly, or 1, 2, 4, ..., 1024 would end with its total.
         tolerance = _ROUNDING if rounded or not last.is_integer() else 1e-12
         if math.isclose(total, last, rel_tol=tolerance):

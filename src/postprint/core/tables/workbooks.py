@@ -16,7 +16,9 @@ from postprint.core.tables.cells import Grid, Origin, fold, quoted, to_cell
 _ZIP = b"PK\x03\x04"
 SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
 
-_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
+_XLSX_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
+_ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]*)>")
+_ODS_REPEATS = re.compile(rb"-repeated=.(\d+)")
 
 
 def read_workbook(content: bytes, path: Path, sheet_name: str | None) -> Grid:
@@ -63,15 +65,39 @@ def _check_archive(content: bytes, path: Path) -> None:
             with archive.open(member) as stream:
                 part = stream.read(member.file_size + 1)  # fails if the size was understated
             # A sheet is held as a full rectangle, which one stray cell can make enormous.
-            rows, letters = 0, set()
-            for cell in _FILLED_CELL.finditer(part):
-                letters.add(cell[1])
-                rows = max(rows, int(cell[2]))
-            limits.check_size(path, rows=rows, columns=max(map(_column_number, letters), default=0))
+            rows, columns = (
+                _ods_span(part) if member.filename == "content.xml" else _xlsx_span(part)
+            )
+            limits.check_size(path, rows=rows, columns=columns)
 
 
-def _column_number(letters: bytes) -> int:
-    return sum(int(26**place) * (code - ord("@")) for place, code in enumerate(letters[::-1]))
+def _xlsx_span(xml: bytes) -> tuple[int, int]:
+    """Return the last row and the last column that hold anything."""
+    rows, names = 0, {b""}
+    for cell in _XLSX_FILLED_CELL.finditer(xml):
+        names.add(cell[1])
+        rows = max(rows, int(cell[2]))
+    columns = 0
+    for letter in max(names, key=lambda name: (len(name), name)):
+        columns = 26 * columns + letter - ord("A") + 1
+    return rows, columns
+
+
+def _ods_span(xml: bytes) -> tuple[int, int]:
+    """Return the last row and the last column that hold anything, counting repeats."""
+    rows = columns = row = column = 0
+    for tag in _ODS_TAG.finditer(xml):
+        kind, attributes = tag.groups()
+        count = int(repeats[1]) if (repeats := _ODS_REPEATS.search(attributes)) else 1
+        if kind == b"table":
+            row = 0
+        elif kind == b"table-row":
+            row, column = row + count, 0
+        else:
+            column += count
+            if b"value" in attributes:
+                rows, columns = max(rows, row), max(columns, column)
+    return rows, columns
 
 
 def _resolve_sheet(names: list[str], wanted: str, path: Path) -> str:

@@ -80,8 +80,7 @@ def _encode_json(columns: Mapping[str, list[Any]], *, as_lines: bool) -> bytes:
     ]
     if as_lines:
         return "".join(f"{record}\n" for record in records).encode()
-    # With no records to carry the names, empty columns do.
-    return ("[\n" + ",\n".join(records) + "\n]\n" if records else json.dumps(columns)).encode()
+    return ("[\n" + ",\n".join(records) + "\n]\n").encode()
 
 
 def _encode_delimited(columns: Mapping[str, list[Any]], delimiter: str, decimal: str) -> bytes:

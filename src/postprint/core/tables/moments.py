@@ -1,0 +1,125 @@
+"""How one date is written, with or without a time of day."""
+
+import contextlib
+import re
+from datetime import UTC, datetime, timedelta
+
+from postprint.core.tables.cells import fold
+
+# English, German, French and Spanish. Three letters or more of a name are enough.
+_MONTH_NAMES = (
+    "january januar janvier enero",
+    "february februar février febrero",
+    "march märz mrz mars marzo",
+    "april avril abril",
+    "may mai mayo",
+    "june juni juin junio",
+    "july juli juillet julio",
+    "august août agosto",
+    "september septembre septiembre",
+    "october oktober octobre octubre",
+    "november novembre noviembre",
+    "december dezember décembre diciembre",
+)
+_MONTHS = {
+    name[:length]: month
+    for month, names in enumerate(_MONTH_NAMES, start=1)
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+    if name[:length] != "jui"  # juin or juillet
+}
+
+_TIME = re.compile(
+    r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$"
+)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* ")
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_NAME = r"(?P<month>[^\W\d_]+)"
+_GAP = r"[-/., ]+(?:de )?"
+_SPELLINGS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+        r"(?P<year>\d{4})(?:[-/](?P<month>\d\d?))?",
+        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
+        rf"(?P<first>\d\d?)([-/.]) ?(?P<second>\d\d?)\2 ?{_YEAR}",
+        rf"{_DAY}{_GAP}{_NAME}{_GAP}{_YEAR}",
+        rf"{_NAME}{_GAP}{_DAY}{_GAP}{_YEAR}",
+        rf"{_NAME}{_GAP}(?P<year>\d{{4}})",
+        rf"(?P<year>\d{{4}}){_GAP}{_NAME}{_GAP}{_DAY}",
+    )
+)
+
+# Dates written as a count: the pattern, the moment it starts from, and its step.
+_COUNTS = (
+    (re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30), timedelta(days=1)),
+    (re.compile(r"\d{9,10}(?:[.,]\d+)?"), datetime(1970, 1, 1), timedelta(seconds=1)),
+    (re.compile(r"\d{13}"), datetime(1970, 1, 1), timedelta(milliseconds=1)),
+)
+
+
+def parse_date(cell: str, *, day_first: bool) -> datetime | None:
+    """Return the moment that a cell spells out, in UTC if it has a time zone; else `None`.
+
+    Examples:
+        >>> str(parse_date("01/02/2024 3:30 PM", day_first=True))
+        '2024-02-01 15:30:00'
+    """
+    if len(cell) > 80:
+        return None
+    try:
+        moment = _parse_iso(cell) or _parse_spelled(_WEEKDAY.sub("", fold(cell)), day_first)
+        return moment.astimezone(UTC) if moment and moment.tzinfo else moment
+    except (ValueError, OverflowError):  # no such day, month or hour
+        return None
+
+
+def parse_count(cell: str) -> datetime | None:
+    """Return the moment of a spreadsheet's day number or of a Unix time; else `None`.
+
+    Examples:
+        >>> str(parse_count("45293.5"))
+        '2024-01-02 12:00:00'
+    """
+    for pattern, start, step in _COUNTS:
+        if pattern.fullmatch(cell):
+            milliseconds = float(cell.replace(",", ".")) * (step / timedelta(milliseconds=1))
+            return start + timedelta(milliseconds=round(milliseconds))
+    return None
+
+
+def _parse_iso(cell: str) -> datetime | None:
+    # Python takes any character between date and time, even a digit of a Unix time.
+    if (cell[4:5] == "-" and cell[10:11] in "T ") or cell[8:9] == "T":
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(cell)
+    return None
+
+
+def _parse_spelled(text: str, day_first: bool) -> datetime | None:
+    time = _TIME.search(text)
+    day = text[: time.start()] if time else text
+    match = next(filter(None, (spelling.fullmatch(day) for spelling in _SPELLINGS)), None)
+    if not match:
+        return None
+    fields = match.groupdict()
+    if "first" in fields:
+        order = ("day", "month") if day_first else ("month", "day")
+        fields.update(zip(order, match.group("first", "second"), strict=True))
+    year, month = int(fields["year"]), fields["month"] or "1"
+    if len(fields["year"]) == 2:
+        year += 2000 if year < 69 else 1900  # as POSIX has it
+    date = datetime(year, _MONTHS.get(month) or int(month), int(fields.get("day", 1)))
+    return _at_time(date, time) if time else date
+
+
+def _at_time(date: datetime, time: re.Match[str]) -> datetime:
+    hour = int(time["hour"])
+    if time["half"] and hour <= 12:
+        hour = hour % 12 + (12 if time["half"] == "pm" else 0)
+    zone = time["zone"] or ""
+    clock = f"{hour:02}:{time['minute']}:{time['second'] or '00'}{'Z' if zone.isalpha() else zone}"
+    return datetime.fromisoformat(f"{date.date()}T{clock}")
