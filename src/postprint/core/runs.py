@@ -33,13 +33,7 @@ def open_run(folder: PathLike, *, kind: str, settings: Mapping[str, Any]) -> Ite
     """
     folder = check_output_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"{folder}: another run is writing here. Wait for it to end, or stop it."
-        ) from None
-    with held:
+    with hold_lock(folder):
         record = folder / "run.json"
         if record.exists():
             _refuse_changes(folder, _read_settings(record, kind), plain(settings))
@@ -47,6 +41,24 @@ def open_run(folder: PathLike, *, kind: str, settings: Mapping[str, Any]) -> Ite
             header = {"kind": kind, "format_version": _FORMAT_VERSION, "settings": settings}
             write_output(record, to_json(header) + "\n")
         yield folder
+
+
+@contextlib.contextmanager
+def hold_lock(path: Path) -> Iterator[None]:
+    """Be the only writer of a folder or a file, or raise an `InputError` at once.
+
+    A file's lock is on a sibling, since one on the file itself would be lost when it is replaced.
+    """
+    target = path.resolve()
+    lock = target / ".lock" if target.is_dir() else target.with_name(f"{target.name}.lock")
+    try:
+        held = filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"{path}: another run is writing here. Wait for it to end, or stop it."
+        ) from None
+    with held:
+        yield
 
 
 def _read_settings(record: Path, kind: str) -> dict[str, Any]:

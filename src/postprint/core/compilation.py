@@ -1,0 +1,24 @@
+"""How numba is used throughout: serial, cached on disk, exact arithmetic, the GIL released."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function at its first call. Division by zero gives inf or NaN, as in NumPy."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a helper of a kernel in the same file. It may not create or return arrays.
+
+    Such a helper needs no reference counts on its arguments, and those atomic operations can
+    cost more than its work.
+    """
+    options = {"forceinline": True, "error_model": "numpy", "_nrt": False}
+    numba.extending.register_jitable(**options)(function)
+    return function

@@ -1,0 +1,7 @@
+from .estimator import FlowNetRegressor as FlowNetRegressor
+from .flows import min_cost_flow as min_cost_flow
+from .loop import Suggestion as Suggestion
+from .loop import optimize as optimize
+from .loop import suggest as suggest
+from .optimizer import Optimum as Optimum
+from .torch_module import FlowNetwork as FlowNetwork

@@ -1,0 +1,310 @@
+"""`postprint flownet`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.errors import InputError, warn
+from postprint.core.files import check_output, check_output_folder
+from postprint.core.progress import note
+from postprint.core.serialization import plain
+from postprint.core.tables import TableOptions
+from postprint.core.text import format_table
+from postprint.optimization.flownet import bikes
+from postprint.optimization.flownet.flags import (
+    Continuous,
+    FitFlags,
+    Maximize,
+    Model,
+    RegionFlags,
+    SolveFlags,
+)
+
+if TYPE_CHECKING:
+    from postprint.optimization.flownet import FlowNetRegressor
+    from postprint.optimization.flownet.sheets import TrainingTable
+
+app = method_app(
+    "flownet",
+    details="The model is convex, and its best plan is proven. The proof covers the model, not "
+    "the real system.",
+    example=["postprint flownet run", "postprint flownet demo"],
+)
+
+_DATA_HELP = "A table with a row for each plan: CSV, TSV, xlsx, JSON Lines, JSON or Parquet."
+
+
+@verb(
+    app,
+    example=[
+        "postprint flownet run",
+        'postprint flownet run plans.csv --target cost --where "sum(*) <= 100"',
+    ],
+)
+def run(
+    *,
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help=_DATA_HELP)] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column to learn.")
+    ] = None,
+    region: RegionFlags,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Folder for the model, the plan and the report.")
+    ] = Path("flownet-run"),
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here instead.")
+    ] = None,
+    solve: SolveFlags,
+    options: FitFlags,
+    table: TableOptions,
+) -> Result:
+    """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
+    from postprint.core.tables import write_table
+    from postprint.optimization.flownet.region import check_rules
+    from postprint.optimization.flownet.summaries import describe_fit
+
+    if data is None:
+        note(bikes.INTRO)
+        data, target = bikes.PLANS, target or bikes.TARGET
+        where = region.where or []
+        if not any("sum(*)" in rule for rule in where):  # unless the user sizes the fleet
+            region = RegionFlags([f"sum(*) == {bikes.FLEET}", *where], region.bound)
+    if target is None:
+        raise InputError(f"{data}: which column holds the cost? Name it with --target COLUMN.")
+    check_output_folder(out)
+    paths = (out / "model.flownet", html or out / "report.html", out / "plan.csv")
+    model_path, report_path, plan_path = (check_output(path, inputs=[data]) for path in paths)
+    rows = _read(data, target, options, table)
+    check_rules(list(rows.x.columns), *_rules(region))
+
+    model = _fit(rows, options, model_path)
+    found = _minimize(model, region, solve, report_path)
+    plan = found.data["x"]
+    # With no plan the sheet is left empty, so that an earlier run's is not taken for this one's.
+    write_table(plan_path, {name: [plan[name]] if plan else [] for name in rows.x.columns})
+    files = [model_path, plan_path, report_path]
+    fitted = {"model": model_path, **plain(model.report_)}
+    summary = f"{describe_fit(model._fitted)}\n\n{found.summary}\n\n{_wrote(files)}"
+    return Result({"fit": fitted, "minimize": found.data, "files": files}, summary, found.status)
+
+
+@verb(app, example="postprint flownet fit plans.csv --target cost --out cost.flownet")
+def fit(
+    *,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    target: flags.Target,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    options: FitFlags,
+    table: TableOptions,
+) -> Result:
+    """Learn the cost in a table, and save the model."""
+    from postprint.optimization.flownet.summaries import describe_fit
+
+    check_output(out, inputs=[data])
+    model = _fit(_read(data, target, options, table), options, out)
+    summary = f"{describe_fit(model._fitted)}\n{_wrote([out])}"
+    return Result({"model": out, **plain(model.report_), "files": [out]}, summary)
+
+
+@verb(app, example="postprint flownet predict cost.flownet plans.csv --out scored.csv")
+def predict(
+    *,
+    model: Model,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help='Write the table with a "prediction" column.'),
+    ] = None,
+    table: TableOptions,
+) -> Result:
+    """Predict the cost of each row. Columns are matched by name."""
+    import numpy as np
+
+    from postprint.core.tables import WRITABLE_SUFFIXES, read_table, write_table
+
+    files = [check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)] if out else []
+    surrogate, rows = _load(model)._surrogate, read_table(data, table)
+    x = np.column_stack([rows.numbers(name) for name in surrogate.columns.names])
+    predictions = surrogate.predict(surrogate.columns.encode(x))
+    outside = int(surrogate.columns.outside_range(x).any(axis=1).sum())
+    if outside:
+        message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
+        warn("outside_range", message)
+    if out:
+        name = "prediction"
+        while rows.has(name):  # the user's own column of that name is kept
+            name = f"new_{name}"
+        write_table(out, {**{c: rows.text(c) for c in rows.columns}, name: predictions}, like=rows)
+        summary = f"Predicted {len(x):,} rows. {_wrote(files)}"
+    else:
+        summary = format_table(["line", "prediction"], zip(rows.lines, predictions, strict=True))
+    return Result(
+        {"predictions": predictions, "rows_outside_range": outside, "files": files}, summary
+    )
+
+
+@verb(app, example='postprint flownet minimize cost.flownet --where "a + 2*b <= 10" --bound c=0:20')
+def minimize(
+    *, model: Model, region: RegionFlags, solve: SolveFlags, html: flags.Html = None
+) -> Result:
+    """Find the best plan under constraints. The exit status is 1 if there is none."""
+    files = [check_output(html, inputs=[model])] if html else []
+    found = _minimize(_load(model), region, solve, html)
+    summary = f"{found.summary}\n{_wrote(files)}" if files else found.summary
+    return Result({**found.data, "files": files}, summary, found.status)
+
+
+@verb(app, example='postprint flownet export cost.flownet --where "sum(*) <= 100" --out cost.lp')
+def export(
+    *,
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .lp or .mps file to write.")],
+    region: RegionFlags,
+) -> Result:
+    """Write the model and constraints as a program for any MILP solver."""
+    check_output(out, inputs=[model])
+    written = _load(model).export(out, *_rules(region))
+    summary = f"Wrote {out}: {written.variables:,} variables, {written.constraints:,} constraints."
+    if renamed := [pair for pair in written.names.items() if pair[0] != pair[1]]:
+        summary += "\n\n" + format_table(["column", "name in the file"], renamed)
+    return Result(written, summary)
+
+
+@verb(
+    app,
+    example=[
+        f"postprint flownet suggest {sheets}--target cost --bound a=0:30 --bound b=0:30 "
+        f"--evaluations 100 --out {out}"
+        for sheets, out in (("", "batch1.csv"), ("batch1.csv ", "batch2.csv"))
+    ],
+)
+def suggest(
+    *,
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DATA]...", help="Every sheet so far; none for the first batch."),
+    ] = None,
+    target: flags.Target,
+    region: RegionFlags,
+    evaluations: Annotated[int, typer.Option(min=1, metavar="N", help="The whole budget.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The sheet to write, costs blank.")],
+    count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Plans in the batch.")] = 20,
+    continuous: Continuous = None,
+    maximize: Maximize = False,
+    seed: flags.Seed = 0,
+    table: TableOptions,
+) -> Result:
+    """Plan the next experiments. Once the budget is spent, give the best plan."""
+    from postprint.optimization.flownet import loop, summaries
+    from postprint.optimization.flownet.surrogate import Target
+
+    where, bounds = _rules(region)
+    state = loop.suggest(
+        data or [],
+        bounds,
+        target=target,
+        out=out,
+        where=where,
+        continuous=flags.split_names(continuous),
+        evaluations=evaluations,
+        batch_size=count,
+        maximize=maximize,
+        seed=seed,
+        table=table,
+    )
+    if state.best:
+        summary = summaries.describe_optimum(state.best, Target(target, maximize))
+        return Result(state, summary, int(state.best.x is None))
+    summary = (
+        f"Wrote {len(state.plans)} plans to {out} ({state.evaluated} evaluated so far, "
+        f'{state.remaining} left to plan).\nFill in "{target}", then run this again with every '
+        "sheet as DATA."
+    )
+    return Result(state, summary)
+
+
+@verb(app, example="postprint flownet demo --out flownet-demo")
+def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) -> Result:
+    """Write a synthetic stock problem, and run the ordinary commands on it."""
+    from postprint.optimization.flownet.problems import write_stock_example
+
+    plans, candidates = write_stock_example(check_output_folder(out), seed)
+    model, rules = out / "cost.flownet", ["--where", "sum(*) <= 90", "--where", "bolts >= 2*gears"]
+    return run_demo(
+        app,
+        intro="Synthetic example: stock of 8 parts, and what each plan cost in a simulation.",
+        inputs=[plans, candidates],
+        commands=[
+            ["fit", plans, "--target", "cost", "--seed", seed, "--out", model],
+            ["predict", model, candidates],
+            ["minimize", model, *rules, "--html", out / "report.html"],
+            ["export", model, *rules, "--out", out / "cost.lp"],
+        ],
+    )
+
+
+def _read(data: Path, target: str, options: FitFlags, table: TableOptions) -> "TrainingTable":
+    from postprint.core.tables import read_table
+    from postprint.optimization.flownet.sheets import read_training_table
+
+    return read_training_table(
+        read_table(data, table),
+        target,
+        features=flags.split_names(options.features),
+        ignore=flags.split_names(options.ignore),
+        fractional=flags.split_names(options.continuous) + flags.split_names(options.levels),
+        weight=options.weight,
+    )
+
+
+def _fit(rows: "TrainingTable", options: FitFlags, out: Path) -> "FlowNetRegressor":
+    from postprint.optimization.flownet import FlowNetRegressor
+    from postprint.optimization.flownet.diagnostics import MANY_COLUMNS
+
+    model = FlowNetRegressor(
+        options.structure,
+        epochs=options.epochs,
+        maximize=options.maximize,
+        continuous=tuple(flags.split_names(options.continuous)),
+        levels=tuple(flags.split_names(options.levels)),
+        log_target=options.log_target,
+        loss=options.loss,
+        random_state=options.seed,
+    )
+    is_long = rows.x.shape[1] > MANY_COLUMNS or len(rows.x) * (options.epochs or 0) > 2_000_000
+    checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
+    model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint).save(out)
+    if checkpoint:
+        shutil.rmtree(checkpoint)
+    return model
+
+
+def _load(path: Path) -> "FlowNetRegressor":
+    from postprint.optimization.flownet import FlowNetRegressor
+
+    return FlowNetRegressor.load(path)
+
+
+def _minimize(
+    model: "FlowNetRegressor", region: RegionFlags, solve: SolveFlags, html: Path | None
+) -> Result:
+    from postprint.optimization.flownet.summaries import describe_optimum
+
+    optimum = model.minimize(*_rules(region), trust=solve.trust, time_limit=solve.time_limit)
+    if html:
+        model.save_report(html, optimum)
+    summary = describe_optimum(optimum, model._surrogate.target)
+    return Result(plain(optimum), summary, int(optimum.x is None))
+
+
+def _rules(region: RegionFlags) -> tuple[list[str], dict[str, Any]]:
+    from postprint.optimization.flownet.where import parse_bounds
+
+    return region.where or [], parse_bounds(region.bound or [])
+
+
+def _wrote(files: list[Path]) -> str:
+    return f"Wrote {', '.join(map(str, files))}."

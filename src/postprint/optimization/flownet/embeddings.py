@@ -1,0 +1,116 @@
+"""The model as flows and rows inside the user's own highspy, PySCIPOpt or Pyomo model."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import highspy
+import numpy as np
+
+from postprint.core.errors import InputError, listing
+from postprint.optimization.flownet.exports import warn_of_units
+from postprint.optimization.flownet.formulation import in_target_units
+from postprint.optimization.flownet.program import Program
+from postprint.optimization.flownet.surrogate import Surrogate
+
+
+class _Embedding:
+    """What each host needs: the flows' capacities, then expressions in its own variables."""
+
+    def __init__(self, surrogate: Surrogate, x: Any) -> None:
+        self._decisions = _in_column_order(x, surrogate.columns.names)
+        warn_of_units(surrogate)
+        free = np.full(len(self._decisions), np.inf)
+        self._program = in_target_units(Program.over(-free, free, free < 0), surrogate)
+        self._sign = surrogate.target.sign
+        self.capacities: list[float] = self._program.upper[len(free) :].tolist()
+
+    def balances(
+        self, flows: Sequence[Any], total: Callable[[Iterable[Any]], Any]
+    ) -> Iterator[Any]:
+        variables, matrix = [*self._decisions, *flows], self._program.matrix
+        for row, (start, stop) in enumerate(itertools.pairwise(matrix.indptr)):
+            terms = zip(matrix.data[start:stop].tolist(), matrix.indices[start:stop], strict=True)
+            # Smaller coefficients are rounding noise, and HiGHS refuses them.
+            left = total(value * variables[j] for value, j in terms if abs(value) > 1e-9)
+            yield left == float(self._program.low[row])
+
+    def target(self, flows: Sequence[Any], total: Callable[[Iterable[Any]], Any]) -> Any:
+        prices = (self._sign * self._program.cost).tolist()
+        terms = zip(prices, [*self._decisions, *flows], strict=True)
+        return (
+            total(price * variable for price, variable in terms)
+            + self._sign * self._program.constant
+        )
+
+
+def add_to_highs(surrogate: Surrogate, highs: highspy.Highs, x: Any) -> Any:
+    """Add flows and rows to a `highspy.Highs`, and return the target as an expression."""
+    embedding = _Embedding(surrogate, x)
+    prefix = _free_prefix(highs.getLp().col_names_)
+    flows = [
+        highs.addVariable(lb=0, ub=capacity, name=f"{prefix}_flow_{index}")
+        for index, capacity in enumerate(embedding.capacities)
+    ]
+
+    def total(terms: Iterable[Any]) -> Any:
+        return highs.qsum(terms, initial=highs.expr())
+
+    for index, balance in enumerate(embedding.balances(flows, total)):
+        highs.addConstr(balance, name=f"{prefix}_balance_{index}")
+    return embedding.target(flows, total)
+
+
+def add_to_scip(surrogate: Surrogate, model: Any, x: Any) -> Any:
+    """Add flows and rows to a `pyscipopt.Model`, and return the target as an expression."""
+    from pyscipopt import quicksum  # whoever has such a model has the package
+
+    embedding = _Embedding(surrogate, x)
+    prefix = _free_prefix([variable.name for variable in model.getVars()])
+    flows = [
+        model.addVar(f"{prefix}_flow_{index}", lb=0, ub=None if capacity == np.inf else capacity)
+        for index, capacity in enumerate(embedding.capacities)
+    ]
+    for index, balance in enumerate(embedding.balances(flows, quicksum)):
+        model.addCons(balance, name=f"{prefix}_balance_{index}")
+    return embedding.target(flows, quicksum)
+
+
+def add_to_pyomo(surrogate: Surrogate, block: Any, x: Any) -> Any:
+    """Add a sub-block to a concrete Pyomo model or block, and return the target's expression."""
+    import pyomo.environ as pyomo
+
+    embedding = _Embedding(surrogate, x)
+    if not block.parent_component().is_constructed():
+        raise InputError("block: expected a ConcreteModel, or a block that is part of one.")
+    inner = pyomo.Block(concrete=True)
+    block.add_component(_free_prefix(list(block.component_map())), inner)
+    capacities = embedding.capacities
+    inner.flow = pyomo.Var(range(len(capacities)), bounds=lambda _, index: (0, capacities[index]))
+    flows = list(inner.flow.values())
+    inner.balance = pyomo.ConstraintList()
+    for balance in embedding.balances(flows, pyomo.quicksum):
+        inner.balance.add(balance)
+    return embedding.target(flows, pyomo.quicksum)
+
+
+def _in_column_order(x: Any, names: Sequence[str]) -> list[Any]:
+    """Return the user's variables from a sequence, or from anything that is indexed by name."""
+    if hasattr(x, "keys"):
+        keys = list(x.keys())
+        missing = [name for name in names if name not in keys]
+        if missing and any(isinstance(key, str) for key in keys):
+            raise InputError(f"x has no variable for {listing(missing)}. Give one for each column.")
+        x = [x[key] for key in (keys if missing else names)]
+    variables = list(x)
+    if len(variables) != len(names):
+        raise InputError(
+            f"x has {len(variables)} variables, but the model has {len(names)} columns: "
+            f"{listing(names)}. Give one variable, or one fixed number, for each."
+        )
+    return [each.item() if isinstance(each, np.number) else each for each in variables]
+
+
+def _free_prefix(names: Collection[str]) -> str:
+    taken = {name.partition("_")[0] for name in names}
+    return next(prefix for n in itertools.count(1) if (prefix := f"flownet{n}") not in taken)

@@ -1,0 +1,264 @@
+"""The search loop: around a Python function, or one spreadsheet at a time."""
+
+import contextlib
+import math
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.core.cache import cache_folder
+from postprint.core.errors import InputError, listing, warn
+from postprint.core.files import PathLike, check_output
+from postprint.core.jobs import JobResult, Pool, open_pool
+from postprint.core.runs import hold_lock
+from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, read_table
+from postprint.optimization.flownet.optimizer import Optimum
+from postprint.optimization.flownet.region import Bounds, Where
+from postprint.optimization.flownet.search import Search, search_region
+from postprint.optimization.flownet.settings import check_count
+from postprint.optimization.flownet.sheets import read_evaluations, write_evaluations
+from postprint.optimization.flownet.surrogate import Target
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """The state of a search that is run from spreadsheets.
+
+    Attributes:
+        plans: The next batch; empty once the budget is planned.
+        evaluated: The rows read that have a target.
+        pending: The rows read whose target is blank. They are not proposed again.
+        remaining: The evaluations that are left to plan after this batch.
+        best: The recommendation once there is nothing left to plan, or else `None`.
+        files: The sheet that was written, if any.
+    """
+
+    plans: list[dict[str, float]]
+    evaluated: int
+    pending: int
+    remaining: int
+    best: Optimum | None = None
+    files: list[Path] = field(default_factory=list)
+
+
+def optimize(
+    fn: Callable[[dict[str, float]], float],
+    bounds: Bounds,
+    *,
+    where: Where = (),
+    continuous: str | Sequence[str] = (),
+    evaluations: int = 200,
+    batch_size: int = 20,
+    history: PathLike | None = None,
+    maximize: bool = False,
+    jobs: int = 1,
+    cluster: str | None = None,
+    seed: int = 0,
+) -> Optimum:
+    """Search for the plan that minimises an expensive, perhaps noisy, roughly convex function.
+
+    Each round fits a network to all evaluations, and tries its optimum and plans around it. No
+    plan is tried twice. The answer is the last model's optimum near the best rows, which may not
+    itself have been evaluated.
+
+    Args:
+        fn: Takes a plan as `{name: value}`, and returns its cost.
+        bounds: Each decision's `(low, high)`, by name.
+        where: Linear constraints, as for `FlowNetRegressor.minimize`. Every plan meets them.
+        continuous: The decisions that take fractions. The others are whole numbers.
+        evaluations: The budget, counting those in `history`.
+        batch_size: Evaluations in a round.
+        history: A CSV file that gains each evaluation as it ends. A rerun resumes from it.
+        maximize: `fn` returns a gain.
+        jobs: Local processes that evaluate a round (extra `cluster`).
+        cluster: Your Dask scheduler's address, instead of `jobs`.
+        seed: Seeds the search, but not `fn`.
+
+    Raises:
+        InputError: `fn` failed, or returned no finite number. The other evaluations are kept in
+            `history`, or without it in a file that the error names.
+
+    Examples:
+        >>> def cost(plan):
+        ...     return (plan["a"] - 13) ** 2 + 2 * (plan["b"] - 5) ** 2
+        >>> optimize(cost, {"a": (0, 20), "b": (0, 20)}, where="a + b <= 12", evaluations=60).x
+        {'a': 9, 'b': 3}
+    """
+    check_count("batch_size", batch_size)
+    name = "gain" if maximize else "cost"
+    search = _plan_search(bounds, where, continuous, Target(name, maximize), evaluations, seed)
+    if search.region.is_empty():
+        return Optimum("infeasible", conflict=search.region.conflict())
+    with _open_ledger(search, history) as ledger, open_pool(jobs=jobs, cluster=cluster) as pool:
+        ledger.evaluate_blanks(fn, pool)
+        while (count := min(batch_size, evaluations - len(ledger.x))) > 0:
+            plans = search.propose(ledger.x, ledger.observed, count)
+            if not len(plans):
+                _warn_exhausted(len(ledger.x))
+                break
+            ledger.add(plans)
+            ledger.evaluate_blanks(fn, pool)
+        return search.recommend(ledger.x, ledger.observed)
+
+
+def suggest(
+    sheets: PathLike | Sequence[PathLike],
+    bounds: Bounds,
+    *,
+    target: str,
+    out: PathLike,
+    where: Where = (),
+    continuous: str | Sequence[str] = (),
+    evaluations: int = 200,
+    batch_size: int = 20,
+    maximize: bool = False,
+    seed: int = 0,
+    table: TableOptions | None = None,
+) -> Suggestion:
+    """Write the next batch of `optimize`'s search as a sheet whose target is left blank.
+
+    Args:
+        sheets: Every table of plans so far, in any order; none for the first batch.
+        bounds: Each decision's `(low, high)`, by name.
+        target: The column for the results.
+        out: The sheet to write. One that holds results is never overwritten.
+        where: Linear constraints.
+        continuous: The decisions that take fractions.
+        evaluations: The whole budget. Once it is planned, the best plan is returned instead.
+        batch_size: Plans in this batch.
+        maximize: The target is a gain.
+        seed: Keep it the same from batch to batch.
+        table: How to read the sheets.
+    """
+    check_count("-n", batch_size)
+    paths = [sheets] if isinstance(sheets, str | Path) else list(sheets)  # type: ignore[arg-type]
+    search = _plan_search(bounds, where, continuous, Target(target, maximize), evaluations, seed)
+    columns = search.region.columns
+    x, observed = read_evaluations(list(dict.fromkeys(paths)), columns, target, table)
+    done = ~np.isnan(observed)
+    # A blank sheet and its filled-in copy may both be given.
+    pending = set(map(tuple, x[~done].tolist())) - set(map(tuple, x[done].tolist()))
+    x = np.vstack([x[done], np.reshape(sorted(pending), (-1, x.shape[1]))])
+    observed = np.append(observed[done], np.full(len(pending), np.nan))
+    evaluated, count = int(done.sum()), min(batch_size, evaluations - len(x))
+    if search.region.is_empty():
+        best = Optimum("infeasible", conflict=search.region.conflict())
+        return Suggestion([], evaluated, len(pending), 0, best)
+    if pending:
+        message = f'{len(pending)} plans have no "{target}" yet. They count against the budget.'
+        warn("pending_rows", message)
+
+    if count > 0:
+        out = check_output(out, inputs=paths, suffixes=WRITABLE_SUFFIXES)
+        _refuse_to_overwrite_results(out, target)
+        plans = search.propose(x, observed, count)
+        if len(plans):
+            write_evaluations(out, columns, target, plans, np.full(len(plans), np.nan))
+            left = evaluations - len(x) - len(plans)
+            return Suggestion(
+                list(map(columns.plan, plans)), evaluated, len(pending), left, None, [out]
+            )
+        _warn_exhausted(len(x))
+    if not evaluated:
+        raise InputError(f'no plan has a "{target}" yet. Fill in the sheets, then run this again.')
+    best = search.recommend(x[:evaluated], observed[:evaluated])
+    return Suggestion([], evaluated, len(pending), 0, best)
+
+
+class _Ledger:
+    """Every plan proposed and its result, kept on disk at each change if there is a `path`."""
+
+    def __init__(self, search: Search, path: Path | None) -> None:
+        self._columns, self._target, self.path = search.region.columns, search.target.name, path
+        saved = [path] if path and path.exists() else []
+        for each in saved:
+            found = read_table(each).columns
+            if sorted(found) != sorted([*self._columns.names, self._target]):
+                raise InputError(
+                    f"{each}: its columns ({listing(found)}) are not this search's "
+                    f"({listing(self._columns.names)} and {self._target}). Name a new history file."
+                )
+        self.x, self.observed = read_evaluations(saved, self._columns, self._target)
+
+    def add(self, plans: Floats) -> None:
+        self.x = np.vstack([self.x, plans])
+        self.observed = np.append(self.observed, np.full(len(plans), np.nan))
+        self.save()
+
+    def evaluate_blanks(self, fn: Callable[[dict[str, float]], float], pool: Pool) -> None:
+        rows, failures = np.flatnonzero(np.isnan(self.observed)), []
+        plans = [self._columns.plan(self.x[row]) for row in rows]
+
+        def record(index: int, result: JobResult) -> None:
+            if isinstance(result.value, Real) and math.isfinite(result.value):
+                self.observed[rows[index]] = result.value
+                self.save()
+            else:
+                failures.append((index, result))
+
+        inputs = [{"plan": plan} for plan in plans]
+        pool.map(lambda plan: fn(dict(plan)), inputs, label="evaluating", on_result=record)
+        for index, result in failures[:1]:
+            cause = result.error or f"it returned {result.value!r}, not a finite number"
+            error = InputError(
+                f"fn({plans[index]}) failed: {cause}.\nMend fn and run again with the same "
+                f"history, or enter a {self._target} for that plan in the history file."
+            )
+            error.add_note(result.trace)
+            raise error
+
+    def save(self) -> None:
+        if self.path:
+            write_evaluations(self.path, self._columns, self._target, self.x, self.observed)
+
+
+@contextlib.contextmanager
+def _open_ledger(search: Search, history: PathLike | None) -> Iterator[_Ledger]:
+    if history is None:
+        ledger = _Ledger(search, None)
+        try:
+            yield ledger
+        except BaseException as error:
+            if not np.isnan(ledger.observed).all():
+                ledger.path = cache_folder("flownet") / f"history-{secrets.token_hex(4)}.csv"
+                ledger.save()
+                error.add_note(f"To resume, pass history={str(ledger.path)!r}.")
+            raise
+        return
+    path = check_output(history, suffixes=WRITABLE_SUFFIXES)
+    with hold_lock(path):
+        yield _Ledger(search, path)
+
+
+def _plan_search(
+    bounds: Bounds,
+    where: Where,
+    continuous: str | Sequence[str],
+    target: Target,
+    evaluations: int,
+    seed: int,
+) -> Search:
+    check_count("evaluations", evaluations)
+    region = search_region(bounds, where, continuous)
+    if target.name in region.columns.names:
+        raise InputError(f'"{target.name}" names both a decision and the result. Rename one.')
+    return Search(region, target, evaluations, seed)
+
+
+def _refuse_to_overwrite_results(out: Path, target: str) -> None:
+    if out.is_file() and out.stat().st_size:
+        table = read_table(out)
+        if not table.has(target) or any(table.text(target)):
+            raise InputError(
+                f"{out}: this file holds results or other data, which would be lost. Give it as "
+                "DATA, and name a new --out."
+            )
+
+
+def _warn_exhausted(tried: int) -> None:
+    warn("plans_exhausted", f"no untried plan could be found after {tried}, so the search is over.")

@@ -1,0 +1,140 @@
+"""Choosing which plans to evaluate next, when each evaluation is expensive.
+
+The search has no memory but the evaluations themselves, whose order does not matter. A run can
+therefore be resumed from its spreadsheet, however that was sorted or split.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError
+from postprint.optimization.flownet.columns import Columns, select_columns
+from postprint.optimization.flownet.diagnostics import MOST_COLUMNS
+from postprint.optimization.flownet.optimizer import Optimum, best_observed, find_optimum, prove
+from postprint.optimization.flownet.region import Bounds, Region, Where, checked_bound
+from postprint.optimization.flownet.samples import Samples
+from postprint.optimization.flownet.selection import fit_candidates
+from postprint.optimization.flownet.settings import Settings
+from postprint.optimization.flownet.surrogate import Surrogate, Target
+
+_EXPLORATION = 40  # plans drawn uniformly before any model is trusted
+_FIRST_RADIUS, _LAST_RADIUS = 0.3, 0.12  # as shares of each column's range
+_ROUND_STEPS, _FINAL_STEPS = 600, 2_000
+_MISSES = 200  # repeats in a row after which the allowed plans are taken to be used up
+_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search for the best plan in a bounded `region`, within `budget` evaluations."""
+
+    region: Region
+    target: Target
+    budget: int
+    seed: int
+
+    def propose(self, x: Floats, observed: Floats, count: int) -> Floats:
+        """Return up to `count` allowed plans that are not in `x`.
+
+        Args:
+            x: Every plan proposed so far.
+            observed: Their targets; NaN for those that are still being evaluated.
+            count: Fewer are returned only if no others can be found.
+        """
+        region, done = self.region, ~np.isnan(observed)
+        span = region.upper - region.lower
+        rng = np.random.default_rng([self.seed, len(x)])
+        plans: list[Floats] = []
+        tried = set(map(tuple, x.tolist()))
+        center = None
+        if done.sum() >= max(min(_EXPLORATION, self.budget // 2), 2) and span.any():
+            surrogate = self._fit(x[done], observed[done], _ROUND_STEPS)
+            center = prove(surrogate, self._trusted(surrogate), _SECONDS)[1]
+
+        def goals() -> Iterator[Floats]:
+            if center is not None:
+                yield center
+            while True:
+                if center is None or misses > _MISSES // 2:
+                    half = region.columns.whole / 2  # rounding must give the ends a fair share
+                    yield rng.uniform(region.lower - half, region.upper + half)
+                else:  # repeats widen the draw
+                    deviation = 0.6 * self._radius(int(done.sum())) * (1 + misses / 10)
+                    yield rng.normal(center, deviation * span)
+
+        misses, draws = 0, goals()
+        while len(plans) < count and misses < _MISSES:
+            plan = region.nearby(np.clip(next(draws), region.lower, region.upper), span)
+            if plan is None or tuple(plan.tolist()) in tried:
+                misses += 1
+            else:
+                tried.add(tuple(plan.tolist()))
+                plans.append(plan)
+                misses = 0
+        return np.array(plans).reshape(-1, len(span))
+
+    def recommend(self, x: Floats, observed: Floats) -> Optimum:
+        """Return the final model's optimum, not the luckiest row, which noise would flatter."""
+        surrogate = self._fit(x, observed, _FINAL_STEPS)
+        optimum = find_optimum(surrogate, self._trusted(surrogate), _SECONDS)
+        if optimum.x is None:
+            return optimum
+        # The trust box is the search's own affair; the user asked about the whole region.
+        return replace(
+            optimum,
+            binding=self.region.binding(np.array(list(optimum.x.values()), dtype=np.float64)),
+            best_observed=best_observed(surrogate, self.region),
+        )
+
+    def _radius(self, evaluated: int) -> float:
+        return float(
+            _FIRST_RADIUS * (_LAST_RADIUS / _FIRST_RADIUS) ** min(evaluated / self.budget, 1)
+        )
+
+    def _fit(self, x: Floats, observed: Floats, steps: int) -> Surrogate:
+        order = np.lexsort((observed, *x.T))
+        x, observed, columns = x[order], observed[order], self.region.columns
+        cost = self.target.to_cost(observed)
+        samples = Samples.standardize(x, cost, np.ones(len(x)), whole=columns.whole)
+        settings = Settings(structure="stiff", steps=steps, seed=self.seed)
+        none = np.zeros(len(x), dtype=bool)
+        with threadpool_limits(1):
+            [fitted] = fit_candidates(["stiff"], samples, samples.take(none), settings)
+        return Surrogate(fitted.network, "stiff", columns, self.target, x, observed, none)
+
+    def _trusted(self, surrogate: Surrogate) -> Region:
+        """Return the part of the region that is near the rows that the model likes best."""
+        region, x = self.region, surrogate.x
+        span = region.upper - region.lower
+        best = x[np.argsort(surrogate.network.evaluate(x))[: max(len(x) // 4, 1)]]
+        center = region.nearby(np.clip(best.mean(axis=0), region.lower, region.upper), span)
+        if center is None:
+            return region
+        reach = self._radius(len(x)) * span
+        reach = np.where(region.columns.whole, np.ceil(reach), reach)
+        lower, upper = (
+            np.maximum(region.lower, center - reach),
+            np.minimum(region.upper, center + reach),
+        )
+        return replace(region, lower=lower, upper=upper)
+
+
+def search_region(bounds: Bounds, where: Where, continuous: str | Sequence[str | int]) -> Region:
+    """Return the region of a search, whose columns are those that `bounds` names."""
+    if not (isinstance(bounds, Mapping) and 1 <= len(bounds) <= MOST_COLUMNS):
+        raise InputError(
+            f"a search needs a bound for each of 1 to {MOST_COLUMNS} decisions, such as "
+            '--bound trucks=0:20, or {"trucks": (0, 20)} in Python.'
+        )
+    ends = np.array(
+        [checked_bound(name, given) for name, given in bounds.items()], dtype=np.float64
+    )
+    names = tuple(map(str, bounds))
+    for index in np.flatnonzero(~np.isfinite(ends).all(axis=1))[:1]:
+        raise InputError(f'bound of "{names[index]}": a search needs both ends. Give LOW:HIGH.')
+    whole = ~select_columns(continuous, names, option="--continuous")
+    return Region.parse(Columns(names, whole, ends[:, 0], ends[:, 1]), where, bounds)

@@ -1,0 +1,70 @@
+"""A fitted network, with all that is needed to use it in the user's own terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.optimization.flownet.columns import Columns
+from postprint.optimization.flownet.network import Network
+from postprint.optimization.flownet.structures import Structure
+from postprint.optimization.flownet.where import Constraint
+
+
+@dataclass(frozen=True)
+class Target:
+    """The observed column, and how it becomes the convex *cost* that the network models."""
+
+    name: str
+    maximize: bool = False
+    log: bool = False
+
+    @property
+    def sign(self) -> float:
+        """What turns a cost back into the target, or into its logarithm."""
+        return -1.0 if self.maximize else 1.0
+
+    @property
+    def modelled(self) -> str:
+        """The quantity that scores, exports and embeddings concern."""
+        return f"log {self.name}" if self.log else self.name
+
+    def to_cost(self, observed: Floats) -> Floats:
+        """Convert observations."""
+        return self.sign * (np.log(observed) if self.log else observed)
+
+    def from_cost(self, cost: Floats | float) -> Floats:
+        """Convert the network's values to the target's own units."""
+        with np.errstate(over="ignore"):
+            return np.asarray(np.exp(self.sign * cost) if self.log else self.sign * cost)
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    """A network and the rows that it learned from.
+
+    Attributes:
+        network: The rounded model, from model units to cost.
+        structure: Its structure.
+        columns: The decisions.
+        target: The observed column.
+        x: The training rows, in model units.
+        observed: Their targets.
+        held_out: Marks the rows that were kept for validation.
+        validation_rmse: The error on those rows, in units of cost; `None` if there were none.
+        relations: Linear equations that all rows satisfy.
+    """
+
+    network: Network
+    structure: Structure
+    columns: Columns
+    target: Target
+    x: Floats
+    observed: Floats
+    held_out: Mask
+    validation_rmse: float | None = None
+    relations: tuple[Constraint, ...] = ()
+
+    def predict(self, x: Floats) -> Floats:
+        """Return the target's predicted value for rows in model units."""
+        return self.target.from_cost(self.network.evaluate(x))

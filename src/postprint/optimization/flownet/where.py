@@ -1,0 +1,261 @@
+"""The language of `--where` and `--bound`. It is parsed, and never evaluated as code.
+
+```
+constraint := expression (("<=" | ">=" | "==" | "=") expression)+
+expression := term (("+" | "-") term)*
+term       := factor (("*" | "/") factor)*
+factor     := ("+" | "-")* (number | name | `name` | "(" expression ")" | "sum(" patterns ")")
+```
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, suggest_name
+
+MOST_NESTING = 50
+MOST_CHARACTERS = 100_000
+
+_NAME = r"[^\W\d][\w.]*"
+_QUOTED = r"`(?:[^`]|``)+`"
+_TOKEN = re.compile(
+    rf"""\s*(?:
+        (?P<sum>(?i:sum)\s*\((?:{_QUOTED}|[^()`])*\))
+      | (?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<name>{_NAME}|{_QUOTED})
+      | (?P<symbol><=|>=|==|=<|=>|!=|\*\*|\S)
+      | (?P<end>\Z)
+    )""",
+    re.VERBOSE,
+)
+# As word processors and other modelling languages write them.
+_SPELLINGS = {"=": "==", "=<": "<=", "=>": ">=", "\u2264": "<=", "\u2265": ">="}
+_SPELLINGS |= {"\u2212": "-", "\u2013": "-", "\u00d7": "*"}
+_ADVICE = {
+    "<": 'strict "<" is not allowed. Use "<=": for whole numbers, a < 5 is a <= 4.',
+    ">": 'strict ">" is not allowed. Use ">=": for whole numbers, a > 5 is a >= 6.',
+    "!=": '"!=" is not linear. Solve twice, with "<=" and with ">=".',
+    "^": "powers are not linear. Use sums of number * column.",
+    "**": "powers are not linear. Use sums of number * column.",
+    ",": 'unexpected ",". Write numbers as 1500 or 1.5, and one constraint at a time.',
+    "`": "this backquote is never closed.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """`low <= coefficients @ x <= high`, with the words that the user knows it by."""
+
+    text: str
+    coefficients: Floats
+    low: float
+    high: float
+
+
+def parse_where(text: str, names: Sequence[str]) -> list[Constraint]:
+    """Return one constraint for each comparison in `text`.
+
+    Examples:
+        >>> [rule] = parse_where("2 * (a - 1) <= b + 4", ["a", "b"])
+        >>> rule.coefficients.tolist(), rule.low, rule.high
+        ([2.0, -1.0], -inf, 6.0)
+    """
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"a constraint is over {MOST_CHARACTERS:,} characters long. Split it.")
+    with np.errstate(all="ignore"):
+        return _Parser(text, names).constraints()
+
+
+def parse_bounds(texts: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
+    """Read `a=0:20`, `a=:20`, `a=5:` and `a=7`. An end left out is `None`.
+
+    Examples:
+        >>> parse_bounds(["a=0:20", "b=:5", "c=7"])
+        {'a': (0.0, 20.0), 'b': (None, 5.0), 'c': (7.0, 7.0)}
+    """
+    bounds: dict[str, tuple[float | None, float | None]] = {}
+    for text in texts:
+        name, _, span = text.rpartition("=")
+        name = _unquote(name.strip())
+        try:
+            ends = [float(end) if end.strip() else None for end in span.split(":")]
+        except ValueError:
+            ends = []
+        if not name or name[-1] in "<>=" or len(ends) > 2 or all(end is None for end in ends):
+            raise InputError(
+                f'--bound "{text}": expected NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE, '
+                "such as trucks=0:20."
+            )
+        if name in bounds:
+            raise InputError(f'--bound: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
+        bounds[name] = (ends[0], ends[-1])
+    return bounds
+
+
+def find_column(name: str, names: Sequence[str]) -> int | None:
+    """Return a column's position, ignoring case if no name is spelled just so."""
+    if name in names:
+        return names.index(name)
+    alike = [index for index, other in enumerate(names) if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def quote(name: str) -> str:
+    """Return a column's name as a constraint must spell it."""
+    return name if re.fullmatch(_NAME, name) else "`" + name.replace("`", "``") + "`"
+
+
+def describe(coefficients: Floats, names: Sequence[str]) -> str:
+    """Write a linear expression in this language.
+
+    Examples:
+        >>> describe(np.array([-1, 0, 2.5]), ["a", "b", "c d"])
+        '-a + 2.5*`c d`'
+    """
+    terms = []
+    for index in np.flatnonzero(coefficients):
+        size, sign = abs(coefficients[index]), "-" if coefficients[index] < 0 else "+"
+        terms.append(f"{sign} {'' if size == 1 else f'{size:.12g}*'}{quote(names[index])}")
+    text = " ".join(terms)
+    return "-" + text[2:] if text.startswith("-") else text[2:] or "0"
+
+
+def _unquote(name: str) -> str:
+    return name[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, name) else name
+
+
+class _Token(NamedTuple):
+    kind: str  # "sum", "number", "name", "end", or the symbol itself
+    text: str
+    start: int
+
+
+class _Parser:
+    """Recursive descent. An expression's value is its coefficients, then its constant."""
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self._text, self._names = text, list(names)
+        self._tokens = _TOKEN.finditer(text)
+        self._token = _Token("start", "", 0)
+        self._advance()
+
+    def constraints(self) -> list[Constraint]:
+        found = []
+        start, left = self._token.start, self._expression(0)
+        while self._token.kind in ("<=", ">=", "=="):
+            comparison = self._advance()
+            middle, right = self._token.start, self._expression(0)
+            coefficients, limit = left[:-1] - right[:-1], float(right[-1] - left[-1])
+            if not (np.isfinite(coefficients).all() and math.isfinite(limit)):
+                self._fail(comparison, "a number is too large. Use larger units.")
+            if not coefficients.any():
+                self._fail(comparison, "no column is left in this comparison. Name one.")
+            low = -np.inf if comparison.kind == "<=" else limit
+            high = np.inf if comparison.kind == ">=" else limit
+            text = self._text[start : self._token.start].strip()
+            found.append(Constraint(text, coefficients, low, high))
+            start, left = middle, right
+        if self._token.kind != "end" or not found:
+            self._unexpected('"<=", ">=" or "=="')
+        return found
+
+    def _expression(self, depth: int) -> Floats:
+        value = self._term(depth)
+        while self._token.kind in ("+", "-"):
+            sign = 1 if self._advance().kind == "+" else -1
+            value = value + sign * self._term(depth)
+        return value
+
+    def _term(self, depth: int) -> Floats:
+        value = self._factor(depth)
+        while self._token.kind in ("*", "/"):
+            operator, other = self._advance(), self._factor(depth)
+            if other[:-1].any():
+                if operator.kind == "/" or value[:-1].any():
+                    self._fail(operator, "this is not linear. Multiply or divide by numbers only.")
+                value, other = other, value
+            if operator.kind == "/" and other[-1] == 0:
+                self._fail(operator, "division by zero. Correct the divisor.")
+            value = value * other[-1] if operator.kind == "*" else value / other[-1]
+        if self._token.kind in ("name", "number", "sum", "("):
+            self._fail(
+                self._token,
+                'an operator is missing. Write "2*a", put a name with spaces in `backquotes`, '
+                "and give one constraint at a time.",
+            )
+        return value
+
+    def _factor(self, depth: int) -> Floats:
+        sign = 1
+        while self._token.kind in ("+", "-"):
+            sign *= 1 if self._advance().kind == "+" else -1
+        if self._token.kind not in ("number", "name", "sum", "("):
+            self._unexpected("a number or a column")
+        token, value = self._advance(), np.zeros(len(self._names) + 1)
+        if token.kind == "number":
+            value[-1] = float(token.text.replace("_", ""))
+        elif token.kind == "name":
+            if self._token.kind == "(" and find_column(token.text, self._names) is None:
+                self._fail(token, "the only function is sum, as in sum(*) or sum(depot_*).")
+            value[self._column(token, token.text)] = 1
+        elif token.kind == "sum":
+            inside = token.text[token.text.index("(") + 1 : -1]
+            for pattern in re.findall(rf"(?:{_QUOTED}|[^,])+", inside) or [""]:
+                value[self._matching(token, pattern.strip())] = 1
+        elif depth >= MOST_NESTING:
+            self._fail(token, f"over {MOST_NESTING} levels of parentheses. Simplify it.")
+        else:
+            value = self._expression(depth + 1)
+            if self._token.kind != ")":
+                self._unexpected('")"')
+            self._advance()
+        return sign * value
+
+    def _column(self, token: _Token, spelled: str) -> int:
+        index = find_column(_unquote(spelled), self._names)
+        if index is None:
+            advice = suggest_name(spelled, [quote(name) for name in self._names])
+            self._fail(token, f'there is no column "{_unquote(spelled)}". {advice}')
+        return index
+
+    def _matching(self, token: _Token, pattern: str) -> list[int]:
+        glob = _unquote(pattern)
+        if glob != "*" and ("*" not in glob or glob in self._names):
+            return [self._column(token, pattern)]
+        # Only "*" is special, so that brackets in a name stand for themselves.
+        literal = glob.replace("[", "[[]").replace("?", "[?]")
+        names = dict(enumerate(self._names))
+        found = [i for i in names if fnmatchcase(names[i], literal)]
+        found = found or [i for i in names if fnmatchcase(names[i].casefold(), literal.casefold())]
+        if not found:
+            self._fail(token, f'no column matches "{glob}". {suggest_name(glob, self._names)}')
+        return found
+
+    def _advance(self) -> _Token:
+        passed, match = self._token, next(self._tokens)
+        kind = str(match.lastgroup)
+        text = match[kind]
+        shown = _SPELLINGS.get(text, text) if kind == "symbol" else kind
+        self._token = _Token(shown, text, match.start(kind))
+        return passed
+
+    def _unexpected(self, expected: str) -> NoReturn:
+        found = "the end" if self._token.kind == "end" else f'"{self._token.text}"'
+        self._fail(
+            self._token, _ADVICE.get(self._token.kind, f"expected {expected}, found {found}.")
+        )
+
+    def _fail(self, token: _Token, cause: str) -> NoReturn:
+        first = max(token.start - 60, 0)
+        shown = re.sub(r"\s", " ", self._text[first : token.start + 60])
+        pointer = " " * (token.start - first) + "^" * min(max(len(token.text), 1), 60)
+        raise InputError(
+            f"constraint, character {token.start + 1}: {cause}\n  {shown}\n  {pointer}"
+        )
