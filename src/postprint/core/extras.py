@@ -7,8 +7,13 @@ from postprint.core.errors import UnavailableError
 # Each extra of pyproject.toml, with the top-level modules that show it is installed.
 EXTRAS: dict[str, tuple[str, ...]] = {
     "cluster": ("distributed",),
+    "hf": ("torch", "transformers"),
+    "openai": ("openai",),
     "parquet": ("pyarrow",),
+    "serve": ("starlette", "uvicorn"),
     "torch": ("torch",),
+    "branching": ("pyscipopt",),
+    "cgtfra": ("torch",),
 }
 
 

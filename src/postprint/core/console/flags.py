@@ -21,6 +21,10 @@ Plot = Annotated[
 DemoFolder = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="Folder for the example's files.")
 ]
+Device = Annotated[
+    str,
+    typer.Option("--device", metavar="NAME", help="auto (CUDA, MPS, then CPU), cpu, cuda:1 ..."),
+]
 Jobs = Annotated[
     int,
     typer.Option("--jobs", min=1, metavar="N", help="Local worker processes (extra: cluster)."),

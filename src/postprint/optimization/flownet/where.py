@@ -120,7 +120,7 @@ def describe(coefficients: Floats, names: Sequence[str]) -> str:
         '-a + 2.5*`c d`'
     """
     terms = []
-    for index in np.flatnonzero(coefficients):
+    for index in np.flatnonzero(coefficients).tolist():
         size, sign = abs(coefficients[index]), "-" if coefficients[index] < 0 else "+"
         terms.append(f"{sign} {'' if size == 1 else f'{size:.12g}*'}{quote(names[index])}")
     text = " ".join(terms)

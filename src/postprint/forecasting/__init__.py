@@ -1,0 +1,1 @@
+"""Methods that forecast time series."""

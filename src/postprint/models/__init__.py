@@ -1,0 +1,1 @@
+"""Devices, and pretrained models from a hub or a folder."""

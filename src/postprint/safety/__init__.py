@@ -1,0 +1,1 @@
+"""Methods that guard or audit a model. All are defensive."""
