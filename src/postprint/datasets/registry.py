@@ -59,6 +59,14 @@ _ENTRIES = (
             ),
         ),
     ),
+    DataSet(
+        name="banking77",
+        folder="oscs",
+        credit="Casanueva, Temcinas, Gerz, Henderson and Vulic (PolyAI), 2020",
+        license="CC BY 4.0",
+        origin="https://github.com/PolyAI-LDN/task-specific-datasets (commit 57ec275)",
+        files=(DataFile("banking77.csv.gz", "a row a query: split, text"),),
+    ),
 )
 
 DATA_SETS: dict[str, DataSet] = {entry.name: entry for entry in _ENTRIES}
