@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import tempfile
@@ -21,10 +22,30 @@ def pytest_configure(config):
     patch.setenv("POSTPRINT_OFFLINE", "1")
     config.add_cleanup(cache.cleanup)
     config.add_cleanup(patch.undo)
+    config.addinivalue_line("markers", "hub_model: needs models from the Hugging Face hub, by name")
+
+
+@functools.cache
+def download_hub_model(name):
+    """Put a model in the hub's cache, where offline tests find it. Return why not, or `None`."""
+    try:
+        from huggingface_hub import snapshot_download
+
+        wanted = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
+        snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"])
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error)[:100]}"
+    return None
 
 
 def pytest_runtest_setup(item):
-    """`@pytest.mark.public_data(NAME)`: skip without the set, or fail if it was promised."""
+    """Skip a test whose `hub_model(NAME)` or `public_data(NAME)` cannot be had.
+
+    A data set that `POSTPRINT_DATA` promised is a failure instead.
+    """
+    for name in [name for mark in item.iter_markers("hub_model") for name in mark.args]:
+        if reason := download_hub_model(name):
+            pytest.skip(f'needs the model "{name}" from the Hugging Face hub ({reason})')
     for name in [name for mark in item.iter_markers("public_data") for name in mark.args]:
         try:
             locate(name)

@@ -1,0 +1,123 @@
+"""The one place that loads a Hugging Face model or tokenizer, by its name or from a folder.
+
+Code that comes with a model is never run. With `POSTPRINT_OFFLINE` set, nothing is downloaded.
+"""
+
+# transformers annotates only some of its functions.
+# mypy: allow-untyped-calls
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from postprint.core import extras
+from postprint.core.errors import InputError, UnavailableError
+from postprint.core.files import PathLike
+from postprint.models.devices import choose_device
+
+if TYPE_CHECKING:
+    import torch
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def load_model(
+    name: PathLike, *, architecture: str = "AutoModel", device: "str | torch.device" = "auto"
+) -> Any:
+    """Return a pretrained model, on its device and in evaluation mode.
+
+    On the CPU the weights are float32, since most CPUs emulate half precision slowly.
+
+    Args:
+        name: A name on the Hugging Face hub, or a folder written by `save_pretrained`.
+        architecture: The class in `transformers` that loads it, such as `AutoModelForCausalLM`.
+        device: As `--device`.
+
+    Raises:
+        InputError: The folder is missing or holds no such model, or the weights lack a part of
+            the architecture, which would be left random.
+        UnavailableError: The `hf` extra is missing, or the model cannot be downloaded.
+    """
+    extras.require("hf", f'Loading the model "{name}"')
+    chosen = choose_device(device)
+    dtype = "float32" if chosen.type == "cpu" else "auto"
+    model, report = _load(architecture, name, dtype=dtype, output_loading_info=True)
+    # Encoders are often saved without the pooler, which embeddings do not use.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
+        raise InputError(
+            f"{name}: it has no weights for {missing[0]}, which {type(model).__name__} needs. "
+            "Name a model that was trained for this task."
+        )
+    return model.to(chosen).eval()
+
+
+def load_tokenizer(name: PathLike) -> Any:
+    """Return a model's tokenizer. The argument and the errors are those of `load_model`."""
+    extras.require("hf", f'Loading the tokenizer of "{name}"')
+    return _load("AutoTokenizer", name)
+
+
+@contextlib.contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide the bars and advice of `transformers` and the hub inside the block."""
+    from huggingface_hub.utils import logging as hub_logging
+    from transformers.utils import logging
+
+    with contextlib.ExitStack() as restore:
+        for library in (logging, hub_logging):
+            restore.callback(library.set_verbosity, library.get_verbosity())
+            library.set_verbosity(library.ERROR)
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            restore.callback(logging.enable_progress_bar)
+        yield
+
+
+def _load(loader: str, name: PathLike, **options: Any) -> Any:
+    folder = Path(name).expanduser()
+    is_local = bool(str(name)) and folder.is_dir()
+    if not is_local and not _HUB_NAME.fullmatch(str(name)):
+        raise InputError(
+            f'"{name}": no such folder, and not a name on the Hugging Face hub. '
+            "Give a folder written by save_pretrained, or a name such as openai-community/gpt2."
+        )
+    import transformers
+
+    offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
+    from_pretrained = getattr(transformers, loader).from_pretrained
+    with quiet_transformers():
+        try:
+            return from_pretrained(
+                str(folder if is_local else name),
+                trust_remote_code=False,
+                local_files_only=offline,
+                **options,
+            )
+        except Exception as error:  # each file format and each network layer has its own
+            raise _explain(error, name, is_local=is_local, offline=offline) from error
+
+
+def _explain(error: Exception, name: PathLike, *, is_local: bool, offline: bool) -> Exception:
+    cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+    if "trust_remote_code" in str(error):
+        return InputError(
+            f"{name}: this model needs code of its own, which postprint never runs. "
+            "Name a model whose architecture is in transformers."
+        )
+    if is_local or isinstance(error, ValueError):
+        return InputError(
+            f"{name}: cannot be loaded ({cause}).\n"
+            "Name a model of the right kind, or a whole folder written by save_pretrained."
+        )
+    if offline:
+        return UnavailableError(
+            f"{name}: not downloaded yet, and POSTPRINT_OFFLINE is set. Unset it, or name a folder."
+        )
+    return UnavailableError(
+        f"{name}: could not be had from the Hugging Face hub ({cause}).\n"
+        "Check the name and the connection, run `hf auth login` if the model is gated, "
+        "or name a folder."
+    )

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from postprint.core import extras
+from postprint.core.errors import InputError, UnavailableError
+from postprint.models.hub import load_model, load_tokenizer
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, vocab_size=16, n_positions=8)
+    model = transformers.GPT2Model(config).to(torch.bfloat16)
+    model.save_pretrained(tmp_path)
+    return model
+
+
+def test_a_folder_loads_quietly_in_float32(saved, tmp_path, capfd):
+    capfd.readouterr()
+    verbosity = transformers.logging.get_verbosity()
+    model = load_model(tmp_path, device="cpu")
+    assert model.dtype == torch.float32
+    assert not model.training
+    assert torch.equal(model.wte.weight, saved.wte.weight.float())
+    assert capfd.readouterr() == ("", "")
+    assert transformers.logging.get_verbosity() == verbosity
+
+
+def test_a_head_without_weights_is_refused(saved, tmp_path):
+    with pytest.raises(InputError, match=r"no weights for score\.weight"):
+        load_model(tmp_path, architecture="AutoModelForSequenceClassification", device="cpu")
+
+
+def test_a_model_cannot_run_its_own_code(tmp_path):
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Own", "AutoModel": "own.Own"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="code of its own"):
+        load_model(tmp_path, device="cpu")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_damaged_weights_are_bad_input(saved, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        load_model(tmp_path, device="cpu")
+
+
+@pytest.mark.parametrize("name", ["./missing", "a/b/c", ""])
+def test_a_missing_folder_is_not_sought_on_the_hub(name):
+    with pytest.raises(InputError, match="no such folder"):
+        load_tokenizer(name)
+
+
+def test_offline_a_model_that_was_never_downloaded_is_unavailable():
+    with pytest.raises(UnavailableError, match="POSTPRINT_OFFLINE"):
+        load_model("postprint-tests/absent", device="cpu")
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setattr(extras, "is_importable", lambda module: False)
+    with pytest.raises(UnavailableError, match=r"\.\[hf\]"):
+        load_tokenizer(CHAT_MODEL)
+
+
+@pytest.mark.hub_model(CHAT_MODEL)
+def test_a_tokenizer_loads_by_name():
+    tokenizer = load_tokenizer(CHAT_MODEL)
+    assert tokenizer.decode(tokenizer.encode("branch and bound")) == "branch and bound"
