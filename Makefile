@@ -20,7 +20,7 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 docs: .venv/docs.stamp
-	$(BIN)/python docs/tables.py
+	$(BIN)/python docs/generate.py
 	$(BIN)/zensical build --clean --strict
 
 # Needs uv. torch is held at a release for which a small CPU wheel exists.

@@ -1,0 +1,41 @@
+site_name: postprint
+site_description: ICML 2026 papers as tools.
+theme:
+  font: false
+  features: [content.code.copy, navigation.sections]
+exclude_docs: |
+  generated/
+  generate.py
+nav:
+  - Home: index.md
+  - Methods:
+      - flownet: methods/flownet.md
+  - Guides:
+      - Tables: tables.md
+      - The command line: command-line.md
+      - Checking claims: claims.md
+      - Many jobs: jobs.md
+      - Public data: data.md
+  - Python reference: reference.md
+markdown_extensions:
+  - admonition
+  - tables
+  - toc: { permalink: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.snippets: { check_paths: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: google
+            heading_level: 3
+            merge_init_into_class: true
+            members_order: source
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false

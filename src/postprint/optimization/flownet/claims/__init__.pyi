@@ -1,0 +1,1 @@
+from .declarations import claims as claims

@@ -1,0 +1,208 @@
+"""One problem and one seed: the network and its rivals, on the same rows and the same solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from postprint.claims import Stopwatch
+from postprint.core.arrays import Floats
+from postprint.optimization.flownet.claims.perceptrons import (
+    CONVEX_RECIPE,
+    RECIPES,
+    Perceptron,
+    train_perceptron,
+)
+from postprint.optimization.flownet.columns import Columns
+from postprint.optimization.flownet.fitting import fit_rows
+from postprint.optimization.flownet.formulation import add_flows
+from postprint.optimization.flownet.observations import Observations
+from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, prove
+from postprint.optimization.flownet.problems import Problem, make_problem
+from postprint.optimization.flownet.program import Solution
+from postprint.optimization.flownet.region import Region
+from postprint.optimization.flownet.samples import Samples
+from postprint.optimization.flownet.selection import choose, hold_out
+from postprint.optimization.flownet.settings import Settings
+from postprint.optimization.flownet.surrogate import Surrogate
+
+_TEST_ROWS = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A problem with its training and test rows."""
+
+    problem: Problem
+    x: Floats
+    cost: Floats
+    test_x: Floats
+    test_cost: Floats
+    seed: int
+
+    @classmethod
+    def draw(cls, name: str, seed: int, rows: int | None = None) -> "Task":
+        """Draw a problem and its rows. The test rows do not depend on `rows`."""
+        rng = np.random.default_rng(seed)
+        problem = make_problem(name, rng)
+        test_x, x = problem.draw(_TEST_ROWS, rng), problem.draw(rows or problem.rows, rng)
+        return cls(problem, x, problem.cost(x), test_x, problem.cost(test_x), seed)
+
+    @property
+    def region(self) -> Region:
+        """The problem's box, with its sum."""
+        low, high = self.problem.low.astype(float), self.problem.high.astype(float)
+        columns = Columns(tuple(f"x{j}" for j in range(len(low))), low < np.inf, low, high)
+        return Region.parse(columns, f"sum(*) == {self.problem.total}")
+
+    def split(self) -> tuple[Samples, Samples]:
+        """Return the training and validation rows that a fit with this seed uses."""
+        whole = np.ones(self.x.shape[1], dtype=bool)
+        samples = Samples.standardize(self.x, self.cost, np.ones(len(self.x)), whole=whole)
+        held_out = hold_out(self.x, Settings.validation_fraction, np.random.default_rng(self.seed))
+        return samples.take(~held_out), samples.take(held_out)
+
+    def fit(self, structure: str, **settings: Any) -> dict[str, Surrogate]:
+        """Return each fitted structure, and as `learned` the choice without `quadratic`."""
+        rows = Observations.of(self.x, self.cost)
+        fit = fit_rows(rows, Settings(structure=structure, seed=self.seed, **settings))
+        models: dict[str, Surrogate] = {
+            each.structure: replace(fit.surrogate, network=each.network, structure=each.structure)
+            for each in fit.candidates
+        }
+        if learned := [each for each in fit.candidates if each.structure != "quadratic"]:
+            models["learned"] = models[choose(learned).structure]
+        return {**models, "kept": fit.surrogate}
+
+    def nmse(self, predict: Callable[[Floats], Floats]) -> float:
+        """Return a model's test error over the variance."""
+        return float(np.mean((predict(self.test_x) - self.test_cost) ** 2) / self.test_cost.var())
+
+    def true_cost(self, point: Floats | None) -> float:
+        """Return the true cost of a plan; NaN for no plan."""
+        return np.nan if point is None else float(self.problem.cost(point[None])[0])
+
+
+def solve_with_highs(surrogate: Surrogate, region: Region, limit: float) -> tuple[Solution, float]:
+    """Solve a network as a plain MILP in HiGHS, as the baselines are. Return the CPU time too."""
+    with Stopwatch() as watch:
+        program, unit = add_flows(region.program(region.frame), surrogate, region.frame)
+        solution = program.solve(time_limit=limit, gap=ABSOLUTE_GAP * unit)
+    return solution, watch.seconds
+
+
+def network_trial(problem: str, seed: int, structures: list[str], limit: float) -> dict[str, Any]:
+    """Fit and solve the flow networks."""
+    task = Task.draw(problem, seed)
+    region = task.region
+    models: dict[str, Surrogate] = {}
+    for structure in reversed(structures):  # the first one named provides `learned`
+        models |= task.fit(structure)
+    learned = models["learned"]
+    prove(learned, region, 0.01)  # compiles the search, and is not timed
+    with Stopwatch() as watch:
+        optimum, point = prove(learned, region, limit)
+    in_highs = {
+        name: solve_with_highs(models[name], region, limit)
+        for name in dict.fromkeys([learned.structure, "general", "mconvex"])
+    }
+    exact = prove(models["mconvex"], region, limit)[0]
+    return {
+        "structure": learned.structure,
+        "nmse": task.nmse(learned.predict),
+        "true_cost": task.true_cost(point),
+        "search_seconds": watch.seconds,
+        "search_proven": optimum.status == "optimal",
+        "seconds": in_highs[learned.structure][1],
+        "proven": in_highs[learned.structure][0].status == "optimal",
+        "nodes": in_highs[learned.structure][0].nodes,
+        "general_seconds": in_highs["general"][1],
+        "mconvex_seconds": in_highs["mconvex"][1],
+        "mconvex_gap": (exact.relaxation_gap or 0.0) / task.cost.std(),
+        **(
+            {"quadratic": _solved(task, models["quadratic"], limit)}
+            if "quadratic" in models
+            else {}
+        ),
+    }
+
+
+def perceptron_trial(
+    problem: str, seed: int, tuned: bool, limit: float, epochs: int = 500
+) -> dict[str, Any]:
+    """Fit and solve the MLP: the best of three recipes on validation, or else the last one."""
+    task = Task.draw(problem, seed)
+    training, validation = task.split()
+    fits = [
+        train_perceptron(training, validation, recipe, epochs=epochs, seed=seed)
+        for recipe in (RECIPES if tuned else RECIPES[-1:])
+    ]
+    network = min(fits, key=lambda fit: fit[1])[0]
+    return {**_solve_perceptron(task, network, training, limit), "network": network}
+
+
+def other_models_trial(problem: str, seed: int, limit: float) -> dict[str, Any]:
+    """Fit an input-convex network and boosted trees."""
+    task = Task.draw(problem, seed)
+    training, validation = task.split()
+    convex = train_perceptron(
+        training, validation, CONVEX_RECIPE, epochs=500, seed=seed, convex=True
+    )
+    trees = HistGradientBoostingRegressor(max_iter=300, max_depth=4, random_state=seed)
+    trees.fit(task.x, task.cost)
+    return {
+        "input-convex network": _solve_perceptron(task, convex[0], training, limit),
+        "boosted trees": {
+            "nmse": task.nmse(trees.predict),
+            "true_cost": task.true_cost(_descend(task, trees.predict, None)),
+        },
+    }
+
+
+def _solved(task: Task, surrogate: Surrogate, limit: float) -> dict[str, Any]:
+    point = prove(surrogate, task.region, limit)[1]
+    return {"nmse": task.nmse(surrogate.predict), "true_cost": task.true_cost(point)}
+
+
+def _solve_perceptron(
+    task: Task, network: Perceptron, units: Samples, limit: float
+) -> dict[str, Any]:
+    def predict(x: Floats) -> Floats:
+        return units.center + units.scale * network.predict((x - units.origin) / units.spread)
+
+    region = task.region
+    with Stopwatch() as watch:
+        shift = (region.frame.origin - units.origin) / units.spread
+        program = network.formulate(region.program(region.frame), 1 / units.spread, shift)
+        solution = program.solve(time_limit=limit, gap=ABSOLUTE_GAP)
+    point = None if solution.values is None else region.point(solution.values, region.frame)
+    if solution.status != "optimal":  # a timeout must not also cost the baseline its decision
+        point = _descend(task, predict, point)
+    return {
+        "nmse": task.nmse(predict),
+        "true_cost": task.true_cost(point),
+        "seconds": watch.seconds,
+        "proven": solution.status == "optimal",
+        "nodes": solution.nodes,
+    }
+
+
+def _descend(
+    task: Task, predict: Callable[[Floats], Floats], start: Floats | None
+) -> Floats | None:
+    """Move units between columns, which keeps the sum, for as long as the prediction falls."""
+    region = task.region
+    if start is None:
+        start = region.nearby(task.x[task.cost.argmin()], region.upper - region.lower)
+    eye = np.eye(task.x.shape[1])
+    swaps = (eye[:, None] - eye[None]).reshape(-1, len(eye))  # the first is no move at all
+    while start is not None:
+        near = start + np.vstack([size * swaps for size in (1, 2, 4, 8)])
+        near = near[region.contains(near)]
+        values = predict(near)
+        if values.min() >= values[0] - 1e-12:
+            break
+        start = near[values.argmin()]
+    return start
