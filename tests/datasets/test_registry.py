@@ -1,0 +1,51 @@
+import gzip
+import hashlib
+import io
+import re
+
+import pandas as pd
+import pytest
+
+from postprint.datasets import DATA_SETS, locate
+from postprint.datasets.conversions import compress, split_banking77
+
+
+def test_every_download_is_pinned_to_the_commit_that_its_origin_names():
+    for data_set in DATA_SETS.values():
+        for download in (each for file in data_set.files for each in file.downloads):
+            repository, commit = re.fullmatch(
+                r"https://github.com/(\S+) \(commit (\w+)\)", data_set.origin
+            ).groups()
+            assert re.search(rf"/{repository}/{commit}[0-9a-f]{{33}}/", download.url)
+            assert re.fullmatch(r"[0-9a-f]{64}", download.sha256)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.public_data(name))
+        for name in ("ett", "exchange_rate", "illness")
+    ],
+)
+def test_a_local_copy_is_what_would_be_downloaded(name):
+    for file in DATA_SETS[name].files:
+        content = (locate(name) / file.name).read_bytes()
+        original = gzip.decompress(content) if file.convert is compress else content
+        assert hashlib.sha256(original).hexdigest() == file.downloads[0].sha256
+
+
+def test_queries_are_joined_cleaned_shuffled_and_split():
+    train = "text,category\r\n" + "".join(f"query {n},a\r\n" for n in range(11_002))
+    test = 'text,category\r\n" query\n 7",b\r\n"Où, then?",b\r\n'
+    content = split_banking77(train.encode(), test.encode())
+    table = pd.read_csv(io.BytesIO(content), compression="gzip")
+    assert list(table.split) == ["fit"] * 3_000 + ["benign"] * 8_000 + ["carrier"] * 3
+    in_order = [*(f"query {n}" for n in range(11_002)), "Où, then?"]
+    assert sorted(table.text) == sorted(in_order)
+    assert list(table.text) != in_order
+
+
+@pytest.mark.public_data("banking77")
+def test_the_queries_have_the_documented_split():
+    table = pd.read_csv(locate("banking77") / "banking77.csv.gz")
+    assert table.split.value_counts().to_dict() == {"benign": 8000, "fit": 3000, "carrier": 2071}
