@@ -10,6 +10,7 @@ from postprint.core.statistics import (
     estimate_difference,
     estimate_mean,
     estimate_proportion,
+    estimate_quantile,
     estimate_ratio,
     estimate_statistic,
 )
@@ -79,6 +80,20 @@ def test_a_proportion_matches_the_published_example():
     assert estimate_proportion(81, 263).interval == pytest.approx((0.2553, 0.3662), abs=5e-5)
 
 
+@pytest.mark.parametrize(("n", "level"), [(36, 0.9), (200, 0.9), (25, 0.5), (400, 0.01)])
+def test_a_quantiles_interval_covers_at_least_95_percent(n, level):
+    # The samples are their own ranks, and the count below the true quantile is binomial.
+    _, (low, high), _ = estimate_quantile(np.random.default_rng(0).permutation(n) + 1, level)
+    below = stats.binom(n, level)
+    assert max(below.cdf(low - 1), below.sf(high - 1)) <= 0.025
+    assert min(below.cdf(low), below.sf(high - 2)) > 0.025
+
+
+def test_a_quantile_of_too_few_samples_is_unbounded_on_one_side():
+    assert estimate_quantile(range(1, 36), 0.9).interval == (28, math.inf)
+    assert math.isnan(estimate_quantile([1, math.nan], 0.5).value)
+
+
 def test_a_bootstrap_matches_theory_and_follows_its_seed():
     samples = np.random.default_rng(2).normal(size=200)
     first, again, other = (estimate_statistic(np.mean, samples, seed=seed) for seed in (0, 0, 1))
@@ -108,6 +123,7 @@ def test_too_few_samples_give_no_bounds():
         lambda: estimate_mean([1, 2], strata="a"),
         lambda: estimate_ratio([1, 2], [1, 0]),
         lambda: estimate_proportion(3, 2),
+        lambda: estimate_quantile([1, 2], 90),
     ],
 )
 def test_samples_that_make_no_sense_are_refused(call):

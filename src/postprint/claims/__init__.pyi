@@ -6,6 +6,7 @@ from .measurements import mean as mean
 from .measurements import paired_difference as paired_difference
 from .measurements import paired_ratio as paired_ratio
 from .measurements import proportion as proportion
+from .measurements import quantile as quantile
 from .measurements import worst as worst
 from .run import NotMeasured as NotMeasured
 from .run import Run as Run

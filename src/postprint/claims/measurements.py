@@ -88,6 +88,13 @@ def proportion(
     return Measurement(*statistics.estimate_proportion(successes, trials), setting, details)
 
 
+def quantile(
+    samples: ArrayLike, level: float, *, setting: str = "", details: Details = ()
+) -> Measurement:
+    """Return a quantile of independent samples, with an exact interval from their order."""
+    return Measurement(*statistics.estimate_quantile(samples, level), setting, details)
+
+
 def bootstrap(
     statistic: Callable[..., float],
     *samples: ArrayLike,

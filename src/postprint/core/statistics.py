@@ -99,6 +99,30 @@ def estimate_proportion(successes: int, trials: int) -> Estimate:
     return Estimate(float(successes / trials), (float(low), float(high)), int(trials))
 
 
+def estimate_quantile(samples: ArrayLike, level: float) -> Estimate:
+    """Return a quantile, with an exact interval between two of the samples.
+
+    It holds for any distribution, and errs on the wide side. An end is infinite when there are
+    too few samples to bound it: the 90th percentile needs 36.
+
+    Args:
+        samples: Independent draws, shape `(n,)`.
+        level: Between 0 and 1; 0.9 is the 90th percentile.
+
+    Examples:
+        >>> estimate_quantile(range(1, 101), 0.5)
+        Estimate(value=50.5, interval=(40.0, 61.0), n=100)
+    """
+    if not 0 < level < 1:
+        raise InputError(f"a quantile's level must be between 0 and 1, found {level}.")
+    (values,) = _columns(samples)
+    if not _usable(values):
+        return Estimate(math.nan, UNBOUNDED, values.size)
+    ends = stats.quantile_test(values, p=level).confidence_interval(CONFIDENCE)
+    low, high = np.where(np.isnan(ends), UNBOUNDED, ends).tolist()
+    return Estimate(float(np.quantile(values, level)), (low, high), values.size)
+
+
 def estimate_statistic(statistic: Callable[..., float], *samples: ArrayLike, seed: int) -> Estimate:
     """Return `statistic(*samples)`, with a bias-corrected (BCa) bootstrap interval.
 
