@@ -4,7 +4,7 @@ Importing this package loads nothing heavy, so that `--help` answers at once.
 """
 
 from postprint.core.console import flags
-from postprint.core.console.demo import run_demo
+from postprint.core.console.demo import Redirected, run_demo
 from postprint.core.console.verbs import Result, make_app, method_app, verb
 
-__all__ = ["Result", "flags", "make_app", "method_app", "run_demo", "verb"]
+__all__ = ["Redirected", "Result", "flags", "make_app", "method_app", "run_demo", "verb"]

@@ -1,7 +1,10 @@
 """Demos: print ordinary commands and run them, so that users can put their own files in."""
 
+import contextlib
 import shlex
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import typer
@@ -10,8 +13,21 @@ from postprint.core.console.verbs import Result, Session, current_session
 from postprint.core.errors import Notice
 
 
+@dataclass(frozen=True)
+class Redirected:
+    """A command that is a filter, shown and run as `ARGUMENTS < stdin > stdout`."""
+
+    arguments: Sequence[object]
+    stdin: Path
+    stdout: Path
+
+
 def run_demo(
-    app: typer.Typer, *, intro: str, inputs: Sequence[Path], commands: Sequence[Sequence[object]]
+    app: typer.Typer,
+    *,
+    intro: str,
+    inputs: Sequence[Path],
+    commands: Sequence[Sequence[object] | Redirected],
 ) -> Result:
     """Run a method's own verbs in turn, each after its command line. Call it from `demo`.
 
@@ -32,11 +48,18 @@ def run_demo(
     steps, files, status = [], [str(path) for path in inputs], 0
     notices: list[Notice] = []
     for command in commands:
-        arguments = [str(part) for part in command]
+        parts = command.arguments if isinstance(command, Redirected) else command
+        arguments = [str(part) for part in parts]
         line = f"{program} {shlex.join(arguments)}"
+        streams: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if isinstance(command, Redirected):
+            line += f" < {shlex.quote(str(command.stdin))} > {shlex.quote(str(command.stdout))}"
+            streams = _redirecting(command)
+            files.append(str(command.stdout))
         if not session.json:
             typer.echo(f"\n$ {line}")
-        status = group.main(arguments, prog_name=program, standalone_mode=False)
+        with streams:
+            status = group.main(arguments, prog_name=program, standalone_mode=False)
         if status == 130:
             raise KeyboardInterrupt
         result = session.steps.pop()
@@ -49,3 +72,17 @@ def run_demo(
     session.notices += [each for index, each in enumerate(notices) if each not in notices[:index]]
     data = {"description": intro, "steps": steps, "files": list(dict.fromkeys(files))}
     return Result(data, "", status)
+
+
+@contextlib.contextmanager
+def _redirecting(command: Redirected) -> Iterator[None]:
+    with (
+        command.stdin.open(encoding="utf-8") as source,
+        command.stdout.open("w", encoding="utf-8") as sink,
+        contextlib.redirect_stdout(sink),
+    ):
+        before, sys.stdin = sys.stdin, source
+        try:
+            yield
+        finally:
+            sys.stdin = before
