@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from postprint.core.tables.cells import fold
 
@@ -38,18 +38,25 @@ _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _NAME = r"(?P<month>[^\W\d_]+)"
 _GAP = r"[-/., ]+(?:de )?"
+MONTH_AND_SHORT_YEAR = re.compile(rf"{_NAME}\.?[- ](?P<year>\d\d)")  # as spreadsheets show months
 _SPELLINGS = tuple(
     re.compile(pattern)
     for pattern in (
         r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
-        r"(?P<year>\d{4})(?:[-/](?P<month>\d\d?))?",
-        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
+        r"(?P<year>\d{4})(?:(?:[-/年]|[- ]?m)(?P<month>\d\d?)月?)?",
+        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)",
+        r"(?P<month>\d\d?)[-/.](?P<year>\d{4})",
+        r"(?P<year>\d{4})[-/:. ]?q(?P<quarter>[1-4])",
+        r"q(?P<quarter>[1-4])[-/. ]?(?P<year>\d{4})",
+        r"(?P<quarter>[1-4])q[-/ ]?(?P<year>\d{4})",
         rf"(?P<first>\d\d?)([-/.]) ?(?P<second>\d\d?)\2 ?{_YEAR}",
         rf"{_DAY}{_GAP}{_NAME}{_GAP}{_YEAR}",
         rf"{_NAME}{_GAP}{_DAY}{_GAP}{_YEAR}",
         rf"{_NAME}{_GAP}(?P<year>\d{{4}})",
         rf"(?P<year>\d{{4}}){_GAP}{_NAME}{_GAP}{_DAY}",
+        rf"(?P<year>\d{{4}}){_GAP}{_NAME}",
+        MONTH_AND_SHORT_YEAR,
     )
 )
 
@@ -62,7 +69,9 @@ _COUNTS = (
 
 
 def parse_date(cell: str, *, day_first: bool) -> datetime | None:
-    """Return the moment that a cell spells out, in UTC if it has a time zone; else `None`.
+    """Return the moment that a cell spells out, with its offset if it has one; else `None`.
+
+    A month, a quarter or a year stands for its first day.
 
     Examples:
         >>> str(parse_date("01/02/2024 3:30 PM", day_first=True))
@@ -71,8 +80,7 @@ def parse_date(cell: str, *, day_first: bool) -> datetime | None:
     if len(cell) > 80:
         return None
     try:
-        moment = _parse_iso(cell) or _parse_spelled(_WEEKDAY.sub("", fold(cell)), day_first)
-        return moment.astimezone(UTC) if moment and moment.tzinfo else moment
+        return _parse_iso(cell) or _parse_spelled(_WEEKDAY.sub("", fold(cell)), day_first)
     except (ValueError, OverflowError):  # no such day, month or hour
         return None
 
@@ -109,6 +117,8 @@ def _parse_spelled(text: str, day_first: bool) -> datetime | None:
     if "first" in fields:
         order = ("day", "month") if day_first else ("month", "day")
         fields.update(zip(order, match.group("first", "second"), strict=True))
+    if "quarter" in fields:
+        fields["month"] = str(3 * int(fields["quarter"]) - 2)
     year, month = int(fields["year"]), fields["month"] or "1"
     if len(fields["year"]) == 2:
         year += 2000 if year < 69 else 1900  # as POSIX has it

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from postprint.core.errors import InputError
 from postprint.core.tables.cells import is_missing, quoted
-from postprint.core.tables.columns import PlacedColumn
+from postprint.core.tables.columns import ParsedColumn, PlacedColumn
 from postprint.core.tables.decimals import Certainty
 from postprint.core.tables.numerals import form_of, value_of
 
@@ -23,14 +23,22 @@ def read_numbers(
     *,
     whole: bool,
     allow_missing: bool,
+    blank_infinite: bool,
     remedy: str,
 ) -> NDArray[np.float64]:
     """Return a column's numbers under the chosen decimal mark. See `Table.numbers`."""
     values = placed.column.values(decimal)
-    for row in np.flatnonzero(~np.isfinite(values)).tolist():
+    are_blanks = allow_missing and isinstance(placed.column, ParsedColumn)  # it has no other NaN
+    infinite = []
+    for row in np.flatnonzero(np.isinf(values) if are_blanks else ~np.isfinite(values)).tolist():
         cell = placed.column.cells[row]
-        if not (allow_missing and is_missing(cell)):
+        if blank_infinite and (np.isinf(values[row]) or _INFINITY.fullmatch(cell)):
+            infinite.append(row)
+        elif not (allow_missing and is_missing(cell)):
             raise placed.refusal(row, _expectation(cell, decimal), remedy)
+    if infinite:
+        placed.report(infinite[0], "infinite_values", "missing")
+        values = np.where(np.isinf(values), np.nan, values)
     _check_units(placed)
     if certainty is Certainty.AMBIGUOUS:
         raise _ambiguity(placed)

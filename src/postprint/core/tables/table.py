@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables.cells import Origin, quoted
 from postprint.core.tables.columns import Column, PlacedColumn
-from postprint.core.tables.dates import read_dates
+from postprint.core.tables.dates import holds_dates, read_dates
 from postprint.core.tables.decimals import Certainty, choose_decimal, proven_marks
 from postprint.core.tables.names import matching_names
 from postprint.core.tables.numbers import read_numbers
@@ -79,8 +79,22 @@ class Table:
         """Return a column as it is written, so that `NA` and `007` survive. Blanks are ""."""
         return list(map(str, self._columns[self.resolve(name)].cells))
 
+    def holds_numbers(self, name: str) -> bool:
+        """Return whether most of a column's filled cells are numbers."""
+        return self._columns[self.resolve(name)].is_numeric
+
+    def holds_dates(self, name: str) -> bool:
+        """Return whether most of a column's first cells spell out a date. Bare numbers do not."""
+        return holds_dates(self._columns[self.resolve(name)])
+
     def numbers(
-        self, name: str, *, whole: bool = False, allow_missing: bool = False, remedy: str = ""
+        self,
+        name: str,
+        *,
+        whole: bool = False,
+        allow_missing: bool = False,
+        blank_infinite: bool = False,
+        remedy: str = "",
     ) -> NDArray[np.float64]:
         """Return a column as finite numbers.
 
@@ -88,6 +102,7 @@ class Table:
             name: The column.
             whole: Refuse fractions.
             allow_missing: Give NaN for a blank cell, `NA` and the like, instead of refusing it.
+            blank_infinite: Give NaN for infinity too, with a warning.
             remedy: What to tell the user to do about a refused cell, as a sentence.
 
         Raises:
@@ -101,7 +116,13 @@ class Table:
             if decimal == ",":
                 warn("decimal_comma", f"{self._origin}: numbers were read with a decimal comma.")
         return read_numbers(
-            placed, decimal, certainty, whole=whole, allow_missing=allow_missing, remedy=remedy
+            placed,
+            decimal,
+            certainty,
+            whole=whole,
+            allow_missing=allow_missing,
+            blank_infinite=blank_infinite,
+            remedy=remedy,
         )
 
     def dates(self, name: str, *, day_first: bool | None = None) -> NDArray[np.datetime64]:
@@ -114,7 +135,21 @@ class Table:
         Raises:
             InputError: A cell is not a date, or the order of day and month is ambiguous.
         """
-        return read_dates(self._placed(name), day_first)
+        local, offsets = self.local_dates(name, day_first=day_first)
+        return local if offsets is None else local - offsets
+
+    def local_dates(
+        self, name: str, *, day_first: bool | None = None, cells: list[str] | None = None
+    ) -> tuple[NDArray[np.datetime64], NDArray[np.timedelta64] | None]:
+        """Return a column's dates as its clocks show them, and their offsets from UTC if any.
+
+        Args:
+            name: The column.
+            day_first: As in `dates`.
+            cells: Text to read in the column's place, such as its cells joined with another's.
+        """
+        placed = self._placed(name)
+        return read_dates(PlacedColumn(Column(cells), placed.place) if cells else placed, day_first)
 
     @functools.cached_property
     def _proven_marks(self) -> set[str]:

@@ -1,0 +1,64 @@
+"""A pandas DataFrame as a `Table`, so that it follows the same rules as a file."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from postprint.core.tables.cells import Origin, to_cell
+from postprint.core.tables.columns import Column, ParsedColumn
+from postprint.core.tables.names import check_distinct
+from postprint.core.tables.table import Table
+
+
+def table_from_frame(frame: pd.DataFrame) -> tuple[Table, dict[str, str]]:
+    """Return the table, and the zone's name for each column of times that has one.
+
+    Rows are counted from 0. The index becomes a column, unless it is unnamed numbers.
+
+    Examples:
+        >>> table, _ = table_from_frame(pd.DataFrame({"shop": ["north", "south"], 7: [1, 2]}))
+        >>> table.columns, table.numbers("7").tolist()
+        (['shop', '7'], [1.0, 2.0])
+    """
+    origin = Origin(Path("the table"), unit="row")
+    named = [(_name(label), column) for label, column in frame.items()]
+    names = [name for name, _ in named]
+    for level, label in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        name = f"index{level or ''}" if label is None else _name(label)
+        if name not in names and not (label is None and types.is_numeric_dtype(values)):
+            named.insert(level, (name, values.to_series()))
+    check_distinct([name for name, _ in named], origin)
+    zones = {name: _zone(column) for name, column in named}
+    table = Table(origin, {name: _column(column) for name, column in named}, range(len(frame)))
+    return table, {name: zone for name, zone in zones.items() if zone}
+
+
+def _name(label: object) -> str:
+    return "/".join(map(str, label)) if isinstance(label, tuple) else str(label).strip()
+
+
+def _zone(column: pd.Series) -> str | None:
+    zone = getattr(column.dtype, "tz", None)
+    return getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo, or pytz
+
+
+def _column(column: pd.Series) -> Column:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
+    if types.is_numeric_dtype(column) and not types.is_complex_dtype(column):
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        return ParsedColumn(numbers, functools.partial(_cells, column))
+    return Column(_cells(column))
+
+
+def _cells(column: pd.Series) -> list[str]:
+    try:
+        codes, distinct = column.factorize()
+    except TypeError:  # cells that are lists or dicts
+        codes, distinct = column.map(str).factorize()
+    texts = [to_cell(value.strip() if isinstance(value, str) else value) for value in distinct]
+    return list(map([*texts, ""].__getitem__, codes))  # a missing value has the code -1
