@@ -1,0 +1,251 @@
+"""`postprint oscs`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from postprint.core.console import Redirected, Result, flags, method_app, run_demo, verb
+from postprint.core.console.verbs import current_session
+from postprint.core.errors import InputError, warn
+from postprint.core.extras import require
+from postprint.core.files import check_output, check_output_folder
+from postprint.core.progress import note
+from postprint.core.tables import TableOptions
+from postprint.safety.oscs.settings import Settings
+from postprint.safety.oscs.signals import stopping_on_signals
+from postprint.safety.oscs.summaries import describe_evaluation, describe_status, describe_totals
+
+app = method_app(
+    "oscs",
+    details="The false-acceptance rate is attacks accepted / all items accepted. It is not the "
+    "share of attacks that get through.",
+    example=["postprint oscs demo", "postprint oscs fit benign.csv --out gate.json"],
+)
+
+_GATE_HELP = "The file that `fit` wrote."
+_Benign = Annotated[
+    Path,
+    typer.Argument(
+        metavar="BENIGN", help="Scores of benign traffic: a table, NPY, or one number a line."
+    ),
+]
+_Column = Annotated[str, typer.Option("--column", metavar="COLUMN", help="The column of scores.")]
+_CheckpointEvery = Annotated[
+    int, typer.Option(min=1, metavar="N", help="Save after so many items, and within 5 s of any.")
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class _GateFlags:
+    gate: Annotated[Path | None, typer.Argument(metavar="GATE", help=_GATE_HELP)] = None
+    state: Annotated[Path | None, typer.Option(metavar="GATE", help="The same, as a flag.")] = None
+
+    @property
+    def path(self) -> Path:
+        given = [path for path in (self.gate, self.state) if path]
+        if len(given) != 1:
+            raise InputError("GATE: name the gate's file once, as an argument or with --state.")
+        return given[0]
+
+
+@verb(app, example="postprint oscs fit benign.csv --column score --alpha 0.05 --out gate.json")
+def fit(
+    *,
+    benign: _Benign,
+    out: Annotated[Path, typer.Option(metavar="GATE", help="The JSON file to write.")],
+    column: _Column = "score",
+    settings: Settings,
+    table: TableOptions,
+) -> Result:
+    """Calibrate a new gate on benign scores, and save it."""
+    from postprint.safety.oscs import OSCS
+    from postprint.safety.oscs.files import read_benign
+
+    check_output(out, inputs=[benign])
+    gate = OSCS(**dataclasses.asdict(settings)).fit(read_benign(benign, column, table))
+    forgotten = 0
+    with contextlib.suppress(InputError):
+        forgotten = OSCS.load(out).status()["seen"] if out.is_file() else 0
+    gate.save(out)
+    if forgotten:
+        warn(
+            "gate_replaced",
+            f"{out}: the gate here had decided {forgotten:,} items, and now counts from zero. "
+            "`recalibrate` keeps the counters.",
+        )
+    found = gate.status()
+    summary = f"Calibrated on {found['n_calibration']:,} benign scores. Wrote {out}."
+    return Result({**found, "files": [out]}, summary)
+
+
+@verb(app, example="my-detector | postprint oscs stream gate.json --only accepted | my-model")
+def stream(
+    *,
+    gate: _GateFlags,
+    field: Annotated[
+        str, typer.Option(metavar="KEY", help="The score's key in objects.")
+    ] = "score",
+    only: Annotated[
+        Literal["accepted", "rejected"] | None, typer.Option(help="Write only these items.")
+    ] = None,
+    checkpoint_every: _CheckpointEvery = 1000,
+) -> Result:
+    """Decide each number or JSON object on standard input, and write it as a line of JSON.
+
+    Each line gains accept, risk, reason and t. The output is JSON Lines with or without --json.
+    """
+    from postprint.safety.oscs.keeper import keeping
+    from postprint.safety.oscs.streaming import filter_lines
+
+    if session := current_session.get():
+        session.json = False  # a closing object would be taken for one more item
+
+    def read(count: int) -> bytes:
+        with stop.at_once():
+            return os.read(sys.stdin.fileno(), count)
+
+    def write(content: bytes) -> None:
+        with stop.if_stuck():  # unbuffered, so that nothing is left to flush into a closed pipe
+            while content:
+                content = content[os.write(sys.stdout.fileno(), content) :]
+
+    with (
+        stopping_on_signals() as stop,
+        keeping(gate.path, every=checkpoint_every) as keeper,
+        contextlib.suppress(BrokenPipeError),
+    ):
+        wanted = None if only is None else only == "accepted"
+        filter_lines(keeper, read, write, field=field, only=wanted)
+    return _stopped(keeper.status(), gate.path, 128 + stop.signal if stop.signal else 0)
+
+
+@verb(
+    app,
+    example=["postprint oscs serve gate.json", "curl -d '{\"score\": 1.5}' 127.0.0.1:8377/decide"],
+)
+def serve(
+    *,
+    gate: _GateFlags,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 is any.")] = 8377,
+    checkpoint_every: _CheckpointEvery = 1000,
+) -> Result:
+    """Answer POST /decide, GET /status and GET /healthz until stopped (extra: serve)."""
+    require("serve", "postprint oscs serve")
+    from postprint.safety.oscs import server
+    from postprint.safety.oscs.keeper import keeping
+
+    with (
+        stopping_on_signals() as stop,
+        keeping(gate.path, every=checkpoint_every) as keeper,
+        server.listen(host, port) as listener,
+        stop.at_once(),  # uvicorn takes the signal, shuts down, and then passes it on
+    ):
+        service = server.make_server(keeper)
+        note(f"Listening on {server.address_of(listener)}")
+        service.run([listener])
+    # SIGTERM is how a service is meant to end.
+    return _stopped(keeper.status(), gate.path, 130 if stop.signal == signal.SIGINT else 0)
+
+
+@verb(app, example="postprint oscs status gate.json")
+def status(*, gate: _GateFlags) -> Result:
+    """Show a gate's counters, estimates and warnings, as last saved. It may be running."""
+    from postprint.safety.oscs import OSCS
+
+    found = OSCS.load(gate.path).status()
+    return Result(found, describe_status(found))
+
+
+@verb(app, example="postprint oscs recalibrate gate.json fresh-benign.csv")
+def recalibrate(
+    *,
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="GATE BENIGN", help=f"{_GATE_HELP} Then fresh benign scores."),
+    ],
+    state: Annotated[Path | None, typer.Option(metavar="GATE", help="GATE, as a flag.")] = None,
+    column: _Column = "score",
+    table: TableOptions,
+) -> Result:
+    """Swap in fresh benign scores, keeping the counters. Stop `stream` or `serve` first."""
+    from postprint.safety.oscs import OSCS
+    from postprint.safety.oscs.files import read_benign
+    from postprint.safety.oscs.keeper import locking_gate
+    from postprint.safety.oscs.storage import save_state
+
+    paths = [state, *paths] if state else paths
+    if len(paths) != 2:
+        raise InputError(f"expected two files, GATE and BENIGN, found {len(paths)}.")
+    path, benign = paths
+    with locking_gate(path):
+        gate = OSCS.load(path).recalibrate(read_benign(benign, column, table))
+        save_state(path, gate._snapshot())
+    found = gate.status()
+    summary = f"Recalibrated on {found['n_calibration']:,} benign scores. Wrote {path}."
+    return Result({**found, "files": [path]}, f"{summary}\n{describe_totals(found)}")
+
+
+@verb(app, example="postprint oscs evaluate benign.csv traffic.csv --label label --plot rate.png")
+def evaluate(
+    *,
+    benign: _Benign,
+    traffic: Annotated[
+        Path, typer.Argument(metavar="STREAM", help="A table of scores and labels, in order.")
+    ],
+    column: _Column = "score",
+    label: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The column that is 1 for attacks, and else 0.")
+    ] = "label",
+    plot: flags.Plot = None,
+    settings: Settings,
+    table: TableOptions,
+) -> Result:
+    """Replay labelled traffic through a new gate, and measure its rate beside two thresholds."""
+    from postprint.safety.oscs import evaluation
+    from postprint.safety.oscs.files import read_benign, read_labelled
+
+    files = [check_output(plot, inputs=[benign, traffic])] if plot else []
+    found = evaluation.evaluate(
+        read_benign(benign, column, table),
+        *read_labelled(traffic, column, label, table),
+        plot=plot,
+        **dataclasses.asdict(settings),
+    )
+    summary = describe_evaluation(found) + (f"\nWrote {plot}." if plot else "")
+    return Result({**found, "files": files}, summary)
+
+
+@verb(app, example="postprint oscs demo --out oscs-demo")
+def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
+    """Write a real detector's scores, and run the ordinary commands on them."""
+    from postprint.core.runs import hold_lock
+    from postprint.safety.oscs.examples import INTRO, write_example
+
+    benign, traffic, fresh = write_example(check_output_folder(out), seed)
+    gate = out / "gate.json"
+    with hold_lock(gate):
+        gate.unlink(missing_ok=True)  # an earlier demo's
+    return run_demo(
+        app,
+        intro=INTRO,
+        inputs=[benign, traffic, fresh],
+        commands=[
+            ["evaluate", benign, traffic, "--plot", out / "rate.png"],
+            ["fit", benign, "--out", gate],
+            Redirected(["stream", gate], stdin=traffic, stdout=out / "decisions.jsonl"),
+            ["status", gate],
+            ["recalibrate", gate, fresh],
+        ],
+    )
+
+
+def _stopped(found: dict[str, Any], path: Path, exit_status: int) -> Result:
+    note(f"{describe_totals(found)} Saved in {path}.")
+    return Result({**found, "files": [path]}, "", exit_status)

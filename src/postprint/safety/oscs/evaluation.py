@@ -1,0 +1,130 @@
+"""Replay a labelled stream through a new gate, beside plain thresholds."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postprint.core.arrays import Mask
+from postprint.core.errors import InputError, PostprintWarning, warn
+from postprint.core.files import PathLike, check_output
+from postprint.core.serialization import plain
+from postprint.core.statistics import estimate_proportion
+from postprint.safety.oscs.gate import OSCS
+from postprint.safety.oscs.rates import accept_fixed, accept_oracle, auroc, rates
+from postprint.safety.oscs.scores import as_scores
+
+_STRONG_AUROC = 0.9
+
+
+def evaluate(
+    benign: ArrayLike,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    plot: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Measure what a gate would have done with a stream whose attacks are known.
+
+    Args:
+        benign: The scores to calibrate on.
+        scores: The stream, in its order of arrival.
+        labels: 1 for each attack, and 0 for each benign item. The gate never sees them.
+        plot: Draw the running rates in this .png, .svg or .pdf file.
+        **options: The arguments of `OSCS`.
+
+    Returns:
+        `far` and its Wilson `far_interval`; `power`, the share of benign items accepted;
+        `auroc`; the counts `seen`, `attacks`, `invalid`, `accepted` and `attacks_accepted`;
+        `alpha`; `warnings`; and in `baselines`, the rates of `fixed` (accept up to the benign
+        95th percentile) and `oracle` (the best threshold, given the labels). A figure that the
+        stream leaves undefined is `None`.
+    """
+    gate = OSCS(**options)
+    alpha, sign = gate._settings.alpha, gate._settings.sign
+    calibration, stream = as_scores(benign, "benign scores"), as_scores(scores)
+    attack = _as_labels(labels, stream.size)
+    if plot is not None:
+        from postprint.core.plots import PLOT_SUFFIXES
+
+        check_output(plot, suffixes=PLOT_SUFFIXES)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        accept = gate.fit(calibration).decide_many(stream).accept
+    raised = [each.message for each in caught if isinstance(each.message, PostprintWarning)]
+
+    fixed = accept_fixed(sign * calibration, sign * stream)
+    oracle = accept_oracle(sign * stream, attack, alpha)
+    own = rates(accept, attack)
+    interval = estimate_proportion(int(own["attacks_accepted"]), int(own["accepted"])).interval
+    result: dict[str, Any] = plain(
+        {
+            "alpha": alpha,
+            **own,
+            "far_interval": interval if accept.any() else None,
+            "auroc": auroc(sign * stream, attack),
+            "seen": stream.size,
+            "attacks": attack.sum(),
+            "invalid": gate.status()["invalid"],
+            "baselines": {"fixed": rates(fixed, attack), "oracle": rates(oracle, attack)},
+        }
+    )
+    findings = [*((each.code, each.message) for each in raised), *_findings(result, sign)]
+    result["warnings"] = [warn(code, message) for code, message in findings]
+    if plot is not None:
+        from postprint.safety.oscs.plots import plot_running_rates
+
+        plot_running_rates(plot, attack, accept, fixed, alpha)
+    return result
+
+
+def _as_labels(labels: ArrayLike, count: int) -> Mask:
+    values = np.asarray(labels, dtype=object)
+    if not count:
+        raise InputError("scores: the stream is empty. Give at least one labelled item.")
+    if values.shape != (count,):
+        raise InputError(
+            f"labels: expected {count:,}, one for each score, found shape {values.shape}."
+        )
+    for index, label in enumerate(values):
+        if not (isinstance(label, int | float | np.number | np.bool_) and label in (0, 1)):
+            raise InputError(
+                f"labels: expected 1 for an attack or 0 for benign, found {label!r} at index "
+                f"{index}."
+            )
+    return values.astype(bool)
+
+
+def _findings(result: dict[str, Any], sign: float) -> Iterator[tuple[str, str]]:
+    area, alpha, fixed = result["auroc"], result["alpha"], result["baselines"]["fixed"]
+    if result["invalid"]:
+        yield "invalid_score", f"Rejected as invalid: {result['invalid']:,} of the stream's scores."
+    if area is None:
+        yield "one_class", "AUROC needs both attacks and benign items in the stream."
+    elif area < 0.5:
+        other = "benign" if sign > 0 else "suspicious"
+        yield "flipped_scores", f"AUROC is {area:.3f}, below chance. Try --higher {other}."
+    elif area < _STRONG_AUROC:
+        yield (
+            "weak_detector",
+            f"AUROC is {area:.3f}; below {_STRONG_AUROC}, control is unlikely. Use a better "
+            "detector, or give up some benign traffic with --min-attack-share.",
+        )
+    if result["far_interval"] is None:
+        yield "nothing_accepted", "Nothing was accepted, so the rate of 0 says nothing."
+    elif result["far_interval"][0] > alpha:
+        yield (
+            "above_target",
+            f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. The gate cannot "
+            "see attacks that score like the most benign items; "
+            "--min-attack-share allows for some.",
+        )
+    if area is not None and fixed["far"] <= alpha and fixed["power"] > result["power"]:
+        yield (
+            "baseline_wins",
+            "On this stream a fixed threshold meets the target too, and accepts more benign items "
+            f"({fixed['power']:.1%} against {result['power']:.1%}). "
+            "It would not adapt to more attacks.",
+        )

@@ -1,0 +1,117 @@
+"""Reading scores and labels from the user's files."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import re
+import tempfile
+import tokenize
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.core.errors import InputError, warn
+from postprint.core.files import read_input
+from postprint.core.tables import Table, TableOptions, limits, read_table
+from postprint.core.tables.cells import quoted
+from postprint.core.tables.headers import is_value
+from postprint.safety.oscs.scores import as_scores, check_calibration
+
+_LIST_OF_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[-\d]")
+_IS_ATTACK = {
+    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "malicious", "attack"], True),
+    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "benign"], False),
+}
+
+
+def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
+    """Return the scores in a table, an NPY file, a JSON list, or a file of one number a line.
+
+    A table's only column is taken whatever its name, unless another than "score" was asked for.
+    """
+    with _rereadable(path) as file:
+        scores = _read_array(file)
+        if scores is None:
+            table = _read_maybe_headerless(file, options)
+            name = table.columns[0] if column == "score" and len(table.columns) == 1 else column
+            scores = table.numbers(name, remedy="Remove the row: calibration needs finite scores.")
+    check_calibration(scores, str(path))
+    return scores
+
+
+def read_labelled(
+    path: Path, column: str, label: str, options: TableOptions
+) -> tuple[Floats, Mask]:
+    """Return a table's scores, with NaN for missing ones, and whether each row is an attack."""
+    table = read_table(path, options)
+    scores, labels = table.numbers(column, allow_missing=True), table.text(label)
+    attacks = [_IS_ATTACK.get(text.casefold()) for text in labels]
+    if None in attacks:
+        row = attacks.index(None)
+        raise InputError(
+            f"{table.place(row, label)}: expected 1 for an attack or 0 for benign, found "
+            f"{quoted(labels[row])}. Correct the cell, or name another column with --label."
+        )
+    return scores, np.array(attacks, dtype=bool)
+
+
+@contextlib.contextmanager
+def _rereadable(path: Path) -> Iterator[Path]:
+    """Yield the path itself, or for a pipe, which can be read only once, a copy."""
+    if path.is_file():
+        yield path
+        return
+    content = read_input(path, limit=limits.MAX_BYTES)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        copy.write_bytes(content)
+        yield copy
+
+
+def _read_array(path: Path) -> Floats | None:
+    """Return the numbers in an NPY file or a JSON list, or `None` for any other file."""
+    content = read_input(path, limit=limits.MAX_BYTES)
+    if content.startswith(np.lib.format.MAGIC_PREFIX):
+        try:
+            array = np.load(io.BytesIO(content), allow_pickle=False)
+        except (ValueError, MemoryError, SyntaxError, tokenize.TokenError):
+            raise InputError(
+                f"{path}: a damaged NPY file, or one of Python objects. Save an array of floats."
+            ) from None
+        return as_scores(array, str(path))
+    if _LIST_OF_NUMBERS.match(content):
+        with contextlib.suppress(ValueError, RecursionError):  # the table reader gives the place
+            return as_scores(json.loads(content))
+    return None
+
+
+def _read_maybe_headerless(path: Path, options: TableOptions) -> Table:
+    try:
+        return read_table(path, options)
+    except InputError as error:
+        if options.header_line is not None:
+            raise
+        # With no header to show the width, a decimal comma would be taken for a delimiter.
+        delimiter = options.delimiter or (";" if options.decimal == "comma" else None)
+        try:
+            bare = dataclasses.replace(options, header_line=0, delimiter=delimiter)
+            table = read_table(path, bare)
+        except InputError:
+            raise error from None
+        first = [table.text(name)[0] for name in table.columns if len(table)]
+        if not first or not all(map(is_value, first)):
+            raise
+    if len(first) > 1:
+        raise InputError(
+            f"{table.place(0)}: expected column names or one score, found {len(first)} numbers. "
+            "Give --decimal comma if they are one, or else --header-line 0 with --column column_N."
+        )
+    if first == ["0"]:  # what pandas calls a column that has no name
+        warn(
+            "header_guessed",
+            f'{table.place(0)}: "0" was read as a score. If it is a name, give --header-line 1.',
+        )
+    return table

@@ -1,0 +1,85 @@
+"""A gate's options, which are also the flags of `fit` and `evaluate`. Light enough for `--help`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Annotated, Any, Literal, get_args
+
+import typer
+
+from postprint.core.errors import InputError, check_choice
+
+Higher = Literal["suspicious", "benign"]
+EstimatorName = Literal["rank", "paper"]
+
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "alpha": (lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.05"),
+    "margin": (lambda x: 0 <= x <= 100, "from 0 to 100 standard errors"),
+    "max_risk": (lambda x: 0 < x <= 1, "a risk above 0, and at most 1"),
+    "min_attack_share": (lambda x: 0 <= x < 1, "a share from 0, and below 1"),
+}
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 100, 10**15
+_RANK_ONLY = ("margin", "max_risk", "window", "min_attack_share")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `OSCS`, checked."""
+
+    alpha: Annotated[
+        float,
+        typer.Option(metavar="SHARE", help="The most attacks there may be among accepted items."),
+    ] = 0.05
+    higher: Annotated[Higher, typer.Option(help="What a higher score means.")] = "suspicious"
+    estimator: Annotated[
+        EstimatorName, typer.Option(help="rank ignores the scale of scores; paper uses densities.")
+    ] = "rank"
+    margin: Annotated[
+        float,
+        typer.Option(metavar="ERRORS", help="Standard errors of caution in the benign share."),
+    ] = 0.5
+    max_risk: Annotated[
+        float,
+        typer.Option(metavar="RISK", help="Reject any item likelier than this to be an attack."),
+    ] = 0.8
+    window: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Remember about N items, to follow bursts; 100 or more."),
+    ] = None
+    min_attack_share: Annotated[
+        float,
+        typer.Option(metavar="SHARE", help="Assume at least this share of attacks in the traffic."),
+    ] = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("higher", self.higher, get_args(Higher))
+        check_choice("estimator", self.estimator, get_args(EstimatorName))
+        for name, (allowed, expected) in _RANGES.items():
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, Real) or not allowed(value):
+                raise InputError(f"{name}: expected {expected}, found {value!r}.")
+            object.__setattr__(self, name, float(value))
+        if self.window is not None:
+            object.__setattr__(self, "window", _as_window(self.window))
+        changed = [name for name in _RANK_ONLY if getattr(self, name) != getattr(Settings, name)]
+        if self.estimator == "paper" and changed:
+            raise InputError(
+                f'{changed[0]}: the estimator "paper" has no such option. Leave it out, or use '
+                'the estimator "rank".'
+            )
+
+    @property
+    def sign(self) -> float:
+        """What to multiply scores by, so that higher is more suspicious."""
+        return 1.0 if self.higher == "suspicious" else -1.0
+
+
+def _as_window(value: object) -> int:
+    if isinstance(value, Real) and value <= _LONGEST_WINDOW:
+        items = float(value)
+        if items >= _SHORTEST_WINDOW and items.is_integer():
+            return int(items)
+    raise InputError(
+        f"window: expected a whole number of items, {_SHORTEST_WINDOW} or more, found {value!r}. "
+        "Leave it out to remember everything."
+    )
