@@ -53,7 +53,7 @@ def save_artifact(
     # safetensors writes the buffer as it lies, which scrambles a transposed or strided array.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"kind": kind, "format_version": format_version, "settings": plain(settings)}
-    header["checksum"] = _checksum(header["settings"], packed)
+    header["checksum"] = _checksum(header, packed)
     metadata = {_METADATA_KEY: to_json(header, indent=None, sort_keys=True)}
     write_output(path, safetensors.numpy.save(packed, metadata=metadata))
 
@@ -75,7 +75,7 @@ def open_artifact(path: PathLike, *, kind: str, newest_version: int) -> Iterator
     check_kind_and_version(path, header, kind=kind, newest_version=newest_version)
     with reported_as_damage(path):
         arrays = safetensors.numpy.load(content)
-        if header["checksum"] != _checksum(header["settings"], arrays):
+        if header.pop("checksum") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
         yield Artifact(kind, header["format_version"], header["settings"], arrays)
 
@@ -126,8 +126,8 @@ def _read_header(path: PathLike, content: bytes) -> dict[str, Any]:
     return header
 
 
-def _checksum(settings: Any, arrays: Mapping[str, NDArray[Any]]) -> str:
-    digest = hashlib.sha256(to_json(settings, indent=None, sort_keys=True).encode())
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(to_json(header, indent=None, sort_keys=True).encode())
     for name in sorted(arrays):
         array = arrays[name]
         digest.update(f"{name}{array.dtype.str}{array.shape}".encode())

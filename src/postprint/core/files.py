@@ -22,7 +22,7 @@ def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
     """
     path = Path(path)
     try:
-        too_large = limit is not None and path.stat().st_size > limit
+        too_large = limit is not None and path.is_file() and path.stat().st_size > limit
         content = b"" if too_large else path.read_bytes()
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None

@@ -48,8 +48,7 @@ def solve_decisions(
         return Solution("infeasible"), np.inf
     deadline = time.monotonic() + time_limit
     start, nodes = None, 0
-    bounded = (program.upper - program.lower < _WIDEST_RANGE).all()
-    if bounded and len(program.low) <= _MOST_ROWS and len(program.cost) <= 50 * _MOST_ROWS:
+    if _suits_search(program, decisions):
         search = _Search(program, decisions, gap)
         try:
             return search.run(deadline), search.relaxed
@@ -58,6 +57,16 @@ def solve_decisions(
     relaxed = program.relaxed().solve(time_limit=max(deadline - time.monotonic(), 0.0))
     solution = program.solve(time_limit=max(deadline - time.monotonic(), 0.0), gap=gap, start=start)
     return replace(solution, nodes=nodes + solution.nodes), relaxed.bound
+
+
+def _suits_search(program: Program, decisions: int) -> bool:
+    """Return whether a program is small and bounded, with only flows beside its decisions."""
+    other_entries = np.count_nonzero(program.matrix.indices >= decisions)
+    return bool(
+        len(program.low) <= _MOST_ROWS
+        and other_entries <= 2 * (len(program.cost) - decisions)
+        and (program.upper - program.lower < _WIDEST_RANGE).all()
+    )
 
 
 class _Search:

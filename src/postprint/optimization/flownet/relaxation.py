@@ -139,11 +139,10 @@ def _solve(
     while budget[0] > 0:
         place, excess = _worst_member(columns, basis)
         if place < 0 or objective >= cutoff:
-            bound = _proven_bound(columns, basis, column)
+            bound = _reprice(columns, basis, column, shift)
             if bound >= cutoff or (place < 0 and bound > objective - 1e-8):
                 return bound
-            if place < 0:
-                break
+            break
         budget[0] -= 1
         count = _list_candidates(columns, basis, place, np.sign(excess), rate, candidates, ratios)
         # Send candidates to their other bound, cheapest first, until one has room for the rest.
@@ -166,6 +165,7 @@ def _solve(
             basis.reduced[j] -= np.sign(excess) * ratio * rate[j]
         _absorb(basis, shift)
         if entering < 0:
+            _reprice(columns, basis, column, shift)  # undoes a step that led nowhere
             return np.inf if _proves_infeasible(columns, rate) else np.nan
         _exchange(columns, basis, place, entering, excess > 0, column)
     return np.nan
@@ -261,8 +261,8 @@ def _exchange(
 
 
 @inlined
-def _proven_bound(columns: _Columns, basis: _Basis, prices: Floats) -> float:
-    """Return the Lagrangian bound at the basis's prices, and renew the reduced costs from them."""
+def _reprice(columns: _Columns, basis: _Basis, prices: Floats, shift: Floats) -> float:
+    """Return the Lagrangian bound at the basis's prices, and bring the variables in line."""
     for row in range(prices.size):
         prices[row] = 0.0
     for place in range(prices.size):
@@ -273,6 +273,10 @@ def _proven_bound(columns: _Columns, basis: _Basis, prices: Floats) -> float:
     for j in range(basis.value.size):
         reduced = basis.reduced[j] = columns.cost[j] - _product(columns, prices, j)
         bound += min(reduced * columns.lower[j], reduced * columns.upper[j])
+        wanted = columns.upper[j] if reduced < 0 else columns.lower[j]
+        if basis.value[j] != wanted and abs(reduced) > 1e-11 and not basis.is_member[j]:
+            _move(columns, basis, j, reduced < 0, shift)
+    _absorb(basis, shift)
     return bound
 
 

@@ -230,7 +230,7 @@ def loop_saves_evaluations(run: Run) -> Measurement:
     """Search the bike problem both ways."""
     run.require("optuna")
     datasets.locate("bike_trips")
-    jobs = [{"seed": seed, "evaluations": 200} for seed in run.seeds(quick=3, full=10)]
+    jobs = [{"seed": seed, "evaluations": 200} for seed in run.seeds(quick=3, full=20)]
     rows = run.map(studies.loop_trial, jobs)
     setting = "bike; 200 evaluations, each a replay of five random days. TPE gives its best trial."
     return paired_ratio(
@@ -249,7 +249,7 @@ def auto_resists_noise(run: Run) -> Measurement:
     """Fit few, noisy rows."""
     cases = {}
     for size in (100, 400):
-        jobs = [{"rows": size, "seed": seed} for seed in run.seeds(quick=2, full=20)]
+        jobs = [{"rows": size, "seed": seed} for seed in run.seeds(quick=3, full=100)]
         rows = run.map(studies.noise_trial, jobs)
         cases[f"{size} rows"] = paired_ratio(column(rows, "kept"), column(rows, "quadratic"))
     return worst(cases, setting="inventory, each row costed on five scenarios.")

@@ -1,0 +1,67 @@
+"""The instruments behind the claims, at toy size."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from postprint.claims import run_isolated
+from postprint.optimization.flownet import problems
+from postprint.optimization.flownet.claims import kernels, perceptrons, studies, trials
+from postprint.optimization.flownet.program import Program
+from postprint.optimization.flownet.samples import Samples
+
+
+@pytest.mark.parametrize("convex", [False, True])
+def test_a_baseline_learns_and_its_program_equals_enumeration(cost, convex):
+    grid = np.array(list(itertools.product(range(11), repeat=3)), dtype=float)
+    rows = Samples.standardize(grid, cost(grid), np.ones(len(grid)), whole=np.ones(3, bool))
+    recipe = ((12, 6), 0.01, 0.01)
+    network, error = perceptrons.train_perceptron(
+        rows, rows, recipe, epochs=30, seed=0, convex=convex
+    )
+    assert error < 0.03
+    box = Program.over(np.zeros(3), np.full(3, 10.0), np.ones(3, bool))
+    box = box.with_rows(np.ones((1, 3)), low=17, high=17)
+    solution = network.formulate(box, 1 / rows.spread, -rows.origin / rows.spread).solve()
+    expected = network.predict(rows.z[grid.sum(axis=1) == 17]).min()
+    assert solution.objective == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_assignment_cost_is_a_transport_problem():
+    problem, rng = problems.assignment(np.random.default_rng(0)), np.random.default_rng(0)
+    demand = rng.integers(1, 12, 40)
+    pools = np.concatenate([rng.choice(12, 4, replace=False) for _ in range(40)])
+    prices = np.concatenate(
+        [rng.uniform(1, 10, 160), rng.uniform(1, 4, 12), rng.uniform(12, 25, 40)]
+    )
+    served = np.vstack([np.eye(12)[pools].T, np.repeat(np.eye(40), 4, axis=1)])
+    [x] = problem.draw(1, rng)
+    oracle = linprog(prices, A_eq=np.hstack([served, np.eye(52)]), b_eq=[*x, *demand])
+    assert problem.cost(x[None])[0] == pytest.approx(oracle.fun)
+
+
+def test_a_timed_out_baseline_still_gets_a_plan():
+    row = trials.perceptron_trial("inventory", 0, tuned=False, limit=1e-6, epochs=5)
+    task = trials.Task.draw("inventory", 0)
+    assert not row["proven"]
+    assert row["true_cost"] < np.median(task.cost)
+
+
+def test_drift_starts_from_the_mconvex_case():
+    first, *_, last = studies.drift_trial(0, steps=30, limit=10)
+    assert (first["log_volume"], first["relaxation_gap"]) == (0, pytest.approx(0, abs=1e-9))
+    assert last["log_volume"] > 5
+
+
+def test_the_kernel_benchmark_compares_equal_values():
+    measured = run_isolated(kernels.time_kernels, {"seed": 0, "rows": 100, "epochs": 2})
+    assert measured.value["difference"] == 0
+
+
+def test_check_measures_a_claim(postprint):
+    [claim] = postprint("check", "flownet", "--only", "hosts_agree", "--json").json["results"][0][
+        "claims"
+    ]
+    assert (claim["verdict"], len(claim["details"])) == ("supported", 5)

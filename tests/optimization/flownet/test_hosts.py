@@ -1,0 +1,157 @@
+"""The model inside other tools: files, embeddings and torch."""
+
+import highspy
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyomo
+import pyscipopt
+import pytest
+import torch
+
+from postprint import InputError
+from postprint.optimization.flownet import FlowNetRegressor, FlowNetwork
+
+COLUMNS = ["a", "b", "c"]
+
+
+def new_scip():
+    scip = pyscipopt.Model()
+    scip.hideOutput()
+    return scip
+
+
+def solve_file(path):
+    scip = new_scip()
+    scip.readProblem(str(path))
+    scip.optimize()
+    if scip.getStatus() != "optimal":
+        return scip.getStatus(), {}
+    return scip.getObjVal(), {each.name: scip.getVal(each) for each in scip.getVars()}
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+def test_scip_solves_the_export_to_the_same_optimum(model, tmp_path, suffix):
+    rules, bounds = ["1 <= a - b <= 3", "a + 2*c == 11"], {"b": (-2, 9)}
+    written, optimum = (
+        model.export(tmp_path / f"m.{suffix}", rules, bounds),
+        model.minimize(rules, bounds),
+    )
+    value, found = solve_file(written.files[0])
+    assert value == pytest.approx(optimum.predicted, abs=1e-6)
+    assert {name: round(found[name]) for name in COLUMNS} == optimum.x
+    assert len(found) == written.variables
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+def test_awkward_names_gains_and_logarithms_survive_export(plans, tmp_path, suffix, codes):
+    x = plans[COLUMNS].set_axis(["end", "2 x/größe", "inflow"], axis=1).assign(e1=4)
+    model = FlowNetRegressor("quadratic", maximize=True, log_target=True)
+    written = model.fit(x, np.exp(-plans.cost / 50)).export(tmp_path / f"m.{suffix}", "end <= 5")
+    value, found = solve_file(written.files[0])
+    optimum = model.minimize("end <= 5")
+    assert np.exp(value) == pytest.approx(optimum.predicted, rel=1e-6)
+    assert {name: round(found[safe]) for name, safe in written.names.items()} == optimum.x
+    assert codes(written) == {"log_objective"}
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+@pytest.mark.parametrize("rules", [{"where": "2*a + 2*b == 7"}, {"bounds": {"a": (20, None)}}])
+def test_an_infeasible_export_is_infeasible(models, tmp_path, suffix, rules):
+    models["stiff"].export(tmp_path / f"m.{suffix}", **rules)
+    assert solve_file(tmp_path / f"m.{suffix}")[0] == "infeasible"
+
+
+def in_highs(models, sense):
+    highs = highspy.Highs()
+    highs.silent()
+    highs.setOptionValue("mip_rel_gap", 0.0)
+    x = highs.addIntegrals(3, lb=0, ub=10)
+    highs.addConstr(highs.qsum(x) == 14)
+    getattr(highs, sense)(sum(model.add_to_highs(highs, x) for model in models))
+    return highs.getObjectiveValue(), [name for name in highs.getLp().col_names_ if name]
+
+
+def in_scip(models, sense):
+    scip = new_scip()
+    x = {name: scip.addVar(name, vtype="I", lb=0, ub=10) for name in reversed(COLUMNS)}
+    scip.addCons(pyscipopt.quicksum(x.values()) == 14)
+    scip.setObjective(sum(model.add_to_scip(scip, x) for model in models), sense)
+    scip.optimize()
+    return scip.getObjVal(), [each.name for each in scip.getVars()]
+
+
+def in_pyomo(models, sense):
+    block = pyomo.ConcreteModel()
+    block.x = pyomo.Var(range(3), domain=pyomo.Integers, bounds=(0, 10))
+    block.total = pyomo.Constraint(expr=sum(block.x.values()) == 14)
+    total = sum(model.add_to_pyomo(block, block.x) for model in models)
+    block.objective = pyomo.Objective(expr=total, sense=getattr(pyomo, sense))
+    pyomo.SolverFactory("highs").solve(block, options={"mip_rel_gap": 0.0})
+    return pyomo.value(total), [each.name for each in block.component_data_objects(pyomo.Var)]
+
+
+@pytest.mark.parametrize("host", [in_highs, in_scip, in_pyomo])
+def test_embeddings_reproduce_minimize_and_can_coexist(models, plans, host):
+    for model in models.values():
+        expected = model.minimize("sum(*) == 14").predicted
+        assert host([model], "minimize")[0] == pytest.approx(expected, abs=1e-6)
+
+    gain = FlowNetRegressor("quadratic", maximize=True).fit(plans[COLUMNS], -plans.cost)
+    expected = gain.minimize("sum(*) == 14").predicted
+    assert host([gain], "maximize")[0] == pytest.approx(expected, abs=1e-6)
+
+    grid = pd.DataFrame([(a, b, 14 - a - b) for a in range(11) for b in range(11)], columns=COLUMNS)
+    grid, pair = grid[grid.c.between(0, 10)], [models["general"], models["mconvex"]]
+    value, names = host(pair, "minimize")
+    assert value == pytest.approx(sum(model.predict(grid) for model in pair).min(), abs=1e-6)
+    assert len(set(names)) == len(names)
+
+
+def test_an_embedding_takes_fixed_numbers_and_names_what_is_missing(models):
+    scip, model = new_scip(), models["general"]
+    a = scip.addVar(vtype="I", lb=0, ub=10)
+    with pytest.raises(InputError, match="no variable for b, c"):
+        model.add_to_scip(scip, {"a": a})
+    with pytest.raises(InputError, match="3 columns"):
+        model.add_to_scip(scip, [a])
+    scip.setObjective(model.add_to_scip(scip, [a, 2, np.int64(5)]))
+    scip.optimize()
+    assert scip.getObjVal() == pytest.approx(model.minimize(bounds={"b": 2, "c": 5}).predicted)
+
+
+def test_the_torch_module_matches_the_estimator_there_and_back(model, plans):
+    x, module = plans[COLUMNS], model.to_torch()
+    np.testing.assert_allclose(module(torch.tensor(x.to_numpy())).detach(), model.predict(x))
+    back = FlowNetRegressor.from_torch(module, x, plans.cost)
+    np.testing.assert_allclose(back.predict(x), model.predict(x))
+    assert back.minimize("a <= 4").x == model.minimize("a <= 4").x
+
+
+def test_torch_gradients_match_finite_differences():
+    torch.manual_seed(0)
+    module = FlowNetwork(2, hidden=(2,), parallel_arcs=1)
+    names, values = zip(*module.named_parameters(), strict=True)
+    x = torch.randn(3, 2, dtype=torch.float64, requires_grad=True)
+
+    def call(x, *parameters):
+        return torch.func.functional_call(module, dict(zip(names, parameters, strict=True)), x)
+
+    assert torch.autograd.gradcheck(call, (x, *values), eps=1e-8)
+
+
+def test_a_module_trained_in_torch_can_be_minimised(plans, cost):
+    torch.manual_seed(0)
+    x, y = torch.tensor(plans[COLUMNS].to_numpy()).float(), torch.tensor(plans.cost).float()
+    module = FlowNetwork(3).float()
+    optimizer = torch.optim.Adam(module.parameters(), 0.02)
+    module.initialize(x, y)
+    for _ in range(150):
+        optimizer.zero_grad()
+        ((module(x) - y) ** 2).mean().backward()
+        optimizer.step()
+    copy = FlowNetwork(3).float()
+    copy.load_state_dict(module.state_dict())
+    assert torch.equal(copy(x), module(x))
+    model = FlowNetRegressor.from_torch(copy, plans[COLUMNS], plans.cost)
+    assert model.report_.validation.nmse < 0.01
+    assert cost([list(model.minimize().x.values())])[0] < 23  # the least is 20.5
