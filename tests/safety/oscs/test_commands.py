@@ -43,6 +43,7 @@ def test_every_format_gives_the_librarys_gate(postprint, benign, saved, tmp_path
     WRITERS[name](tmp_path / name, benign)
     outcome = postprint("oscs", "fit", tmp_path / name, "--out", tmp_path / "gate.json")
     assert outcome.status == 0, outcome.err
+    assert ("column_guessed" in outcome.err) == (name == "savetxt.txt")
     assert (tmp_path / "gate.json").read_text() == saved.read_text()
 
 

@@ -96,13 +96,16 @@ def stream(
     ] = None,
     checkpoint_every: _CheckpointEvery = 1000,
 ) -> Result:
-    """Decide each number or JSON object on standard input, and write it as a line of JSON.
+    """Decide each line of standard input.
 
-    Each line gains accept, risk, reason and t. The output is JSON Lines with or without --json.
+    A line is a number or a JSON object. It is written as JSON, with accept, risk, reason and t
+    added. --json changes nothing.
     """
     from postprint.safety.oscs.keeper import keeping
     from postprint.safety.oscs.streaming import filter_lines
 
+    if sys.stdin is None or sys.stdout is None:
+        raise InputError("standard input or output is closed. Pipe scores in, and decisions out.")
     if session := current_session.get():
         session.json = False  # a closing object would be taken for one more item
 
@@ -112,8 +115,12 @@ def stream(
 
     def write(content: bytes) -> None:
         with stop.if_stuck():  # unbuffered, so that nothing is left to flush into a closed pipe
-            while content:
-                content = content[os.write(sys.stdout.fileno(), content) :]
+            try:
+                while content:
+                    content = content[os.write(sys.stdout.fileno(), content) :]
+            except OSError as error:
+                error.filename = "standard output"
+                raise
 
     with (
         stopping_on_signals() as stop,
@@ -136,7 +143,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 is any.")] = 8377,
     checkpoint_every: _CheckpointEvery = 1000,
 ) -> Result:
-    """Answer POST /decide, GET /status and GET /healthz until stopped (extra: serve)."""
+    """Decide over HTTP (extra: serve).
+
+    The routes are POST /decide, GET /status and GET /healthz.
+    """
     require("serve", "postprint oscs serve")
     from postprint.safety.oscs import server
     from postprint.safety.oscs.keeper import keeping
@@ -156,7 +166,7 @@ def serve(
 
 @verb(app, example="postprint oscs status gate.json")
 def status(*, gate: _GateFlags) -> Result:
-    """Show a gate's counters, estimates and warnings, as last saved. It may be running."""
+    """Show a gate's last saved counters and warnings. It may be running."""
     from postprint.safety.oscs import OSCS
 
     found = OSCS.load(gate.path).status()
@@ -207,7 +217,7 @@ def evaluate(
     settings: Settings,
     table: TableOptions,
 ) -> Result:
-    """Replay labelled traffic through a new gate, and measure its rate beside two thresholds."""
+    """Measure the rate on labelled traffic. A fixed and the best threshold are shown beside it."""
     from postprint.safety.oscs import evaluation
     from postprint.safety.oscs.files import read_benign, read_labelled
 
@@ -224,7 +234,7 @@ def evaluate(
 
 @verb(app, example="postprint oscs demo --out oscs-demo")
 def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
-    """Write a real detector's scores, and run the ordinary commands on them."""
+    """Run the ordinary commands on a real detector's scores."""
     from postprint.core.runs import hold_lock
     from postprint.safety.oscs.examples import INTRO, write_example
 

@@ -36,7 +36,7 @@ def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
         scores = _read_array(file)
         if scores is None:
             table = _read_maybe_headerless(file, options)
-            name = table.columns[0] if column == "score" and len(table.columns) == 1 else column
+            name = _choose_column(table, column)
             scores = table.numbers(name, remedy="Remove the row: calibration needs finite scores.")
     check_calibration(scores, str(path))
     return scores
@@ -58,6 +58,18 @@ def read_labelled(
     return scores, np.array(attacks, dtype=bool)
 
 
+def _choose_column(table: Table, column: str) -> str:
+    if column != "score" or table.has(column) or len(table.columns) != 1:
+        return column
+    [only] = table.columns
+    if only != "column_1":  # the reader's name for it where there is no header
+        warn(
+            "column_guessed",
+            f'{table.path}: no column is named "score", so the only one was read, {quoted(only)}.',
+        )
+    return only
+
+
 @contextlib.contextmanager
 def _rereadable(path: Path) -> Iterator[Path]:
     """Yield the path itself, or for a pipe, which can be read only once, a copy."""
@@ -68,7 +80,10 @@ def _rereadable(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, path.name)
         copy.write_bytes(content)
-        yield copy
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(path))) from None
 
 
 def _read_array(path: Path) -> Floats | None:

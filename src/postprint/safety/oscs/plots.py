@@ -29,7 +29,9 @@ def plot_running_rates(
             # The first few items swing widely, and would flatten the rest.
             highest = max(highest, np.nan_to_num(far[shown.size // 50 :]).max())
         rate.axhline(alpha, color=plots.GRAY, linestyle="--", label=f"target {100 * alpha:g}%")
-        rate.set(title="Attacks among the items accepted so far", ylim=(0, 1.25 * highest))
+        rate.set(
+            title="Attacks among the items accepted so far", ylim=(0, min(1.25 * highest, 1.03))
+        )
         power.set(title="Benign items accepted so far", ylim=(0, 1.03), xlabel="items")
         power.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
         for axes in (rate, power):

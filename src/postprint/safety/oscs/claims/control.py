@@ -321,7 +321,8 @@ def holds_for_rerun_detectors(run: Run) -> Measurement:
     cases = {f"{name} {kind}": found[name]["kinds"][kind] for name in kinds for kind in kinds[name]}
     gap = max(each["gap"] for each in found.values())
     return _worst_rate(
-        cases, f"20% attacks, newly drawn; benign scores are within {gap:.1g} of the shipped ones"
+        cases,
+        f"20% attacks, newly drawn, with another sentence; the median benign score is {gap:.1g} from the shipped one",
     )
 
 

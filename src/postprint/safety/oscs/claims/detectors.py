@@ -87,4 +87,4 @@ def rescore(detector: str, kinds: list[str], seeds: list[int]) -> dict[str, Any]
         )
         streams = (draw((resampler(benign), resampler(attacks)), seed) for seed in seeds)
         results[kind] = {"auroc": auroc(pools, is_attack), **as_columns(map(compare, streams))}
-    return {"gap": np.abs(benign - shipped[detector, "benign"]).max(), "kinds": results}
+    return {"gap": np.median(np.abs(benign - shipped[detector, "benign"])), "kinds": results}
