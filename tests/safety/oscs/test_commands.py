@@ -117,6 +117,9 @@ def test_recalibrate_keeps_the_counters_and_fit_says_that_it_does_not(
     assert postprint("oscs", "status", saved, "--json").json == expected
     assert (expected["seen"], expected["n_calibration"]) == (3000, 1500)
     assert "had decided 3,000 items" in postprint("oscs", "fit", fresh, "--out", saved).err
+    assert postprint("oscs", "fit", fresh, "--out", saved).err == ""
+    saved.write_text("{")
+    assert "not a readable gate" in postprint("oscs", "fit", fresh, "--out", saved).err
 
 
 def test_a_missing_gate_is_never_started_afresh(postprint, tmp_path):

@@ -69,16 +69,10 @@ def fit(
 
     check_output(out, inputs=[benign])
     gate = OSCS(**dataclasses.asdict(settings)).fit(read_benign(benign, column, table))
-    forgotten = 0
-    with contextlib.suppress(InputError):
-        forgotten = OSCS.load(out).status()["seen"] if out.is_file() else 0
+    loss = _loss_in_replacing(out)
     gate.save(out)
-    if forgotten:
-        warn(
-            "gate_replaced",
-            f"{out}: the gate here had decided {forgotten:,} items, and now counts from zero. "
-            "`recalibrate` keeps the counters.",
-        )
+    if loss:
+        warn("gate_replaced", f"{out}: {loss}")
     found = gate.status()
     summary = f"Calibrated on {found['n_calibration']:,} benign scores. Wrote {out}."
     return Result({**found, "files": [out]}, summary)
@@ -254,6 +248,20 @@ def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> 
             ["recalibrate", gate, fresh],
         ],
     )
+
+
+def _loss_in_replacing(path: Path) -> str | None:
+    from postprint.safety.oscs import OSCS
+
+    if not (path.is_file() and path.stat().st_size):
+        return None
+    try:
+        seen = OSCS.load(path).status()["seen"]
+    except InputError:
+        return "the file here was not a readable gate. The new one counts from zero."
+    if not seen:
+        return None
+    return f"the gate here had decided {seen:,} items. `recalibrate` would keep its counters."
 
 
 def _stopped(found: dict[str, Any], path: Path, exit_status: int) -> Result:

@@ -322,7 +322,8 @@ def holds_for_rerun_detectors(run: Run) -> Measurement:
     gap = max(each["gap"] for each in found.values())
     return _worst_rate(
         cases,
-        f"20% attacks, newly drawn, with another sentence; the median benign score is {gap:.1g} from the shipped one",
+        f"20% attacks, newly drawn, with another sentence; "
+        f"the median benign score is {gap:.1g} from the shipped one",
     )
 
 
