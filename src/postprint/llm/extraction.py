@@ -1,0 +1,55 @@
+"""Find the JSON in a reply that also holds prose, a code fence or the model's reasoning."""
+
+import json
+import re
+from typing import Any, NoReturn
+
+_OPENING = re.compile(r"[{\[]")
+_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_MOST_TRIES = 100
+
+
+def extract_json(text: str) -> Any:
+    """Return the longest JSON object or array in a reply's last code block, or else in the reply.
+
+    Raises:
+        ValueError: There is none, or what looks like it is malformed.
+
+    Examples:
+        >>> extract_json('As [1] says, it is {"best": [2, 3]}. Hope that helps!')
+        {'best': [2, 3]}
+    """
+    answer = text.rpartition("</think>")[2]
+    answer = next((block for block in reversed(_FENCED.findall(answer))), answer)
+    decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+    longest, position = 0, 0
+    found: Any = ValueError("the reply holds no JSON object or array")
+    for _ in range(_MOST_TRIES):
+        if (opening := _OPENING.search(answer, position)) is None:
+            break
+        try:
+            value, position = decoder.raw_decode(answer, opening.start())
+        except json.JSONDecodeError as error:
+            # Skip all of a broken value, or a sound piece of it would pass for the whole.
+            value = ValueError(f"the JSON is malformed: {error.msg}")
+            position = _end_of_brackets(answer, opening.start())
+        except RecursionError:
+            raise ValueError("the JSON is nested too deeply") from None
+        if position - opening.start() >= longest:
+            longest, found = position - opening.start(), value
+    if isinstance(found, ValueError):
+        raise found
+    return found
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    depth = 0
+    for index in range(start, len(text)):
+        depth += (text[index] in "{[") - (text[index] in "}]")
+        if depth == 0:
+            return index + 1
+    return len(text)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")

@@ -1,0 +1,150 @@
+"""A chat model that runs in this process, through transformers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+
+from postprint.core.errors import InputError, UnavailableError
+from postprint.core.files import PathLike
+from postprint.llm.messages import Completion, Message, Request
+from postprint.llm.model import BudgetSpentError, ChatModel
+from postprint.models.hub import load_model, load_tokenizer, quiet_transformers
+
+
+class LocalModel(ChatModel):
+    """A causal language model with a chat template."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        cache: PathLike | None,
+        max_calls: int | None,
+        batch_size: int,
+        device: str,
+    ) -> None:
+        self._tokenizer = load_tokenizer(name)
+        if not self._tokenizer.chat_template:
+            raise InputError(
+                f"{name}: it has no chat template, so it is not a chat model. "
+                "Name an instruction-tuned one."
+            )
+        self._model = load_model(name, architecture="AutoModelForCausalLM", device=device)
+        source = f"hf/{name} {_version(name, self._model)}"
+        super().__init__(f"hf/{name}", source=source, cache=cache, max_calls=max_calls)
+        self._batch_size = batch_size
+        config = self._model.config.get_text_config()
+        self._context = getattr(config, "max_position_embeddings", None) or math.inf
+        ends = self._model.generation_config.eos_token_id
+        ends = [*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id]
+        self._ends = sorted({token for token in ends if token is not None})
+
+    def _generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
+        prompts = [self._encode(request.messages) for request in requests]
+        waiting = []
+        for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):  # least padding
+            if len(prompts[index]) < self._context:
+                waiting.append(index)
+            else:
+                yield index, Completion("", "prompt_too_long", len(prompts[index]), 0)
+        while waiting:
+            batch: list[int] = []
+            while waiting and len(batch) < self._batch_size:
+                # One that leaves no room for a whole reply would cut the others' short too.
+                if batch and len(prompts[waiting[0]]) + requests[0].max_tokens > self._context:
+                    break
+                try:
+                    self._spend()
+                except BudgetSpentError:
+                    if not batch:
+                        raise
+                    break
+                batch.append(waiting.pop(0))
+            replies = self._run([requests[i] for i in batch], [prompts[i] for i in batch])
+            yield from zip(batch, replies, strict=True)
+
+    def _encode(self, messages: list[Message]) -> list[int]:
+        try:
+            text = self._tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False
+            )
+        except jinja2.TemplateError as error:
+            if [message["role"] for message in messages[:2]] != ["system", "user"]:
+                raise InputError(
+                    f"{self.name}: its chat template refuses this conversation ({error}). "
+                    "Let the user and the assistant take turns."
+                ) from None
+            # Some templates know no system role.
+            joined = "\n\n".join(message["content"] for message in messages[:2])
+            return self._encode([{"role": "user", "content": joined}, *messages[2:]])
+        return list(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _run(self, requests: Sequence[Request], prompts: Sequence[list[int]]) -> list[Completion]:
+        width, device = max(map(len, prompts)), self._model.device
+        padding = self._ends[0] if self._ends else 0
+        tokens = [[padding] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        try:
+            with quiet_transformers(), torch.inference_mode():
+                output = self._model.generate(
+                    input_ids=torch.tensor(tokens, device=device),
+                    attention_mask=torch.tensor(mask, device=device),
+                    max_new_tokens=min(requests[0].max_tokens, self._context - width),
+                    do_sample=False,
+                    num_beams=1,
+                    logits_processor=[_Sampler(requests)] if requests[0].temperature else [],
+                    eos_token_id=self._ends or None,
+                    pad_token_id=padding,
+                )
+        except torch.OutOfMemoryError:
+            raise UnavailableError(
+                f"{self.name}: {device} is out of memory. Lower the concurrency, or use a smaller "
+                "model."
+            ) from None
+        written = output[:, width:].tolist()
+        return [
+            self._decode(len(prompt), row) for prompt, row in zip(prompts, written, strict=True)
+        ]
+
+    def _decode(self, prompt_tokens: int, written: list[int]) -> Completion:
+        end = next((place for place, token in enumerate(written) if token in self._ends), None)
+        text = self._tokenizer.decode(written[:end], skip_special_tokens=True)
+        if end is None:
+            return Completion(text, "length", prompt_tokens, len(written))
+        return Completion(text, "stop", prompt_tokens, end + 1)
+
+
+class _Sampler:
+    """Draws each row's token from a stream of its own, seeded by its request.
+
+    A reply then depends neither on the rest of its batch nor on torch's global seed.
+    """
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self._temperature, self._top_p = requests[0].temperature, requests[0].top_p
+        seeds = [int(request.digest()[:15], 16) for request in requests]
+        self._streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        chances = torch.softmax(scores.cpu().double() / self._temperature, dim=-1)
+        chosen = torch.full_like(scores, -math.inf)
+        for row, stream in enumerate(self._streams):
+            weights = chances[row]
+            if self._top_p < 1:
+                ranked, order = weights.sort(descending=True)
+                weights[order[ranked.cumsum(0) - ranked >= self._top_p]] = 0
+            chosen[row, int(torch.multinomial(weights, 1, generator=stream))] = 0
+        return chosen
+
+
+def _version(name: str, model: Any) -> str:
+    """Return what changes when the weights do, so that the cache does not outlive them."""
+    folder = Path(name).expanduser().resolve()
+    if not folder.is_dir():
+        return str(getattr(model.config, "_commit_hash", None))
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    return str([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])

@@ -1,0 +1,89 @@
+"""What goes to a chat model, and what comes back."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from postprint.core.errors import InputError
+
+_ROLES = ("system", "user", "assistant")
+
+
+class Message(TypedDict):
+    """One turn of a conversation."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+Conversation = str | Sequence[Message]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A model's reply.
+
+    Attributes:
+        text: What it wrote, which may be cut off or empty unless it is `complete`.
+        finish_reason: `stop`; `length` if it ran out of tokens; `prompt_too_long`; `refusal`; or
+            whatever else the server says, such as `content_filter`.
+        prompt_tokens: The tokens that it read, if it says.
+        completion_tokens: The tokens that it wrote, if it says.
+        cached: Whether the reply came from the disk cache, and so cost nothing.
+    """
+
+    text: str
+    finish_reason: str = "stop"
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached: bool = False
+
+    @property
+    def complete(self) -> bool:
+        """Whether the model ended the reply itself."""
+        return self.finish_reason == "stop"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A conversation, and all else that its reply depends on."""
+
+    messages: list[Message]
+    temperature: float
+    top_p: float
+    max_tokens: int
+    sample: int
+
+    def digest(self, source: str = "") -> str:
+        """Return a hash of the request, and of the model that it goes to."""
+        return hashlib.sha256(json.dumps([source, vars(self)]).encode()).hexdigest()
+
+
+def as_messages(conversation: Conversation, *, number: int) -> list[Message]:
+    """Return a checked copy of a conversation. A plain text is one message from the user."""
+    messages: Sequence[Message] = (
+        [{"role": "user", "content": conversation}]
+        if isinstance(conversation, str)
+        else conversation
+    )
+    if not (
+        isinstance(messages, Sequence)
+        and messages
+        and all(
+            isinstance(message, Mapping)
+            and message.get("role") in _ROLES
+            and isinstance(message.get("content"), str)
+            for message in messages
+        )
+    ):
+        raise InputError(
+            f"conversation {number}: expected a text, or a list of messages such as "
+            '{"role": "user", "content": "..."}. Put even a single conversation in a list.'
+        )
+    # Half of a surrogate pair, as cut-off JSON can leave, has no UTF-8 form to send or tokenize.
+    return [
+        {"role": message["role"], "content": message["content"].encode(errors="replace").decode()}
+        for message in messages
+    ]

@@ -1,0 +1,183 @@
+"""What all chat models share: batches, the call budget, the cache, and asking for JSON."""
+
+import abc
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from postprint.core.errors import InputError, UnavailableError, warn
+from postprint.core.files import PathLike
+from postprint.core.progress import progress
+from postprint.llm.cache import ReplyCache
+from postprint.llm.extraction import extract_json
+from postprint.llm.messages import Completion, Conversation, Message, Request, as_messages
+
+
+class BudgetSpentError(UnavailableError):
+    """A model has made all the calls that `max_calls` allows. Its complete replies are cached."""
+
+
+class ChatModel(abc.ABC):
+    """A language model that answers conversations. `connect` makes one.
+
+    Attributes:
+        name: Its spec, such as `openai/qwen3`.
+        calls: The attempts made so far, retries included and cached replies not.
+        max_calls: The most attempts allowed, or `None`.
+    """
+
+    def __init__(
+        self, name: str, *, source: str, cache: PathLike | None, max_calls: int | None
+    ) -> None:
+        if max_calls is not None:
+            check_whole("max_calls", max_calls, least=0)
+        self.name, self.calls, self.max_calls = name, 0, max_calls
+        self._cache = None if cache is None else ReplyCache(cache, source)
+        self._counting = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<ChatModel {self.name}>"
+
+    def complete(
+        self,
+        conversations: Iterable[Conversation],
+        *,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        max_tokens: int = 1024,
+        sample: int = 0,
+    ) -> list[Completion]:
+        """Return a reply to each conversation, in order. Check each one's `complete`.
+
+        Args:
+            conversations: Each is a list of messages, or a text that stands for one from the user.
+            temperature: 0 takes the likeliest token each time.
+            top_p: The share of the probability to sample from.
+            max_tokens: The longest reply.
+            sample: Which draw this is. The same number gives the cached reply again. A
+                conversation that recurs in the batch takes the next numbers.
+
+        Raises:
+            BudgetSpentError: `max_calls` has been reached.
+            UnavailableError: The server refuses, or keeps failing.
+        """
+        requests = _make_requests(conversations, temperature, top_p, max_tokens, sample)
+        return self._answer(requests)
+
+    def complete_json(
+        self,
+        conversations: Iterable[Conversation],
+        *,
+        validate: Callable[[Any], Any] = lambda value: value,
+        attempts: int = 2,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        max_tokens: int = 1024,
+        sample: int = 0,
+    ) -> list[Any]:
+        """Return the JSON object or array in each reply, or `None` where no attempt gave one.
+
+        The conversation must say what JSON it wants. After a bad reply, the model is told the
+        fault and asked again.
+
+        Args:
+            conversations: As in `complete`.
+            validate: Takes the parsed JSON and returns what to keep of it. It rejects a reply by
+                raising `ValueError`, `TypeError` or `LookupError`.
+            attempts: The most replies to ask for in each conversation.
+            temperature: As in `complete`.
+            top_p: As in `complete`.
+            max_tokens: As in `complete`.
+            sample: As in `complete`.
+        """
+        check_whole("attempts", attempts, least=1)
+        requests = _make_requests(conversations, temperature, top_p, max_tokens, sample)
+        values: list[Any] = [None] * len(requests)
+        unsettled = list(range(len(requests)))
+        for _ in range(attempts):
+            asked, unsettled = unsettled, []
+            for index, reply in zip(asked, self._answer([requests[i] for i in asked]), strict=True):
+                try:
+                    if not reply.complete:
+                        raise ValueError(f"the reply was cut off ({reply.finish_reason})")
+                    values[index] = validate(extract_json(reply.text))
+                except (ValueError, TypeError, LookupError) as error:
+                    if reply.finish_reason != "prompt_too_long":
+                        requests[index].messages.extend(_correction(reply, error))
+                        unsettled.append(index)
+        return values
+
+    @abc.abstractmethod
+    def _generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
+        """Yield each request's index and reply as it is ready. Call `_spend` before an attempt."""
+
+    def _spend(self) -> None:
+        with self._counting:
+            if self.max_calls is not None and self.calls >= self.max_calls:
+                raise BudgetSpentError(
+                    f"{self.name}: the budget of {self.max_calls:,} calls is spent. "
+                    "Raise it to go on."
+                )
+            self.calls += 1
+
+    def _answer(self, requests: Sequence[Request]) -> list[Completion]:
+        replies = [self._cache.load(request) if self._cache else None for request in requests]
+        missing = [index for index, reply in enumerate(replies) if reply is None]
+        if missing:
+            with progress(self.name, len(missing), unit="reply") as advance:
+                for place, reply in self._generate([requests[index] for index in missing]):
+                    replies[missing[place]] = reply
+                    if self._cache:
+                        self._cache.save(requests[missing[place]], reply)
+                    advance(1)
+        answered = [reply for reply in replies if reply is not None]
+        if any(reply.finish_reason == "prompt_too_long" for reply in answered):
+            warn(
+                "prompt_too_long",
+                f"{self.name}: a prompt does not fit the model's context, and got no reply. "
+                "Shorten it, or raise the context length.",
+            )
+        return answered
+
+
+def check_whole(name: str, value: object, *, least: int) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise InputError(f"{name}: expected a whole number from {least} up, found {value!r}.")
+
+
+def _make_requests(
+    conversations: Iterable[Conversation],
+    temperature: float,
+    top_p: float,
+    max_tokens: int,
+    sample: int,
+) -> list[Request]:
+    if isinstance(conversations, str | Mapping):
+        raise InputError("expected a list of conversations. Put even a single one in a list.")
+    if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        raise InputError(f"temperature: expected a number from 0 up, found {temperature!r}.")
+    if not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        raise InputError(f"top_p: expected a number above 0 and at most 1, found {top_p!r}.")
+    check_whole("max_tokens", max_tokens, least=1)
+    check_whole("sample", sample, least=0)
+    repeats: Counter[str] = Counter()
+    requests = []
+    for number, conversation in enumerate(conversations, start=1):
+        messages = as_messages(conversation, number=number)
+        draw = int(sample) + repeats[repr(messages)]
+        repeats[repr(messages)] += 1
+        requests.append(Request(messages, float(temperature), float(top_p), int(max_tokens), draw))
+    return requests
+
+
+def _correction(reply: Completion, error: Exception) -> list[Message]:
+    fault = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+    turns: list[Message] = [
+        {"role": "assistant", "content": reply.text or "(empty)"},
+        {"role": "user", "content": f"That is not valid: {fault}. Reply with the JSON alone."},
+    ]
+    return as_messages(turns, number=1)

@@ -1,0 +1,9 @@
+"""Discover a short, readable branching formula for a family of integer programs.
+
+`discover` searches for a `Policy` on your files and tests it on those it has not seen. `attach`
+puts it into a PySCIPOpt model.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .discovery import Discovery as Discovery
+from .discovery import discover as discover
+from .policy import Policy as Policy
+from .rule import PolicyRule as PolicyRule
+from .rule import attach as attach
+from .solving import SolveResult as SolveResult
+from .solving import solve as solve
+from .tuning import tune as tune
