@@ -1,0 +1,120 @@
+"""Tell which of a table's columns hold the time, the series' names and the values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from postprint.core.arrays import Integers
+from postprint.core.errors import InputError, check_choice, listing, warn
+from postprint.core.tables import Table
+from postprint.forecasting.cgtfra.grids import find_zone
+
+DUPLICATE_RULES = ("error", "mean", "sum", "last")
+
+_TIME_NAMES = ("ds", "datetime", "date time", "timestamp", "date", "time", "period")
+_PERIOD_NAMES = ("month", "quarter", "week", "day", "year", "hour", "step", "t")
+_SPLIT_TIMES = (("date", "time"), ("year", "month", "day"), ("year", "month"), ("year", "quarter"))
+_ID_NAMES = ("id", "item_id", "series_id", "series")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What the user said about a table. `Forecaster.fit` describes the fields."""
+
+    time_col: tuple[str, ...] = ()
+    id_col: tuple[str, ...] = ()
+    value_col: str | None = None
+    columns: tuple[str, ...] = ()
+    duplicates: str | None = None
+    day_first: bool | None = None
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.duplicates is not None:
+            check_choice("--duplicates", self.duplicates, DUPLICATE_RULES)
+        if self.timezone is not None:
+            find_zone(self.timezone)
+
+
+def find_time_columns(table: Table, layout: Layout) -> list[str]:
+    """Return the column that holds the time, or those that hold its parts, or none."""
+    if layout.time_col == ("none",) and not table.has("none"):
+        return []
+    if layout.time_col:
+        return [table.resolve(name) for name in layout.time_col]
+    taken = [*layout.id_col, *([layout.value_col] if layout.value_col else [])]
+    free = [name for name in table.columns if name not in map(table.resolve, taken)]
+    dated = [name for name in free if table.holds_dates(name)]
+    named = [table.resolve(name) for name in (*_TIME_NAMES, *_PERIOD_NAMES) if table.has(name)]
+    named = [name for name in named if name in free]
+    for parts in _SPLIT_TIMES:
+        if all(map(table.has, parts)):
+            first, *others = columns = [table.resolve(name) for name in parts]
+            is_clock = parts[-1] == "time" and ":" in table.text(others[0])[0]
+            if set(dated) <= {first} and (is_clock or parts[0] == "year"):
+                return columns
+    found = [name for name in named if name in dated] or dated or named
+    if len(dated) > 1:
+        warn("time_guessed", f'{table.path}: the time is "{found[0]}". If not, give --time-col.')
+    elif not found:
+        warn(
+            "no_time_column",
+            f"{table.path}: no column holds dates, so the rows are steps 0, 1, 2 and so on. "
+            "If one holds the time, name it with --time-col.",
+        )
+    return found[:1]
+
+
+def find_id_columns(
+    table: Table, layout: Layout, time_columns: list[str], times: Integers | None
+) -> list[str]:
+    """Return the columns that name each row's series; none if the table is wide."""
+    if layout.id_col:
+        return [table.resolve(name) for name in layout.id_col]
+    if table.has("unique_id"):
+        return [table.resolve("unique_id")]
+    if times is None or not (repeats := len(times) - len(np.unique(times))):
+        return []
+    known = [table.resolve(name) for name in _ID_NAMES if table.has(name)]
+    labels = {
+        name: pd.factorize(np.array(table.text(name), dtype=object))[0]
+        for name in table.columns
+        if name not in time_columns and (name in known or not table.holds_numbers(name))
+    }
+
+    def repeats_left(names: list[str]) -> int:
+        keys = pd.DataFrame({name: labels[name] for name in names})
+        if 3 * (~keys.duplicated()).sum() > len(keys):  # a row's own number, or a remark
+            return repeats
+        return int(pd.MultiIndex.from_arrays([times, *keys.to_numpy().T]).duplicated().sum())
+
+    singles = [[name] for name in labels if repeats_left([name]) < repeats]
+    best = min([*singles, [name for (name,) in singles]], key=repeats_left) if singles else []
+    # A few repeated stamps are a fault in a wide table, and not a second series.
+    if not best or repeats - repeats_left(best) < max(repeats / 2, len(times) / 10):
+        return []
+    warn("long_layout", f"{table.path}: read as one series for each value of {listing(best)}.")
+    return best
+
+
+def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: bool) -> list[str]:
+    """Return the columns of numbers to forecast. `keys` are those of the time and the names."""
+    if layout.value_col:
+        return [table.resolve(layout.value_col)]
+    others = [name for name in table.columns if name not in keys]
+    if layout.columns and not is_long:
+        chosen = [table.resolve(name) for name in layout.columns]
+        return [name for name in others if name in chosen] or chosen
+    if is_long and table.has("y"):
+        chosen, cause = [table.resolve("y")], 'only "y" is forecast; see --value-col'
+    else:
+        chosen, cause = list(filter(table.holds_numbers, others)), "text, or empty"
+    if not chosen:
+        raise InputError(
+            f"{table.path}: no column of numbers to forecast, among {listing(table.columns)}. "
+            "Check the file, --time-col and --decimal."
+        )
+    if dropped := [name for name in others if name not in set(chosen)]:
+        warn("columns_dropped", f"{table.path}: left out {listing(dropped)} ({cause}).")
+    return chosen
