@@ -31,7 +31,7 @@ def is_planted(edges: pd.DataFrame) -> pd.Series:
     return edges["source"].str.startswith("driver") & (edges["target"] == followers)
 
 
-def write_example(folder: Path, seed: int, rows: int = 2_400) -> Path:
+def write_example(folder: Path, seed: int, rows: int = 2_000) -> Path:
     """Write the planted series as hourly readings, with a daily cycle and a few gaps."""
     table, random = make_planted(seed, rows), np.random.default_rng([seed, 1])
     hours = pd.date_range("2025-01-01", periods=rows, freq="h")

@@ -61,7 +61,8 @@ def load_fit(path: PathLike, device: str) -> Fit:
         )
         report = replace(report, validation={name: report.validation[name] for name in ranked})
         grid = Grid(**{**saved["grid"], "frequency": Frequency(**saved["grid"]["frequency"])})
-        grid.labels([0])  # raises if the calendar makes no sense
+        if len(set(grid.labels([0, 1]))) < 2:
+            raise ValueError("its rows do not advance in time")
         history = Panel(arrays["history"], tuple(saved["names"]), grid, "the fitted table")
         count, (rows, columns) = len(history.names), history.values.shape
         if (
@@ -70,7 +71,7 @@ def load_fit(path: PathLike, device: str) -> Fit:
             or arrays["quantiles"].shape != (len(LEVELS), count, settings.horizon)
             or not all(np.isfinite(arrays[name]).all() for name in arrays.keys() - {"history"})
             or not (arrays["scale"] > 0).all()
-            or rows < report.lookback
+            or not 0 < report.lookback <= rows
         ):
             raise ValueError("its arrays do not match its series")
         predictor = _predictor(artifact, report, chosen)

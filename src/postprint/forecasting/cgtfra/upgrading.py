@@ -44,8 +44,7 @@ class _GraphStage(nn.Module):
         self.graph, self.maps = graph, maps
 
     def forward(self, tokens: Tensor) -> Tensor:
-        output: Tensor
-        output, self.maps.adjacency = self.graph(tokens)
+        output, self.maps.adjacency = self.graph.forward(tokens)
         return output
 
 
