@@ -217,9 +217,11 @@ def judge(
     ]
     first = next(pair for pair in pairs if pair["baseline"] == DEFAULT_RULE)
     agrees = _check_answers(results[first["policy"]], results[DEFAULT_RULE], cases)
-    _advise(pairs, results, problems)
+    has_branched = any(result.branchings for result in results[first["policy"]])
+    _advise(pairs, results, problems, has_branched=has_branched)
+    is_better = agrees and has_branched and first["interval"][1] < 1
     return Comparison(
-        verdict="use_policy" if agrees and first["interval"][1] < 1 else "keep_default",
+        verdict="use_policy" if is_better else "keep_default",
         **{key: first[key] for key in ("time_ratio", "interval", "node_ratio", "wins")},
         problems=problems,
         origin=origins[first["policy"]],
@@ -289,7 +291,11 @@ def _check_answers(
 
 
 def _advise(
-    pairs: Sequence[Mapping[str, Any]], results: Mapping[str, Sequence[SolveResult]], problems: int
+    pairs: Sequence[Mapping[str, Any]],
+    results: Mapping[str, Sequence[SolveResult]],
+    problems: int,
+    *,
+    has_branched: bool,
 ) -> None:
     statuses = [each.status for solves in results.values() for each in solves if not each.finished]
     if statuses:
@@ -301,7 +307,7 @@ def _advise(
     if problems == 1:
         warn("few_files", "One file says nothing of others. Give more, or at least more seeds.")
     policy = pairs[0]["policy"]
-    if not any(result.branchings for result in results[policy]):
+    if not has_branched:
         warn("no_branching", "The policy never had to branch, so any difference in time is noise.")
         return
     for pair in pairs:

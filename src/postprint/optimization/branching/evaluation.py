@@ -95,6 +95,7 @@ class Evaluator:
         Raises:
             InputError: None needs branching.
         """
+        note("Solving the files once, to see which need branching.")
         usable: list[tuple[Instance, SolveResult]] = []
         skipped, waiting = [], list(instances)
         while waiting and (wanted := enough - len(usable)):

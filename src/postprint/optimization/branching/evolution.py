@@ -213,6 +213,7 @@ class Evolution:
 
     def _screen(self, start: Member) -> list[str]:
         """Return the features that help `start` most, each added alone."""
+        note(f"Screening {len(self.features)} features.")
         costs: dict[str, float] = {}
         # The sums over rows come last in the table, but help most often: try them while time lasts.
         for feature in reversed(self.features):

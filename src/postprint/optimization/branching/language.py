@@ -111,8 +111,8 @@ class Program:
 def parse_program(text: str) -> Program:
     """Return the program in a text whose lines end in a line feed, or raise a `PolicyError`."""
     _check_length(text, allowance=_ROOM_FOR_VALUES)
-    reader = _Reader(text)
-    for statement in _read_tree(text).body:
+    tree, reader = _read_tree(text), _Reader(text)
+    for statement in tree.body:
         reader.assign(statement)
     allowance = sum(end - start for start, end in (each.span for each in reader.parameters))
     _check_length(text, allowance=allowance)

@@ -1,9 +1,11 @@
 """SCIP settings: three named sets, or the user's `.set` file."""
 
+import functools
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from postprint.core.errors import InputError, listing, suggest_name
 from postprint.core.files import PathLike
@@ -15,8 +17,9 @@ if TYPE_CHECKING:
 NAMED_SETTINGS = ("default", "paper", "lean")
 
 _LARGEST_FILE = 2_000_000  # SCIP's own file of every parameter has about 700 kB
-_ASSIGNMENT = re.compile(r"\s*([^\s=#:]+)\s*=\s*[^\s#]")
-_OTHER_LINE = re.compile(r"\s*(#|$|emphasis:|heuristics:|presolving:|separating:)")
+_ASSIGNMENT = re.compile(r"\s*([^\s=#:]+)\s*=\s*([^\s#]+)")
+_EMPHASIS = re.compile(r"\s*(emphasis|heuristics|presolving|separating):")
+_REFUSED = "SCIP refuses this value. Check its type and range."
 
 
 class Settings(NamedTuple):
@@ -44,7 +47,7 @@ def apply_settings(model: "Model", settings: Settings) -> None:
     from pyscipopt.scip import PY_SCIP_PARAMSETTING
 
     if settings.text is not None:
-        _apply_file(model, settings.name, settings.text)
+        model.setParams(_changes_in(settings.name, settings.text))
         return
     if settings.name == "lean":
         model.setSeparating(PY_SCIP_PARAMSETTING.OFF)
@@ -53,26 +56,43 @@ def apply_settings(model: "Model", settings: Settings) -> None:
         model.setParams({"separating/maxrounds": 0, "presolving/maxrestarts": 0})
 
 
-def _apply_file(model: "Model", name: str, text: str) -> None:
-    # SCIP would skip a misspelled parameter with a warning that nobody sees.
-    known = model.getParams()
+@functools.lru_cache(maxsize=4)
+def _changes_in(name: str, text: str) -> dict[str, Any]:
+    """Return the parameters that a file changes, checked line by line.
+
+    SCIP alone would skip a misspelled name with a warning that nobody sees, and read "soon" as 0.
+    """
+    from pyscipopt import Model
+
+    model = Model()
+    model.hideOutput()
+    defaults = model.getParams()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "line.set")
         for number, line in enumerate(text.split("\n"), start=1):
-            place, assignment = f"{name}, line {number}", _ASSIGNMENT.match(line)
-            if not assignment and not _OTHER_LINE.match(line):
-                raise InputError(f"{place}: not a setting. Write it as in limits/gap = 0.01.")
-            if assignment and assignment[1] not in known:
-                hint = suggest_name(assignment[1], known).partition("Choose from")[0]
-                raise InputError(
-                    f'{place}: SCIP has no parameter "{assignment[1][:80]}". '
-                    f"{hint or 'Remove the line.'}"
-                )
-            if line.strip()[:1] not in ("", "#"):
-                path.write_text(f"{line}\n", encoding="utf-8")  # one by one, to know which failed
-                try:
-                    model.readParams(str(path))
-                except Exception:  # PySCIPOpt raises this bare type
-                    raise InputError(
-                        f"{place}: SCIP refuses this value. Check its type and range."
-                    ) from None
+            if line.strip()[:1] in ("", "#"):
+                continue
+            place = f"{name}, line {number}"
+            _check_line(line, defaults, place)
+            path.write_text(f"{line}\n", encoding="utf-8")
+            try:
+                model.readParams(str(path))
+            except Exception:  # PySCIPOpt raises this bare type
+                raise InputError(f"{place}: {_REFUSED}") from None
+    return {key: value for key, value in model.getParams().items() if value != defaults[key]}
+
+
+def _check_line(line: str, defaults: Mapping[str, Any], place: str) -> None:
+    if _EMPHASIS.match(line):
+        return
+    if (assignment := _ASSIGNMENT.match(line)) is None:
+        raise InputError(f"{place}: not a setting. Write it as in limits/gap = 0.01.")
+    key, value = assignment.groups()
+    if key not in defaults:
+        hint = suggest_name(key, defaults).partition("Choose from")[0] or "Remove the line."
+        raise InputError(f'{place}: SCIP has no parameter "{key[:80]}". {hint}')
+    if (kind := type(defaults[key])) in (int, float):
+        try:
+            kind(value.replace("_", "?"))  # Python would accept 1_000, which C reads as 1
+        except ValueError:
+            raise InputError(f"{place}: {_REFUSED}") from None

@@ -82,5 +82,5 @@ def _reason(comparison: "Comparison") -> str:
     if low > 1:
         return "SCIP's default (relpscost) is faster than the policy."
     if high < 1:
-        return "The policy is faster, but its answers differ from those of SCIP's default."
+        return "The times favor the policy, but cannot be trusted: see the warnings."
     return "These problems do not show that the policy is faster than SCIP's default (relpscost)."
