@@ -128,6 +128,8 @@ def test_wide_columns_still_meet_an_equation_exactly(most, codes):
     optimum = model.minimize(f"3*x0 + 7*x1 + 11*x2 == {9 * most + 1}")
     assert optimum.status == "optimal"
     assert np.dot([3, 7, 11], list(optimum.x.values())) == 9 * most + 1
+    assert model.minimize(f"1009*x0 + 997*x1 == {1000 * most + 1}").x is not None
+    assert model.minimize(f"2*x0 + 2*x1 == {most + 1}").status == "infeasible"
     expected = np.array([0.2, 0.5, 0.7]) - np.array([3, 7, 11]) * 2.8 / 179
     np.testing.assert_allclose(np.array(list(optimum.x.values())) / most, expected, atol=0.03)
 
@@ -148,3 +150,23 @@ def test_noise_alone_is_a_poor_fit_but_not_blamed_on_convexity(plans, codes):
 def test_one_column_of_repeated_values_works():
     x = np.repeat(np.arange(5), 8)[:, None]
     assert FlowNetRegressor(epochs=100).fit(x, np.abs(x[:, 0] - 3)).minimize().x == {"x0": 3}
+
+
+@pytest.mark.parametrize("decimals", [3, 6])
+def test_rounded_shares_keep_their_total(decimals):
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 200).round(decimals)
+    model = FlowNetRegressor("quadratic", continuous="all").fit(
+        shares, ((shares - 0.6) ** 2).sum(1)
+    )
+    assert "<= x0 + x1 + x2 <=" in message(model.report_, "dependent_columns")
+    assert sum(model.minimize().x.values()) == pytest.approx(1, abs=2 * 10**-decimals)
+
+
+def test_a_total_is_found_among_large_numbers(plans):
+    report = fit(plans.assign(a=plans.a + 10**9, d=10**9 - plans.a)).report_
+    assert "a + d == 2000000000" in message(report, "dependent_columns")
+
+
+def test_an_id_is_noticed(plans):
+    report = fit(plans.assign(**{"Plan ID": 1_000 + plans.index})).report_
+    assert "--ignore 'Plan ID'" in message(report, "id_column")

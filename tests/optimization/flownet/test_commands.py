@@ -154,6 +154,7 @@ def test_suggest_writes_the_first_batch(postprint):
         ("run plans.csv --target cost --bound d=1:2", 'no column "d"'),
         ("run plans.csv --target cost --time-limit 0", "--time-limit"),
         ("run plans.csv --target cost --out plans.csv", "cannot be written"),
+        ("run plans.csv --target cost --out r --html r/plan.csv", "would be lost"),
         ("fit absent.csv --target cost --out m", "no such file"),
         ("fit empty --target cost --out m", "empty"),
         ("fit plans.csv --target cost --out plans.csv", "also an input"),

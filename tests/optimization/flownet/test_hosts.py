@@ -8,7 +8,7 @@ import pyscipopt
 import pytest
 import torch
 
-from postprint import InputError
+from postprint import InputError, PostprintWarning
 from postprint.optimization.flownet import FlowNetRegressor, FlowNetwork
 
 COLUMNS = ["a", "b", "c"]
@@ -155,3 +155,34 @@ def test_a_module_trained_in_torch_can_be_minimised(plans, cost):
     model = FlowNetRegressor.from_torch(copy, plans[COLUMNS], plans.cost)
     assert model.report_.validation.nmse < 0.01
     assert cost([list(model.minimize().x.values())])[0] < 23  # the least is 20.5
+
+
+def test_a_wide_column_survives_export_and_embedding(plans, tmp_path):
+    x = plans[COLUMNS].assign(a=plans.a * 1e7 + plans.index)
+    model = FlowNetRegressor("stiff", epochs=10).fit(x, plans.cost / 50)
+    expected = model.minimize().predicted
+    value, _ = solve_file(model.export(tmp_path / "m.mps").files[0])
+    highs = highspy.Highs()
+    highs.silent()
+    wide = highs.addVariable(lb=x.a.min(), ub=x.a.max())
+    highs.minimize(model.add_to_highs(highs, [wide, *highs.addIntegrals(2, lb=0, ub=10)]))
+    assert [value, highs.getObjectiveValue()] == pytest.approx([expected] * 2, abs=1e-5)
+
+
+def test_an_embedding_warns_of_a_total_that_it_does_not_keep(plans):
+    model = FlowNetRegressor("quadratic").fit(plans[["a", "b"]].assign(c=10 - plans.a), plans.cost)
+    with pytest.warns(PostprintWarning, match=r"a \+ c == 10"):
+        model.add_to_scip(new_scip(), [1, 2, 3])
+
+
+def test_the_torch_bridge_never_changes_the_function(plans):
+    x = plans[COLUMNS]
+    model = FlowNetRegressor("stiff", epochs=5, log_target=True).fit(x, plans.cost)
+    module = FlowNetwork(3, "stiff")
+    module.load_state_dict(model.to_torch().state_dict())
+    np.testing.assert_allclose(module(torch.tensor(x.to_numpy())).detach(), model.predict(x))
+    edge = x.assign(b=10)
+    back = FlowNetRegressor.from_torch(module, edge, plans.cost)
+    np.testing.assert_allclose(back.predict(edge), model.predict(edge))
+    with pytest.raises(InputError, match="ranks"):
+        FlowNetRegressor("quadratic", levels=["a"]).fit(x, plans.cost).to_torch()

@@ -1,4 +1,5 @@
 import re
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -133,3 +134,37 @@ def test_plans_still_being_run_are_not_proposed_again(tmp_path):
     second = suggest(tmp_path / "one.csv", out=tmp_path / "two.csv", **options)
     assert second.pending == 5
     assert sorted(plan["a"] for plan in first.plans + second.plans) == list(range(10))
+
+
+def test_an_answer_short_of_the_models_best_is_not_called_optimal(codes):
+    bounds = {"a": (0, 100), "b": (0, 100)}
+    best = optimize(lambda p: 3 * p["a"] + 2 * p["b"], bounds, evaluations=40, batch_size=40)
+    assert (best.status, codes(best)) == ("feasible", {"search_unsettled"})
+    assert best.bound < best.predicted <= best.best_observed["predicted"]
+    assert best.gap == pytest.approx(best.predicted - best.bound)
+
+
+def test_a_resumed_search_obeys_tightened_rules(tmp_path):
+    simulator, history = Simulator(4), tmp_path / "history.csv"
+    with pytest.raises(InputError):
+        run(simulator, where=(), history=history)
+    assert simulator.calls == 4  # nothing more is paid for after a failure
+    run(simulator, history=history, evaluations=15)
+    assert {sum(plan) for plan in simulator.plans[3:]} == {40}
+
+
+@pytest.mark.parametrize("wrap", [lambda cost: np.array([cost]), Decimal])
+def test_any_one_number_will_do(wrap):
+    assert run(lambda plan: wrap(bowl(plan)), evaluations=5).x == run(bowl, evaluations=5).x
+
+
+def test_sheets_that_overlap_count_each_row_once(tmp_path):
+    options = {"bounds": {"a": (0, 99)}, "target": "cost", "out": tmp_path / "next.csv"}
+    (tmp_path / "one.csv").write_text("a,cost\n1,5\n1,5\n")
+    (tmp_path / "all.csv").write_text("a,b,cost\n1,0,5\n1,0,5\n1,0,6\n2,0,7\n")
+    sheets = [tmp_path / "one.csv", tmp_path / "all.csv"]
+    with pytest.warns(PostprintWarning, match="b is not used"):
+        assert suggest(sheets, **options).evaluated == 4
+    assert suggest(sheets, **options).evaluated == 4  # repeating a command is harmless
+    with pytest.raises(InputError, match="would be lost"):
+        suggest(sheets[:1], **options)

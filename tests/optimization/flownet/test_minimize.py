@@ -12,6 +12,7 @@ from postprint import InputError
 from postprint.optimization.flownet import FlowNetRegressor, branching
 from postprint.optimization.flownet.hull import hull_distance
 from postprint.optimization.flownet.program import Program
+from postprint.optimization.flownet.region import Region
 
 GRID = pd.DataFrame(itertools.product(range(11), repeat=3), columns=["a", "b", "c"])
 
@@ -133,6 +134,7 @@ def test_scipy_constraints_equal_text(models):
         {"bounds": {"a": (5, 3)}},
         {"bounds": {"a": "low"}},
         {"bounds": {"d": (0, 3)}},
+        {"bounds": {"a": 1, "A": 2}},
         {"bounds": [(0, 3)]},
         {"where": {"a": (0, 3)}},
         {"constraints": LinearConstraint([1, np.nan, 0], 0, 3)},
@@ -220,3 +222,32 @@ program.solve()
 """
     child = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert child.stderr.rstrip().endswith(b"KeyboardInterrupt")
+
+
+@pytest.mark.parametrize("rule", ["50*a + 32600.7 <= 32850.7", "a + 1020.1 == 1025.1"])
+def test_decimal_constants_cancel_exactly(models, rule):
+    assert models["general"].minimize(rule).x["a"] == 5
+
+
+def test_a_huge_multiplier_is_solved_exactly(models):
+    optimum = models["general"].minimize(["a <= 1e9*b", "b <= 1", "b + c <= 1"])
+    inside = allowed(["a <= 1e9*b", "b <= 1", "b + c <= 1"])
+    assert optimum.status == "optimal"
+    assert optimum.predicted == pytest.approx(models["general"].predict(GRID[inside]).min())
+
+
+def test_a_billion_is_as_good_as_no_bound(models):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        rule = "{}*a + {}*b + {}*c <= {}".format(*rng.integers(2, 9, 3), rng.integers(15, 50))
+        wide, narrow = (
+            models["general"].minimize(rule, dict.fromkeys("abc", (0, most))) for most in (1e9, 30)
+        )
+        assert (wide.status, wide.x) == ("optimal", narrow.x)
+
+
+def test_a_conflict_cut_short_says_so(models, monkeypatch, codes):
+    monkeypatch.setattr(Region, "_look_for_a_point", lambda region, seconds: "time_limit")
+    optimum = models["general"].minimize("a >= 11")
+    assert "a >= 11" in optimum.conflict
+    assert codes(optimum) == {"conflict_not_minimal"}

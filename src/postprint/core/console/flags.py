@@ -1,5 +1,6 @@
 """Flags that mean the same in every command. `verb` adds `--json` and `--quiet` by itself."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -37,11 +38,14 @@ Cluster = Annotated[
 ]
 
 
-def split_names(values: list[str] | None) -> list[str]:
+def split_names(values: list[str] | None, known: Collection[str] = ()) -> list[str]:
     """Return the names given to a flag that can be repeated, or hold several with commas.
 
+    A value that is one of the `known` names is not split.
+
     Examples:
-        >>> split_names(["a, b", "c"])
-        ['a', 'b', 'c']
+        >>> split_names(["a, b", "Leeds, UK"], known=["Leeds, UK"])
+        ['a', 'b', 'Leeds, UK']
     """
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+    parts = ([value] if value in known else value.split(",") for value in values or ())
+    return [name.strip() for names in parts for name in names if name.strip()]

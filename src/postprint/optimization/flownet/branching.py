@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.program import Program, Solution, Status
+from postprint.optimization.flownet.program import LEAN_OPTIONS, Program, Solution, Status
 from postprint.optimization.flownet.relaxation import Relaxation, StalledError
 
 _MOST_ROWS = 400  # beyond this, a sparse factorisation beats a whole inverse
@@ -35,11 +35,12 @@ class _Box:
 
 
 def solve_decisions(
-    program: Program, decisions: int, *, gap: float, time_limit: float
+    program: Program, decisions: int, *, gap: float, time_limit: float, careful: bool = False
 ) -> tuple[Solution, float]:
     """Solve a program whose whole variables are all among its first `decisions`.
 
-    HiGHS takes the programs that do not suit this search, and those on which it stalls.
+    HiGHS takes the programs that do not suit this search, and those on which it stalls. With
+    `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
 
     Returns:
         The solution, whose `values` begin with the decisions, and the relaxation's optimum.
@@ -48,14 +49,16 @@ def solve_decisions(
         return Solution("infeasible"), np.inf
     deadline = time.monotonic() + time_limit
     start, nodes = None, 0
-    if _suits_search(program, decisions):
+    if not careful and _suits_search(program, decisions):
         search = _Search(program, decisions, gap)
         try:
             return search.run(deadline), search.relaxed
         except StalledError:
             start, nodes = search.best, search.nodes
     relaxed = program.relaxed().solve(time_limit=max(deadline - time.monotonic(), 0.0))
-    solution = program.solve(time_limit=max(deadline - time.monotonic(), 0.0), gap=gap, start=start)
+    options = {**LEAN_OPTIONS, "mip_feasibility_tolerance": 1e-9 if careful else 1e-6}
+    seconds = max(deadline - time.monotonic(), 0.0)
+    solution = program.solve(time_limit=seconds, gap=gap, start=start, options=options)
     return replace(solution, nodes=nodes + solution.nodes), relaxed.bound
 
 

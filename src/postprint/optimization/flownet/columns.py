@@ -14,6 +14,8 @@ from postprint.optimization.flownet.where import Constraint, describe, find_colu
 
 MOST_LEVELS = 32  # with more distinct values, a column is not taken for a list of levels
 WIDEST_INTEGER = 1e7  # over a wider range, a solver's tolerances blur whole numbers
+# In standard deviations. It lets through shares that sum to 1 but were saved to three decimals.
+_NEARLY_CONSTANT = 5e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ class Columns:
 
 def column_index(name: str, names: Sequence[str], *, option: str) -> int:
     """Return the position of a column that an option names."""
-    index = find_column(str(name).strip(), names)
+    index = find_column(str(name) if name in names else str(name).strip(), names)
     if index is None:
         raise InputError(f'{option}: there is no column "{name}". {suggest_name(str(name), names)}')
     return index
@@ -119,34 +121,38 @@ def whole_multiplier(coefficients: Floats) -> float | None:
 
 
 def find_relations(x: Floats, columns: Columns) -> list[Constraint]:
-    """Return the linear equations that every row of `x`, in model units, satisfies."""
+    """Return the linear equations that every row of `x`, in model units, satisfies, or nearly."""
     free = columns.varying
     free[list(columns.levels)] = False
     used = np.flatnonzero(free)
     # With hardly more distinct rows than columns, some equations hold by chance.
     if len(used) < 2 or len(np.unique(x[:5_000, used], axis=0)) < len(used) + 5:
         return []
-    spread = x[:, used].std(axis=0)
-    z = (x[:, used] - x[:, used].mean(axis=0)) / spread
+    shifted = x[:, used] - x[0, used]  # exact, however large the numbers
+    spread = shifted.std(axis=0)
+    z = (shifted - shifted.mean(axis=0)) / (spread * np.sqrt(len(x)))
     _, sizes, directions = np.linalg.svd(np.linalg.qr(z, mode="r"))
-    null = directions[sizes < 1e-9 * sizes[0]]
+    null = directions[sizes < _NEARLY_CONSTANT]
     if not len(null):
         return []
+    noise = max(3 * sizes[-len(null)], 1e-8)
     # Give each equation a column that the others lack, which keeps separate totals apart.
     own = scipy.linalg.qr(null, pivoting=True)[2][: len(null)]
     null = np.linalg.solve(null[:, own], null)
     relations = []
-    for row in np.where(np.abs(null) > 1e-7, null, 0.0) / spread:
+    for row in np.where(np.abs(null) > noise, null, 0.0) / spread:
         coefficients = np.zeros(len(free))
-        coefficients[used] = _tidy(row / row[np.flatnonzero(row)[0]])
-        totals = x @ coefficients
-        text = f"{describe(coefficients, columns.names)} == {np.round(totals[0], 9) + 0.0:.12g}"
+        coefficients[used] = _tidy(row / row[np.flatnonzero(row)[0]], noise)
+        totals, text = x @ coefficients, describe(coefficients, columns.names)
+        low, high = (f"{np.round(end, 9) + 0.0:.12g}" for end in (totals.min(), totals.max()))
+        text = f"{text} == {low}" if low == high else f"{low} <= {text} <= {high}"
         relations.append(Constraint(text, coefficients, totals.min(), totals.max()))
     return sorted(relations, key=lambda relation: np.flatnonzero(relation.coefficients)[0])
 
 
-def _tidy(row: Floats) -> Floats:
-    """Return the nearest small whole coefficients, if the row is that but for rounding."""
-    simple = np.array([float(Fraction(value).limit_denominator(1_000)) for value in row])
-    multiplier = whole_multiplier(simple) if np.allclose(simple, row, rtol=1e-7, atol=0) else None
+def _tidy(row: Floats, noise: float) -> Floats:
+    """Return the nearest small whole coefficients, if the row is that but for `noise`."""
+    largest = min(int(noise**-0.5), 1_000)  # any number is near a fraction with a larger one
+    simple = np.array([float(Fraction(value).limit_denominator(largest)) for value in row])
+    multiplier = whole_multiplier(simple) if np.allclose(simple, row, rtol=noise, atol=0) else None
     return np.rint(simple * multiplier) if multiplier else row

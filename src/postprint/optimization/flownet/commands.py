@@ -70,13 +70,16 @@ def run(
         note(bikes.INTRO)
         data, target = bikes.PLANS, target or bikes.TARGET
         where = region.where or []
-        if not any("sum(*)" in rule for rule in where):  # unless the user sizes the fleet
+        if not any(
+            "sum(*)" in rule.replace(" ", "").lower() for rule in where
+        ):  # unless the user sizes the fleet
             region = RegionFlags([f"sum(*) == {bikes.FLEET}", *where], region.bound)
     if target is None:
         raise InputError(f"{data}: which column holds the cost? Name it with --target COLUMN.")
     check_output_folder(out)
     paths = (out / "model.flownet", html or out / "report.html", out / "plan.csv")
     model_path, report_path, plan_path = (check_output(path, inputs=[data]) for path in paths)
+    check_output(report_path, inputs=[model_path, plan_path])
     rows = _read(data, target, options, table)
     check_rules(list(rows.x.columns), *_rules(region))
 
@@ -208,7 +211,7 @@ def suggest(
         target=target,
         out=out,
         where=where,
-        continuous=flags.split_names(continuous),
+        continuous=flags.split_names(continuous, bounds),
         evaluations=evaluations,
         batch_size=count,
         maximize=maximize,
@@ -217,6 +220,7 @@ def suggest(
     )
     if state.best:
         summary = summaries.describe_optimum(state.best, Target(target, maximize))
+        summary = f"The search is over, after {state.evaluated} evaluations.\n{summary}"
         return Result(state, summary, int(state.best.x is None))
     summary = (
         f"Wrote {len(state.plans)} plans to {out} ({state.evaluated} evaluated so far, "
@@ -250,12 +254,15 @@ def _read(data: Path, target: str, options: FitFlags, table: TableOptions) -> "T
     from postprint.core.tables import read_table
     from postprint.optimization.flownet.sheets import read_training_table
 
+    rows = read_table(data, table)
     return read_training_table(
-        read_table(data, table),
+        rows,
         target,
-        features=flags.split_names(options.features),
-        ignore=flags.split_names(options.ignore),
-        fractional=flags.split_names(options.continuous) + flags.split_names(options.levels),
+        features=flags.split_names(options.features, rows.columns),
+        ignore=flags.split_names(options.ignore, rows.columns),
+        fractional=flags.split_names(
+            [*(options.continuous or ()), *(options.levels or ())], rows.columns
+        ),
         weight=options.weight,
     )
 
@@ -268,14 +275,16 @@ def _fit(rows: "TrainingTable", options: FitFlags, out: Path) -> "FlowNetRegress
         options.structure,
         epochs=options.epochs,
         maximize=options.maximize,
-        continuous=tuple(flags.split_names(options.continuous)),
-        levels=tuple(flags.split_names(options.levels)),
+        continuous=tuple(flags.split_names(options.continuous, rows.x.columns)),
+        levels=tuple(flags.split_names(options.levels, rows.x.columns)),
         log_target=options.log_target,
         loss=options.loss,
         random_state=options.seed,
     )
     is_long = rows.x.shape[1] > MANY_COLUMNS or len(rows.x) * (options.epochs or 0) > 2_000_000
     checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
+    if checkpoint and checkpoint.exists() and not (checkpoint / "run.json").exists():
+        raise InputError(f"{checkpoint}: needed for checkpoints, but taken. Name another --out.")
     model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint).save(out)
     if checkpoint:
         shutil.rmtree(checkpoint)

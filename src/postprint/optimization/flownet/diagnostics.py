@@ -1,5 +1,6 @@
 """What can be wrong with a table or a fit: refusals first, then warnings."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -75,6 +76,15 @@ def _table_findings(
         plan = columns.plan(columns.low)
         fixed = listing(f"{name} = {plan[name]:.12g}" for name in columns.named(~columns.varying))
         yield "constant_column", f"the same in every row, and so fixed: {fixed}."
+    steps = np.diff(rows.x, axis=0)
+    counting = ((steps > 0).all(axis=0) | (steps < 0).all(axis=0)) & columns.whole
+    if width > 1 and counting.any():
+        names = ",".join(columns.named(counting))
+        yield (
+            "id_column",
+            f"{names} counts up or down like an id, but is taken for a decision. If it is none, "
+            f"give --ignore {shlex.quote(names)}.",
+        )
     if relations:
         yield (
             "dependent_columns",
@@ -95,7 +105,7 @@ def _table_findings(
         yield (
             "uneven_levels",
             f"a few unevenly spaced values, such as 1, 10, 100, often fit better by rank. "
-            f"Try --levels {','.join(uneven)}.",
+            f"Try --levels {shlex.quote(','.join(uneven))}.",
         )
     if not settings.log_target and _is_skewed(rows.observed):
         yield "skewed_target", f'"{rows.target}" is positive with a long tail. Try --log-target.'

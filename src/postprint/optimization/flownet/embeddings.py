@@ -7,7 +7,7 @@ from typing import Any
 import highspy
 import numpy as np
 
-from postprint.core.errors import InputError, listing
+from postprint.core.errors import InputError, listing, warn
 from postprint.optimization.flownet.exports import warn_of_units
 from postprint.optimization.flownet.formulation import in_target_units
 from postprint.optimization.flownet.program import Program
@@ -15,15 +15,22 @@ from postprint.optimization.flownet.surrogate import Surrogate
 
 
 class _Embedding:
-    """What each host needs: the flows' capacities, then expressions in its own variables."""
+    """What each host needs: the flows' bounds, then expressions in its own variables."""
 
     def __init__(self, surrogate: Surrogate, x: Any) -> None:
         self._decisions = _in_column_order(x, surrogate.columns.names)
         warn_of_units(surrogate)
+        if surrogate.relations:
+            message = (
+                f"every training row has {listing(rule.text for rule in surrogate.relations)}. "
+                "Add that to your model, or it may choose a plan unlike any that was seen."
+            )
+            warn("dependent_columns", message)
         free = np.full(len(self._decisions), np.inf)
         self._program = in_target_units(Program.over(-free, free, free < 0), surrogate)
         self._sign = surrogate.target.sign
-        self.capacities: list[float] = self._program.upper[len(free) :].tolist()
+        ends = self._program.lower[len(free) :].tolist(), self._program.upper[len(free) :].tolist()
+        self.bounds: list[tuple[float, float]] = list(zip(*ends, strict=True))
 
     def balances(
         self, flows: Sequence[Any], total: Callable[[Iterable[Any]], Any]
@@ -49,8 +56,8 @@ def add_to_highs(surrogate: Surrogate, highs: highspy.Highs, x: Any) -> Any:
     embedding = _Embedding(surrogate, x)
     prefix = _free_prefix(highs.getLp().col_names_)
     flows = [
-        highs.addVariable(lb=0, ub=capacity, name=f"{prefix}_flow_{index}")
-        for index, capacity in enumerate(embedding.capacities)
+        highs.addVariable(lb=low, ub=high, name=f"{prefix}_flow_{index}")
+        for index, (low, high) in enumerate(embedding.bounds)
     ]
 
     def total(terms: Iterable[Any]) -> Any:
@@ -68,8 +75,12 @@ def add_to_scip(surrogate: Surrogate, model: Any, x: Any) -> Any:
     embedding = _Embedding(surrogate, x)
     prefix = _free_prefix([variable.name for variable in model.getVars()])
     flows = [
-        model.addVar(f"{prefix}_flow_{index}", lb=0, ub=None if capacity == np.inf else capacity)
-        for index, capacity in enumerate(embedding.capacities)
+        model.addVar(
+            f"{prefix}_flow_{index}",
+            lb=None if low == -np.inf else low,
+            ub=None if high == np.inf else high,
+        )
+        for index, (low, high) in enumerate(embedding.bounds)
     ]
     for index, balance in enumerate(embedding.balances(flows, quicksum)):
         model.addCons(balance, name=f"{prefix}_balance_{index}")
@@ -85,8 +96,7 @@ def add_to_pyomo(surrogate: Surrogate, block: Any, x: Any) -> Any:
         raise InputError("block: expected a ConcreteModel, or a block that is part of one.")
     inner = pyomo.Block(concrete=True)
     block.add_component(_free_prefix(list(block.component_map())), inner)
-    capacities = embedding.capacities
-    inner.flow = pyomo.Var(range(len(capacities)), bounds=lambda _, index: (0, capacities[index]))
+    inner.flow = pyomo.Var(range(len(embedding.bounds)), bounds=dict(enumerate(embedding.bounds)))
     flows = list(inner.flow.values())
     inner.balance = pyomo.ConstraintList()
     for balance in embedding.balances(flows, pyomo.quicksum):

@@ -213,7 +213,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return model
 
     def to_torch(self) -> "FlowNetwork":
-        """Return a copy as a torch module (extra `torch`), to train on or to build with."""
+        """Return a copy as a torch module (extra `torch`), unless it has `levels`."""
         extras.require("torch", "to_torch")
         from postprint.optimization.flownet.torch_module import FlowNetwork
 

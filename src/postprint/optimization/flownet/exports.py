@@ -85,6 +85,12 @@ def warn_of_units(surrogate: Surrogate) -> list[Notice]:
     if surrogate.target.log:
         message = f"the objective is {surrogate.target.modelled}, the natural logarithm."
         notices.append(warn("log_objective", message))
+    if surrogate.network.scale < 1e-3:
+        message = (
+            f"{surrogate.target.modelled} varies by so little that a solver's tolerances may hide "
+            "it. Multiply the objective, or fit the target in smaller units."
+        )
+        notices.append(warn("small_objective", message))
     return notices
 
 

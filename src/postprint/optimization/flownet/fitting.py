@@ -133,7 +133,7 @@ def fit_rows(
                 structures, training, validation, settings, checkpoints=folder
             )
         else:
-            network = trained.narrowed(used).rounded()
+            network = trained.rounded().narrowed(used, x[0])
             candidates = [score(structures[0], network, History(*np.zeros((3, 0))), validation)]
         kept = choose(candidates)
         residuals = standard_values(kept.network, samples) - samples.y

@@ -11,6 +11,8 @@ from postprint.optimization.flownet.program import Program
 from postprint.optimization.flownet.region import Frame
 from postprint.optimization.flownet.surrogate import Surrogate
 
+_WIDE_SPREAD = 300
+
 
 def add_flows(decisions: Program, surrogate: Surrogate, frame: Frame) -> tuple[Program, float]:
     """Return a program that minimises the network over `decisions`, and its objective's unit.
@@ -49,11 +51,25 @@ def add_flows(decisions: Program, surrogate: Surrogate, frame: Frame) -> tuple[P
 
 def in_target_units(decisions: Program, surrogate: Surrogate) -> Program:
     """Return `add_flows` for variables that are the decisions themselves, with the true cost."""
-    count = len(surrogate.columns.names)
-    frame = Frame(np.zeros(count), np.ones(count), decisions.whole[:count])
-    program, unit = add_flows(decisions, surrogate, frame)
-    factor = surrogate.network.scale / unit
-    constant = surrogate.network.center + factor * program.constant
+    network, count = surrogate.network, len(surrogate.columns.names)
+    if surrogate.structure == "mconvex" or network.spread.max() < _WIDE_SPREAD:
+        frame = Frame(np.zeros(count), np.ones(count), decisions.whole)
+        program, unit = add_flows(decisions, surrogate, frame)
+    else:
+        # Costs for one unit of such a column would be below a solver's tolerance, so the network
+        # sees standardised copies of the decisions.
+        frame = Frame(network.origin, network.spread, np.zeros(count, dtype=bool))
+        free = np.full(count, np.inf)
+        inner, unit = add_flows(Program.over(-free, free, frame.whole), surrogate, frame)
+        program = replace(decisions, constant=inner.constant)
+        program = program.with_variables(inner.cost, inner.lower, inner.upper)
+        program = program.with_rows(
+            np.zeros((len(inner.low), 0)), inner.matrix, low=inner.low, high=inner.high
+        )
+        copies = -np.eye(count, len(inner.cost)) * frame.step[:, None]
+        program = program.with_rows(np.eye(count), copies, low=frame.origin, high=frame.origin)
+    factor = network.scale / unit
+    constant = network.center + factor * program.constant
     return replace(program, cost=factor * program.cost, constant=constant)
 
 

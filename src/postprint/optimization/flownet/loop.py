@@ -1,22 +1,18 @@
 """The search loop: around a Python function, or one spreadsheet at a time."""
 
-import contextlib
-import math
-import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from pathlib import Path
 
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.cache import cache_folder
-from postprint.core.errors import InputError, listing, warn
+from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_output
-from postprint.core.jobs import JobResult, Pool, open_pool
-from postprint.core.runs import hold_lock
+from postprint.core.jobs import open_pool
 from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, read_table
+from postprint.optimization.flownet.columns import Columns
+from postprint.optimization.flownet.ledger import open_ledger
 from postprint.optimization.flownet.optimizer import Optimum
 from postprint.optimization.flownet.region import Bounds, Where
 from postprint.optimization.flownet.search import Search, search_region
@@ -64,7 +60,7 @@ def optimize(
 
     Each round fits a network to all evaluations, and tries its optimum and plans around it. No
     plan is tried twice. The answer is the last model's optimum near the best rows, which may not
-    itself have been evaluated.
+    itself have been evaluated. Its status is `feasible` if the model expects better farther off.
 
     Args:
         fn: Takes a plan as `{name: value}`, and returns its cost.
@@ -93,16 +89,17 @@ def optimize(
     name = "gain" if maximize else "cost"
     search = _plan_search(bounds, where, continuous, Target(name, maximize), evaluations, seed)
     if search.region.is_empty():
-        return Optimum("infeasible", conflict=search.region.conflict())
-    with _open_ledger(search, history) as ledger, open_pool(jobs=jobs, cluster=cluster) as pool:
-        ledger.evaluate_blanks(fn, pool)
+        return _infeasible(search)
+    serial = jobs == 1 and cluster is None
+    with open_ledger(search, history) as ledger, open_pool(jobs=jobs, cluster=cluster) as pool:
+        ledger.evaluate_blanks(fn, pool, stop_early=serial)
         while (count := min(batch_size, evaluations - len(ledger.x))) > 0:
             plans = search.propose(ledger.x, ledger.observed, count)
             if not len(plans):
                 _warn_exhausted(len(ledger.x))
                 break
             ledger.add(plans)
-            ledger.evaluate_blanks(fn, pool)
+            ledger.evaluate_blanks(fn, pool, stop_early=serial)
         return search.recommend(ledger.x, ledger.observed)
 
 
@@ -126,7 +123,7 @@ def suggest(
         sheets: Every table of plans so far, in any order; none for the first batch.
         bounds: Each decision's `(low, high)`, by name.
         target: The column for the results.
-        out: The sheet to write. One that holds results is never overwritten.
+        out: The sheet to write. One that holds anything else is never overwritten.
         where: Linear constraints.
         continuous: The decisions that take fractions.
         evaluations: The whole budget. Once it is planned, the best plan is returned instead.
@@ -139,7 +136,7 @@ def suggest(
     paths = [sheets] if isinstance(sheets, str | Path) else list(sheets)  # type: ignore[arg-type]
     search = _plan_search(bounds, where, continuous, Target(target, maximize), evaluations, seed)
     columns = search.region.columns
-    x, observed = read_evaluations(list(dict.fromkeys(paths)), columns, target, table)
+    x, observed = read_evaluations(paths, columns, target, table)
     done = ~np.isnan(observed)
     # A blank sheet and its filled-in copy may both be given.
     pending = set(map(tuple, x[~done].tolist())) - set(map(tuple, x[done].tolist()))
@@ -147,17 +144,16 @@ def suggest(
     observed = np.append(observed[done], np.full(len(pending), np.nan))
     evaluated, count = int(done.sum()), min(batch_size, evaluations - len(x))
     if search.region.is_empty():
-        best = Optimum("infeasible", conflict=search.region.conflict())
-        return Suggestion([], evaluated, len(pending), 0, best)
+        return Suggestion([], evaluated, len(pending), 0, _infeasible(search))
     if pending:
         message = f'{len(pending)} plans have no "{target}" yet. They count against the budget.'
         warn("pending_rows", message)
 
     if count > 0:
         out = check_output(out, inputs=paths, suffixes=WRITABLE_SUFFIXES)
-        _refuse_to_overwrite_results(out, target)
         plans = search.propose(x, observed, count)
         if len(plans):
+            _refuse_to_overwrite(out, plans, columns, target)
             write_evaluations(out, columns, target, plans, np.full(len(plans), np.nan))
             left = evaluations - len(x) - len(plans)
             return Suggestion(
@@ -168,71 +164,6 @@ def suggest(
         raise InputError(f'no plan has a "{target}" yet. Fill in the sheets, then run this again.')
     best = search.recommend(x[:evaluated], observed[:evaluated])
     return Suggestion([], evaluated, len(pending), 0, best)
-
-
-class _Ledger:
-    """Every plan proposed and its result, kept on disk at each change if there is a `path`."""
-
-    def __init__(self, search: Search, path: Path | None) -> None:
-        self._columns, self._target, self.path = search.region.columns, search.target.name, path
-        saved = [path] if path and path.exists() else []
-        for each in saved:
-            found = read_table(each).columns
-            if sorted(found) != sorted([*self._columns.names, self._target]):
-                raise InputError(
-                    f"{each}: its columns ({listing(found)}) are not this search's "
-                    f"({listing(self._columns.names)} and {self._target}). Name a new history file."
-                )
-        self.x, self.observed = read_evaluations(saved, self._columns, self._target)
-
-    def add(self, plans: Floats) -> None:
-        self.x = np.vstack([self.x, plans])
-        self.observed = np.append(self.observed, np.full(len(plans), np.nan))
-        self.save()
-
-    def evaluate_blanks(self, fn: Callable[[dict[str, float]], float], pool: Pool) -> None:
-        rows, failures = np.flatnonzero(np.isnan(self.observed)), []
-        plans = [self._columns.plan(self.x[row]) for row in rows]
-
-        def record(index: int, result: JobResult) -> None:
-            if isinstance(result.value, Real) and math.isfinite(result.value):
-                self.observed[rows[index]] = result.value
-                self.save()
-            else:
-                failures.append((index, result))
-
-        inputs = [{"plan": plan} for plan in plans]
-        pool.map(lambda plan: fn(dict(plan)), inputs, label="evaluating", on_result=record)
-        for index, result in failures[:1]:
-            cause = result.error or f"it returned {result.value!r}, not a finite number"
-            error = InputError(
-                f"fn({plans[index]}) failed: {cause}.\nMend fn and run again with the same "
-                f"history, or enter a {self._target} for that plan in the history file."
-            )
-            error.add_note(result.trace)
-            raise error
-
-    def save(self) -> None:
-        if self.path:
-            write_evaluations(self.path, self._columns, self._target, self.x, self.observed)
-
-
-@contextlib.contextmanager
-def _open_ledger(search: Search, history: PathLike | None) -> Iterator[_Ledger]:
-    if history is None:
-        ledger = _Ledger(search, None)
-        try:
-            yield ledger
-        except BaseException as error:
-            if not np.isnan(ledger.observed).all():
-                ledger.path = cache_folder("flownet") / f"history-{secrets.token_hex(4)}.csv"
-                ledger.save()
-                error.add_note(f"To resume, pass history={str(ledger.path)!r}.")
-            raise
-        return
-    path = check_output(history, suffixes=WRITABLE_SUFFIXES)
-    with hold_lock(path):
-        yield _Ledger(search, path)
 
 
 def _plan_search(
@@ -250,14 +181,22 @@ def _plan_search(
     return Search(region, target, evaluations, seed)
 
 
-def _refuse_to_overwrite_results(out: Path, target: str) -> None:
+def _infeasible(search: Search) -> Optimum:
+    conflict, notices = search.region.conflict()
+    return Optimum("infeasible", conflict=conflict, warnings=notices)
+
+
+def _refuse_to_overwrite(out: Path, plans: Floats, columns: Columns, target: str) -> None:
+    """Let a command be repeated, but keep results, and plans that someone may be running."""
     if out.is_file() and out.stat().st_size:
-        table = read_table(out)
-        if not table.has(target) or any(table.text(target)):
-            raise InputError(
-                f"{out}: this file holds results or other data, which would be lost. Give it as "
-                "DATA, and name a new --out."
-            )
+        if set(read_table(out).columns) == {*columns.names, target}:
+            there, observed = read_evaluations([out], columns, target)
+            if np.array_equal(there, plans) and np.isnan(observed).all():
+                return
+        raise InputError(
+            f"{out}: it holds other plans or results, which would be lost. Give it as DATA or "
+            "delete it, and name a new --out."
+        )
 
 
 def _warn_exhausted(tried: int) -> None:

@@ -109,12 +109,15 @@ class Network:
         origin[used], spread[used] = self.origin, self.spread
         return replace(self, matrix=matrix, slope=slope, origin=origin, spread=spread)
 
-    def narrowed(self, used: Mask) -> "Network":
-        """Return this network on some of its columns, with the others held at their origin."""
+    def narrowed(self, used: Mask, row: Floats) -> "Network":
+        """Return this network on some of its columns, with the others held as in `row`."""
+        held = np.where(used, 0.0, (row - self.origin) / self.spread)
         return replace(
             self,
             matrix=self.matrix[:, used],
+            offset=self.offset + self.matrix @ held,
             slope=self.slope[used],
+            intercept=self.intercept + float(self.slope @ held),
             origin=self.origin[used],
             spread=self.spread[used],
         )

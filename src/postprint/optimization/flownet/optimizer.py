@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import Notice, listing, warn
+from postprint.core.errors import InputError, Notice, listing, warn
 from postprint.core.text import format_number
 from postprint.optimization.flownet.branching import solve_decisions
 from postprint.optimization.flownet.formulation import add_flows
@@ -34,7 +34,7 @@ class Optimum:
 
     Attributes:
         status: `optimal` (proven, for the model), `time_limit`, `infeasible` or `unbounded`; or
-            `feasible`, in the rare case that rounding spoiled the proof.
+            `feasible`, for an allowed decision that is not the model's proven best.
         x: The decision by column name, or `None` if there is none.
         predicted: The model's value there.
         bound: No allowed decision is predicted to be better than this.
@@ -68,13 +68,15 @@ class Optimum:
     warnings: list[Notice] = field(default_factory=list)
 
 
-def keep_relations(region: Region, relations: Sequence[Constraint]) -> tuple[Region, list[Notice]]:
+def keep_relations(
+    region: Region, relations: Sequence[Constraint], seconds: float = 60.0
+) -> tuple[Region, list[Notice]]:
     """Add the data's equations to a region, except those that the user's rules contradict."""
-    notices = []
-    if relations and not region.is_empty():
+    notices, share = [], seconds / (len(relations) + 1)
+    if relations and not region.is_empty(share):
         for relation in relations:
             narrower = replace(region, constraints=(*region.constraints, relation))
-            if narrower.is_empty():
+            if narrower.is_empty(share):
                 message = (
                     f"every training row has {relation.text}, which your constraints rule out. The "
                     "model has seen nothing off that plane, so add such rows before trusting it."
@@ -88,23 +90,43 @@ def keep_relations(region: Region, relations: Sequence[Constraint]) -> tuple[Reg
 def prove(surrogate: Surrogate, region: Region, time_limit: float) -> tuple[Optimum, Floats | None]:
     """Return the optimum without its diagnostics, and its decision in model units."""
     started = time.perf_counter()
+    optimum, point = _attempt(surrogate, region, time_limit, careful=False)
+    if optimum.status == "feasible":  # tolerances blurred the answer, as very large numbers can
+        left = max(time_limit - (time.perf_counter() - started), 0.0)
+        again = _attempt(surrogate, region, left, careful=True)
+        if point is None or again[0].status == "optimal":
+            optimum, point = again
+    if optimum.status == "feasible" and point is None:
+        raise InputError(
+            "the solver's plan breaks a constraint once it is rounded, because the constraints' "
+            "numbers differ too much in size.\nUse smaller multipliers, or coarser units."
+        )
+    return replace(optimum, seconds=time.perf_counter() - started), point
+
+
+def _attempt(
+    surrogate: Surrogate, region: Region, time_limit: float, *, careful: bool
+) -> tuple[Optimum, Floats | None]:
+    """Solve once, and check the answer. The status is `feasible` if it fails those checks."""
     network, target, frame = surrogate.network, surrogate.target, region.frame
     program, unit = add_flows(region.program(frame), surrogate, frame)
     solution, relaxed = solve_decisions(
-        program, len(frame.origin), gap=ABSOLUTE_GAP * unit / 2, time_limit=time_limit
+        program,
+        len(frame.origin),
+        gap=ABSOLUTE_GAP * unit / 2,
+        time_limit=time_limit,
+        careful=careful,
     )
-    point = None if solution.values is None else region.point(solution.values, frame)
-    if point is not None and not region.contains(point[None])[0]:
-        # Rounding a wide column can break an equation by a few units.
-        point = region.nearby(point, np.where(region.columns.whole, 100.0, frame.step))
+    point = (
+        None if solution.values is None else _mended(region.point(solution.values, frame), region)
+    )
     if solution.status == "time_limit" and len(rows := surrogate.x[region.contains(surrogate.x)]):
         # Cut short, the search may not have matched the table itself.
         rows = np.vstack([rows[:: len(rows) // 2_000 + 1], *([] if point is None else [point])])
         point = rows[network.evaluate(rows).argmin()]
     if point is None:
-        status = "time_limit" if solution.status == "optimal" else solution.status
-        seconds = time.perf_counter() - started
-        return Optimum(status, search_nodes=solution.nodes, seconds=seconds), None
+        failed = solution.status == "optimal"
+        return Optimum("feasible" if failed else solution.status, search_nodes=solution.nodes), None
 
     # The flow solver prices the rounded decision independently of the program.
     cost = float(network.evaluate(point[None])[0])
@@ -121,18 +143,29 @@ def prove(surrogate: Surrogate, region: Region, time_limit: float) -> tuple[Opti
         gap=float(abs(predicted - best_possible)) if np.isfinite(bound) else None,
         relaxation_gap=float(abs(predicted - fractional)) if np.isfinite(relaxed) else None,
         search_nodes=solution.nodes,
-        seconds=time.perf_counter() - started,
     )
     return optimum, point
 
 
+def _mended(point: Floats, region: Region) -> Floats | None:
+    """Return the point, or an allowed one beside it: rounding can break a wide equation."""
+    if region.contains(point[None])[0]:
+        return point
+    for reach in (1e2, 1e4):
+        near = region.nearby(point, np.where(region.columns.whole, reach, region.frame.step))
+        if near is not None:
+            return near
+    return None
+
+
 def find_optimum(surrogate: Surrogate, region: Region, time_limit: float) -> Optimum:
     """Return the best decision in a region, with its diagnostics."""
-    region, notices = keep_relations(region, surrogate.relations)
+    region, notices = keep_relations(region, surrogate.relations, time_limit)
     optimum, point = prove(surrogate, region, time_limit)
     optimum = replace(optimum, validation_rmse=surrogate.validation_rmse)
     if optimum.status == "infeasible":
-        return replace(optimum, conflict=region.conflict(), warnings=notices)
+        conflict, doubts = region.conflict(time_limit - optimum.seconds)
+        return replace(optimum, conflict=conflict, warnings=notices + doubts)
     if point is not None:
         columns = surrogate.columns
         optimum = replace(
@@ -165,7 +198,10 @@ def _warnings(optimum: Optimum, surrogate: Surrogate, time_limit: float) -> list
         message = f"{what} in {time_limit:g} s. Raise --time-limit, or fit --structure mconvex."
         notices.append(warn("time_limit", message))
     if optimum.status == "feasible":
-        message = "rounding moved the plan, so it is allowed but not proven best. See the gap."
+        message = (
+            "very large numbers blurred the proof, so the plan is allowed but may be short of the "
+            "best by the gap. Narrow the bounds, or use coarser units."
+        )
         notices.append(warn("not_proven", message))
     if optimum.outside_range:
         message = (
@@ -180,9 +216,9 @@ def _warnings(optimum: Optimum, surrogate: Surrogate, time_limit: float) -> list
         )
         if observed - predicted < error and best["x"] != optimum.x:
             message = (
-                f"the predicted gain in {surrogate.target.modelled} over the best row in the table "
-                f"({format_number(observed - predicted)}) is below the model's error "
-                f"({format_number(error)}). That row may be as good; more rows would tell."
+                f"the plan's predicted gain in {surrogate.target.modelled} over the table's best "
+                f"row is within the model's error ({format_number(error)}). That row may be as "
+                "good; more rows would tell."
             )
             notices.append(warn("small_gain", message))
     return notices

@@ -1,6 +1,7 @@
 """The decisions that are allowed: bounds, linear constraints and, if asked, the data's hull."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,10 +11,10 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint
 
 from postprint.core.arrays import Floats, Mask
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, Notice, warn
 from postprint.optimization.flownet.branching import solve_decisions
 from postprint.optimization.flownet.columns import Columns, column_index, whole_multiplier
-from postprint.optimization.flownet.program import Program
+from postprint.optimization.flownet.program import Program, Status
 from postprint.optimization.flownet.where import Constraint, describe, parse_where, quote
 
 Bounds = Mapping[str, tuple[float | None, float | None] | float]
@@ -90,7 +91,8 @@ class Region:
         program = Program.over((self.lower - origin) / step, (self.upper - origin) / step, whole)
         if self.constraints:
             rows, low, high = map(
-                np.array, zip(*(_row(c, frame) for c in self.constraints), strict=True)
+                np.array,
+                zip(*(_row(c, frame, self.columns.whole) for c in self.constraints), strict=True),
             )
             program = program.with_rows(rows, low=low, high=high)
         if self.hull is not None:
@@ -162,26 +164,34 @@ class Region:
         point = None if found is None else box.point(found, frame)
         return point if point is not None and self.contains(point[None])[0] else None
 
-    def is_empty(self) -> bool:
-        """Return whether it is proven, within a few seconds, that no decision is allowed."""
-        program = self.program(self.frame)
-        return program.solve(time_limit=_SECONDS_FOR_A_POINT).status == "infeasible"
+    def is_empty(self, seconds: float = _SECONDS_FOR_A_POINT) -> bool:
+        """Return whether it is proven, in a few seconds at most, that no decision is allowed."""
+        return self._look_for_a_point(seconds) == "infeasible"
 
-    def conflict(self) -> list[str]:
-        """Return rules of this empty region that cannot all hold, none of which can be spared."""
-        region, needed = self, []
+    def conflict(self, seconds: float = 60.0) -> tuple[list[str], list[Notice]]:
+        """Return rules of this empty region that cannot all hold, none of which can be spared.
+
+        A warning comes with them if time ran out before that was certain.
+        """
+        deadline, region, needed, certain = time.monotonic() + seconds, self, [], True
         # Rules tried first are the likeliest to be dropped, so the user's own come last.
         for text, part in self._parts():
             looser = region._without(part)
-            if looser.is_empty():
+            status = looser._look_for_a_point(min(deadline - time.monotonic(), 1.0))
+            certain &= status != "time_limit"
+            if status == "infeasible":
                 region = looser
             else:
                 needed.append(text)
-        loose = replace(
-            region, columns=replace(region.columns, whole=np.zeros_like(region.columns.whole))
-        )
-        whole_matters = not loose.is_empty()
-        return needed[::-1] + ["decisions are whole numbers"] * whole_matters
+        fractional = replace(region.columns, whole=np.zeros_like(region.columns.whole))
+        if not replace(region, columns=fractional).is_empty():
+            needed.insert(0, "decisions are whole numbers")
+        message = "these rules clash, but time ran out before all needless ones were struck off."
+        return needed[::-1], [] if certain else [warn("conflict_not_minimal", message)]
+
+    def _look_for_a_point(self, seconds: float) -> Status:
+        seconds = min(max(seconds, 0.05), _SECONDS_FOR_A_POINT)
+        return self.program(self.frame).solve(time_limit=seconds).status
 
     def _parts(self) -> Iterator[tuple[str, object]]:
         if self.hull is not None:
@@ -212,20 +222,20 @@ def check_rules(names: Sequence[str], where: Where, bounds: Bounds) -> None:
     Region.parse(Columns(tuple(names), zeros == 0, zeros, zeros), where, bounds)
 
 
-def _row(rule: Constraint, frame: Frame) -> tuple[Floats, float, float]:
+def _row(rule: Constraint, frame: Frame, whole: Mask) -> tuple[Floats, float, float]:
     """Return a constraint on the frame's variables, scaled so that tolerances cannot bend it."""
-    row, shift = rule.coefficients * frame.step, rule.coefficients @ frame.origin
-    if not row.any():
-        return row, rule.low, rule.high
-    multiplier = whole_multiplier(row) if frame.whole[row != 0].all() else None
+    row, low, high, used = rule.coefficients, rule.low, rule.high, rule.coefficients != 0
+    if not used.any():
+        return row, low, high
+    multiplier = whole_multiplier(row) if whole[used].all() else None
     if multiplier:
         # A whole row has whole limits. This also proves at once that 2a + 2b is never odd.
-        row, shift = np.rint(row * multiplier), np.rint(shift * multiplier)
-        low, high = rule.low * multiplier, rule.high * multiplier
-        low, high = np.ceil(low - 1e-14 * abs(low)), np.floor(high + 1e-14 * abs(high))
-        return row, low - shift, high - shift
-    unit = max(np.abs(row[row != 0]).min(), 1e-6 * np.abs(row).max())
-    return row / unit, (rule.low - shift) / unit, (rule.high - shift) / unit
+        row, low, high = np.rint(row * multiplier), low * multiplier, high * multiplier
+        low, high = np.ceil(low - 1e-15 * abs(low)), np.floor(high + 1e-15 * abs(high))
+    row, shift = row * frame.step, row @ frame.origin
+    sizes = np.abs(row[used])
+    unit = 1.0 if multiplier and frame.whole[used].all() else max(sizes.min(), 1e-6 * sizes.max())
+    return row / unit, (low - shift) / unit, (high - shift) / unit
 
 
 def _resolve_bounds(
@@ -241,8 +251,10 @@ def _resolve_bounds(
         ]
         for index, name in enumerate(columns.names)
     ]
-    for name, given in bounds.items():
-        index = column_index(name, columns.names, option="--bound")
+    indices = [column_index(name, columns.names, option="--bound") for name in bounds]
+    for index, (name, given) in zip(indices, bounds.items(), strict=True):
+        if indices.count(index) > 1:
+            raise InputError(f'--bound: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
         for side, limit in enumerate(checked_bound(name, given)):
             if limit is None:
                 continue

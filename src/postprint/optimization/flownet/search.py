@@ -11,10 +11,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, warn
+from postprint.core.text import format_number
 from postprint.optimization.flownet.columns import Columns, select_columns
 from postprint.optimization.flownet.diagnostics import MOST_COLUMNS
-from postprint.optimization.flownet.optimizer import Optimum, best_observed, find_optimum, prove
+from postprint.optimization.flownet.optimizer import (
+    ABSOLUTE_GAP,
+    Optimum,
+    best_observed,
+    find_optimum,
+    prove,
+)
 from postprint.optimization.flownet.region import Bounds, Region, Where, checked_bound
 from postprint.optimization.flownet.samples import Samples
 from postprint.optimization.flownet.selection import fit_candidates
@@ -25,6 +32,7 @@ _EXPLORATION = 40  # plans drawn uniformly before any model is trusted
 _FIRST_RADIUS, _LAST_RADIUS = 0.3, 0.12  # as shares of each column's range
 _ROUND_STEPS, _FINAL_STEPS = 600, 2_000
 _MISSES = 200  # repeats in a row after which the allowed plans are taken to be used up
+_UNSETTLED = 0.1  # a gain left over, in robust standard deviations, that is worth a warning
 _SECONDS = 10.0
 
 
@@ -80,14 +88,28 @@ class Search:
     def recommend(self, x: Floats, observed: Floats) -> Optimum:
         """Return the final model's optimum, not the luckiest row, which noise would flatter."""
         surrogate = self._fit(x, observed, _FINAL_STEPS)
-        optimum = find_optimum(surrogate, self._trusted(surrogate), _SECONDS)
-        if optimum.x is None:
-            return optimum
-        # The trust box is the search's own affair; the user asked about the whole region.
+        near = find_optimum(surrogate, self._trusted(surrogate, with_best_row=True), _SECONDS)
+        anywhere = prove(surrogate, self.region, _SECONDS)[0]
+        if near.x is None or near.predicted is None:
+            return near
+        # The trust box is the search's own affair, so the answer speaks of the whole region.
+        gap = None if anywhere.bound is None else abs(near.predicted - anywhere.bound)
+        is_best = gap is not None and gap <= 2 * ABSOLUTE_GAP * surrogate.network.scale
+        notices = list(near.warnings)
+        if gap is not None and gap > _UNSETTLED * surrogate.network.scale:
+            message = (
+                f"the model expects {format_number(anywhere.bound or 0.0)} somewhere farther from "
+                "the best rows than it can be trusted. More evaluations may find a better plan."
+            )
+            notices.append(warn("search_unsettled", message))
         return replace(
-            optimum,
-            binding=self.region.binding(np.array(list(optimum.x.values()), dtype=np.float64)),
+            near,
+            status="optimal" if is_best else "feasible",
+            bound=anywhere.bound,
+            gap=gap,
+            binding=self.region.binding(np.array(list(near.x.values()), dtype=np.float64)),
             best_observed=best_observed(surrogate, self.region),
+            warnings=notices,
         )
 
     def _radius(self, evaluated: int) -> float:
@@ -106,21 +128,22 @@ class Search:
             [fitted] = fit_candidates(["stiff"], samples, samples.take(none), settings)
         return Surrogate(fitted.network, "stiff", columns, self.target, x, observed, none)
 
-    def _trusted(self, surrogate: Surrogate) -> Region:
+    def _trusted(self, surrogate: Surrogate, *, with_best_row: bool = False) -> Region:
         """Return the part of the region that is near the rows that the model likes best."""
-        region, x = self.region, surrogate.x
-        span = region.upper - region.lower
-        best = x[np.argsort(surrogate.network.evaluate(x))[: max(len(x) // 4, 1)]]
-        center = region.nearby(np.clip(best.mean(axis=0), region.lower, region.upper), span)
+        region, span = self.region, self.region.upper - self.region.lower
+        ranked = surrogate.x[np.argsort(surrogate.network.evaluate(surrogate.x))]
+        middle = ranked[: max(len(ranked) // 4, 1)].mean(axis=0)
+        center = region.nearby(np.clip(middle, region.lower, region.upper), span)
         if center is None:
             return region
-        reach = self._radius(len(x)) * span
+        reach = self._radius(len(ranked)) * span
         reach = np.where(region.columns.whole, np.ceil(reach), reach)
-        lower, upper = (
-            np.maximum(region.lower, center - reach),
-            np.minimum(region.upper, center + reach),
+        best_row = ranked[region.contains(ranked)][: int(with_best_row)]
+        corners = np.vstack([center - reach, center + reach, best_row])
+        lower, upper = corners.min(axis=0), corners.max(axis=0)
+        return replace(
+            region, lower=np.maximum(region.lower, lower), upper=np.minimum(region.upper, upper)
         )
-        return replace(region, lower=lower, upper=upper)
 
 
 def search_region(bounds: Bounds, where: Where, continuous: str | Sequence[str | int]) -> Region:

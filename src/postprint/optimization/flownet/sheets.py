@@ -1,6 +1,9 @@
 """Tables as flownet's commands read and write them."""
 
+import contextlib
+import math
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.tables import Table, TableOptions, read_table, write_table
 from postprint.optimization.flownet.columns import Columns
@@ -66,19 +69,24 @@ def read_training_table(
 def read_evaluations(
     paths: Sequence[PathLike], columns: Columns, target: str, options: TableOptions | None = None
 ) -> tuple[Floats, Floats]:
-    """Return the plans in some sheets and their targets, which are NaN where still blank."""
-    plans, observed = [np.zeros((0, len(columns.names)))], [np.zeros(0)]
+    """Return the plans in some sheets and their targets, which are NaN where still blank.
+
+    A row that two sheets both hold, as a batch and a running master sheet do, counts once.
+    """
+    rows: Counter[tuple[float | None, ...]] = Counter()
     for path in paths:
         table = read_table(path, options)
         remedy = "Correct the cell, or allow fractions with --continuous."
         cells = [
-            table.numbers(name, whole=bool(whole), remedy=remedy)
+            table.numbers(name, whole=bool(whole), remedy=remedy).tolist()
             for name, whole in zip(columns.names, columns.whole, strict=True)
         ]
-        plans.append(np.column_stack(cells))
         remedy = "Enter a number, or leave the cell blank until it is known."
-        observed.append(table.numbers(target, allow_missing=True, remedy=remedy))
-    return np.vstack(plans), np.concatenate(observed)
+        observed = table.numbers(target, allow_missing=True, remedy=remedy).tolist()
+        rows |= Counter(zip(*cells, [None if math.isnan(y) else y for y in observed], strict=True))
+        _warn_of_unused_numbers(table, [*columns.names, target])
+    found = np.array(list(rows.elements()), dtype=np.float64).reshape(-1, len(columns.names) + 1)
+    return found[:, :-1], found[:, -1]
 
 
 def write_evaluations(
@@ -90,6 +98,17 @@ def write_evaluations(
         for index, name in enumerate(columns.names)
     }
     write_table(path, {**cells, target: observed})
+
+
+def _warn_of_unused_numbers(table: Table, used: Sequence[str]) -> None:
+    unused = []
+    for name in [name for name in table.columns if name not in map(table.resolve, used)]:
+        with contextlib.suppress(InputError):  # words, such as notes, are no decision
+            table.numbers(name)
+            unused.append(name)
+    if unused:
+        message = f"{table.path}: {listing(unused)} is not used. A decision needs a --bound."
+        warn("unused_columns", message)
 
 
 def _decisions(table: Table, name: str, *, whole: bool) -> Floats:

@@ -15,7 +15,7 @@ from postprint.optimization.flownet.observations import Observations
 from postprint.optimization.flownet.samples import Samples
 from postprint.optimization.flownet.settings import Settings, check_count
 from postprint.optimization.flownet.structures import Structure, initial_network
-from postprint.optimization.flownet.surrogate import Surrogate
+from postprint.optimization.flownet.surrogate import Surrogate, Target
 
 extras.require("torch", "FlowNetwork")
 
@@ -51,7 +51,7 @@ class FlowNetwork(torch.nn.Module):
     matrix: torch.Tensor
     origin: torch.Tensor
     spread: torch.Tensor
-    units: torch.Tensor  # the target's center and scale, the resolution, and -1 for a gain
+    units: torch.Tensor  # the target's center and scale, the resolution, -1 for a gain, 1 for a log
 
     def __init__(
         self,
@@ -67,8 +67,6 @@ class FlowNetwork(torch.nn.Module):
         Settings(hidden=hidden, parallel_arcs=parallel_arcs)  # checks them
         self.n_features, self.structure = n_features, structure
         self.hidden, self.parallel_arcs = tuple(hidden), parallel_arcs
-        self._levels: tuple[int, ...] = ()
-        self._log_target = False
         # Until `initialize` is called, inputs and output are taken to be standard already.
         z = _generator().normal(size=(256, n_features))
         self._start_from(z, (z**2).mean(axis=1), np.zeros(n_features, dtype=bool))
@@ -92,8 +90,9 @@ class FlowNetwork(torch.nn.Module):
         z = (x.reshape(-1, self.n_features).to(self.origin.dtype) - self.origin) / self.spread
         supply = z @ self.matrix.T + self.offset
         flow = _FlowValue.apply(supply, self.log_cost.exp(), self.log_capacity.exp(), self._solver)  # type: ignore[no-untyped-call]
-        center, scale, _, sign = self.units
+        center, scale, _, sign, log = self.units
         value: torch.Tensor = sign * (center + scale * (flow + z @ self.slope + self.intercept))
+        value = value.exp() if log else value
         return value.reshape(x.shape[:-1]).to(x.dtype if x.is_floating_point() else value.dtype)
 
     def extra_repr(self) -> str:
@@ -104,13 +103,17 @@ class FlowNetwork(torch.nn.Module):
     def _from_surrogate(
         cls, surrogate: Surrogate, hidden: Sequence[int], parallel_arcs: int
     ) -> "FlowNetwork":
+        if surrogate.columns.levels:
+            raise InputError(
+                "to_torch: a module has no levels. Replace those columns by their ranks, and fit "
+                "again without `levels`."
+            )
         with torch.random.fork_rng(devices=[]):
             size = len(surrogate.columns.names)
             module = cls(size, surrogate.structure, hidden, parallel_arcs=parallel_arcs)
         module._parameters.clear()  # a constant column leaves the graph smaller than a new one
         module._buffers.clear()
-        module._hold(surrogate.network, surrogate.target.sign)
-        module._levels, module._log_target = tuple(surrogate.columns.levels), surrogate.target.log
+        module._hold(surrogate.network, surrogate.target)
         return module
 
     def _estimator_parameters(self, rows: Observations) -> dict[str, Any]:
@@ -120,13 +123,12 @@ class FlowNetwork(torch.nn.Module):
             "hidden": self.hidden,
             "parallel_arcs": self.parallel_arcs,
             "maximize": bool(self.units[3] < 0),
-            "continuous": tuple(index for index in fractional if index not in self._levels),
-            "levels": self._levels,
-            "log_target": self._log_target,
+            "continuous": tuple(fractional),
+            "log_target": bool(self.units[4]),
         }
 
     def _network(self) -> Network:
-        center, scale, resolution, _ = self.units.tolist()
+        center, scale, resolution = self.units[:3].tolist()
         network = Network(
             tail=self._tail,
             head=self._head,
@@ -157,9 +159,9 @@ class FlowNetwork(torch.nn.Module):
             parallel_arcs=self.parallel_arcs,
             rng=_generator(),
         )
-        self._hold(network, sign=1.0)
+        self._hold(network, Target("cost"))
 
-    def _hold(self, network: Network, sign: float) -> None:
+    def _hold(self, network: Network, target: Target) -> None:
         """Take a network's values, in place if possible, so that an optimizer keeps its hold."""
         self._tail, self._head, self._solver = network.tail, network.head, network.solver()
         capacity = np.maximum(network.capacity[np.isfinite(network.capacity)], _SMALLEST_CAPACITY)
@@ -170,7 +172,9 @@ class FlowNetwork(torch.nn.Module):
             "slope": network.slope,
             "intercept": np.array(network.intercept),
         }
-        units = np.array([network.center, network.scale, network.resolution, sign])
+        units = np.array(
+            [network.center, network.scale, network.resolution, target.sign, target.log]
+        )
         fixed = {"origin": network.origin, "spread": network.spread, "units": units}
         (trained if self.structure == "general" else fixed)["matrix"] = network.matrix
         for name, array in (trained | fixed).items():

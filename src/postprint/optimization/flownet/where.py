@@ -8,6 +8,7 @@ factor     := ("+" | "-")* (number | name | `name` | "(" expression ")" | "sum("
 ```
 """
 
+import decimal
 import math
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, suggest_name
@@ -69,7 +71,8 @@ def parse_where(text: str, names: Sequence[str]) -> list[Constraint]:
     """
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"a constraint is over {MOST_CHARACTERS:,} characters long. Split it.")
-    with np.errstate(all="ignore"):
+    # In binary, the constants of "a + 1020.1 == 1025.1" would not cancel to 5.
+    with decimal.localcontext(decimal.Context(prec=60, traps=[])):
         return _Parser(text, names).constraints()
 
 
@@ -131,6 +134,9 @@ def _unquote(name: str) -> str:
     return name[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, name) else name
 
 
+_Linear = NDArray[np.object_]  # decimals: the coefficients, then the constant
+
+
 class _Token(NamedTuple):
     kind: str  # "sum", "number", "name", "end", or the symbol itself
     text: str
@@ -138,7 +144,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """Recursive descent. An expression's value is its coefficients, then its constant."""
+    """Recursive descent."""
 
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self._text, self._names = text, list(names)
@@ -152,7 +158,8 @@ class _Parser:
         while self._token.kind in ("<=", ">=", "=="):
             comparison = self._advance()
             middle, right = self._token.start, self._expression(0)
-            coefficients, limit = left[:-1] - right[:-1], float(right[-1] - left[-1])
+            coefficients = (left[:-1] - right[:-1]).astype(np.float64)
+            limit = float(right[-1] - left[-1])
             if not (np.isfinite(coefficients).all() and math.isfinite(limit)):
                 self._fail(comparison, "a number is too large. Use larger units.")
             if not coefficients.any():
@@ -166,14 +173,14 @@ class _Parser:
             self._unexpected('"<=", ">=" or "=="')
         return found
 
-    def _expression(self, depth: int) -> Floats:
+    def _expression(self, depth: int) -> _Linear:
         value = self._term(depth)
         while self._token.kind in ("+", "-"):
             sign = 1 if self._advance().kind == "+" else -1
             value = value + sign * self._term(depth)
         return value
 
-    def _term(self, depth: int) -> Floats:
+    def _term(self, depth: int) -> _Linear:
         value = self._factor(depth)
         while self._token.kind in ("*", "/"):
             operator, other = self._advance(), self._factor(depth)
@@ -192,23 +199,23 @@ class _Parser:
             )
         return value
 
-    def _factor(self, depth: int) -> Floats:
+    def _factor(self, depth: int) -> _Linear:
         sign = 1
         while self._token.kind in ("+", "-"):
             sign *= 1 if self._advance().kind == "+" else -1
         if self._token.kind not in ("number", "name", "sum", "("):
             self._unexpected("a number or a column")
-        token, value = self._advance(), np.zeros(len(self._names) + 1)
+        token, value = self._advance(), np.full(len(self._names) + 1, decimal.Decimal(0))
         if token.kind == "number":
-            value[-1] = float(token.text.replace("_", ""))
+            value[-1] = decimal.Decimal(token.text.replace("_", ""))
         elif token.kind == "name":
             if self._token.kind == "(" and find_column(token.text, self._names) is None:
                 self._fail(token, "the only function is sum, as in sum(*) or sum(depot_*).")
-            value[self._column(token, token.text)] = 1
+            value[self._column(token, token.text)] += 1
         elif token.kind == "sum":
             inside = token.text[token.text.index("(") + 1 : -1]
             for pattern in re.findall(rf"(?:{_QUOTED}|[^,])+", inside) or [""]:
-                value[self._matching(token, pattern.strip())] = 1
+                value[self._matching(token, pattern.strip())] = decimal.Decimal(1)
         elif depth >= MOST_NESTING:
             self._fail(token, f"over {MOST_NESTING} levels of parentheses. Simplify it.")
         else:

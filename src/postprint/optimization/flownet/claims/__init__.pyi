@@ -1,1 +1,1 @@
-from .declarations import claims as claims
+from .engineering import claims as claims

@@ -14,12 +14,12 @@ from postprint.claims import Stopwatch, run_isolated
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
 from postprint.optimization.flownet import bikes
-from postprint.optimization.flownet.claims.trials import Task, solve_with_highs
+from postprint.optimization.flownet.claims.trials import Task, relaxation_gap, solve_with_highs
 from postprint.optimization.flownet.estimator import FlowNetRegressor
 from postprint.optimization.flownet.loop import optimize
 from postprint.optimization.flownet.optimizer import Optimum, prove
 from postprint.optimization.flownet.problems import Inventory, bike_replay
-from postprint.optimization.flownet.search import search_region
+from postprint.optimization.flownet.search import Search, search_region
 from postprint.optimization.flownet.sheets import read_training_table
 from postprint.optimization.flownet.structures import initial_network
 from postprint.optimization.flownet.surrogate import Surrogate, Target
@@ -73,12 +73,11 @@ def drift_trial(seed: int, steps: int, limit: float) -> list[dict[str, float]]:
             network, "mconvex", region.columns, Target("cost"), task.x, task.cost, none
         )
         solves = [solve_with_highs(model, region, limit) for _ in range(3)]
-        gap = prove(model, region, limit)[0].relaxation_gap or 0.0
         points.append(
             {
                 "drift": drift,
                 "log_volume": network.log_volume,
-                "relaxation_gap": gap / task.cost.std(),
+                "relaxation_gap": relaxation_gap(prove(model, region, limit)[0], task),
                 "nodes": solves[0][0].nodes,
                 "seconds": min(seconds for _, seconds in solves),
             }
@@ -131,8 +130,15 @@ def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
         # TPE cannot keep a sum, so its plans get the projection that the loop's do.
         tried.append(np.asarray(region.nearby(wish, region.upper - region.lower)))
         study.tell(trial, simulate(tried[-1]))
-    loop, tpe = replay.cost(np.array([_decision(ours), tried[study.best_trial.number]]))
-    return {"loop": loop, "tpe": tpe}
+    # To tell searching from denoising, TPE's trials also get the loop's last step.
+    observed = np.array([trial.value for trial in study.trials])
+    refitted = Search(region, Target("cost"), evaluations, seed).recommend(
+        np.array(tried), observed
+    )
+    plans = [_decision(ours), tried[study.best_trial.number], _decision(refitted)]
+    return dict(
+        zip(("loop", "tpe", "tpe_with_our_last_fit"), replay.cost(np.array(plans)), strict=True)
+    )
 
 
 def bundled_plan_trial(seed: int) -> dict[str, float]:

@@ -19,7 +19,7 @@ from postprint.optimization.flownet.columns import Columns
 from postprint.optimization.flownet.fitting import fit_rows
 from postprint.optimization.flownet.formulation import add_flows
 from postprint.optimization.flownet.observations import Observations
-from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, prove
+from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, Optimum, prove
 from postprint.optimization.flownet.problems import Problem, make_problem
 from postprint.optimization.flownet.program import Solution
 from postprint.optimization.flownet.region import Region
@@ -93,6 +93,12 @@ def solve_with_highs(surrogate: Surrogate, region: Region, limit: float) -> tupl
     return solution, watch.seconds
 
 
+def relaxation_gap(optimum: Optimum, task: Task) -> float:
+    """Return the gap in standard deviations of the cost; NaN unless the optimum is proven."""
+    proven = optimum.status == "optimal" and optimum.relaxation_gap is not None
+    return float(np.divide(optimum.relaxation_gap or 0.0, task.cost.std())) if proven else np.nan
+
+
 def network_trial(problem: str, seed: int, structures: list[str], limit: float) -> dict[str, Any]:
     """Fit and solve the flow networks."""
     task = Task.draw(problem, seed)
@@ -120,7 +126,7 @@ def network_trial(problem: str, seed: int, structures: list[str], limit: float) 
         "nodes": in_highs[learned.structure][0].nodes,
         "general_seconds": in_highs["general"][1],
         "mconvex_seconds": in_highs["mconvex"][1],
-        "mconvex_gap": (exact.relaxation_gap or 0.0) / task.cost.std(),
+        "mconvex_gap": relaxation_gap(exact, task),
         **(
             {"quadratic": _solved(task, models["quadratic"], limit)}
             if "quadratic" in models
