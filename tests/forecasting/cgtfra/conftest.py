@@ -30,7 +30,7 @@ def tiny():
 def sales():
     """Three daily series with a weekly cycle, in unlike units."""
     days, random = pd.date_range("2024-01-01", periods=200), np.random.default_rng(0)
-    values = np.sin(2 * np.pi * days.dayofweek.to_numpy() / 7)[:, None]
+    values = np.sin(2 * np.pi * days.day_of_week.to_numpy() / 7)[:, None]
     values = values + 0.1 * random.normal(size=(200, 3)).cumsum(axis=0)
     table = pd.DataFrame(values * [10, 1, 300] + [50, 0, 9_000], columns=["bread", "jam", "milk"])
     return table.round(4).assign(date=days)[["date", "bread", "jam", "milk"]]

@@ -136,6 +136,7 @@ def test_the_block_bootstrap_allows_for_overlapping_windows():
 def test_three_dozen_rows_can_be_backtested(sales, codes):
     found = backtest(sales[:36], 6, ["auto", "naive"], d_model=8, epochs=1)
     assert (found.n_origins, found.scores[0].difference.interval) == (2, None)
+    assert found.model == found.scores[0].fitted != "auto"
     assert found.scores[0].validation_mae <= found.scores[1].validation_mae
     assert {"split_adjusted", "short_test"} <= codes()
 

@@ -108,7 +108,9 @@ def test_a_constant_series_stays_constant(sales, tiny, model):
 def test_one_short_series_has_a_forecast_and_an_empty_graph(sales, codes):
     months = sales.bread[:36].set_axis(pd.period_range("2021-01", periods=36, freq="M"))
     forecaster = Forecaster(12, d_model=8, epochs=2).fit(months)
-    assert forecaster.predict().ds.iloc[-1] == pd.Timestamp("2024-12-01")
+    forecast = forecaster.predict()
+    assert forecast.ds.iloc[-1] == pd.Timestamp("2024-12-01")
+    assert np.diff(forecast.hi_95 - forecast.lo_95).min() > -1e-9
     assert forecaster.graph().shape == (0, 4)
     assert "short_validation" in codes()
 
@@ -170,7 +172,9 @@ def test_a_newer_table_moves_the_origin(sales, codes):
     forecast = forecaster.predict(sales, level=None)
     assert list(forecast.ds) == [pd.Timestamp("2024-07-19")] * 3
     np.testing.assert_allclose(forecast.forecast, sales.ffill().iloc[-1, 1:].astype(float))
-    assert "stale_series" in codes()
+    assert {"stale_series", "origin_seen"} & codes() == {"stale_series"}
+    forecaster.predict(sales[:149])
+    assert "origin_seen" in codes()
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_the_next_stamp(read, columns, after):
 
 def test_a_six_day_week(read):
     days = pd.date_range("2024-01-01", "2024-02-10")
-    panel = read(days[days.dayofweek < 6])
+    panel = read(days[days.day_of_week < 6])
     assert (panel.grid.frequency.season, following(panel)) == (6, ["2024-02-12"])
 
 
@@ -196,6 +196,16 @@ def test_several_names_and_values_in_a_long_table(read):
     assert read(table).names == ("n/x9", "n/x10", "s/x9", "s/x10")
     assert read(table, columns=("s/x9",)).values[:, 0].tolist() == [12, 13, 14, 15]
     assert read(table.assign(left=1)).names[:2] == ("n/x9/left", "n/x9/sold")
+
+
+def test_names_that_differ_only_in_form_are_pointed_out(read):
+    with pytest.warns(UserWarning, match='"jam", "Jam." were kept as separate'):
+        read({"unique_id": ["jam", "Jam.", "milk"], "ds": [1, 2, 1], "y": [5, 1, 7]})
+
+
+def test_a_table_whose_time_runs_across_is_refused(sales):
+    with pytest.raises(InputError, match="Transpose"):
+        read_panel(sales.set_index("date").T, Layout())
 
 
 def test_a_remark_is_not_taken_for_a_name_when_a_stamp_repeats(read, sales):

@@ -41,6 +41,7 @@ class Score:
 
     Attributes:
         model: Its name.
+        fitted: The same, or for `auto` the model that it chose.
         mse: In units of each series' training variance.
         mae: In units of each series' training standard deviation.
         mase: Each series' MAE over its training seasonal naive MAE, averaged over series.
@@ -51,6 +52,7 @@ class Score:
     """
 
     model: str
+    fitted: str
     mse: float
     mae: float
     mase: float
@@ -162,6 +164,7 @@ def backtest(
         shares_covered = (own.covered / own.by_origin[0].sum()).tolist()
         score = Score(
             model=name,
+            fitted=model,
             mse=own.mean("mse"),
             mae=own.mean("mae"),
             mase=float(frame["mase"].mean()),

@@ -183,7 +183,7 @@ def demo(*, out: flags.DemoFolder = Path("cgtfra-demo"), seed: flags.Seed = 0) -
 
     data, model = planted.write_example(check_output_folder(out), seed), out / "readings.cgtfra"
     options = ["--horizon", planted.DELAY, "--lookback", 24, "--seed", seed]
-    options += ["--d-model", 32, "--epochs", 4, "--learning-rate", 0.006]
+    options += ["--d-model", 48, "--epochs", 5, "--learning-rate", 0.004]
 
     def outputs(name: str) -> list[object]:
         return ["--out", out / f"{name}.csv", "--plot", out / f"{name}.png"]

@@ -109,6 +109,13 @@ class Fit:
                 f"{panel.source}: the rows are {_stride(panel):,} times further apart than at the "
                 f'model\'s frequency, "{frequency.name}". Fit a model to this table.'
             )
+        end, known = (each.stamps()[-1] for each in (panel, self.history))
+        if frequency.is_dated and (end.tz is None) == (known.tz is None) and end < known:
+            warn(
+                "origin_seen",
+                f"{panel.source} ends before the table that the model was fitted on, so the model "
+                "has seen what follows. Use backtest to judge it.",
+            )
         return panel
 
     def forecast(self, panel: Panel, levels: tuple[float, ...]) -> pd.DataFrame:

@@ -49,7 +49,7 @@ class Forecaster:
 
     Examples:
         >>> days = pd.date_range("2024-01-01", periods=364)
-        >>> sales = pd.DataFrame({"date": days, "bread": 10 + days.dayofweek})
+        >>> sales = pd.DataFrame({"date": days, "bread": 10 + days.day_of_week})
         >>> forecaster = Forecaster(2, model="seasonal_naive").fit(sales)
         >>> forecaster.predict(level=None)
           unique_id         ds  forecast

@@ -92,7 +92,8 @@ def _quantiles(errors: Any) -> Floats:
     """Return the quantiles of errors `(series, horizon, origins)`, which are sorted in place.
 
     The rank is the split-conformal one. A few errors cannot show a tail, so their quantile is
-    raised to Student's. A step of a series with no error at all takes the other series' median.
+    raised to Student's, and to that of any earlier step. A step of a series with no error at all
+    takes the other series' median.
     """
     errors.sort(axis=-1)  # NaN goes last
     counts, levels = np.count_nonzero(~np.isnan(errors), axis=-1), np.array(LEVELS)
@@ -103,6 +104,7 @@ def _quantiles(errors: Any) -> Floats:
     spread = np.sqrt(np.nansum(errors[few, :_FEW_ERRORS].astype(np.float64) ** 2, -1) / counts[few])
     factors = stats.t.ppf(0.5 + levels / 200, np.arange(1, _FEW_ERRORS)[:, None])
     quantiles[few] = np.maximum(quantiles[few], spread[:, None] * factors[counts[few] - 1])
+    quantiles[few] = np.fmax.accumulate(quantiles, axis=1)[few]
     for step in np.flatnonzero((counts == 0).any(axis=0)):
         seen = counts[:, step] > 0
         others = quantiles[seen, step] if seen.any() else quantiles[counts > 0]

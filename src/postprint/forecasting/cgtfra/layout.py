@@ -8,6 +8,7 @@ import pandas as pd
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.tables import Table
+from postprint.core.tables.moments import parse_date
 from postprint.forecasting.cgtfra.grids import find_zone
 
 DUPLICATE_RULES = ("error", "mean", "sum", "last")
@@ -115,6 +116,16 @@ def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: b
             f"{table.path}: no column of numbers to forecast, among {listing(table.columns)}. "
             "Check the file, --time-col and --decimal."
         )
-    if dropped := [name for name in others if name not in set(chosen)]:
+    if len(chosen) > 2 and all(map(_is_date, chosen[:12])):
+        raise InputError(
+            f"{table.path}: the columns are dates, such as {chosen[0]}. Transpose the table, so "
+            "that time runs down it."
+        )
+    kept = set(chosen)
+    if dropped := [name for name in others if name not in kept]:
         warn("columns_dropped", f"{table.path}: left out {listing(dropped)} ({cause}).")
     return chosen
+
+
+def _is_date(name: str) -> bool:
+    return not name.isdigit() and any(parse_date(name, day_first=x) for x in (True, False))

@@ -45,7 +45,7 @@ class Dropout(nn.Module):
         """Return the values with a tenth set to zero, if training."""
         if not self.training:
             return values
-        # Four draws from each random word: on a CPU, torch's own masks cost a fifth of a step.
+        # Four draws from each random word: on a CPU, torch's own masks are slower.
         count = values.numel()
         draws = self._bits.random_raw(count // 4 + 1).view(np.uint16)[:count]
         kept = torch.from_numpy(draws >= round(_DROPOUT * 2**16)).to(values.device)

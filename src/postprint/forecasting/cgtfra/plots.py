@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
 from postprint.core.plots import BLUE, GRAY, drawing, save_plot
+from postprint.core.text import format_number
 
 if TYPE_CHECKING:
     from postprint.forecasting.cgtfra.fitting import FitReport
@@ -52,6 +53,7 @@ def plot_forecast(
                 band = axes.vlines if horizon == 1 else axes.fill_between
                 band(future, low, high, linewidth=6 * (horizon == 1), label=f"{level:g}%", **shade)
             axes.set_title(_short(name, 50))
+            axes.yaxis.set_major_formatter(lambda value, _: format_number(value, digits=8))
             if is_dated:
                 _label_dates(axes)
         for axes in all_axes[len(names) :]:
@@ -93,7 +95,7 @@ def plot_graph(path: PathLike, graph: "Graph") -> Path:
     strongest = graph.edges().iloc[:2_000][["source", "target"]].to_numpy().ravel()
     chosen = set(list(dict.fromkeys(strongest))[:_MOST_NODES] or graph.names)
     kept = [index for index, name in enumerate(graph.names) if name in chosen]
-    names = [_short(graph.names[index], 20) for index in kept]
+    names = [_short(graph.names[index], 24) for index in kept]
     shown = f" ({len(kept)} of {len(graph.names):,} series)" * (len(kept) < len(graph.names))
     side = 3.4 + 0.13 * len(kept)
     with drawing(1, 2, size=(2.3 * side, side)) as (figure, (left, right)):
@@ -125,4 +127,4 @@ def _label_dates(axes: Any) -> None:
 
 
 def _short(name: str, most: int) -> str:
-    return name if len(name) <= most else f"{name[: most - 3]}..."
+    return name if len(name) <= most else f"{name[: most // 2]}...{name[3 - most // 2 :]}"

@@ -13,7 +13,7 @@ from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.files import PathLike
 from postprint.core.tables import Table, TableOptions, read_table
-from postprint.core.tables.cells import is_missing
+from postprint.core.tables.cells import fold, is_missing, quoted
 from postprint.core.tables.frames import table_from_frame
 from postprint.core.tables.limits import MAX_CELLS
 from postprint.forecasting.cgtfra import layout as layouts
@@ -129,6 +129,13 @@ def _read_groups(table: Table, id_columns: list[str]) -> tuple[Integers, list[st
                 "empty cell.\nName the series in every row."
             )
     groups, labels = pd.factorize(pd.Index(map("/".join, zip(*parts, strict=True)), dtype=object))
+    alike = labels[labels.map(lambda label: fold(label).rstrip(".")).duplicated(keep=False)]
+    if len(alike):
+        warn(
+            "similar_names",
+            f"{table.path}: {listing(map(quoted, alike))} were kept as separate series. If some "
+            "are one, spell them alike.",
+        )
     return groups, list(labels)
 
 

@@ -53,7 +53,7 @@ def describe_backtest(found: Backtest) -> str:
     levels = [f"in {level}%" for level in found.scores[0].coverage]
     rows = [
         [
-            score.model,
+            _label(score),
             *(None if pd.isna(error) else error for error in (score.mse, score.mae, score.mase)),
             *(f"{share:.1%}" for share in score.coverage.values()),
             _difference(score),
@@ -62,15 +62,19 @@ def describe_backtest(found: Backtest) -> str:
     ]
     table = format_table(["model", "MSE", "MAE", "MASE", *levels, "MAE less ridge's"], rows)
     best = next(score for score in found.scores if score.model == found.best)
-    verdict = f"{found.best} has the lowest MAE"
+    verdict = f"{_label(best)} has the lowest MAE"
     if best.difference.value < 0:
         is_clear = best.difference.interval is not None and best.difference.interval[1] < 0
         verdict += ", clearly below ridge's" if is_clear else ", but ridge may be as good"
     return f"{found.n_origins:,} test origins of {_table_facts(found)}\n\n{table}\n\n{verdict}."
 
 
+def _label(score: Score) -> str:
+    return score.model if score.model == score.fitted else f"{score.model} ({score.fitted})"
+
+
 def _difference(score: Score) -> str:
-    if score.model == "ridge":
+    if score.fitted == "ridge":
         return ""
     ends = " to ".join(f"{end:+.4f}" for end in score.difference.interval or ())
     return f"{score.difference.value:+.4f}" + (f" ({ends})" if ends else "")

@@ -188,7 +188,12 @@ class Windows:
         """Return iTransformer's four tokens: hour, weekday, day of month and day of year."""
         if self._calendar is None:
             at = self.panel.stamps()
-            cycles = [at.hour / 23, at.dayofweek / 6, (at.day - 1) / 30, (at.dayofyear - 1) / 365]
+            cycles = [
+                at.hour / 23,
+                at.day_of_week / 6,
+                (at.day - 1) / 30,
+                (at.day_of_year - 1) / 365,
+            ]
             self._calendar = np.array(cycles) - 0.5
         return _cut(self._calendar, origins - length, length)
 
