@@ -84,7 +84,7 @@ def settle_cases(measurement: Measurement, bar: Bar | None) -> Measurement:
     return dataclasses.replace(
         cases[name],
         interval=None if is_exact else (worse(lows), worse(highs)),
-        setting="; ".join(filter(None, [measurement.setting, f"worst case: {name}"])),
+        setting="; ".join(filter(None, [measurement.setting.rstrip("."), f"worst case: {name}"])),
         details=measurement.details or [_case_row(*case, bar) for case in cases.items()],
     )
 

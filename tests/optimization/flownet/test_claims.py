@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import linprog
 
 from postprint.claims import run_isolated
+from postprint.core.serialization import plain
 from postprint.optimization.flownet import problems
 from postprint.optimization.flownet.claims import kernels, perceptrons, studies, trials
 from postprint.optimization.flownet.program import Program
@@ -47,6 +48,17 @@ def test_a_timed_out_baseline_still_gets_a_plan():
     task = trials.Task.draw("inventory", 0)
     assert not row["proven"]
     assert row["true_cost"] < np.median(task.cost)
+
+
+@pytest.mark.public_data("bike_trips")
+def test_the_peers_run():
+    network = plain(
+        trials.perceptron_trial("bike", 0, tuned=False, limit=1e-6, epochs=1)["network"]
+    )
+    network["weights"] = [np.array(network["weights"][0])[:, :4], np.ones((4, 1))]
+    network["biases"] = [network["biases"][0][:4], [0.0]]
+    assert studies.pyscipopt_ml_trial(0, network, limit=30)["proven"]
+    assert all(90 < cost < 180 for cost in studies.loop_trial(0, evaluations=12).values())
 
 
 def test_drift_starts_from_the_mconvex_case():

@@ -71,7 +71,8 @@ class Network:
         used = self.integer_matrix[:, self.integer_matrix.any(axis=0)]
         lengths = np.linalg.norm(used, axis=0)
         directions = np.linalg.svd(used / lengths, compute_uv=False)
-        return float(np.log(lengths).sum() + np.log(directions[directions > 1e-12]).sum())
+        volume = np.log(lengths).sum() + np.log(directions[directions > 1e-12]).sum()
+        return round(float(volume), 9) + 0.0
 
     def evaluate(self, x: Floats) -> Floats:
         """Return the model's value at each row of `x`, shape `(rows, columns)`."""

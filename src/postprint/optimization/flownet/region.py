@@ -232,7 +232,7 @@ def _row(rule: Constraint, frame: Frame, whole: Mask) -> tuple[Floats, float, fl
         # A whole row has whole limits. This also proves at once that 2a + 2b is never odd.
         row, low, high = np.rint(row * multiplier), low * multiplier, high * multiplier
         low, high = np.ceil(low - 1e-15 * abs(low)), np.floor(high + 1e-15 * abs(high))
-    row, shift = row * frame.step, row @ frame.origin
+    row, shift = row * frame.step, float(row @ frame.origin)
     sizes = np.abs(row[used])
     unit = 1.0 if multiplier and frame.whole[used].all() else max(sizes.min(), 1e-6 * sizes.max())
     return row / unit, (low - shift) / unit, (high - shift) / unit

@@ -223,7 +223,7 @@ class _Parser:
             if self._token.kind != ")":
                 self._unexpected('")"')
             self._advance()
-        return sign * value
+        return value if sign > 0 else -value
 
     def _column(self, token: _Token, spelled: str) -> int:
         index = find_column(_unquote(spelled), self._names)

@@ -96,6 +96,7 @@ def only_in_full(run: Run) -> None:
 
 
 def timeouts(rows: Rows, whose: str, key: str = "proven") -> str:
-    """Say how many solves were cut short, whose times are therefore lower bounds."""
+    """Say how many solves were cut short."""
     count = sum(not row[key] for row in rows)
-    return f"{count} of {len(rows)} {whose} solves timed out, and count as the time they took."
+    counted = ", and count as the time they took" * (count > 0)
+    return f"{count} of {len(rows)} {whose} solves timed out{counted}."

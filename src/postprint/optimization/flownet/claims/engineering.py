@@ -76,8 +76,14 @@ def _scaling(run: Run, rows: int) -> tuple[Rows, str]:
     if rows > 15_000:
         only_in_full(run)
     structure = run.pick(quick="general", full="auto")
-    jobs = [{"rows": rows, "seed": s, "structure": structure} for s in run.seeds(quick=2, full=4)]
-    return run.map(studies.scaling_trial, jobs, timed=True), f"inventory; {structure}."
+    # Each seed's sizes run back to back, so that a change in the machine's load hits all alike.
+    jobs = [
+        {"rows": size, "seed": seed, "structure": structure}
+        for seed in run.seeds(quick=2, full=5)
+        for size in run.pick(quick=(1_500, 15_000), full=(15_000, 1_500, 150_000))
+    ]
+    found = zip(jobs, run.map(studies.scaling_trial, jobs, timed=True), strict=True)
+    return [row for job, row in found if job["rows"] == rows], f"inventory; {structure}."
 
 
 def _declare_scaling(rows: int, bar: str) -> None:

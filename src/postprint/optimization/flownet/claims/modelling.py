@@ -184,14 +184,14 @@ def drift_slows_solving(run: Run) -> Measurement:
     """Retrain one graph with its supply map ever further from the identity."""
     steps = run.pick(quick=400, full=2_000)
     jobs = [
-        {"seed": s, "steps": steps, "limit": time_limit(run)} for s in run.seeds(quick=4, full=8)
+        {"seed": s, "steps": steps, "limit": time_limit(run)} for s in run.seeds(quick=3, full=6)
     ]
     curves = run.map(studies.drift_trial, jobs, timed=True)
     correlations = [
         scipy.stats.spearmanr(column(curve, "log_volume"), column(curve, "seconds")).statistic
         for curve in curves
     ]
-    setting = f"inventory; map I + round(drift * noise); {steps:,} steps; medians over the seeds."
+    setting = f"assign; map I + round(drift * noise); {steps:,} steps; medians over the seeds."
     return mean(
         correlations,
         setting=setting,

@@ -25,7 +25,7 @@ from postprint.optimization.flownet.structures import initial_network
 from postprint.optimization.flownet.surrogate import Surrogate, Target
 from postprint.optimization.flownet.training import train
 
-DRIFTS = (0.0, 0.25, 0.4, 0.8, 1.6, 3.2)
+DRIFTS = (0.0, 0.3, 0.6, 1.2, 2.4, 4.8)
 
 
 def grid_error(shape: str, seed: int) -> float:
@@ -46,7 +46,7 @@ def grid_error(shape: str, seed: int) -> float:
 
 def drift_trial(seed: int, steps: int, limit: float) -> list[dict[str, float]]:
     """Train and solve one graph with its supply map held at `I + round(drift * noise)`."""
-    task, rng = Task.draw("inventory", seed), np.random.default_rng(seed)
+    task, rng = Task.draw("assign", seed), np.random.default_rng(seed)
     training, validation = task.split()
     region, count = task.region, task.x.shape[1]
     start = initial_network("mconvex", training, hidden=(8,), parallel_arcs=4, rng=rng)
@@ -72,7 +72,7 @@ def drift_trial(seed: int, steps: int, limit: float) -> list[dict[str, float]]:
         model = Surrogate(
             network, "mconvex", region.columns, Target("cost"), task.x, task.cost, none
         )
-        solves = [solve_with_highs(model, region, limit) for _ in range(3)]
+        solves = [solve_with_highs(model, region, limit) for _ in range(2)]
         points.append(
             {
                 "drift": drift,
@@ -180,7 +180,7 @@ def pyscipopt_ml_trial(seed: int, network: dict[str, Any], limit: float) -> dict
     weights, biases = ([np.array(each) for each in network[part]] for part in ("weights", "biases"))
     biases[0] -= (units.origin / units.spread) @ weights[0]
     weights[0] /= units.spread[:, None]
-    regressor = MLPRegressor(tuple(len(bias) for bias in biases[:-1]))
+    regressor = MLPRegressor(hidden_layer_sizes=tuple(len(bias) for bias in biases[:-1]))
     regressor.partial_fit(task.x[:2], task.cost[:2])  # marks it as fitted
     regressor.coefs_, regressor.intercepts_ = weights, biases
     with Stopwatch() as watch:
