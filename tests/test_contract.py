@@ -53,7 +53,10 @@ def verbs_of(method):
 
 def without_times(value):
     if isinstance(value, dict):
-        return {key: without_times(item) for key, item in value.items() if "second" not in key}
+        # Beside a ratio of times stand its interval and what was concluded from it.
+        derived = {"time_ratio", "interval", "wins", "verdict"} if "time_ratio" in value else ()
+        kept = [key for key in value if "second" not in key and key not in derived]
+        return {key: without_times(value[key]) for key in kept}
     return [without_times(item) for item in value] if isinstance(value, list) else value
 
 
