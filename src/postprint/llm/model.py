@@ -1,6 +1,7 @@
 """What all chat models share: batches, the call budget, the cache, and asking for JSON."""
 
 import abc
+import contextlib
 import math
 import threading
 from collections import Counter
@@ -127,7 +128,8 @@ class ChatModel(abc.ABC):
         replies = [self._cache.load(request) if self._cache else None for request in requests]
         missing = [index for index, reply in enumerate(replies) if reply is None]
         if missing:
-            with progress(self.name, len(missing), unit="reply") as advance:
+            bar = progress(self.name, len(missing), unit="reply")
+            with bar if len(missing) > 1 else contextlib.nullcontext(lambda count: None) as advance:
                 for place, reply in self._generate([requests[index] for index in missing]):
                     replies[missing[place]] = reply
                     if self._cache:

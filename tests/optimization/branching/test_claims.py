@@ -8,11 +8,11 @@ from postprint.optimization.branching.policy import BUILTINS
 
 TOY = plans.Plan(
     families={
-        "auction": plans.Family((22, 70), (20, 50), 2, budget=0.01),
-        "setcover": plans.Family((30, 30), (30, 30), 2),
+        "auction": plans.Family((22, 70), (15, 40), 2, budget=0.01),
+        "setcover": plans.Family((20, 20), (20, 20), 2),
         "indset": plans.Family((20, 3), (20, 3), 2),
     },
-    settings=("lean",),
+    settings=("lean", "paper"),
     small_auctions=(15, 30),
     calls=2,
     large_cover=(150, 150),
@@ -24,8 +24,8 @@ TOY = plans.Plan(
 
 
 def test_every_claim_is_measured_at_toy_size(monkeypatch, tmp_path):
-    monkeypatch.setattr(plans, "QUICK", TOY)
-    run = Run(store=tmp_path)
+    monkeypatch.setattr(plans, "FULL", TOY)
+    run = Run(preset="full", store=tmp_path)
     results = {claim.id: measure_claim(claim, run) for claim in claims}
     unmeasured = {id: each["reason"] for id, each in results.items() if each["value"] is None}
     assert set(unmeasured) == {"llm_helps", "matches_gpu_policies"}, unmeasured

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import signal
@@ -105,6 +106,7 @@ def test_the_solver_ends_when_its_parent_has_gone(endless):
 )
 def test_an_lp_file_reads_the_same_however_it_was_saved(write, content):
     assert solve("start", write("saved again.LP", content)).objective == 8
+    assert solve("start", write("packed.lp.gz", gzip.compress(content))).objective == 8
 
 
 @pytest.mark.parametrize(
@@ -114,6 +116,8 @@ def test_an_lp_file_reads_the_same_however_it_was_saved(write, content):
         ("p.lp", "Dear colleague,\n", r"p\.lp: SCIP finds no variables"),
         ("p.mps", KNAPSACK, r"p\.mps: SCIP cannot read"),
         ("p.txt", KNAPSACK, r"p\.txt: SCIP cannot read"),
+        ("p.lp", f"\\ max\n{KNAPSACK}".replace("ize", "ise"), "line 2: .*found 'Maximise'"),
+        ("p.lp.gz", gzip.compress(KNAPSACK.encode(), mtime=0)[:-20], r"p\.lp\.gz: cannot be read"),
         ("p.lp", "", r"p\.lp: the file is empty"),
     ],
 )
@@ -121,6 +125,10 @@ def test_an_unreadable_file_is_named(write, name, content, message, capfd):
     with pytest.raises(InputError, match=message):
         solve("start", write(name, content))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_problem_may_have_no_objective(write):
+    assert solve("start", write("p.lp", KNAPSACK[KNAPSACK.index("Subject") :])).objective == 0
 
 
 def test_a_file_that_is_cut_short_gives_a_warning(write):

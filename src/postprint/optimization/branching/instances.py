@@ -11,7 +11,6 @@ from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, read_input
 from postprint.core.progress import progress
 from postprint.optimization.branching.isolation import SolverLostError, ask_solver
-from postprint.optimization.branching.texts import decode
 
 Files = PathLike | Iterable[PathLike]
 
@@ -91,6 +90,4 @@ def open_instance(path: Path) -> Instance:
         raise InputError(
             f"{path}: SCIP failed while reading this file ({error}). Check that it is whole."
         ) from None
-    if path.suffix.lower() == ".lp" and not re.search(r"(?i)\bend\b", decode(content)):
-        warn("no_end", f'{path}: no "End" line, so the file may be cut short. Check it.')
     return Instance(path, hashlib.sha256(content).hexdigest()[:16], grace, sizes)

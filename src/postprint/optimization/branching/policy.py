@@ -139,7 +139,7 @@ def describe_origin(origin: str) -> str:
         return f"A language model wrote this program: {origin.removeprefix('llm:')}."
     return {
         "mutation": "This program was found by mutation: no language model was used to write it.",
-        "builtin": "This program is built in: no language model was used to find it.",
+        "builtin": "This program is built in: no language model proposed it for your problems.",
         "user": "This program is your own: postprint used no language model to write it.",
     }[origin]
 

@@ -67,19 +67,28 @@ def _changes_in(name: str, text: str) -> dict[str, Any]:
     model = Model()
     model.hideOutput()
     defaults = model.getParams()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "line.set")
-        for number, line in enumerate(text.split("\n"), start=1):
-            if line.strip()[:1] in ("", "#"):
-                continue
-            place = f"{name}, line {number}"
-            _check_line(line, defaults, place)
-            path.write_text(f"{line}\n", encoding="utf-8")
-            try:
-                model.readParams(str(path))
-            except Exception:  # PySCIPOpt raises this bare type
-                raise InputError(f"{place}: {_REFUSED}") from None
+    lines = {
+        f"{name}, line {number}": line
+        for number, line in enumerate(text.split("\n"), start=1)
+        if line.strip()[:1] not in ("", "#")
+    }
+    for place, line in lines.items():
+        _check_line(line, defaults, place)
+    if not _accepts(model, "\n".join(lines.values())):
+        place = next((place for place, line in lines.items() if not _accepts(model, line)), name)
+        raise InputError(f"{place}: {_REFUSED}")
     return {key: value for key, value in model.getParams().items() if value != defaults[key]}
+
+
+def _accepts(model: "Model", text: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "checked.set")
+        path.write_text(f"{text}\n", encoding="utf-8")
+        try:
+            model.readParams(str(path))
+        except Exception:  # PySCIPOpt raises this bare type
+            return False
+    return True
 
 
 def _check_line(line: str, defaults: Mapping[str, Any], place: str) -> None:

@@ -8,9 +8,7 @@ import json
 import math
 import os
 import queue
-import re
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -23,12 +21,11 @@ from pyscipopt import Model
 from postprint.core.errors import InputError, PostprintError, PostprintWarning
 from postprint.optimization.branching import libscip
 from postprint.optimization.branching.policy import Policy
+from postprint.optimization.branching.reading import check_lp_text, read_problem
 from postprint.optimization.branching.rule import PRIORITY, attach, has_rule
 from postprint.optimization.branching.settings import Settings, apply_settings
-from postprint.optimization.branching.texts import decode
 
 _SEEDS = 2**30  # SCIP adds its own seeds to ours, in a C int
-_NOT_PLAIN = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff|\0|.\0)|\r(?!\n|\Z)|\xc2\xa0")
 
 
 def describe_solver(settings: list[Any], rules: list[str]) -> dict[str, Any]:
@@ -45,7 +42,8 @@ def describe_solver(settings: list[Any], rules: list[str]) -> dict[str, Any]:
 def describe_problem(path: str) -> dict[str, Any]:
     """Return the sizes of a problem as it is written."""
     with _new_model(Settings("default")) as model:
-        _read_problem(model, path)
+        read_problem(model, Path(path))
+        check_lp_text(Path(path))
         return {
             "variables": model.getNVars(),
             "binary": model.getNBinVars(),
@@ -76,7 +74,7 @@ def solve_problem(
         for name, limit in (("limits/time", time_limit), ("limits/totalnodes", node_limit)):
             if limit is not None and not 0 <= float(model.getParam(name)) < limit:  # -1 is no limit
                 model.setParam(name, limit)
-        _read_problem(model, path)
+        read_problem(model, Path(path))
         attached = None if policy is None else attach(model, Policy(policy))
         if rule:
             model.setParam(f"branching/{rule}/priority", PRIORITY)
@@ -136,39 +134,3 @@ def _new_model(settings: Settings) -> Iterator[Model]:
         yield model
     finally:
         model.free()
-
-
-def _read_problem(model: Model, path: str) -> None:
-    with _as_plain_text(Path(path)) as readable, tempfile.TemporaryFile() as complaints:
-        standard_error = os.dup(2)
-        os.dup2(complaints.fileno(), 2)
-        try:
-            model.readProblem(str(readable))
-        except Exception as error:  # PySCIPOpt raises this bare type, among others
-            complaints.seek(0)
-            said = re.search(r"ERROR: (.+)", complaints.read().decode(errors="replace"))
-            cause = (said[1] if said else str(error)).strip(" .!")[:200]
-            raise InputError(
-                f"{path}: SCIP cannot read this file ({cause}).\n"
-                "Correct it, and check that its name ends as its format does: .lp, .mps, .cip ..."
-            ) from None
-        finally:
-            os.dup2(standard_error, 2)
-            os.close(standard_error)
-    if model.getNVars() == 0:
-        raise InputError(f"{path}: SCIP finds no variables in this file. Check its format.")
-
-
-@contextlib.contextmanager
-def _as_plain_text(path: Path) -> Iterator[Path]:
-    """After a byte-order mark, SCIP's LP reader would silently skip the objective."""
-    if path.suffix.lower() in (".lp", ".mps", ".cip", ".opb", ".pip"):
-        with path.open("rb") as file:
-            head = file.read(65536)
-        if _NOT_PLAIN.search(head) and not head.startswith(b"\x1f\x8b"):
-            with tempfile.TemporaryDirectory() as folder:
-                copy = Path(folder, path.name)
-                copy.write_text(decode(path.read_bytes()), encoding="utf-8")
-                yield copy
-            return
-    yield path

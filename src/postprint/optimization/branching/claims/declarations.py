@@ -59,7 +59,8 @@ def _pooled_ratio(run: Run, family: str, *, with_table: bool = True) -> Measurem
         gmean([seconds(rows, rule) for rows in by_settings.values()])
         for rule in ("policy", DEFAULT_RULE)
     )
-    setting = _setting(run, family) + ", pooled" * (len(by_settings) > 1)
+    setting = _setting(run, family) if with_table else "The same auctions and settings"
+    setting += ", pooled" * (len(by_settings) > 1)
     if family != "auction" and run.preset == "full":
         setting += ". To save time, the budget is cut from 240 s and the test from 20 files"
     return paired_ratio(ours, theirs, setting=setting, details=_table(by_settings) * with_table)

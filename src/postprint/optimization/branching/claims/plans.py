@@ -92,7 +92,8 @@ def policy_for(run: Run, family: str) -> tuple[str, str]:
     (found,) = run.map(trials.discovered, [{**job, "seed": search_seed(run)}], timed=True)
     return found["program"], (
         f"One search by mutation, with no language model: {found['proposals']} proposed in "
-        f"{chosen.budget:g} s under lean, on size {chosen.search_size}."
+        f"{chosen.budget:g} s under lean, on size {chosen.search_size}. "
+        f"It found {trials.as_one_line(found['program'])}."
     )
 
 

@@ -1,6 +1,7 @@
 """The jobs behind the claims. Each writes its own problems from a seed."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -55,6 +56,19 @@ def discovered(family: str, size: Sequence[int], budget: float, seed: int) -> di
     with problems(family, size, 12, seed) as files:
         found = discover(files, iterations=_ENDLESS, budget=budget, settings="lean", seed=seed)
     return {"program": found.policy.text, "proposals": found.proposals}
+
+
+def as_one_line(program: str) -> str:
+    r"""Return a program that mutation wrote, or a built-in one, with its values filled in.
+
+    Examples:
+        >>> as_one_line("a = param(0.5, 0, 2)\nscore = a*frac")
+        'score = 0.5*frac'
+    """
+    values = Policy(program).parameters
+    text = re.sub(r"(?m)^\w+ = param.*\n", "", program)
+    text = re.sub(r"\w+", lambda word: str(values.get(word[0], word[0])), text)
+    return re.sub(r"\s*\n\s*", " ", re.sub(r"\n(?=\w)", "; ", text))
 
 
 def both_proposers(llm: str, size: Sequence[int], iterations: int, seed: int) -> dict[str, str]:
