@@ -28,7 +28,7 @@ def connect(
         device: Where a local model runs, as `--device`.
 
     Raises:
-        InputError: The spec, the address or the folder is wrong.
+        InputError: `spec`, the address or the folder is wrong.
         UnavailableError: An extra, the key or the model is missing.
     """
     provider, _, name = spec.strip().partition("/")
