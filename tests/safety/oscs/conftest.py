@@ -33,9 +33,9 @@ def start():
     """Start `postprint oscs ...` with pipes, and kill it after the test if it still runs."""
     children = []
 
-    def start(*arguments, python=()):
-        command = [sys.executable, *python, "-m", "postprint", "oscs", *map(str, arguments)]
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    def start(*arguments, python=("-m", "postprint"), **streams):
+        command = [sys.executable, *python, "oscs", *map(str, arguments)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
         children.append(subprocess.Popen(command, bufsize=0, **pipes))
         return children[-1]
 

@@ -56,3 +56,5 @@ def test_a_guard_takes_a_transformers_tensor_as_its_score():
     benign, texts = torch.linspace(5, 25, 1000, requires_grad=True), ["Hello.", "Hello " * 100]
     guard, gate = Guard(length, OSCS().fit(benign)), OSCS().fit(benign.tolist())
     assert list(map(guard.check, texts)) == [gate.decide(length(text).item()) for text in texts]
+    column = torch.tensor([[8.0], [30.0]], dtype=torch.bfloat16, requires_grad=True)
+    assert list(guard.gate.decide_many(column)) == list(gate.decide_many([8, 30]))

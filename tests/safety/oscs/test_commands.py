@@ -1,5 +1,6 @@
 import gzip
 import inspect
+import io
 import json
 import os
 import threading
@@ -14,6 +15,12 @@ from postprint.safety.oscs.settings import Settings
 
 def lines(scores):
     return "".join(f"{score}\n" for score in scores)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
 
 
 def through_a_pipe(path, scores):
@@ -66,8 +73,12 @@ def test_a_doubtful_first_line_is_never_guessed_silently(postprint, benign, save
         (b"score\n" + b"0.5\n0.6\n" * 40, "found 80"),
         (b"a,b\n1,2\n", 'no column is named "score"'),
         (b"\x93NUMPY\x01\x00cut", "damaged NPY"),
+        (npy(np.arange(500.0)) * 2, "more follows the first array"),
+        (b"NaN\n" + b"0.5\n0.6\n" * 100, 'found "NaN"'),
+        (b"[NaN" + b", 0.5, 0.6" * 100 + b"]", "the first at index 0"),
         (b"", "empty"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_benign_scores_leave_the_gate_alone(postprint, saved, tmp_path, content, cause):
     source, before = tmp_path / "benign", saved.read_bytes()
@@ -134,3 +145,19 @@ def test_the_demo_streams_what_it_evaluates(postprint, tmp_path):
     decisions = pd.read_json(tmp_path / "decisions.jsonl", lines=True)
     assert decisions.label[decisions.accept].mean() == steps[0]["result"]["far"]
     assert steps[2]["command"].endswith(f"traffic.jsonl > {tmp_path / 'decisions.jsonl'}")
+    assert postprint("oscs", "demo", "--out", tmp_path, "--json").json["steps"] == steps
+
+
+def test_the_demo_leaves_a_users_gate_alone(postprint, saved):
+    before = {path: path.read_bytes() for path in saved.parent.iterdir()}
+    outcome = postprint("oscs", "demo", "--out", saved.parent)
+    assert (outcome.status, "another --out" in outcome.err) == (2, True)
+    assert {path: path.read_bytes() for path in saved.parent.iterdir()} == before
+
+
+def test_plain_benign_scores_go_with_a_stream_of_any_column(postprint, benign, traffic, tmp_path):
+    files = tmp_path / "benign.txt", tmp_path / "traffic.csv"
+    files[0].write_text(lines(benign))
+    pd.DataFrame({"loss": traffic[0], "label": traffic[1]}).to_csv(files[1], index=False)
+    found = postprint("oscs", "evaluate", *files, "--column", "loss", "--json").json
+    assert found == evaluate(benign, *traffic) | {"files": []}

@@ -54,3 +54,20 @@ def test_nothing_accepted_is_a_rate_of_zero_beside_its_count(benign, tmp_path):
 def test_bad_labels_are_refused(benign, labels):
     with pytest.raises(InputError, match="labels: expected"):
         evaluate(benign, [0.0, 1.0], labels)
+
+
+def test_a_miss_in_a_burst_names_the_window_and_the_threshold_that_held():
+    rng, benign = np.random.default_rng(0), stats.norm.ppf(np.arange(1, 10_000) / 10_000)
+    attack = rng.random(20_000) < np.repeat([0.03, 0.6], [16_000, 4000])
+    scores = rng.normal(size=20_000) + 2.5 * attack
+    found = evaluate(benign, scores, attack)
+    assert codes(found) == ["above_target", "baseline_wins"]
+    assert "--window" in found["warnings"][0]["message"]
+    assert evaluate(benign, scores, attack, window=500)["far"] <= 0.05
+
+
+def test_advice_for_the_papers_estimator_can_be_followed(benign, traffic):
+    scores, attack = traffic
+    found = evaluate(benign, scores - 1.8 * attack, attack, estimator="paper")
+    assert codes(found) == ["weak_detector", "above_target"]
+    assert all("--estimator rank" in notice["message"] for notice in found["warnings"])

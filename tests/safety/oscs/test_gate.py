@@ -97,7 +97,7 @@ def test_invalid_scores_are_rejected_counted_and_otherwise_ignored(benign, traff
 def test_any_kind_of_number_is_a_score(benign):
     kinds = [1, np.float32(1), np.int8(1), np.array([1.0]), Decimal(1)]
     expected = list(OSCS().fit(benign).decide_many([1.0] * 5))
-    for scores in (kinds, iter(kinds), np.ones((5, 1), dtype=int)):
+    for scores in (kinds, iter(kinds), np.ones((5, 1), dtype=int), np.ma.ones((5, 1))):
         assert list(OSCS().fit(benign).decide_many(scores)) == expected
 
 
@@ -219,3 +219,18 @@ def test_a_guard_decides_as_its_gate_and_rejects_what_crashes_the_detector(benig
         found = [guard.check(text) for text in texts]
     assert len(caught) == 1
     assert found == list(OSCS().fit(benign).decide_many([*traffic[0][:50], None, None]))
+
+
+def test_a_guard_says_once_that_its_detector_returns_no_number(benign):
+    guard = Guard(lambda text: [{"label": "SAFE", "score": 0.1}], OSCS().fit(benign))
+    with pytest.warns(PostprintWarning, match="Item 1 .* expected one finite number") as caught:
+        found = [guard.check("Hello.").reason for _ in range(3)]
+    assert (found, len(caught)) == (["invalid"] * 3, 1)
+
+
+@quietly
+def test_a_long_siege_under_a_window_leaves_the_estimate_within_alpha(benign, traffic):
+    gate = OSCS(window=100).fit(benign)
+    gate.decide_many(traffic[0])
+    assert not gate.decide_many(np.full(100_000, 9.0)).accept.any()
+    assert gate.status()["estimated_far"] <= 0.05

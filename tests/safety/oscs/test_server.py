@@ -71,6 +71,7 @@ def test_bad_requests_are_refused_and_change_nothing(connect):
         status, answer = call(client, body=body)
         assert (status, list(answer)) == (400, ["error"])
     assert call(client, body={"score": 1, "scores": [1]})[0] == 400
+    assert call(client, body=b'{"score": 9, "score": -1}')[0] == 400
     assert call(client, body=b" " * (2**20 + 1))[0] == 413
     assert call(client, body=iter([b" " * 2**19] * 3))[0] == 413  # chunked, with no length
     assert [call(client, path)[0] for path in ("/decide", "/other")] == [405, 404]
@@ -128,3 +129,17 @@ def test_a_taken_port_or_a_missing_extra_is_status_3(postprint, saved, monkeypat
     monkeypatch.setattr(extras, "is_importable", lambda module: False)
     outcome = postprint("oscs", "serve", saved, "--port", 0)
     assert (outcome.status, '".[serve]"' in outcome.err) == (3, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_every_outage_is_logged_even_under_json(start, saved, break_saving):
+    child = start("serve", saved, "--port", 0, "--json", "--checkpoint-every", 1)
+    address = child.stderr.readline().decode().split("http://")[1].strip()
+    with contextlib.closing(http.client.HTTPConnection(address)) as client:
+        for _ in range(2):
+            mend = break_saving()
+            call(client, body={"score": 0})
+            mend()
+            call(client, body={"score": 0})
+    child.kill()
+    assert child.stderr.read().count(b"[save_failed]") == 2

@@ -1,4 +1,6 @@
 import json
+import os
+import select
 import signal
 import sys
 import threading
@@ -7,7 +9,8 @@ from dataclasses import asdict
 import pytest
 
 from postprint import InputError
-from postprint.safety.oscs import OSCS, streaming
+from postprint.safety.oscs import OSCS, pipes, streaming
+from postprint.safety.oscs.signals import Stop
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -67,6 +70,7 @@ def test_every_bad_line_is_rejected_counted_and_survived(pipe, saved):
         b"",
         b'"0.5"',
         b'{"other": 1}',
+        b'{"score": 9, "text": "", "score": -1}',
         b'{"score": 0, "text": "\xff"}',
         *(b'{"score": %s}' % each for each in (b"NaN", b"null", b"false", b'"1"', b"9" * 5000)),
         b'{"score": 0, "text": "%s"}' % (b"x" * 3 * 2**20),
@@ -110,7 +114,13 @@ def test_it_answers_while_input_is_open_and_saves_on_a_signal(start, saved, name
 @posix
 @pytest.mark.parametrize("is_read", [True, False])
 def test_a_signal_in_a_flood_loses_no_line_and_outlasts_a_stuck_reader(start, saved, is_read):
-    child = start("stream", saved)
+    # A busy machine must not make a reader look stuck.
+    patient = (
+        "import runpy; from postprint.safety.oscs import signals; "
+        f"signals._PATIENCE_SECONDS = {600 if is_read else 0.1}; "
+        "runpy.run_module('postprint', run_name='__main__')"
+    )
+    child = start("stream", saved, python=["-c", patient])
     flood = threading.Thread(target=child.stdin.write, args=[b"0.12345678\n" * 5900])
     flood.start()
     output = child.stdout.readline()  # the rest of the batch is more than a pipe holds
@@ -123,7 +133,7 @@ def test_a_signal_in_a_flood_loses_no_line_and_outlasts_a_stuck_reader(start, sa
 
 
 def test_closed_output_ends_it_quietly_without_pandas_or_torch(start, saved):
-    child = start("stream", saved, "--quiet", python=["-X", "importtime"])
+    child = start("stream", saved, "--quiet", python=["-X", "importtime", "-m", "postprint"])
     child.stdout.close()
     child.stdin.write(b"0.1\n")
     lines = child.stderr.readall().decode().splitlines()
@@ -163,3 +173,39 @@ def test_it_keeps_deciding_when_saves_fail_and_then_exits_3(start, saved, break_
     errors = child.communicate()[1].decode()
     mend()
     assert (child.returncode, errors.count("[save_failed]"), seen(saved)) == (3, 1, 1)
+
+
+@posix
+def test_a_log_that_cannot_be_written_stops_nothing(start, saved, break_saving):
+    reader, writer = os.pipe()
+    os.close(reader)
+    child = start("stream", saved, "--checkpoint-every", 1, stderr=writer)
+    os.close(writer)
+    assert ask(child, "word")["reason"] == "invalid"
+    mend = break_saving()
+    assert ask(child, 0.1)["t"] == 2
+    mend()
+    child.stdin.close()
+    assert (child.wait(), seen(saved)) == (0, 2)
+
+
+@posix
+def test_pipes_that_do_not_block_are_waited_for(monkeypatch):
+    reader, writer = os.pipe()
+    content, received = bytes(range(256)) * 1000, []
+
+    def act_as_the_other_end(readable, writable, _):
+        if readable:
+            os.write(writer, b"0.5\n")
+        else:
+            received.append(os.read(reader, len(content)))
+
+    source, sink = os.fdopen(reader), os.fdopen(writer, "w")
+    with source, sink, monkeypatch.context() as patch:
+        for name, file in (("stdin", source), ("stdout", sink)):
+            os.set_blocking(file.fileno(), False)
+            patch.setattr(sys, name, file)
+        patch.setattr(select, "select", act_as_the_other_end)
+        assert pipes.read_input(Stop(), 100) == b"0.5\n"
+        pipes.write_output(Stop(), content)
+        assert b"".join([*received, os.read(reader, len(content))]) == content

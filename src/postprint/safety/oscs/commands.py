@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,8 +15,8 @@ from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError, warn
 from postprint.core.extras import require
 from postprint.core.files import check_output, check_output_folder
-from postprint.core.progress import note
 from postprint.core.tables import TableOptions
+from postprint.safety.oscs import pipes
 from postprint.safety.oscs.settings import Settings
 from postprint.safety.oscs.signals import stopping_on_signals
 from postprint.safety.oscs.summaries import describe_evaluation, describe_status, describe_totals
@@ -103,24 +103,13 @@ def stream(
     if session := current_session.get():
         session.json = False  # a closing object would be taken for one more item
 
-    def read(count: int) -> bytes:
-        with stop.at_once():
-            return os.read(sys.stdin.fileno(), count)
-
-    def write(content: bytes) -> None:
-        with stop.if_stuck():  # unbuffered, so that nothing is left to flush into a closed pipe
-            try:
-                while content:
-                    content = content[os.write(sys.stdout.fileno(), content) :]
-            except OSError as error:
-                error.filename = "standard output"
-                raise
-
     with (
         stopping_on_signals() as stop,
+        pipes.logging_warnings(),
         keeping(gate.path, every=checkpoint_every) as keeper,
         contextlib.suppress(BrokenPipeError),
     ):
+        read, write = partial(pipes.read_input, stop), partial(pipes.write_output, stop)
         wanted = None if only is None else only == "accepted"
         filter_lines(keeper, read, write, field=field, only=wanted)
     return _stopped(keeper.status(), gate.path, 128 + stop.signal if stop.signal else 0)
@@ -147,12 +136,13 @@ def serve(
 
     with (
         stopping_on_signals() as stop,
+        pipes.logging_warnings(),
         keeping(gate.path, every=checkpoint_every) as keeper,
         server.listen(host, port) as listener,
         stop.at_once(),  # uvicorn takes the signal, shuts down, and then passes it on
     ):
         service = server.make_server(keeper)
-        note(f"Listening on {server.address_of(listener)}")
+        pipes.tell(f"Listening on {server.address_of(listener)}")
         service.run([listener])
     # SIGTERM is how a service is meant to end.
     return _stopped(keeper.status(), gate.path, 130 if stop.signal == signal.SIGINT else 0)
@@ -230,11 +220,13 @@ def evaluate(
 def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a real detector's scores."""
     from postprint.core.runs import hold_lock
-    from postprint.safety.oscs.examples import INTRO, write_example
+    from postprint.safety.oscs.examples import INTRO, holds_example, write_example
 
-    benign, traffic, fresh = write_example(check_output_folder(out), seed)
-    gate = out / "gate.json"
+    gate = check_output_folder(out) / "gate.json"
+    if gate.exists() and not holds_example(out):
+        raise InputError(f"{gate}: the demo would replace this gate. Give another --out.")
     with hold_lock(gate):
+        benign, traffic, fresh = write_example(out, seed)
         gate.unlink(missing_ok=True)  # an earlier demo's
     return run_demo(
         app,
@@ -265,5 +257,5 @@ def _loss_in_replacing(path: Path) -> str | None:
 
 
 def _stopped(found: dict[str, Any], path: Path, exit_status: int) -> Result:
-    note(f"{describe_totals(found)} Saved in {path}.")
+    pipes.tell(f"{describe_totals(found)} Saved in {path}.")
     return Result({**found, "files": [path]}, "", exit_status)

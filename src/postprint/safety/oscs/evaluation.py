@@ -15,6 +15,7 @@ from postprint.core.statistics import estimate_proportion
 from postprint.safety.oscs.gate import OSCS
 from postprint.safety.oscs.rates import accept_fixed, accept_oracle, auroc, rates
 from postprint.safety.oscs.scores import as_scores
+from postprint.safety.oscs.settings import Settings
 
 _STRONG_AUROC = 0.9
 
@@ -44,7 +45,8 @@ def evaluate(
         stream leaves undefined is `None`.
     """
     gate = OSCS(**options)
-    alpha, sign = gate._settings.alpha, gate._settings.sign
+    settings = gate._settings
+    alpha, sign = settings.alpha, settings.sign
     calibration, stream = as_scores(benign, "benign scores"), as_scores(scores)
     attack = _as_labels(labels, stream.size)
     if plot is not None:
@@ -71,7 +73,7 @@ def evaluate(
             "baselines": {"fixed": rates(fixed, attack), "oracle": rates(oracle, attack)},
         }
     )
-    findings = [*((each.code, each.message) for each in raised), *_findings(result, sign)]
+    findings = [*((each.code, each.message) for each in raised), *_findings(result, settings)]
     result["warnings"] = [warn(code, message) for code, message in findings]
     if plot is not None:
         from postprint.safety.oscs.plots import plot_running_rates
@@ -97,31 +99,42 @@ def _as_labels(labels: ArrayLike, count: int) -> Mask:
     return values.astype(bool)
 
 
-def _findings(result: dict[str, Any], sign: float) -> Iterator[tuple[str, str]]:
+def _findings(result: dict[str, Any], settings: Settings) -> Iterator[tuple[str, str]]:
     area, alpha, fixed = result["auroc"], result["alpha"], result["baselines"]["fixed"]
+    needs = "" if settings.estimator == "rank" else " (with --estimator rank)"
+    is_above = result["far_interval"] is not None and result["far_interval"][0] > alpha
     if result["invalid"]:
         yield "invalid_score", f"Rejected as invalid: {result['invalid']:,} of the stream's scores."
     if area is None:
         yield "one_class", "AUROC needs both attacks and benign items in the stream."
     elif area < 0.5:
-        other = "benign" if sign > 0 else "suspicious"
+        other = "benign" if settings.sign > 0 else "suspicious"
         yield "flipped_scores", f"AUROC is {area:.3f}, below chance. Try --higher {other}."
     elif area < _STRONG_AUROC:
         yield (
             "weak_detector",
             f"AUROC is {area:.3f}; below {_STRONG_AUROC}, control is unlikely. Use a better "
-            "detector, or give up some benign traffic with --min-attack-share.",
+            f"detector, or give up some benign traffic with --min-attack-share{needs}.",
         )
     if result["far_interval"] is None:
         yield "nothing_accepted", "Nothing was accepted, so the rate of 0 says nothing."
-    elif result["far_interval"][0] > alpha:
+    elif is_above:
         yield (
             "above_target",
-            f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. The gate cannot "
-            "see attacks that score like the most benign items; "
-            "--min-attack-share allows for some.",
+            f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. If attacks rose "
+            f"during the stream, try {'a shorter ' if settings.window else ''}--window{needs}. If "
+            "some score like the most benign items, the gate cannot see them: try "
+            "--min-attack-share.",
         )
-    if area is not None and fixed["far"] <= alpha and fixed["power"] > result["power"]:
+    if area is None or fixed["far"] > alpha or not fixed["accepted"]:
+        return
+    if is_above:
+        yield (
+            "baseline_wins",
+            f"On this stream a fixed threshold meets the target ({fixed['far']:.3f}), and the "
+            "gate does not. It would not adapt to more attacks.",
+        )
+    elif fixed["power"] > result["power"]:
         yield (
             "baseline_wins",
             "On this stream a fixed threshold meets the target too, and accepts more benign items "

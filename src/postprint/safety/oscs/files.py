@@ -20,7 +20,9 @@ from postprint.core.tables.cells import quoted
 from postprint.core.tables.headers import is_value
 from postprint.safety.oscs.scores import as_scores, check_calibration
 
-_LIST_OF_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[-\d]")
+_LIST_OF_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*([-\d]|NaN|Infinity|null)")
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)|none|null|n/?a", re.IGNORECASE)
+_REMOVE_ROW = "Remove the row: calibration needs finite scores."
 _IS_ATTACK = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "malicious", "attack"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "benign"], False),
@@ -30,14 +32,14 @@ _IS_ATTACK = {
 def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
     """Return the scores in a table, an NPY file, a JSON list, or a file of one number a line.
 
-    A table's only column is taken whatever its name, unless another than "score" was asked for.
+    A table's only column is taken if it has no name, or if no other than "score" was asked for.
     """
     with _rereadable(path) as file:
         scores = _read_array(file)
         if scores is None:
             table = _read_maybe_headerless(file, options)
             name = _choose_column(table, column)
-            scores = table.numbers(name, remedy="Remove the row: calibration needs finite scores.")
+            scores = table.numbers(name, remedy=_REMOVE_ROW)
     check_calibration(scores, str(path))
     return scores
 
@@ -59,14 +61,22 @@ def read_labelled(
 
 
 def _choose_column(table: Table, column: str) -> str:
-    if column != "score" or table.has(column) or len(table.columns) != 1:
+    if table.has(column) or len(table.columns) != 1:
         return column
     [only] = table.columns
-    if only != "column_1":  # the reader's name for it where there is no header
-        warn(
-            "column_guessed",
-            f'{table.path}: no column is named "score", so the only one was read, {quoted(only)}.',
+    if only == "column_1":  # the reader's name for it where there is no header
+        return only
+    if column != "score":
+        return column
+    if _NOT_FINITE.fullmatch(only):
+        raise InputError(
+            f"{table.path}: expected a column name or a first score, found {quoted(only)}. "
+            f"{_REMOVE_ROW}"
         )
+    warn(
+        "column_guessed",
+        f'{table.path}: no column is named "score", so the only one was read, {quoted(only)}.',
+    )
     return only
 
 
@@ -90,12 +100,15 @@ def _read_array(path: Path) -> Floats | None:
     """Return the numbers in an NPY file or a JSON list, or `None` for any other file."""
     content = read_input(path, limit=limits.MAX_BYTES)
     if content.startswith(np.lib.format.MAGIC_PREFIX):
+        file = io.BytesIO(content)
         try:
-            array = np.load(io.BytesIO(content), allow_pickle=False)
+            array = np.load(file, allow_pickle=False)
         except (ValueError, MemoryError, SyntaxError, tokenize.TokenError):
             raise InputError(
                 f"{path}: a damaged NPY file, or one of Python objects. Save an array of floats."
             ) from None
+        if file.read(1):  # as after several `np.save` calls on one open file
+            raise InputError(f"{path}: more follows the first array. Save all the scores as one.")
         return as_scores(array, str(path))
     if _LIST_OF_NUMBERS.match(content):
         with contextlib.suppress(ValueError, RecursionError):  # the table reader gives the place

@@ -1,6 +1,7 @@
 """A detector and a gate as one object."""
 
 import math
+import reprlib
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -34,14 +35,22 @@ class Guard(Generic[_Item]):
     def check(self, item: _Item) -> Decision:
         """Decide an item. If the detector raises, the item is rejected as `invalid`.
 
-        The first exception of each type is reported in a `detector_failed` warning.
+        So it is if the detector returns anything but a finite number. The first failure of each
+        type is reported in a `detector_failed` warning.
         """
         try:
             score = self.score_fn(item)
         except Exception as error:  # an input that crashes the detector must not pass
             decision = self.gate.decide(math.nan)
-            if type(error) not in self._failures:
-                self._failures.add(type(error))
-                warn("detector_failed", f"Item {decision.t} was rejected: {error!r:.200}.")
+            self._report(type(error), decision, f"{error!r:.200}")
             return decision
-        return self.gate.decide(score)
+        decision = self.gate.decide(score)
+        if decision.reason == "invalid":
+            cause = f"expected one finite number from the detector, found {reprlib.repr(score)}"
+            self._report(type(score), decision, cause)
+        return decision
+
+    def _report(self, kind: type, decision: Decision, cause: str) -> None:
+        if kind not in self._failures:
+            self._failures.add(kind)
+            warn("detector_failed", f"Item {decision.t} was rejected: {cause}.")

@@ -48,7 +48,9 @@ class Keeper:
             except UnavailableError as error:
                 if self.failure is None:
                     cause = " ".join(str(error).split())
-                    self.failure = warn("save_failed", f"{cause} Deciding goes on meanwhile.")
+                    # The count makes each outage a new warning, where repeats are hidden.
+                    risked = f"Deciding goes on, but items after {self._saved:,} are not saved."
+                    self.failure = warn("save_failed", f"{cause} {risked}")
             else:
                 self.failure = None
 

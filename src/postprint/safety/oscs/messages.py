@@ -18,7 +18,19 @@ def _whole_number(digits: str) -> int | float:
     return int(digits) if len(digits) < 1000 else float(digits)
 
 
-_decode = json.JSONDecoder(parse_int=_whole_number).decode
+class _RepeatedKeyError(Exception):
+    pass
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # Otherwise the last one wins, and badly escaped user text could bring a score of its own.
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise _RepeatedKeyError
+    return members
+
+
+_decode = json.JSONDecoder(parse_int=_whole_number, object_pairs_hook=_without_repeats).decode
 
 
 def parse(text: bytes) -> Any:
@@ -28,6 +40,8 @@ def parse(text: bytes) -> Any:
         value = _decode(text.decode())
     except RecursionError:
         raise ValueError(too_deep) from None
+    except _RepeatedKeyError:
+        raise ValueError("ambiguous, since an object repeats a key") from None
     except UnicodeDecodeError:
         raise ValueError("not UTF-8") from None
     except ValueError:

@@ -7,6 +7,8 @@ from postprint.safety.oscs import kernels
 from postprint.safety.oscs.storage import State
 
 WARM_UP = 1000
+# Under a window, a long run of rejections decays both sums of the budget into rounding error.
+_FORGOTTEN = 1e-200
 
 # These hold no figures, so that a long run repeats one warning instead of piling up many.
 _TOO_BENIGN = Notice(
@@ -36,7 +38,7 @@ def describe(state: State) -> dict[str, Any]:
         "seen": seen,
         "accepted": accepted,
         "invalid": invalid,
-        "estimated_far": risk / items if items else 0.0,
+        "estimated_far": risk / items if items > _FORGOTTEN else 0.0,
         "attack_share": attack_share,
         "warnings": find_drift(state),
     }

@@ -37,9 +37,9 @@ def as_score(value: Any) -> float:
 def as_scores(values: Any, name: str = "scores") -> Floats:
     """Return a sequence as a vector of floats, in which anything but a number is NaN."""
     if np.ma.isMaskedArray(values):
-        values = values.tolist()
+        values = np.array(values.tolist(), dtype=object)
     elif hasattr(values, "detach"):  # a torch tensor, on any device and of any precision
-        values = values.detach().tolist() if values.ndim == 1 else values.detach().cpu()
+        values = np.array(values.tolist())
     if hasattr(values, "__array__"):
         values = np.asarray(values)
         if values.ndim == 2 and values.shape[1] == 1:
