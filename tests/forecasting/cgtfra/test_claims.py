@@ -21,6 +21,12 @@ def test_a_trial_reports_consistent_figures_at_toy_size():
     assert row["kl"] > 0
 
 
+def test_weights_are_not_learned_backwards():
+    """From a graph that starts at random, this seed gives the planted edges the lowest weights."""
+    options = {"epochs": 1, "d_model": 32, "lookback": 24, "learning_rate": 0.006}
+    assert trials.score("planted", "cgtfra", 208, options)["weight_auroc"] == 1
+
+
 def test_upgrading_changes_what_a_host_learns():
     assert hosts.train_host("pre_norm", True, 0, 2) != hosts.train_host("pre_norm", False, 0, 2)
 

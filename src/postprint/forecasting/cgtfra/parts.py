@@ -56,7 +56,11 @@ class GraphMixer(nn.Module):
         super().__init__()
         check_count("n_series", n_series)
         check_count("d_model", d_model)
-        self.nodes = nn.Parameter(torch.randn(n_series, _NODE_WIDTH))
+        # The readers' half starts at zero, and so the graph nearly uniform. A true edge that starts
+        # light can be learned backwards: the series then reads all but its source, and subtracts.
+        nodes = torch.randn(n_series, _NODE_WIDTH)
+        nodes[:, : _NODE_WIDTH // 2] = 0
+        self.nodes = nn.Parameter(nodes)
         self.gate = nn.Linear(d_model + _NODE_WIDTH, _NODE_WIDTH)
         self.shift = nn.Linear(d_model, _NODE_WIDTH)
         self.hops = nn.Linear(3 * d_model, d_model)

@@ -64,8 +64,9 @@ def _need_neuralforecast(run: Run) -> None:
 def _scores(run: Run, data: str, model: str, *, seeds: int = 3, **options: Any) -> list[Row]:
     if data not in ("planted", "illness"):
         _need_full(run)
-    is_fixed = model in BASELINES and data != "planted"
-    chosen = _seeds(run)[: 1 if is_fixed else seeds]
+    chosen = _seeds(run)[: 1 if model in BASELINES else seeds]
+    if data == "planted":  # cheap, and noisier, since each seed draws its own table
+        chosen = run.seeds(quick=3, full=6)
     jobs = [{"data": data, "model": model, "seed": seed, "options": options} for seed in chosen]
     return run.map(trials.score, jobs)
 
