@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 import torch
 
-from postprint import InputError
+from postprint import InputError, UnavailableError
+from postprint.core import extras
 from postprint.core.artifacts import open_artifact, save_artifact
+from postprint.forecasting import cgtfra
 from postprint.forecasting.cgtfra import Forecaster, planted, study
 from postprint.forecasting.cgtfra.settings import MODELS
 
@@ -210,3 +212,10 @@ def test_a_bad_option_is_refused_at_once(options):
 def test_an_unfitted_forecaster_says_so():
     with pytest.raises(InputError, match="not fitted"):
         Forecaster(5).predict()
+
+
+@pytest.mark.parametrize("name", cgtfra.__all__)
+def test_without_torch_every_name_gives_the_install_command(monkeypatch, name):
+    monkeypatch.setattr(extras, "is_importable", lambda module: False)
+    with pytest.raises(UnavailableError, match="pip install"):
+        cgtfra.__getattr__(name)

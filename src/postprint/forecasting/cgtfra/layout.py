@@ -1,5 +1,6 @@
 """Tell which of a table's columns hold the time, the series' names and the values."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ DUPLICATE_RULES = ("error", "mean", "sum", "last")
 _TIME_NAMES = ("ds", "datetime", "date time", "timestamp", "date", "time", "period")
 _PERIOD_NAMES = ("month", "quarter", "week", "day", "year", "hour", "step", "t")
 _SPLIT_TIMES = (("date", "time"), ("year", "month", "day"), ("year", "month"), ("year", "quarter"))
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _ID_NAMES = ("id", "item_id", "series_id", "series")
 
 
@@ -56,6 +58,8 @@ def find_time_columns(table: Table, layout: Layout) -> list[str]:
             if set(dated) <= {first} and (is_clock or parts[0] == "year"):
                 return columns
     found = [name for name in named if name in dated] or dated or named
+    if not found and free and all(map(_COMPACT_DATE.fullmatch, table.text(free[0]))):
+        found = free[:1]
     if len(dated) > 1:
         warn("time_guessed", f'{table.path}: the time is "{found[0]}". If not, give --time-col.')
     elif not found:

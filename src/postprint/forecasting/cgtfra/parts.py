@@ -5,14 +5,11 @@ The paper names the parts and their purposes. The equations are ours.
 
 import math
 
-from postprint.core import extras
+import torch
+from torch import Tensor, nn
+
 from postprint.core.errors import InputError
 from postprint.forecasting.cgtfra.settings import check_count
-
-extras.require("cgtfra", "cgtfra")
-
-import torch  # noqa: E402
-from torch import Tensor, nn  # noqa: E402
 
 _NODE_WIDTH = 32
 

@@ -157,6 +157,8 @@ def _repeated(table: Table, stamps: Stamps, cells: Integers, row: int, is_long: 
     remedy = "Give --duplicates mean, sum or last to merge such rows."
     if stamps.is_dated and stamps.utc is None and (stamps.local % 86_400_000_000).any():
         remedy += " If clocks went back then, give --timezone, such as Europe/Berlin."
+    if not stamps.is_dated:
+        remedy += " If this column is not the time, give --time-col."
     if not is_long:
         remedy += " If a column names the series, give --id-col."
     place = table.place(earlier).rpartition(", ")[2]

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from postprint.core import extras
+import torch
+from torch import Tensor, nn
+
 from postprint.core.errors import InputError
 from postprint.forecasting.cgtfra.parts import (
     DynamicGraph,
@@ -13,11 +15,6 @@ from postprint.forecasting.cgtfra.parts import (
     alignment_loss,
 )
 from postprint.forecasting.cgtfra.settings import PARTS, check_count, check_parts, check_weight
-
-extras.require("cgtfra", "upgrade")
-
-import torch  # noqa: E402
-from torch import Tensor, nn  # noqa: E402
 
 
 class _Maps:
