@@ -10,12 +10,16 @@ nav:
   - Home: index.md
   - Methods:
       - flownet: methods/flownet.md
+      - branching: methods/branching.md
+      - oscs: methods/oscs.md
+      - cgtfra: methods/cgtfra.md
   - Guides:
       - Tables: tables.md
       - The command line: command-line.md
       - Checking claims: claims.md
       - Many jobs: jobs.md
       - Public data: data.md
+      - Language models: language-models.md
   - Python reference: reference.md
 markdown_extensions:
   - admonition

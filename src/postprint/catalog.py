@@ -41,6 +41,34 @@ _ROWS = (
         paper="Deep Flow Networks",
         fidelity="descriptions",
     ),
+    Method(
+        name="branching",
+        field="optimization",
+        job="Discover a faster branching rule for your integer programs",
+        host="PySCIPOpt",
+        paper="LLM4Branch: Large Language Model for Discovering Efficient Branching Policies of "
+        "Integer Programs",
+        fidelity="descriptions",
+        extra="branching",
+    ),
+    Method(
+        name="oscs",
+        field="safety",
+        job="Keep attacks below a chosen share of accepted traffic",
+        host="any detector",
+        paper="OSCS: Online Selection with Provable FAR Control for LLM Safety",
+        fidelity="authors' code",
+    ),
+    Method(
+        name="cgtfra",
+        field="forecasting",
+        job="Forecast related series, and show which informs which",
+        host="PyTorch, neuralforecast",
+        paper="Robust Inter-Series Dependency Modeling for Time Series Forecasting via "
+        "Information-Theoretic Alignment",
+        fidelity="descriptions",
+        extra="cgtfra",
+    ),
 )
 
 METHODS: dict[str, Method] = {method.name: method for method in _ROWS}
