@@ -166,3 +166,8 @@ def test_bad_options_are_explained(sales, options, message):
 def test_a_part_with_no_values_is_explained(sales):
     with pytest.raises(InputError, match="validation rows, 2024-05-20 to 2024-06-08"):
         backtest(sales.drop(range(135, 165)), 5, ["naive"])
+
+
+def test_model_is_pointed_to_models(sales):
+    with pytest.raises(InputError, match="Give models="):
+        backtest(sales, 2, model="ridge")

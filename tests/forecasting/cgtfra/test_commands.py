@@ -1,7 +1,11 @@
+from unittest import mock
+
 import pandas as pd
 import pytest
 
 from postprint.forecasting.cgtfra import Forecaster
+from postprint.forecasting.cgtfra.fitting import Fit
+from postprint.forecasting.cgtfra.training import Training
 
 TINY = ["--horizon", 5, "--lookback", 14, "--d-model", 8, "--layers", 1, "--epochs", 2]
 FACTS = {"model", "n_series", "n_rows", "freq", "lookback", "horizon", "missing_fraction"}
@@ -61,6 +65,26 @@ def test_graph(cgtfra, sales, tiny):
         "graph", "sales.csv", *TINY, "--columns", "jam", "--plot", "g.svg", "--out", "g.csv"
     )
     assert (alone.status, "no edges" in alone.out) == (0, True)
+
+
+def test_the_graph_of_a_short_long_table_gets_a_horizon_that_fits(cgtfra, sales):
+    sales[:28].melt("date").to_csv("long.csv", index=False)
+    assert cgtfra("graph", "long.csv", "--epochs", 1, "--d-model", 8, "--json").json["horizon"] == 2
+
+
+def test_an_interrupt_after_training_loses_none_of_it(cgtfra, cache):
+    with mock.patch.object(Fit, "graph", side_effect=KeyboardInterrupt):
+        assert cgtfra("graph", "sales.csv", *TINY).status == 130
+    with mock.patch.object(Training, "step") as step:
+        assert cgtfra("graph", "sales.csv", *TINY).status == 0
+    assert not step.called
+    assert not list((cache / "cgtfra").iterdir())
+
+
+def test_auto_may_be_repeated_with_the_model_that_it_chose(cgtfra):
+    for model, status in (("auto", 0), ("naive", 2)):
+        cgtfra("fit", "sales.csv", *TINY, "--model", model, "--out", "m")
+        assert cgtfra("forecast", "sales.csv", "--load", "m", "--model", "auto").status == status
 
 
 def test_a_european_file_gets_a_european_answer(cgtfra, sales):

@@ -1,4 +1,5 @@
 import re
+import zoneinfo
 from pathlib import Path
 
 import numpy as np
@@ -166,6 +167,23 @@ def test_too_many_series_leave_the_baselines(sales, monkeypatch, codes):
         Forecaster(5).fit(sales)
     assert "cgtfra" not in Forecaster(5, model="auto").fit(sales).report_.validation
     assert "many_series" in codes()
+
+
+def test_a_series_that_ends_early_is_pointed_out(sales):
+    sales.loc[195:, "jam"] = np.nan
+    with pytest.warns(UserWarning, match="last row has no value for jam"):
+        Forecaster(2, model="ridge").fit(sales).predict()
+
+
+def test_python_values_serve_as_options(sales):
+    table = sales.set_index("date").set_axis(range(3), axis=1)
+    zone = zoneinfo.ZoneInfo("Asia/Tokyo")
+    forecast = (
+        Forecaster(1, model="naive").fit(table, value_col=0, timezone=zone).predict(level={90})
+    )
+    [row] = forecast.itertuples()
+    assert (row.unique_id, row.ds) == ("0", pd.Timestamp("2024-07-19", tz=zone))
+    assert row.lo_90 < row.forecast == pytest.approx(sales.bread[199])
 
 
 def test_a_newer_table_moves_the_origin(sales, codes):

@@ -105,6 +105,51 @@ def test_the_next_stamp(read, columns, after):
     assert (following(panel), len(panel.names)) == ([after], 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [("period", "%Y-%q"), ("period", "%Y.%q"), ("date", "%Y%q"), ("Quarter", "%Y0%q")],
+)
+def test_numbered_quarters_are_not_months_or_days(read, codes, name, spelling):
+    quarters = pd.period_range("2015Q1", periods=10, freq="Q")
+    panel = read({name: quarters.strftime(spelling), "v": range(10)})
+    assert list(panel.stamps()) == list(quarters.start_time)
+    assert codes() == {"date_format"}
+
+
+@pytest.mark.parametrize("name", ["week", "period"])
+def test_numbered_weeks_run_on_across_the_new_year(read, name):
+    mondays = pd.date_range("2020-11-02", periods=20, freq="7D")
+    assert list(read({name: mondays.strftime("%G%V"), "v": 1}).stamps()) == list(mondays)
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_compact_times_are_not_unix_times(read, spelling):
+    hours = pd.date_range("2024-01-31", periods=30, freq="h")
+    assert list(read({"date": hours.strftime(spelling), "v": 1}).stamps()) == list(hours)
+
+
+@pytest.mark.parametrize(
+    ("alias", "spellings", "is_named"),
+    [
+        ("QS", {"Year": "%Y", "Qtr": "%q"}, False),
+        ("QS", {"Year": "%Y", "Quarter": "Q%q"}, False),
+        ("QS", {"Quarter": "%q", "Year": "%Y"}, True),
+        ("QS", {"Jahr": "%Y", "Quartal": "%q"}, True),
+        ("W-MON", {"year": "%G", "week": "%V"}, False),
+        ("D", {"day": "%d", "month": "%m", "year": "%Y"}, True),
+        ("h", {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H"}, False),
+        ("h", {"date": "%Y-%m-%d", "hour": "%H"}, True),
+    ],
+    ids=str,
+)
+def test_a_time_in_parts(read, alias, spellings, is_named):
+    stamps = pd.date_range("2020-12-07", periods=30, freq=alias)
+    written = stamps.to_period("Q") if alias == "QS" else stamps
+    parts = {name: written.strftime(spelling) for name, spelling in spellings.items()}
+    panel = read({**parts, "v": range(30)}, time_col=tuple(parts) if is_named else ())
+    assert (list(panel.stamps()), panel.names) == (list(stamps), ("v",))
+
+
 def test_a_six_day_week(read):
     days = pd.date_range("2024-01-01", "2024-02-10")
     panel = read(days[days.day_of_week < 6])
@@ -165,13 +210,27 @@ def test_irregular_stamps_need_a_frequency(read, codes):
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("W", "W"), ("MS", "MS"), ("QE", "QE"), ("B", "B")])
-def test_a_longer_frequency_sums_as_pandas_does(read, ours, theirs):
+def test_a_longer_frequency_sums_whole_periods_as_pandas_does(read, ours, theirs):
     days = pd.date_range("2024-02-07", periods=200)
-    expected = pd.Series(range(200), days).resample(theirs).sum()
+    groups = pd.Series(range(200), days).resample(theirs)
+    wider = pd.Series(0, pd.date_range("2023", "2025")).resample(theirs).size()
+    expected = groups.sum()[groups.size() == wider[groups.size().index]]
     panel = read(days, ours, duplicates="sum")
     assert panel.values[:, 0].tolist() == expected.tolist()
     mondays = expected.index - pd.Timedelta(days=6)  # pandas labels a week by its last day
     assert list(panel.stamps()) == list(mondays if ours == "W" else expected.index)
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_a_partial_period_is_left_out_of_sums_alone(read, codes, zone):
+    hours = pd.date_range("2024-10-26", "2024-10-29 05:00", freq="h", tz=zone)
+    ones = pd.DataFrame({"time": hours, "v": 1})
+    assert len(read(ones, "D", duplicates="mean").values) == 4
+    opening = ones[(hours.hour >= 3) & (hours.hour <= 5)]
+    assert read(opening, "D", duplicates="sum").values[:, 0].tolist() == [3] * 4
+    assert "partial_periods" not in codes()
+    assert read(ones, "D", duplicates="sum").values[:, 0].tolist() == [24, 24 + bool(zone), 24]
+    assert "partial_periods" in codes()
 
 
 def test_wide_long_and_shuffled_tables_agree(read, sales):
@@ -249,6 +308,9 @@ def test_no_header_loses_no_row(tmp_path, codes, text, names):
         ({"date": ["2024-01-01", "soon", "2024-01-03"], "a": 1}, {}, "line 3.*expected a date"),
         (["2024-01-01", "2024-01-02", "2024-01-03", "2924-01-04"], {}, "line 5.*since 2024-01-03"),
         ({"unique_id": ["a", ""], "ds": [1, 2], "y": 1}, {}, "line 3.*name of a series"),
+        ({"date": "2024-01-01", "Hour": [0, 1], "a": 1}, {}, "--time-col date,Hour"),
+        ({"unique_id": "a", "ds": 1, "shop": [1, 2], "y": 1}, {}, "name them all with --id-col"),
+        ({"a": [1, 2], "b": 1}, {"value_col": "a", "columns": ("b",)}, "--columns alone"),
         ({"a": [1, 2]}, {"freq": "D"}, "step numbers"),
         ({"a": [1, 2]}, {"freq": "fortnight"}, "unknown frequency"),
         ({"a": [1, 2]}, {"timezone": "../Mars"}, "unknown zone"),

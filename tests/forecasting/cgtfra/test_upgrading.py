@@ -150,3 +150,9 @@ def test_a_second_upgrade_and_tokens_first_are_refused():
         upgrade(model, 8, 12, embedding="0")
     with pytest.raises(InputError, match="batch_first"):
         upgrade(torch_host(batch_first=False), 8, 12, embedding="0")
+
+
+def test_layers_as_a_list_are_refused():
+    model = nn.Sequential(nn.Linear(24, 16), nn.TransformerEncoderLayer(16, 2, batch_first=True))
+    with pytest.raises(InputError, match="layers= to be a dict"):
+        upgrade(model, 3, 24, embedding="0", layers=["1"])

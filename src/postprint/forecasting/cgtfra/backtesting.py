@@ -13,7 +13,6 @@ import pandas as pd
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
-from postprint.forecasting.cgtfra.grids import Frequency
 from postprint.forecasting.cgtfra.intervals import Intervals, check_levels
 from postprint.forecasting.cgtfra.layout import Layout
 from postprint.forecasting.cgtfra.reading import Data, read_panel
@@ -145,7 +144,7 @@ def backtest(
         raise InputError("--models: none was named. Name one or more, such as cgtfra,ridge.")
     for name in names:
         check_choice("--models", name, MODELS)
-    panel = read_panel(df, layout, Frequency.parse(settings.freq) if settings.freq else None)
+    panel = read_panel(df, layout, settings.frequency)
     study = Study(panel, settings, shares, device)
     study.check_size(names)
     with study.resumable():
@@ -198,6 +197,8 @@ def score_on_test(study: Study, model: str, levels: Sequence[float] = ()) -> Err
 
 def _sort_options(options: dict[str, Any]) -> tuple[Settings, Layout]:
     fitting, reading = ([each.name for each in dataclasses.fields(x)] for x in (Settings, Layout))
+    if "model" in options:
+        raise InputError('backtest compares several models. Give models=["cgtfra", "ridge"].')
     for name in options:
         check_choice("backtest's options", name, [*fitting, *reading])
     for name in options.keys() & {"time_col", "id_col", "columns"}:

@@ -1,6 +1,8 @@
 """`postprint cgtfra`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,15 +67,17 @@ def forecast(
 
     files, levels = _check_outputs(out, plot, inputs=[data, load]), _levels(level)
     rows = reading.open_table(data, table)
-    fitted, panel = _fit_or_load(rows, load, horizon, model, layout, options, device)
-    forecasts = fitted.forecast(panel, levels)
-    steps = range(len(panel.values), len(panel.values) + fitted.settings.horizon)
-    labelled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
-    if out:
-        is_typed = out.suffix.lower() == ".parquet"
-        write_table(out, (forecasts if is_typed else labelled).to_dict("list"), like=rows)
-    if plot:
-        plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
+    if horizon is None and load is None:
+        raise InputError(f"{data}: how far ahead? Give --horizon, or a model with --load.")
+    with _fit_or_load(rows, load, horizon, model, layout, options, device) as (fitted, panel):
+        forecasts = fitted.forecast(panel, levels)
+        steps = range(len(panel.values), len(panel.values) + fitted.settings.horizon)
+        labelled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
+        if out:
+            is_typed = out.suffix.lower() == ".parquet"
+            write_table(out, (forecasts if is_typed else labelled).to_dict("list"), like=rows)
+        if plot:
+            plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
     found = {**plain(fitted.report), "forecast": labelled.to_dict("records"), "files": files}
     shown = summaries.describe_forecast(labelled, is_written=out is not None)
     return Result(found, _paragraphs(summaries.describe_fit(fitted.report), shown, files=files))
@@ -96,8 +100,8 @@ def fit(
 
     files = [check_output(out, inputs=[data])]
     rows = reading.open_table(data, table)
-    fitted, _ = _fit_or_load(rows, None, horizon, model, layout, options, device)
-    storage.save_fit(out, fitted)
+    with _fit_or_load(rows, None, horizon, model, layout, options, device) as (fitted, _):
+        storage.save_fit(out, fitted)
     summary = _paragraphs(summaries.describe_fit(fitted.report), files=files)
     return Result({**plain(fitted.report), "files": files}, summary)
 
@@ -108,7 +112,7 @@ def backtest(
     data: Data,
     horizon: _RequiredHorizon,
     models: Annotated[
-        str, typer.Option(metavar="A,B", help="Of these, itransformer and auto.")
+        str, typer.Option(metavar="A,B", help="Any of the defaults, itransformer and auto.")
     ] = "cgtfra,ridge,seasonal_naive,naive",
     split: Annotated[
         str,
@@ -146,7 +150,11 @@ def graph(
     data: Data,
     horizon: Annotated[
         int | None,
-        typer.Option(min=1, metavar="H", help="How far ahead a source must help; by default 12."),
+        typer.Option(
+            min=1,
+            metavar="H",
+            help="How far ahead a source must help: 12, or a tenth of a short table.",
+        ),
     ] = None,
     load: Load = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="The edges to give.")] = 20,
@@ -163,14 +171,13 @@ def graph(
 
     files = _check_outputs(out, plot, inputs=[data, load])
     rows = reading.open_table(data, table)
-    horizon = horizon or (None if load else min(12, max(len(rows) // 10, 1)))
-    fitted, panel = _fit_or_load(rows, load, horizon, None, layout, options, device)
-    measured = fitted.graph(panel, top)
-    edges = measured.edges().iloc[:top]
-    if out:
-        write_table(out, edges.to_dict("list"), like=rows)
-    if plot:
-        plots.plot_graph(plot, measured)
+    with _fit_or_load(rows, load, horizon, None, layout, options, device) as (fitted, panel):
+        measured = fitted.graph(panel, top)
+        edges = measured.edges().iloc[:top]
+        if out:
+            write_table(out, edges.to_dict("list"), like=rows)
+        if plot:
+            plots.plot_graph(plot, measured)
     parts = summaries.describe_fit(fitted.report), summaries.describe_edges(edges)
     found = {**plain(fitted.report), "edges": edges.to_dict("records"), "files": files}
     return Result(found, _paragraphs(*parts, files=files))
@@ -202,6 +209,7 @@ def demo(*, out: flags.DemoFolder = Path("cgtfra-demo"), seed: flags.Seed = 0) -
     )
 
 
+@contextlib.contextmanager
 def _fit_or_load(
     rows: "Table",
     load: Path | None,
@@ -210,33 +218,43 @@ def _fit_or_load(
     layout: LayoutFlags,
     options: FitFlags,
     device: str,
-) -> tuple["Fit", "Panel"]:
-    """Return a model, and the table's series as far back as it needs them."""
-    from postprint.forecasting.cgtfra import fitting, storage
+) -> Iterator[tuple["Fit", "Panel"]]:
+    """Yield a model, and the table's series as far back as it needs them."""
+    from postprint.forecasting.cgtfra import fitting, reading, storage
     from postprint.forecasting.cgtfra.layout import Layout
     from postprint.forecasting.cgtfra.settings import Settings
 
     stated = _layout_options(layout, rows)
     if load is None:
+        settings, chosen = (
+            Settings(horizon=horizon or 12, **_fit_options(options)),
+            Layout(**stated),
+        )
+        panel = reading.read_panel(rows, chosen, settings.frequency)
         if horizon is None:
-            raise InputError(f"{rows.path}: how far ahead? Give --horizon, or a model with --load.")
-        settings = Settings(horizon=horizon, **_fit_options(options))
-        fitted = fitting.fit_table(rows, Layout(**stated), settings, model or "cgtfra", device)
-        panel = fitted.history
-    else:
-        fitted = storage.load_fit(load, device)
-        asked = {"horizon": horizon, "model": model, **_fit_options(options)}
-        usual, saved = _fit_options(FitFlags()), vars(fitted.settings) | vars(fitted.report)
-        clashes = [name for name, x in asked.items() if x not in (usual.get(name), saved[name])]
-        if clashes:
-            named = listing(f"--{name.replace('_', '-')}" for name in clashes)
-            raise InputError(
-                f"{load}: this is {fitted.report.model} with a horizon of {saved['horizon']}, and "
-                f"{named} cannot change it.\nLeave that out, or fit again without --load."
-            )
-        panel = fitted.read(rows, dataclasses.replace(fitted.layout, **stated))
+            most = max(len(panel.values) // 10, 1)
+            settings = dataclasses.replace(settings, horizon=min(settings.horizon, most))
+        with fitting.fit_panel(panel, chosen, settings, model or "cgtfra", device) as fitted:
+            fitted.warn_of_weaknesses()
+            yield fitted, fitted.history
+        return
+
+    fitted = storage.load_fit(load, device)
+    scores = fitted.report.validation
+    if model == "auto" and scores[fitted.report.model] == min(scores.values()):
+        model = None  # the saved model is the best on validation
+    asked = {"horizon": horizon, "model": model, **_fit_options(options)}
+    usual, saved = _fit_options(FitFlags()), vars(fitted.settings) | vars(fitted.report)
+    clashes = [name for name, x in asked.items() if x not in (usual.get(name), saved[name])]
+    if clashes:
+        named = listing(f"--{name.replace('_', '-')}" for name in clashes)
+        raise InputError(
+            f"{load}: this is {fitted.report.model} with a horizon of {saved['horizon']}, and "
+            f"{named} cannot change it.\nLeave that out, or fit again without --load."
+        )
+    panel = fitted.read(rows, dataclasses.replace(fitted.layout, **stated))
     fitted.warn_of_weaknesses()
-    return fitted, panel
+    yield fitted, panel
 
 
 def _layout_options(layout: LayoutFlags, rows: "Table") -> dict[str, Any]:

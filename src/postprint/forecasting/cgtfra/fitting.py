@@ -1,6 +1,8 @@
 """A fitted model, with all that it needs to forecast and to show its graph."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,6 @@ import pandas as pd
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
 from postprint.forecasting.cgtfra.graphs import Graph, measure_graph
-from postprint.forecasting.cgtfra.grids import Frequency
 from postprint.forecasting.cgtfra.intervals import Intervals
 from postprint.forecasting.cgtfra.layout import Layout
 from postprint.forecasting.cgtfra.panel import Panel
@@ -122,10 +123,13 @@ class Fit:
         """Return a row for each series and step after the panel's last row."""
         horizon, context = self.settings.horizon, self.context
         recent = panel.from_row(max(len(panel.values) - context - 1, 0))
-        is_stale = np.isnan(panel.values[-context:]).all(axis=0)
-        if is_stale.any():
+        if (is_stale := np.isnan(panel.values[-1])).any():
             stale = listing(np.array(panel.names)[is_stale])
-            warn("stale_series", f"No recent value, so an old one is carried forward: {stale}.")
+            warn(
+                "stale_series",
+                f"The last row has no value for {stale}. An older one is carried forward, and "
+                "the intervals do not allow for that.",
+            )
         end = len(recent.values)
         windows, origin = Windows(recent, self.scaling, horizon), np.array([end])
         center = self.predictor.predict(windows, origin)[0]
@@ -181,10 +185,15 @@ class Fit:
             )
 
 
-def fit_table(data: Data, layout: Layout, settings: Settings, model: str, device: str) -> Fit:
-    """Fit a model and the baselines, validating on the last rows."""
+@contextlib.contextmanager
+def fit_panel(
+    panel: Panel, layout: Layout, settings: Settings, model: str, device: str
+) -> Iterator[Fit]:
+    """Fit a model and the baselines, validating on the last rows.
+
+    The checkpoints stay until the block succeeds, so a failure in using the fit loses no training.
+    """
     started = time.perf_counter()
-    panel = read_panel(data, layout, Frequency.parse(settings.freq) if settings.freq else None)
     study = Study(panel, settings, FIT_SHARES, device)
     study.check_size([model])
     with study.resumable():
@@ -193,23 +202,23 @@ def fit_table(data: Data, layout: Layout, settings: Settings, model: str, device
             study.validate(each)
         predictor, split = study.fitted(model), study.split
         intervals = Intervals.calibrate(predictor, study.windows, split, settings.intervals)
-    report = FitReport(
-        model=model,
-        **study.facts(),
-        n_validation=len(split.validation),
-        validation=dict(sorted(study.validation.items(), key=lambda pair: pair[1])),
-        seconds=round(time.perf_counter() - started, 2),
-    )
-    history = panel.from_row(split.training_end - max(predictor.context, split.lookback))
-    return Fit(
-        settings=settings,
-        layout=layout,
-        report=report,
-        scaling=study.scaling,
-        predictor=predictor,
-        intervals=intervals,
-        history=replace(history, source="the fitted table"),
-    )
+        report = FitReport(
+            model=model,
+            **study.facts(),
+            n_validation=len(split.validation),
+            validation=dict(sorted(study.validation.items(), key=lambda pair: pair[1])),
+            seconds=round(time.perf_counter() - started, 2),
+        )
+        history = panel.from_row(split.training_end - max(predictor.context, split.lookback))
+        yield Fit(
+            settings=settings,
+            layout=layout,
+            report=report,
+            scaling=study.scaling,
+            predictor=predictor,
+            intervals=intervals,
+            history=replace(history, source="the fitted table"),
+        )
 
 
 def _stride(panel: Panel) -> int:

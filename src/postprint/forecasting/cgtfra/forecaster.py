@@ -9,10 +9,10 @@ import pandas as pd
 
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike
-from postprint.forecasting.cgtfra.fitting import Fit, FitReport, fit_table
+from postprint.forecasting.cgtfra.fitting import Fit, FitReport, fit_panel
 from postprint.forecasting.cgtfra.intervals import check_levels
 from postprint.forecasting.cgtfra.layout import Layout
-from postprint.forecasting.cgtfra.reading import Data
+from postprint.forecasting.cgtfra.reading import Data, read_panel
 from postprint.forecasting.cgtfra.settings import MODELS, PARTS, Settings, as_names, check_count
 from postprint.forecasting.cgtfra.storage import load_fit, save_fit
 
@@ -142,8 +142,10 @@ class Forecaster:
             day_first=day_first,
             timezone=timezone,
         )
-        self._fit = fit_table(df, layout, self._settings, self._model, self._device)
-        self._fit.warn_of_weaknesses()
+        panel = read_panel(df, layout, self._settings.frequency)
+        with fit_panel(panel, layout, self._settings, self._model, self._device) as fit:
+            self._fit = fit
+        fit.warn_of_weaknesses()
         return self
 
     def predict(self, df: Data | None = None, level: Level = (80, 95)) -> pd.DataFrame:

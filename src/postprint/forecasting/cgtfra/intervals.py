@@ -1,6 +1,7 @@
 """Prediction intervals, from the errors on the validation rows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -67,7 +68,8 @@ class Intervals:
 
 def check_levels(level: Any) -> tuple[float, ...]:
     """Return one level, several or `None` as sorted percentages."""
-    levels = [] if level is None else [level] if np.ndim(level) == 0 else list(level)
+    several = isinstance(level, Iterable) and not isinstance(level, str)
+    levels = [] if level is None else list(level) if several else [level]
     for each in levels:
         if not (isinstance(each, Real) and 1 <= float(each) <= LEVELS[-1]):
             raise InputError(

@@ -16,7 +16,15 @@ DUPLICATE_RULES = ("error", "mean", "sum", "last")
 
 _TIME_NAMES = ("ds", "datetime", "date time", "timestamp", "date", "time", "period")
 _PERIOD_NAMES = ("month", "quarter", "week", "day", "year", "hour", "step", "t")
-_SPLIT_TIMES = (("date", "time"), ("year", "month", "day"), ("year", "month"), ("year", "quarter"))
+_SPLIT_TIMES = (
+    ("date", "time"),
+    ("year", "month", "day", "hour"),
+    ("year", "month", "day"),
+    ("year", "month"),
+    ("year", "quarter"),
+    ("year", "qtr"),
+    ("year", "week"),
+)
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _ID_NAMES = ("id", "item_id", "series_id", "series")
 
@@ -34,6 +42,10 @@ class Layout:
     timezone: str | None = None
 
     def __post_init__(self) -> None:
+        # Python users may give a column's number, or a ZoneInfo.
+        for name in ("value_col", "timezone"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
         if self.duplicates is not None:
             check_choice("--duplicates", self.duplicates, DUPLICATE_RULES)
         if self.timezone is not None:
@@ -106,6 +118,11 @@ def find_id_columns(
 def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: bool) -> list[str]:
     """Return the columns of numbers to forecast. `keys` are those of the time and the names."""
     if layout.value_col:
+        if layout.columns and not is_long:
+            raise InputError(
+                f"{table.path}: the table is wide, so --value-col and --columns both choose its "
+                "series. Give --columns alone, or --id-col if the table is long."
+            )
         return [table.resolve(layout.value_col)]
     others = [name for name in table.columns if name not in keys]
     if layout.columns and not is_long:

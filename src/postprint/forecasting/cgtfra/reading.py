@@ -19,7 +19,7 @@ from postprint.core.tables.limits import MAX_CELLS
 from postprint.forecasting.cgtfra import layout as layouts
 from postprint.forecasting.cgtfra.grids import Frequency
 from postprint.forecasting.cgtfra.panel import Panel
-from postprint.forecasting.cgtfra.spacing import Stamps, lay_on_grid
+from postprint.forecasting.cgtfra.spacing import Stamps, in_partial_periods, lay_on_grid
 from postprint.forecasting.cgtfra.times import in_zone, read_stamps
 
 Data: TypeAlias = pd.DataFrame | Table | PathLike
@@ -81,7 +81,17 @@ def read_panel(
     cells, values = rows * len(labels) + groups, _read_values(table, value_columns)
     if (repeated := pd.Index(cells).duplicated()).any():
         if layout.duplicates in (None, "error"):
-            raise _repeated(table, stamps, cells, int(repeated.argmax()), bool(id_columns))
+            raise _repeated(table, stamps, cells, int(repeated.argmax()), keys)
+        if frequency and layout.duplicates == "sum":
+            is_partial = in_partial_periods(stamps, frequency)
+            if is_partial.any():
+                values[is_partial] = np.nan
+                periods = listing(grid.labels(np.unique(rows[is_partial])))
+                warn(
+                    "partial_periods",
+                    f"{table.path}: left out {periods}. The table covers only part of such a "
+                    "period, so its sum would be too low.",
+                )
         order = np.argsort(stamps.local if stamps.utc is None else stamps.utc, kind="stable")
         grouped = pd.DataFrame(values[order]).groupby(cells[order])
         merged = grouped.agg(layout.duplicates).where(grouped.count() > 0)
@@ -152,15 +162,18 @@ def _read_values(table: Table, columns: list[str]) -> Floats:
     return np.column_stack(values)
 
 
-def _repeated(table: Table, stamps: Stamps, cells: Integers, row: int, is_long: bool) -> InputError:
+def _repeated(
+    table: Table, stamps: Stamps, cells: Integers, row: int, keys: list[str]
+) -> InputError:
     earlier = int((cells == cells[row]).argmax())
     remedy = "Give --duplicates mean, sum or last to merge such rows."
     if stamps.is_dated and stamps.utc is None and (stamps.local % 86_400_000_000).any():
         remedy += " If clocks went back then, give --timezone, such as Europe/Berlin."
     if not stamps.is_dated:
         remedy += " If this column is not the time, give --time-col."
-    if not is_long:
-        remedy += " If a column names the series, give --id-col."
+    elif table.has("hour") and (hour := table.resolve("hour")) not in keys:
+        remedy += f" If the hour is part of the time, give --time-col {keys[0]},{hour}."
+    remedy += " If other columns tell the series apart, name them all with --id-col."
     place = table.place(earlier).rpartition(", ")[2]
     return InputError(f"{stamps.describe(row)} repeats the stamp of {place}.\n{remedy}")
 

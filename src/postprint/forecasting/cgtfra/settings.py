@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from postprint.core.errors import InputError, check_choice, warn
+from postprint.forecasting.cgtfra.grids import Frequency
 
 PARTS = ("fmr", "dgl", "cal")
 NETWORKS = ("cgtfra", "itransformer")
@@ -86,6 +87,11 @@ class Settings:
                     f"d_model: {self.d_model} cannot be shared among {HEADS} attention heads. "
                     f"Use a multiple of {HEADS}."
                 )
+
+    @property
+    def frequency(self) -> Frequency | None:
+        """The frequency that `freq` names."""
+        return Frequency.parse(self.freq) if self.freq else None
 
     def choose_lookback(self, season: int, rows: int) -> int:
         """Return the lookback: two horizons or four seasons, if the table is long enough."""

@@ -12,6 +12,7 @@ from postprint.forecasting.cgtfra import grids
 from postprint.forecasting.cgtfra.grids import DAY, Frequency, Grid
 
 _SPARSEST = 10
+_NEARLY_FULL = 0.9
 _FIRST_MONDAY = 4 * DAY
 
 
@@ -69,8 +70,34 @@ def lay_on_grid(
                 f'{stamps.describe(row)} is off the grid of frequency "{name}".\n{remedy}'
             )
         grid, rows = _round(stamps, frequency)
+        warn(
+            "stamps_rounded",
+            f'Stamps were put in periods of "{frequency.name}", from {grid.labels([0])[0]}. '
+            "Check that the first and the last period are complete.",
+        )
     _check_density(stamps, grid, rows)
     return grid, rows
+
+
+def in_partial_periods(stamps: Stamps, frequency: Frequency) -> Mask:
+    """Return which stamps are in a first or last period that the table covers only in part.
+
+    Only regular stamps can show that: one more, at either end, would fall in the same period.
+    """
+    nowhere = np.zeros(len(stamps.local), dtype=bool)
+    try:
+        own, rows = lay_on_grid(stamps)
+    except InputError:
+        return nowhere
+    length = int(rows.max()) + 1
+    if len(np.unique(rows)) < _NEARLY_FULL * length:
+        return nowhere
+    beyond = own.stamps([-1, length])
+    if stamps.utc is not None:
+        stamps = replace(stamps, utc=np.append(stamps.utc, beyond.asi8))
+    local = beyond.tz_localize(None).asi8 if stamps.is_dated else beyond.to_numpy()
+    _, periods = _round(replace(stamps, local=np.append(stamps.local, local)), frequency)
+    return np.isin(periods[:-2], periods[-2:])
 
 
 def _candidates(
@@ -129,11 +156,6 @@ def _round(stamps: Stamps, frequency: Frequency) -> tuple[Grid, Integers]:
     if frequency.unit == "month" and frequency.day in (grids.MONTH_END, grids.LAST_BUSINESS_DAY):
         start += count - 1
     grid = Grid(frequency, start, zone=stamps.zone, is_local=is_local)
-    warn(
-        "stamps_rounded",
-        f'Stamps were put in periods of "{frequency.name}", from {grid.labels([0])[0]}. '
-        "Check that the first and the last period are complete.",
-    )
     return grid, periods - periods.min()
 
 

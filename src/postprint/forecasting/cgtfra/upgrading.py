@@ -242,6 +242,11 @@ def _named_layers(model: nn.Module, layers: Mapping[str, str]) -> list[_Site]:
     def replace(name: str, graph: DynamicGraph, maps: _Maps) -> None:
         model.set_submodule(name, _GraphStage(graph, maps))
 
+    if not isinstance(layers, Mapping):
+        raise InputError(
+            f"upgrade: expected layers= to be a dict, found {type(layers).__name__}. Map each "
+            "attention module's name to its feed-forward module's."
+        )
     for name in layers.values():
         _find(model, name, "layers")
     return [(_find(model, a, "layers"), functools.partial(replace, f)) for a, f in layers.items()]
