@@ -23,12 +23,27 @@ def test_json_is_found_in_whatever_surrounds_it(value, wrapping):
 
 
 @pytest.mark.parametrize(
+    "wrapping",
+    [
+        "```python\nprint([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12])\n```\nSo:\n```json\n%s\n```",
+        "%s\nRun it with:\n```\nmake\n```",
+        '```json\n{"draft": 1}\n```\nBetter:\r\n```JSON\r\n%s```\r\n',
+        "```json\n%s\n``` That is all.",
+    ],
+)
+@pytest.mark.parametrize("value", [{"a": 0.5}, {"code": "```py\nx\n```"}])
+def test_other_code_blocks_do_not_hide_the_json(value, wrapping):
+    assert extract_json(wrapping % json.dumps(value)) == value
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "no",
         '{"a": [1, 2], "b": ',
         '{"a": oops, "b": [1]}',
         '{"a": NaN}',
+        '{"a": 1e999}',
         "[" * 100_000,
         "{x" * 9999,
     ],

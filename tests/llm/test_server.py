@@ -274,6 +274,25 @@ def test_the_key_is_sent_but_reaches_no_error_log_or_cache(server, monkeypatch, 
     assert KEY not in f"{caught.getrepr(style='native')}{model!r}{stored}{caplog.text}"
 
 
+def test_a_key_that_comes_back_as_the_reply_is_neither_returned_nor_cached(
+    server, monkeypatch, cache
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.script.append(server.reply(f"Your key {KEY} has expired."))
+    assert texts(connect("openai/m").complete(["q"])) == ["Your key [key] has expired."]
+    [path] = cache.rglob("*.json")
+    assert KEY not in path.read_text()
+
+
+def test_a_placeholder_key_garbles_no_reply_or_error(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    model = connect("openai/m")
+    assert texts(model.complete(["x = 1"])) == ["echo x = 1"]
+    server.script.append((401, {"error": {"message": "the key x has expired"}}))
+    with pytest.raises(UnavailableError, match=r"the key \[key\] has expired"):
+        model.complete(["q"])
+
+
 def test_with_neither_address_nor_key_no_client_is_made(monkeypatch):
     monkeypatch.setattr(openai, "OpenAI", None)
     monkeypatch.setenv("OPENAI_BASE_URL", "")

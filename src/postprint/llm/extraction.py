@@ -1,16 +1,19 @@
 """Find the JSON in a reply that also holds prose, a code fence or the model's reasoning."""
 
 import json
+import math
 import re
-from typing import Any, NoReturn
+from typing import Any
 
 _OPENING = re.compile(r"[{\[]")
-_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+# Blocks of any language, or one's end would pass for the next one's start. A fence inside a JSON
+# string never ends its line.
+_FENCED = re.compile(r"```(\w*)[^\S\n]*\n(.*?)```(?=[^\S\n]*$)", re.DOTALL | re.MULTILINE)
 _MOST_TRIES = 100
 
 
 def extract_json(text: str) -> Any:
-    """Return the longest JSON object or array in a reply's last code block, or else in the reply.
+    """Return the longest JSON object or array in a reply's last JSON block, or else in the reply.
 
     Raises:
         ValueError: There is none, or what looks like it is malformed.
@@ -20,8 +23,10 @@ def extract_json(text: str) -> Any:
         {'best': [2, 3]}
     """
     answer = text.rpartition("</think>")[2]
-    answer = next((block for block in reversed(_FENCED.findall(answer))), answer)
-    decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+    for language, block in _FENCED.findall(answer):
+        if language.lower() in ("", "json") and _OPENING.search(block):
+            answer = block
+    decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     longest, position = 0, 0
     found: Any = ValueError("the reply holds no JSON object or array")
     for _ in range(_MOST_TRIES):
@@ -51,5 +56,7 @@ def _end_of_brackets(text: str, start: int) -> int:
     return len(text)
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite JSON number")
+    return number

@@ -1,8 +1,10 @@
 """A chat model behind an OpenAI-compatible server: OpenAI, vLLM, Ollama, llama.cpp ..."""
 
+import dataclasses
 import os
 import queue
 import random
+import re
 import threading
 import time
 import urllib.parse
@@ -24,6 +26,7 @@ ATTEMPTS, FIRST_PAUSE_SECONDS, CONNECT_SECONDS = 5, 0.5, 10.0
 _OPENAI = "https://api.openai.com/v1"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LARGEST_REPLY = 20_000_000
+_SHORTEST_SECRET = 16  # a shorter key can be a word that only fills the field: "ollama", "x"
 _REMEDIES = {
     401: "Check OPENAI_API_KEY.",
     403: "Check OPENAI_API_KEY, and that it may use this model.",
@@ -160,9 +163,11 @@ class ServerModel(ChatModel):
             cause = error.__cause__ or error
             raise _TransientError(f"no answer ({type(cause).__name__})") from None
         try:
-            return protocol.read_completion(bytes(body))
+            reply = protocol.read_completion(bytes(body))
         except ValueError as error:
             raise _TransientError(f"it sent {self._quote(str(error))}") from None
+        # Some gateways send their complaint, with the key in it, as the model's reply.
+        return dataclasses.replace(reply, text=self._without_secret(reply.text))
 
     def _handle_refusal(self, error: openai.APIStatusError, length_field: str) -> Completion:
         status, said = error.status_code, str(error.body or "")
@@ -187,9 +192,15 @@ class ServerModel(ChatModel):
                 "short. Raise the server's context length (Ollama: OLLAMA_CONTEXT_LENGTH).",
             )
 
+    def _without_secret(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
+
     def _quote(self, text: str) -> str:
         """Return a server's words fit for a terminal. Some repeat the key that they refuse."""
-        text = text.replace(self._key, "[key]") if self._key else text
+        if self._key:
+            text = re.sub(
+                rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", self._without_secret(text)
+            )
         return "".join(filter(str.isprintable, " ".join(text.split())))[:300].rstrip(".")
 
     def _failure(self, cause: str, remedy: str = _CHECK_SERVER) -> UnavailableError:
