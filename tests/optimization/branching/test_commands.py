@@ -7,6 +7,7 @@ import pytest
 from postprint.llm import ScriptedModel
 from postprint.optimization.branching import Policy, discovery, generators
 from postprint.optimization.branching.features import FEATURES
+from postprint.optimization.branching.summaries import describe_policy
 
 
 def read_with_highs(path):
@@ -32,6 +33,21 @@ def test_generated_files_have_their_size(postprint, tmp_path, family, size, shap
     assert len(first.a_matrix_.value_) == entries
     assert set(first.integrality_) == {highspy.HighsVarType.kInteger}
     assert list(first.a_matrix_.index_) != list(second.a_matrix_.index_)
+
+
+def test_generating_replaces_only_generated_files(postprint, write, tmp_path):
+    arguments = ["branching", "generate", "auction", "--out", tmp_path, "--size", "5,9"]
+    assert [postprint(*arguments, "-n", 1).status for _ in range(2)] == [0, 0]
+    mine = write("auction-003.lp", "my own")
+    outcome = postprint(*arguments)
+    assert (outcome.status, mine.read_text()) == (2, "my own")
+    assert "auction-003.lp: this is no generated file" in outcome.err
+    assert not (tmp_path / "auction-002.lp").exists()
+
+
+def test_a_comment_cannot_control_the_terminal():
+    shown = describe_policy(Policy("x = 1\nscore = x  # \x1b[8m hides what follows", "llm:m"))
+    assert shown.startswith("    x = 1\n    score = x  #  [8m hides")
 
 
 def test_the_graph_grows_by_preferential_attachment():

@@ -88,6 +88,16 @@ def test_it_says_when_the_plain_rule_wins(race, pscost, wins):
     assert any("baseline_faster" in str(each.message) for each in caught) == wins
 
 
+def test_the_plain_rule_is_not_recommended_on_noise(auctions, fake_solver):
+    pscost = iter([0.7, 1.3, 0.9])
+    fake_solver(
+        lambda request: {"seconds": next(pscost)} if request.get("rule") == "pscost" else {}
+    )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        compare("general", auctions[:3])
+    assert not any("baseline_faster" in str(each.message) for each in caught)
+
+
 def test_real_rules_search_different_trees_to_one_optimum(auctions, bare):
     policies = [Policy.parse("score = 1"), Policy.parse("score = dual_weight"), "general"]
     found = compare(policies, auctions[:2], baselines=["pscost"], settings=bare)
@@ -101,3 +111,20 @@ def test_real_rules_search_different_trees_to_one_optimum(auctions, bare):
 def test_an_unknown_baseline_is_refused(auctions):
     with pytest.raises(InputError, match='no branching rule "pscots"'):
         compare("general", auctions[0], baselines=["pscots"])
+
+
+@pytest.mark.parametrize("priority", [1_000_000, 536_870_911])
+def test_a_settings_file_cannot_put_its_own_rule_in_every_place(auctions, bare, write, priority):
+    def trees(settings):
+        runs = compare("general", auctions[0], settings=settings).runs
+        return [(run["rule"], run["nodes"], run["branchings"]) for run in runs]
+
+    favoring = write("my.set", f"{bare.read_text()}\nbranching/pscost/priority = {priority}\n")
+    assert trees(favoring) == trees(bare)
+
+
+def test_a_quick_proof_of_infeasibility_is_held_against_any_solution(auctions, fake_solver):
+    infeasible = {"status": "infeasible", "objective": None}
+    fake_solver(lambda request: infeasible if "policy" in request else {"status": "timelimit"})
+    with pytest.warns(PostprintWarning, match="answers_differ"):
+        assert compare("general", auctions[:3]).verdict == "keep_default"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from postprint import PostprintWarning
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, UnavailableError
 from postprint.llm import Completion, ScriptedModel
 from postprint.optimization.branching import Policy, discover, mutation
 from postprint.optimization.branching.features import FEATURES, NATIVE_ONLY
@@ -129,6 +129,31 @@ def test_a_resumed_run_refuses_other_settings_but_can_be_cut_short(auctions, fak
     with pytest.raises(InputError, match="seed was 0 and is now 1"):
         discover(auctions, seed=1, **options)
     assert discover(auctions, iterations=1, **options).policy.text == GOOD
+
+
+def test_the_model_can_change_until_it_has_answered(auctions, fake_solver, tmp_path):
+    def run(replies, name):
+        model = ScriptedModel(replies, name=name)
+        return discover(auctions, llm=model, iterations=1, calls=1, out=tmp_path / "p.branch")
+
+    requests = fake_solver(planted)
+    with pytest.raises(UnavailableError):
+        run([], "misspelled")
+    solves = len(requests)
+    with pytest.raises(UnavailableError):
+        run(["no program"], "right")
+    assert len(requests) == solves
+    with pytest.raises(InputError, match="started with right, and now has other"):
+        run([GOOD], "other")
+    assert run([GOOD], "right").policy.origin == "llm:right"
+
+
+def test_a_prompt_that_is_too_long_is_not_sent_again_longer(auctions, fake_solver):
+    fake_solver(planted)
+    model = ScriptedModel(lambda messages: Completion("", "prompt_too_long"))
+    with pytest.warns(PostprintWarning, match="prompt_too_long"):
+        found = discover(auctions, llm=model, iterations=1)
+    assert (outcomes(found), model.calls) == (["invalid"], 1)
 
 
 def test_a_folder_of_the_users_is_never_taken_for_checkpoints(auctions, tmp_path):

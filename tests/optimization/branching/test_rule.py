@@ -12,6 +12,9 @@ from postprint.optimization.branching import Policy, attach, fallback, libscip, 
 from postprint.optimization.branching.features import FEATURES, NATIVE_ONLY
 from postprint.optimization.branching.generators import generate
 
+# The rules that watch a search stand above the policy on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:branching/watcher/priority")
+
 SHARED = ~np.isin(list(FEATURES), NATIVE_ONLY)
 MANY = "score = norm(pc_up*pc_down) + norm(cand_share*frac) + active_inv/degree + norm(obj*value)"
 
@@ -227,3 +230,10 @@ def test_a_missing_symbol_falls_back_and_says_so(monkeypatch):
         attach(Model(), "general", backend="native")
     with pytest.raises(InputError, match="python backend cannot read cut_up"):
         attach(Model(), Policy.parse("score = cut_up"), backend="python")
+
+
+def test_attaching_warns_of_a_rule_that_would_branch_instead():
+    model = Model()
+    model.setParam("branching/pscost/priority", 1_000_000)
+    with pytest.warns(PostprintWarning, match="branching/pscost/priority.*policy_outranked"):
+        attach(model, "start")

@@ -9,7 +9,7 @@ from pyscipopt import Model
 
 from postprint import PostprintWarning
 from postprint.core.errors import InputError
-from postprint.optimization.branching import Policy, isolation, solve
+from postprint.optimization.branching import Policy, compare, discover, isolation, solve, tune
 from postprint.optimization.branching.generators import generate
 from postprint.optimization.branching.instances import open_instance, open_instances
 from postprint.optimization.branching.settings import read_settings
@@ -166,3 +166,32 @@ def test_a_faulty_setting_is_named_with_its_line(write, line, message):
     settings = write("s.set", f"limits/gap = 0\n\n{line}\n")
     with pytest.raises(InputError, match=rf"s\.set, line 3: .*{message}"):
         solve("start", write("p.lp", KNAPSACK), settings=settings)
+
+
+BOUNDED = "Maximize\n x + y\nSubject To\n 2 x + 2 y <= 3\nBounds\n{}\n{} x y\nEnd\n"
+
+
+@pytest.mark.parametrize("section", ["Genrals\n", "Binarys\n", "binaires"])
+def test_a_misspelled_section_does_not_silently_relax_the_problem(write, section):
+    with pytest.raises(InputError, match=rf"line 7: .*'{section.strip()}'"):
+        solve("start", write("p.lp", BOUNDED.format(" x <= 3", section)))
+
+
+@pytest.mark.parametrize("section", ["Generals\n", "GEN", "Integers\n", "int\n", "Binaries\n"])
+@pytest.mark.parametrize("bounds", ["x free\ny <= 1", "0 <=\nx\ny\n<= 1", "x\nfree\ny <=\ninf"])
+def test_bounds_may_be_laid_out_freely(write, bounds, section):
+    for text in (BOUNDED.format(bounds, section), BOUNDED.format(f"{bounds} {section}", "")):
+        assert solve("start", write("p.lp", text)).objective == 1
+
+
+def test_no_output_replaces_the_settings_file(write):
+    problem, settings = write("p.lp", KNAPSACK), write("my.set", "limits/gap = 0\n")
+    for run in (
+        lambda: solve("start", problem, settings=settings, out=settings),
+        lambda: tune("start", problem, settings=settings, out=settings),
+        lambda: compare("start", problem, settings=settings, out=settings),
+        lambda: discover(problem, settings=settings, out=settings),
+        lambda: discover(problem, search_settings=settings, out=settings),
+    ):
+        with pytest.raises(InputError, match="also an input"):
+            run()

@@ -106,7 +106,7 @@ def compare(
     check_solver(chosen, baselines)
     problems = open_instances(instances)
     if out is not None:
-        check_output(out, inputs=[each.path for each in problems])
+        check_output(out, inputs=[settings, *(each.path for each in problems)])
     conditions = {
         "policies": {name: policy.text for name, policy in named.items()},
         "files": [each.digest for each in problems],
@@ -218,7 +218,7 @@ def judge(
     first = next(pair for pair in pairs if pair["baseline"] == DEFAULT_RULE)
     agrees = _check_answers(results[first["policy"]], results[DEFAULT_RULE], cases)
     has_branched = any(result.branchings for result in results[first["policy"]])
-    _advise(pairs, results, problems, has_branched=has_branched)
+    _advise(pairs, results, seconds, has_branched=has_branched)
     is_better = agrees and has_branched and first["interval"][1] < 1
     return Comparison(
         verdict="use_policy" if is_better else "keep_default",
@@ -275,7 +275,7 @@ def _check_answers(
     differing = {
         file: None
         for a, b, (file, _) in zip(ours, theirs, cases, strict=True)
-        if {a.status, b.status} == {"optimal", "infeasible"}
+        if ("infeasible" in (a.status, b.status) and (a.objective, b.objective) != (None, None))
         or (
             a.status == b.status == "optimal"
             and not math.isclose(a.objective or 0, b.objective or 0, **tolerance)
@@ -293,7 +293,7 @@ def _check_answers(
 def _advise(
     pairs: Sequence[Mapping[str, Any]],
     results: Mapping[str, Sequence[SolveResult]],
-    problems: int,
+    seconds: Mapping[str, Any],
     *,
     has_branched: bool,
 ) -> None:
@@ -304,7 +304,7 @@ def _advise(
             f"{len(statuses)} solves did not finish ({listing(sorted(set(statuses)))}). Each "
             "counts as double the time limit.",
         )
-    if problems == 1:
+    if len(seconds[DEFAULT_RULE]) == 1:
         warn("few_files", "One file says nothing of others. Give more, or at least more seeds.")
     policy = pairs[0]["policy"]
     if not has_branched:
@@ -312,7 +312,9 @@ def _advise(
         return
     for pair in pairs:
         is_plain_rival = pair["policy"] == policy and pair["baseline"] != DEFAULT_RULE
-        if is_plain_rival and pair["time_ratio"] > max(1, pairs[0]["time_ratio"]):
+        # Leaving the default takes the same evidence as it does for a policy.
+        _, high = _time_ratio(seconds[pair["baseline"]], seconds[DEFAULT_RULE]).interval
+        if is_plain_rival and pair["time_ratio"] > 1 and high < 1:
             warn(
                 "baseline_faster",
                 f"SCIP's own rule {pair['baseline']} was faster than both the policy and the "

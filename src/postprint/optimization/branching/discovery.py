@@ -142,12 +142,12 @@ def discover(
     features = available_features(check_solver(searched))
     problems = open_instances(instances)
     if out is not None:
-        check_output(out, inputs=[each.path for each in problems])
+        check_output(out, inputs=[settings, search_settings, *(each.path for each in problems)])
     model = connect(llm) if isinstance(llm, str) else llm
     # `iterations` and `budget` are left out, so that a resumed search can be cut short or extended.
+    # So is the model, which the search itself checks.
     conditions = {
         "files": [each.digest for each in problems],
-        "llm": model and model.name,
         "calls": calls,
         "objective": objective,
         "search_settings": searched,

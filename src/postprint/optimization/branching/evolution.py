@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from postprint.core.artifacts import reported_as_damage
-from postprint.core.errors import warn
+from postprint.core.errors import InputError, warn
 from postprint.core.files import write_output
 from postprint.core.progress import note, progress
 from postprint.core.text import format_number
@@ -49,6 +49,7 @@ class State:
         population: The best members, best first.
         builtins: `start` and `general`, which mutation falls back on.
         seen: The text of each skeleton tried so far.
+        model: The name of the language model, if there is one.
         history: A row for each iteration.
         errors: Why the model's latest replies were of no use.
         strikes: How many of its proposals running were.
@@ -59,6 +60,7 @@ class State:
     population: list[Member]
     builtins: list[Member]
     seen: list[str]
+    model: str | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     strikes: int = 0
@@ -97,6 +99,7 @@ class Evolution:
     def run(self, general: tuple[Evaluation, Evaluation], iterations: int) -> State:
         """Search on from the last checkpoint, or from `general`, whose evaluations are given."""
         state, has_switched = self._resume() or self._begin(*general), False
+        self._settle_model(state)
         with progress("searching", max(iterations - len(state.history), 0), unit="try") as advance:
             while len(state.history) < iterations and not self._is_spent():
                 if state.strikes >= PATIENCE and not has_switched:
@@ -112,6 +115,19 @@ class Evolution:
                 self._save(state)
                 advance(1)
         return state
+
+    def _settle_model(self, state: State) -> None:
+        """A misspelled name shows only at the first call, so the model can change until then."""
+        name = self.llm.name if self.llm else None
+        if name == state.model:
+            return
+        if state.history or (self.folder and (self.folder / "reply-1.json").exists()):
+            raise InputError(
+                f"{self.folder}: this search was started with {state.model or 'no model'}, and now "
+                f"has {name or 'none'}.\nResume it as it was started, or delete the folder."
+            )
+        state.model = name
+        self._save(state)
 
     def _is_spent(self) -> bool:
         return self.evaluator.seconds >= self.budget or self.evaluator.solves >= self.most_solves
@@ -241,6 +257,8 @@ class Evolution:
         sample = int(rng.integers(2**31))
         for attempt in ("reply", "repair"):
             reply = self._complete(llm, prompt, sample, f"{attempt}-{len(state.history) + 1}.json")
+            if reply.finish_reason == "prompt_too_long":  # and a repair's would be longer
+                break
             try:
                 return prompting.read_reply(reply, model=llm.name, features=self.features)
             except PolicyError as error:

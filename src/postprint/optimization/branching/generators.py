@@ -8,11 +8,12 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import PathLike, check_output_folder, write_output
+from postprint.core.files import PathLike, check_output_folder, read_input, write_output
 
 LARGEST_SIZE, MOST_ENTRIES = 100_000, 20_000_000
 
 _DENSITY = 0.05
+_TITLE = "Synthetic"
 
 
 class BinaryProgram(NamedTuple):
@@ -80,11 +81,14 @@ def generate(
     check_choice("family", family, FAMILIES)
     first, second = size or FAMILIES[family].size
     _check_size(family, first, second)
-    folder, paths = check_output_folder(folder), []
-    for number in range(1, count + 1):
+    folder = check_output_folder(folder)
+    paths = [folder / f"{family}-{number:03}.lp" for number in range(1, count + 1)]
+    for path in paths:
+        _check_replaceable(path)
+    for number, path in enumerate(paths, start=1):
         program = FAMILIES[family].make(first, second, np.random.default_rng([seed, number]))
-        title = f"Synthetic {family} {number}, size {first},{second}, seed {seed}"
-        paths.append(write_output(folder / f"{family}-{number:03}.lp", to_lp(program, title)))
+        title = f"{_TITLE} {family} {number}, size {first},{second}, seed {seed}"
+        write_output(path, to_lp(program, title))
     return paths
 
 
@@ -102,6 +106,13 @@ def to_lp(program: BinaryProgram, title: str) -> str:
 def _wrap(words: Iterable[str]) -> str:
     """Some readers limit the length of a line."""
     return "".join(("\n " if i and i % 8 == 0 else " ") + w for i, w in enumerate(words)).lstrip()
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and not read_input(path).startswith(f"\\ {_TITLE} ".encode()):
+        raise InputError(
+            f"{path}: this is no generated file, and would be lost. Name a new folder."
+        )
 
 
 def _check_size(family: str, first: int, second: int) -> None:

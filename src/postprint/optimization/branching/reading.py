@@ -22,6 +22,15 @@ _FIRST_SECTION = re.compile(
     r"(?<!\S)(?:(?P<goal>(?:min|max)(?:imize|imum)?)|subject\s+to|such\s+that|s\.t\.|st\.?)(?![\w.])",
     re.IGNORECASE,
 )
+_BOUNDS = re.compile(r"(?im)^[ \t]*bounds?[ \t]*$")
+# A word that starts a line, and is not given a bound by what follows.
+_BARE_WORD = re.compile(
+    r"(?im)^[ \t]*(?!(?:free|inf|infinity)\s)([a-z][a-z-]*)(?!\S|\s*(?:[<>=]|free\b))"
+)
+_ANY_SECTION = re.compile(
+    r"(?i)(?<!\S)(end|gen(erals?)?|int(egers?)?|bin(ary|aries)?|semi(s|-continuous)?|sos|bounds?"
+    r"|lazy|user|subject|such|st|s\.t\.|(min|max)(imize|imum)?)(?!\S)"
+)
 
 
 def read_problem(model: Model, path: Path) -> None:
@@ -58,8 +67,25 @@ def check_lp_text(path: Path) -> None:
             f"{path}, line {line}: expected Minimize or Maximize, found {skipped[0][:40]!r}, so "
             "SCIP would drop the objective. Correct the word."
         )
+    _check_bounds(path, text)
     if not re.search(r"(?i)\bend\b", text):
         warn("no_end", f'{path}: no "End" line, so the file may be cut short. Check it.')
+
+
+def _check_bounds(path: Path, text: str) -> None:
+    """Among the bounds, SCIP takes a misspelled `Generals` and its list for variables' names."""
+    if (bounds := _BOUNDS.search(text)) is None:
+        return
+    following = _ANY_SECTION.search(text, bounds.end())
+    for word in _BARE_WORD.finditer(
+        text, bounds.end(), following.start() if following else len(text)
+    ):
+        if not text[max(word.start() - 200, 0) : word.start()].rstrip().endswith(("<", ">", "=")):
+            line = text.count("\n", 0, word.start()) + 1
+            raise InputError(
+                f"{path}, line {line}: expected a bound, Generals, Binaries or End, found "
+                f"{word[1][:40]!r}, so SCIP would skip what it declares. Correct the word."
+            )
 
 
 @contextlib.contextmanager

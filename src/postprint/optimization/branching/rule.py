@@ -11,8 +11,7 @@ from postprint.core.files import PathLike
 from postprint.optimization.branching import fallback, libscip, native, scoring
 from postprint.optimization.branching.features import FEATURES, NATIVE_ONLY
 from postprint.optimization.branching.policy import Policy, as_policy
-
-PRIORITY = 1_000_000
+from postprint.optimization.branching.settings import PRIORITY, rival_priorities
 
 _NAME = "postprint"
 _BRANCHED, _DID_NOT_RUN = {"result": PY_SCIP_RESULT.BRANCHED}, {"result": PY_SCIP_RESULT.DIDNOTRUN}
@@ -90,6 +89,12 @@ def attach(
     if has_rule(model, _NAME):
         raise InputError("the model has a policy already. Attach the new one to a new model.")
     rule = PolicyRule(model, policy, _choose_backend(backend, policy))
+    if rivals := rival_priorities(model):
+        warn(
+            "policy_outranked",
+            f"{listing(rivals)} is at least the policy's {PRIORITY:,}, so SCIP may never ask the "
+            "policy. Lower it.",
+        )
     model.includeBranchrule(rule, _NAME, "a postprint policy", PRIORITY, -1, 1.0)
     return rule
 

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from pyscipopt import Model
 
 NAMED_SETTINGS = ("default", "paper", "lean")
+PRIORITY = 1_000_000  # of the branching rule in use
 
 _LARGEST_FILE = 2_000_000  # SCIP's own file of every parameter has about 700 kB
 _ASSIGNMENT = re.compile(r"\s*([^\s=#:]+)\s*=\s*([^\s#]+)")
 _EMPHASIS = re.compile(r"\s*(emphasis|heuristics|presolving|separating):")
+_RULE_PRIORITY = re.compile(r"branching/[^/]+/priority")
 _REFUSED = "SCIP refuses this value. Check its type and range."
 
 
@@ -56,6 +58,15 @@ def apply_settings(model: "Model", settings: Settings) -> None:
         model.setParams({"separating/maxrounds": 0, "presolving/maxrestarts": 0})
 
 
+def rival_priorities(model: "Model") -> list[str]:
+    """Return the parameters that put a branching rule level with `PRIORITY`, or above it."""
+    return [
+        key
+        for key, value in model.getParams().items()
+        if _RULE_PRIORITY.fullmatch(key) and int(value) >= PRIORITY
+    ]
+
+
 @functools.lru_cache(maxsize=4)
 def _changes_in(name: str, text: str) -> dict[str, Any]:
     """Return the parameters that a file changes, checked line by line.
@@ -77,6 +88,8 @@ def _changes_in(name: str, text: str) -> dict[str, Any]:
     if not _accepts(model, "\n".join(lines.values())):
         place = next((place for place, line in lines.items() if not _accepts(model, line)), name)
         raise InputError(f"{place}: {_REFUSED}")
+    # Or the file's favorite would branch in place of the policy and of both baselines.
+    model.setParams(dict.fromkeys(rival_priorities(model), PRIORITY - 1))
     return {key: value for key, value in model.getParams().items() if value != defaults[key]}
 
 

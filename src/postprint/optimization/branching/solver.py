@@ -22,8 +22,8 @@ from postprint.core.errors import InputError, PostprintError, PostprintWarning
 from postprint.optimization.branching import libscip
 from postprint.optimization.branching.policy import Policy
 from postprint.optimization.branching.reading import check_lp_text, read_problem
-from postprint.optimization.branching.rule import PRIORITY, attach, has_rule
-from postprint.optimization.branching.settings import Settings, apply_settings
+from postprint.optimization.branching.rule import attach, has_rule
+from postprint.optimization.branching.settings import PRIORITY, Settings, apply_settings
 
 _SEEDS = 2**30  # SCIP adds its own seeds to ours, in a C int
 

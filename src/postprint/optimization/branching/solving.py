@@ -80,7 +80,7 @@ def solve(
     if time_limit is not None:
         check_seconds("time_limit", time_limit)
     if out is not None:
-        check_output(out, inputs=[path])
+        check_output(out, inputs=[path, settings])
     instance = open_instance(Path(path))
     request = make_request(instance, policy, chosen, seed=seed, time_limit=time_limit)
     with tempfile.TemporaryDirectory() as folder:

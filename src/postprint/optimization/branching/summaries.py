@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 def describe_policy(policy: Policy) -> str:
     """Return the program, and who wrote it."""
-    return f"{textwrap.indent(policy.text, '    ')}\n\n{describe_origin(policy.origin)}"
+    # A model's comment can hold anything, such as a terminal's code for hiding the next lines.
+    text = "".join(each if each.isprintable() or each == "\n" else " " for each in policy.text)
+    return f"{textwrap.indent(text, '    ')}\n\n{describe_origin(policy.origin)}"
 
 
 def describe_search(found: "Discovery") -> str:

@@ -107,7 +107,7 @@ def run_tuning(
     check_solver(chosen)
     problems = open_instances(instances)
     if out is not None:
-        check_output(out, inputs=[each.path for each in problems])
+        check_output(out, inputs=[settings, *(each.path for each in problems)])
     conditions = {
         "policy": policy.text,
         "files": [each.digest for each in problems],

@@ -12,8 +12,8 @@ from postprint.optimization.branching import fallback, libscip, native
 from postprint.optimization.branching.claims.trials import problems
 from postprint.optimization.branching.features import FEATURES, available_features
 from postprint.optimization.branching.policy import Policy
-from postprint.optimization.branching.rule import PRIORITY, PolicyRule
-from postprint.optimization.branching.settings import Settings, apply_settings
+from postprint.optimization.branching.rule import PolicyRule
+from postprint.optimization.branching.settings import PRIORITY, Settings, apply_settings
 
 _SHARED = np.isin(list(FEATURES), available_features("python"))
 
