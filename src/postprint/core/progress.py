@@ -2,8 +2,11 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+
+_SECONDS_BETWEEN_LINES = 30.0
 
 _shown: ContextVar[bool] = ContextVar("progress_shown", default=False)
 
@@ -30,7 +33,7 @@ def note(message: str) -> None:
 def progress(label: str, total: int, *, unit: str = "step") -> Iterator[Callable[[int], object]]:
     """Show a bar with the time left, and yield the function that advances it.
 
-    In a log file the bar appears only for long work, and is redrawn twice a minute.
+    A log file gets a line twice a minute instead.
 
     Examples:
         >>> with progress("fitting", total=3) as advance:
@@ -42,15 +45,18 @@ def progress(label: str, total: int, *, unit: str = "step") -> Iterator[Callable
         return
     from tqdm import tqdm
 
-    terminal = sys.stderr.isatty()
-    with tqdm(
-        desc=label,
-        total=total,
-        unit=unit,
-        file=sys.stderr,
-        leave=False,
-        delay=0.3 if terminal else 30,
-        mininterval=0.1 if terminal else 30,
-        maxinterval=10 if terminal else 60,
-    ) as bar:
-        yield bar.update
+    if sys.stderr.isatty():
+        with tqdm(desc=label, total=total, unit=unit, file=sys.stderr, leave=False) as bar:
+            yield bar.update
+        return
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        if time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
+            logged = time.monotonic()
+            note(tqdm.format_meter(done, total, logged - started, 0, label, unit=unit))
+
+    yield advance
