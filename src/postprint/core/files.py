@@ -1,6 +1,7 @@
 """Checking paths before work starts, and writing files whole or not at all."""
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -13,6 +14,22 @@ from postprint.core.errors import InputError, UnavailableError, listing
 PathLike = str | os.PathLike[str]
 
 
+@contextlib.contextmanager
+def open_input(path: PathLike) -> Iterator[io.BufferedReader]:
+    """Open a file or pipe that the user named, or say why it cannot be read. It is not empty."""
+    try:
+        with Path(path).open("rb") as stream:
+            if not stream.peek(1):
+                raise InputError(f"{path}: the file is empty. Check that it was saved.")
+            yield stream
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path}: expected a file, found a folder. Name a file in it.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+
+
 def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
     """Return the bytes of a file that the user named, or say why they cannot be had.
 
@@ -20,20 +37,11 @@ def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
         path: A file or a pipe.
         limit: The most bytes to accept.
     """
-    path = Path(path)
-    try:
-        too_large = limit is not None and path.is_file() and path.stat().st_size > limit
-        content = b"" if too_large else path.read_bytes()
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check the path.") from None
-    except IsADirectoryError:
-        raise InputError(f"{path}: expected a file, found a folder. Name a file in it.") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if limit is not None and (too_large or len(content) > limit):
+    with open_input(path) as stream:
+        size = os.fstat(stream.fileno()).st_size  # 0 for a pipe
+        content = stream.read() if limit is None or size <= limit else b""
+    if limit is not None and max(size, len(content)) > limit:
         raise InputError(f"{path}: larger than the limit of {limit:,} bytes. Use a smaller file.")
-    if not content:
-        raise InputError(f"{path}: the file is empty. Check that it was saved.")
     return content
 
 
