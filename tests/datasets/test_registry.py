@@ -1,13 +1,16 @@
 import gzip
 import hashlib
 import io
+import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from postprint.datasets import DATA_SETS, locate
-from postprint.datasets.conversions import compress, split_banking77
+from postprint.datasets.conversions import compress, rename_gsm8k, split_banking77, subset_fashion
+from postprint.datasets.pictures import load_pictures
 
 
 def test_every_download_is_pinned_to_the_commit_that_its_origin_names():
@@ -49,3 +52,38 @@ def test_queries_are_joined_cleaned_shuffled_and_split():
 def test_the_queries_have_the_documented_split():
     table = pd.read_csv(locate("banking77") / "banking77.csv.gz")
     assert table.split.value_counts().to_dict() == {"benign": 8000, "fit": 3000, "carrier": 2071}
+
+
+def test_pictures_of_clothes_cycle_through_the_classes():
+    labels = np.repeat(np.arange(10, dtype=np.uint8)[::-1], 2)
+    pictures = np.repeat(np.arange(20, dtype=np.uint8), 28 * 28)
+    files = [gzip.compress(bytes(16) + bytes(pictures)), gzip.compress(bytes(8) + bytes(labels))]
+    arrays = np.load(io.BytesIO(subset_fashion(*files, *files)))
+    assert arrays["y_test"].tolist() == [*range(10)] * 2
+    assert arrays["x_train"][:, 27, 27].tolist() == [*range(18, -1, -2), *range(19, 0, -2)]
+
+
+def test_solutions_become_candidates_with_rewards():
+    solvers = ["175b_verification", "175b_finetuning", "6b_verification", "6b_finetuning"]
+    problem = {name: {"solution": name, "is_correct": name == solvers[0]} for name in solvers}
+    content = json.dumps({"question": "Où?", "ground_truth": "Ici.", **problem}).encode()
+    assert json.loads(gzip.decompress(rename_gsm8k(content))) == {
+        "prompt": "Où?",
+        "reference": "Ici.",
+        "candidates": solvers[::-1],
+        "rewards": [0, 0, 0, 1],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        pytest.param(name, shape, marks=pytest.mark.public_data(name))
+        for name, shape in (("fashion_mnist", (28, 28, 1)), ("cifar10", (32, 32, 3)))
+    ],
+)
+def test_the_first_pictures_of_a_set_are_balanced(name, shape):
+    pictures = load_pictures(name, train=30, test=10)
+    assert (pictures.x_train.shape, pictures.x_test.shape) == ((30, *shape), (10, *shape))
+    assert pictures.y_train.tolist() == [*range(len(pictures.classes))] * 3
+    assert not np.array_equal(pictures.x_train[:10], pictures.x_test)

@@ -3,8 +3,16 @@
 import csv
 import gzip
 import io
+import json
+from typing import Any
 
 import numpy as np
+
+_FASHION_CLASSES = (
+    "t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag",
+    "ankle-boot",
+)  # fmt: skip
+_GSM8K_SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 
 
 def compress(content: bytes) -> bytes:
@@ -23,3 +31,34 @@ def split_banking77(*tables: bytes) -> bytes:
         split = "fit" if place < 3_000 else "benign" if place < 11_000 else "carrier"
         writer.writerow([split, texts[index]])
     return compress(stream.getvalue().encode())
+
+
+def subset_fashion(*files: bytes) -> bytes:
+    """Return the first 1,000 training and 200 test pictures of each class, as an `.npz` file.
+
+    Args:
+        *files: The gzipped IDX files: training pictures and labels, then those of the test set.
+    """
+    arrays: dict[str, Any] = {"classes": np.array(_FASHION_CLASSES)}
+    for split, count, (pictures, labels) in (("train", 1_000, files[:2]), ("test", 200, files[2:])):
+        x = np.frombuffer(gzip.decompress(pictures), np.uint8, offset=16).reshape(-1, 28, 28)
+        y = np.frombuffer(gzip.decompress(labels), np.uint8, offset=8)
+        rows = np.column_stack([np.flatnonzero(y == label)[:count] for label in range(10)]).ravel()
+        arrays |= {f"x_{split}": x[rows], f"y_{split}": y[rows]}
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    return content.getvalue()
+
+
+def rename_gsm8k(content: bytes) -> bytes:
+    """Return GSM8K's model solutions as candidates with rewards, as gzipped JSON Lines."""
+    rows = (
+        {
+            "prompt": problem["question"],
+            "reference": problem["ground_truth"],
+            "candidates": [problem[solver]["solution"] for solver in _GSM8K_SOLVERS],
+            "rewards": [int(problem[solver]["is_correct"]) for solver in _GSM8K_SOLVERS],
+        }
+        for problem in map(json.loads, content.splitlines())
+    )
+    return compress("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
