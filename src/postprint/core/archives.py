@@ -1,15 +1,17 @@
-"""Arrays from NumPy's `.npz` files, with no pickle and with a clear error for a bad file."""
+"""Arrays in NumPy's `.npz` files, with no pickle and with a clear error for a bad file."""
 
+import io
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, open_input
+from postprint.core.files import PathLike, open_input, write_output
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 
@@ -54,3 +56,10 @@ def read_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
     if not arrays:
         raise InputError(f"{path}: holds no arrays. Save them with numpy.savez.")
     return arrays
+
+
+def write_arrays(path: PathLike, arrays: Mapping[str, ArrayLike]) -> Path:
+    """Write arrays as an `.npz` file, atomically."""
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **arrays)
+    return write_output(path, content.getvalue())
