@@ -1,4 +1,4 @@
-"""How numba is used throughout: serial, cached on disk, exact arithmetic, the GIL released."""
+"""How numba is used throughout: serial, cached on disk, and with the GIL released."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,8 +9,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a function at its first call. Division by zero gives inf or NaN, as in NumPy."""
+    """Compile a function at its first call. Arithmetic is NumPy's: 1 / 0 gives inf."""
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def vectorized_kernel(function: _Function) -> _Function:
+    """Like `kernel`, but sums may be reordered, so the last digits vary between processors.
+
+    This is the part of `fastmath` that lets loops use vector instructions. NaN and inf survive.
+    """
+    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+    return cast(_Function, numba.njit(cache=True, nogil=True, **options)(function))
 
 
 def inlined(function: _Function) -> _Function:
