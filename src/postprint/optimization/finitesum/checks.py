@@ -1,0 +1,58 @@
+"""Checks of the numbers and arrays that callers pass in."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError
+
+
+def check_count(name: str, value: object, *, least: int = 1) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name}: expected a whole number from {least} up, found {value!r}.")
+
+
+def check_number(name: str, value: object, *, positive: bool = False) -> None:
+    """Refuse anything but a finite number that is at least 0, or above it if `positive`."""
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
+        expected = "above 0" if positive else "from 0 up"
+        raise InputError(f"{name}: expected a finite number {expected}, found {value!r}.")
+
+
+def as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
+    """Return a weight for each row. They are finite, not negative, and not all zero."""
+    with reported_as_input():
+        weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(rows, weights)
+    if weights.shape != (rows,):
+        raise InputError(
+            f"sample_weight: expected shape ({rows},), a weight for each row, "
+            f"found {weights.shape}."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        raise InputError(
+            f"sample_weight[{bad[0]}]: expected a finite weight that is not negative, found "
+            f"{weights[bad[0]]:g}. Use 0 to leave a row out."
+        )
+    if not weights.any():
+        raise InputError("sample_weight: every weight is zero. Give some row a positive one.")
+    return weights
+
+
+@contextlib.contextmanager
+def reported_as_input() -> Iterator[None]:
+    """Turn scikit-learn's complaints about data into `InputError`s."""
+    try:
+        yield
+    except ValueError as error:
+        message = str(error)
+        if "contains NaN" in message:  # the rest recommends other estimators
+            message = f"{message.splitlines()[0]} Fill in the missing values, or drop those rows."
+        raise InputError(message) from None

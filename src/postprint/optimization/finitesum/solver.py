@@ -1,0 +1,109 @@
+"""The fast solver: passes over the rows until the true gradient is small."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, PostprintWarning
+from postprint.core.progress import progress
+from postprint.optimization.finitesum.iterates import Iterate, Point
+from postprint.optimization.finitesum.orders import Order, Sampling
+from postprint.optimization.finitesum.problem import Problem
+from postprint.optimization.finitesum.steps import choose_step, fast_step
+
+_PASSES_BETWEEN_CHECKS = 3
+_UNEVEN = 4  # the largest smoothness over the mean, above which rows are drawn by importance
+_ROUNDING = 1e-12
+
+
+class NotConvergedWarning(PostprintWarning, ConvergenceWarning):  # type: ignore[misc]
+    """The passes ran out. A filter for either parent catches it."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The answer, and a record of each check: `epoch`, `objective`, `grad_norm` and `step`."""
+
+    point: Point
+    history: list[dict[str, float]]
+
+
+def solve(
+    problem: Problem,
+    start: tuple[Floats, Floats],
+    *,
+    method: str,
+    sampling: Sampling,
+    step: str | float,
+    tol: float,
+    max_iter: int,
+    rng: np.random.Generator,
+) -> Solution:
+    """Minimize from `start`, the coefficients and intercepts. See the estimators for the rest."""
+    order, size = _plan(problem, method, sampling, step, max_iter)
+    iterate, blocks = Iterate.of(problem, method, order.chances), order.blocks(rng)
+    point = best = iterate.move_to(*start)
+    if not math.isfinite(point.objective):
+        raise InputError("y: its values are too large to square. Scale the target.")
+    history, slack = [_record(0, point, size)], _ROUNDING * point.objective
+    epoch = setbacks = 0
+    with progress("fitting", max_iter, unit="pass") as advance:
+        while not point.grad_norm <= tol and epoch < max_iter:
+            passes = min(_PASSES_BETWEEN_CHECKS, max_iter - epoch)
+            for _ in range(passes):
+                iterate.run(next(blocks), size)
+            advance(passes)
+            epoch, point = epoch + passes, iterate.measure()
+            history.append(_record(epoch, point, size))
+            if point.objective <= best.objective + slack:
+                best, setbacks = point, 0
+                continue
+            setbacks += 1
+            diverged = not math.isfinite(point.objective)
+            if step == "auto" and (diverged or setbacks == 2):
+                point, size, setbacks = iterate.move_to(best.coef, best.intercept), size / 2, 0
+            elif diverged:
+                raise InputError(
+                    f'step: the fit diverged at {size:g}. Use "auto", or a smaller one.'
+                )
+    if point.grad_norm <= tol:
+        return Solution(point, history)
+    message = (
+        f"Not converged after {max_iter:,} passes: the gradient norm is {best.grad_norm:.3g}, "
+        f"above the tolerance of {tol:g}. Scale the columns alike, strengthen the L2 penalty, or "
+        "allow more passes."
+    )
+    warnings.warn(NotConvergedWarning("not_converged", message), stacklevel=4)
+    return Solution(best, history)
+
+
+def _plan(
+    problem: Problem, method: str, sampling: Sampling, step: str | float, max_iter: int
+) -> tuple[Order, float]:
+    """Return the order of the rows, and the first step."""
+    smoothness = problem.smoothness()
+    if method == "saga" and isinstance(sampling, str) and sampling == "auto":
+        sampling = "importance" if smoothness.max() > _UNEVEN * smoothness.mean() else "shuffle"
+    order = Order.of(sampling, smoothness, method)
+    order.require_every_component()
+    if problem.l1 and method != "saga":
+        raise InputError(f'method: "{method}" cannot take an L1 penalty. Use "saga", or drop L1.')
+    if method == "saga" and order.chances is not None:
+        smoothness = smoothness / (order.n * order.chances)
+    largest = float(smoothness.max())
+    if step == "auto":  # which needs no delay bound, and that of a chain is costly
+        return order, fast_step(method, order, largest)
+    return order, choose_step(step, method, order, largest, steps=max_iter * order.n, delta=0.05)[0]
+
+
+def _record(epoch: int, point: Point, step: float) -> dict[str, float]:
+    return {
+        "epoch": epoch,
+        "objective": point.objective,
+        "grad_norm": point.grad_norm,
+        "step": step,
+    }
