@@ -1,0 +1,1 @@
+"""Methods for sampling from diffusion models."""

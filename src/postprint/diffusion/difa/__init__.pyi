@@ -1,0 +1,10 @@
+from .comparison import Comparison as Comparison
+from .comparison import Tuning as Tuning
+from .comparison import compare as compare
+from .comparison import tune as tune
+from .refiner import Refiner as Refiner
+from .refiner import wrap_denoiser as wrap_denoiser
+from .scoring import Score as Score
+from .scoring import score as score
+from .wrapping import unwrap as unwrap
+from .wrapping import wrap as wrap

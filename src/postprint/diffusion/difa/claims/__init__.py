@@ -1,0 +1,5 @@
+"""difa's claims."""
+
+from postprint.diffusion.difa.claims.declarations import claims
+
+__all__ = ["claims"]

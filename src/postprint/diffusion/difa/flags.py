@@ -1,0 +1,52 @@
+"""The flags that several of difa's verbs share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from postprint.core.console import flags
+
+Count = Annotated[int, typer.Option("-n", min=1, metavar="N", help="The pictures to draw.")]
+Strength = Annotated[float, typer.Option(metavar="S", help="How far to refine; 0 turns difa off.")]
+REFERENCE = typer.Option(
+    metavar="REF", help="Real pictures: a folder, an .npz file with x or features, or cifar10."
+)
+
+
+@dataclass(frozen=True)
+class SamplingFlags:
+    """What draws the pictures."""
+
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A diffusers pipeline's hub name or folder, or the toy: digits."
+        ),
+    ]
+    scheduler: Annotated[
+        Literal["ddim", "ddpm", "dpm++", "unipc", "euler", "euler_ancestral", "heun", "flow"]
+        | None,
+        typer.Option(help="The solver. By default the model's own."),
+    ] = None
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="The solver's steps.")] = 5
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What to draw.")] = None
+    prompts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A prompt on each line, used in turn.")
+    ] = None
+    batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Pictures at a time.")] = 8
+    seed: flags.Seed = 0
+    device: flags.Device = "auto"
+
+
+@dataclass(frozen=True)
+class EncoderFlags:
+    """What pictures are compared by."""
+
+    encoder: Annotated[
+        Literal["dinov2", "pixels"], typer.Option(help="The features. pixels needs no download.")
+    ] = "dinov2"
+    image_size: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The side of the encoder's input.")
+    ] = 112

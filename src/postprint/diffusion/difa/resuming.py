@@ -1,0 +1,104 @@
+"""A command's sampler, and the finished work that lets an interrupted command resume."""
+
+import contextlib
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import postprint
+from postprint.core.cache import cache_folder
+from postprint.core.errors import InputError, warn
+from postprint.core.files import check_output_folder, read_input
+from postprint.core.images import write_image
+from postprint.core.progress import note
+from postprint.core.runs import open_run
+from postprint.core.serialization import to_json
+from postprint.core.tables.decoding import decode
+from postprint.diffusion.difa.flags import SamplingFlags
+from postprint.diffusion.difa.guidance import Settings
+from postprint.diffusion.difa.pipelines import load_pipeline
+from postprint.diffusion.difa.sampling import Sampler, picture_seeds
+from postprint.diffusion.difa.wrapping import warn_of_heun
+
+_MAX_PROMPT_BYTES = 2**26
+
+
+def make_sampler(flags: SamplingFlags) -> Sampler:
+    """Read the prompts and load the model."""
+    if flags.prompts and flags.prompt is not None:
+        raise InputError("--prompt and --prompts: both were given. Leave one out.")
+    prompt = _read_prompts(flags.prompts) if flags.prompts else flags.prompt
+    pipe = load_pipeline(flags.model, flags.scheduler, flags.device)
+    return Sampler(
+        pipe, flags.steps, flags.batch_size, {} if prompt is None else {"prompt": prompt}
+    )
+
+
+@contextlib.contextmanager
+def resumable_sampler(flags: SamplingFlags) -> Iterator[Sampler]:
+    """Yield a sampler that keeps its batches in the cache until the block succeeds."""
+    sampler = make_sampler(flags)
+    settings = {**_settings(flags, sampler), "version": postprint.__version__}
+    name = hashlib.sha256(to_json(settings).encode()).hexdigest()[:16]
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = cache_folder("difa", name)
+            run = stack.enter_context(open_run(folder, kind="difa.batches", settings=settings))
+            sampler.store = run / "batches"
+        except InputError as error:  # a read-only cache, or the same model in another command
+            warn("no_checkpoint", f"This run cannot resume if it is interrupted. {error}")
+        if sampler.store and sampler.store.exists():
+            note("Resuming: pictures that were already drawn are reused.")
+        yield sampler
+        if sampler.store:
+            shutil.rmtree(sampler.store, ignore_errors=True)
+
+
+def write_samples(
+    flags: SamplingFlags, out: Path, n: int, strength: float
+) -> tuple[Sampler, list[Path]]:
+    """Write numbered pictures, going on from those that the same settings have left there."""
+    Settings(strength)
+    if (
+        check_output_folder(out).exists()
+        and not (out / "run.json").exists()
+        and any(out.glob("*.png"))
+    ):
+        raise InputError(f"{out}: already holds other pictures. Name a new or empty folder.")
+    sampler = make_sampler(flags)
+    if strength:
+        warn_of_heun(sampler.pipe.scheduler)
+    files = [out / f"{index:05d}.png" for index in range(n)]
+    settings = {**_settings(flags, sampler), "strength": strength}
+    with open_run(out, kind="difa.samples", settings=settings):
+        # One is always drawn, which counts the network's calls.
+        done = next((index for index, file in enumerate(files) if not file.exists()), n - 1)
+        batches = sampler.draw(picture_seeds(flags.seed, n), [strength], skip=done)
+        pictures = (picture for batch in batches for picture in batch[0])
+        for picture, file in zip(pictures, files[done:], strict=True):
+            write_image(file, picture)
+    return sampler, files
+
+
+def _settings(flags: SamplingFlags, sampler: Sampler) -> dict[str, Any]:
+    """Return all that a picture depends on, besides its number and the strength."""
+    folder = Path(flags.model).expanduser()
+    is_local = (folder / "model_index.json").is_file()
+    weights = [*folder.rglob("*.safetensors"), *folder.rglob("*.bin")] if is_local else []
+    return {
+        "model": flags.model,
+        "weights_saved": max((file.stat().st_mtime_ns for file in weights), default=None),
+        "scheduler": type(sampler.pipe.scheduler).__name__,
+        "steps": flags.steps,
+        "prompts": sampler.options.get("prompt"),
+        "seed": flags.seed,
+    }
+
+
+def _read_prompts(path: Path) -> list[str]:
+    text = decode(read_input(path, limit=_MAX_PROMPT_BYTES), path, None)
+    if not (prompts := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise InputError(f"{path}: holds no prompts. Write one on each line.")
+    return prompts

@@ -1,0 +1,229 @@
+"""Drawing the same pictures from a pipeline at several strengths."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from postprint.core.archives import read_arrays, write_arrays
+from postprint.core.errors import InputError, listing
+from postprint.core.images import Pixels, as_pictures
+from postprint.core.progress import progress
+from postprint.diffusion.difa.schedules import Scheduler, family_of
+from postprint.diffusion.difa.wrapping import settings_of, with_settings
+
+Pipeline = Any  # diffusers' pipelines share no typed interface
+
+# These skip the scaling that Euler and Heun need, so `denoise` runs their networks instead.
+_UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "DigitsPipeline")
+_RESERVED = ("generator", "latents", "num_images_per_prompt", "num_inference_steps", "output_type")
+_SHARED_CALLS = 2  # the first step has no history, so the second gets the same input too
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    """Refuse anything but a whole number of at least `least`."""
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise InputError(f"{name}: expected a whole number, {least} or more, found {value!r}.")
+
+
+def picture_seeds(seed: int, n: int, *, fresh: bool = False) -> list[int]:
+    """Return a seed for each picture, so that none depends on `n` or on the batch size."""
+    check_count("seed", seed, 0)
+    return list(map(int, np.random.SeedSequence(seed, spawn_key=(fresh,)).generate_state(n)))
+
+
+@torch.no_grad()
+def denoise(
+    unet: Any,
+    scheduler: Scheduler,
+    steps: int,
+    seeds: Sequence[int],
+    *,
+    shared: list[Tensor] | None = None,
+    **options: Any,
+) -> Tensor:
+    """Return an unconditional network's sample for each seed.
+
+    Args:
+        unet: A `UNet2DModel`, or anything that is called like one.
+        scheduler: Wrapped or not.
+        steps: The solver's steps.
+        seeds: One for each sample.
+        shared: The first outputs for these seeds at another strength. It is filled if empty.
+        **options: For the scheduler's `step`.
+    """
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    if "generator" in inspect.signature(scheduler.step).parameters:
+        options["generator"] = generators
+    channels, size = unet.config.in_channels, unet.config.sample_size
+    shape = (channels, size, size) if isinstance(size, int) else (channels, *size)
+    noise = torch.stack([torch.randn(shape, generator=each) for each in generators])
+    scheduler.set_timesteps(steps, device=unet.device)
+    family, shared = family_of(scheduler), [] if shared is None else shared
+    sample: Tensor = noise.to(unet.device, unet.dtype) * getattr(scheduler, "init_noise_sigma", 1)
+    for index, timestep in enumerate(scheduler.timesteps):
+        scaled = sample if family == "flow" else scheduler.scale_model_input(sample, timestep)
+        output = shared[index] if index < len(shared) else unet(scaled, timestep).sample
+        if len(shared) == index < _SHARED_CALLS:
+            shared.append(output)
+        if family != "ddpm":  # only DDPM has a use for a learned variance
+            output = output[:, :channels]
+        sample = scheduler.step(output, timestep, sample, **options).prev_sample
+    return sample
+
+
+@dataclasses.dataclass
+class Sampler:
+    """A pipeline, and how to call it. The pipeline is left as it was found.
+
+    Attributes:
+        pipe: If its scheduler is wrapped, all settings but the strength are kept.
+        steps: The solver's steps.
+        batch_size: Pictures for each call of the pipeline.
+        options: The pipeline's other arguments. Pictures take turns with a list of prompts.
+        store: A folder that keeps finished batches, for this pipeline and these settings alone.
+        network_calls: The calls behind each picture, once some are drawn.
+    """
+
+    pipe: Pipeline
+    steps: int
+    batch_size: int = 8
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    store: Path | None = None
+    network_calls: int = dataclasses.field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps, 1)
+        check_count("batch_size", self.batch_size, 1)
+        if not hasattr(self.pipe, "scheduler"):
+            raise InputError(f"pipe: expected a diffusers pipeline, found {self._name}.")
+        family_of(self.pipe.scheduler)
+        limit = self.pipe.scheduler.config.num_train_timesteps
+        if self.steps >= limit > 1:
+            raise InputError(f"steps: expected under the model's {limit:,}, found {self.steps:,}.")
+        self._check_options()
+
+    def draw(
+        self, seeds: Sequence[int], strengths: Sequence[float], skip: int = 0
+    ) -> Iterator[Pixels]:
+        """Yield batches from picture `skip` on, shape `(strengths, batch, height, width, 3)`."""
+        settings = settings_of(self.pipe.scheduler)
+        schedulers = [
+            with_settings(self.pipe.scheduler, dataclasses.replace(settings, strength=strength))
+            for strength in strengths
+        ]
+        with progress("sampling", len(seeds) - skip, unit="seed") as advance:
+            for start in range(skip, len(seeds), self.batch_size):
+                batch = seeds[start : start + self.batch_size]
+                name = "_".join(map(str, [start, batch[0], len(batch), hash(tuple(strengths))]))
+                if (pictures := self._recall(name)) is None:
+                    pictures = self._draw_batch(schedulers, batch, start)
+                    self._keep(name, pictures)
+                advance(len(batch))
+                yield pictures
+
+    @property
+    def _name(self) -> str:
+        return type(self.pipe).__name__
+
+    def _check_options(self) -> None:
+        is_plain = self._name in _UNCONDITIONAL
+        known = inspect.signature(self.pipe.scheduler.step if is_plain else self.pipe).parameters
+        if unknown := [key for key in self.options if key not in known or key in _RESERVED]:
+            raise InputError(
+                f"{self._name}: cannot be given {listing(unknown)} here. Leave it out."
+            )
+        if not (is_plain or "batch_size" in known or self._conditions(0, 1)):
+            raise InputError(
+                f"{self._name}: needs to be told what to draw. Give --prompt or --prompts, or in "
+                "Python prompt=, prompt_embeds= or class_labels=."
+            )
+
+    def _conditions(self, start: int, count: int) -> dict[str, Any]:
+        """Return the options that have an entry for each picture, for one batch."""
+        conditions: dict[str, Any] = {}
+        for key, value in self.options.items():
+            if value is None or not ("prompt" in key or key in ("class_labels", "image")):
+                continue
+            entries = value if isinstance(value, list | tuple | Tensor) else [value]
+            if not len(entries):
+                raise InputError(f"{key}: the list is empty. Give at least one.")
+            if isinstance(value, bool | dict):  # a switch, such as enhance_prompt
+                continue
+            rows = [row % len(entries) for row in range(start, start + count)]
+            is_tensor = isinstance(entries, Tensor)
+            conditions[key] = value[rows] if is_tensor else [entries[row] for row in rows]
+        return conditions
+
+    def _draw_batch(self, schedulers: list[Scheduler], seeds: Sequence[int], start: int) -> Pixels:
+        shared: list[Tensor] = []
+        arms = []
+        for scheduler in schedulers:
+            if self._name in _UNCONDITIONAL:
+                unet = self.pipe.unet
+                sample = denoise(unet, scheduler, self.steps, seeds, shared=shared, **self.options)
+                values = np.asarray((sample.float() / 2 + 0.5).permute(0, 2, 3, 1).cpu())
+                self.network_calls = len(scheduler.timesteps)
+            else:
+                values = self._call_pipeline(scheduler, seeds, start)
+            if not np.isfinite(values).all():
+                raise InputError(
+                    f"{self._name}: its pictures hold NaN or infinity at strength "
+                    f"{settings_of(scheduler).strength:g}. Use float32, or a lower strength."
+                )
+            arms.append(as_pictures(values.clip(0, 1), place=f"the output of {self._name}"))
+        return np.stack(arms)
+
+    def _call_pipeline(self, scheduler: Scheduler, seeds: Sequence[int], start: int) -> Any:
+        options = {**self.options, **self._conditions(start, len(seeds))}
+        if "batch_size" in inspect.signature(self.pipe).parameters:
+            options["batch_size"] = len(seeds)
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        with self._lending(scheduler):
+            output = self.pipe(
+                num_inference_steps=self.steps, generator=generators, output_type="np", **options
+            )
+        if not hasattr(output, "images"):
+            raise InputError(f"{self._name}: makes no pictures, so it cannot be scored. Use wrap.")
+        return np.asarray(output.images)
+
+    @contextlib.contextmanager
+    def _lending(self, scheduler: Scheduler) -> Iterator[None]:
+        """Give the pipeline a scheduler, hide its progress bar and count its network's calls."""
+
+        def count(*_: object) -> None:
+            self.network_calls += 1
+
+        self.network_calls = 0
+        with contextlib.ExitStack() as restore:
+            bar = getattr(self.pipe, "_progress_bar_config", {})
+            restore.callback(self.pipe.set_progress_bar_config, **bar)
+            restore.callback(setattr, self.pipe, "scheduler", self.pipe.scheduler)
+            self.pipe.set_progress_bar_config(disable=True)
+            self.pipe.scheduler = scheduler
+            for name, part in self.pipe.components.items():
+                if name.startswith(("unet", "transformer")) and part is not None:
+                    restore.enter_context(part.register_forward_hook(count))
+            yield
+
+    def _recall(self, name: str) -> Pixels | None:
+        if self.store is None:
+            return None
+        try:
+            arrays = read_arrays(self.store / f"{name}.npz")
+        except InputError:
+            return None
+        self.network_calls = int(arrays["network_calls"])
+        return arrays["pictures"]
+
+    def _keep(self, name: str, pictures: Pixels) -> None:
+        if self.store is not None:
+            arrays = {"pictures": pictures, "network_calls": np.array(self.network_calls)}
+            write_arrays(self.store / f"{name}.npz", arrays)
