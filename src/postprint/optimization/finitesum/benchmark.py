@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ TARGET_GAP = 1e-6
 
 _MAX_EPOCHS = 4_000
 _MAX_SECONDS = 30.0  # a fit is given no more passes than would take about this long
-_SHORT_SECONDS = 0.2  # a quicker fit is timed three times
+_ROUNDS, _SHORT_SECONDS = 4, 0.5  # a quicker fit is timed again, and its best time counts
 
 
 class Fitted(NamedTuple):
@@ -84,7 +84,7 @@ def compare_solvers(task: Task, *, seed: int, **options: Any) -> tuple[list[Timi
         def gap(fitted: Any) -> float:
             return max(objective(fitted) - least, 0) / max(least, 1e-300)
 
-        timings = [_time_to_target(name, fit, gap) for name, fit in fits.items()]
+        timings = _retime([_time_to_target(name, fit, gap) for name, fit in fits.items()], fits)
     if not is_sure:
         warn(
             "minimum_uncertain",
@@ -164,7 +164,7 @@ def _time_to_target(solver: str, fit: Fit, gap: Callable[[Any], float]) -> Timin
 
     def attempt(epochs: int) -> Timing:
         fitted, seconds = _timed(fit, epochs)
-        found, used = gap(fitted), int(np.max(fitted.n_iter_))
+        found, used = gap(fitted), int(np.max(fitted.n_iter_ or 0))
         reached = found <= TARGET_GAP
         return Timing(solver, seconds, used if used and reached else epochs, found, reached)
 
@@ -180,9 +180,17 @@ def _time_to_target(solver: str, fit: Fit, gap: Callable[[Any], float]) -> Timin
         guess = np.clip(_crossing(short, enough), short.epochs + margin, enough.epochs - margin)
         tried = attempt(math.ceil(guess))
         short, enough = (short, tried) if tried.reached else (tried, enough)
-    repeats = [attempt(enough.epochs) for _ in range(2 if enough.seconds < _SHORT_SECONDS else 0)]
-    seconds = min(each.seconds for each in (enough, *repeats))
-    return Timing(solver, seconds, enough.epochs, enough.gap, True)
+    return enough
+
+
+def _retime(timings: list[Timing], fits: dict[str, Fit]) -> list[Timing]:
+    """Run the solvers in turn, so that a busy moment does not fall on one alone."""
+    for _ in range(_ROUNDS):
+        for index, each in enumerate(timings):
+            if each.seconds < _SHORT_SECONDS:
+                seconds = _timed(fits[each.solver], each.epochs)[1]
+                timings[index] = replace(each, seconds=min(seconds, each.seconds))
+    return timings
 
 
 def _crossing(earlier: Timing, later: Timing) -> float:

@@ -102,7 +102,8 @@ def predict(
         x = encoding.encode_svmlight(data, fitted)
     else:
         x = encoding.encode_table(rows, fitted)
-    vars(fitted).pop("feature_names_in_", None)  # the columns have been matched already
+    if hasattr(fitted, "feature_names_in_"):
+        del fitted.feature_names_in_  # the columns have been matched already
     found = {"predictions": fitted.predict(x)}
     columns = {"prediction": found["predictions"]}
     if hasattr(fitted, "classes_"):

@@ -12,7 +12,7 @@ from scipy import sparse
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table
-from postprint.core.tables.cells import quoted
+from postprint.core.tables.cells import fold, quoted
 from postprint.optimization.finitesum.estimators import LinearModel
 from postprint.optimization.finitesum.layout import Layout
 from postprint.optimization.finitesum.problem import Matrix
@@ -146,6 +146,8 @@ def _read_labels(table: Table, target: str, loss: str | None) -> NDArray[Any]:
         raise InputError(f"{place}: the label is missing. Fill it in, or drop the row.")
     if table.holds_numbers(target):
         labels = table.numbers(target)
+    else:
+        _warn_of_lookalikes(table, target, np.unique(labels).tolist())
     return _check_labels(labels, f"{table.path}, column {quoted(target)}", loss)
 
 
@@ -200,8 +202,22 @@ def _read_categories(table: Table, name: str) -> list[str]:
     return [cell.removesuffix(".0") if cell[:-2].lstrip("-").isdigit() else cell for cell in cells]
 
 
+def _warn_of_lookalikes(table: Table, name: str, values: list[str]) -> None:
+    """Point out two spellings of what may be one value. Codes can differ by case alone."""
+    first: dict[str, str] = {}
+    for value in values:
+        if (other := first.setdefault(fold(value).removesuffix("."), value)) != value:
+            warn(
+                "similar_categories",
+                f"{table.path}, column {quoted(name)}: {quoted(other)} and {quoted(value)} were "
+                "kept apart. If they mean the same, spell them alike.",
+            )
+            return
+
+
 def _find_categories(table: Table, name: str) -> list[str]:
     values = list(dict.fromkeys(_read_categories(table, name)))
+    _warn_of_lookalikes(table, name, values)
     if len(values) > max(_MANY_CATEGORIES, 0.9 * len(table)):
         warn(
             "id_column",

@@ -22,6 +22,7 @@ from postprint.optimization.finitesum.checks import (
     check_number,
     reported_as_input,
 )
+from postprint.optimization.finitesum.layout import Layout
 from postprint.optimization.finitesum.orders import Sampling
 from postprint.optimization.finitesum.problem import Matrix, Problem, without_duplicates
 from postprint.optimization.finitesum.solver import solve
@@ -34,6 +35,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
 
     coef_: Floats
     intercept_: Any  # an array in the classifier and a float in the regressor, as in scikit-learn
+    _layout: Layout | None  # how a file's columns became X, which only the command line knows
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one file, which holds no pickle and none of the rows."""
@@ -90,7 +92,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         self.n_iter_, self.step_ = int(self.history_[-1]["epoch"]), self.history_[-1]["step"]
         self.objective_, self.grad_norm_ = point.objective, point.grad_norm
         self.converged_ = bool(point.grad_norm <= self.tol)
-        self._layout = None  # how a file's columns became X, which only the command line knows
+        self._layout = None
         return point.coef, point.intercept
 
     def _start(self, problem: Problem) -> tuple[Floats, Floats]:
@@ -130,7 +132,7 @@ class FiniteSumClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         sampling: `iid`, `shuffle`, `cyclic`, `importance`, row indices to repeat, or a `Markov`
             chain. `auto` gives SAGA `shuffle`, or `importance` if the rows' lengths or weights
             are uneven; SAG `iid`; and IAG `cyclic`.
-        step: `auto` is fast, and halves itself if the objective rises. A number is kept as it is.
+        step: `auto` is fast, and adapts to the objective's progress. A number is kept as it is.
             `safe` and `paper` are the sizes that `certify` uses, and are very slow.
         fit_intercept: Whether to add an intercept, which is not penalized.
         class_weight: A weight for each class, or `"balanced"`.

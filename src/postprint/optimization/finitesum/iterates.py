@@ -40,6 +40,7 @@ class Iterate(abc.ABC):
 
     def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
         self.problem, n = problem, len(problem.targets)
+        self._method = method
         self.bias = np.zeros((2, problem.outputs))
         self.rows = np.zeros((n, kernels.SLOPES + problem.outputs))
         self.rows[:, kernels.TARGET] = problem.targets
@@ -60,11 +61,24 @@ class Iterate(abc.ABC):
         """Go to a point, and fill the table there."""
         self.coef[:] = coef
         self.bias[0] = intercept + coef @ self.problem.center
-        return self.measure()
+        return self._refilled_point()
+
+    def measure(self) -> Point:
+        """Return the present point. Its true gradient refills SAGA's table at no further cost.
+
+        SAG keeps its own: it overshoots after a refill, and would never settle.
+        """
+        if self._method == "saga":
+            return self._refilled_point()
+        table = (self.rows[:, kernels.SLOPES :], self.mean, self.bias[1])
+        saved = [part.copy() for part in table]
+        point = self._refilled_point()
+        for part, before in zip(table, saved, strict=True):
+            part[:] = before
+        return point
 
     @np.errstate(over="ignore", invalid="ignore")  # the solver looks for divergence itself
-    def measure(self) -> Point:
-        """Return the present point. Its true gradient refills the table at no further cost."""
+    def _refilled_point(self) -> Point:
         problem = self.problem
         self.mean[:], self.bias[1] = 0, 0
         loss, coef = self._refill(), self.coef.copy()
@@ -124,9 +138,8 @@ class _Sparse(Iterate):
 class _SparseSaga(_Sparse):
     def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
         super().__init__(problem, method, chances)
-        x, n = problem.x, len(problem.targets)
-        pattern = sparse.csr_array((np.ones(len(x.data)), x.indices, x.indptr), shape=x.shape)
-        presence = (np.full(n, 1 / n) if chances is None else chances) @ pattern
+        n = len(problem.targets)
+        presence = problem.presence(np.full(n, 1 / n) if chances is None else chances)
         # The mean wait for a row that has each column. An empty column is never stepped.
         self._waits = 1 / np.where(presence > 0, presence, 1)[:, None]
 

@@ -33,21 +33,23 @@ TARGET, WEIGHT, SCALE, SLOPES = range(4)
 COEF, MEAN, STEP, SHRINK = range(4)
 UPDATED = STEP
 
-_AHEAD = 6  # steps between asking for a row and using it
+_AHEAD = 8  # steps between asking for a row and using it
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+def _define_prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start loading `array.flat[position]`. Rows come at random, which no processor foresees."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
 
     return types.void(array, position), generate
+
+
+_prefetch: Any = intrinsic(_define_prefetch)
 
 
 @inlined
@@ -211,7 +213,7 @@ def sparse_saga_pass(
 
 
 @inlined
-def _catch_up(columns: Floats, j: int, now: int, decay: Floats, drift: Floats) -> None:
+def _catch_up(columns: Floats, j: int | np.int64, now: int, decay: Floats, drift: Floats) -> None:
     for k in range(columns.shape[1]):
         missed = now - int(columns[j, k, UPDATED])
         coef, mean = columns[j, k, COEF], columns[j, k, MEAN]

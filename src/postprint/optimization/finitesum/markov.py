@@ -72,16 +72,16 @@ class Markov:
     @functools.cached_property
     def _cumulative(self) -> Floats:
         sums = self.transitions.cumsum(axis=1)
-        return sums / sums[:, -1:]  # each row ends at exactly 1, above every draw
+        return np.asarray(sums / sums[:, -1:])  # each row ends at exactly 1, above every draw
 
 
 def read_chain(path: Path) -> Markov:
     """Read a square table of probabilities. The states may be named above it and to its left."""
     table = read_table(path, TableOptions(header_line=0, totals_row=False))
     # Names may be numbers, as pandas writes them, so only the shape can tell that they are there.
-    first = table.columns[0]
-    is_labeled = table.text(first)[:1] == [""] or not table.holds_numbers(first)
-    if len(table) and (is_labeled or len(table) == len(table.columns) + 1):
+    is_square = 0 < len(table) == len(table.columns)
+    has_corner = is_square and not table.text(table.columns[0])[0].lstrip("+-.,")[:1].isdigit()
+    if has_corner or len(table) == len(table.columns) + 1:
         table = read_table(path, TableOptions(header_line=table.lines[0], totals_row=False))
     names = table.columns[1:] if len(table.columns) == len(table) + 1 else table.columns
     columns = [table.numbers(name) for name in names]

@@ -1,6 +1,7 @@
 """A linear model's objective: a weighted mean loss, plus L1 and L2 penalties."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ Matrix: TypeAlias = Any  # a C-ordered array or CSR, of float32 or float64; SciP
 
 # Bounds on each loss's second derivative in a row's scores.
 CURVATURES = {SQUARED: 1.0, LOGISTIC: 0.25, MULTINOMIAL: 0.5}
-_BLOCK_CELLS = 2**15
+_BLOCK_CELLS = 2**15  # x is read in blocks, so that no temporary is as large as it is
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +80,33 @@ class Problem:
         """Return the value of both penalties."""
         return float(self.l1 * np.abs(coef).sum() + self.l2 / 2 * np.vdot(coef, coef))
 
+    def presence(self, chances: Floats) -> Floats:
+        """Return the chance that a sparse row, drawn with these chances, has each column."""
+        total = np.zeros(self.x.shape[1])
+        for rows, block in self._sparse_blocks():
+            block.data = np.ones(len(block.data))
+            total += block.T @ chances[rows]
+        return total
+
     def _squared_lengths(self) -> Floats:
-        x = self.x
+        x, lengths = self.x, np.empty(len(self.targets))
         if sparse.issparse(x):
-            squares = sparse.csr_array((np.square(x.data), x.indices, x.indptr), shape=x.shape)
-            return np.asarray(squares @ np.ones(x.shape[1], x.dtype), dtype=np.float64)
-        size = max(1, _BLOCK_CELLS // x.shape[1])  # in blocks, so that x is never copied whole
-        blocks = (x[start : start + size] - self.center for start in range(0, len(x), size))
-        return np.concatenate([np.vecdot(block, block) for block in blocks])
+            for rows, block in self._sparse_blocks():
+                block.data = np.square(block.data, dtype=np.float64)
+                lengths[rows] = block @ np.ones(x.shape[1])
+            return lengths
+        size = max(1, _BLOCK_CELLS // x.shape[1])
+        for start in range(0, len(x), size):
+            block = x[start : start + size] - self.center
+            lengths[start : start + size] = np.vecdot(block, block)
+        return lengths
+
+    def _sparse_blocks(self) -> Iterator[tuple[slice, Matrix]]:
+        """Yield runs of rows. Each has as many entries as columns, or wide input would be slow."""
+        x, n = self.x, len(self.targets)
+        size = max(1, n * max(_BLOCK_CELLS, x.shape[1]) // max(x.nnz, 1))
+        for start in range(0, n, size):
+            yield slice(start, start + size), x[start : start + size]
 
 
 def without_duplicates(x: Matrix) -> Matrix:

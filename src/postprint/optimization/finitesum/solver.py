@@ -17,6 +17,8 @@ from postprint.optimization.finitesum.steps import choose_step, fast_step
 
 _PASSES_BETWEEN_CHECKS = 3
 _UNEVEN = 4  # the largest smoothness over the mean, above which rows are drawn by importance
+_PATIENCE = 8  # checks with no new best; an oscillation may never rise twice running
+_SLOW = 0.2  # progress is slow when a check gains more than this share of what the last one did
 _ROUNDING = 1e-12
 
 
@@ -51,6 +53,9 @@ def solve(
         raise InputError("y: its values are too large to square. Scale the target.")
     history, slack = [_record(0, point, size)], _ROUNDING * point.objective
     epoch = setbacks = 0
+    # A classifier's curvature is mostly far below its bound, so its step has room to double.
+    may_double = step == "auto" and method == "saga" and problem.classes > 0
+    may_double &= order.kind in ("shuffle", "importance")
     with progress("fitting", max_iter, unit="pass") as advance:
         while not point.grad_norm <= tol and epoch < max_iter:
             passes = min(_PASSES_BETWEEN_CHECKS, max_iter - epoch)
@@ -61,10 +66,12 @@ def solve(
             history.append(_record(epoch, point, size))
             if point.objective <= best.objective + slack:
                 best, setbacks = point, 0
+                if may_double and _is_slow(history):
+                    size, may_double = 2 * size, False
                 continue
-            setbacks += 1
+            setbacks, may_double = setbacks + 1, False
             diverged = not math.isfinite(point.objective)
-            if step == "auto" and (diverged or setbacks == 2):
+            if step == "auto" and (diverged or _is_stuck(history, setbacks)):
                 point, size, setbacks = iterate.move_to(best.coef, best.intercept), size / 2, 0
             elif diverged:
                 raise InputError(
@@ -72,12 +79,7 @@ def solve(
                 )
     if point.grad_norm <= tol:
         return Solution(point, history)
-    message = (
-        f"Not converged after {max_iter:,} passes: the gradient norm is {best.grad_norm:.3g}, "
-        f"above the tolerance of {tol:g}. Scale the columns alike, strengthen the L2 penalty, or "
-        "allow more passes."
-    )
-    warnings.warn(NotConvergedWarning("not_converged", message), stacklevel=4)
+    _warn_unconverged(best, tol, max_iter)
     return Solution(best, history)
 
 
@@ -98,6 +100,31 @@ def _plan(
     if step == "auto":  # which needs no delay bound, and that of a chain is costly
         return order, fast_step(method, order, largest)
     return order, choose_step(step, method, order, largest, steps=max_iter * order.n, delta=0.05)[0]
+
+
+def _is_stuck(history: list[dict[str, float]], setbacks: int) -> bool:
+    """Return whether the objective, above its best at the last `setbacks` checks, needs help."""
+    if setbacks < 2:
+        return False
+    first, second, third = (check["objective"] for check in history[-3:])
+    return first < second < third or setbacks == _PATIENCE
+
+
+def _is_slow(history: list[dict[str, float]]) -> bool:
+    """Return whether conditioning, not noise, sets the pace. The first passes do not tell."""
+    if len(history) < 4:
+        return False
+    first, second, third = (check["objective"] for check in history[-3:])
+    return second - third > _SLOW * (first - second)
+
+
+def _warn_unconverged(point: Point, tol: float, passes: int) -> None:
+    message = (
+        f"Not converged after {passes:,} passes: the gradient norm is {point.grad_norm:.3g}, "
+        f"above the tolerance of {tol:g}. Scale the columns alike, strengthen the L2 penalty, or "
+        "allow more passes."
+    )
+    warnings.warn(NotConvergedWarning("not_converged", message), stacklevel=5)
 
 
 def _record(epoch: int, point: Point, step: float) -> dict[str, float]:

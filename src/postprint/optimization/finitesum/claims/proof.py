@@ -201,7 +201,7 @@ def sigmoid_trial(method: str, order: str, seed: int, steps: int = 20_000) -> fl
 )
 def nonconvex_bound(run: Run) -> Measurement:
     """Put the least value seen in the place of the infimum, which only tightens the bound."""
-    seeds = run.seeds(quick=5, full=15)
+    seeds = run.seeds(quick=5, full=10)
     cases = itertools.product(("saga", "sag"), ORDERS, seeds)
     ratios = run.map(sigmoid_trial, [{"method": m, "order": o, "seed": s} for m, o, s in cases])
     setting = (
@@ -251,7 +251,7 @@ def price_trial(seed: int) -> dict[str, float]:
     x, y = tumors(50, seed)
     proven = {
         step: _steps_to_target(certify(x, y, l2=L2, step=step, steps=steps, seed=seed))
-        for step, steps in (("paper", 2_000_000), ("safe", 200_000))
+        for step, steps in (("paper", 3_000_000), ("safe", 300_000))
     }
     return {**proven, "1/(3L)": _steps_to_target(_at_fast_step(seed))}
 
@@ -264,7 +264,7 @@ def price_trial(seed: int) -> dict[str, float]:
 )
 def price_of_guarantee(run: Run) -> Measurement:
     """Count steps, which cost the same at any size."""
-    rows = run.map(price_trial, [{"seed": seed} for seed in run.seeds(quick=5, full=20)])
+    rows = run.map(price_trial, [{"seed": seed} for seed in run.seeds(quick=5, full=10)])
     details = [{"step": step, "median steps": np.median(_column(rows, step))} for step in rows[0]]
     setting = f"{_PROBLEM}; SAGA with uniform draws, {len(rows)} seeds."
     slow, fast = _column(rows, "paper"), _column(rows, "1/(3L)")

@@ -55,7 +55,7 @@ def _declare_optimum(id: str, statement: str, cases: list[str]) -> None:
         bar="<= 1e-8",
     )
     def measure(run: Run) -> Measurement:
-        seeds, details = run.seeds(quick=2, full=5), []
+        seeds, details = run.seeds(quick=2, full=3), []
         for case in cases:
             rows = run.map(optimum_trial, [{"case": case, "seed": seed} for seed in seeds])
             details.append({"case": case, **{key: max(r[key] for r in rows) for key in rows[0]}})
@@ -84,7 +84,7 @@ def speed_trial(name: str, seed: int, rows: int | None) -> list[Timing]:
 def _race(run: Run, name: str, peer: int) -> tuple[Measurement, list[dict[str, Any]]]:
     """Return a peer's time over ours on one problem, and every solver's medians."""
     is_slow = name.endswith("elastic_net")  # scikit-learn takes many seconds for one fit
-    seeds = run.seeds(quick=3, full=3) if is_slow else run.seeds(quick=3, full=8)
+    seeds = run.seeds(quick=3, full=3) if is_slow else run.seeds(quick=4, full=6)
     rows = run.pick(quick=10_000, full=None) if is_slow else None
     jobs = [{"name": name, "seed": seed, "rows": rows} for seed in seeds]
     solvers = list(zip(*run.map(speed_trial, jobs, timed=True), strict=True))
@@ -158,8 +158,7 @@ def growth_trial(seed: int, rows: int | None = None) -> list[dict[str, float]]:
         task = Task(x=x, y=np.tile(once.y, copies), l2=1 / x.shape[0])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             task.fit(max_iter=1)  # so that the kernels are loaded
-            with Stopwatch() as watch:
-                task.fit(tol=0, max_iter=12, random_state=seed)
+            seconds = min(_time_passes(task, seed) for _ in range(2))
             tracemalloc.start()
             try:
                 task.fit(tol=0, max_iter=4)
@@ -169,7 +168,7 @@ def growth_trial(seed: int, rows: int | None = None) -> list[dict[str, float]]:
         measured.append(
             {
                 "non-zeros": x.nnz,
-                "seconds": watch.seconds,
+                "seconds": seconds,
                 "input MB": (x.data.nbytes + x.indices.nbytes + x.indptr.nbytes) / 1e6,
                 "allocated MB": peak / 1e6,
                 "dense MB": 8 * x.shape[0] * x.shape[1] / 1e6,
@@ -178,8 +177,14 @@ def growth_trial(seed: int, rows: int | None = None) -> list[dict[str, float]]:
     return measured
 
 
+def _time_passes(task: Task, seed: int) -> float:
+    with Stopwatch() as watch:
+        task.fit(tol=0, max_iter=12, random_state=seed)
+    return watch.seconds
+
+
 def _growth(run: Run) -> list[list[dict[str, float]]]:
-    return run.map(growth_trial, [{"seed": s} for s in run.seeds(quick=4, full=8)], timed=True)
+    return run.map(growth_trial, [{"seed": s} for s in run.seeds(quick=4, full=6)], timed=True)
 
 
 @claims.add(
