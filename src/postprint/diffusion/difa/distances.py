@@ -48,7 +48,7 @@ def kernel_difference(first: Floats, second: Floats, reference: Floats) -> Estim
 def _covariance_factor(rows: Floats) -> Floats:
     factor: Floats = (rows - rows.mean(axis=0)) / np.sqrt(len(rows) - 1)
     # With more rows than columns, QR's triangle has the same Gram matrix, and is smaller.
-    return np.linalg.qr(factor, mode="r") if len(rows) > rows.shape[1] else factor
+    return np.asarray(np.linalg.qr(factor, mode="r")) if len(rows) > rows.shape[1] else factor
 
 
 def _kernel(products: Floats, dimension: int) -> Floats:

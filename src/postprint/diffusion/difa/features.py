@@ -1,7 +1,6 @@
 """Pictures as vectors: DINOv2's features, or the pixels themselves."""
 
 import functools
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,16 @@ class Encoder:
     def __init__(self, name: str, size: int = 112, device: str | torch.device = "auto") -> None:
         check_choice("encoder", name, ("dinov2", "pixels"))
         least = _PATCH if name == "dinov2" else 1
-        if not (isinstance(size, Integral) and least <= size <= _LARGEST):
+        if size not in range(least, _LARGEST + 1):
             raise InputError(f"image_size: expected {least} to {_LARGEST:,}, found {size!r}.")
-        self.name, self.size = name, size
+        self.name, self.size = name, int(size)
         self.model = DINOV2 if name == "dinov2" else name
         self._device = device
 
     @property
     def dimension(self) -> int:
         """The length of a vector."""
-        return self._network.config.hidden_size if self.name == "dinov2" else 3 * self.size**2
+        return int(self._network.config.hidden_size) if self.name == "dinov2" else 3 * self.size**2
 
     def encode(self, pictures: Pixels) -> Floats:
         """Return a vector for each of a stack of pictures, shape `(n, dimension)`."""

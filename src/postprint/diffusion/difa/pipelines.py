@@ -6,13 +6,14 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import torch
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from postprint.core.errors import InputError, UnavailableError
 from postprint.diffusion.difa.sampling import Pipeline
@@ -76,7 +77,7 @@ def quiet_diffusers() -> Iterator[None]:
 
     with quiet_transformers(), contextlib.ExitStack() as restore:
         restore.callback(logging.set_verbosity, logging.get_verbosity())
-        logging.set_verbosity(logging.CRITICAL)
+        logging.set_verbosity(CRITICAL)
         if logging.is_progress_bar_enabled():
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)
@@ -112,7 +113,7 @@ def _from_pretrained(name: str, *, is_local: bool) -> Any:
             ) from error
         if is_local:
             raise InputError(
-                f"{name}: cannot be loaded ({cause}).\nSave the pipeline again with save_pretrained."
+                f"{name}: cannot be loaded ({cause}).\nSave it again with save_pretrained."
             ) from error
         advice = "Unset POSTPRINT_OFFLINE" if offline else "Check the name and the connection"
         raise UnavailableError(

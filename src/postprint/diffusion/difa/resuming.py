@@ -10,26 +10,22 @@ from typing import Any
 import postprint
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, warn
-from postprint.core.files import check_output_folder, read_input
+from postprint.core.files import check_output_folder
 from postprint.core.images import write_image
 from postprint.core.progress import note
 from postprint.core.runs import open_run
 from postprint.core.serialization import to_json
-from postprint.core.tables.decoding import decode
 from postprint.diffusion.difa.flags import SamplingFlags
 from postprint.diffusion.difa.guidance import Settings
 from postprint.diffusion.difa.pipelines import load_pipeline
+from postprint.diffusion.difa.prompts import choose_prompts
 from postprint.diffusion.difa.sampling import Sampler, picture_seeds
 from postprint.diffusion.difa.wrapping import warn_of_heun
-
-_MAX_PROMPT_BYTES = 2**26
 
 
 def make_sampler(flags: SamplingFlags) -> Sampler:
     """Read the prompts and load the model."""
-    if flags.prompts and flags.prompt is not None:
-        raise InputError("--prompt and --prompts: both were given. Leave one out.")
-    prompt = _read_prompts(flags.prompts) if flags.prompts else flags.prompt
+    prompt = choose_prompts(flags.prompt, flags.prompts)
     pipe = load_pipeline(flags.model, flags.scheduler, flags.device)
     return Sampler(
         pipe, flags.steps, flags.batch_size, {} if prompt is None else {"prompt": prompt}
@@ -87,18 +83,13 @@ def _settings(flags: SamplingFlags, sampler: Sampler) -> dict[str, Any]:
     folder = Path(flags.model).expanduser()
     is_local = (folder / "model_index.json").is_file()
     weights = [*folder.rglob("*.safetensors"), *folder.rglob("*.bin")] if is_local else []
+    config = sampler.pipe.scheduler.config
     return {
         "model": flags.model,
         "weights_saved": max((file.stat().st_mtime_ns for file in weights), default=None),
         "scheduler": type(sampler.pipe.scheduler).__name__,
+        "scheduler_config": {key: config[key] for key in sorted(config) if key[0] != "_"},
         "steps": flags.steps,
         "prompts": sampler.options.get("prompt"),
         "seed": flags.seed,
     }
-
-
-def _read_prompts(path: Path) -> list[str]:
-    text = decode(read_input(path, limit=_MAX_PROMPT_BYTES), path, None)
-    if not (prompts := [line.strip() for line in text.splitlines() if line.strip()]):
-        raise InputError(f"{path}: holds no prompts. Write one on each line.")
-    return prompts

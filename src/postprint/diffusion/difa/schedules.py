@@ -4,7 +4,6 @@ Schedulers are known by their class's name, so that nothing here imports diffuse
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -70,16 +69,13 @@ def is_flow(scheduler: Scheduler) -> bool:
 
 
 class Schedule:
-    """Reads one scheduler's present step. It is cleared whenever the timesteps are set."""
+    """Reads one scheduler's present step."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.family = family_of(scheduler)
-        self._sigmas: Sequence[float] = ()
-
-    def clear(self) -> None:
-        """Forget the sigmas of the last run."""
-        self._sigmas = ()
+        self._source: Tensor | None = None
+        self._sigmas: list[float] = []
 
     def levels(self, timestep: float | Tensor) -> tuple[float, float]:
         """Return `a` and `s`, where the sample given to this step is `a * x0 + s * eps`."""
@@ -89,7 +85,8 @@ class Schedule:
             return math.sqrt(power), math.sqrt(1 - power)
         if scheduler.step_index is None:  # timesteps can repeat, so only the index finds sigma
             scheduler._init_step_index(timestep)
-        self._sigmas = self._sigmas or scheduler.sigmas.tolist()  # one wait for the device a run
+        if self._source is not scheduler.sigmas:  # one wait for the device in each run
+            self._source, self._sigmas = scheduler.sigmas, scheduler.sigmas.tolist()
         sigma = self._sigmas[scheduler.step_index]
         if self.family in ("dpm++", "unipc"):
             signal, noise = scheduler._sigma_to_alpha_sigma_t(sigma)

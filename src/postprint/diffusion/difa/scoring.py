@@ -86,7 +86,8 @@ class Yardstick:
             warn(
                 "no_floor",
                 f"The Fréchet distance of {n:,} pictures has no floor to be read against: that "
-                f"needs {2 * n:,} real ones, and there are {len(real):,}. Go by the kernel distance.",
+                f"needs {2 * n:,} real ones, and there are {len(real):,}. "
+                "Go by the kernel distance.",
             )
 
     def measure(self, features: Floats) -> Distances:

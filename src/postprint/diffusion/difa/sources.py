@@ -47,7 +47,7 @@ def read_features(source: Source, encoder: Encoder, *, name: str, fit: bool = Fa
         features = _encode_each(source, encode, name)
     if len(features) < FEWEST:
         raise InputError(
-            f"{name}: found {len(features)} pictures, and a score needs at least {FEWEST}. Add more."
+            f"{name}: found {len(features)} pictures, and a score needs {FEWEST}. Add more."
         )
     if len(features) > MOST:
         warn("pictures_limited", f"{name}: only {MOST:,} pictures are used, drawn at random.")

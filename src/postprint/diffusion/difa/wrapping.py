@@ -100,7 +100,6 @@ class _Stepper:
     def set_timesteps(self, call: inspect.BoundArguments) -> Any:
         """Start a run."""
         self.guidance.reset()
-        self._schedule.clear()
         result = self.original("set_timesteps")(*call.args, **call.kwargs)
         if len(self.scheduler.timesteps) == 1 and self.guidance.settings.strength:
             warn("one_step", "difa has no effect on a single step. Use 2 or more.")

@@ -1,0 +1,21 @@
+"""What `--prompt` and `--prompts` ask for."""
+
+from pathlib import Path
+
+from postprint.core.errors import InputError
+from postprint.core.files import read_input
+from postprint.core.tables.decoding import decode
+
+_MAX_BYTES = 2**26
+
+
+def choose_prompts(prompt: str | None, path: Path | None) -> list[str] | None:
+    """Return the one prompt, or a file's lines that are not blank, or `None` with neither."""
+    if path is None:
+        return None if prompt is None else [prompt]
+    if prompt is not None:
+        raise InputError("--prompt and --prompts: both were given. Leave one out.")
+    text = decode(read_input(path, limit=_MAX_BYTES), path, None)
+    if not (prompts := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise InputError(f"{path}: holds no prompts. Write one on each line.")
+    return prompts
