@@ -121,6 +121,8 @@ def test_a_text_model_reads_a_file_of_prompts(difa, stable, tmp_path):
         ("compare model --strength nan", 2, "strength"),
         ("compare model --out real.npz", 2, "cannot be written"),
         ("compare model --prompt a --prompts real.npz", 2, "Leave one out"),
+        ("score one.png --reference real.npz --encoder pixels", 2, "Name their folder"),
+        ("compare model --prompts real.npz", 2, "not text"),
         (f"tune model {SCORING} --strengths 0", 2, "nothing to try"),
         (f"tune model {SCORING} --strengths half", 2, "expected numbers"),
     ],

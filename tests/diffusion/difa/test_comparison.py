@@ -121,5 +121,7 @@ def test_bad_arguments_are_named(unconditional, photos, options, message):
 def test_a_missing_prompt_and_broken_pictures_are_errors(stable, embeddings):
     with pytest.raises(InputError, match="Give --prompt"):
         difa.compare(stable, steps=2)
+    with pytest.raises(InputError, match=r"StableDiffusionPipeline: .*divisible"):
+        difa.compare(stable, steps=2, height=9, **embeddings, width=9)
     with pytest.raises(InputError, match="NaN"):
         difa.compare(stable, steps=2, n=1, guidance_scale=np.inf, **embeddings)

@@ -15,7 +15,11 @@ def choose_prompts(prompt: str | None, path: Path | None) -> list[str] | None:
         return None if prompt is None else [prompt]
     if prompt is not None:
         raise InputError("--prompt and --prompts: both were given. Leave one out.")
-    text = decode(read_input(path, limit=_MAX_BYTES), path, None)
-    if not (prompts := [line.strip() for line in text.splitlines() if line.strip()]):
+    content = read_input(path, limit=_MAX_BYTES)
+    try:
+        lines = decode(content, path, None).splitlines()
+    except InputError:
+        raise InputError(f"{path}: not text. Save it as UTF-8, a prompt on each line.") from None
+    if not (prompts := [" ".join(line.split()) for line in lines if line.strip()]):
         raise InputError(f"{path}: holds no prompts. Write one on each line.")
     return prompts

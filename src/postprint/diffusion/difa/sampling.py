@@ -186,10 +186,12 @@ class Sampler:
         if "batch_size" in inspect.signature(self.pipe).parameters:
             options["batch_size"] = len(seeds)
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        options |= {"num_inference_steps": self.steps, "generator": generators, "output_type": "np"}
         with self._lending(scheduler):
-            output = self.pipe(
-                num_inference_steps=self.steps, generator=generators, output_type="np", **options
-            )
+            try:
+                output = self.pipe(**options)
+            except ValueError as error:  # how diffusers refuses its inputs
+                raise InputError(f"{self._name}: {error}") from error
         if not hasattr(output, "images"):
             raise InputError(f"{self._name}: makes no pictures, so it cannot be scored. Use wrap.")
         return np.asarray(output.images)

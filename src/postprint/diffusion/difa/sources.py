@@ -13,7 +13,7 @@ from postprint.core.archives import read_arrays
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
-from postprint.core.images import Pixels, as_pictures, read_images
+from postprint.core.images import SUFFIXES, Pixels, as_pictures, read_images
 from postprint.core.progress import progress
 from postprint.diffusion.difa.features import Encoder
 
@@ -57,6 +57,8 @@ def read_features(source: Source, encoder: Encoder, *, name: str, fit: bool = Fa
 def _read_path(path: Path, encoder: Encoder, encode: Callable[[Pixels], Floats]) -> Floats:
     if path.is_dir():
         return np.concatenate(read_images(path, prepare=encode, limit=MOST + 1).items)
+    if path.suffix.lower() in SUFFIXES:
+        raise InputError(f"{path}: a score needs {FEWEST} pictures, not one. Name their folder.")
     if not path.exists() and str(path) != "cifar10":
         raise InputError(f"{path}: no such folder or file. Name a folder, an .npz file or cifar10.")
     arrays = read_arrays(path if path.exists() else CIFAR10)
