@@ -4,6 +4,7 @@ import pytest
 
 from postprint.core import extras
 from postprint.core.errors import InputError, UnavailableError
+from postprint.models import hub
 from postprint.models.hub import load_model, load_tokenizer
 
 torch = pytest.importorskip("torch")
@@ -34,6 +35,29 @@ def test_a_folder_loads_quietly_in_float32(saved, tmp_path, capfd):
 def test_a_head_without_weights_is_refused(saved, tmp_path):
     with pytest.raises(InputError, match=r"no weights for score\.weight"):
         load_model(tmp_path, architecture="AutoModelForSequenceClassification", device="cpu")
+
+
+def test_a_model_is_built_as_it_was_saved(saved, tmp_path):
+    transformers.GPT2LMHeadModel(saved.config).save_pretrained(tmp_path)
+    assert hub.saved_architecture(tmp_path) == "GPT2LMHeadModel"
+    assert hub.build_model(tmp_path).lm_head.weight.shape == (16, 8)
+
+    configuration = json.loads((tmp_path / "config.json").read_text())
+    configuration["architectures"] = ["pipeline"]  # in transformers, but no model
+    (tmp_path / "config.json").write_text(json.dumps(configuration))
+    assert type(hub.build_model(tmp_path)) is transformers.GPT2Model
+
+
+def test_an_image_processor_loads_from_a_folder(tmp_path):
+    settings = {"image_processor_type": "ViTImageProcessor", "size": {"height": 4, "width": 6}}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    picture = torch.zeros(9, 9, 3, dtype=torch.uint8).numpy()
+    assert hub.load_image_processor(tmp_path)(picture)["pixel_values"][0].shape == (3, 4, 6)
+
+
+def test_a_single_file_is_not_downloaded_when_offline():
+    with pytest.raises(UnavailableError, match="POSTPRINT_OFFLINE"):
+        hub.download_file("postprint/absent", "model.safetensors")
 
 
 def test_a_model_cannot_run_its_own_code(tmp_path):

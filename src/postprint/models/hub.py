@@ -60,6 +60,42 @@ def load_tokenizer(name: PathLike) -> Any:
     return _load("AutoTokenizer", name)
 
 
+def load_image_processor(name: PathLike) -> Any:
+    """Return what prepares a model's pictures. The argument and errors are as in `load_model`."""
+    extras.require("hf", f'Loading the image processor of "{name}"')
+    return _load("AutoImageProcessor", name)
+
+
+def saved_architecture(name: PathLike) -> str:
+    """Return the class that a model was saved from, with its head: `load_model`'s argument."""
+    extras.require("hf", f'Loading the model "{name}"')
+    return _class_name(_load("AutoConfig", name))
+
+
+def build_model(name: PathLike) -> Any:
+    """Return a model of the class and shape that `name` was saved with, and random weights."""
+    extras.require("hf", f'Building the model "{name}"')
+    import transformers
+
+    configuration = _load("AutoConfig", name)
+    architecture = getattr(transformers, _class_name(configuration))
+    with quiet_transformers():
+        return getattr(architecture, "from_config", architecture)(configuration).eval()
+
+
+def download_file(name: str, file: str) -> Path:
+    """Return one file of a model on the hub, for weights that `transformers` cannot load."""
+    extras.require("hf", f'Downloading "{name}"')
+    from huggingface_hub import hf_hub_download
+
+    offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
+    with quiet_transformers():
+        try:
+            return Path(hf_hub_download(name, file, local_files_only=offline))
+        except Exception as error:  # each network layer has its own
+            raise _explain(error, name, is_local=False, offline=offline) from error
+
+
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Hide the bars and advice of `transformers` and the hub inside the block."""
@@ -74,6 +110,16 @@ def quiet_transformers() -> Iterator[None]:
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)
         yield
+
+
+def _class_name(configuration: Any) -> str:
+    import transformers
+
+    for name in configuration.architectures or ():
+        found = getattr(transformers, name, None)
+        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
+            return str(name)
+    return "AutoModel"
 
 
 def _load(loader: str, name: PathLike, **options: Any) -> Any:
