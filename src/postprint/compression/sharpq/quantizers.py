@@ -1,0 +1,193 @@
+"""The quantizer `Q(x) = s * (clamp(round(x / s) + z, 0, 2^b - 1) - z)`, and its gradients.
+
+Rounding passes gradients straight through, and clipping stops them. With `passed` for what reaches
+`x`, the step's gradient is then `(<g, Q(x)> - <passed, x>) / s`: two inner products, in place of
+the dozen whole tensors that autograd would make.
+"""
+
+# torch leaves `Function.apply` without annotations.
+# mypy: allow-untyped-calls
+
+import random
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+
+
+class Grid(NamedTuple):
+    """The values that each row of a weight matrix may take. Tensors have shape `(rows, 1)`."""
+
+    step: Tensor
+    zero_point: Tensor
+    bits: int
+
+    def encode(self, matrix: Tensor) -> Tensor:
+        """Return the nearest codes, from 0 to `2^bits - 1`, as floats."""
+        return (matrix / self.step).round_().add_(self.zero_point).clamp_(0, 2**self.bits - 1)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """Return the values that float codes stand for."""
+        return (codes - self.zero_point).mul_(self.step)
+
+    def nearest(self, matrix: Tensor) -> Tensor:
+        """Round a matrix to the grid."""
+        return self.decode(self.encode(matrix))
+
+    def with_offsets(self, matrix: Tensor, offsets: Tensor) -> Tensor:
+        """Round `matrix / step + offsets`, with gradients for the step and the offsets."""
+        low = -self.zero_point
+        high = low + 2**self.bits - 1
+        return cast(Tensor, _RoundWeights.apply(matrix, offsets, self.step, low, high))
+
+
+class CoinFlips:
+    """Masks of fair zeros and ones. Each is a window on one pool: drawing anew is far slower."""
+
+    _WINDOWS = 2**16
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._pool = torch.empty(0)
+
+    def like(self, values: Tensor) -> Tensor:
+        """Return a mask with the shape of `values`."""
+        size = values.numel()
+        if len(self._pool) < size + self._WINDOWS:
+            pool = torch.rand(size + self._WINDOWS, generator=self._generator).round_()
+            self._pool = pool.to(values.device)
+        start = self._random.randrange(self._WINDOWS)
+        return self._pool[start : start + size].view(values.shape)
+
+
+class ActivationQuantizer(nn.Module):
+    """One static step and zero point for a whole tensor.
+
+    Attributes:
+        dropping: While set, a random half of the elements stay in float.
+    """
+
+    step: Tensor
+
+    def __init__(self, bits: int, zero_point: int = 0, step: float = 1.0) -> None:
+        super().__init__()
+        self.bits, self.zero_point = bits, zero_point
+        self.register_buffer("step", torch.tensor(step, dtype=torch.float32))
+        self.dropping: CoinFlips | None = None
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and highest values, in steps."""
+        return -self.zero_point, 2**self.bits - 1 - self.zero_point
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Return the quantized values, as floats."""
+        if not (torch.is_grad_enabled() and (values.requires_grad or self.step.requires_grad)):
+            return (values / self.step).round_().clamp_(*self.limits).mul_(self.step)
+        chosen = self.dropping.like(values) if self.dropping else None
+        rounded = _RoundActivations.apply(values.contiguous(), self.step, *self.limits, chosen)
+        return cast(Tensor, rounded)
+
+    def extra_repr(self) -> str:
+        """Show the width when the model is printed."""
+        return f"bits={self.bits}"
+
+
+class Log2Quantizer(ActivationQuantizer):
+    """For attention probabilities: `step`, its half, its quarter and so on, and zero."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Return the quantized probabilities."""
+        scaled = (values / self.step).clamp(max=1.0)
+        rounded = round_to_power_of_two(scaled.detach(), self.bits)
+        quantized = (rounded + (scaled - scaled.detach())) * self.step
+        return values.lerp(quantized, self.dropping.like(values)) if self.dropping else quantized
+
+
+def round_to_power_of_two(fractions: Tensor, bits: int) -> Tensor:
+    """Round to one of the `2^bits - 1` largest powers of two up to 1, or to zero."""
+    exponents = fractions.log2().round_().clamp_(max=0)
+    return exponents.exp2() * (exponents > 1 - 2**bits)
+
+
+class LayerQuantizer(nn.Module):
+    """What a quantized layer has beside its weight, which is kept as floats on the grid.
+
+    Attributes:
+        divisor: The rectification `r` of each input channel, shaped to divide the input by.
+        input: The quantizer of the divided input.
+    """
+
+    step: Tensor
+    zero_point: Tensor
+    divisor: Tensor | None
+
+    def __init__(
+        self, grid: Grid, divisor: Tensor | None, input: ActivationQuantizer | None
+    ) -> None:
+        super().__init__()
+        self.bits = grid.bits
+        self.register_buffer("step", grid.step)
+        self.register_buffer("zero_point", grid.zero_point)
+        self.register_buffer("divisor", divisor)
+        self.input = input
+
+    @property
+    def grid(self) -> Grid:
+        """The weight's grid."""
+        return Grid(self.step, self.zero_point, self.bits)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Prepare the layer's input."""
+        if self.divisor is not None:
+            values = values / self.divisor
+        return values if self.input is None else self.input(values)
+
+    def extra_repr(self) -> str:
+        """Show the width when the model is printed."""
+        return f"bits={self.bits}"
+
+
+class _RoundActivations(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, values: Tensor, step: Tensor, low: int, high: int, chosen: Tensor | None
+    ) -> Tensor:
+        scaled = values / step
+        if chosen is not None:
+            scaled.mul_(chosen)  # zero is never clipped, so the others keep their gradient
+        result = scaled.round().clamp_(low, high).mul_(step)
+        if chosen is not None:
+            torch.lerp(values, result, chosen, out=result)
+        context.save_for_backward(values, step, scaled, result)
+        context.limits = low - 0.5, high + 0.5
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values, step, scaled, result = context.saved_tensors
+        gradient = gradient.contiguous()
+        passed = torch.ops.aten.hardtanh_backward(gradient, scaled, *context.limits)
+        change = gradient.view(-1).dot(result.view(-1)) - passed.view(-1).dot(values.view(-1))
+        return passed, change / step, None, None, None
+
+
+class _RoundWeights(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, matrix: Tensor, offsets: Tensor, step: Tensor, low: Tensor, high: Tensor
+    ) -> Tensor:
+        rounded = torch.addcdiv(offsets, matrix, step).round_()
+        result = rounded.clamp_min(low).clamp_max_(high)
+        unclipped = rounded.eq_(result)
+        context.save_for_backward(matrix, step, unclipped, result.mul_(step))
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        matrix, step, unclipped, result = context.saved_tensors
+        change = torch.addcmul(result, unclipped, matrix, value=-1).mul_(gradient)
+        total = change.sum(1, keepdim=True)
+        passed = torch.mul(gradient, unclipped, out=change)
+        return None, passed.mul_(step), total / step, None, None

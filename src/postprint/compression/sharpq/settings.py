@@ -1,0 +1,43 @@
+"""What a run can be asked for, checked before any work."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from postprint.core.errors import InputError, check_choice
+
+METHODS = ("sharpq", "rtn", "adaround", "brecq", "qdrop", "gptq", "fimaq")
+SAMPLES_PER_STEP = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `quantize` that decide its result."""
+
+    weight_bits: int
+    act_bits: int | None
+    method: str
+    steps: int
+    rank: int
+    har: bool
+    blocks: tuple[str, ...] | None
+    skip: tuple[str, ...]
+    softmax_quantizer: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_choice("softmax_quantizer", self.softmax_quantizer, ("uniform", "log2"))
+        self._check_whole("weight_bits", 2, 8)
+        if self.act_bits is not None:
+            self._check_whole("act_bits", 2, 8)
+        self._check_whole("steps", 1, 1_000_000)
+        self._check_whole("rank", 0, 100_000)
+        self._check_whole("seed", 0, 2**32 - 1)
+
+    def _check_whole(self, name: str, low: int, high: int) -> None:
+        value = getattr(self, name)
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise InputError(f"{name}: expected a whole number, found {value!r}.")
+        if not low <= int(value) <= high:
+            raise InputError(f"{name}: found {value}. Use a whole number from {low} to {high:,}.")
+        object.__setattr__(self, name, int(value))

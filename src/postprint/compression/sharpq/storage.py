@@ -1,0 +1,116 @@
+"""A quantized model's folder: its weights, its report, and a `transformers` configuration."""
+
+import copy
+import json
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import nn
+
+from postprint.compression.sharpq.batches import Batch
+from postprint.compression.sharpq.layers import quantized_layers, working_copy
+from postprint.compression.sharpq.report import Report
+from postprint.compression.sharpq.weights_file import read_weights, write_weights
+from postprint.core.artifacts import check_kind_and_version, reported_as_damage
+from postprint.core.errors import InputError
+from postprint.core.files import PathLike, check_output_folder, read_input, write_output
+from postprint.core.serialization import to_json
+from postprint.models import hub
+
+WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
+_KIND = "sharpq.quantization"
+_VERSION = 1
+
+
+class Record(NamedTuple):
+    """`quantization.json`: the report, and the `name`, `shape` and `dtype` of each input."""
+
+    report: Report
+    inputs: list[dict[str, Any]]
+
+
+def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
+    """Open a saved model, on the CPU. Nothing in the folder is ever run as code.
+
+    Args:
+        path: The folder that `Result.save` or `postprint sharpq quantize` wrote.
+        model: An instance of the original architecture, with any weights. It is not changed.
+            A `transformers` model needs none.
+
+    Raises:
+        InputError: The folder is damaged, or the model is missing or of another architecture.
+    """
+    folder = Path(path)
+    read_record(folder)
+    if model is None and not (folder / CONFIGURATION).exists():
+        raise InputError(
+            f"{folder}: holds a plain torch model, whose code is not saved. Give a fresh "
+            "instance: load(path, model), or --model file.py:factory."
+        )
+    if model is None:
+        model = hub.build_model(folder)
+    if quantized_layers(model):
+        raise InputError("model: it is quantized already. Give a float model.")
+    loaded = working_copy(model, torch.device("cpu"))
+    read_weights(folder / WEIGHTS, loaded)
+    return loaded.eval()
+
+
+def save(folder: Path, model: nn.Module, record: Record) -> None:
+    """Write a model's folder. The record comes last, and marks it as whole."""
+    write_weights(folder / WEIGHTS, model)
+    if type(model).__module__.startswith("transformers."):
+        configuration: Any = copy.deepcopy(model.config)
+        configuration.architectures, configuration.dtype = [type(model).__name__], "float32"
+        write_output(folder / CONFIGURATION, configuration.to_json_string())
+    header = {"kind": _KIND, "format_version": _VERSION, **record._asdict()}
+    write_output(folder / RECORD, to_json(header) + "\n")
+
+
+def read_record(folder: Path) -> Record:
+    """Return the record of a saved model."""
+    path = folder / RECORD
+    if not path.exists():
+        raise InputError(
+            f"{folder}: expected the folder of a quantized model, which has {RECORD}. "
+            "Check the path, or run `postprint sharpq quantize` again to finish it."
+        )
+    content = read_input(path)
+    with reported_as_damage(path):
+        header = dict(json.loads(content))
+    check_kind_and_version(path, header, kind=_KIND, newest_version=_VERSION)
+    with reported_as_damage(path):
+        report = {key: header["report"][key] for key in Report.__annotations__}
+        return Record(cast(Report, report), list(header["inputs"]))
+
+
+def check_destination(path: PathLike, *, marker: str) -> Path:
+    """Refuse a folder that cannot be written, or has a model but no `marker` of our own."""
+    folder = check_output_folder(path)
+    taken = [name for name in (WEIGHTS, CONFIGURATION) if (folder / name).exists()]
+    if taken and not (folder / marker).exists():
+        raise InputError(f"{folder}: its {taken[0]} would be overwritten. Name a new folder.")
+    return folder
+
+
+def packed_size(model: nn.Module) -> int:
+    """Return the size that a model's weights file has."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_weights(Path(folder, WEIGHTS), model)
+        return Path(folder, WEIGHTS).stat().st_size
+
+
+def describe_inputs(sample: Batch) -> list[dict[str, Any]]:
+    """Return what a record keeps of the model's tensor arguments. Positional ones have no name."""
+    arguments = [(None, value) for value in sample.args] + list(sample.kwargs.items())
+    return [
+        {
+            "name": name,
+            "shape": list(value.shape[1:]),
+            "dtype": "float32" if value.is_floating_point() else value.cpu().numpy().dtype.name,
+        }
+        for name, value in arguments
+        if isinstance(value, torch.Tensor)
+    ]
