@@ -96,6 +96,31 @@ def download_file(name: str, file: str) -> Path:
             raise _explain(error, name, is_local=False, offline=offline) from error
 
 
+def load_pretrained(loader: Any, name: PathLike, **options: Any) -> Any:
+    """Return `loader.from_pretrained(name)` for any Hugging Face class, such as a pipeline's.
+
+    The argument and the errors are those of `load_model`.
+    """
+    folder = Path(name).expanduser()
+    is_local = bool(str(name)) and folder.is_dir()
+    if not is_local and not _HUB_NAME.fullmatch(str(name)):
+        raise InputError(
+            f'"{name}": no such folder, and not a name on the Hugging Face hub. '
+            "Give a folder written by save_pretrained, or a name of the form owner/model."
+        )
+    offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
+    with quiet_transformers():
+        try:
+            return loader.from_pretrained(
+                str(folder if is_local else name),
+                trust_remote_code=False,
+                local_files_only=offline,
+                **options,
+            )
+        except Exception as error:  # each file format and each network layer has its own
+            raise _explain(error, name, is_local=is_local, offline=offline) from error
+
+
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Hide the bars and advice of `transformers` and the hub inside the block."""
@@ -123,27 +148,9 @@ def _class_name(configuration: Any) -> str:
 
 
 def _load(loader: str, name: PathLike, **options: Any) -> Any:
-    folder = Path(name).expanduser()
-    is_local = bool(str(name)) and folder.is_dir()
-    if not is_local and not _HUB_NAME.fullmatch(str(name)):
-        raise InputError(
-            f'"{name}": no such folder, and not a name on the Hugging Face hub. '
-            "Give a folder written by save_pretrained, or a name such as openai-community/gpt2."
-        )
     import transformers
 
-    offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
-    from_pretrained = getattr(transformers, loader).from_pretrained
-    with quiet_transformers():
-        try:
-            return from_pretrained(
-                str(folder if is_local else name),
-                trust_remote_code=False,
-                local_files_only=offline,
-                **options,
-            )
-        except Exception as error:  # each file format and each network layer has its own
-            raise _explain(error, name, is_local=is_local, offline=offline) from error
+    return load_pretrained(getattr(transformers, loader), name, **options)
 
 
 def _explain(error: Exception, name: PathLike, *, is_local: bool, offline: bool) -> Exception:
@@ -151,7 +158,7 @@ def _explain(error: Exception, name: PathLike, *, is_local: bool, offline: bool)
     if "trust_remote_code" in str(error):
         return InputError(
             f"{name}: this model needs code of its own, which postprint never runs. "
-            "Name a model whose architecture is in transformers."
+            "Name a model that needs none."
         )
     if is_local or isinstance(error, ValueError):
         return InputError(
