@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from postprint import InputError
+from postprint import InputError, PostprintWarning
 from postprint.optimization.finitesum import Markov, certify, minimize
-from postprint.optimization.finitesum.certificate import weighted_window
+from postprint.optimization.finitesum.certificate import Trace, _worst_ratio, weighted_window
 
 METHODS = ["saga", "sag", "iag"]
 CHAIN = Markov(np.random.default_rng(0).dirichlet(np.ones(10), size=10))
@@ -45,6 +45,25 @@ def test_minimize_stays_under_its_bound(sampling):
     assert found.grad_norm == pytest.approx(abs(np.mean(bends * (found.x - centers))))
 
 
+@pytest.mark.parametrize(
+    ("bend", "mu", "message"),
+    [(50, 1, "smoothness: it is at least 50"), (50, 0, "smoothness"), (0.01, 1, "at most 0.01")],
+)
+def test_minimize_certifies_nothing_on_constants_that_the_run_refutes(bend, mu, message):
+    known = {"smoothness": 1, "mu": mu, "method": "iag", "steps": 200}
+    with pytest.warns(PostprintWarning, match=message):
+        found = minimize(lambda i, x: bend * (x - i), [0.0], 3, **known)
+    assert (found.certified, found.gap_bound) == (False, None)
+
+
+@pytest.mark.parametrize("start", [0, 1000.999, 1001])
+def test_exact_constants_survive_single_precision(start):
+    def grad(i, x):
+        return np.float32(0.3) * (x.astype(np.float32) - (1000 + i))
+
+    assert minimize(grad, [start], 3, smoothness=0.3, mu=0.3, steps=300).certified
+
+
 def test_minimize_claims_nothing_for_the_fast_step_and_survives_a_reused_buffer():
     def grad(i, x, buffer=np.zeros(1)):  # noqa: B008
         x -= i
@@ -75,12 +94,23 @@ def test_minimize_refuses_bad_input(change, message):
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=20), st.integers(1, 25))
-def test_the_recurrence_of_w_matches_its_sum(squares, tau):
+def test_w_matches_its_sum_and_its_recurrence(squares, tau):
     direct = [
         sum((tau - j + 1) * squares[k - j] for j in range(1, min(tau, k) + 1))
         for k in range(len(squares) + 1)
     ]
-    np.testing.assert_allclose(weighted_window(np.array(squares), tau), direct, atol=1e-9)
+    found = weighted_window(np.array(squares), tau)
+    np.testing.assert_allclose(found, direct, rtol=1e-12, atol=1e-300)
+    changes = [tau * each - sum(squares[max(k - tau, 0) : k]) for k, each in enumerate(squares)]
+    np.testing.assert_allclose(np.diff(found), changes, atol=1e-9)
+
+
+@pytest.mark.parametrize(("pace", "fails"), [(0, True), (0.99, True), (1.01, False)])
+def test_a_v_that_falls_slightly_too_slowly_is_caught_at_a_tiny_step(pace, fails):
+    steps = np.arange(0, 200, 20)
+    bound = (1 - 1e-7) ** steps
+    trace = Trace(steps, bound**pace, bound**pace, bound, 1e-10)
+    assert (_worst_ratio(trace, 1e-6, 0.1) > 1) == fails
 
 
 @pytest.mark.parametrize("method", ["saga", "sag"])
@@ -144,6 +174,8 @@ def test_an_order_that_starves_a_row_fails(few):
         ({"y": np.arange(10) % 3}, "needs two classes, found 3"),
         ({"X": np.full((10, 2), np.nan)}, "NaN"),
         ({"X": sparse.csr_array((10, 6000))}, "Certify a sample"),
+        ({"y": [None, *range(9)], "loss": "squared"}, r"y\[0\]: it is missing"),
+        ({"y": [None, *"ababababa"]}, "Unknown label type"),
         ({"steps": 10**9}, "over the limit"),
     ],
 )

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_X_y
+from sklearn.utils.multiclass import check_classification_targets
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
 from postprint.optimization.finitesum.checks import (
+    as_amounts,
     as_weights,
     check_count,
     check_number,
@@ -163,11 +165,17 @@ def certify(
 
 
 def weighted_window(squares: Floats, tau: int) -> Floats:
-    """Return `W_0` to `W_K` from each `|g_k|^2`, by `W_(k+1) = W_k - U_k + tau * |g_k|^2`."""
-    entering = squares.copy()
-    entering[tau:] -= squares[:-tau]  # less the term that leaves the window
-    window = np.append(0, entering[:-1].cumsum())
-    return np.append(0, (tau * squares - window).cumsum())
+    """Return `W_0` to `W_K` from each `|g_k|^2`.
+
+    A window is the head of one block of `tau` steps and the tail of the block before. Summed so,
+    nothing is subtracted; the recurrence would carry the first steps' rounding to the last.
+    """
+    width = min(tau, len(squares))
+    blocks = np.pad(squares, (0, -len(squares) % width)).reshape(-1, width)
+    places = np.arange(1.0, width + 1)
+    windows = (tau - places) * blocks.cumsum(axis=1) + (places * blocks).cumsum(axis=1)
+    windows[1:, :-1] += blocks[:-1, :0:-1].cumsum(axis=1).cumsum(axis=1)[:, ::-1]
+    return np.append(0, windows.ravel()[: len(squares)])
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -194,7 +202,7 @@ def _worst_ratio(trace: Trace, step: float, mu: float) -> float:
         return math.inf
     checked = trace.lyapunov[1:] > trace.floor
     after = trace.lyapunov[1:] - trace.floor * (_ROUNDING / _FLOOR)
-    allowed = np.maximum(trace.lyapunov[:-1], 0) * contraction(step, mu, np.diff(trace.steps))
+    allowed = trace.lyapunov[:-1] * contraction(step, mu, np.diff(trace.steps))
     return float(np.max(after[checked] / allowed[checked], initial=0))
 
 
@@ -208,7 +216,9 @@ def _smooth_sum(
     with reported_as_input():
         x, targets = check_X_y(X, y, accept_sparse="csr", y_numeric=loss == "squared")
         if loss == "squared":
-            targets = targets.astype(np.float64)
+            targets = as_amounts(targets)
+        else:
+            check_classification_targets(targets)
     n, width = x.shape
     if n * width > MAX_CELLS or width > MAX_COLUMNS:
         raise InputError(

@@ -43,7 +43,18 @@ def as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
         )
     if not weights.any():
         raise InputError("sample_weight: every weight is zero. Give some row a positive one.")
+    if weights.max() > 1e100:
+        raise InputError("sample_weight: the weights are too large to sum. Scale them down.")
     return weights
+
+
+def as_amounts(y: ArrayLike) -> Floats:
+    """Return the targets of a regression. scikit-learn lets `None` and the text "nan" through."""
+    with reported_as_input():
+        amounts = np.array(y, dtype=np.float64)
+    if (bad := np.flatnonzero(~np.isfinite(amounts))).size:
+        raise InputError(f"y[{bad[0]}]: it is missing or infinite. Fill it in, or drop the row.")
+    return amounts
 
 
 @contextlib.contextmanager

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, warn
 from postprint.optimization.finitesum.checks import check_count, check_number, reported_as_input
 from postprint.optimization.finitesum.orders import Order, Sampling
 from postprint.optimization.finitesum.steps import choose_step, contraction, largest_proven_step
 
 _RECORDED_VALUES = 200
 _DRAWN_AT_ONCE = 4096
+_GRADIENT_ERROR = 1e-5  # relative; the user's gradients may be in single precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,8 @@ class Result:
         step: Their size.
         tau: The delay bound.
         max_delay: The greatest age that a stored gradient reached.
-        certified: Whether the proof covers the run: `step <= 1 / (3 * L * tau)`, and no delay
-            passed `tau`. It takes `smoothness` and `mu` on trust.
+        certified: Whether the proof covers the run: `step <= 1 / (3 * L * tau)`, no delay
+            passed `tau`, and the gradients at its two ends do not refute `smoothness` or `mu`.
         rate: `1 - step * mu`, if the run is certified and `mu > 0`.
         gap_bound: Then `f(x) - min f` is at most this: `rate**steps * |grad f(x0)|^2 / (2 * mu)`.
         history: `(steps so far, value)` at about 200 points, if `value` was given.
@@ -96,7 +97,6 @@ def minimize(
     order.require_every_component()
     size, tau = choose_step(step, method, order, largest, steps=steps, delta=delta)
     run = _Run(grad, x0, n)
-    first_gap = float(np.sum(run.mean**2)) / (2 * mu) if mu else math.inf
     blocks = order.blocks(np.random.default_rng(seed), math.ceil(_DRAWN_AT_ONCE / n))
     visits = itertools.chain.from_iterable(block.tolist() for block in blocks)
     history, stride = [], math.ceil(steps / _RECORDED_VALUES)
@@ -108,12 +108,16 @@ def minimize(
         history.append((steps, float(value(run.x))))
 
     max_delay = max(run.max_delay, steps - 1 - min(run.visited))
-    certified = size <= largest_proven_step(largest, tau) and max_delay <= tau
+    gradient = sum(map(run.gradient, range(n)), np.zeros_like(run.x)) / n
+    if refutation := run.refutation(gradient, largest, mu):
+        warn("constants_refuted", f"{refutation} Nothing is certified. Correct it, or check grad.")
+    certified = size <= largest_proven_step(largest, tau) and max_delay <= tau and not refutation
+    first_gap = float(np.sum(run.first_gradient**2)) / (2 * mu) if mu else math.inf
     has_rate = certified and mu > 0
     return Result(
         x=run.x,
         value=history[-1][1] if history else None,
-        grad_norm=float(np.linalg.norm(sum(map(run.gradient, range(n))))) / n,
+        grad_norm=float(np.linalg.norm(gradient)),
         steps=steps,
         step=size,
         tau=tau,
@@ -137,6 +141,8 @@ class _Run:
         self.table = [self.gradient(i) for i in range(n)]
         self.mean = sum(self.table, np.zeros_like(self.x)) / n
         self.visited, self.max_delay = [0] * n, 0
+        self.start, self.first_gradient = self.x, self.mean.copy()
+        self._longest_gradient = float(max(map(np.linalg.norm, self.table)))
 
     def gradient(self, i: int) -> Floats:
         # Both are copies: the function may change its argument, or reuse its result.
@@ -160,6 +166,17 @@ class _Run:
         self.mean += change / len(self.table)
         self.max_delay = max(self.max_delay, k - self.visited[i])
         self.table[i], self.visited[i] = gradient, k
+
+    def refutation(self, gradient: Floats, smoothness: float, mu: float) -> str | None:
+        """Say which constant the true gradients, here and at the start, show to be wrong."""
+        move, change = self.x - self.start, gradient - self.first_gradient
+        distance, length, reach = map(np.linalg.norm, (move, change, self.x))
+        error = _GRADIENT_ERROR * (self._longest_gradient + smoothness * (reach + distance))
+        if length > smoothness * distance + error:
+            return f"smoothness: it is at least {length / distance:.3g}, not {smoothness:g}."
+        if mu and (bend := np.vdot(move, change)) < (mu * distance - error) * distance:
+            return f"mu: it is at most {bend / distance**2:.3g}, not {mu:g}."
+        return None
 
 
 def _as_smoothness(smoothness: ArrayLike, n: int, mu: float) -> Floats:
