@@ -138,6 +138,30 @@ def test_columns_far_from_zero_cost_little(rows):
     np.testing.assert_allclose(far.coef_, near.coef_, atol=1e-3)
 
 
+@both_layouts
+@pytest.mark.parametrize("method", ["saga", "sag", "iag"])
+def test_a_strong_penalty_does_not_stall_the_intercept(rows, layout, method):
+    y = rows[1] > 5
+    model = FiniteSumClassifier(1e-8, method=method).fit(layout(rows[0]), y)
+    assert model.intercept_ == pytest.approx(special.logit(y.mean()), abs=1e-2)
+
+
+def test_a_target_in_tiny_units_does_not_give_the_zero_model(rows):
+    x, y = rows
+    model = FiniteSumRegressor(0.01).fit(x, y * 1e-6)
+    np.testing.assert_allclose(model.coef_ * 1e6, Ridge(1.2).fit(x, y).coef_, atol=0.4)
+
+
+def test_a_cycle_that_overshoots_halves_its_step_at_once():
+    days = np.arange(3000) // 100
+    x, y = sparse.csr_array(np.eye(30)[days]), np.arange(3000) % 100 < 30
+    with pytest.warns(ConvergenceWarning, match="shuffle them"):
+        model = FiniteSumClassifier(sampling="cyclic", max_iter=6).fit(x, y)
+    start, first, second = model.history_
+    assert first["objective"] > 2 * start["objective"]
+    assert second["step"] == first["step"] / 2
+
+
 def test_auto_halves_a_step_that_diverges(rows, monkeypatch):
     monkeypatch.setattr("postprint.optimization.finitesum.solver.fast_step", lambda *_: 64.0)
     model = FiniteSumRegressor(0.01, tol=1e-9).fit(*rows)
@@ -196,6 +220,9 @@ def test_running_out_of_passes_warns_with_the_true_gradient(rows):
         ({"method": "sag", "l1_ratio": 0.5}, {}, "cannot take an L1"),
         ({"method": "sga"}, {}, "Did you mean"),
         ({"C": 0}, {}, "C: expected"),
+        ({"C": 1e-320}, {}, "C: .* so small"),
+        ({}, {"sample_weight": [1e308] * 3}, "too large to sum"),
+        ({"fit_intercept": "no"}, {}, "fit_intercept: expected"),
         ({"l1_ratio": 2}, {}, "l1_ratio: expected"),
         ({"step": -1}, {}, "step: expected"),
         ({"sampling": [0, 1]}, {}, "never visits index 2"),
@@ -206,6 +233,12 @@ def test_running_out_of_passes_warns_with_the_true_gradient(rows):
 def test_bad_input_gets_a_plain_error(options, data, message):
     with pytest.raises(InputError, match=message):
         FiniteSumClassifier(**options).fit(**{"X": [[0], [1], [2]], "y": [0, 1, 1], **data})
+
+
+@pytest.mark.parametrize("missing", [None, "nan"])
+def test_a_missing_amount_is_named(missing):
+    with pytest.raises(InputError, match=r"y\[1\]: it is missing"):
+        FiniteSumRegressor().fit([[0], [1], [2]], [1, missing, 2])
 
 
 def test_a_fixed_step_that_diverges_is_an_error(rows):

@@ -17,6 +17,7 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.optimization.finitesum import storage
 from postprint.optimization.finitesum.checks import (
+    as_amounts,
     as_weights,
     check_count,
     check_number,
@@ -64,6 +65,10 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     ) -> Problem:
         if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
             raise InputError(f"l1_ratio: expected a number from 0 to 1, found {self.l1_ratio!r}.")
+        if self.fit_intercept not in (True, False):
+            raise InputError(
+                f"fit_intercept: expected True or False, found {self.fit_intercept!r}."
+            )
         return Problem(
             x=without_duplicates(x),
             targets=targets,
@@ -201,7 +206,9 @@ class FiniteSumClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         if len(present) < 2:
             found = f"only one class, {present[0]!r}," if present else "no class"
             raise InputError(f"y: {found} has any weight. Give rows of at least two classes.")
-        targets, strength = codes.astype(np.float64), 1 / (self.C * weights.sum())
+        targets, strength = codes.astype(np.float64), 1 / float(self.C) / float(weights.sum())
+        if strength == np.inf:
+            raise InputError(f"C: {self.C:g} is so small that the penalty overflows. Raise it.")
         problem = self._problem(x, targets, weights, classes=len(classes), strength=strength)
         self.coef_, self.intercept_ = self._solve(problem)
         self.classes_: NDArray[Any] = classes
@@ -289,7 +296,7 @@ class FiniteSumRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
         check_number("alpha", self.alpha)
         with reported_as_input():
             x, values = validate_data(self, X, y, order="C", y_numeric=True, **_ACCEPTED)
-            targets = values.astype(np.float64)
+        targets = as_amounts(values)
         weights = as_weights(sample_weight, len(targets))
         problem = self._problem(x, targets, weights, classes=0, strength=self.alpha)
         coef, intercept = self._solve(problem)

@@ -63,10 +63,10 @@ class Problem:
         return np.asarray(shares @ self.x, dtype=np.float64)
 
     def smoothness(self) -> Floats:
-        """Return each row's smoothness constant."""
+        """Return the smoothness constant of each row's loss, without the penalty."""
         with np.errstate(over="ignore", invalid="ignore"):
             lengths = self._squared_lengths() + self.fit_intercept
-            constants: Floats = CURVATURES[self.loss] * self.weights * lengths + self.l2
+            constants: Floats = CURVATURES[self.loss] * self.weights * lengths
         if not np.isfinite(constants.sum()):
             raise InputError("X: its values are too large to square. Scale the columns.")
         return constants if constants.any() else np.ones_like(constants)  # any step suits zeros

@@ -52,34 +52,41 @@ def solve(
     if not math.isfinite(point.objective):
         raise InputError("y: its values are too large to square. Scale the target.")
     history, slack = [_record(0, point, size)], _ROUNDING * point.objective
+    # Only a warm start may stop here: in tiny units the gradient at zero is below `tol` too.
+    if point.grad_norm <= tol and point.coef.any():
+        return Solution(point, history)
     epoch = setbacks = 0
     # A classifier's curvature is mostly far below its bound, so its step has room to double.
     may_double = step == "auto" and method == "saga" and problem.classes > 0
     may_double &= order.kind in ("shuffle", "importance")
+    # Sorted rows can throw SAGA far above its start, where it swings without rising twice running.
+    in_cycle = step == "auto" and method == "saga" and order.cycle is not None
+    ceiling = 2 * point.objective if in_cycle else math.inf
     with progress("fitting", max_iter, unit="pass") as advance:
-        while not point.grad_norm <= tol and epoch < max_iter:
+        while epoch < max_iter:
             passes = min(_PASSES_BETWEEN_CHECKS, max_iter - epoch)
             for _ in range(passes):
                 iterate.run(next(blocks), size)
             advance(passes)
             epoch, point = epoch + passes, iterate.measure()
             history.append(_record(epoch, point, size))
+            if point.grad_norm <= tol:
+                return Solution(point, history)
             if point.objective <= best.objective + slack:
                 best, setbacks = point, 0
                 if may_double and _is_slow(history):
                     size, may_double = 2 * size, False
                 continue
             setbacks, may_double = setbacks + 1, False
-            diverged = not math.isfinite(point.objective)
+            diverged = not point.objective < ceiling
             if step == "auto" and (diverged or _is_stuck(history, setbacks)):
                 point, size, setbacks = iterate.move_to(best.coef, best.intercept), size / 2, 0
             elif diverged:
                 raise InputError(
                     f'step: the fit diverged at {size:g}. Use "auto", or a smaller one.'
                 )
-    if point.grad_norm <= tol:
-        return Solution(point, history)
-    _warn_unconverged(best, tol, max_iter)
+    if best.grad_norm > tol:
+        _warn_unconverged(best, order, tol, max_iter)
     return Solution(best, history)
 
 
@@ -88,6 +95,9 @@ def _plan(
 ) -> tuple[Order, float]:
     """Return the order of the rows, and the first step."""
     smoothness = problem.smoothness()
+    # L2 is a proximal step, stable at any size. Counted in L, a strong one stalls the intercept.
+    if step != "auto":
+        smoothness = smoothness + problem.l2
     if method == "saga" and isinstance(sampling, str) and sampling == "auto":
         sampling = "importance" if smoothness.max() > _UNEVEN * smoothness.mean() else "shuffle"
     order = Order.of(sampling, smoothness, method)
@@ -118,12 +128,14 @@ def _is_slow(history: list[dict[str, float]]) -> bool:
     return second - third > _SLOW * (first - second)
 
 
-def _warn_unconverged(point: Point, tol: float, passes: int) -> None:
+def _warn_unconverged(point: Point, order: Order, tol: float, passes: int) -> None:
     message = (
         f"Not converged after {passes:,} passes: the gradient norm is {point.grad_norm:.3g}, "
         f"above the tolerance of {tol:g}. Scale the columns alike, strengthen the L2 penalty, or "
         "allow more passes."
     )
+    if order.cycle is not None:
+        message += " A fixed order is slow on sorted rows: shuffle them first."
     warnings.warn(NotConvergedWarning("not_converged", message), stacklevel=5)
 
 
