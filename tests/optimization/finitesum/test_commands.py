@@ -65,6 +65,20 @@ def test_a_target_in_tiny_units_is_still_fitted(run, table):
     assert FiniteSumRegressor.load("m").coef_[0] * 1e9 == pytest.approx(1, rel=1e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_units_of_a_column_do_not_matter(run, table, unit):
+    line = "fit rows.csv --target late --features a,b --out m"
+    expected = run(line).json["objective"]
+    table.assign(a=table["a"] * unit).to_csv("rows.csv", index=False)
+    assert run(line).json["objective"] == pytest.approx(expected)
+
+
+def test_predict_suggests_no_flag_that_it_lacks(run, table):
+    run("fit three.csv --target y --out m")
+    Path("new.csv").write_text("x,z\n1,1\n,1\n")
+    assert "Correct the cell, or drop the row." in run("predict m new.csv").err
+
+
 def test_an_unseen_category_counts_for_nothing_and_is_reported(run, table):
     run("fit three.csv --target y --categorical x --out m")
     Path("new.csv").write_text("x\n2.0\n7\n")
@@ -154,6 +168,7 @@ def test_bench_brings_every_solver_to_the_same_minimum(run, table, flags, peers)
         ("1,0,0\n0,0,1\n0,1,0\n", "fit three.csv --target y --chain bad", "bad: state 1"),
         ("", "fit rows.csv --target amount", "--loss squared"),
         ("", "fit rows.csv", "--target"),
+        ("", "fit three.csv --target y --weight y", "is the target"),
         ("", "fit rows.csv --target late --features late", "is the target"),
         ("", "fit rows.csv --target late --l1 0.1 --method sag", "cannot take an L1"),
         ("", "fit rows.csv --target late --l2 -1", "--l2: expected"),

@@ -20,7 +20,8 @@ from postprint.optimization.finitesum.svmlight import read_svmlight
 
 _MANY_CLASSES = 20
 _MANY_CATEGORIES = 50
-_BLANK_REMEDY = "Correct the cell, drop the row, or name the column in --ignore or --categorical."
+_FIT_REMEDY = "Correct the cell, drop the row, or name the column in --ignore or --categorical."
+_PREDICT_REMEDY = "Correct the cell, or drop the row."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +78,9 @@ def from_table(
 ) -> Examples:
     """Encode a table. With no `loss`, the target must look like classes."""
     target, weight = table.resolve(target), weight and table.resolve(weight)
-    if not len(table):
-        raise InputError(f"{table.path}: the table has no rows. Check that it was saved.")
+    if weight == target:
+        raise InputError(f"--weight: {quoted(target)} is the target. Name another column.")
+    _require_rows(table)
     y = table.numbers(target) if loss == "squared" else _read_labels(table, target, loss)
     weights = _read_weights(table, weight) if weight else None
     names = _choose_columns(table, features, ignore, reserved=[target, weight])
@@ -88,7 +90,7 @@ def from_table(
         numeric=[name for name in names if name not in coded],
         categories={name: _find_categories(table, name) for name in names if name in coded},
     )
-    numbers = _read_numbers(table, layout)
+    numbers = _read_numbers(table, layout, _FIT_REMEDY)
     means, scales = _moments(numbers, weights)
     x = _join((numbers - means) / scales, table, layout)
     return Examples(x=x, y=y, weights=weights, layout=layout, means=means, scales=scales)
@@ -106,9 +108,8 @@ def encode_table(table: Table, model: LinearModel) -> Matrix:
             f"{table.path}: the model has {model.n_features_in_:,} columns without names, and the "
             f"table has {len(layout.numeric):,}. Give just those columns, in order."
         )
-    if not len(table):
-        raise InputError(f"{table.path}: the table has no rows. Check that it was saved.")
-    return _join(_read_numbers(table, layout), table, layout)
+    _require_rows(table)
+    return _join(_read_numbers(table, layout, _PREDICT_REMEDY), table, layout)
 
 
 def encode_svmlight(path: Path, model: LinearModel) -> Matrix:
@@ -125,6 +126,11 @@ def encode_svmlight(path: Path, model: LinearModel) -> Matrix:
         warn("unseen_category", f"{path}: index {listing(unseen)} is new, and counts for nothing.")
     x.resize(x.shape[0], first + width)
     return x[:, first:]
+
+
+def _require_rows(table: Table) -> None:
+    if not len(table):
+        raise InputError(f"{table.path}: the table has no rows. Check that it was saved.")
 
 
 def _choose_columns(
@@ -179,10 +185,10 @@ def _read_weights(table: Table, name: str) -> Floats:
     return weights
 
 
-def _read_numbers(table: Table, layout: Layout) -> Floats:
+def _read_numbers(table: Table, layout: Layout, remedy: str) -> Floats:
     numbers = np.empty((len(table), len(layout.numeric)))
     for column, name in enumerate(layout.numeric):
-        numbers[:, column] = table.numbers(name, remedy=_BLANK_REMEDY)
+        numbers[:, column] = table.numbers(name, remedy=remedy)
     return numbers
 
 
@@ -192,7 +198,8 @@ def _moments(numbers: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
         return np.zeros(0), np.ones(0)
     origin = numbers[0 if weights is None else weights.argmax()]
     means = origin + np.average(numbers - origin, axis=0, weights=weights)
-    scales = np.sqrt(np.average((numbers - means) ** 2, axis=0, weights=weights))
+    spans = np.ptp(numbers, axis=0).clip(min=1e-300)  # so that no square overflows or vanishes
+    scales = spans * np.sqrt(np.average(((numbers - means) / spans) ** 2, axis=0, weights=weights))
     return means, np.where(scales > 0, scales, 1.0)
 
 
