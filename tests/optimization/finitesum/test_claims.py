@@ -38,6 +38,7 @@ def test_the_trials_of_the_proof():
     assert proof.delay_trial("markov", [0, 1], steps=500)["runs over tau"] == 0
     rows = proof.certificate_trial("squared", 20, seed=0, steps=500)
     assert [row["holds"] and row["over bound"] < 1 for row in rows] == [True] * 18
+    assert min(row["pace"] for row in rows) > 1
     assert 0.3 < proof.sigmoid_trial("sag", "markov", seed=0, steps=500) < 1
 
 

@@ -72,6 +72,8 @@ def certificate_trial(loss: str, n: int, seed: int, steps: int = 200_000) -> lis
         found = certify(x, y, loss=loss, l2=L2, steps=steps, seed=seed + offset, **how)
         trace = found.trace
         clear = (trace.steps > 0) & (trace.gap > trace.floor)
+        curves = np.array([trace.lyapunov, trace.bound])
+        falls, promised = np.diff(np.log(curves[:, trace.gap > trace.floor]))
         rows.append(
             {
                 "method": method,
@@ -79,6 +81,7 @@ def certificate_trial(loss: str, n: int, seed: int, steps: int = 200_000) -> lis
                 "step": step,
                 "holds": found.holds,
                 "ratio": found.worst_lyapunov_ratio,
+                "pace": np.min(falls / promised),
                 "over bound": np.max(trace.gap[clear] / trace.bound[clear]),
                 "gap": found.gap / found.initial_gap,
                 "bound": found.gap_bound / found.initial_gap,
@@ -113,8 +116,11 @@ def one_lyapunov_function(run: Run) -> Measurement:
     for method, order in itertools.product(METHODS, ORDERS):
         own = [row for row in rows if (row["method"], row["order"]) == (method, order)]
         counts = {"runs": len(own), "certificates that hold": sum(row["holds"] for row in own)}
-        margin = 1 - _column(own, "ratio").max()
-        details.append({"method": method, "order": order, **counts, "1 - worst ratio": margin})
+        margins = {
+            "1 - worst ratio": 1 - _column(own, "ratio").max(),
+            "slowest fall of log V / promised": _column(own, "pace").min(),
+        }
+        details.append({"method": method, "order": order, **counts, **margins})
     return exact(_column(rows, "ratio").max(), n=len(rows), setting=setting, details=details)
 
 
