@@ -42,8 +42,13 @@ def decompress(content: bytes, path: Path) -> bytes:
     return unpacked
 
 
-def decode(content: bytes, path: Path, encoding: str | None) -> str:
-    """Return a file's text, without byte-order marks or a code fence around it."""
+def decode(
+    content: bytes, path: Path, encoding: str | None, *, remedy: str = "give --encoding"
+) -> str:
+    """Return a file's text, without byte-order marks or a code fence around it.
+
+    `remedy` ends the warning about a guess. A command that has no `--encoding` gives its own.
+    """
     encoding = encoding or _evident_encoding(content)
     try:
         text = content.decode(encoding or "utf-8")
@@ -62,7 +67,7 @@ def decode(content: bytes, path: Path, encoding: str | None) -> str:
         warn(
             "encoding_guessed",
             f"{path}: not UTF-8, so read as Western European text (cp1252). "
-            "If letters look wrong, give --encoding.",
+            f"If letters look wrong, {remedy}.",
         )
     if "\0" in text:
         raise _not_text(path)
