@@ -156,3 +156,19 @@ def test_dinov2_agrees_with_the_models_own_processor():
     expected = model(**processor(photo, return_tensors="pt")).pooler_output.detach().numpy()
     found = Encoder("dinov2", device="cpu").encode(photo[None])
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+
+
+def test_one_picture_is_not_read_as_a_stack_of_its_rows(photos):
+    picture = np.vstack(photos)
+    for one in (picture, Image.fromarray(picture), torch.from_numpy(picture)):
+        with pytest.raises(InputError, match="is one picture"):
+            difa.score(one, photos, "pixels")
+
+
+def test_tensors_are_scored_as_a_pipeline_returns_them(photos):
+    tensors = (torch.from_numpy(photos[:16]).permute(0, 3, 1, 2) / 255).bfloat16()
+    expected = difa.score(tensors.float().numpy(), photos, "pixels")
+    for form in (tensors, list(tensors), tensors.float().requires_grad_()):
+        assert difa.score(form, photos, "pixels") == expected
+    with pytest.raises(InputError, match="seed: "):
+        difa.score(tensors, photos, "pixels", seed=-1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
@@ -16,6 +17,7 @@ from postprint.core.files import PathLike
 from postprint.core.images import SUFFIXES, Pixels, as_pictures, read_images
 from postprint.core.progress import progress
 from postprint.diffusion.difa.features import Encoder
+from postprint.diffusion.difa.guidance import widen
 
 Source = PathLike | ArrayLike | Sequence[Image.Image]
 
@@ -73,18 +75,29 @@ def _read_path(path: Path, encoder: Encoder, encode: Callable[[Pixels], Floats])
 
 def _encode_each(pictures: Any, encode: Callable[[Pixels], Floats], place: str) -> Floats:
     if not isinstance(pictures, Sequence):
-        pictures = as_pictures(
-            pictures.cpu() if hasattr(pictures, "cpu") else pictures, place=place
-        )
+        stack = _as_array(pictures)
+        # One color picture would pass for a stack of gray ones, each a row of it.
+        if stack.ndim == 3 and stack.shape[2] <= 4 < stack.shape[1]:
+            raise InputError(
+                f"{place}: shape {stack.shape} is one picture, and a score needs {FEWEST}. "
+                "Give a list of them, or shape (n, height, width, 3)."
+            )
+        pictures = as_pictures(stack, place=place)
     rows, vectors = _choose(len(pictures)), []
     with progress("encoding", len(rows), unit="picture") as advance:
         for row in rows:
-            picture = pictures[row]
-            if isinstance(picture, Image.Image):
-                picture = picture.convert("RGB")
+            picture = _as_array(pictures[row])
             vectors.append(encode(as_pictures([picture], place=f"{place}, picture {row}")[0]))
             advance(1)
     return np.concatenate(vectors) if vectors else np.empty((0, 0))
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, Image.Image):
+        values = values.convert("RGB")
+    elif torch.is_tensor(values):  # NumPy has no bfloat16
+        values = (widen(values) if values.is_floating_point() else values).detach().cpu()
+    return np.asarray(values)
 
 
 def _choose(count: int) -> list[int]:
