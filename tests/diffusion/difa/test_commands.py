@@ -6,6 +6,8 @@ import pytest
 import transformers
 from PIL import Image
 
+from postprint import PostprintWarning
+from postprint.diffusion.difa.prompts import choose_prompts
 from postprint.diffusion.difa.sampling import Sampler
 
 SHARED = {"model", "scheduler", "steps", "network_calls", "n", "strength", "encoder", "seconds"}
@@ -65,8 +67,10 @@ def test_an_interrupted_comparison_resumes(difa, monkeypatch, cache):
 
     monkeypatch.setattr(Sampler, "_draw_batch", interrupted)
     assert difa(line).status == 130
+    other = difa("compare model --steps 2 -n 1")  # shares the folder, and must leave the rest
+    assert (other.status, "Resuming" in other.err) == (0, False)
     assert difa(line).json | {"seconds": 0} == expected | {"seconds": 0}
-    assert starts == [0, 8, 8]
+    assert starts == [0, 8, 0, 8]
     assert not list(cache.rglob("*.npz"))
 
 
@@ -137,3 +141,9 @@ def test_damaged_weights_are_explained(difa, tmp_path):
     (tmp_path / "model/unet/diffusion_pytorch_model.safetensors").write_bytes(b"cut")
     outcome = difa("compare model")
     assert (outcome.status, "model: cannot be loaded" in outcome.err) == (2, True)
+
+
+def test_a_guessed_encoding_names_a_remedy_that_exists(tmp_path):
+    (tmp_path / "prompts.txt").write_text("a café", encoding="cp1252")
+    with pytest.warns(PostprintWarning, match="look wrong, save it as UTF-8"):
+        assert choose_prompts(None, tmp_path / "prompts.txt") == ["a café"]

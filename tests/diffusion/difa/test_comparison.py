@@ -1,3 +1,5 @@
+import copy
+
 import diffusers
 import numpy as np
 import pytest
@@ -110,6 +112,7 @@ def test_without_a_reference_there_is_only_the_grid(toy, tmp_path):
         ({"seed": -1}, "seed: "),
         ({"encoder": "dino"}, 'Did you mean "dinov2"'),
         ({"prompt": "a cat"}, "cannot be given prompt"),
+        ({"return_dict": False}, "cannot be given return_dict"),
         ({"generator": None}, "cannot be given generator"),
     ],
 )
@@ -125,3 +128,38 @@ def test_a_missing_prompt_and_broken_pictures_are_errors(stable, embeddings):
         difa.compare(stable, steps=2, height=9, **embeddings, width=9)
     with pytest.raises(InputError, match="NaN"):
         difa.compare(stable, steps=2, n=1, guidance_scale=np.inf, **embeddings)
+
+
+def test_one_strength_must_be_in_a_list(toy, photos):
+    with pytest.raises(InputError, match="strengths: expected a list"):
+        difa.tune(toy, photos, steps=2, strengths=0.5)
+
+
+def test_pictures_and_masks_take_turns_in_any_form(stable, embeddings):
+    painter = diffusers.StableDiffusionInpaintPipeline(
+        **stable.components, requires_safety_checker=False
+    )
+    values = torch.rand(2, 4, 8, 8, generator=torch.Generator().manual_seed(0))
+    images, masks = values[:, :3], values[:, 3:].round()
+
+    def paint(image, mask):
+        return draw(painter, (0.75,), image=image, mask_image=mask, **embeddings)
+
+    both, first = paint(images, masks), paint(images[0], masks[0])
+    assert (np.abs(first - both).max(axis=(0, 2, 3, 4)) > 1).tolist() == [False, True, False]
+    arrays = (each.permute(0, 2, 3, 1).numpy() for each in (images, masks))
+    assert np.abs(paint(*arrays) - both).max() <= 1
+
+
+def test_an_offloaded_pipeline_runs_where_its_hooks_say(unconditional):
+    pytest.importorskip("accelerate")
+    offloaded = copy.deepcopy(unconditional)
+    offloaded.enable_sequential_cpu_offload(device="cpu")
+    assert (offloaded.device.type, Sampler(offloaded, 2).device.type) == ("meta", "cpu")
+
+
+@pytest.mark.parametrize("family", ["ddim", "ddpm"])
+def test_a_switched_scheduler_clips_only_if_the_models_own_did(family):
+    for plain in (diffusers.EulerDiscreteScheduler(), diffusers.HeunDiscreteScheduler()):
+        assert not switch_scheduler(plain, family).config.clip_sample
+    assert switch_scheduler(diffusers.DDPMScheduler(), family).config.clip_sample

@@ -129,7 +129,7 @@ def compare(
         **pipe_kwargs: For the pipeline. Pictures take turns with a list of prompts.
     """
     sampler = Sampler(pipe, steps, batch_size, pipe_kwargs)
-    chosen = Encoder(encoder, image_size, pipe.device)
+    chosen = Encoder(encoder, image_size, sampler.device)
     return run_comparison(sampler, reference, chosen, n=n, strength=strength, seed=seed)
 
 
@@ -151,7 +151,7 @@ def tune(
     `best_strength` is 0 unless the gain is confirmed. The other arguments are those of `compare`.
     """
     sampler = Sampler(pipe, steps, batch_size, pipe_kwargs)
-    chosen = Encoder(encoder, image_size, pipe.device)
+    chosen = Encoder(encoder, image_size, sampler.device)
     return run_tuning(sampler, reference, chosen, n=n, strengths=strengths, seed=seed)
 
 
@@ -199,6 +199,8 @@ def run_tuning(
 ) -> Tuning:
     """Do the work of `tune`."""
     started = time.monotonic()
+    if not isinstance(strengths, Iterable):
+        raise InputError(f"strengths: expected a list, found {strengths!r}. Write [0.5] for one.")
     tried = sorted({0.0, *(float(Settings(each).strength) for each in strengths)})
     if len(tried) == 1:
         raise InputError("strengths: there is nothing to try. Give at least one above 0.")

@@ -4,7 +4,6 @@
 # mypy: allow-untyped-calls
 
 import contextlib
-import os
 from collections.abc import Iterator
 from logging import CRITICAL
 from pathlib import Path
@@ -12,14 +11,12 @@ from typing import Any
 
 import diffusers
 import torch
-from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from postprint.core.errors import InputError, UnavailableError
+from postprint.core.errors import InputError
 from postprint.diffusion.difa.sampling import Pipeline
 from postprint.diffusion.difa.schedules import CLASSES, Scheduler, is_flow
 from postprint.models.devices import choose_device
-from postprint.models.hub import quiet_transformers
+from postprint.models.hub import load_pretrained, quiet_transformers
 
 _DIGITS_STEPS = 1000  # enough for a first try, in a few seconds
 
@@ -38,10 +35,13 @@ def load_pipeline(model: str, family: str | None = None, device: str = "auto") -
         from postprint.diffusion.difa import digits
 
         return digits.digits_pipeline(digits.trained_perceptron(0, _DIGITS_STEPS), family or "ddpm")
-    if not is_local:
-        _check_hub_name(model)
+    if not is_local and folder.exists():
+        raise InputError(
+            f'"{model}": not a folder with a model_index.json. Give one written by a pipeline\'s '
+            "save_pretrained, or a name on the hub such as google/ddpm-cifar10-32."
+        )
     with quiet_diffusers():
-        pipe = _from_pretrained(str(folder) if is_local else model, is_local=is_local)
+        pipe = load_pretrained(diffusers.DiffusionPipeline, model)
         if family and hasattr(pipe, "scheduler"):
             pipe.scheduler = switch_scheduler(pipe.scheduler, family)
     if isinstance(getattr(pipe, "unet", None), diffusers.UNet2DModel):
@@ -67,6 +67,8 @@ def switch_scheduler(scheduler: Scheduler, family: str) -> Scheduler:
             "use_flow_sigmas": True,
             "flow_shift": shift,
         }
+    elif family in ("ddim", "ddpm"):  # these clip unless told not to, which ruins latents
+        options = {"clip_sample": config.get("clip_sample", False)}
     return getattr(diffusers, CLASSES[family]).from_config(config, **options)
 
 
@@ -82,41 +84,3 @@ def quiet_diffusers() -> Iterator[None]:
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)
         yield
-
-
-def _check_hub_name(model: str) -> None:
-    try:
-        validate_repo_id(model)
-        is_name = not Path(model).exists()
-    except HFValidationError:
-        is_name = False
-    if not is_name:
-        raise InputError(
-            f'"{model}": not a folder with a model_index.json, nor a name on the Hugging Face hub. '
-            "Give a folder written by a pipeline's save_pretrained, or a name such as "
-            "google/ddpm-cifar10-32."
-        )
-
-
-def _from_pretrained(name: str, *, is_local: bool) -> Any:
-    offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
-    try:
-        return diffusers.DiffusionPipeline.from_pretrained(
-            name, trust_remote_code=False, local_files_only=offline
-        )
-    except Exception as error:  # each file format and each network layer has its own
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        if "trust_remote_code" in str(error):
-            raise InputError(
-                f"{name}: this model needs code of its own, which postprint never runs. "
-                "Load it yourself, and use difa from Python."
-            ) from error
-        if is_local:
-            raise InputError(
-                f"{name}: cannot be loaded ({cause}).\nSave it again with save_pretrained."
-            ) from error
-        advice = "Unset POSTPRINT_OFFLINE" if offline else "Check the name and the connection"
-        raise UnavailableError(
-            f"{name}: could not be had from the Hugging Face hub ({cause}).\n"
-            f"{advice}, run `hf auth login` if the model is gated, or name a folder."
-        ) from error

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, warn
 from postprint.core.files import check_output_folder
 from postprint.core.images import write_image
-from postprint.core.progress import note
 from postprint.core.runs import open_run
 from postprint.core.serialization import to_json
 from postprint.diffusion.difa.flags import SamplingFlags
@@ -45,11 +43,10 @@ def resumable_sampler(flags: SamplingFlags) -> Iterator[Sampler]:
             sampler.store = run / "batches"
         except InputError as error:  # a read-only cache, or the same model in another command
             warn("no_checkpoint", f"This run cannot resume if it is interrupted. {error}")
-        if sampler.store and sampler.store.exists():
-            note("Resuming: pictures that were already drawn are reused.")
         yield sampler
-        if sampler.store:
-            shutil.rmtree(sampler.store, ignore_errors=True)
+        for path in sampler.stored:  # the rest belong to other commands, which may yet resume
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def write_samples(

@@ -15,7 +15,7 @@ from torch import Tensor
 from postprint.core.archives import read_arrays, write_arrays
 from postprint.core.errors import InputError, listing
 from postprint.core.images import Pixels, as_pictures
-from postprint.core.progress import progress
+from postprint.core.progress import note, progress
 from postprint.diffusion.difa.schedules import Scheduler, family_of
 from postprint.diffusion.difa.wrapping import settings_of, with_settings
 
@@ -23,7 +23,11 @@ Pipeline = Any  # diffusers' pipelines share no typed interface
 
 # These skip the scaling that Euler and Heun need, so `denoise` runs their networks instead.
 _UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "DigitsPipeline")
-_RESERVED = ("generator", "latents", "num_images_per_prompt", "num_inference_steps", "output_type")
+_RESERVED = (
+    *("generator", "latents", "num_images_per_prompt", "num_inference_steps", "output_type"),
+    *("return_dict", "model_output", "timestep", "sample"),
+)
+_PICTURES = ("image", "mask_image")
 _SHARED_CALLS = 2  # the first step has no history, so the second gets the same input too
 
 
@@ -46,6 +50,7 @@ def denoise(
     steps: int,
     seeds: Sequence[int],
     *,
+    device: str | torch.device = "cpu",
     shared: list[Tensor] | None = None,
     **options: Any,
 ) -> Tensor:
@@ -56,6 +61,7 @@ def denoise(
         scheduler: Wrapped or not.
         steps: The solver's steps.
         seeds: One for each sample.
+        device: Where the network runs.
         shared: The first outputs for these seeds at another strength. It is filled if empty.
         **options: For the scheduler's `step`.
     """
@@ -65,9 +71,9 @@ def denoise(
     channels, size = unet.config.in_channels, unet.config.sample_size
     shape = (channels, size, size) if isinstance(size, int) else (channels, *size)
     noise = torch.stack([torch.randn(shape, generator=each) for each in generators])
-    scheduler.set_timesteps(steps, device=unet.device)
+    scheduler.set_timesteps(steps, device=device)
     family, shared = family_of(scheduler), [] if shared is None else shared
-    sample: Tensor = noise.to(unet.device, unet.dtype) * getattr(scheduler, "init_noise_sigma", 1)
+    sample: Tensor = noise.to(device, unet.dtype) * getattr(scheduler, "init_noise_sigma", 1)
     for index, timestep in enumerate(scheduler.timesteps):
         scaled = sample if family == "flow" else scheduler.scale_model_input(sample, timestep)
         output = shared[index] if index < len(shared) else unet(scaled, timestep).sample
@@ -89,6 +95,7 @@ class Sampler:
         batch_size: Pictures for each call of the pipeline.
         options: The pipeline's other arguments. Pictures take turns with a list of prompts.
         store: A folder that keeps finished batches, for this pipeline and these settings alone.
+        stored: The files there that this sampler has read or written.
         network_calls: The calls behind each picture, once some are drawn.
     """
 
@@ -97,6 +104,7 @@ class Sampler:
     batch_size: int = 8
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     store: Path | None = None
+    stored: set[Path] = dataclasses.field(default_factory=set, init=False)
     network_calls: int = dataclasses.field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -130,6 +138,11 @@ class Sampler:
                 yield pictures
 
     @property
+    def device(self) -> torch.device:
+        """Where the networks run. With offloading, that is not where the pipeline rests."""
+        return torch.device(getattr(self.pipe, "_execution_device", self.pipe.device))
+
+    @property
     def _name(self) -> str:
         return type(self.pipe).__name__
 
@@ -150,16 +163,18 @@ class Sampler:
         """Return the options that have an entry for each picture, for one batch."""
         conditions: dict[str, Any] = {}
         for key, value in self.options.items():
-            if value is None or not ("prompt" in key or key in ("class_labels", "image")):
+            if value is None or not ("prompt" in key or key in ("class_labels", *_PICTURES)):
                 continue
-            entries = value if isinstance(value, list | tuple | Tensor) else [value]
+            is_stack = isinstance(value, Tensor | np.ndarray) and (
+                key not in _PICTURES or value.ndim >= 4  # fewer axes are one picture's
+            )
+            entries = value if is_stack or isinstance(value, list | tuple) else [value]
             if not len(entries):
                 raise InputError(f"{key}: the list is empty. Give at least one.")
             if isinstance(value, bool | dict):  # a switch, such as enhance_prompt
                 continue
             rows = [row % len(entries) for row in range(start, start + count)]
-            is_tensor = isinstance(entries, Tensor)
-            conditions[key] = value[rows] if is_tensor else [entries[row] for row in rows]
+            conditions[key] = value[rows] if is_stack else [entries[row] for row in rows]
         return conditions
 
     def _draw_batch(self, schedulers: list[Scheduler], seeds: Sequence[int], start: int) -> Pixels:
@@ -167,8 +182,8 @@ class Sampler:
         arms = []
         for scheduler in schedulers:
             if self._name in _UNCONDITIONAL:
-                unet = self.pipe.unet
-                sample = denoise(unet, scheduler, self.steps, seeds, shared=shared, **self.options)
+                options = {**self.options, "device": self.device, "shared": shared}
+                sample = denoise(self.pipe.unet, scheduler, self.steps, seeds, **options)
                 values = np.asarray((sample.float() / 2 + 0.5).permute(0, 2, 3, 1).cpu())
                 self.network_calls = len(scheduler.timesteps)
             else:
@@ -219,13 +234,16 @@ class Sampler:
         if self.store is None:
             return None
         try:
-            arrays = read_arrays(self.store / f"{name}.npz")
+            arrays = read_arrays(path := self.store / f"{name}.npz")
         except InputError:
             return None
+        if not self.stored:
+            note("Resuming: pictures that were already drawn are reused.")
+        self.stored.add(path)
         self.network_calls = int(arrays["network_calls"])
         return arrays["pictures"]
 
     def _keep(self, name: str, pictures: Pixels) -> None:
         if self.store is not None:
             arrays = {"pictures": pictures, "network_calls": np.array(self.network_calls)}
-            write_arrays(self.store / f"{name}.npz", arrays)
+            self.stored.add(write_arrays(self.store / f"{name}.npz", arrays))
