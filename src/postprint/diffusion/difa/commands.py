@@ -139,13 +139,15 @@ def demo(*, out: flags.DemoFolder = Path("difa-demo"), seed: flags.Seed = 0) -> 
 
     real = digits.write_digits(check_output_folder(out) / "digits.npz")
     pictures, scoring = out / f"samples-{seed}", ["--reference", real, "--encoder", "pixels"]
-    ddpm = ["digits", "--steps", 10, "--strength", 0.25, "--seed", seed]
+    ddpm = ["digits", "--steps", 10, "--seed", seed]
     heun = ["digits", "--scheduler", "heun", "--steps", 6, "--seed", seed]
     many = ["-n", 512, "--batch-size", 512]
     return run_demo(
         app,
         intro="The model, digits, is a toy that trains on scikit-learn's 8 by 8 digits at first "
-        "use. difa is tried with two solvers: DDPM, and Heun's, which it tends to harm.",
+        "use. The solvers are picked as a good case, DDPM, and a bad one, Heun's. On these pixels "
+        "difa's gain shows in the Fréchet distance far more than in the kernel distance, which "
+        "the verdict follows.",
         inputs=[real],
         commands=[
             ["compare", *ddpm, *scoring, *many, "--out", out],
