@@ -1,0 +1,90 @@
+"""Keep a command's training safe: checkpoints by the clock and at Ctrl-C, and a whole result."""
+
+import contextlib
+import json
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from transformers import TrainerCallback
+
+from postprint.alignment.turdpo.trainer import TURDPOTrainer
+from postprint.core.errors import UnavailableError
+from postprint.core.progress import note, progress
+
+_SECONDS_BETWEEN_CHECKPOINTS = 300.0
+
+
+def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
+    """Train to the end, from the folder's last whole checkpoint if it has one."""
+    checkpoint = _last_checkpoint(folder)
+    if checkpoint:
+        note(f"Resuming from {checkpoint}.")
+    with contextlib.ExitStack() as stack:
+        keeper = _Keeper(stack)
+        trainer.add_callback(keeper)
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, keeper.stop))
+        stack.enter_context(_writing_to(folder))
+        trainer.train(resume_from_checkpoint=checkpoint)
+    if keeper.interrupted:
+        raise KeyboardInterrupt
+
+
+def save_result(trainer: TURDPOTrainer, folder: Path) -> list[Path]:
+    """Write the model, its tokenizer and the calibrator, each whole or not at all."""
+    with _writing_to(folder), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+        trainer.save_model(staging)
+        # The arguments are a pickle, and `run.json` has them.
+        written = [path for path in Path(staging).iterdir() if path.name != "training_args.bin"]
+        return [path.replace(folder / path.name) for path in sorted(written)]
+
+
+class _Keeper(TrainerCallback):
+    """Shows the progress, and says when to save and to stop."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self.interrupted = False
+        self._stack, self._saved = stack, time.monotonic()
+
+    def stop(self, *_: object) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        self.interrupted = True
+        note("Saving after this step. Press Ctrl-C again to stop at once.")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        left = state.max_steps - state.global_step
+        self._advance = self._stack.enter_context(progress("training", left))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._advance(1)
+        control.should_training_stop |= self.interrupted
+        is_due = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
+        if is_due or control.should_training_stop:
+            control.should_save, self._saved = True, time.monotonic()
+
+
+def _last_checkpoint(folder: Path) -> str | None:
+    """Return the latest checkpoint whose state, which is written last, can be read."""
+    steps = {}
+    for state in folder.glob("checkpoint-*/trainer_state.json"):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            steps[str(state.parent)] = json.loads(state.read_bytes())["global_step"]
+    return max(steps, key=steps.__getitem__, default=None)
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise UnavailableError(
+            f"{folder}: a checkpoint or the model could not be written or read ({error}).\n"
+            "Check the free space, and run the same command again."
+        ) from error
