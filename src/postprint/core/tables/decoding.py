@@ -42,13 +42,12 @@ def decompress(content: bytes, path: Path) -> bytes:
     return unpacked
 
 
-def decode(
-    content: bytes, path: Path, encoding: str | None, *, remedy: str = "give --encoding"
-) -> str:
+def decode(content: bytes, path: Path, encoding: str | None = None, *, table: bool = False) -> str:
     """Return a file's text, without byte-order marks or a code fence around it.
 
-    `remedy` ends the warning about a guess. A command that has no `--encoding` gives its own.
+    Only a `table`'s messages offer `--encoding`, since commands have no such flag for other text.
     """
+    remedy = "give --encoding" if table else "save it as UTF-8"
     encoding = encoding or _evident_encoding(content)
     try:
         text = content.decode(encoding or "utf-8")
@@ -59,18 +58,18 @@ def decode(
     except UnicodeError:
         if encoding:
             raise InputError(
-                f"{path}: not valid {encoding} text. Give the right --encoding, or save it again."
+                f"{path}: not valid {encoding} text. Check that it is whole, and {remedy}."
             ) from None
         text = content.decode("cp1252", errors="replace")
         if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
-            raise _not_text(path) from None
+            raise _not_text(path, table) from None
         warn(
             "encoding_guessed",
             f"{path}: not UTF-8, so read as Western European text (cp1252). "
             f"If letters look wrong, {remedy}.",
         )
     if "\0" in text:
-        raise _not_text(path)
+        raise _not_text(path, table)
     # Files that were joined end to end have a mark at each seam.
     text = text.replace("\ufeff", "")
     fenced = _FENCED.fullmatch(text)
@@ -89,7 +88,11 @@ def _evident_encoding(content: bytes) -> str | None:
     return None
 
 
-def _not_text(path: Path) -> InputError:
+def _not_text(path: Path, table: bool) -> InputError:
+    if not table:
+        return InputError(
+            f"{path}: holds bytes that are not text. Give a plain text file in UTF-8."
+        )
     return InputError(
         f"{path}: holds bytes that are not text, so it is damaged or not a table.\n"
         "Save it as CSV, xlsx, JSON or Parquet, or give its --encoding."

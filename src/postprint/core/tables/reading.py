@@ -43,7 +43,7 @@ def _read_raw(path: Path, options: TableOptions) -> RawTable:
         return arrange(workbooks.read_workbook(content, path, options.sheet), options.header_line)
     if clean := read_clean(content, path, options):
         return clean
-    text = decode(content, path, options.encoding)
+    text = decode(content, path, options.encoding, table=True)
     if records.is_json(text, path):
         return records.read_json(text, path)
     return arrange(read_delimited(text, path, options), options.header_line)

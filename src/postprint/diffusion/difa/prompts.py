@@ -17,7 +17,7 @@ def choose_prompts(prompt: str | None, path: Path | None) -> list[str] | None:
         raise InputError("--prompt and --prompts: both were given. Leave one out.")
     content = read_input(path, limit=_MAX_BYTES)
     try:
-        lines = decode(content, path, None, remedy="save it as UTF-8").splitlines()
+        lines = decode(content, path).splitlines()
     except InputError:
         raise InputError(f"{path}: not text. Save it as UTF-8, a prompt on each line.") from None
     if not (prompts := [" ".join(line.split()) for line in lines if line.strip()]):

@@ -33,7 +33,7 @@ def is_svmlight(path: Path) -> bool:
 
 def read_svmlight(path: Path) -> tuple[Matrix, Floats]:
     """Return the rows, with index `j` in column `j`, and the labels."""
-    lines = decode(_content(path), path, None).encode().splitlines()
+    lines = decode(_content(path), path).encode().splitlines()
     try:
         x, labels = _parse(lines)
     except (ValueError, OverflowError):
