@@ -11,8 +11,13 @@ nav:
   - Methods:
       - flownet: methods/flownet.md
       - branching: methods/branching.md
+      - finitesum: methods/finitesum.md
+      - pergrad: methods/pergrad.md
+      - turdpo: methods/turdpo.md
       - oscs: methods/oscs.md
+      - sharpq: methods/sharpq.md
       - cgtfra: methods/cgtfra.md
+      - difa: methods/difa.md
   - Guides:
       - Tables: tables.md
       - The command line: command-line.md

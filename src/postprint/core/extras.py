@@ -14,6 +14,10 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "torch": ("torch",),
     "branching": ("pyscipopt",),
     "cgtfra": ("torch",),
+    "difa": ("torch", "transformers", "diffusers"),
+    "pergrad": ("jax", "optax"),
+    "sharpq": ("torch", "transformers", "onnx", "onnxruntime", "onnxscript"),
+    "turdpo": ("torch", "transformers", "datasets", "peft", "trl"),
 }
 
 

@@ -1,0 +1,1 @@
+"""Methods that fit a language model to what people prefer."""

@@ -1,0 +1,1 @@
+"""Methods that make models, signals and data sets smaller."""
