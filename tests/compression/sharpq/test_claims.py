@@ -40,5 +40,5 @@ def test_even_the_smallest_models_file_is_mostly_its_content(toy):
 def test_the_timed_layers_run():
     pytest.importorskip("brevitas")
     seconds = trials.time_layer(seed=1, repeats=1)
-    assert list(seconds) == ["sharpq", "brevitas", "float"]
+    assert list(seconds) == ["sharpq", "brevitas", "brevitas_settled", "float"]
     assert all(map(math.isfinite, seconds.values()))

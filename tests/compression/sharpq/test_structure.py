@@ -52,6 +52,9 @@ def test_blocks_can_be_named(cnn, pictures):
 @pytest.mark.parametrize("memory", [0, 2**20])
 def test_replay_gives_the_models_own_output_from_every_block(memory, monkeypatch, cache):
     monkeypatch.setattr(shelf, "MEMORY_BYTES", memory)
+    if not memory:  # what a killed run left
+        (cache / "sharpq" / "activations-old").mkdir(parents=True)
+        (cache / "sharpq" / "activations-old" / "0.npy").touch()
     torch.manual_seed(0)
     model, inputs = Tangled(), torch.randn(9, 4)
     blocks, expected = blocks_of(model, inputs), model(inputs)

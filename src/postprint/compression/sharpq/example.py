@@ -80,7 +80,7 @@ def train(model: nn.Module, inputs: Tensor, labels: Tensor, *, epochs: int) -> N
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.004, total_steps=steps)
     model.train()
     for _ in range(epochs):
-        for rows in torch.randperm(len(inputs)).split(_BATCH):
+        for rows in torch.split(torch.randperm(len(inputs)), _BATCH):
             logits = read_prediction(model(inputs[rows])).values
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(logits, labels[rows]))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import torch
 from onnxscript import ir
 from torch import Tensor, nn
@@ -28,6 +28,7 @@ from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.models.hub import quiet_transformers
 
+_MOST_BYTES = 2 * 10**9
 _OPSET = 21  # the first with 4-bit integers
 
 
@@ -58,6 +59,9 @@ def export(model: nn.Module, path: PathLike, data: Any) -> dict[str, Any]:
     size = trace(model, batches[0][:1], place="data").batch_size
     graph, names = _build_graph(model, batches[0][:1])
     _narrow_weights(graph)
+    stored = [each.const_value for each in graph.graph.initializers.values()]
+    if sum(each.nbytes for each in stored if each is not None) > _MOST_BYTES:
+        raise InputError("model: too large for an ONNX file, which holds 2 GB. Use it with load.")
     content = ir.to_proto(graph).SerializeToString()
     session = _open_session(content)
 

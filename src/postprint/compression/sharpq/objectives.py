@@ -104,7 +104,7 @@ class FimaQ(Objective):
 
         def low_rank(_: int, error: Tensor) -> Tensor:
             projected = (error.abs().flatten(1) @ rows.T).cpu().double()
-            return ((projected @ inverse).to(rows) @ rows).view(error.shape) * error.sign()
+            return torch.mm((projected @ inverse).to(rows), rows).view(error.shape) * error.sign()
 
         terms = [low_rank, lambda _, error: error * diagonal.view(error.shape[1:])]
         self._terms = [(term, inverse_value(term, errors)) for term in terms]

@@ -63,7 +63,7 @@ class Result:
 
 
 @torch.inference_mode(False)
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def quantize(
     model: nn.Module,
     calibration: Any,

@@ -41,7 +41,7 @@ class Problem:
 
     def as_positions(self, values: Tensor) -> Tensor:
         """Arrange an output as `(samples, positions, channels)`."""
-        moved = torch.atleast_2d(values).movedim(self.channel_axis, -1)
+        moved = (values if values.ndim > 1 else values[:, None]).movedim(self.channel_axis, -1)
         return moved.reshape(len(moved), -1, moved.shape[-1])
 
     def target(self, index: int) -> Tensor:

@@ -1,8 +1,8 @@
 """The quantizer `Q(x) = s * (clamp(round(x / s) + z, 0, 2^b - 1) - z)`, and its gradients.
 
-Rounding passes gradients straight through, and clipping stops them. With `passed` for what reaches
-`x`, the step's gradient is then `(<g, Q(x)> - <passed, x>) / s`: two inner products, in place of
-the dozen whole tensors that autograd would make.
+Rounding passes gradients straight through, and clipping stops them, so the slope in `s` is
+`(Q(x) - unclipped * x) / s`. Written out by hand, that takes a few passes over a tensor in place of
+the dozens that autograd would make.
 """
 
 # torch leaves `Function.apply` without annotations.
@@ -108,7 +108,7 @@ class Log2Quantizer(ActivationQuantizer):
 def round_to_power_of_two(fractions: Tensor, bits: int) -> Tensor:
     """Round to one of the `2^bits - 1` largest powers of two up to 1, or to zero."""
     exponents = fractions.log2().round_().clamp_(max=0)
-    return exponents.exp2() * (exponents > 1 - 2**bits)
+    return exponents.exp2() * exponents.gt(1 - 2**bits)
 
 
 class LayerQuantizer(nn.Module):
@@ -157,20 +157,19 @@ class _RoundActivations(torch.autograd.Function):
         scaled = values / step
         if chosen is not None:
             scaled.mul_(chosen)  # zero is never clipped, so the others keep their gradient
-        result = scaled.round().clamp_(low, high).mul_(step)
-        if chosen is not None:
-            torch.lerp(values, result, chosen, out=result)
-        context.save_for_backward(values, step, scaled, result)
-        context.limits = low - 0.5, high + 0.5
-        return result
+        rounded = scaled.round()
+        result = rounded.clamp(low, high)
+        unclipped = rounded.eq_(result)
+        slope = torch.addcmul(result, unclipped, scaled, value=-1, out=scaled)
+        context.save_for_backward(unclipped, slope)
+        result.mul_(step)
+        return result if chosen is None else torch.lerp(values, result, chosen, out=result)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        values, step, scaled, result = context.saved_tensors
-        gradient = gradient.contiguous()
-        passed = torch.ops.aten.hardtanh_backward(gradient, scaled, *context.limits)
-        change = gradient.view(-1).dot(result.view(-1)) - passed.view(-1).dot(values.view(-1))
-        return passed, change / step, None, None, None
+        unclipped, slope = context.saved_tensors
+        change = gradient.flatten().dot(slope.flatten())
+        return gradient * unclipped, change, None, None, None
 
 
 class _RoundWeights(torch.autograd.Function):

@@ -20,7 +20,7 @@ _SMALLEST_STEP = 1e-12  # for a channel that is all zeros
 def fit_grid(matrix: Tensor, bits: int) -> Grid:
     """Return the best grid for each row of a weight matrix."""
     # A few rows at a time stay in the processor's cache through all the ratios.
-    pieces = matrix.split(max(1, _CACHED_ELEMENTS // matrix.shape[1]))
+    pieces = torch.split(matrix, max(1, _CACHED_ELEMENTS // matrix.shape[1]))
     steps, zero_points = zip(*(_fit_rows(rows, bits) for rows in pieces), strict=True)
     return Grid(torch.cat(steps), torch.cat(zero_points), bits)
 

@@ -104,7 +104,7 @@ def read_data(
 
 def save_processor(source: Source, folder: Path) -> None:
     """Put a model's tokenizer or image processor in a folder, if it has one."""
-    if source.name is None:
+    if source.name is None or source.prepare:
         return
     try:
         processor = (hub.load_tokenizer if source.takes_text else hub.load_image_processor)(

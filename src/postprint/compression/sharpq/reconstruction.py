@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -138,4 +138,4 @@ def _restore(module: nn.Module, path: Path) -> BlockReport:
     with open_artifact(path, kind=_KIND, newest_version=1) as saved:
         for name, tensor in module.state_dict().items():
             tensor.copy_(torch.from_numpy(saved.arrays[name].copy()))
-        return BlockReport(**saved.settings)  # type: ignore[typeddict-item]
+        return cast(BlockReport, saved.settings)

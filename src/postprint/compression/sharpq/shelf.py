@@ -5,9 +5,9 @@ import itertools
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from postprint.core.cache import cache_folder
-from postprint.core.errors import UnavailableError
+from postprint.core.errors import InputError, UnavailableError
+from postprint.core.runs import hold_lock
 
 MEMORY_BYTES = 2**30
 
@@ -47,14 +48,11 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
     def __init__(self) -> None:
         self._held = 0
         self._folder: Path | None = None
+        self._cleanup = contextlib.ExitStack()
         self._numbers = itertools.count()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        self._cleanup.close()
 
     def keep(self, tree: Any) -> Kept:
         """Copy the tensors of nested tuples, lists and dicts to the shelf."""
@@ -75,8 +73,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         parent = cache_folder("sharpq")  # the system's temporary folder is often memory itself
         try:
             if self._folder is None:
-                parent.mkdir(parents=True, exist_ok=True)
-                self._folder = Path(tempfile.mkdtemp(prefix="activations-", dir=parent))
+                self._folder = self._cleanup.enter_context(_scratch_folder(parent))
             path = self._folder / f"{next(self._numbers)}.npy"
             np.save(path, tensor.cpu().numpy())
         except OSError as error:
@@ -90,6 +87,20 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
 
         weakref.finalize(read, path.unlink, missing_ok=True)
         return read
+
+
+@contextlib.contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new folder, after removing those that killed runs left: no process locks them."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for folder in {file.parent for file in parent.glob("activations-*/*.npy")}:
+        with contextlib.suppress(InputError), hold_lock(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="activations-", dir=parent) as name,
+        hold_lock(Path(name)),
+    ):
+        yield Path(name)
 
 
 class _Leaf:

@@ -23,7 +23,7 @@ claims = ClaimSet()
 
 _LABELS = {"resnet": "ResNet", "vit": "ViT", "mamba": "Mamba", "resnet18": "ResNet-18"}
 _KL_RATIO = "KL from the float model / the baseline's"
-_PHOTOGRAPHS = 17
+_PHOTOGRAPHS = 8  # as many as these models pass at once
 
 
 class Budget(NamedTuple):
@@ -36,8 +36,8 @@ class Budget(NamedTuple):
 
 def _budget(run: Run, architecture: str) -> Budget:
     if architecture == "resnet18":
-        return Budget(256, 64, 4)
-    return run.pick(quick=Budget(256, 100, 3), full=Budget(512, 200, 5))
+        return Budget(256, 48, 4)
+    return run.pick(quick=Budget(256, 100, 3), full=Budget(320, 128, 4))
 
 
 def _architectures(run: Run) -> list[str]:
@@ -53,29 +53,29 @@ def _need_full(run: Run) -> None:
         raise NotMeasured("Takes minutes: use --preset full.")
 
 
-def _setting(run: Run, bits: int, architecture: str = "resnet") -> str:
+def _setting(run: Run, bits: int, architecture: str) -> str:
     samples, steps, seeds = _budget(run, architecture)
-    models = "small models, each trained once on Fashion-MNIST; 2,000 test pictures"
+    models = "small size, trained once on Fashion-MNIST; 2,000 test pictures"
     if architecture == "resnet18":
         models = (
-            "pretrained ResNet-18 with a logistic head on CIFAR-10 at 64 pixels; 1,000 test "
+            "pretrained, with a logistic head on CIFAR-10 at 64 pixels; 1,000 test "
             "pictures that no tuning saw"
         )
+    more = " (twice as many for ResNet)" if (architecture, run.preset) == ("resnet", "full") else ""
     return (
-        f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds, each with its own "
-        f"{samples} calibration pictures"
+        f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds{more}, each with its "
+        f"own {samples} calibration pictures"
     )
 
 
-def _scores(
-    run: Run, architecture: str, bits: int, *choices: Row, seeds: int = 0
-) -> list[list[Row]]:
+def _scores(run: Run, architecture: str, bits: int, *choices: Row) -> list[list[Row]]:
     """Return each choice's rows. They run in turn for each seed, so their times can be paired."""
-    samples, steps, count = _budget(run, architecture)
+    samples, steps, seeds = _budget(run, architecture)
+    count = seeds * (2 if architecture == "resnet" else 1)  # the cheapest, and the noisiest
     shared = {"architecture": architecture, "model_seed": _model_seed(run), "samples": samples}
     jobs = [
         {**shared, "options": _options(bits, seed, steps) | choice}
-        for seed in run.seeds(quick=count, full=seeds or count)
+        for seed in run.seeds(quick=seeds, full=count)
         for choice in choices
     ]
     rows = run.map(trials.score, jobs, timed=True)
@@ -120,7 +120,7 @@ def _compare(
     setting = _setting(run, bits, architectures[0])
     if len(cases) == 1:
         ((label, only),) = cases.items()
-        return replace(only, setting=f"{label} at {setting}", details=details)
+        return replace(only, setting=f"{label}, {setting}", details=details)
     return worst(cases, setting=setting, details=details)
 
 
@@ -358,13 +358,15 @@ def little_slower_than_qdrop(run: Run) -> Measurement:
 def faster_than_brevitas(run: Run) -> Measurement:
     """Time one layer."""
     run.require("brevitas")
-    jobs = [{"seed": seed, "repeats": 12} for seed in run.seeds(quick=5, full=15)]
+    jobs = [{"seed": seed, "repeats": 12} for seed in run.seeds(quick=4, full=10)]
     rows = run.map(trials.time_layer, jobs, timed=True)
     return paired_ratio(
         _column(rows, "brevitas"),
         _column(rows, "sharpq"),
         setting="Forward and backward through a W4A4 layer of 192 by 768 on 1,600 rows; each "
-        "figure is the least of 12 passes",
+        "figure is the least of 12 passes. Brevitas has its stock quantizers, which track the "
+        "input's range for 300 steps, longer than a block is trained. After those it is faster: "
+        "see brevitas_settled",
         details=[
             {"layer": name, "milliseconds": 1000 * float(np.median(_column(rows, name)))}
             for name in rows[0]

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors.torch
 import torch
 import transformers
@@ -100,8 +99,12 @@ def _pretrained_subject() -> Subject:
         )
         for each in (data.x_train, data.x_test)
     )
-    sizes: dict[str, Any] = {"hidden_sizes": [64, 128, 256, 512], "depths": [2] * 4}
-    configuration = transformers.ResNetConfig(layer_type="basic", num_labels=10, **sizes)
+    sizes: dict[str, Any] = {
+        "hidden_sizes": [64, 128, 256, 512],
+        "depths": [2] * 4,
+        "num_labels": 10,
+    }
+    configuration = transformers.ResNetConfig(layer_type="basic", **sizes)
     model = transformers.ResNetForImageClassification(configuration).eval()
     weights = safetensors.torch.load_file(hub.download_file(_RESNET_18, "model.safetensors"))
     model.resnet.load_state_dict(
@@ -133,8 +136,8 @@ def _fit_once(module: nn.Module, name: str, fit: Callable[[], object]) -> None:
 
 
 def _standardized(pixels: Pixels, mean: list[float], deviation: list[float]) -> Tensor:
-    values = (pixels / np.float32(255) - np.float32(mean)) / np.float32(deviation)
-    return torch.from_numpy(values).permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
+    values = (torch.tensor(pixels) / 255 - torch.tensor(mean)) / torch.tensor(deviation)
+    return values.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
 
 
 def _renamed(name: str) -> str:

@@ -86,8 +86,8 @@ def compare_onnx(architecture: str, model_seed: int, options: Row) -> Row:
 
 def time_layer(seed: int, repeats: int) -> Row:
     """Return the least CPU time of a forward and backward pass, for each kind of W4A4 layer."""
-    from brevitas.nn import QuantLinear
-    from brevitas.quant import Int8ActPerTensorFloat, Int8WeightPerChannelFloat
+    from brevitas import quant  # type: ignore[import-untyped]
+    from brevitas.nn import QuantLinear  # type: ignore[import-untyped]
 
     torch.manual_seed(seed)
     inputs, gradient = torch.randn(1600, 192, requires_grad=True), torch.randn(1600, 768)
@@ -96,17 +96,16 @@ def time_layer(seed: int, repeats: int) -> Row:
     layer.attach(start_quantizer(layer, inputs.detach()[..., None], None, (4, 4)))
     learner = Learner(layer.module, plain, set())
     learner.center(((inputs.detach(),), {}), None)
-    peer = QuantLinear(
-        192,
-        768,
-        weight_quant=Int8WeightPerChannelFloat,
-        weight_bit_width=4,
-        input_quant=Int8ActPerTensorFloat.let(collect_stats_steps=1),  # then its step is learned
-        input_bit_width=4,
-    )
+    options = {
+        "weight_quant": quant.Int8WeightPerChannelFloat,
+        "weight_bit_width": 4,
+        "input_bit_width": 4,
+    }
+    settled = quant.Int8ActPerTensorFloat.let(collect_stats_steps=1)
     passes: dict[str, Callable[[Tensor], Tensor]] = {
         "sharpq": lambda values: learner.run(learner.tensors(), ((values,), {})),
-        "brevitas": peer,
+        "brevitas": QuantLinear(192, 768, input_quant=quant.Int8ActPerTensorFloat, **options),
+        "brevitas_settled": QuantLinear(192, 768, input_quant=settled, **options),
         "float": plain,
     }
     seconds = dict.fromkeys(passes, math.inf)
