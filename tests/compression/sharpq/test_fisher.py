@@ -35,14 +35,14 @@ def test_probes_converge_to_the_fisher_matrix():
     network = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
     network[2].weight.data *= 12
     point = torch.randn(4)
-    jacobian = torch.autograd.functional.jacobian(lambda x: network(x) / 4, point)
-    p = (network(point) / 4).softmax(0).detach()
+    jacobian = torch.autograd.functional.jacobian(lambda x: network(x) / 2, point)
+    p = (network(point) / 2).softmax(0).detach()
     fisher = jacobian.T @ (p.diag() - p.outer(p)) @ jacobian
 
     copies = point.repeat(40_000, 1).requires_grad_()
     prediction = read_prediction(network(copies))
     prediction.values.backward(probe_direction(prediction, torch.Generator().manual_seed(0)))
-    estimate = copies.grad.T @ copies.grad / len(copies) / 4**2
+    estimate = copies.grad.T @ copies.grad / len(copies) / 2**2
     assert (estimate - fisher).norm() < 0.02 * fisher.norm()
 
 

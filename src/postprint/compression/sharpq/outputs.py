@@ -9,7 +9,7 @@ from torch import Tensor
 from postprint.compression.sharpq.batches import tensors_in
 from postprint.core.errors import InputError
 
-_PROBE_TEMPERATURE = 4.0
+_PROBE_TEMPERATURE = 2.0
 
 
 class Prediction(NamedTuple):

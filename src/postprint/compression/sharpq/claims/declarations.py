@@ -37,7 +37,7 @@ class Budget(NamedTuple):
 def _budget(run: Run, architecture: str) -> Budget:
     if architecture == "resnet18":
         return Budget(256, 48, 4)
-    return run.pick(quick=Budget(256, 100, 3), full=Budget(320, 128, 4))
+    return run.pick(quick=Budget(256, 100, 3), full=Budget(512, 150, 4))
 
 
 def _architectures(run: Run) -> list[str]:
@@ -58,10 +58,10 @@ def _setting(run: Run, bits: int, architecture: str) -> str:
     models = "small size, trained once on Fashion-MNIST; 2,000 test pictures"
     if architecture == "resnet18":
         models = (
-            "pretrained, with a logistic head on CIFAR-10 at 64 pixels; 1,000 test "
+            "pretrained, with a logistic head on CIFAR-10 at 64 pixels; 500 test "
             "pictures that no tuning saw"
         )
-    more = " (twice as many for ResNet)" if (architecture, run.preset) == ("resnet", "full") else ""
+    more = " (2 more for ResNet)" if (architecture, run.preset) == ("resnet", "full") else ""
     return (
         f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds{more}, each with its "
         f"own {samples} calibration pictures"
@@ -71,7 +71,7 @@ def _setting(run: Run, bits: int, architecture: str) -> str:
 def _scores(run: Run, architecture: str, bits: int, *choices: Row) -> list[list[Row]]:
     """Return each choice's rows. They run in turn for each seed, so their times can be paired."""
     samples, steps, seeds = _budget(run, architecture)
-    count = seeds * (2 if architecture == "resnet" else 1)  # the cheapest, and the noisiest
+    count = seeds + (2 if architecture == "resnet" else 0)  # the cheapest, and the noisiest
     shared = {"architecture": architecture, "model_seed": _model_seed(run), "samples": samples}
     jobs = [
         {**shared, "options": _options(bits, seed, steps) | choice}

@@ -92,7 +92,7 @@ def load_subject(architecture: str, seed: int) -> Subject:
 
 
 def _pretrained_subject() -> Subject:
-    data = load_pictures("cifar10", train=_HEAD_PICTURES + 2000, test=1000)
+    data = load_pictures("cifar10", train=_HEAD_PICTURES + 2000, test=500)
     pictures, test = (
         nn.functional.interpolate(
             _standardized(each, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), 64, mode="bilinear"
