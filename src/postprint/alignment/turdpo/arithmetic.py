@@ -28,18 +28,21 @@ _SPELLINGS = {
 _CALCULATOR = re.compile(r"<<([^<>]*)>>")
 _FRACTION = re.compile(r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}")
 _IGNORED = re.compile(r"\\[()\[\],]|\\(?:left|right)|\\?[$€£]|\\(?=%)|(?<![\d)])\*\*|\*\*(?![\d(])")
-# Each token has a letter for its kind, so that the grammar can be a pattern over those letters.
+# Each token has a letter for its kind, so that the grammar can be a pattern over those letters:
+# number, minus, operator, unknown notation, word, variable, left and right bracket, equals,
+# punctuation, and z for anything else.
 _TOKEN = re.compile(
     rf"(?P<n>(?:{NUMBER})%?)"
     r"|(?P<m>[-\N{MINUS SIGN}\N{EN DASH}])"
     r"|(?P<o>\*\*|[+*^÷·\N{MULTIPLICATION SIGN}]|/(?! ?[a-z]{2})|\\(?:times|cdot|div)"
     r"|(?<![a-z])x(?= *[\d(.])|(?<=[\d%)] )of(?= [\d(]))"
-    r"|(?P<w>/? ?[a-z]{2,})|(?P<v>[a-z])|(?P<l>\()|(?P<r>\))|(?P<e>=)"
-    r"|(?P<p>[.,:;?\"])|(?P<u>\S)"
+    r"|(?P<u>remainder|[a-z]{2,9}(?=\()|(?<=\d):(?=\d))"
+    r"|(?P<w>(?:/ ?)?[a-z]{2,})|(?P<v>[a-z])|(?P<l>\()|(?P<r>\))|(?P<e>=)"
+    r"|(?P<p>[.,:;?\"])|(?P<z>\S)"
 )
 _TERM = r"l*m?nw{0,3}(?:r+w{0,2})?"
 _LEFT = re.compile(rf"{_TERM}(?:[om]{_TERM})+$")
-_RIGHT = re.compile(rf"(?>{_TERM}(?:[om]{_TERM})*)(?:(?<=w)|(?![omvnl]))")
+_RIGHT = re.compile(rf"(?>{_TERM}(?:[om]{_TERM})*)(?!u)(?:(?<=w)|(?![omvnl]))")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What `postprint turdpo annotate` says of a file: how its signals and its labels agree."""
 
 import textwrap
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from postprint.alignment.turdpo.annotation import given_weights
 from postprint.alignment.turdpo.calibration import Array, Calibrator, Terms, check_agreement
 from postprint.alignment.turdpo.extractors import Extractor
 from postprint.alignment.turdpo.graphs import ReasoningGraph
+from postprint.core.errors import PostprintWarning
 
 _LEVELS = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 
@@ -53,7 +55,9 @@ def audit(preferences: Preferences, signals: Array, fallbacks: int) -> Audit:
 
 def graphs_of(pair: Pair, extractor: Extractor) -> dict[str, ReasoningGraph]:
     """Return the first graph of each of a pair's replies."""
-    chosen, rejected = extractor.extract([(pair.prompt, pair.chosen), (pair.prompt, pair.rejected)])
+    replies = [(pair.prompt, pair.chosen), (pair.prompt, pair.rejected)]
+    with warnings.catch_warnings(action="ignore", category=PostprintWarning):  # given already
+        chosen, rejected = extractor.extract(replies)
     return {"chosen": chosen[0], "rejected": rejected[0]}
 
 

@@ -171,7 +171,7 @@ def check_agreement(signals: Array) -> float:
     elif agreement < _WEAK_AGREEMENT:
         warn(
             "weak_signals",
-            f"The signals side with the label in only {agreement:.0%} of pairs, where chance is "
+            f"The signals side with the label in only {agreement:.1%} of pairs, where chance is "
             "50%. Expect no gain over DPO, and do not trust the suspects. Try the llm extractor, "
             "or give task scores.",
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import signal
 import tempfile
 import threading
@@ -14,7 +15,7 @@ from safetensors import SafetensorError
 from transformers import TrainerCallback
 
 from postprint.alignment.turdpo.trainer import TURDPOTrainer
-from postprint.core.errors import UnavailableError
+from postprint.core.errors import InputError, UnavailableError
 from postprint.core.progress import note, progress
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
@@ -31,6 +32,7 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, keeper.stop))
         stack.enter_context(_writing_to(folder))
+        stack.enter_context(contextlib.suppress(_Finished))
         trainer.train(resume_from_checkpoint=checkpoint)
     if keeper.interrupted:
         raise KeyboardInterrupt
@@ -43,6 +45,10 @@ def save_result(trainer: TURDPOTrainer, folder: Path) -> list[Path]:
         # The arguments are a pickle, and `run.json` has them.
         written = [path for path in Path(staging).iterdir() if path.name != "training_args.bin"]
         return [path.replace(folder / path.name) for path in sorted(written)]
+
+
+class _Finished(Exception):
+    """The checkpoint is of the last step. Left alone, transformers would take one more."""
 
 
 class _Keeper(TrainerCallback):
@@ -60,7 +66,16 @@ class _Keeper(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         left = state.max_steps - state.global_step
+        if left <= 0:
+            raise _Finished
         self._advance = self._stack.enter_context(progress("training", left))
+
+    def on_log(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if not all(math.isfinite(others["logs"].get(key, 0)) for key in ("loss", "grad_norm")):
+            raise InputError(
+                f"Training diverged at step {state.global_step}. Lower --learning-rate, and name "
+                "a new --out."
+            )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance(1)

@@ -33,7 +33,7 @@ _Pairs = Annotated[
     app,
     example=[
         "postprint turdpo annotate pairs.jsonl --out annotated.jsonl --show 5 --plot suspect.png",
-        "postprint turdpo annotate pairs.csv --out annotated.csv --extractor llm --llm openai/MODEL",
+        "postprint turdpo annotate pairs.csv --out scored.csv --extractor llm --llm openai/MODEL",
     ],
 )
 def annotate(

@@ -33,8 +33,8 @@ class TURDPOConfig(DPOConfig):
             paper prints, which moves it away.
         tur_weighting: Whether uncertainty sets the weights. A `weight` column always counts.
         tur_calibrate: Whether to fit the reward's slopes to the training labels.
-        tur_fast_head: Whether to skip the output layer at prompt and padding positions, as TRL
-            does by itself only on a GPU.
+        tur_fast_head: On a CPU, whether to run the output layer in small tiles, and not at prompt
+            and padding positions. Other devices are left to TRL.
     """
 
     tur_gamma: float = Terms.gamma

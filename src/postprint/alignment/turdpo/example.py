@@ -43,7 +43,7 @@ def write_example(folder: Path, seed: int) -> list[Path]:
 def write_tiny_model(folder: Path, texts: Iterable[str], seed: int) -> Path:
     """Write a random two-layer Llama, with a small tokenizer fitted to the texts."""
     with quiet_transformers(), torch.random.fork_rng():
-        tokenizer = GPT2Tokenizer().train_new_from_iterator(texts, 512, show_progress=False)
+        tokenizer = GPT2Tokenizer().train_new_from_iterator(texts, 1024, show_progress=False)
         torch.manual_seed(seed)
         shape = LlamaConfig(
             vocab_size=len(tokenizer),

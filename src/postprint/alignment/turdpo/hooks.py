@@ -16,6 +16,7 @@ Batch = dict[str, Any]
 
 OFFSET, WEIGHT = "tur_offset", "tur_weight"
 
+_WORDS_IN_A_TILE = 2048  # of the vocabulary, so that the logits stay in the cache
 _METHODS = (
     "_compute_loss",
     "_prepare_dataset",
@@ -24,7 +25,7 @@ _METHODS = (
     "_load_optimizer_and_scheduler",
     "compute_ref_log_probs",
 )
-_UTILITIES = ("_use_triton", "FusedCausalLMOutput")
+_UTILITIES = ("_use_triton", "_CHUNKED_LOGPROB_CHUNK_SIZE", "FusedCausalLMOutput")
 _ATTRIBUTES = ("precompute_ref_logps", "aux_loss_enabled", "router_aux_loss_coef")
 
 
@@ -85,10 +86,15 @@ def setting(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-def completions_only() -> contextlib.AbstractContextManager[None]:
-    """Make TRL's output layer skip prompt and padding positions inside the block, on any device.
+@contextlib.contextmanager
+def fast_head() -> Iterator[None]:
+    """Suit TRL's output layer to a CPU, inside the block.
 
-    TRL does so wherever this function says that Triton runs. Its kernels ask their own copy of
-    the function, and so still choose the right code for the device.
+    TRL skips prompt and padding positions wherever its `_use_triton` says yes. The kernels ask
+    their own copy of that function, and so still choose the right code for the device.
     """
-    return setting(utils, "_use_triton", lambda device: True)
+    with (
+        setting(utils, "_use_triton", lambda device: True),
+        setting(utils, "_CHUNKED_LOGPROB_CHUNK_SIZE", _WORDS_IN_A_TILE),
+    ):
+        yield

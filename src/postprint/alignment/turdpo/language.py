@@ -25,13 +25,16 @@ _SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "bil
 _NUMBER_WORDS = {
     **{word: value for value, word in enumerate(_SMALL)},
     **{word: 10 * value for value, word in enumerate(_TENS, start=2)},
-    **{"twice": 2, "double": 2, "thrice": 3, "triple": 3},
+    "twice": 2,
+    "double": 2,
+    "thrice": 3,
+    "triple": 3,
     **_PARTS,
     **_SCALES,
 }
 _MENTION = re.compile(
     rf"(?:(?P<digits>{NUMBER})|\b(?P<word>{'|'.join(_NUMBER_WORDS)})s?\b)"
-    rf"(?:(?P<percent> ?%| percent)|/(?P<under>[1-9]\d*)"
+    rf"(?:(?P<percent> ?%| percent)|(?P<cents> cents?\b)|/(?P<under>[1-9]\d*)"
     rf"|[- ](?P<next>{'|'.join([*_SMALL[1:10], *_PARTS, *_SCALES])})s?\b)?"
 )
 
@@ -59,7 +62,7 @@ def mentioned_numbers(text: str) -> list[frozenset[float]]:
 
     Examples:
         >>> [sorted(each) for each in mentioned_numbers("40% of twenty-five")]
-        [[0.4, 40.0], [25.0]]
+        [[0.4, 0.6, 1.4, 40.0], [25.0]]
     """
     return [frozenset(map(key, _readings(found))) for found in _MENTION.finditer(text.lower())]
 
@@ -84,6 +87,8 @@ def _readings(found: re.Match[str]) -> Iterator[float]:
     if found["word"] in _PARTS:
         yield 1 / value
     if found["percent"]:
+        yield from (value / 100, 1 + value / 100, 1 - value / 100)  # a share, a rise or a cut
+    elif found["cents"]:
         yield value / 100
     elif found["under"] or following in _PARTS:
         under = float(found["under"] or _PARTS[following])

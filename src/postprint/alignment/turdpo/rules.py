@@ -1,7 +1,7 @@
 """The rule extractor: link steps by the numbers that they pass on, or else by their words."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from postprint.alignment.turdpo import language
@@ -54,15 +54,17 @@ def _read_step(text: str, index: int, producers: dict[float, list[int]]) -> tupl
     else:
         operands = list(dict.fromkeys(_keys(_NUMBER.findall(text))))
 
-    sources = [producers[value] for value in operands if value in producers]
+    sources = [(producers[x], uses) for x, uses in Counter(operands).items() if x in producers]
     unsourced = [value for value in operands if value not in producers and value not in _CONSTANTS]
+    # The latest producer, the earliest, and all. A number that is used twice may have two.
     links = [
-        {each[-1] for each in sources},
-        {each[0] for each in sources},
-        {source for each in sources for source in each[-_LOOK_BACK:]},
+        {source for each, uses in sources for source in each[-uses:]},
+        {source for each, uses in sources for source in each[:uses]},
+        {source for each, _ in sources for source in each[-_LOOK_BACK:]},
     ]
-    # A stated fact, such as the days in a year, is in doubt once and a source from then on.
-    for value in results if equations else unsourced:
+    # A step with no equation passes its numbers on. So a stated fact, such as the days in a year,
+    # is in doubt once and a source from then on.
+    for value in results if equations else operands:
         producers[value].append(index)
 
     verdicts = [equation.holds for equation in equations]

@@ -43,7 +43,7 @@ def measure(prompt: str, reply: str, graphs: Sequence[ReasoningGraph]) -> Measur
 
 
 def topology_score(graph: ReasoningGraph) -> float:
-    """Return `q_path - 0.5 c_cycle - 0.3 d_dangling - 0.4 q_contradict`, all shares of the steps."""
+    """Return `q_path - 0.5 c_cycle - 0.3 d_dangling - 0.4 q_contradict`, as shares of steps."""
     contradicted = sum(step.contradicted for step in graph.steps)
     faults = 0.5 * len(graph.on_cycle()) + 0.3 * len(graph.unused()) + 0.4 * contradicted
     return (len(graph.on_path()) - faults) / len(graph.steps)

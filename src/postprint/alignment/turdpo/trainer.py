@@ -77,7 +77,6 @@ class TURDPOTrainer(DPOTrainer):
         self.calibrator = calibration.fit_calibrator(signals, weights, self._terms)
         if self._terms.gamma:
             calibration.check_agreement(signals)
-        self._fast_head = getattr(args, "tur_fast_head", False)
         self._margins: list[Tensor] = []
 
         self._unprepared: Dataset | None = self._with_terms(preferences, signals)
@@ -143,7 +142,8 @@ class TURDPOTrainer(DPOTrainer):
         super().save_model(output_dir, _internal_call)
 
     def _head(self) -> contextlib.AbstractContextManager[None]:
-        return hooks.completions_only() if self._fast_head else contextlib.nullcontext()
+        is_wanted = getattr(self.args, "tur_fast_head", False) and self.args.device.type == "cpu"
+        return hooks.fast_head() if is_wanted else contextlib.nullcontext()
 
     def _weights(self, preferences: Preferences, signals: calibration.Array) -> calibration.Array:
         return self._terms.weights(signals) * annotation.given_weights(preferences.pairs)
