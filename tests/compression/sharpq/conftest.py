@@ -36,7 +36,7 @@ def build_transformer(kind):
         "bert": ("BertForSequenceClassification", {"vocab_size": 20, "num_labels": 3}),
         "gpt2": ("GPT2LMHeadModel", {"vocab_size": 20, "n_positions": 16}),
         "llama": ("LlamaForCausalLM", {"vocab_size": 20, "num_key_value_heads": 1}),
-        "mamba": ("MambaForCausalLM", {"vocab_size": 20, "state_size": 2}),
+        "mamba": ("MambaForCausalLM", {"vocab_size": 20, "state_size": 2, "time_step_rank": 4}),
     }[kind]
     model_class = getattr(transformers, name)
     return model_class(model_class.config_class(**sizes, **extra)).eval()
