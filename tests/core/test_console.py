@@ -8,8 +8,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from postprint.core.console import Result, make_app, run_demo, verb
-from postprint.core.errors import warn
+from postprint.catalog import METHODS
+from postprint.core import extras
+from postprint.core.console import Result, make_app, method_app, run_demo, verb
+from postprint.core.errors import UnavailableError, warn
 from postprint.core.progress import note
 
 app = make_app("A toy.", example="postprint toy add", name="toy")
@@ -70,3 +72,13 @@ def test_a_demo_is_one_json_object_and_stops_at_a_failure(first, status, totals)
     data = json.loads(result.stdout)
     assert [step["result"]["total"] for step in data["steps"]] == totals
     assert (result.exit_code, data["files"], len(data["warnings"])) == (status, ["terms", "sum"], 1)
+
+
+def test_a_verb_can_do_without_its_methods_extra(monkeypatch):
+    name = next(method.name for method in METHODS.values() if method.extra)
+    group = method_app(name, example="")
+    verb(group, example="", name="bound")(add)
+    verb(group, example="", name="free", needs_extra=False)(add)
+    monkeypatch.setattr(extras, "is_importable", lambda module: False)
+    assert CliRunner().invoke(group, ["free"]).stdout == "It is 3.\n"
+    assert isinstance(CliRunner().invoke(group, ["bound"]).exception, UnavailableError)

@@ -65,12 +65,16 @@ def make_app(summary: str, *, example: str | Sequence[str], **settings: Any) -> 
 
 
 def method_app(name: str, *, example: str | Sequence[str], details: str = "") -> typer.Typer:
-    """Return the group that holds a method's verbs. Each verb requires the method's extra."""
+    """Return the group that holds a method's verbs, which by default require its extra."""
     return make_app(f"{METHODS[name].job}.\n\n{details}".strip(), example=example, name=name)
 
 
 def verb(
-    app: typer.Typer, *, example: str | Sequence[str], name: str | None = None
+    app: typer.Typer,
+    *,
+    example: str | Sequence[str],
+    name: str | None = None,
+    needs_extra: bool = True,
 ) -> Callable[[_Verb], _Verb]:
     """Register a function as a command, with `--json`, `--quiet` and warnings handled for it.
 
@@ -81,6 +85,7 @@ def verb(
         app: The group to join.
         example: One or more whole command lines, shown by `--help`.
         name: The command's name, if not the function's.
+        needs_extra: False if the verb asks for an extra itself, once it has seen its input.
     """
 
     def register(function: _Verb) -> _Verb:
@@ -89,7 +94,7 @@ def verb(
 
         def command(*, json: bool, quiet: bool, **given: Any) -> None:
             method = METHODS.get(str(app.info.name))
-            if method and method.extra:
+            if needs_extra and method and method.extra:
                 extras.require(method.extra, f"postprint {method.name}")
             for group_name, group in groups.items():
                 values = {each.name: given.pop(each.name) for each in dataclasses.fields(group)}
