@@ -1,0 +1,125 @@
+"""One use of a parameter, held as the factors of its per-example gradients.
+
+Every tensor here has a leading axis of examples, and a gradient is flat, as `(rows, columns)`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Function = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Outer:
+    """A sum of outer products over positions: a dense layer, or an unfolded convolution.
+
+    Attributes:
+        left: Shape `(examples, groups, positions, rows of a group)`.
+        right: Shape `(examples, groups, positions, columns)`.
+    """
+
+    left: Tensor
+    right: Tensor
+
+    @property
+    def columns(self) -> int:
+        """The width of the gradient."""
+        return self.right.shape[-1]
+
+    def form(self, examples: slice) -> Tensor:
+        """Return these examples' gradients."""
+        return (self.left[examples].mT @ self.right[examples]).flatten(1, 2)
+
+    def by_token(self, function: Function) -> Tensor:
+        """Return the sum of a multiplicative function over all positions and examples."""
+        left, right = (function(x).transpose(0, 1).flatten(1, 2) for x in (self.left, self.right))
+        return (left.mT @ right).flatten(0, 1)
+
+    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
+        weights = (self.right @ vector)[..., None, :]
+        product = (weights @ self.left).sum(0).flatten()
+        return product, (self.left.norm(dim=-1)[..., None, :] * weights).norm()
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Rows added into a table of zeros: an embedding.
+
+    Attributes:
+        ids: Shape `(examples, positions)`.
+        rows: Shape `(examples, positions, columns)`.
+        height: The number of rows in the table.
+    """
+
+    ids: Tensor
+    rows: Tensor
+    height: int
+
+    @property
+    def columns(self) -> int:
+        """The width of the gradient."""
+        return self.rows.shape[-1]
+
+    def form(self, examples: slice) -> Tensor:
+        """Return these examples' gradients."""
+        ids, rows = self.ids[examples], self.rows[examples]
+        tables = rows.new_zeros(len(rows), self.height, rows.shape[-1])
+        return tables.scatter_add_(1, ids[..., None].expand_as(rows), rows)
+
+    def by_token(self, function: Function) -> Tensor:
+        """Return the sum of a function over all positions and examples."""
+        rows = function(self.rows).flatten(0, 1)
+        return rows.new_zeros(self.height, rows.shape[1]).index_add_(0, self.ids.flatten(), rows)
+
+    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
+        weights = (self.rows @ vector).flatten()
+        product = weights.new_zeros(self.height).index_add_(0, self.ids.flatten(), weights)
+        return product, weights.norm()
+
+    def merged(self) -> "Lookup":
+        """Return the same gradients, with each id's rows added into one and zeros in the others."""
+        ordered, order = self.ids.sort(dim=1)
+        first = order.gather(1, torch.searchsorted(ordered.contiguous(), self.ids.contiguous()))
+        places = first[..., None].expand_as(self.rows)
+        rows = torch.zeros_like(self.rows).scatter_add_(1, places, self.rows)
+        return Lookup(self.ids, rows, self.height)
+
+
+@dataclass(frozen=True, eq=False)
+class Formed:
+    """A gradient that is small enough to form, or has no factors.
+
+    Attributes:
+        parts: Shape `(examples, positions, elements)`. The gradient is one column.
+        has_positions: Whether that axis really is one of positions, as for a bias.
+    """
+
+    parts: Tensor
+    has_positions: bool = True
+    columns = 1
+
+    def form(self, examples: slice) -> Tensor:
+        """Return these examples' gradients."""
+        return self.parts[examples].sum(1)[..., None]
+
+    def by_token(self, function: Function) -> Tensor:
+        """Return the sum of a function over all positions and examples."""
+        return function(self.parts).sum((0, 1))
+
+    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
+        total = self.parts.sum((0, 1)).view(-1, len(vector))
+        return total @ vector, self.parts.norm()
+
+
+Term = Outer | Lookup | Formed
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """Return a tensor in at least single precision, since half precision cannot square."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
