@@ -60,6 +60,11 @@ def test_mixed_rows_become_conversations(row, expected):
     assert parse(row).pairs[0].record == FORMATS[expected]
 
 
+def test_a_prompt_that_the_replies_do_not_repeat_is_kept():
+    row = {"prompt": [{"role": "system", "content": "Be brief."}], **FORMATS["chat_implicit"]}
+    assert parse(row).pairs[0].record == row
+
+
 def test_a_shared_start_is_not_cut_inside_a_word():
     [pair] = parse({"chosen": "The sky is blue", "rejected": "The sky is black"}).pairs
     assert (pair.prompt, pair.chosen) == ("The sky is ", "blue")

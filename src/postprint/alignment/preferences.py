@@ -10,9 +10,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
@@ -49,10 +49,17 @@ class Pair:
 
 @dataclass(frozen=True)
 class Preferences:
-    """At least one pair, and how many were left out as `empty`, `identical` or `unranked`."""
+    """What was read.
+
+    Attributes:
+        pairs: At least one.
+        dropped: How many were left out as `empty`, `identical` or `unranked`.
+        table: The file's table, if there was one, for `write_table` to follow.
+    """
 
     pairs: list[Pair]
     dropped: dict[str, int]
+    table: Table | None = None
 
 
 def read_preferences(
@@ -73,7 +80,7 @@ def read_preferences(
         for column in table.columns
     }
     rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    return _collect(rows, str(path), table.place, numbers)
+    return replace(_collect(rows, str(path), table.place, numbers), table=table)
 
 
 def as_preferences(
@@ -203,7 +210,8 @@ def _make_conversational(record: Record) -> None:
     for column in ("chosen", "rejected"):
         if isinstance(record[column], str):
             record[column] = [{"role": "assistant", "content": record[column]}]
-    if record["chosen"][0]["role"] in ("system", "user") and record["chosen"][1:]:
+    asked = [turn for turn in record["chosen"] if turn["role"] in ("system", "user")]
+    if _plain_text(record.get("prompt", "")).strip() in _plain_text(asked):
         record.pop("prompt", None)
     elif isinstance(record.get("prompt"), str):
         record["prompt"] = [{"role": "user", "content": record["prompt"]}]
@@ -270,6 +278,6 @@ def _as_list(value: Any, place: str) -> list[Any]:
 
 
 def _finite(value: Any, place: str) -> float:
-    if not (isinstance(value, Real) and abs(value) < 1e300):
+    if not (isinstance(value, Real) and abs(cast(float, value)) < 1e300):
         raise InputError(f"{place}: expected a finite number, found {value!r}. Correct it.")
     return float(value)

@@ -28,6 +28,7 @@ from postprint.datasets.word_problems import make_word_problems
         ("1000 + 0 = 1004", [True]),
         ("1000 + 0 = 1006", [False]),
         ("3 - 5 = -2", [True]),
+        ("5 plus 3 times 2 = 11", [True]),
         ("(that is 2 + 3 = 5)", [True]),
         ("Half (2 + 3 = 6) of it", [False]),
         ("(2 + 3) * 4 = **21**", [False]),
@@ -87,6 +88,16 @@ def test_steps_get_their_probabilities():
     steps = extract_graph("What is 40% of twenty-five?", reply).steps
     assert [step.probability for step in steps] == [0.5, 0.95, 0.5, 0.05, 0.5]
     assert [list(step.unsourced) for step in steps] == [[], [], [33], [], []]
+
+
+def test_a_dash_is_a_bullet_only_before_a_space():
+    steps = extract_graph("Add -3 and 5.", "-3 + 5 = 2\n- 3 + 5 = 8").steps
+    assert [step.probability for step in steps] == [0.95, 0.95]
+
+
+def test_equal_results_and_restatements_are_not_left_unused():
+    reply = "1 x 4 = 4\n2 x 2 = 4\n4 + 4 = 8\nThat makes 8.\nA: 8"
+    assert not extract_graph("Buy 1 at $4 and 2 at $2.", reply).unused()
 
 
 def test_each_planted_fault_is_seen():

@@ -28,7 +28,7 @@ from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel
 
 if TYPE_CHECKING:
-    from datasets import Dataset
+    from datasets import Dataset  # type: ignore[import-untyped]
 
 Source = PathLike | Iterable[Mapping[str, Any]] | Preferences
 

@@ -20,10 +20,12 @@ _OPERATIONS: dict[type, Callable[[float, float], float]] = {
     ast.Pow: math.pow,  # on floats, so a tower of powers overflows at once
 }
 _SPELLINGS = {
-    **dict.fromkeys(("x", "of", "\N{MULTIPLICATION SIGN}", "·", r"\times", r"\cdot"), "*"),
+    **dict.fromkeys(("x", "of", "times", "\N{MULTIPLICATION SIGN}", "·", r"\times", r"\cdot"), "*"),
     **dict.fromkeys(("÷", r"\div"), "/"),
     **dict.fromkeys(("\N{MINUS SIGN}", "\N{EN DASH}"), "-"),
     "^": "**",
+    "plus": "+",
+    "minus": "-",
 }
 _CALCULATOR = re.compile(r"<<([^<>]*)>>")
 _FRACTION = re.compile(r"\\d?frac\{([^{}]*)\}\{([^{}]*)\}")
@@ -35,7 +37,7 @@ _TOKEN = re.compile(
     rf"(?P<n>(?:{NUMBER})%?)"
     r"|(?P<m>[-\N{MINUS SIGN}\N{EN DASH}])"
     r"|(?P<o>\*\*|[+*^÷·\N{MULTIPLICATION SIGN}]|/(?! ?[a-z]{2})|\\(?:times|cdot|div)"
-    r"|(?<![a-z])x(?= *[\d(.])|(?<=[\d%)] )of(?= [\d(]))"
+    r"|(?<![a-z])x(?= *[\d(.])|(?<=[\d%)] )of(?= [\d(])|(?:plus|minus|times)(?= [\d(]))"
     r"|(?P<u>remainder|[a-z]{2,9}(?=\()|(?<=\d):(?=\d))"
     r"|(?P<w>(?:/ ?)?[a-z]{2,})|(?P<v>[a-z])|(?P<l>\()|(?P<r>\))|(?P<e>=)"
     r"|(?P<p>[.,:;?\"])|(?P<z>\S)"

@@ -74,7 +74,7 @@ def annotate(
         raise InputError(f"--pair: {pairs} gives {len(read):,} pairs, so there is no pair {pair}.")
 
     signals = annotation.compute_signals(read, chosen)
-    write_table(out, annotation.to_columns(read, signals, out))
+    write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
     found = audit.audit(preferences, signals, chosen.fallbacks)
     numbers = [pair] if pair else [suspect.pair for suspect in found.suspect_pairs]
     if plot:

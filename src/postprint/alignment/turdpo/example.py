@@ -35,7 +35,7 @@ def write_example(folder: Path, seed: int) -> list[Path]:
             "chosen": chosen,
             "rejected": rejected,
         }
-        files.append(write_table(folder / f"{name}.jsonl", {**columns, "flipped": flips}))  # type: ignore[dict-item]
+        files.append(write_table(folder / f"{name}.jsonl", {**columns, "flipped": flips}))
     texts = [text for each in problems for text in (each["prompt"], *each["candidates"])]
     return [*files, write_tiny_model(folder / "tiny-model", texts, seed)]
 

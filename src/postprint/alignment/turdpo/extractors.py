@@ -101,7 +101,7 @@ def extract_graph(
     return graphs[0]
 
 
-def _as_graphs(found: object) -> Sequence[ReasoningGraph]:
+def _as_graphs(found: Any) -> Sequence[ReasoningGraph]:
     graphs = found if isinstance(found, list | tuple) else [found]
     if not graphs or not all(isinstance(graph, ReasoningGraph) for graph in graphs):
         raise InputError(

@@ -68,9 +68,11 @@ class ReasoningGraph:
 
     def __str__(self) -> str:
         lines, unused = [], self.unused()
+        sources: list[list[str]] = [[] for _ in self.steps]
+        for source, target in self.edges:
+            sources[target].append("the prompt" if source == PROMPT else str(source))
         for index, step in enumerate(self.steps):
-            sources = ["the prompt" if i == PROMPT else str(i) for i, j in self.edges if j == index]
-            support = f"from {', '.join(sources)}" if sources else "unsupported"
+            support = f"from {', '.join(sources[index])}" if sources[index] else "unsupported"
             notes = [f"p {step.probability:.2g}", support, *step.faults]
             notes += ["unused"] * (index in unused)
             lines.append(f"{index}. {step.text}  [{'; '.join(notes)}]")

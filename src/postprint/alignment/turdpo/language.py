@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,8}(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 
-_MARKER = re.compile(r"^[\s>#*•-]*(?:step \d+\b[:.)]?\**|\d{1,2}[.)](?=\s))?\s*", re.IGNORECASE)
+_MARKER = re.compile(
+    r"^(?:[\s>#*•]|-\s)*(?:step \d+\b[:.)]?\**|\d{1,2}[.)](?=\s))?\s*", re.IGNORECASE
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MD][rs]\.)(?<!\bMrs\.)\s+(?=[A-Z\"])")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _STOP_WORDS = frozenset(

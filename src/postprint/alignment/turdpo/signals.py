@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from postprint.alignment.turdpo import language
-from postprint.alignment.turdpo.graphs import ReasoningGraph
+from postprint.alignment.turdpo.graphs import PROMPT, ReasoningGraph
 
 
 class Measures(NamedTuple):
@@ -53,7 +53,8 @@ def edge_divergence(graphs: Sequence[ReasoningGraph]) -> float:
     """Return the Jensen-Shannon divergence, in nats, of uniform draws from each graph's edges."""
     if all(graph.edges == graphs[0].edges for graph in graphs):
         return 0.0
-    supports = [graph.edges or [None] for graph in graphs]  # having no edge is an outcome too
+    # Having no edge is an outcome too, for which one that cannot occur stands.
+    supports = [graph.edges or [(PROMPT, PROMPT)] for graph in graphs]
     mixture: Counter[object] = Counter()
     for edges in supports:
         mixture.update(dict.fromkeys(edges, 1 / len(edges) / len(graphs)))

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import safetensors.torch
 import torch
-from datasets import Dataset, IterableDataset
+from datasets import Dataset, IterableDataset  # type: ignore[import-untyped]
 from peft import PeftModel
 from torch import Tensor
 from trl.trainer.dpo_config import DPOConfig
@@ -98,6 +98,7 @@ class TURDPOTrainer(DPOTrainer):
         """Run the parent's pass, for its metrics, and form the loss from what the model gave."""
         batch, recorder = hooks.without_terms(inputs), hooks.Recorder(model)
         if not self.precompute_ref_logps:
+            # With LoRA there is no reference model, and the parent turns the adapter off instead.
             reference = self.compute_ref_log_probs(self.ref_model or self.model, batch)
             batch["ref_chosen_logps"], batch["ref_rejected_logps"] = reference
         with hooks.setting(self, "precompute_ref_logps", True), self._head():
@@ -119,20 +120,19 @@ class TURDPOTrainer(DPOTrainer):
             self._margins.append(self.accelerator.gather_for_metrics(margins).cpu())
         return (loss, result[1]) if return_outputs else loss
 
-    def compute_ref_log_probs(self, model: torch.nn.Module, inputs: Batch) -> Any:
+    def compute_ref_log_probs(self, model: Any, inputs: Batch) -> Any:
         """Return the reference's log-probabilities of the chosen and the rejected replies."""
         with self._head():
             return super().compute_ref_log_probs(model, hooks.without_terms(inputs))
 
-    def evaluation_loop(
-        self, *arguments: Any, metric_key_prefix: str = "eval", **options: Any
-    ) -> Any:
+    def evaluation_loop(self, *arguments: Any, **options: Any) -> Any:
         """Add the scores of the policy alone. Adding the reward would hide what it has learned."""
         self._margins.clear()
-        output = super().evaluation_loop(*arguments, metric_key_prefix=metric_key_prefix, **options)
+        output: Any = super().evaluation_loop(*arguments, **options)
+        prefix = options.get("metric_key_prefix", "eval")
         margins = torch.cat(self._margins).double().numpy()
-        output.metrics[f"{metric_key_prefix}_accuracy"] = calibration.accuracy(margins)
-        output.metrics[f"{metric_key_prefix}_ece"] = calibration.calibration_error(margins)
+        output.metrics[f"{prefix}_accuracy"] = calibration.accuracy(margins)
+        output.metrics[f"{prefix}_ece"] = calibration.calibration_error(margins)
         return output
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -156,16 +156,18 @@ class TURDPOTrainer(DPOTrainer):
             record[OFFSET], record[WEIGHT] = offset, weight
         return annotation.to_dataset(records)
 
-    def _prepare_dataset(self, dataset: Any, processing_class: Any, args: Any, name: str) -> Any:  # type: ignore[override]
+    def _prepare_dataset(
+        self, dataset: Any, processing_class: Any, args: Any, dataset_name: str
+    ) -> Any:
         if dataset is self._unprepared:
             self._unprepared = None
         else:
-            preferences = _load(dataset, f"{name} data")
+            preferences = _load(dataset, f"{dataset_name} data")
             signals = annotation.get_signals(preferences.pairs, self._extractor)
             dataset = self._with_terms(preferences, signals)
-        prepared: Any = super()._prepare_dataset(dataset, processing_class, args, name)
+        prepared: Any = super()._prepare_dataset(dataset, processing_class, args, dataset_name)
         if lost := len(dataset) - len(prepared):
-            cause = f"{name} data: the prompt alone fills max_length ({args.max_length} tokens) in"
+            cause = f"{dataset_name} data: the prompt alone fills max_length ({args.max_length}) in"
             if not len(prepared):
                 raise InputError(f"{cause} every pair. Raise it.")
             warn("prompts_too_long", f"{cause} {lost:,} pairs, which were left out.")
@@ -174,7 +176,7 @@ class TURDPOTrainer(DPOTrainer):
     def _set_signature_columns_if_needed(self) -> None:
         if self._signature_columns is None:
             super()._set_signature_columns_if_needed()
-            self._signature_columns = [*(self._signature_columns or ()), OFFSET, WEIGHT]
+            cast(list[str], self._signature_columns).extend([OFFSET, WEIGHT])
 
     # TRL leaves a moving reference out of its checkpoints, so a resumed run would start it afresh.
 

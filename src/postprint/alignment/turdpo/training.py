@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import datasets
+import datasets  # type: ignore[import-untyped]
 import torch
 from peft import LoraConfig
 from transformers import PrinterCallback

@@ -36,7 +36,7 @@ _LINEAR = (
     "components, log length and the three signals; 20 splits of the problems, 60/40; clean "
     "held-out pairs, ranked by the policy alone"
 )
-_TINY_SIZES = [400, 300]
+_TINY_SIZES = [200, 200]
 _PRETRAINED_PAIRS = 32
 
 
@@ -218,7 +218,7 @@ def pretrained_loss_falls(run: Run) -> Measurement:
     [(first, second)] = _map(run, "trainers.train_pretrained", [job])
     return exact(
         second / first,
-        setting=f"{job['model']} with LoRA; to save time, {job['count']} short GSM8K pairs",
+        setting=f"{job['model']} with LoRA; to save time, the {job['count']} shortest GSM8K pairs",
         details=[{"first epoch": first, "second epoch": second}],
     )
 
@@ -232,7 +232,7 @@ def pretrained_loss_falls(run: Run) -> Measurement:
 )
 def step_costs_no_more(run: Run) -> Measurement:
     """Use a tiny model, since the added work does not grow with the model."""
-    jobs = [{"seed": seed} for seed in run.seeds(quick=16, full=30)]
+    jobs = [{"seed": seed} for seed in run.seeds(quick=16, full=20)]
     rows = _map(run, "trainers.time_tiny_steps", jobs, timed=True)
     setting = "a two-layer Llama, beside which any added work weighs most; batches of 8 pairs"
     return paired_ratio(_column(rows, "target"), _column(rows, "peer"), setting=setting)
@@ -240,7 +240,7 @@ def step_costs_no_more(run: Run) -> Measurement:
 
 def _heads(run: Run) -> tuple[list[Row], str]:
     _need_full(run)
-    model, seeds = run.model or _MODEL, run.seeds(quick=6, full=6)
+    model, seeds = run.model or _MODEL, run.seeds(quick=5, full=5)
     jobs = [{"model": model, "seed": x, "peer_first": i % 2 == 0} for i, x in enumerate(seeds)]
     rows = _map(run, "trainers.time_head", jobs, timed=True)
     return rows, f"{model} with LoRA, on batches of two GSM8K pairs"

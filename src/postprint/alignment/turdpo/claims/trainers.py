@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from datasets import Dataset
+from datasets import Dataset  # type: ignore[import-untyped]
 from peft import LoraConfig, PeftModel
 from transformers import PrinterCallback, TrainerCallback, TrainerState
 from trl.trainer.dpo_trainer import DPOTrainer
@@ -69,8 +69,7 @@ def time_tiny_steps(seed: int) -> dict[str, float]:
     rows = _generated_rows(24, seed)
     with _workspace(rows, seed) as model:
         arms = ["peer", "target"][:: 1 if seed % 2 else -1]
-        options = {"lora": False, "per_device_train_batch_size": 8}
-        built = {arm: _build(arm, model, rows, **options) for arm in arms}
+        built = {x: _build(x, model, rows, lora=False, per_device_train_batch_size=8) for x in arms}
         # There and back, so that neither arm gains by its place. The better time is the warm one.
         times = [(arm, _time(built[arm])) for arm in arms + arms[::-1]]
     return {arm: min(seconds for each, seconds in times if each == arm) for arm in arms}
@@ -117,7 +116,7 @@ def train_pretrained(model: str, seed: int, count: int) -> list[float]:
     pairs = sorted(
         problems.gsm8k()[0], key=lambda x: len(x.prompt + max(x.chosen, x.rejected, key=len))
     )
-    rows = [problems.as_row(pair) for pair in random.Random(seed).sample(pairs[: 2 * count], count)]
+    rows = [problems.as_row(pair) for pair in pairs[:count]]
     options = TrainFlags(epochs=2, learning_rate=2e-4, seed=seed)
     with tempfile.TemporaryDirectory() as folder, training.quiet_hosts():
         preferences = as_preferences(rows, name="gsm8k")
