@@ -137,7 +137,8 @@ def test_the_scoreboard_has_a_picture_and_escapes_text(postprint, tmp_path):
 def test_results_render_as_markdown(postprint):
     (result,) = postprint("check", "toy", "--json").json["results"]
     text = markdown_results(result)
-    assert "| It scales. | paper |  |  | not measured | 70B |" in text
+    assert "| It scales. | paper |  |  |  | not measured |" in text
+    assert "Paper: 70B. Reason: Needs a GPU." in text
     assert "| problem | ours | baseline | error |\n| --: | --: | --: | --: |" in text
     assert r"&lt;b>slow&lt;/b> \| old" in text
     assert markdown_scoreboard([result, {**result, "method": "twin"}]).splitlines()[2:] == [

@@ -52,19 +52,19 @@ def markdown_scoreboard(results: Sequence[MethodResult]) -> str:
 
 
 def claims_table(result: MethodResult) -> Table:
-    """Return the columns and rows that show a method's claims."""
+    """Return the columns and rows that show a method's claims. The paper's figure is `context`."""
     rows: list[list[object]] = [
         [
             claim["statement"],
             claim["kind"],
+            claim["metric"],
             f"{_value(claim)} ({_interval(claim)})" if claim["interval"] else _value(claim),
             claim["bar"],
             verdict_label(claim),
-            claim["paper"],
         ]
         for claim in result["claims"]
     ]
-    return ["Claim", "Kind", "Measured (95% interval)", "Bar", "Verdict", "Paper"], rows
+    return ["Claim", "Kind", "Metric", "Measured (95% interval)", "Bar", "Verdict"], rows
 
 
 def details_table(claim: ClaimResult) -> Table:
