@@ -331,3 +331,17 @@ def test_batch_norm_is_refused_in_training_mode_only():
     assert len(explain(loss, state["params"], ROWS[None], True)) == 2
     with pytest.raises(InputError, match="BatchNorm in training mode"):
         explain(loss, state["params"], ROWS[None], False)
+
+
+def test_shard_map_puts_no_sum_over_devices_before_the_statistic():
+    def on_device(params, batch):
+        rules.extend(leaf.rule for leaf in explain(awkward, params, batch))
+        return value_and_stats(awkward)(params, batch)[1].psum("devices")
+
+    rules, spec = [], jax.sharding.PartitionSpec
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "devices")
+    mapped = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(spec(), spec("devices")), out_specs=spec()
+    )
+    jax.eval_shape(mapped, AWKWARD, EXAMPLES)
+    assert rules == [leaf.rule for leaf in explain(awkward, AWKWARD, EXAMPLES)]

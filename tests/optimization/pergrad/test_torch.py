@@ -201,7 +201,8 @@ def test_accumulated_unequal_batches_equal_the_whole_and_their_merge(reduction):
     gradients = loop(model, inputs, energy)
     for found in (measure(*inputs.split(3)), measure(inputs[:2]).merge(measure(inputs[2:]))):
         assert (found.count, len(found.norms)) == (7, 7)
-        assert_close(found.variance(), {name: each.var(0) for name, each in gradients.items()})
+        for name, each in gradients.items():  # a difference, as accurate as the mean square
+            assert ((found.variance()[name] - each.var(0)).abs() <= 1e-5 * (each**2).mean(0)).all()
         assert_close(found.stats["cos"], {name: g.cos().mean(0) for name, g in gradients.items()})
 
 
@@ -294,3 +295,19 @@ def test_a_block_without_a_backward_pass_or_with_one_example_says_so():
         loss.backward()
     with pytest.raises(InputError, match="at least 2 examples, found 1"):
         tracker.result().variance()
+
+
+def test_a_batch_that_skips_a_layer_counts_as_zeros_and_an_earlier_result_stays():
+    model = Custom(lambda m, x: (m.a if x[0, 0] > 0 else m.b)(x), a=linear(), b=linear())
+    inputs = torch.rand(7, 4) * torch.tensor([1, 1, -1, -1, -1, 1, 1])[:, None]
+    results = []
+    with track(model) as tracker:
+        for batch in inputs.split([2, 3, 2]):
+            energy(model, batch).backward()
+            results.append(tracker.result())
+    for found in results:
+        gradients = loop(model, inputs[: found.count], energy)
+        assert_close(found.mean, {name: each.mean(0) for name, each in gradients.items()})
+        assert_close(
+            found.stats["square"], {name: (g * g).mean(0) for name, g in gradients.items()}
+        )

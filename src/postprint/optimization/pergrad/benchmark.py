@@ -15,7 +15,7 @@ from postprint.optimization.pergrad.workloads import Variant, Workload
 _OURS = ("plain", "pergrad", "pergrad_token")
 _HOLD_ALL_GRADIENTS = ("vmap", "opacus", "backpack")
 _MAX_PEER_BYTES = 2**30
-_SHORTEST_TIMING = 0.05  # seconds; quicker calls are repeated
+_SHORTEST_TIMING = 0.15  # seconds; quicker calls are repeated
 
 
 def benchmark(

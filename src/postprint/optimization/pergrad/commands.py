@@ -130,16 +130,12 @@ def demo(*, out: flags.DemoFolder = Path("pergrad-demo"), seed: flags.Seed = 0) 
     code = resources.files(__package__).joinpath("transformer.py").read_bytes()
     model = write_output(check_output_folder(out) / "model.py", code)
     source = [f"{model}:build", "--seed", seed]
-    training = ["--optimizers", "sign_late,sign_early", "--learning-rates", 0.01, "--steps", 60]
     return run_demo(
         app,
-        intro="Example: a one-layer character Transformer, on the text of Python's help topics.",
+        intro="Example: a one-layer character Transformer, on the text of Python's help topics. "
+        "bench and compare take the same file.",
         inputs=[model],
-        commands=[
-            ["explain", *source],
-            ["stats", *source, "--out", out / "stats.npz"],
-            ["compare", *source, *training],
-        ],
+        commands=[["explain", *source], ["stats", *source, "--out", out / "stats.npz"]],
     )
 
 

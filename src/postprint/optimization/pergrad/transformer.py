@@ -3,6 +3,7 @@
 `build` is what `postprint pergrad` calls. Put your own model and data in its place.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from pydoc_data.topics import topics
 from typing import Any
@@ -17,7 +18,8 @@ HEAD_WIDTH = 16
 def build(seed: int = 0) -> tuple[Callable[..., jax.Array], Any, Iterator[Any]]:
     """Return one example's loss, the parameters and the batches."""
     rng = np.random.default_rng(seed)
-    text = " ".join(" ".join(topics[name] for name in sorted(topics)).split())
+    text = " ".join(topics[name] for name in sorted(topics))
+    text = re.sub(r"([-=*~]{3,}|\s)+", " ", text)  # without line breaks and the rules of tables
     characters = np.frombuffer(text.encode("ascii", "ignore"), np.uint8) - ord(" ")
     params = initialize(rng, vocabulary=95, width=32, length=16, layers=1)
     return loss, params, draw_batches(rng, characters.astype(np.int32), size=32, length=16)

@@ -1,5 +1,8 @@
 """The statistics of a batch, as a pytree."""
 
+# JAX leaves psum without annotations.
+# mypy: allow-untyped-calls
+
 import dataclasses
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass

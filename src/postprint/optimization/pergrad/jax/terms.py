@@ -34,8 +34,10 @@ class Term:
     def lay_out(self, value: Array) -> Array:
         """Bring an array from the term's own shape to the parameter's."""
         for equation in self.layout:
-            padding = [jnp.zeros((), value.dtype)] if equation.primitive.name == "pad" else []
-            value = replay(equation, value, *padding)
+            if equation.primitive.name == "pad":
+                value = lax.pad(value, jnp.zeros((), value.dtype), **equation.params)
+            else:
+                value = replay(equation, value)
         return value
 
 

@@ -110,12 +110,14 @@ class _Rewrite:
         self._batch = [jnp.asarray(leaf) for leaf in jax.tree.leaves(batch)]
         self._stats, self._level, self._has_aux, self._norms = stats, level, has_aux, norms
 
+        arrays = [_varying_like(each, self._batch) for each in self.weights.arrays]
+
         def checked(arrays: Sequence[Array], example: Any) -> tuple[Array, Any]:
             return _split_result(loss(self.weights.fill(arrays), example, *shared), has_aux)
 
         def differentiate(*leaves: Array) -> Any:
             example = jax.tree.unflatten(jax.tree.structure(batch), leaves)
-            return jax.value_and_grad(checked, has_aux=True)(self.weights.arrays, example)
+            return jax.value_and_grad(checked, has_aux=True)(arrays, example)
 
         self._graph, ((self._value, self._aux), gradients) = _trace(differentiate, self._batch)
         _refuse_batch_norm(self._graph, self._value)
@@ -179,9 +181,19 @@ def _resolve(stats: Sequence[str | Stat], level: Level, max_bytes: int) -> dict[
         return resolve(stats, level, jnp)
 
 
+def _varying_like(array: Array, batch: Sequence[Array]) -> Array:
+    """Inside `shard_map`, make a parameter each device's own, or its gradient is their sum."""
+
+    def axes(value: Array) -> frozenset[Any]:
+        return frozenset(jax.typeof(value).manual_axis_type.varying)
+
+    missing = frozenset().union(*map(axes, batch)) - axes(array)
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
 def _trace(function: Callable[..., Any], batch: Sequence[Array]) -> tuple[Graph, Any]:
     """Return the graph of a function of one example, and its result as a pytree of atoms."""
-    example = [jax.typeof(leaf).update(shape=leaf.shape[1:], sharding=None) for leaf in batch]
+    example = [leaf[0] for leaf in batch]
     try:
         traced, result = jax.make_jaxpr(function, return_shape=True)(*example)
     except NameError as error:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from postprint.optimization.pergrad.estimators import Estimators
 from postprint.optimization.pergrad.statistics import Stat
+from postprint.optimization.pergrad.torch.terms import widen
 
 __all__ = ["GradStats", "Stat"]
 
@@ -39,3 +41,30 @@ class GradStats(Estimators):
     @staticmethod
     def _join(vectors: list[Any]) -> Any:
         return torch.cat(vectors)
+
+
+class RunningMeans:
+    """Means over a growing number of examples. A batch that skips a parameter adds zeros.
+
+    Means are kept instead of sums, so that the usual single batch is never copied.
+    """
+
+    def __init__(self) -> None:
+        self._means: dict[str, tuple[Tensor, int]] = {}
+
+    def add(self, name: str, mean: Tensor, before: int, examples: int) -> None:
+        """Take over the mean of a batch that follows `before` other examples."""
+        count = before + examples
+        if before:
+            mean.mul_(examples / count)
+        if name in self._means:
+            earlier, seen = self._means[name]
+            mean.add_(earlier, alpha=seen / count)
+        self._means[name] = mean, count
+
+    def over(self, count: int, name: str, parameter: Tensor) -> Tensor:
+        """Return a parameter's mean over all `count` examples."""
+        if name not in self._means:
+            return widen(torch.zeros_like(parameter))
+        mean, seen = self._means[name]
+        return mean if seen == count else mean * (seen / count)

@@ -18,7 +18,7 @@ class Reducer:
 
     Attributes:
         terms: One for each use of the parameter.
-        gradient: What autograd found for the whole batch, in at least single precision.
+        gradient: The mean gradient that autograd found, in at least single precision.
         examples: The size of the batch.
         stats: The functions to sum.
         asked: The level that the user asked for.
@@ -86,7 +86,7 @@ class Reducer:
         """Return whether the terms sum to autograd's gradient, judged along a random direction."""
         columns = max(term.columns for term in self.terms)
         vector = _direction(columns).to(self.gradient)
-        expected = self.gradient.reshape(-1, columns) @ vector
+        expected = self.gradient.reshape(-1, columns) @ vector * self.examples
         products, lengths = zip(*(term.project(vector) for term in self.terms), strict=True)
         error = (sum(products) - expected).norm()
         return bool(error.isfinite() and error <= tolerance * (sum(lengths) + expected.norm()))

@@ -35,14 +35,14 @@ class Outer:
 
     def by_token(self, function: Function) -> Tensor:
         """Return the sum of a multiplicative function over all positions and examples."""
-        left, right = (function(x).transpose(0, 1).flatten(1, 2) for x in (self.left, self.right))
+        left, right = (function(_by_group(each)) for each in (self.left, self.right))
         return (left.mT @ right).flatten(0, 1)
 
     def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
         """Return the batch's gradient times a vector, and its length if no summands cancelled."""
-        weights = (self.right @ vector)[..., None, :]
-        product = (weights @ self.left).sum(0).flatten()
-        return product, (self.left.norm(dim=-1)[..., None, :] * weights).norm()
+        left, weights = _by_group(self.left), _by_group(self.right) @ vector
+        product = (weights[:, None] @ left).flatten()
+        return product, (left.norm(dim=-1) * weights).norm()
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,3 +123,8 @@ Term = Outer | Lookup | Formed
 def widen(tensor: Tensor) -> Tensor:
     """Return a tensor in at least single precision, since half precision cannot square."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _by_group(factor: Tensor) -> Tensor:
+    """Join the examples with their positions."""
+    return factor.transpose(0, 1).flatten(1, 2)

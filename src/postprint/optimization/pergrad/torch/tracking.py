@@ -19,7 +19,7 @@ from postprint.optimization.pergrad.estimators import not_finite
 from postprint.optimization.pergrad.plans import Leaf, Level
 from postprint.optimization.pergrad.statistics import Stat, resolve
 from postprint.optimization.pergrad.torch.layers import Call, own_parameters
-from postprint.optimization.pergrad.torch.results import GradStats
+from postprint.optimization.pergrad.torch.results import GradStats, RunningMeans
 from postprint.optimization.pergrad.torch.rules import Reducer
 from postprint.optimization.pergrad.torch.terms import Term, widen
 
@@ -77,6 +77,7 @@ class _Batch:
     """The calls that one backward pass will differentiate."""
 
     examples: int
+    start: int = 0  # the index of its first example among all that were tracked
     is_probed: bool = False
     called: set[nn.Module] = field(default_factory=set)
     reduced: set[str] = field(default_factory=set)
@@ -105,8 +106,8 @@ class Tracker:
         self._open: _Batch | None = None
         self._batches: list[_Batch] = []
         self._pending: dict[Tensor, list[tuple[_Batch, Term]]] = defaultdict(list)
-        self._gradients: dict[str, Tensor] = {}
-        self._sums: dict[str, dict[str, Tensor]] = {name: {} for name in self._stats}
+        self._gradients = RunningMeans()
+        self._means = {name: RunningMeans() for name in self._stats}
         self._plans: dict[str, Leaf] = {}
         self._mode: Literal["tracking", "probing", "idle"] = "tracking"
         self._error: InputError | None = None
@@ -118,20 +119,19 @@ class Tracker:
             InputError: They cannot be exact for this model, or a gradient is not finite.
         """
         self._raise_any_error()
-        count = sum(batch.examples for batch in self._batches)
+        count = self._count
 
-        def means(sums: dict[str, Tensor]) -> dict[str, Tensor]:
-            return {
-                name: sums[name] / count if name in sums else widen(torch.zeros_like(each))
-                for name, each in self._parameters.items()
-            }
+        def complete(means: RunningMeans) -> dict[str, Tensor]:
+            return {name: means.over(count, name, each) for name, each in self._parameters.items()}
 
-        stats = {name: means(sums) for name, sums in self._sums.items()}
+        stats = {name: complete(means) for name, means in self._means.items()}
         for name, fn in self._stats.items():
             if fn.at_zero:
                 stats[name] = {key: each + fn.at_zero for key, each in stats[name].items()}
         norms = torch.cat([each.squares for each in self._batches]).sqrt() if self._norms else None
-        return GradStats(means(self._gradients), stats, count, norms, self._level, self._parameters)
+        return GradStats(
+            complete(self._gradients), stats, count, norms, self._level, self._parameters
+        )
 
     def explain(self) -> list[Leaf]:
         """Return how each parameter was treated in the last batch that used it."""
@@ -139,6 +139,10 @@ class Tracker:
         return [
             self._plans.get(name, Leaf(name, "direct", "example", 0)) for name in self._parameters
         ]
+
+    @property
+    def _count(self) -> int:
+        return self._batches[-1].start + self._batches[-1].examples if self._batches else 0
 
     def _raise_any_error(self) -> None:
         if self._error:
@@ -283,6 +287,7 @@ class Tracker:
     def _keep_terms(self, batch: _Batch, call: Call, output: int, signal: Tensor) -> None:
         self._check_axis(call, signal, may_fold=batch.is_probed)
         if batch not in self._batches:
+            batch.start = self._count
             self._batches.append(batch)
         precision = max(torch.finfo(signal.dtype).eps, 1e-3 if signal.is_cuda else 0)
         batch.tolerance = max(batch.tolerance, 4 * precision)
@@ -308,21 +313,19 @@ class Tracker:
                 "with one backward pass, and checkpoint with use_reentrant=False."
             )
         batch.reduced.add(name)
-        gradient = widen(gradient.to_dense()) * self._factor(batch.examples)
+        # The product is also a copy, which later changes to `.grad` cannot reach.
+        gradient = widen(gradient.to_dense()) * (self._factor(batch.examples) / batch.examples)
         terms = [term for _, term in pending]
         reducer = Reducer(terms, gradient, batch.examples, self._stats, self._level)
         if not reducer.adds_up(batch.tolerance):
             if gradient.isfinite().all():
                 raise _used_outside(name)
-            before = sum(each.examples for each in self._batches[: self._batches.index(batch)])
             places = (~reducer.squared_norms().isfinite()).nonzero().flatten()
-            raise not_finite((places + before).tolist())
+            raise not_finite((places + batch.start).tolist())
         sums, squares = reducer.reduce(norms=self._norms)
-        for totals, value in [
-            (self._gradients, gradient),
-            *((self._sums[x], sums[x]) for x in sums),
-        ]:
-            totals[name] = totals[name].add_(value) if name in totals else value
+        self._gradients.add(name, gradient, batch.start, batch.examples)
+        for stat, total in sums.items():
+            self._means[stat].add(name, total.div_(batch.examples), batch.start, batch.examples)
         if squares is not None:
             batch.squares = batch.squares + squares
         self._plans[name] = reducer.plan(name)

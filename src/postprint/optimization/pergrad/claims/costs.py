@@ -1,0 +1,79 @@
+"""Time and memory on fixed models, in a process that has one core."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from postprint.claims import run_isolated
+from postprint.optimization.pergrad.benchmark import benchmark
+from postprint.optimization.pergrad.workloads import Workload
+
+WIDTHS = (256, 512, 512, 10)
+# Each has two layers. The last number is the size of the batch.
+TRANSFORMERS = {
+    "short": ({"width": 256, "length": 16, "vocabulary": 2_000}, 32),
+    "long": ({"width": 64, "length": 128, "vocabulary": 256}, 16),
+}
+TORCH_BATCHES = {"torch_mlp": (256,), "torch_sequences": (32, 16)}
+
+
+def time_case(case: str, only: Sequence[str], rounds: int, seed: int) -> Any:
+    """Return the rows of `bench` for a model, from a process of its own."""
+    arguments = {"case": case, "only": only, "rounds": rounds, "seed": seed}
+    return run_isolated(time_on_one_core, arguments).value
+
+
+def time_on_one_core(case: str, only: Sequence[str], rounds: int, seed: int) -> Any:
+    """Pin this process before XLA sizes its thread pool, whose idle threads burn CPU time."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    return benchmark(*build_case(case, seed), rounds=rounds, only=only)
+
+
+def build_case(case: str, seed: int) -> tuple[Workload, Any]:
+    """Return a model and a random batch. Only the framework that it needs is imported."""
+    if case in TORCH_BATCHES:
+        return _torch_perceptron(TORCH_BATCHES[case], seed)
+    from postprint.optimization.pergrad import transformer
+    from postprint.optimization.pergrad.jax.workload import JaxWorkload
+
+    rng = np.random.default_rng(seed)
+    if case in TRANSFORMERS:
+        sizes, examples = TRANSFORMERS[case]
+        ids = rng.integers(sizes["vocabulary"], size=(examples, sizes["length"] + 1))
+        return JaxWorkload(transformer.loss, transformer.initialize(rng, layers=2, **sizes)), ids
+    layers = [
+        (rng.standard_normal(shape, np.float32) / shape[0] ** 0.5, np.zeros(shape[1], np.float32))
+        for shape in itertools.pairwise(WIDTHS)
+    ]
+    batch = rng.standard_normal((256, WIDTHS[0]), np.float32), rng.integers(WIDTHS[-1], size=256)
+    return JaxWorkload(_perceptron_loss, layers), batch
+
+
+def _perceptron_loss(layers: Any, example: Any) -> Any:
+    import jax
+
+    hidden, label = example
+    for weight, bias in layers[:-1]:
+        hidden = jax.nn.relu(hidden @ weight + bias)
+    return -jax.nn.log_softmax(hidden @ layers[-1][0] + layers[-1][1])[label]
+
+
+def _torch_perceptron(leading: tuple[int, ...], seed: int) -> tuple[Workload, Any]:
+    import torch
+
+    from postprint.optimization.pergrad.torch.workload import TorchWorkload
+
+    def loss(model: Any, batch: Any) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model(batch[0]).flatten(0, -2), batch[1].flatten())
+
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    pairs = [(torch.nn.Linear(*shape), torch.nn.ReLU()) for shape in itertools.pairwise(WIDTHS)]
+    model = torch.nn.Sequential(*itertools.chain.from_iterable(pairs))[:-1]
+    batch = torch.randn(*leading, WIDTHS[0]), torch.randint(WIDTHS[-1], leading)
+    return TorchWorkload(model, loss, torch.device("cpu")), batch

@@ -1,0 +1,73 @@
+"""Training the example Transformer, and what a sign does to its gradients' signal."""
+
+# mypy: disable-error-code="import-untyped"
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from postprint.optimization.pergrad import transformer
+from postprint.optimization.pergrad.comparison import Trial
+from postprint.optimization.pergrad.jax.transform import value_and_stats
+from postprint.optimization.pergrad.sources import from_factory
+from postprint.optimization.pergrad.statistics import Stat
+
+_BETA = 0.9  # that of sign_sgd
+_STATS = ("square", "sign", Stat("nonzero", lambda x: jnp.sign(x) ** 2, multiplicative=True))
+_ADAM = optax.adam(0.01, b2=0.95)
+
+
+def train(optimizer: str, rate: float, steps: int, seed: int) -> float | None:
+    """Return the held-out loss, or `None` if training diverged."""
+    return _trial(seed, steps).loss(optimizer, rate)
+
+
+def sign_effects(batches: int, seed: int) -> dict[str, dict[str, float]]:
+    """Return, for each placement, the signal-to-noise ratio of what enters the sign and leaves it.
+
+    The parameters are held still after a third of `batches` steps of Adam. An element's ratio is
+    its mean over its standard deviation, counted as negative if it points against the true
+    gradient, which other batches estimate. The median element is reported.
+    """
+    _, params, stream = transformer.build(seed)
+    stream, state = itertools.islice(stream, 8, None), _ADAM.init(params)
+    for batch in itertools.islice(stream, batches // 3):
+        params, state, _ = _step(params, state, batch)
+    rows = np.stack([_step(params, state, x)[2] for x in itertools.islice(stream, 2 * batches)])
+    truth = rows[:batches, 0].mean(axis=0)
+    means, squares, signs, nonzeros = rows[batches:, :, truth != 0].swapaxes(0, 1)
+
+    def ratio(first: Any, second: Any) -> float:
+        signal, power = first.mean(axis=0, dtype=float), second.mean(axis=0, dtype=float)
+        noise = np.sqrt(np.maximum(power - signal**2, 1e-30))
+        return float(np.median(signal * np.sign(truth[truth != 0]) / noise))
+
+    def around_sign(values: Any) -> dict[str, float]:
+        return {"before": ratio(values, values**2), "after": ratio(np.sign(values), values != 0)}
+
+    averages = itertools.accumulate(means, lambda old, new: _BETA * old + (1 - _BETA) * new)
+    return {
+        "early": {"before": ratio(means, squares), "after": ratio(signs, nonzeros)},
+        "middle": around_sign(means),
+        "late": around_sign(np.stack(list(averages))[batches // 10 :]),
+    }
+
+
+@functools.lru_cache(maxsize=8)
+def _trial(seed: int, steps: int) -> Trial:
+    return Trial(from_factory(transformer.build, "the example"), seed, steps)
+
+
+@jax.jit
+def _step(params: Any, state: Any, batch: Any) -> Any:
+    """Return Adam's next parameters and state, and a flat row for the mean and each statistic."""
+    _, found = value_and_stats(transformer.loss, _STATS)(params, batch)
+    updates, state = _ADAM.update(found.mean, state)
+    trees = [found.mean, *(found.stats[name] for name in ("square", "sign", "nonzero"))]
+    rows = [jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)]) for tree in trees]
+    return optax.apply_updates(params, updates), state, jnp.stack(rows)
