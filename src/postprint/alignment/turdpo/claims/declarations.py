@@ -232,9 +232,9 @@ def pretrained_loss_falls(run: Run) -> Measurement:
 )
 def step_costs_no_more(run: Run) -> Measurement:
     """Use a tiny model, since the added work does not grow with the model."""
-    jobs = [{"seed": seed} for seed in run.seeds(quick=16, full=20)]
+    jobs = [{"seed": seed} for seed in run.seeds(quick=12, full=16)]
     rows = _map(run, "trainers.time_tiny_steps", jobs, timed=True)
-    setting = "a two-layer Llama, beside which any added work weighs most; batches of 8 pairs"
+    setting = "a two-layer Llama, beside which any added work weighs most; batches of 4 pairs"
     return paired_ratio(_column(rows, "target"), _column(rows, "peer"), setting=setting)
 
 

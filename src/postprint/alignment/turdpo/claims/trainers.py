@@ -25,6 +25,7 @@ from postprint.alignment.turdpo.config import TURDPOConfig
 from postprint.alignment.turdpo.example import write_tiny_model
 from postprint.alignment.turdpo.flags import TrainFlags
 from postprint.alignment.turdpo.trainer import TURDPOTrainer
+from postprint.claims import Stopwatch
 from postprint.datasets.word_problems import make_word_problems
 from postprint.models import hub
 
@@ -65,14 +66,22 @@ def largest_difference(lora: bool, seed: int) -> float:
 
 
 def time_tiny_steps(seed: int) -> dict[str, float]:
-    """Return the CPU seconds of three steps of a tiny model, where our overhead weighs most."""
-    rows = _generated_rows(24, seed)
+    """Return the CPU seconds of 16 steps of a tiny model, where our overhead weighs most."""
+    rows, seconds = _generated_rows(4, seed), {"peer": 0.0, "target": 0.0}
     with _workspace(rows, seed) as model:
-        arms = ["peer", "target"][:: 1 if seed % 2 else -1]
-        built = {x: _build(x, model, rows, lora=False, per_device_train_batch_size=8) for x in arms}
-        # There and back, so that neither arm gains by its place. The better time is the warm one.
-        times = [(arm, _time(built[arm])) for arm in arms + arms[::-1]]
-    return {arm: min(seconds for each, seconds in times if each == arm) for arm in arms}
+        trainers = {arm: _build(arm, model, rows, lora=False) for arm in seconds}
+        for trainer in trainers.values():
+            trainer.train()  # makes the optimizer, and warms up
+        # Step by step in turn, so that a busy machine slows both alike.
+        for arm in ("peer", "target", "target", "peer") * 8:
+            trainer = trainers[arm]
+            with Stopwatch() as watch:
+                [batch] = trainer.get_train_dataloader()
+                trainer.training_step(trainer.model, batch)
+                trainer.optimizer.step()
+                trainer.optimizer.zero_grad()
+            seconds[arm] += watch.seconds
+    return seconds
 
 
 def time_head(model: str, seed: int, peer_first: bool) -> dict[str, float]:
@@ -176,5 +185,4 @@ def _build(arm: str, model: str, rows: list[Record], *, lora: bool, **options: A
 def _time(trainer: Any) -> float:
     trainer.add_callback(clock := _StepClock())
     trainer.train()
-    trainer.remove_callback(clock)
     return clock.seconds
