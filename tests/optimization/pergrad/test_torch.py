@@ -253,6 +253,10 @@ def linear():
             r"a: its output has shape \(3, 4\) in a batch of 4",
         ),
         (
+            lambda: Custom(lambda m, x: m.a(x)[1][0], a=nn.GRU(4, 3, batch_first=True)),
+            "a: .* reaches examples.*not its state",
+        ),
+        (
             lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0.5, batch_first=True),
             "self_attn: .*dropout",
         ),

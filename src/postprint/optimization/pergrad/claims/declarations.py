@@ -54,7 +54,7 @@ def _bench(run: Run, case: str) -> dict[str, Row]:
         only += ["vmap", "opacus", "backpack"]
     elif run.preset == "full":
         only += ["pergrad_token", "vmap", "micro_grad"]
-    [seed], rounds = run.seeds(quick=1, full=1), run.pick(quick=6, full=12)
+    [seed], rounds = run.seeds(quick=1, full=1), run.pick(quick=5, full=12)
     job = {"case": case, "only": only, "rounds": rounds, "seed": seed}
     [rows] = run.map(costs.time_case, [job], timed=True)
     return {row["name"]: row for row in rows}

@@ -1,6 +1,7 @@
 """The five rules, each of which sums a parameter's statistics over a batch."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from postprint.optimization.pergrad.plans import Leaf, Level, Rule, block_size, gram_is_cheaper
 from postprint.optimization.pergrad.statistics import Shifted, square
-from postprint.optimization.pergrad.torch.terms import Formed, Lookup, Outer, Term
+from postprint.optimization.pergrad.torch.terms import Formed, Lookup, Outer, Term, length
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +87,30 @@ class Reducer:
         """Return whether the terms sum to autograd's gradient, judged along a random direction."""
         columns = max(term.columns for term in self.terms)
         vector = _direction(columns).to(self.gradient)
-        expected = self.gradient.reshape(-1, columns) @ vector * self.examples
-        products, lengths = zip(*(term.project(vector) for term in self.terms), strict=True)
-        error = (sum(products) - expected).norm()
-        return bool(error.isfinite() and error <= tolerance * (sum(lengths) + expected.norm()))
+        residual = self.gradient.reshape(-1, columns) @ vector * self.examples
+        size = float(length(residual))
+        for term in self.terms:
+            residual -= term.project(vector)
+        error = float(length(residual))
+        # Rounding grows with the summands, but measuring them costs a pass that is seldom needed.
+        return math.isfinite(error) and (
+            error <= tolerance * size
+            or error <= tolerance * sum(float(term.magnitude()) for term in self.terms)
+        )
 
     @property
     def _block(self) -> int:
         return block_size(self.examples, self.gradient.nbytes, on_cpu=self.gradient.is_cpu)
+
+    def _form(self, examples: slice) -> Tensor:
+        first, *others = sorted(self.terms, key=lambda term: isinstance(term, Lookup))
+        gradients = first.form(examples).flatten(1)
+        for term in others:
+            if isinstance(term, Lookup):
+                term.add_to(gradients, examples)
+            else:
+                gradients += term.form(examples).flatten(1)
+        return gradients
 
     def _stream(
         self, stats: Mapping[str, Shifted], *, norms: bool
@@ -101,10 +118,7 @@ class Reducer:
         sums = {name: self.gradient.new_zeros(self.gradient.numel()) for name in stats}
         squares = []
         for start in range(0, self.examples, self._block):
-            formed = (
-                term.form(slice(start, start + self._block)).flatten(1) for term in self.terms
-            )
-            gradients = functools.reduce(Tensor.add_, formed)
+            gradients = self._form(slice(start, start + self._block))
             for name, fn in stats.items():
                 if fn.stat.fn is square and len(gradients) == 1:
                     sums[name].addcmul_(gradients[0], gradients[0])  # one pass instead of three

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 Function = Callable[[Tensor], Tensor]
+length: Callable[..., Tensor] = torch.linalg.vector_norm
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,14 @@ class Outer:
         left, right = (function(_by_group(each)) for each in (self.left, self.right))
         return (left.mT @ right).flatten(0, 1)
 
-    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
-        left, weights = _by_group(self.left), _by_group(self.right) @ vector
-        product = (weights[:, None] @ left).flatten()
-        return product, (left.norm(dim=-1) * weights).norm()
+    def project(self, vector: Tensor) -> Tensor:
+        """Return the sum of the batch's gradients, times a vector."""
+        weights = _by_group(self.right) @ vector
+        return (weights[:, None] @ _by_group(self.left)).flatten()
+
+    def magnitude(self) -> Tensor:
+        """Return how long that sum would be if none of its summands cancelled."""
+        return length(length(self.left, dim=-1) * length(self.right, dim=-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +70,13 @@ class Lookup:
 
     def form(self, examples: slice) -> Tensor:
         """Return these examples' gradients."""
+        tables = self.rows.new_zeros(len(self.rows[examples]), self.height, self.columns)
+        return self.add_to(tables, examples)
+
+    def add_to(self, gradients: Tensor, examples: slice) -> Tensor:
+        """Add these examples' rows into other gradients, which spares a table of zeros."""
         ids, rows = self.ids[examples], self.rows[examples]
-        tables = rows.new_zeros(len(rows), self.height, rows.shape[-1])
+        tables = gradients.view(len(rows), self.height, self.columns)
         return tables.scatter_add_(1, ids[..., None].expand_as(rows), rows)
 
     def by_token(self, function: Function) -> Tensor:
@@ -75,11 +84,14 @@ class Lookup:
         rows = function(self.rows).flatten(0, 1)
         return rows.new_zeros(self.height, rows.shape[1]).index_add_(0, self.ids.flatten(), rows)
 
-    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
+    def project(self, vector: Tensor) -> Tensor:
+        """Return the sum of the batch's gradients, times a vector."""
         weights = (self.rows @ vector).flatten()
-        product = weights.new_zeros(self.height).index_add_(0, self.ids.flatten(), weights)
-        return product, weights.norm()
+        return weights.new_zeros(self.height).index_add_(0, self.ids.flatten(), weights)
+
+    def magnitude(self) -> Tensor:
+        """Return how long that sum would be if none of its summands cancelled."""
+        return length(self.rows)
 
     def merged(self) -> "Lookup":
         """Return the same gradients, with each id's rows added into one and zeros in the others."""
@@ -111,10 +123,13 @@ class Formed:
         """Return the sum of a function over all positions and examples."""
         return function(self.parts).sum((0, 1))
 
-    def project(self, vector: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the batch's gradient times a vector, and its length if no summands cancelled."""
-        total = self.parts.sum((0, 1)).view(-1, len(vector))
-        return total @ vector, self.parts.norm()
+    def project(self, vector: Tensor) -> Tensor:
+        """Return the sum of the batch's gradients, times a vector."""
+        return self.parts.sum((0, 1)).view(-1, len(vector)) @ vector
+
+    def magnitude(self) -> Tensor:
+        """Return how long that sum would be if none of its summands cancelled."""
+        return length(self.parts)
 
 
 Term = Outer | Lookup | Formed

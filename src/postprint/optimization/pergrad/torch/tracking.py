@@ -18,6 +18,7 @@ from postprint.core.errors import InputError, check_choice
 from postprint.optimization.pergrad.estimators import not_finite
 from postprint.optimization.pergrad.plans import Leaf, Level
 from postprint.optimization.pergrad.statistics import Stat, resolve
+from postprint.optimization.pergrad.torch.axes import Probe, check_shape
 from postprint.optimization.pergrad.torch.layers import Call, own_parameters
 from postprint.optimization.pergrad.torch.results import GradStats, RunningMeans
 from postprint.optimization.pergrad.torch.rules import Reducer
@@ -110,6 +111,7 @@ class Tracker:
         self._means = {name: RunningMeans() for name in self._stats}
         self._plans: dict[str, Leaf] = {}
         self._mode: Literal["tracking", "probing", "idle"] = "tracking"
+        self._probe = Probe()
         self._error: InputError | None = None
 
     def result(self) -> GradStats:
@@ -222,7 +224,7 @@ class Tracker:
         return pytree.tree_unflatten(outputs, structure)
 
     def _after_model(self, model: nn.Module, inputs: Any, result: Any) -> None:
-        """Once for each model, send a signal back from half of the examples, and see it stay."""
+        """Probe a model's first batch, if its result has an axis of examples."""
         batch = self._open
         if not (self._is_recording and batch):
             return
@@ -234,39 +236,17 @@ class Tracker:
         outputs = [x for x in outputs if x.shape[:1] == (batch.examples,)]
         if batch.is_probed or not outputs:
             return
-        signal = torch.randn(outputs[0].shape, generator=torch.Generator(), device="cpu")
-        signal[1::2] = 0
-        parameters = list(self._parameters.values())
         # A reentrant checkpoint allows no such pass.
         with self._in_mode("probing"), contextlib.suppress(RuntimeError):
-            torch.autograd.grad(
-                outputs[0], parameters, signal.to(outputs[0]), retain_graph=True, allow_unused=True
-            )
+            self._probe.run(outputs[0], list(self._parameters.values()))
             _PROBED.setdefault(model, set()).add(key)
             batch.is_probed = True
-
-    def _check_axis(self, call: Call, signal: Tensor, *, may_fold: bool) -> None:
-        folds = may_fold and call.rows > 0 and call.rows % call.examples == 0
-        if not (call.rows in (1, call.examples) or folds):
-            problem = f"has shape {tuple(signal.shape)} in a batch of {call.examples}"
-        elif (
-            self._mode == "probing"
-            and (signal.unflatten(0, (call.examples, -1))[1::2].abs() > 0).any()
-        ):
-            problem = "reaches examples other than those of its first axis"
-        else:
-            return
-        raise InputError(
-            f"{self._names[call.module]}: its output {problem}. Examples must stay apart, along "
-            "the first axis: use batch_first=True, and give what they share a first axis of size "
-            "1, as in embedding(positions[None])."
-        )
 
     def _on_signal(self, batch: _Batch, call: Call, output: int, signal: Tensor | None) -> None:
         if signal is None:
             return
         if self._mode == "probing":
-            self._check_axis(call, signal, may_fold=True)
+            self._probe.inspect(self._names[call.module], call, signal)
         elif self._mode == "tracking":
             self._defer_errors(self._keep_terms, batch, call, output, signal)
 
@@ -285,7 +265,7 @@ class Tracker:
                 self._error = error
 
     def _keep_terms(self, batch: _Batch, call: Call, output: int, signal: Tensor) -> None:
-        self._check_axis(call, signal, may_fold=batch.is_probed)
+        check_shape(self._names[call.module], call, signal, may_fold=batch.is_probed)
         if batch not in self._batches:
             batch.start = self._count
             self._batches.append(batch)
