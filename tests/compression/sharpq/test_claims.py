@@ -37,8 +37,15 @@ def test_even_the_smallest_models_file_is_mostly_its_content(toy):
     assert 1 < row["bytes"] / (row["codes"] + row["floats"]) <= 1.05
 
 
+def test_the_layer_is_judged_against_the_faster_brevitas(monkeypatch):
+    pytest.importorskip("brevitas")
+    row = {"sharpq": 2.0, "brevitas": 3.0, "brevitas_tracking": 4.0}
+    monkeypatch.setattr(Run, "map", lambda *_, **__: [row] * 3)
+    assert declarations.faster_than_brevitas(Run(seed=1)).value == pytest.approx(1.5)
+
+
 def test_the_timed_layers_run():
     pytest.importorskip("brevitas")
     seconds = trials.time_layer(seed=1, repeats=1)
-    assert list(seconds) == ["sharpq", "brevitas", "brevitas_settled", "float"]
+    assert list(seconds) == ["sharpq", "sharpq_blas", "brevitas", "brevitas_tracking", "float"]
     assert all(map(math.isfinite, seconds.values()))

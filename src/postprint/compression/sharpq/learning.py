@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from postprint.compression.sharpq.kernels import faster_forwards
 from postprint.compression.sharpq.layers import Layer, joined, quantized_layers
 from postprint.compression.sharpq.objectives import Objective
 from postprint.compression.sharpq.outputs import first_float
 from postprint.compression.sharpq.problem import Problem
 from postprint.compression.sharpq.quantizers import ActivationQuantizer, CoinFlips
 from postprint.compression.sharpq.settings import SAMPLES_PER_STEP
+from postprint.compression.sharpq.structure import standing_in
 
 _OFFSET_RATE, _STEP_RATE, _BIAS_RATE = 0.02, 0.005, 0.001
 _STEPS_PER_REFRESH = 16
@@ -35,6 +37,7 @@ class Learner:
         self._module = module
         self._means: dict[Layer, tuple[Tensor, Tensor]] = {}
         layers = [each for each in quantized_layers(module) if id(each.weight) not in frozen]
+        self._forwards = faster_forwards(layers)
         self._matrices = {layer: unrounded(layer, original) for layer in layers}
         self._offsets = {layer: _zeros(matrix) for layer, matrix in self._matrices.items()}
         self._activations = {
@@ -98,7 +101,8 @@ class Learner:
 
     def run(self, tensors: dict[str, Tensor], inputs: Any) -> Any:
         """Call the module on `(args, kwargs)`, with these tensors."""
-        return torch.func.functional_call(self._module, tensors, *inputs, tie_weights=False)
+        with standing_in(self._module, self._forwards):
+            return torch.func.functional_call(self._module, tensors, *inputs, tie_weights=False)
 
     def drop(self, coins: CoinFlips | None) -> None:
         """Leave a random half of each activation in float, or stop doing so."""

@@ -37,7 +37,7 @@ class Budget(NamedTuple):
 def _budget(run: Run, architecture: str) -> Budget:
     if architecture == "resnet18":
         return Budget(256, 48, 4)
-    return run.pick(quick=Budget(256, 100, 3), full=Budget(512, 150, 4))
+    return run.pick(quick=Budget(256, 100, 3), full=Budget(384, 128, 4))
 
 
 def _architectures(run: Run) -> list[str]:
@@ -53,29 +53,37 @@ def _need_full(run: Run) -> None:
         raise NotMeasured("Takes minutes: use --preset full.")
 
 
-def _setting(run: Run, bits: int, architecture: str) -> str:
-    samples, steps, seeds = _budget(run, architecture)
+def _seeds(run: Run, architecture: str, bits: int, rival: Row) -> list[int]:
+    """The two cheaper models get more seeds where they tell the most."""
+    is_headline = bits == 2 and rival in ({"method": "qdrop"}, {"method": "rtn"})
+    gets_more = architecture == "resnet" or (architecture == "vit" and is_headline)
+    count = _budget(run, architecture).seeds
+    return run.seeds(quick=count, full=count + 2 * gets_more)
+
+
+def _setting(run: Run, bits: int, architecture: str, seeds: str) -> str:
+    samples, steps, _ = _budget(run, architecture)
     models = "small size, trained once on Fashion-MNIST; 2,000 test pictures"
     if architecture == "resnet18":
         models = (
             "pretrained, with a logistic head on CIFAR-10 at 64 pixels; 500 test "
             "pictures that no tuning saw"
         )
-    more = " (2 more for ResNet)" if (architecture, run.preset) == ("resnet", "full") else ""
     return (
-        f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds{more}, each with its "
+        f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds, each with its "
         f"own {samples} calibration pictures"
     )
 
 
-def _scores(run: Run, architecture: str, bits: int, *choices: Row) -> list[list[Row]]:
+def _scores(
+    run: Run, architecture: str, bits: int, seeds: list[int], *choices: Row
+) -> list[list[Row]]:
     """Return each choice's rows. They run in turn for each seed, so their times can be paired."""
-    samples, steps, seeds = _budget(run, architecture)
-    count = seeds + (2 if architecture == "resnet" else 0)  # the cheapest, and the noisiest
+    samples, steps, _ = _budget(run, architecture)
     shared = {"architecture": architecture, "model_seed": _model_seed(run), "samples": samples}
     jobs = [
         {**shared, "options": _options(bits, seed, steps) | choice}
-        for seed in run.seeds(quick=seeds, full=count)
+        for seed in seeds
         for choice in choices
     ]
     rows = run.map(trials.score, jobs, timed=True)
@@ -114,10 +122,12 @@ def _compare(
 ) -> Measurement:
     cases, details, own = {}, [], {"method": "sharpq"}
     for architecture in architectures:
-        ours, theirs = _scores(run, architecture, bits, own, rival)
+        seeds = _seeds(run, architecture, bits, rival)
+        ours, theirs = _scores(run, architecture, bits, seeds, own, rival)
         cases[_LABELS[architecture]] = measure(ours, theirs)
         details += [_summary(architecture, own, ours), _summary(architecture, rival, theirs)]
-    setting = _setting(run, bits, architectures[0])
+    counts = sorted({len(_seeds(run, each, bits, rival)) for each in architectures})
+    setting = _setting(run, bits, architectures[0], " to ".join(map(str, counts)))
     if len(cases) == 1:
         ((label, only),) = cases.items()
         return replace(only, setting=f"{label}, {setting}", details=details)
@@ -183,10 +193,9 @@ def beats_qdrop_pretrained(run: Run) -> Measurement:
     """Compare on a model of real size."""
     _need_full(run)
     found = _compare(run, ["resnet18"], 4, {"method": "qdrop"}, _ratio_of("kl"))
-    (rounded,) = _scores(run, "resnet18", 4, {"method": "rtn"})
-    return replace(
-        found, details=[*found.details, _summary("resnet18", {"method": "rtn"}, rounded)]
-    )
+    rounding = {"method": "rtn"}
+    (rows,) = _scores(run, "resnet18", 4, _seeds(run, "resnet18", 4, rounding), rounding)
+    return replace(found, details=[*found.details, _summary("resnet18", rounding, rows)])
 
 
 @claims.add(
@@ -361,12 +370,12 @@ def faster_than_brevitas(run: Run) -> Measurement:
     jobs = [{"seed": seed, "repeats": 12} for seed in run.seeds(quick=4, full=10)]
     rows = run.map(trials.time_layer, jobs, timed=True)
     return paired_ratio(
-        _column(rows, "brevitas"),
+        [min(row["brevitas"], row["brevitas_tracking"]) for row in rows],
         _column(rows, "sharpq"),
         setting="Forward and backward through a W4A4 layer of 192 by 768 on 1,600 rows; each "
-        "figure is the least of 12 passes. Brevitas has its stock quantizers, which track the "
-        "input's range for 300 steps, longer than a block is trained. After those it is faster: "
-        "see brevitas_settled",
+        "figure is the least of 12 passes. Brevitas at its fastest, which is once it has stopped "
+        "tracking the input's range. With AVX-512 ours multiplies with oneDNN; sharpq_blas is ours "
+        "with the product that Brevitas and float use",
         details=[
             {"layer": name, "milliseconds": 1000 * float(np.median(_column(rows, name)))}
             for name in rows[0]

@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from postprint.claims import Stopwatch, run_isolated
 from postprint.compression.sharpq import commands
@@ -101,11 +102,13 @@ def time_layer(seed: int, repeats: int) -> Row:
         "weight_bit_width": 4,
         "input_bit_width": 4,
     }
-    settled = quant.Int8ActPerTensorFloat.let(collect_stats_steps=1)
+    tracking = quant.Int8ActPerTensorFloat
+    settled = tracking.let(collect_stats_steps=1)
     passes: dict[str, Callable[[Tensor], Tensor]] = {
         "sharpq": lambda values: learner.run(learner.tensors(), ((values,), {})),
-        "brevitas": QuantLinear(192, 768, input_quant=quant.Int8ActPerTensorFloat, **options),
-        "brevitas_settled": QuantLinear(192, 768, input_quant=settled, **options),
+        "sharpq_blas": lambda values: functional_call(layer.module, learner.tensors(), values),
+        "brevitas": QuantLinear(192, 768, input_quant=settled, **options),
+        "brevitas_tracking": QuantLinear(192, 768, input_quant=tracking, **options),
         "float": plain,
     }
     seconds = dict.fromkeys(passes, math.inf)
