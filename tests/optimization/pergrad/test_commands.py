@@ -11,9 +11,10 @@ import tokenizers
 import torch
 import transformers
 
+from postprint import PostprintWarning
 from postprint.core import extras
 from postprint.core.archives import read_arrays
-from postprint.optimization.pergrad import comparison
+from postprint.optimization.pergrad import benchmark, comparison
 
 FORMATS = Path(__file__).parents[2] / "formats"
 ROWS = np.random.default_rng(0).normal(1, 1, (10, 4, 3)).astype(np.float32)
@@ -75,11 +76,19 @@ def test_stats_are_those_of_the_rows(framework, write, postprint):
 def test_bench_checks_every_variant_against_the_loop(
     framework, peer, write, postprint, monkeypatch
 ):
-    monkeypatch.setattr("postprint.optimization.pergrad.benchmark._SHORTEST_TIMING", 1e-3)
+    monkeypatch.setattr(benchmark, "_SHORTEST_TIMING", 1e-3)
     found = postprint("pergrad", "bench", write(framework), "--json").json
     rows = {row["name"]: row for row in found["variants"]}
     assert (rows["plain"]["ratio"], rows["plain"]["max_error"]) == (1, None)
     assert max(rows[name]["max_error"] for name in ("pergrad", "vmap", peer)) < 1e-6
+
+
+@pytest.mark.filterwarnings("error")
+def test_bench_says_when_vmap_is_enough():
+    ours = {"name": "pergrad", "seconds": 1}
+    benchmark.warn_if_vmap_is_enough([ours, {"name": "vmap", "seconds": 2}])
+    with pytest.warns(PostprintWarning, match="vmap_is_enough"):
+        benchmark.warn_if_vmap_is_enough([ours, {"name": "vmap", "seconds": 1}])
 
 
 def test_compare_tunes_each_optimizer_alike_in_both_frameworks(write, postprint):

@@ -21,7 +21,7 @@ from postprint.optimization.pergrad.updates import Placement, Variant, check_set
 class MicroAdamState(NamedTuple):
     """The number of steps, and the two moving averages."""
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]  # the name that optax uses
     mu: Any
     nu: Any
 

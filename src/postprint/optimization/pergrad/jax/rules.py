@@ -1,8 +1,6 @@
 """The five rules, each of which sums a parameter's statistics over a batch."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -149,7 +147,7 @@ class Reducer:
         def gradient(own: Sequence[Operands]) -> Array:
             parts = zip(varying, own, strict=True)
             formed = (term.lay_out(term.form(*each)) for (term, _), each in parts)
-            return functools.reduce(operator.add, formed, constant)  # type: ignore[no-any-return]
+            return jnp.asarray(sum(formed, constant))
 
         def reduce_block(block: tuple[Sequence[Operands], Array | None]) -> Reduced:
             return self._direct(_masked(jax.vmap(gradient)(block[0]), block[1]))

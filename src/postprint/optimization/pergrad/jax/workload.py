@@ -1,6 +1,6 @@
 """A JAX model as the commands see it."""
 
-# mypy: disable-error-code="import-untyped"
+# mypy: allow-untyped-calls, disable-error-code="import-untyped"
 
 import dataclasses
 import functools

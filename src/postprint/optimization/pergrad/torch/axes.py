@@ -1,5 +1,8 @@
 """Checks that the first axis of each module's output really is that of the examples."""
 
+# torch annotates only some of its methods.
+# mypy: allow-untyped-calls
+
 from collections.abc import Sequence
 
 import torch

@@ -1,5 +1,8 @@
 """Each kind of module's terms, from its input and the gradient at its output."""
 
+# torch annotates only some of its methods.
+# mypy: allow-untyped-calls
+
 import math
 import warnings
 from collections.abc import Callable
@@ -136,7 +139,7 @@ class Call:
             for name, each in gradients.items()
         }
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def _differentiate(self, output: int, signals: Tensor) -> dict[str, Tensor]:
         """Run the module again on each example alone, and pull that example's signal back."""
         leaves, structure = pytree.tree_flatten(self.arguments)

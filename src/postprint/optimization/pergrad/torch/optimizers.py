@@ -118,7 +118,7 @@ class SignSGD(torch.optim.Optimizer):
 
 
 def _evaluate(closure: Callable[[], Any] | None) -> Any:
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         return closure() if closure else None
 
 

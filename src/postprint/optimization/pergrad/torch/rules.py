@@ -76,7 +76,7 @@ class Reducer:
         match self.terms:
             case [Lookup() as term]:
                 return term.merged().rows.square().sum((1, 2))
-            case [Outer(left, right)] if gram_is_cheaper(*left.shape[2:], right.shape[3]):
+            case [Outer(left, right)] if gram_is_cheaper(left.size(2), left.size(3), right.size(3)):
                 # Rounding can take a sum of signed terms below zero.
                 return ((left @ left.mT) * (right @ right.mT)).sum((1, 2, 3)).clamp(min=0)
         _, squares = self._stream({}, norms=True)

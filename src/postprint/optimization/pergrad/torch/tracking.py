@@ -1,5 +1,8 @@
 """Hooks that keep each layer's input and output gradient until its parameters' gradients are in."""
 
+# torch annotates only some of its methods.
+# mypy: allow-untyped-calls
+
 import contextlib
 import functools
 import math
@@ -168,7 +171,7 @@ class Tracker:
         add(self._model.register_forward_hook(self._after_model))
         for name, parameter in self._parameters.items():
             hook = functools.partial(self._on_gradient, name)
-            add(parameter.register_hook(hook))  # type: ignore[no-untyped-call]
+            add(parameter.register_hook(hook))
 
     @contextlib.contextmanager
     def _in_mode(self, mode: Literal["probing", "idle"]) -> Iterator[None]:

@@ -1,5 +1,8 @@
 """A PyTorch model as the commands see it."""
 
+# torch annotates only some of its methods.
+# mypy: allow-untyped-calls
+
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -68,7 +71,7 @@ class TorchWorkload:
         def plain(model: nn.Module, loss: peers.Loss, batch: Any) -> peers.Run:
             def run() -> None:
                 model.zero_grad()
-                loss(model, batch).backward()  # type: ignore[no-untyped-call]
+                loss(model, batch).backward()
 
             return run
 
@@ -102,7 +105,7 @@ class TorchWorkload:
                 stepper.param_groups[0]["lr"] = rate
                 model.zero_grad()
                 if not stats:
-                    self._loss(model, batch).backward()  # type: ignore[no-untyped-call]
+                    self._loss(model, batch).backward()
                     stepper.step()
                     continue
                 tracker = self._track(model, [batch], stats=stats)
@@ -129,7 +132,7 @@ class TorchWorkload:
         with track(model, **options) as tracker:
             for batch in batches:
                 model.zero_grad()
-                self._loss(model, batch).backward()  # type: ignore[no-untyped-call]
+                self._loss(model, batch).backward()
         return tracker
 
     def _prepare(self, way: Callable[..., peers.Run], batch: Any) -> Variant:
