@@ -65,6 +65,18 @@ def test_a_prompt_that_the_replies_do_not_repeat_is_kept():
     assert parse(row).pairs[0].record == row
 
 
+def test_a_prompt_that_a_later_turn_happens_to_hold_is_kept():
+    opening = [assistant("Which?"), user("The Sky? Yes.")]
+    row = {"prompt": ASKED, "chosen": opening + BLUE, "rejected": opening + BLACK}
+    assert parse(row).pairs[0].record == row
+
+
+def test_a_repeated_prompt_of_several_turns_is_not_trained_on_twice():
+    turns = [user("Hello."), assistant("Hello!"), *ASKED]
+    replies = {"chosen": turns + BLUE, "rejected": turns + BLACK}
+    assert parse({"prompt": turns, **replies}).pairs[0].record == replies
+
+
 def test_a_shared_start_is_not_cut_inside_a_word():
     [pair] = parse({"chosen": "The sky is blue", "rejected": "The sky is black"}).pairs
     assert (pair.prompt, pair.chosen) == ("The sky is ", "blue")

@@ -210,8 +210,10 @@ def _make_conversational(record: Record) -> None:
     for column in ("chosen", "rejected"):
         if isinstance(record[column], str):
             record[column] = [{"role": "assistant", "content": record[column]}]
-    asked = [turn for turn in record["chosen"] if turn["role"] in ("system", "user")]
-    if _plain_text(record.get("prompt", "")).strip() in _plain_text(asked):
+    shared = record["chosen"][: _shared_start(record["chosen"], record["rejected"])]
+    # Replies that open with the assistant's turn answer the prompt, whatever they go on to say.
+    repeated = _plain_text(shared) if shared and shared[0]["role"] != "assistant" else ""
+    if _plain_text(record.get("prompt", "")).strip() in repeated:
         record.pop("prompt", None)
     elif isinstance(record.get("prompt"), str):
         record["prompt"] = [{"role": "user", "content": record["prompt"]}]
