@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from trl.trainer import utils
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.alignment.turdpo import Calibrator, TURDPOConfig, TURDPOTrainer, annotate
+from postprint.alignment.turdpo.config import _NEUTRAL
 
 OFF = {"tur_gamma": 0, "tur_weighting": False}
 MOVING = {"sync_ref_model": True, "ref_model_sync_steps": 1, "ref_model_mixup_alpha": 0.3}
@@ -148,6 +151,12 @@ def test_evaluation_annotates_and_keeps_the_training_calibrator(build, rows, tmp
         ({"ld_alpha": 0.0}, "ld_alpha"),
         ({"use_weighting": True}, "use_weighting"),
         ({"f_divergence_type": "js_divergence"}, "f_divergence_type"),
+        ({"f_alpha_divergence_coef": 0.3}, "f_alpha_divergence_coef"),
+        ({"discopop_tau": 0.1}, "discopop_tau"),
+        ({"label_smoothing_factor": 0.1}, "label_smoothing_factor"),
+        ({"padding_free": True}, "padding_free"),
+        ({"data": [{"prompt": "Q", "chosen": "a", "rejected": "b", "weight": 0}]}, "weight is 0"),
+        ({"data": ({"chosen": "2 + 2 = 4", "rejected": "2 + 2 = 5", "id": 2**63},)}, "hashed id"),
         ({"sync_ref_model": True, "lora": True}, "LoRA does not keep"),
         ({"sync_ref_model": True, "precompute_ref_log_probs": True}, "stale"),
         ({"tur_mix": 1.5}, "tur_mix"),
@@ -170,7 +179,52 @@ def test_pairs_that_max_length_would_empty_are_counted(build, rows):
         build(max_length=3)
 
 
-def test_a_trl_without_a_hook_is_refused(build, monkeypatch):
-    monkeypatch.delattr(DPOTrainer, "compute_ref_log_probs")
-    with pytest.raises(UnavailableError, match="lacks compute_ref_log_probs"):
-        build()
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (DPOTrainer, "compute_ref_log_probs"),
+        (utils, "_use_triton"),
+        (utils, "_CHUNKED_LOGPROB_CHUNK_SIZE"),
+    ],
+)
+def test_a_trl_without_a_hook_is_refused(build, monkeypatch, owner, name):
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(UnavailableError, match=f"lacks {name}"):
+        build(model="/no/such/model", tur_fast_head=True)
+
+
+@pytest.mark.parametrize("failing", ["model", "ref_model"])
+def test_an_interrupted_pass_leaves_trl_as_it_was(build, failing):
+    def state():
+        return utils._use_triton, utils._CHUNKED_LOGPROB_CHUNK_SIZE, trainer.precompute_ref_logps
+
+    def interrupt(*_):
+        assert state() != before
+        raise KeyboardInterrupt
+
+    trainer = build(tur_fast_head=True)
+    before = state()
+    getattr(trainer, failing).register_forward_pre_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    assert state() == before
+
+
+def test_each_option_of_trl_is_known_to_work_or_is_refused():
+    honored = """learning_rate model_init_kwargs trust_remote_code router_aux_loss_coef beta
+        disable_dropout dataset_num_proc max_length truncation_mode pad_to_multiple_of pad_token
+        precompute_ref_log_probs precompute_ref_batch_size activation_offloading sync_ref_model
+        ref_model_mixup_alpha ref_model_sync_steps"""
+    assert set(inspect.get_annotations(DPOConfig)) - set(_NEUTRAL) == set(honored.split())
+
+
+@pytest.mark.filterwarnings("ignore:`return_outputs=True`:FutureWarning")
+def test_the_users_own_metrics_are_not_overwritten(build, rows):
+    trainer = build()
+    trainer.compute_metrics = lambda predictions: {"accuracy": 0.123}
+    scores = trainer.evaluate(rows[:2])
+    assert (scores["eval_accuracy"], scores["eval_ece"]) == (0.123, 0)
+
+
+def test_an_evaluation_of_no_batch_gives_no_scores(build, rows):
+    assert "eval_accuracy" not in build(dataloader_drop_last=True).evaluate(rows[:2])

@@ -144,7 +144,13 @@ def to_dataset(records: list[Record]) -> "Dataset":
     """Return records as a `Dataset`."""
     from datasets import Dataset
 
-    return Dataset.from_list(records, on_mixed_types="use_json")
+    try:
+        return Dataset.from_list(records, on_mixed_types="use_json")
+    except OverflowError as error:
+        raise InputError(
+            "A column of the pairs holds a whole number of 2**63 or more, such as a hashed id. "
+            "Leave the column out, or put a letter before its values."
+        ) from error
 
 
 def measure_replies(replies: Sequence[Reply], extractor: Extractor) -> list[Measures]:

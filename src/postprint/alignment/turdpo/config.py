@@ -8,7 +8,8 @@ from trl.trainer.dpo_config import DPOConfig
 from postprint.alignment.turdpo.calibration import Terms
 from postprint.core.errors import InputError
 
-# Options that change TRL's loss, which is replaced, and the values at which they do nothing.
+# Options that would have no effect, and the values at which they ask for none. Most change TRL's
+# loss, which is replaced.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "loss_type": (["sigmoid"],),
     "loss_weights": (None, [1.0]),
@@ -16,6 +17,10 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "ld_alpha": (None,),
     "use_weighting": (False,),
     "f_divergence_type": ("reverse_kl",),
+    "f_alpha_divergence_coef": (DPOConfig.f_alpha_divergence_coef,),
+    "discopop_tau": (DPOConfig.discopop_tau,),
+    "label_smoothing_factor": (0.0,),
+    "padding_free": (False,),
 }
 
 
@@ -56,13 +61,12 @@ def read_terms(args: DPOConfig | None) -> Terms:
     """Return a configuration's terms, which for a plain `DPOConfig` are the defaults.
 
     Raises:
-        InputError: It has an option that TUR-DPO's loss would ignore.
+        InputError: It has an option that TUR-DPO would ignore.
     """
     for name, allowed in _NEUTRAL.items():
         if (value := getattr(args, name, allowed[0])) not in allowed:
             raise InputError(
-                f"{name}={value!r} cannot be combined with TUR-DPO's loss. "
-                f"Leave it at {allowed[0]!r}, or use DPOTrainer."
+                f"{name}={value!r} would have no effect in TUR-DPO. Leave it at {allowed[0]!r}."
             )
     if args and args.sync_ref_model and args.precompute_ref_log_probs:
         raise InputError(

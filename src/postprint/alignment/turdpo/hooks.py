@@ -23,6 +23,7 @@ _METHODS = (
     "_set_signature_columns_if_needed",
     "_save_optimizer_and_scheduler",
     "_load_optimizer_and_scheduler",
+    "_send_telemetry",
     "compute_ref_log_probs",
 )
 _UTILITIES = ("_use_triton", "_CHUNKED_LOGPROB_CHUNK_SIZE", "FusedCausalLMOutput")

@@ -74,6 +74,11 @@ class TURDPOTrainer(DPOTrainer):
             preferences = _load(train_dataset, "train_dataset")
             signals = annotation.get_signals(preferences.pairs, self._extractor)
         weights = self._weights(preferences, signals)
+        if not weights.any():
+            raise InputError(
+                "Every pair's weight is 0, so nothing would be learned. Raise the weight column, "
+                "or tur_w_min."
+            )
         self.calibrator = calibration.fit_calibrator(signals, weights, self._terms)
         if self._terms.gamma:
             calibration.check_agreement(signals)
@@ -130,9 +135,11 @@ class TURDPOTrainer(DPOTrainer):
         self._margins.clear()
         output: Any = super().evaluation_loop(*arguments, **options)
         prefix = options.get("metric_key_prefix", "eval")
-        margins = torch.cat(self._margins).double().numpy()
-        output.metrics[f"{prefix}_accuracy"] = calibration.accuracy(margins)
-        output.metrics[f"{prefix}_ece"] = calibration.calibration_error(margins)
+        if self._margins:  # `dataloader_drop_last` can leave no batch
+            margins = torch.cat(self._margins).double().numpy()
+            # The user's `compute_metrics` may have taken these names.
+            output.metrics.setdefault(f"{prefix}_accuracy", calibration.accuracy(margins))
+            output.metrics.setdefault(f"{prefix}_ece", calibration.calibration_error(margins))
         return output
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
