@@ -155,3 +155,30 @@ def test_a_diverged_run_is_not_saved_as_a_result(train, tmp_path):
     outcome = train("--learning-rate", 1e30, "--lora-r", 0)
     assert (outcome.status, "--learning-rate" in outcome.err) == (2, True)
     assert not (tmp_path / "tuned" / "model.safetensors").exists()
+
+
+def test_an_adapter_is_refused_as_the_model(train, tmp_path):
+    train("--max-steps", 1)
+    outcome = train(model=tmp_path / "tuned", out="again")
+    assert (outcome.status, "merge_and_unload" in outcome.err) == (2, True)
+
+
+def test_a_damaged_checkpoint_is_named(train, tmp_path):
+    train("--max-steps", 1)
+    for name in ("optimizer.pt", "rng_state.pth", "adapter_model.safetensors"):
+        path = tmp_path / "tuned" / "checkpoint-1" / name
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-100])
+        assert f"{path}: it is missing or damaged" in train("--max-steps", 1).err
+        path.unlink()
+        assert train("--max-steps", 1).status == 2
+        path.write_bytes(whole)
+
+
+def test_a_full_disk_is_reported(train, monkeypatch):
+    def save(*_, **__):
+        raise RuntimeError("[enforce fail at inline_container.cc] unexpected pos")
+
+    monkeypatch.setattr(TURDPOTrainer, "_save_optimizer_and_scheduler", save)
+    outcome = train("--max-steps", 1)
+    assert (outcome.status, "free space" in outcome.err) == (3, True)

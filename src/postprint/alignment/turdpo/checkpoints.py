@@ -7,11 +7,12 @@ import signal
 import tempfile
 import threading
 import time
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import TrainerCallback
 
 from postprint.alignment.turdpo.trainer import TURDPOTrainer
@@ -25,6 +26,7 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
     """Train to the end, from the folder's last whole checkpoint if it has one."""
     checkpoint = _last_checkpoint(folder)
     if checkpoint:
+        _check_whole(Path(checkpoint))
         note(f"Resuming from {checkpoint}.")
     with contextlib.ExitStack() as stack:
         keeper = _Keeper(stack)
@@ -33,7 +35,12 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, keeper.stop))
         stack.enter_context(_writing_to(folder))
         stack.enter_context(contextlib.suppress(_Finished))
-        trainer.train(resume_from_checkpoint=checkpoint)
+        try:
+            trainer.train(resume_from_checkpoint=checkpoint)
+        except RuntimeError as error:
+            if trainer.control.should_save:  # this is how `torch.save` reports a full disk
+                raise OSError(error) from error
+            raise
     if keeper.interrupted:
         raise KeyboardInterrupt
 
@@ -92,6 +99,26 @@ def _last_checkpoint(folder: Path) -> str | None:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             steps[str(state.parent)] = json.loads(state.read_bytes())["global_step"]
     return max(steps, key=steps.__getitem__, default=None)
+
+
+def _check_whole(checkpoint: Path) -> None:
+    """Refuse a checkpoint with a part missing or cut short, which transformers might skip."""
+    weights = sorted(checkpoint.glob("*model*.safetensors")) or [checkpoint / "model.safetensors"]
+    states = [checkpoint / name for name in ("optimizer.pt", "scheduler.pt", "rng_state.pth")]
+    for path in (*weights, *checkpoint.glob("reference.safetensors"), *states):
+        if not _opens(path):
+            raise InputError(
+                f"{path}: it is missing or damaged, so the run cannot resume. Restore it, or "
+                f"delete {checkpoint} to train from the start."
+            )
+
+
+def _opens(path: Path) -> bool:
+    if path.suffix != ".safetensors":
+        return zipfile.is_zipfile(path)
+    with contextlib.suppress(OSError, SafetensorError), safe_open(path, "pt"):
+        return True
+    return False
 
 
 @contextlib.contextmanager

@@ -96,6 +96,11 @@ def build_trainer(
     pairs = _fit_to(tokenizer, pairs)
     held_out = held_out and _fit_to(tokenizer, held_out)
     model = hub.load_model(name, architecture="AutoModelForCausalLM", device=device)
+    if hasattr(model, "peft_config"):  # a new adapter would take its place, and so lose it
+        raise InputError(
+            f"--model: {name} is an adapter. To train on from it, merge it into its base model "
+            "with PEFT's merge_and_unload(), save that, and name its folder."
+        )
     context = getattr(model.config, "max_position_embeddings", options.max_length)
     config.max_length = min(options.max_length, context)
     if options.lora_r:
