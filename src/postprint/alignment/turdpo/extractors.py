@@ -115,6 +115,8 @@ def _read_graph(answer: Any) -> ReasoningGraph:
     nodes = answer["nodes"]
     if not _FEWEST_NODES <= len(nodes) <= _MOST_NODES:
         raise ValueError(f"there must be {_FEWEST_NODES} to {_MOST_NODES} nodes")
+    if any(node["text"] == "a step" for node in nodes):  # a weak model copies the form
+        raise ValueError("each node's text must be a step of the answer")
     edges = [(i, j) for i, j in answer["edges"]]
     contradictions = [(i, j) for i, j in answer.get("contradictions") or ()]
     if not all(end in range(len(nodes)) for link in edges + contradictions for end in link):
