@@ -241,7 +241,8 @@ def step_costs_no_more(run: Run) -> Measurement:
 def _heads(run: Run) -> tuple[list[Row], str]:
     _need_full(run)
     model, seeds = run.model or _MODEL, run.seeds(quick=5, full=5)
-    jobs = [{"model": model, "seed": x, "peer_first": i % 2 == 0} for i, x in enumerate(seeds)]
+    # Ours goes first, and first more often, so that the peer does not pay for a cold start.
+    jobs = [{"model": model, "seed": x, "peer_first": i % 2 == 1} for i, x in enumerate(seeds)]
     rows = _map(run, "trainers.time_head", jobs, timed=True)
     return rows, f"{model} with LoRA, on batches of two GSM8K pairs"
 

@@ -93,7 +93,7 @@ def time_head(model: str, seed: int, peer_first: bool) -> dict[str, float]:
             trainer = _build(arm, model, rows, lora=True, seed=seed)
             found[arm], logs[arm] = _time(trainer), trainer.state.log_history[0]
     gaps = [logs["fast"][key] / logs["peer"][key] - 1 for key in ("logps/chosen", "logps/rejected")]
-    return {**found, "gap": max(map(abs, gaps)), "tokens": logs["peer"]["num_tokens"]}
+    return {**found, "gap": max(map(abs, gaps))}
 
 
 def train_tiny(seed: int, sizes: list[int]) -> dict[str, float]:
