@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 import torch
 from torch import nn
@@ -59,9 +61,8 @@ def test_at_full_rank_the_metric_is_the_dense_quadratic_form():
 
 def test_the_loss_weighs_what_the_rest_of_the_model_reads():
     targets = torch.randn(64, 3, 6)
-    objective = FisherSubspace(
-        problem_with(lambda x: x[:, 0, :2], targets), torch.Generator().manual_seed(0), rank=2
-    )
+    problem = problem_with(lambda x: x[:, 0, :2], targets)
+    objective = FisherSubspace(problem, torch.Generator().manual_seed(0), rank=2, steps=200)
     objective.refresh(lambda _: targets + torch.randn_like(targets))
 
     def loss(position, channel):
@@ -70,6 +71,15 @@ def test_the_loss_weighs_what_the_rest_of_the_model_reads():
         return (objective.slope(0, error) * error).sum()
 
     assert loss(0, 0) > 10 * max(loss(0, 4), loss(2, 0)) > 100 * loss(2, 4) > 0
+
+
+def test_probes_are_limited_by_the_steps_however_many_samples_there_are():
+    targets, probed = torch.randn(32, 1, 6), []
+    problem = problem_with(lambda x: x[:, 0], targets)
+    many = dataclasses.replace(problem, batches=problem.batches * 50, targets=problem.targets * 50)
+    objective = FisherSubspace(many, torch.Generator(), rank=2, steps=128)
+    objective.refresh(lambda index: probed.append(index) or targets + 1)
+    assert probed == [0, 1, 2]
 
 
 def test_fimaq_follows_its_formula():

@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from postprint.compression.sharpq import kernels
 from postprint.compression.sharpq.gptq import round_with_feedback
 from postprint.compression.sharpq.layers import Layer
 from postprint.compression.sharpq.packing import pack, unpack
 from postprint.compression.sharpq.quantizers import ActivationQuantizer, CoinFlips
 from postprint.compression.sharpq.ranges import fit_activations, fit_grid, fit_log2
+from postprint.compression.sharpq.rectification import start_quantizer
 
 
 @pytest.fixture(autouse=True)
@@ -125,3 +127,25 @@ def test_gptq_matches_a_column_by_column_solver():
             inverse = torch.linalg.inv(hessian[column:, column:])
             expected[rows, column:] -= errors[rows] * inverse[0] / inverse[0, 0]
     torch.testing.assert_close(round_with_feedback(matrix, hessians, grid), expected)
+
+
+@pytest.mark.parametrize("shape", [(256,), (3, 256), (300, 256), (7, 41, 256)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_faster_product_has_the_values_and_gradients_of_linear(shape, bias, monkeypatch):
+    monkeypatch.setattr(kernels, "_is_faster", lambda: True)
+    large, inputs = nn.Linear(256, 260, bias=bias), torch.randn(shape, requires_grad=True)
+    forwards = kernels.faster_forwards([Layer("large", large), Layer("small", nn.Linear(8, 8))])
+    assert list(forwards) == ["large"]
+    found, expected = forwards["large"](inputs), large(inputs)
+    assert found.is_contiguous()  # models call `view` on it
+    leaves, gradient = [inputs, *large.parameters()], torch.randn_like(expected)
+    own, truth = ([x, *torch.autograd.grad(x, leaves, gradient)] for x in (found, expected))
+    torch.testing.assert_close(own, truth, atol=1e-4, rtol=1e-4)
+
+
+def test_rectification_evens_out_the_ranges_of_sparse_channels_with_equal_energy():
+    rates = torch.tensor([1 / 64, 1.0]).repeat(8)
+    rows = torch.rand(4096, 16) * (torch.rand(4096, 16) < rates) / rates.sqrt()
+    layer = Layer("", nn.Linear(16, 64))
+    divisor = start_quantizer(layer, rows[..., None], torch.ones(64), (4, 4)).divisor
+    assert divisor[::2].min() > 2 * divisor[1::2].max()

@@ -80,7 +80,9 @@ class FisherSubspace(Objective):
 
     refreshes = 4
 
-    def __init__(self, problem: Problem, generator: torch.Generator, *, rank: int) -> None:
+    def __init__(
+        self, problem: Problem, generator: torch.Generator, *, rank: int, steps: int
+    ) -> None:
         super().__init__(problem, generator)
         batches, (_, positions, channels) = problem.batches, problem.target(0).shape
         samples = sum(map(len, batches))
@@ -90,7 +92,8 @@ class FisherSubspace(Objective):
         self._rank = rank if channels <= _MOST_CHANNELS else 0
         self._floor = _FLOOR / math.sqrt(coverage)
         self._sample_weight = coverage * min(1.0, 2 * samples / (positions * channels))
-        probed = max(math.ceil(samples / 2), _FEW_SAMPLES)
+        # However many samples there are, probes must stay cheap beside the steps.
+        probed = max(min(math.ceil(samples / 2), 3 * steps // 4), _FEW_SAMPLES)
         if self._sample_weight < _NEGLIGIBLE_WEIGHT:  # only means are needed, so a few will do
             self._sample_weight, probed = 0.0, _FEW_SAMPLES
         self._count = count_covering(batches, probed)

@@ -26,7 +26,7 @@ from postprint.compression.sharpq.structure import Trace
 from postprint.core.errors import InputError, warn
 from postprint.core.progress import progress
 
-_OBSERVED_SAMPLES = 64
+_OBSERVED_SAMPLES = 256
 _EDGE_BITS = 8
 
 

@@ -52,7 +52,7 @@ def improve(
         outcomes = [fit(x, Objective(x, generator), drop=False, advance=share) for x in parts]
         return all(outcomes)
     objectives: dict[str, Callable[[Problem, torch.Generator], Objective]] = {
-        "sharpq": partial(FisherSubspace, rank=settings.rank),
+        "sharpq": partial(FisherSubspace, rank=settings.rank, steps=settings.steps),
         "qdrop": Objective,
         "brecq": SquaredGradient,
         "fimaq": FimaQ,

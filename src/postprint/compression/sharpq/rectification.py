@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.batches import Batch
+from postprint.compression.sharpq.batches import Batch, count_covering
 from postprint.compression.sharpq.layers import Layer, joined
 from postprint.compression.sharpq.outputs import is_same, probe_direction, read_prediction
 from postprint.compression.sharpq.quantizers import LayerQuantizer
@@ -24,7 +24,21 @@ from postprint.core.errors import InputError
 
 _ROWS = 512
 _OPERAND_VALUES = 2**16
-_DAMPING = 0.01
+_PROBED_SAMPLES = 64
+# Learning removes much of the error of rounding a weight, and none of that of rounding an input.
+_WEIGHT_ERROR_LEFT = 0.5
+# Each candidate `r` is a product of powers of a channel's energy, squared peak and curvature.
+_POWERS = torch.tensor(
+    [
+        [1 / 4, 0, -1 / 4],
+        [1 / 4, 0, 0],
+        [1 / 2, 0, 0],
+        [0, 1 / 4, 0],
+        [0, 3 / 8, 0],
+        [0, 3 / 8, -1 / 8],
+    ]
+)
+_DAMPINGS = torch.tensor([[0.01], [0.1], [0.01]])  # a peak rests on few values
 
 
 @dataclass
@@ -64,7 +78,8 @@ def observe(
     found, total = Observations(), sum(map(len, batches))
     # Apart, so that every method starts from the same sampled inputs.
     sampler, prober = torch.Generator().manual_seed(seed), torch.Generator().manual_seed(seed + 1)
-    anchor = torch.zeros((), requires_grad=True)
+    anchor = torch.zeros(())
+    probed = count_covering(batches, _PROBED_SAMPLES) if probe else 0
 
     def add_gradient(layer: Layer, gradient: Tensor) -> None:
         squares = gradient.square().movedim(-1 - layer.kernel_axes, 0)
@@ -76,7 +91,7 @@ def observe(
             count = math.ceil(_ROWS * len(batch) / total)
             rows = layer.sample_rows(args[0].detach(), count, batch.mask, sampler)
             found.inputs[layer.name].append(rows)
-        if probe and (output := output + anchor).requires_grad:
+        if anchor.requires_grad and (output := output + anchor).requires_grad:
             output.register_hook(partial(add_gradient, layer))  # type: ignore[no-untyped-call]
         return output
 
@@ -88,7 +103,8 @@ def observe(
         places = torch.randint(values.numel(), (count,), generator=sampler)
         found.inputs[name].append(values.flatten()[places.to(values.device)])
 
-    for batch in batches:
+    for number, batch in enumerate(batches):
+        anchor.requires_grad_(number < probed)
         with contextlib.ExitStack() as hooks:
             for layer in layers:
                 watch = partial(watch_layer, batch, layer)
@@ -105,7 +121,9 @@ def observe(
 def start_quantizer(
     layer: Layer, rows: Tensor | None, sensitivity: Tensor | None, bits: tuple[int, int | None]
 ) -> LayerQuantizer:
-    """Return the quantizer whose rounding costs the least in the layer's outputs.
+    """Return the quantizer whose rounding will cost the least in the layer's outputs.
+
+    It is judged by the error that learning will leave: a bias takes away the mean, for one.
 
     Args:
         layer: In float.
@@ -128,8 +146,9 @@ def start_quantizer(
     def loss(candidate: LayerQuantizer) -> float:
         inputs = _divided(rows, candidate.divisor)
         inputs = inputs if candidate.input is None else candidate.input(inputs)
-        rounded = candidate.grid.nearest(layer.rescaled(matrix, candidate.divisor))
-        return float((_outputs(layer, inputs, rounded) - exact).square_().mean(1) @ sensitivity)
+        rescaled = layer.rescaled(matrix, candidate.divisor)
+        learned = rescaled.lerp(candidate.grid.nearest(rescaled), _WEIGHT_ERROR_LEFT)
+        return float((_outputs(layer, inputs, learned) - exact).var(1, correction=0) @ sensitivity)
 
     return min(map(fit, _divisors(layer, rows, sensitivity)), key=loss)
 
@@ -151,17 +170,19 @@ def rescaling_is_exact(model: nn.Module, divisors: Mapping[str, Tensor], sample:
 
 def _divisors(layer: Layer, rows: Tensor, sensitivity: Tensor) -> Iterator[Tensor | None]:
     yield None
-    energy = rows.square().mean((0, 2))
+    if layer.input_channels == 1:
+        return
+    squares = (rows / rows.abs().max()).square_()
+    # After a ReLU a channel is mostly zero, and its energy says little of the range that it needs.
+    fourths = squares.square()
+    peak = (fourths * squares).sum((0, 2)) / fourths.sum((0, 2)).clamp(min=1e-30)
     weighted = layer.matrix().square() * (sensitivity / sensitivity.max())[:, None]
     by_group = weighted.view(layer.groups, -1, weighted.shape[1]).sum(1)
     curvature = by_group.view(layer.input_channels, -1).sum(1)
-    log_energy, log_curvature = (
-        (each + _DAMPING * each.mean()).clamp(min=1e-30).log() for each in (energy, curvature)
-    )
-    exponents = [power * (log_energy - log_curvature) for power in (1 / 8, 1 / 4, 3 / 8)]
-    exponents += [power * log_energy for power in (1 / 4, 1 / 2)]
-    if layer.input_channels > 1:
-        yield from (layer.per_channel((each - each.mean()).exp()) for each in exponents)
+    measures = torch.stack([squares.mean((0, 2)), peak, curvature])
+    damped = measures + _DAMPINGS.to(rows) * measures.mean(1, keepdim=True)
+    for exponents in _POWERS.to(rows) @ damped.clamp(min=1e-30).log():
+        yield layer.per_channel((exponents - exponents.mean()).exp())
 
 
 def _divided(rows: Tensor, divisor: Tensor | None) -> Tensor:
