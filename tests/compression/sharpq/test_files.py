@@ -64,6 +64,27 @@ def test_damage_is_named(name, cnn, pictures, tmp_path):
         sharpq.load(tmp_path, cnn)
 
 
+@pytest.mark.parametrize("key", ["layers", "left_in_float", "blocks", "inputs"])
+def test_a_damaged_list_in_the_record_is_named(key, tmp_path):
+    record = json.loads((FORMATS / "sharpq.model.v1" / "quantization.json").read_text())
+    (record if key == "inputs" else record["report"])[key] = [{}]
+    (tmp_path / "quantization.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="damaged"):
+        sharpq.load(tmp_path)
+
+
+def test_what_is_not_a_module_is_refused(cnn, pictures, tmp_path):
+    result = sharpq.quantize(cnn, pictures, method="rtn")
+    with pytest.raises(InputError, match=r"found a Result. Give its \.model"):
+        sharpq.evaluate(result, pictures)
+    with pytest.raises(InputError, match="found a Result"):
+        sharpq.export(result, tmp_path / "model.onnx", pictures)
+    with pytest.raises(InputError, match=r"reference: expected a torch\.nn\.Module"):
+        sharpq.evaluate(cnn, pictures, "folder")
+    with pytest.raises(InputError, match="found a function"):
+        sharpq.load(result.save(tmp_path), lambda: cnn)
+
+
 def test_a_float_models_folder_is_never_overwritten(cnn, pictures, tmp_path):
     (tmp_path / "model.safetensors").write_text("precious")
     with pytest.raises(InputError, match="would be overwritten"):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from postprint.compression.sharpq.batches import Batch, read_batches, split
+from postprint.compression.sharpq.layers import check_model
 from postprint.compression.sharpq.outputs import Prediction, read_prediction
 from postprint.compression.sharpq.report import Scores
 from postprint.compression.sharpq.structure import explaining_failure, trace
@@ -33,6 +34,9 @@ def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) ->
         difference over that of the reference's; and `accuracy` and `accuracy_float`. Each is
         `None` if the labels, the logits or the reference that it needs are missing.
     """
+    check_model(model)
+    if reference is not None:
+        check_model(reference, place="reference")
     batches = read_batches(data, model, place="data")
     first = next(batches)
     with _evaluating(model), _evaluating(reference):

@@ -20,7 +20,7 @@ from torch.utils import _pytree as pytree
 
 from postprint.compression.sharpq.batches import Batch, read_batches, split, tensors_in
 from postprint.compression.sharpq.evaluation import score
-from postprint.compression.sharpq.layers import Layer, quantized_layers
+from postprint.compression.sharpq.layers import Layer, check_model, quantized_layers
 from postprint.compression.sharpq.outputs import main_output
 from postprint.compression.sharpq.quantizers import ActivationQuantizer, Log2Quantizer
 from postprint.compression.sharpq.structure import trace, without_caches
@@ -51,8 +51,9 @@ def export(model: nn.Module, path: PathLike, data: Any) -> dict[str, Any]:
         InputError: The model is not quantized, or has a part that ONNX cannot express.
     """
     path = check_output(path, suffixes=(".onnx",))
+    check_model(model)
     if not quantized_layers(model):
-        raise InputError("model: it is not quantized. Give the result of quantize or load.")
+        raise InputError("model: it is not quantized. Give one from quantize or load.")
     if any(isinstance(module, Log2Quantizer) for module in model.modules()):
         raise InputError("model: ONNX has no log2 quantizer. Quantize with the uniform one.")
     batches = list(read_batches(data, model, place="data"))

@@ -122,6 +122,16 @@ class Layer:
             self.module.bias = nn.Parameter(zeros, requires_grad=False)
 
 
+def check_model(model: object, *, place: str = "model") -> None:
+    """Refuse what is not a module, such as the `Result` that holds one."""
+    if not isinstance(model, nn.Module):
+        holds_one = isinstance(getattr(model, "model", None), nn.Module)
+        remedy = "Give its .model." if holds_one else "Build or load the model first."
+        raise InputError(
+            f"{place}: expected a torch.nn.Module, found a {type(model).__name__}. {remedy}"
+        )
+
+
 def working_copy(model: nn.Module, device: torch.device) -> nn.Module:
     """Return a frozen float32 copy in evaluation mode."""
     copied = copy.deepcopy(model).to(device, torch.float32).eval().requires_grad_(False)

@@ -18,7 +18,7 @@ from postprint.compression.sharpq import storage
 from postprint.compression.sharpq.batches import Batch, gather, read_batches, split, tensors_in
 from postprint.compression.sharpq.evaluation import check_labels, score
 from postprint.compression.sharpq.initialization import choose_layers, round_to_nearest
-from postprint.compression.sharpq.layers import working_copy
+from postprint.compression.sharpq.layers import check_model, working_copy
 from postprint.compression.sharpq.outputs import read_prediction
 from postprint.compression.sharpq.reconstruction import reconstruct
 from postprint.compression.sharpq.report import BlockReport, Report, list_floats, list_layers
@@ -119,8 +119,7 @@ def quantize(
         softmax_quantizer=softmax_quantizer,
         seed=seed,
     )
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model: expected a torch.nn.Module, found a {type(model).__name__}.")
+    check_model(model)
     choose_layers(model, settings.skip)
     folder = None if out is None else storage.check_destination(out, marker=_RUN_RECORD)
     original = working_copy(model, choose_device(device))
@@ -235,7 +234,7 @@ def _announce(job: _Job) -> None:
     job.batches[0].run(job.original)
     seconds = (time.monotonic() - started) / len(job.batches[0])
     samples, method = sum(map(len, job.batches)), job.settings.method
-    passes = 4 * min(samples, 64) + 2 * sum(map(len, job.test_batches))
+    passes = 4 * min(samples, 64) + min(samples, 256) + 2 * sum(map(len, job.test_batches))
     passes += 0 if method == "rtn" else 4 * samples
     if method not in ("rtn", "gptq"):
         passes += 4 * job.settings.steps * min(samples, SAMPLES_PER_STEP)

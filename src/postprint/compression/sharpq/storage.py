@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -10,8 +11,8 @@ import torch
 from torch import nn
 
 from postprint.compression.sharpq.batches import Batch
-from postprint.compression.sharpq.layers import quantized_layers, working_copy
-from postprint.compression.sharpq.report import Report
+from postprint.compression.sharpq.layers import check_model, quantized_layers, working_copy
+from postprint.compression.sharpq.report import BlockReport, FloatReport, LayerReport, Report
 from postprint.compression.sharpq.weights_file import read_weights, write_weights
 from postprint.core.artifacts import check_kind_and_version, reported_as_damage
 from postprint.core.errors import InputError
@@ -22,6 +23,7 @@ from postprint.models import hub
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
 _KIND = "sharpq.quantization"
 _VERSION = 1
+_LISTS = {"layers": LayerReport, "left_in_float": FloatReport, "blocks": BlockReport}
 
 
 class Record(NamedTuple):
@@ -51,6 +53,7 @@ def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
         )
     if model is None:
         model = hub.build_model(folder)
+    check_model(model)
     if quantized_layers(model):
         raise InputError("model: it is quantized already. Give a float model.")
     loaded = working_copy(model, torch.device("cpu"))
@@ -82,8 +85,11 @@ def read_record(folder: Path) -> Record:
         header = dict(json.loads(content))
     check_kind_and_version(path, header, kind=_KIND, newest_version=_VERSION)
     with reported_as_damage(path):
-        report = {key: header["report"][key] for key in Report.__annotations__}
-        return Record(cast(Report, report), list(header["inputs"]))
+        report = _picked(header["report"], Report.__annotations__)
+        for key, kind in _LISTS.items():
+            report[key] = [_picked(each, kind.__annotations__) for each in report[key]]
+        inputs = [_picked(each, ("name", "shape", "dtype")) for each in header["inputs"]]
+        return Record(cast(Report, report), inputs)
 
 
 def check_destination(path: PathLike, *, marker: str) -> Path:
@@ -114,3 +120,7 @@ def describe_inputs(sample: Batch) -> list[dict[str, Any]]:
         for name, value in arguments
         if isinstance(value, torch.Tensor)
     ]
+
+
+def _picked(entry: Any, keys: Iterable[str]) -> dict[str, Any]:
+    return {key: entry[key] for key in keys}
