@@ -18,8 +18,9 @@ def vectorized_kernel(function: _Function) -> _Function:
 
     This is the part of `fastmath` that lets loops use vector instructions. NaN and inf survive.
     """
-    options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-    return cast(_Function, numba.njit(cache=True, nogil=True, **options)(function))
+    liberties = {"reassoc", "contract", "nsz"}
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)
+    return cast(_Function, jit(function))
 
 
 def inlined(function: _Function) -> _Function:
