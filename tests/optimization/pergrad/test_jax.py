@@ -345,3 +345,29 @@ def test_shard_map_puts_no_sum_over_devices_before_the_statistic():
     )
     jax.eval_shape(mapped, AWKWARD, EXAMPLES)
     assert rules == [leaf.rule for leaf in explain(awkward, AWKWARD, EXAMPLES)]
+
+
+def test_under_jit_a_mask_that_cannot_be_refused_gives_nan():
+    @jax.jit
+    def measure(mask):
+        _, found = value_and_stats(jnp.dot)(ROWS[0], ROWS[:3], weights=mask)
+        return found.mean, found.variance()
+
+    for mask in ([0, 0, 0], [0, 1, 0]):
+        mean, variance = measure(np.array(mask, np.float32))
+        np.testing.assert_allclose(mean, np.dot(mask, ROWS[:3]))
+        assert np.isnan(variance).all()
+    assert np.isnan(measure(np.array([1, 0.5, 1], np.float32))).all()
+
+
+def test_cond_while_integer_leaves_and_ids_out_of_range():
+    def loss(params, example):
+        x, ids = example
+        x = jax.lax.cond(x[0] > 0, lambda x: x @ params["w"], jnp.tanh, x)
+        scale = jax.lax.while_loop(lambda n: n < 9, lambda n: 2 * n, abs(ids[0]) + params["n"])
+        rows = jnp.take(params["table"], ids, axis=0, fill_value=0)
+        return jnp.sin(x + rows).sum() * scale / 16
+
+    params = draw(0, w=(4, 4), table=(3, 4)) | {"n": np.int32(1)}
+    ids = np.random.default_rng(0).integers(-5, 6, (7, 4))
+    assert check(loss, params, (ROWS, ids)) == {"table": "embedding", "w": "direct"}

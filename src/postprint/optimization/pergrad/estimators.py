@@ -99,7 +99,8 @@ class Estimators(abc.ABC):
                     f"a variance needs at least 2 examples, found {self.count}. "
                     "Use a larger batch, or merge several."
                 )
-        return self.count / (self.count - 1)
+        enough = self.count > 1  # or else, under jit, the result is NaN
+        return self.count * enough / ((self.count - 1) * enough)
 
     @staticmethod
     @abc.abstractmethod

@@ -145,6 +145,8 @@ class _Rewrite:
         )
         count = self.examples if kept is None else kept.sum()
         divisor = count + (count == 0)
+        if isinstance(mask, jax.core.Tracer):  # too late for an error, but not for NaN
+            divisor = jnp.where(jnp.all(mask == kept), divisor, jnp.nan)
         stats = {
             name: self.weights.shape_like(
                 [each.stats[name] / divisor + fn.at_zero for each in sums]
