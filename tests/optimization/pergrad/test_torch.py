@@ -315,3 +315,106 @@ def test_a_batch_that_skips_a_layer_counts_as_zeros_and_an_earlier_result_stays(
         assert_close(
             found.stats["square"], {name: (g * g).mean(0) for name, g in gradients.items()}
         )
+
+
+def total(model, inputs):
+    """The loss of a model that returns a scalar, or several tensors of any shape."""
+    results = model(inputs)
+    results = results if isinstance(results, tuple) else [results]
+    return sum(each.sin().sum() if each.ndim else each for each in results) / len(inputs)
+
+
+def pair(function):
+    return Custom(function, a=linear(), b=linear())
+
+
+def swap(x):
+    return x.transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda m, x: m.b(swap(m.a(x))).sin().sum(), "a: .* reaches examples"),
+        (lambda m, x: m.b(x + m.a(torch.eye(4).to(x))).sin().sum(), "a: .* reaches examples"),
+        (lambda m, x: m.b(swap(m.a(swap(x)))).flatten(0, 1), "a: .* reaches examples"),
+        (lambda m, x: (m.a(x), swap(m.b(swap(x)))), "b: .* reaches examples"),
+        (lambda m, x: (m.a(x), m.b(swap(x).flatten(0, 1))), r"b: .* shape \(16, 4\)"),
+        (lambda m, x: m.a(x) + m.a.weight.sum(1), "a.weight: .* outside"),
+    ],
+)
+def test_a_fault_is_found_whatever_the_model_returns(function, message):
+    with pytest.raises(InputError, match=message):
+        check(pair(function), torch.randn(4, 4, 4), total)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.b(m.a(x).relu_()).sin().sum(),
+        lambda m, x: m.b(m.a(x.flatten(0, 1)).view_as(x)).sin().sum(),
+        lambda m, x: checkpoint(m.b, m.a(x).tanh(), use_reentrant=False).sin().sum(),
+        lambda m, x: (m.a(x), m.b(x.flatten(0, 1)).view_as(x)),
+    ],
+)
+@pytest.mark.parametrize("examples", [1, 4])
+def test_sound_models_pass_whatever_they_return(function, examples):
+    check(pair(function), torch.randn(examples, 4, 4), total)
+
+
+def test_parts_that_are_called_without_the_model_are_probed_too():
+    def sound(m, x):
+        return checkpoint(lambda x: m.b(m.a(x)).sin(), x, use_reentrant=False).sum() / len(x)
+
+    inputs = torch.randn(4, 4, 4)
+    check(pair(None), inputs, sound)
+    with pytest.raises(InputError, match=r"a: .* reaches examples"):
+        check(pair(None), inputs, lambda m, x: m.b(swap(m.a(x))).sin().sum() / len(x))
+
+
+def test_a_head_that_starts_at_zero_hides_no_wrong_axis_from_later_batches():
+    model, inputs = pair(lambda m, x: m.b(swap(m.a(swap(x))))), torch.randn(4, 4, 4)
+    nn.init.zeros_(model.b.weight)
+    check(model, inputs)
+    nn.init.normal_(model.b.weight)
+    with pytest.raises(InputError, match=r"a: .* reaches examples"):
+        check(model, inputs)
+
+
+def test_an_unused_state_with_as_many_layers_as_examples_is_harmless():
+    parts = {"a": linear(), "b": nn.GRU(4, 3, num_layers=2, batch_first=True)}
+    model = Custom(lambda m, x: m.b(m.a(x)), **parts)
+    check(model, torch.randn(2, 3, 4), lambda m, x: m(x)[0].sin().sum() / len(x))
+
+
+def test_a_shared_first_argument_is_not_taken_for_a_batch_of_one():
+    model = Custom(lambda m, x: m.a(x[0] * x[1]), a=linear())
+    with pytest.raises(InputError, match="in a batch of 1"):
+        check(model, torch.randn(4, 4), lambda m, x: total(m, (torch.ones(1, 4), x)))
+
+
+def test_a_mask_as_long_as_the_batch_and_a_module_that_changes_its_input():
+    mask = torch.ones(4, 4).triu(1).bool()
+    parts = {
+        "a": nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True),
+        "b": Custom(lambda m, x: x.relu_() * m.scale, scale=nn.Parameter(torch.randn(4))),
+    }
+    check(Custom(lambda m, x: m.b(m.a(x, src_mask=mask)), **parts), torch.randn(4, 4, 4))
+
+
+def test_a_backward_pass_to_the_inputs_alone_is_not_counted_as_zero_gradients():
+    model, inputs = perceptron(), torch.randn(3, 4, requires_grad=True)
+    with track(model) as tracker:
+        energy(model, inputs).backward()
+        torch.autograd.grad(energy(model, inputs), inputs)
+    with pytest.raises(InputError, match="reached no parameter"):
+        tracker.result()
+
+
+def test_a_sparse_embedding_is_measured_as_a_dense_one():
+    model, ids = nn.Embedding(4, 3), torch.randint(4, (3, 5))
+    expected = loop(model, ids, energy)["weight"].square().mean(0)
+    model.sparse = True
+    with track(model) as tracker:
+        energy(model, ids).backward()
+    assert_close(tracker.result().stats["square"], {"weight": expected})

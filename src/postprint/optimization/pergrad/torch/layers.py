@@ -143,18 +143,23 @@ class Call:
     def _differentiate(self, output: int, signals: Tensor) -> dict[str, Tensor]:
         """Run the module again on each example alone, and pull that example's signal back."""
         leaves, structure = pytree.tree_flatten(self.arguments)
+        shared = self.arguments[1].get("attn_mask")  # it may happen to be as long as the batch
+        if not isinstance(self.module, nn.MultiheadAttention) or getattr(shared, "ndim", 0) != 2:
+            shared = None
         split = {
             place: leaf.unflatten(0, (self.examples, -1))
             for place, leaf in enumerate(leaves)
             if isinstance(leaf, Tensor) and leaf.shape[:1] == (self.rows,) and self.rows > 1
+            if leaf is not shared
         }
         weights = {name: each.detach() for name, each in own_parameters(self.module).items()}
 
         def pull_back(own: dict[int, Tensor], signal: Tensor) -> Any:
             chosen = [own.get(place, leaf) for place, leaf in enumerate(leaves)]
-            positional, named = pytree.tree_unflatten(chosen, structure)
 
             def run(weights: dict[str, Tensor]) -> Any:
+                copies = pytree.tree_map_only(Tensor, Tensor.clone, chosen)  # it may work in place
+                positional, named = pytree.tree_unflatten(copies, structure)
                 result = torch.func.functional_call(self.module, weights, positional, named)
                 return widen(pytree.tree_leaves(result)[output])
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -102,23 +102,23 @@ class Reducer:
     def _block(self) -> int:
         return block_size(self.examples, self.gradient.nbytes, on_cpu=self.gradient.is_cpu)
 
-    def _form(self, examples: slice) -> Tensor:
-        first, *others = sorted(self.terms, key=lambda term: isinstance(term, Lookup))
-        gradients = first.form(examples).flatten(1)
-        for term in others:
-            if isinstance(term, Lookup):
-                term.add_to(gradients, examples)
-            else:
-                gradients += term.form(examples).flatten(1)
-        return gradients
+    def _blocks(self) -> Iterator[Tensor]:
+        """Yield a few examples' gradients at a time, in one buffer that stays in the cache."""
+        block = self._block
+        buffer = self.gradient.new_empty(block, self.gradient.numel())
+        terms = sorted(self.terms, key=lambda term: isinstance(term, Lookup))  # spares the zeros
+        for start in range(0, self.examples, block):
+            gradients = buffer[: self.examples - start]
+            for place, term in enumerate(terms):
+                term.add_to(gradients, slice(start, start + block), overwrite=place == 0)
+            yield gradients
 
     def _stream(
         self, stats: Mapping[str, Shifted], *, norms: bool
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         sums = {name: self.gradient.new_zeros(self.gradient.numel()) for name in stats}
         squares = []
-        for start in range(0, self.examples, self._block):
-            gradients = self._form(slice(start, start + self._block))
+        for gradients in self._blocks():
             for name, fn in stats.items():
                 if fn.stat.fn is square and len(gradients) == 1:
                     sums[name].addcmul_(gradients[0], gradients[0])  # one pass instead of three
@@ -132,6 +132,6 @@ class Reducer:
 
 @functools.lru_cache(maxsize=64)
 def _direction(size: int) -> Tensor:
-    """Return random signs, without touching the user's generator."""
+    """Return a random vector, without touching the user's generator. Signs could sum to zero."""
     generator = torch.Generator().manual_seed(0)
-    return torch.randint(2, (size,), generator=generator, device="cpu") * 2.0 - 1
+    return torch.randn(size, generator=generator, device="cpu")

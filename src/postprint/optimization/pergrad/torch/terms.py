@@ -30,9 +30,11 @@ class Outer:
         """The width of the gradient."""
         return self.right.shape[-1]
 
-    def form(self, examples: slice) -> Tensor:
-        """Return these examples' gradients."""
-        return (self.left[examples].mT @ self.right[examples]).flatten(1, 2)
+    def add_to(self, gradients: Tensor, examples: slice, *, overwrite: bool) -> None:
+        """Add these examples' gradients into a buffer, or put them in its place."""
+        left, right = self.left[examples].flatten(0, 1), self.right[examples].flatten(0, 1)
+        products = gradients.view(len(left), -1, self.columns)
+        products.baddbmm_(left.mT, right, beta=0 if overwrite else 1)
 
     def by_token(self, function: Function) -> Tensor:
         """Return the sum of a multiplicative function over all positions and examples."""
@@ -68,16 +70,11 @@ class Lookup:
         """The width of the gradient."""
         return self.rows.shape[-1]
 
-    def form(self, examples: slice) -> Tensor:
-        """Return these examples' gradients."""
-        tables = self.rows.new_zeros(len(self.rows[examples]), self.height, self.columns)
-        return self.add_to(tables, examples)
-
-    def add_to(self, gradients: Tensor, examples: slice) -> Tensor:
-        """Add these examples' rows into other gradients, which spares a table of zeros."""
+    def add_to(self, gradients: Tensor, examples: slice, *, overwrite: bool) -> None:
+        """Add these examples' gradients into a buffer, or put them in its place."""
         ids, rows = self.ids[examples], self.rows[examples]
-        tables = gradients.view(len(rows), self.height, self.columns)
-        return tables.scatter_add_(1, ids[..., None].expand_as(rows), rows)
+        tables = (gradients.zero_() if overwrite else gradients).view(-1, self.height, self.columns)
+        tables.scatter_add_(1, ids[..., None].expand_as(rows), rows)
 
     def by_token(self, function: Function) -> Tensor:
         """Return the sum of a function over all positions and examples."""
@@ -115,9 +112,9 @@ class Formed:
     has_positions: bool = True
     columns = 1
 
-    def form(self, examples: slice) -> Tensor:
-        """Return these examples' gradients."""
-        return self.parts[examples].sum(1)[..., None]
+    def add_to(self, gradients: Tensor, examples: slice, *, overwrite: bool) -> None:
+        """Add these examples' gradients into a buffer, or put them in its place."""
+        (gradients.zero_() if overwrite else gradients).add_(self.parts[examples].sum(1))
 
     def by_token(self, function: Function) -> Tensor:
         """Return the sum of a function over all positions and examples."""

@@ -6,7 +6,6 @@
 import contextlib
 import functools
 import math
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,9 +25,6 @@ from postprint.optimization.pergrad.torch.layers import Call, own_parameters
 from postprint.optimization.pergrad.torch.results import GradStats, RunningMeans
 from postprint.optimization.pergrad.torch.rules import Reducer
 from postprint.optimization.pergrad.torch.terms import Term, widen
-
-# For each model, the sets of called modules among which examples were seen to stay apart.
-_PROBED: weakref.WeakKeyDictionary[nn.Module, set[Any]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
@@ -82,8 +78,7 @@ class _Batch:
 
     examples: int
     start: int = 0  # the index of its first example among all that were tracked
-    is_probed: bool = False
-    called: set[nn.Module] = field(default_factory=set)
+    may_fold: set[str] = field(default_factory=set)
     reduced: set[str] = field(default_factory=set)
     squares: Any = 0
     # Summation in another order, and TF32 or half precision, let two gradients differ this much.
@@ -113,8 +108,8 @@ class Tracker:
         self._gradients = RunningMeans()
         self._means = {name: RunningMeans() for name in self._stats}
         self._plans: dict[str, Leaf] = {}
-        self._mode: Literal["tracking", "probing", "idle"] = "tracking"
-        self._probe = Probe()
+        self._is_active = True
+        self._probe = Probe(model)
         self._error: InputError | None = None
 
     def result(self) -> GradStats:
@@ -154,9 +149,15 @@ class Tracker:
             raise self._error
         if not self._batches:
             raise InputError("track: no gradient was seen. Put forward and backward in the block.")
+        if not all(batch.reduced for batch in self._batches):
+            raise InputError(
+                "track: a backward pass reached no parameter. Take gradients with respect to "
+                "inputs outside the block."
+            )
 
     def _attach(self, hooks: contextlib.ExitStack) -> None:
-        hooks.callback(setattr, self, "_mode", "idle")  # hooks on outputs live as long as the graph
+        hooks.callback(setattr, self, "_is_active", False)  # hooks on outputs outlive the block
+        hooks.callback(self._probe.forget)
         hooks.callback(self._pending.clear)
         add = hooks.enter_context
         add(self._model.register_forward_pre_hook(self._before_model, with_kwargs=True))
@@ -174,16 +175,16 @@ class Tracker:
             add(parameter.register_hook(hook))
 
     @contextlib.contextmanager
-    def _in_mode(self, mode: Literal["probing", "idle"]) -> Iterator[None]:
-        before, self._mode = self._mode, mode
+    def _paused(self) -> Iterator[None]:
+        self._is_active = False
         try:
             yield
         finally:
-            self._mode = before
+            self._is_active = True
 
     @property
     def _is_recording(self) -> bool:
-        return self._mode == "tracking" and torch.is_grad_enabled()
+        return self._is_active and torch.is_grad_enabled()
 
     def _batch(self, examples: int) -> _Batch:
         """Return the open batch, or a new one if its backward pass is over."""
@@ -214,53 +215,48 @@ class Tracker:
                 continue
             rows = len(output) if output.ndim else 0
             batch = self._batch(rows)
-            batch.called.add(module)
             # A copy keeps its hook through in-place changes, which a view does not, and gets no
             # gradient from the module's other outputs.
             if rows == 1 < batch.examples:
                 output = output.expand(batch.examples, *output.shape[1:]).clone()
-            elif output._base is not None or len(outputs) > 1:
+            elif output._base is not None or output.is_leaf or len(outputs) > 1:
                 output = output.clone()
             call = Call(module, arguments, batch.examples, rows)
             output.register_hook(functools.partial(self._on_signal, batch, call, index))
+            if not ModuleTracker().is_bw:
+                self._probe.watch(self._names[module], output)
             outputs[index] = output
         return pytree.tree_unflatten(outputs, structure)
 
     def _after_model(self, model: nn.Module, inputs: Any, result: Any) -> None:
-        """Probe a model's first batch, if its result has an axis of examples."""
-        batch = self._open
-        if not (self._is_recording and batch):
-            return
-        key = (model.training, frozenset(map(id, batch.called)))
-        batch.is_probed = batch.examples == 1 or key in _PROBED.get(model, ())
-        outputs = [
-            x for x in pytree.tree_leaves(result) if isinstance(x, Tensor) and x.requires_grad
-        ]
-        outputs = [x for x in outputs if x.shape[:1] == (batch.examples,)]
-        if batch.is_probed or not outputs:
-            return
-        # A reentrant checkpoint allows no such pass.
-        with self._in_mode("probing"), contextlib.suppress(RuntimeError):
-            self._probe.run(outputs[0], list(self._parameters.values()))
-            _PROBED.setdefault(model, set()).add(key)
-            batch.is_probed = True
+        if self._is_recording and self._open:
+            self._check_axes(self._open, result)
+
+    def _check_axes(self, batch: _Batch, result: Any = None) -> None:
+        leaves = pytree.tree_leaves(result)
+        results = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
+        with self._paused():
+            batch.may_fold |= self._probe.run(results, batch.examples, self._refuse)
 
     def _on_signal(self, batch: _Batch, call: Call, output: int, signal: Tensor | None) -> None:
-        if signal is None:
+        if not self._is_active or signal is None:
             return
-        if self._mode == "probing":
-            self._probe.inspect(self._names[call.module], call, signal)
-        elif self._mode == "tracking":
-            self._defer_errors(self._keep_terms, batch, call, output, signal)
+        if batch not in self._batches:
+            self._check_axes(batch)  # of parts that were called without the model
+        self._defer_errors(self._keep_terms, batch, call, output, signal)
 
     def _on_gradient(self, name: str, gradient: Tensor | None) -> None:
-        if self._mode == "tracking" and gradient is not None:
+        if self._is_active and gradient is not None:
             self._defer_errors(self._reduce, name, gradient)
+
+    def _refuse(self, error: InputError) -> None:
+        if self._is_active:
+            self._error = self._error or error
 
     def _defer_errors(self, work: Callable[..., None], *arguments: Any) -> None:
         """Keep an error for `result`, so that the backward pass ends and `.grad` is whole."""
         device = arguments[-1].device.type
-        with self._in_mode("idle"), torch.no_grad(), torch.autocast(device, enabled=False):
+        with self._paused(), torch.no_grad(), torch.autocast(device, enabled=False):
             try:
                 if self._error is None:
                     work(*arguments)
@@ -268,17 +264,18 @@ class Tracker:
                 self._error = error
 
     def _keep_terms(self, batch: _Batch, call: Call, output: int, signal: Tensor) -> None:
-        check_shape(self._names[call.module], call, signal, may_fold=batch.is_probed)
         if batch not in self._batches:
             batch.start = self._count
             self._batches.append(batch)
+        owner = self._names[call.module]
+        check_shape(owner, call, signal, may_fold=owner in batch.may_fold)
         precision = max(torch.finfo(signal.dtype).eps, 1e-3 if signal.is_cuda else 0)
         batch.tolerance = max(batch.tolerance, 4 * precision)
         try:
             terms = call.terms(output, widen(signal) * self._factor(batch.examples))
         except RuntimeError as error:
             raise InputError(
-                f"{self._names[call.module]}: it cannot be run again on single examples "
+                f"{owner}: it cannot be run again on single examples "
                 f"({str(error).partition('.')[0]}). Turn off any dropout inside it, or freeze "
                 "its own parameters."
             ) from error
