@@ -81,6 +81,13 @@ def test_a_missing_folder_is_not_sought_on_the_hub(name):
         load_tokenizer(name)
 
 
+def test_a_file_of_weights_is_not_sought_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.pt").write_bytes(b"weights")
+    with pytest.raises(InputError, match="found a file"):
+        load_model("model.pt", device="cpu")
+
+
 def test_offline_a_model_that_was_never_downloaded_is_unavailable():
     with pytest.raises(UnavailableError, match="POSTPRINT_OFFLINE"):
         load_model("postprint-tests/absent", device="cpu")

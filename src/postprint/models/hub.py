@@ -103,6 +103,11 @@ def load_pretrained(loader: Any, name: PathLike, **options: Any) -> Any:
     """
     folder = Path(name).expanduser()
     is_local = bool(str(name)) and folder.is_dir()
+    if folder.is_file():
+        raise InputError(
+            f"{name}: expected a model's folder, found a file. "
+            "Give the whole folder that save_pretrained wrote."
+        )
     if not is_local and not _HUB_NAME.fullmatch(str(name)):
         raise InputError(
             f'"{name}": no such folder, and not a name on the Hugging Face hub. '
