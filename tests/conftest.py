@@ -25,6 +25,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "hub_model: needs models from the Hugging Face hub, by name")
 
 
+def pytest_make_parametrize_id(val):
+    """Keep a file's bytes out of a test's name. Archives hold a date, and workers must agree."""
+    return "bytes" if isinstance(val, bytes) else None
+
+
 @functools.cache
 def download_hub_model(name):
     """Put a model in the hub's cache, where offline tests find it. Return why not, or `None`."""
