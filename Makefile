@@ -11,7 +11,7 @@ run: .venv/core.stamp
 	$(BIN)/postprint flownet run $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -108,7 +108,8 @@ def _keeping_environment() -> Iterator[None]:
     try:
         yield
     finally:
-        for name in [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]:
+        configured = dask.config.get("distributed.nanny.pre-spawn-environ")
+        for name in [*configured, "PYTHONHASHSEED", "__DASK_PARENT_PID"]:
             os.environ.pop(name, None)
             if name in before:
                 os.environ[name] = before[name]
