@@ -58,6 +58,11 @@ class Run:
         """Return the value for this preset."""
         return quick if self.preset == "quick" else full
 
+    def require_full(self) -> None:
+        """Leave a slow claim unmeasured, unless the preset is `full`."""
+        if self.preset != "full":
+            raise NotMeasured("Takes minutes: use --preset full.")
+
     def seeds(self, *, quick: int, full: int, purpose: str = "") -> list[int]:
         """Return this preset's number of seeds, all of which move with `--seed`.
 

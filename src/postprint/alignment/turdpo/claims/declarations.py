@@ -15,7 +15,6 @@ from postprint.alignment.turdpo.extractors import Extractor
 from postprint.claims import (
     ClaimSet,
     Measurement,
-    NotMeasured,
     Run,
     Stopwatch,
     bootstrap,
@@ -45,11 +44,6 @@ def _map(run: Run, job: str, inputs: Sequence[Row], *, timed: bool = False) -> l
     module, _, name = job.partition(".")
     function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     return run.map(function, inputs, timed=timed)
-
-
-def _need_full(run: Run) -> None:
-    if run.preset != "full":
-        raise NotMeasured("Takes minutes: use --preset full.")
 
 
 def _column(rows: Sequence[Row], key: str) -> list[float]:
@@ -179,7 +173,7 @@ def equals_dpo_when_off(run: Run) -> Measurement:
 
 
 def _in_a_language_model(run: Run, loss: str) -> Measurement:
-    _need_full(run)
+    run.require_full()
     jobs = [{"seed": seed, "sizes": _TINY_SIZES} for seed in run.seeds(quick=5, full=5)]
     rows = _map(run, "trainers.train_tiny", jobs)
     ours, dpo = _column(rows, loss), _column(rows, "off")
@@ -209,7 +203,7 @@ for _loss, _name in (("target", "The default sign"), ("paper", "The paper's sign
 )
 def pretrained_loss_falls(run: Run) -> Measurement:
     """Train as `postprint turdpo train` does."""
-    _need_full(run)
+    run.require_full()
     job = {
         "model": run.model or _MODEL,
         "seed": run.seeds(quick=1, full=1)[0],
@@ -239,7 +233,7 @@ def step_costs_no_more(run: Run) -> Measurement:
 
 
 def _heads(run: Run) -> tuple[list[Row], str]:
-    _need_full(run)
+    run.require_full()
     model, seeds = run.model or _MODEL, run.seeds(quick=5, full=5)
     # Ours goes first, and first more often, so that the peer does not pay for a cold start.
     jobs = [{"model": model, "seed": x, "peer_first": i % 2 == 1} for i, x in enumerate(seeds)]

@@ -9,7 +9,6 @@ import numpy as np
 from postprint.claims import (
     ClaimSet,
     Measurement,
-    NotMeasured,
     Run,
     exact,
     paired_difference,
@@ -46,11 +45,6 @@ def _architectures(run: Run) -> list[str]:
 
 def _model_seed(run: Run) -> int:
     return run.seeds(quick=1, full=1, purpose="training")[0]
-
-
-def _need_full(run: Run) -> None:
-    if run.preset != "full":
-        raise NotMeasured("Takes minutes: use --preset full.")
 
 
 def _seeds(run: Run, architecture: str, bits: int, rival: Row) -> list[int]:
@@ -178,7 +172,7 @@ def beats_rounding(run: Run) -> Measurement:
 )
 def beats_qdrop_at_3_bits(run: Run) -> Measurement:
     """Compare where there is less to lose."""
-    _need_full(run)
+    run.require_full()
     return _compare(run, _architectures(run), 3, {"method": "qdrop"}, _ratio_of("kl"))
 
 
@@ -191,7 +185,7 @@ def beats_qdrop_at_3_bits(run: Run) -> Measurement:
 )
 def beats_qdrop_pretrained(run: Run) -> Measurement:
     """Compare on a model of real size."""
-    _need_full(run)
+    run.require_full()
     found = _compare(run, ["resnet18"], 4, {"method": "qdrop"}, _ratio_of("kl"))
     rounding = {"method": "rtn"}
     (rows,) = _scores(run, "resnet18", 4, _seeds(run, "resnet18", 4, rounding), rounding)
@@ -208,7 +202,7 @@ def beats_qdrop_pretrained(run: Run) -> Measurement:
 )
 def har_helps(run: Run) -> Measurement:
     """Take rectification away."""
-    _need_full(run)
+    run.require_full()
     rival = {"method": "sharpq", "har": False}
     return _compare(run, _architectures(run), 2, rival, _ratio_of("kl"))
 
@@ -223,7 +217,7 @@ def har_helps(run: Run) -> Measurement:
 )
 def uniform_suffices(run: Run) -> Measurement:
     """Give the baseline the quantizer that Vision Transformers are said to need."""
-    _need_full(run)
+    run.require_full()
     rival = {"method": "qdrop", "softmax_quantizer": "log2"}
     return _compare(run, ["vit"], 2, rival, _ratio_of("kl"))
 
@@ -238,7 +232,7 @@ def uniform_suffices(run: Run) -> Measurement:
 )
 def beats_fimaq(run: Run) -> Measurement:
     """Compare with the nearest Fisher method."""
-    _need_full(run)
+    run.require_full()
     return _compare(run, ["vit"], 2, {"method": "fimaq"}, _ratio_of("kl"))
 
 
@@ -251,7 +245,7 @@ def beats_fimaq(run: Run) -> Measurement:
 )
 def beats_other_baselines(run: Run) -> Measurement:
     """Compare with the earlier methods."""
-    _need_full(run)
+    run.require_full()
     names = ("adaround", "brecq", "gptq")
     cases = {name: _compare(run, ["vit"], 2, {"method": name}, _ratio_of("kl")) for name in names}
     details = [cases["gptq"].details[0], *(case.details[1] for case in cases.values())]
@@ -294,7 +288,7 @@ def smaller_file(run: Run) -> Measurement:
 )
 def reloads_exactly(run: Run) -> Measurement:
     """Save, and load elsewhere."""
-    _need_full(run)
+    run.require_full()
     job = {"architectures": _architectures(run), **_brief_job(run, 3)}
     (differences,) = run.map(trials.reload_difference, [job])
     return exact(max(differences), n=len(differences), setting="Small models at W3A3, 100 pictures")
@@ -308,7 +302,7 @@ def reloads_exactly(run: Run) -> Measurement:
 )
 def onnx_matches(run: Run) -> Measurement:
     """Export a CNN and a Vision Transformer."""
-    _need_full(run)
+    run.require_full()
     names = ["resnet", "vit"]
     rows = run.map(trials.compare_onnx, [{"architecture": x, **_brief_job(run, 4)} for x in names])
     keys = ("agreement", "kl", "relative_error", "bytes")
@@ -331,7 +325,7 @@ def onnx_matches(run: Run) -> Measurement:
 )
 def fits_in_memory(run: Run) -> Measurement:
     """Quantize two hub models from a folder of photographs."""
-    _need_full(run)
+    run.require_full()
     names = ["microsoft/resnet-50", "google/vit-base-patch16-224"]
     jobs = [{"name": name, "photographs": _PHOTOGRAPHS, "seed": run.seed} for name in names]
     rows = run.map(trials.peak_memory, jobs, timed=True)

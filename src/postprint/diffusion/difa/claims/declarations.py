@@ -8,7 +8,6 @@ import numpy as np
 from postprint.claims import (
     ClaimSet,
     Measurement,
-    NotMeasured,
     Run,
     exact,
     paired_difference,
@@ -43,11 +42,6 @@ _CHANGE = "Fréchet distance with difa, less the baseline's"
 
 def _seeds(run: Run) -> list[int]:
     return run.seeds(quick=5, full=5)
-
-
-def _need_full(run: Run) -> None:
-    if run.preset != "full":
-        raise NotMeasured("Downloads a model and takes minutes: use --preset full.")
 
 
 def _trials(run: Run, family: str, steps: int, model: str = "network") -> dict[str, list[float]]:
@@ -86,7 +80,7 @@ for _steps, _bar in ((5, "<= 0.75"), (10, "<= 0.85")):
 
 
 def _on_cifar(run: Run, family: str, steps: int) -> Measurement:
-    _need_full(run)
+    run.require_full()
     real = read_features(CIFAR10, Encoder("dinov2"), name="reference")
     seeds = picture_seeds(run.seed, CIFAR_PICTURES)
     jobs = [
@@ -216,7 +210,7 @@ def strength_zero_is_identical(run: Run) -> Measurement:
 
 
 def _costs(run: Run) -> list[dict[str, Any]]:
-    _need_full(run)
+    run.require_full()
     jobs = [{"seed": seed, "pictures": 2} for seed in _seeds(run)]
     return run.map(cifar.costs, jobs, timed=True)
 

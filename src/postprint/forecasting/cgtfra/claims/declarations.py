@@ -49,13 +49,8 @@ def _seeds(run: Run) -> list[int]:
     return run.seeds(quick=3, full=3)
 
 
-def _need_full(run: Run) -> None:
-    if run.preset != "full":
-        raise NotMeasured("Takes minutes: use --preset full.")
-
-
 def _need_neuralforecast(run: Run) -> None:
-    _need_full(run)
+    run.require_full()
     if importlib.util.find_spec("neuralforecast") is None:
         raise NotMeasured("Needs neuralforecast, which is in no extra: pip install neuralforecast")
     run.require("neuralforecast")
@@ -63,7 +58,7 @@ def _need_neuralforecast(run: Run) -> None:
 
 def _scores(run: Run, data: str, model: str, *, seeds: int = 3, **options: Any) -> list[Row]:
     if data not in ("planted", "illness"):
-        _need_full(run)
+        run.require_full()
     chosen = _seeds(run)[: 1 if model in BASELINES else seeds]
     if data == "planted":  # cheap, and noisier, since each seed draws its own table
         chosen = run.seeds(quick=3, full=6)
@@ -306,7 +301,7 @@ def _upgrade_gain(run: Run, host: str, check: Callable[[Run], None]) -> Measurem
 
 for _host, _label, _check in (
     ("neuralforecast", "neuralforecast's iTransformer", _need_neuralforecast),
-    ("pre_norm", "a differently built variate Transformer", _need_full),
+    ("pre_norm", "a differently built variate Transformer", Run.require_full),
 ):
     claims.add(
         id=f"upgrade_helps_{_host}",
@@ -369,7 +364,7 @@ def epoch_is_cheap(run: Run) -> Measurement:
 )
 def memory_is_bounded(run: Run) -> Measurement:
     """Watch a whole session's peak."""
-    _need_full(run)
+    run.require_full()
     [row] = run.map(costs.peak_memory, [{"series": 1_000, "seed": _seeds(run)[0]}], timed=True)
     return exact(
         row["peak_gb"],

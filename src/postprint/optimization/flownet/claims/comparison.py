@@ -8,7 +8,7 @@ import numpy as np
 import scipy.stats
 
 from postprint import datasets
-from postprint.claims import Measurement, NotMeasured, Run, paired_ratio
+from postprint.claims import Measurement, Run, paired_ratio
 from postprint.optimization.flownet.claims import trials
 
 Rows = Sequence[dict[str, Any]]
@@ -87,12 +87,6 @@ def column(rows: Rows, key: str) -> list[Any]:
 def medians(rows: Rows) -> dict[str, Any]:
     """Return the median of each field."""
     return {key.replace("_", " "): np.median(column(rows, key)) for key in rows[0]}
-
-
-def only_in_full(run: Run) -> None:
-    """Leave a slow claim unmeasured in the quick preset."""
-    if run.preset != "full":
-        raise NotMeasured("Too slow for this preset: use --preset full.")
 
 
 def timeouts(rows: Rows, whose: str, key: str = "proven") -> str:

@@ -17,7 +17,6 @@ from postprint.optimization.flownet.claims.comparison import (
     column,
     compare,
     medians,
-    only_in_full,
     timeouts,
 )
 from postprint.optimization.flownet.claims.kernels import time_kernels
@@ -74,7 +73,7 @@ _declare_kernel_speed("training_step", "training_step", "A row's whole training 
 
 def _scaling(run: Run, rows: int) -> tuple[Rows, str]:
     if rows > 15_000:
-        only_in_full(run)
+        run.require_full()
     structure = run.pick(quick="general", full="auto")
     # Each seed's sizes run back to back, so that a change in the machine's load hits all alike.
     jobs = [
@@ -146,7 +145,7 @@ def fit_memory(run: Run) -> Measurement:
 )
 def faster_than_pyscipopt_ml(run: Run) -> Measurement:
     """Give the comparison's own MLPs to the peer."""
-    only_in_full(run)
+    run.require_full()
     run.require("pyscipopt", "pyscipopt_ml")
     datasets.locate("bike_trips")
     both = compare(run, ["bike"])

@@ -18,7 +18,6 @@ from postprint.optimization.flownet.claims.comparison import (
     column,
     compare,
     medians,
-    only_in_full,
     problem_names,
     time_limit,
     timeouts,
@@ -128,7 +127,7 @@ def good_decisions(run: Run) -> Measurement:
 )
 def other_surrogates(run: Run) -> Measurement:
     """Show three more models on one seed."""
-    only_in_full(run)
+    run.require_full()
     both = compare(run)
     first = [index for index, job in enumerate(both.jobs) if job["seed"] == both.jobs[0]["seed"]]
     others = run.map(trials.other_models_trial, [both.jobs[index] for index in first], timed=True)
