@@ -12,11 +12,17 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "parquet": ("pyarrow",),
     "serve": ("starlette", "uvicorn"),
     "torch": ("torch",),
+    "anchor": ("inspect_ai", "bashkit", "mcp", "yaml", "pydantic", "openai"),
+    "brains": ("torch", "transformers", "pyarrow", "nibabel", "h5py"),
     "branching": ("pyscipopt",),
+    "c2r": ("torch", "pyautoattack"),
     "cgtfra": ("torch",),
     "difa": ("torch", "transformers", "diffusers"),
+    "ivq": ("torch", "soundfile", "pystoi", "vector_quantize_pytorch"),
+    "peers": ("inspect_ai", "bashkit", "mcp", "yaml", "pydantic", "openai"),
     "pergrad": ("jax", "optax"),
     "sharpq": ("torch", "transformers", "onnx", "onnxruntime", "onnxscript"),
+    "tpop": ("torch", "transformers"),
     "turdpo": ("torch", "transformers", "datasets", "peft", "trl"),
 }
 

@@ -1,0 +1,1 @@
+"""Methods that study what a model represents inside."""

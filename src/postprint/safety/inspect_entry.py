@@ -1,0 +1,1 @@
+"""What Inspect imports at start-up, to learn of postprint's tasks and model providers."""
