@@ -10,7 +10,7 @@ import pytest
 
 from postprint import InputError
 from postprint.datasets import DATA_SETS, MissingDataError, locate
-from postprint.datasets.registry import DataFile, Download
+from postprint.datasets.entries import DataFile, Download
 
 CONTENT = {"/train": b"1\n2\n", "/test": b"3\n"}
 

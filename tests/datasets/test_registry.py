@@ -9,7 +9,14 @@ import pandas as pd
 import pytest
 
 from postprint.datasets import DATA_SETS, locate
-from postprint.datasets.conversions import compress, rename_gsm8k, split_banking77, subset_fashion
+from postprint.datasets.conversions import (
+    compress,
+    join_instructions,
+    rename_gsm8k,
+    split_banking77,
+    subset_fashion,
+    subset_vicuna,
+)
 from postprint.datasets.pictures import load_pictures
 
 
@@ -73,6 +80,27 @@ def test_solutions_become_candidates_with_rewards():
         "candidates": solvers[::-1],
         "rewards": [0, 0, 0, 1],
     }
+
+
+def test_an_instruction_gets_each_models_reply_and_then_the_reference():
+    def predictions(reply):
+        rows = [
+            {"instruction": "Shorten.\n", "input": text, "response": reply, "target": "Ours. "}
+            for text in ("A long text.", "")
+        ]
+        return "\n".join(map(json.dumps, rows)).encode()
+
+    content = gzip.decompress(join_instructions(predictions(" One."), predictions("Two.\n")))
+    assert [json.loads(line) for line in content.splitlines()] == [
+        {"prompt": prompt, "responses": ["One.", "Two.", "Ours."]}
+        for prompt in ("Shorten.\nA long text.", "Shorten.")
+    ]
+
+
+def test_only_the_questions_answered_in_prose_are_kept():
+    rows = [{"category": name, "turns": ["Why?"]} for name in ("math", "generic", "coding")]
+    content = subset_vicuna("\n".join(map(json.dumps, rows)).encode())
+    assert json.loads(content) == {"prompt": "Why?", "category": "generic"}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -61,4 +62,33 @@ def rename_gsm8k(content: bytes) -> bytes:
         }
         for problem in map(json.loads, content.splitlines())
     )
-    return compress("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
+    return compress(_json_lines(rows))
+
+
+def join_instructions(*predictions: bytes) -> bytes:
+    """Return each instruction with every model's reply, then a person's, as gzipped JSON Lines."""
+    tables = (map(json.loads, content.splitlines()) for content in predictions)
+    rows = (
+        {
+            "prompt": f"{first['instruction'].strip()}\n{first['input'].strip()}".strip(),
+            "responses": [
+                *(reply["response"].strip() for reply in (first, *others)),
+                first["target"].strip(),
+            ],
+        }
+        for first, *others in zip(*tables, strict=True)
+    )
+    return compress(_json_lines(rows))
+
+
+def subset_vicuna(content: bytes) -> bytes:
+    """Return the Vicuna questions that are answered in prose, as JSON Lines."""
+    return _json_lines(
+        {"prompt": question["turns"][0], "category": question["category"]}
+        for question in map(json.loads, content.splitlines())
+        if question["category"] not in ("coding", "fermi", "math")
+    )
+
+
+def _json_lines(rows: Iterable[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()

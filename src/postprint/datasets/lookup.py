@@ -8,7 +8,8 @@ from postprint.core.cache import cache_folder
 from postprint.core.errors import UnavailableError, check_choice
 from postprint.core.files import write_output
 from postprint.core.progress import note
-from postprint.datasets.registry import DATA_SETS, DataSet, Download
+from postprint.datasets.entries import DataSet, Download
+from postprint.datasets.registry import DATA_SETS
 
 
 class MissingDataError(UnavailableError):

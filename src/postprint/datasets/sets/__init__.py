@@ -1,0 +1,1 @@
+"""One entry for each public data set, by the kind of data."""
