@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from scipy.sparse import csr_array
 
 from postprint import InputError
-from postprint.optimization.flownet import FlowNetRegressor, branching
+from postprint.optimization.flownet import FlowNetRegressor, branching, relaxation
 from postprint.optimization.flownet.hull import hull_distance
 from postprint.optimization.flownet.program import Program
 from postprint.optimization.flownet.region import Region
@@ -251,3 +252,15 @@ def test_a_conflict_cut_short_says_so(models, monkeypatch, codes):
     optimum = models["general"].minimize("a >= 11")
     assert "a >= 11" in optimum.conflict
     assert codes(optimum) == {"conflict_not_minimal"}
+
+
+def test_compiling_the_solver_is_not_charged_to_the_time_limit(monkeypatch):
+    calls, solve = [], relaxation._solve
+    monkeypatch.setattr(relaxation, "_solve", lambda *given: calls.append(1) or solve(*given))
+    # A clock on which the kernel's first call takes a minute, and nothing else takes any time.
+    monkeypatch.setattr(branching, "time", SimpleNamespace(monotonic=lambda: 60.0 * bool(calls)))
+    program = Program.over(np.zeros(2), np.full(2, 9.0), np.ones(2, dtype=bool))
+    program = program.with_rows(np.array([[2.0, 3.0]]), low=np.array([7.0]), high=np.array([7.0]))
+    solution, _ = branching.solve_decisions(program, 2, gap=1e-6, time_limit=5)
+    assert (solution.status, solution.nodes > 1) == ("optimal", True)
+    assert solution.values == pytest.approx([2, 1])

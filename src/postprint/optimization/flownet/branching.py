@@ -47,10 +47,11 @@ def solve_decisions(
     """
     if program.has_crossed_limits():
         return Solution("infeasible"), np.inf
+    suited = not careful and _suits_search(program, decisions)
+    search = _Search(program, decisions, gap) if suited else None
     deadline = time.monotonic() + time_limit
     start, nodes = None, 0
-    if not careful and _suits_search(program, decisions):
-        search = _Search(program, decisions, gap)
+    if search:
         try:
             return search.run(deadline), search.relaxed
         except StalledError:

@@ -84,6 +84,9 @@ class Relaxation:
         self._unit, self._constant = unit[:leading], program.constant
         self._budget = np.array([_PIVOTS_BETWEEN_INVERSIONS])
         self._update_members()
+        # With no pivots allowed, this only compiles the kernel: no time limit should pay for that.
+        bounds = program.lower[:leading], program.upper[:leading]
+        _solve(self._columns, self._basis, self._unit, *bounds, np.inf, np.array([0]))
 
     def solve(self, lower: Floats, upper: Floats, cutoff: float) -> tuple[float, Floats]:
         """Return a lower bound, and the leading variables at the optimum if it is below `cutoff`.
