@@ -10,8 +10,9 @@ USABLE := import sys, ensurepip, venv; sys.exit(sys.version_info < (3, 11))
 run: .venv/core.stamp
 	$(BIN)/postprint flownet run $(ARGS)
 
+# The workers already fill the cores, so more threads would only wait for each other.
 test: .venv/dev.stamp
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
