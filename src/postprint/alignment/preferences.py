@@ -164,7 +164,7 @@ def _check_one_format(pairs: list[Pair]) -> None:
 def _expand(record: Record, place: str) -> Iterator[Record]:
     """Yield a record for each two candidates whose rewards differ."""
     where = {column: f'{place}, column "{column}"' for column in _LIST_COLUMNS}
-    candidates, rewards = (_as_list(record.pop(column), where[column]) for column in where)
+    candidates, rewards = (as_list(record.pop(column), where[column]) for column in where)
     if len(candidates) != len(rewards):
         raise InputError(
             f"{place}: {len(candidates)} candidates, but {len(rewards)} rewards. Give each one."
@@ -178,7 +178,7 @@ def _expand(record: Record, place: str) -> Iterator[Record]:
 def _make_pair(record: Record, place: str) -> Pair | str:
     """Return a record's pair, or the reason to leave it out."""
     for column in filter(record.__contains__, _TEXT_COLUMNS):
-        record[column] = _as_content(record[column], f'{place}, column "{column}"')
+        record[column] = as_content(record[column], f'{place}, column "{column}"')
     if not (record["chosen"] and record["rejected"]):
         return "empty"
     if record["chosen"] == record["rejected"]:
@@ -190,7 +190,7 @@ def _make_pair(record: Record, place: str) -> Pair | str:
     else:
         cut = _shared_start(record["chosen"], record["rejected"])
         parts = [record["chosen"][:cut], record["chosen"][cut:], record["rejected"][cut:]]
-    prompt, chosen, rejected = map(_plain_text, parts)
+    prompt, chosen, rejected = map(plain_text, parts)
     # Plain text has no sure end of the prompt, so a reply that stops early is not an empty one.
     has_bounds = "prompt" in record or isinstance(record["chosen"], list)
     if has_bounds and not all(map(_says_something, parts[1:])):
@@ -212,8 +212,8 @@ def _make_conversational(record: Record) -> None:
             record[column] = [{"role": "assistant", "content": record[column]}]
     shared = record["chosen"][: _shared_start(record["chosen"], record["rejected"])]
     # Replies that open with the assistant's turn answer the prompt, whatever they go on to say.
-    repeated = _plain_text(shared) if shared and shared[0]["role"] != "assistant" else ""
-    if _plain_text(record.get("prompt", "")).strip() in repeated:
+    repeated = plain_text(shared) if shared and shared[0]["role"] != "assistant" else ""
+    if plain_text(record.get("prompt", "")).strip() in repeated:
         record.pop("prompt", None)
     elif isinstance(record.get("prompt"), str):
         record["prompt"] = [{"role": "user", "content": record["prompt"]}]
@@ -230,10 +230,11 @@ def _shared_start(chosen: str | Turns, rejected: str | Turns) -> int:
 
 def _says_something(reply: str | Turns) -> bool:
     calls_tool = isinstance(reply, list) and any(turn.get("tool_calls") for turn in reply)
-    return calls_tool or bool(_plain_text(reply).strip())
+    return calls_tool or bool(plain_text(reply).strip())
 
 
-def _plain_text(content: str | Turns) -> str:
+def plain_text(content: str | Turns) -> str:
+    """Return a text as it is, or the texts of a conversation's turns, a line apart."""
     if isinstance(content, str):
         return content
     texts = (turn.get("content") or "" for turn in content)
@@ -242,12 +243,13 @@ def _plain_text(content: str | Turns) -> str:
     )
 
 
-def _as_content(value: Any, place: str) -> str | Turns:
+def as_content(value: Any, place: str) -> str | Turns:
+    """Return a cell as a text or as checked turns. A missing one is an empty text."""
     if value is None:
         return ""
     if isinstance(value, str) and not _CONVERSATION.match(value):
         return value
-    turns = _as_list(value, place) if isinstance(value, str) else value
+    turns = as_list(value, place) if isinstance(value, str) else value
     if not (isinstance(turns, list) and all(map(_is_text_turn, turns))):
         raise InputError(
             f'{place}: expected text, or a list of {{"role": ..., "content": ...}} turns of text, '
@@ -265,7 +267,7 @@ def _is_text_turn(turn: Any) -> bool:
     return isinstance(content, str) or (content is None and "tool_calls" in turn)
 
 
-def _as_list(value: Any, place: str) -> list[Any]:
+def as_list(value: Any, place: str) -> list[Any]:
     """Return a list, which in a cell is JSON, or Python's own spelling if pandas saved it."""
     parsers: tuple[Callable[[str], Any], ...] = (json.loads, ast.literal_eval)
     for parse in parsers:
