@@ -45,3 +45,12 @@ def test_plots_repeat_exactly_and_leave_matplotlib_as_it_was(tmp_path, name, sta
 def test_an_unknown_picture_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.png"):
         plots.save_plot(figure(), tmp_path / "p.bmp")
+
+
+def test_an_edit_is_highlighted_and_escaped():
+    report = Report("Edits")
+    report.edit("a <b> old", "a <b> new  ", "<i>")
+    page = report.html()
+    assert "<div>a &lt;b&gt; <del>old</del></div>" in page
+    assert "<div>a &lt;b&gt; <ins>new  </ins></div>" in page
+    assert "<i>" not in page

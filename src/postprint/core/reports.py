@@ -1,6 +1,8 @@
 """Single-file HTML reports that work offline. All text is escaped."""
 
 import base64
+import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,6 +55,17 @@ class Report:
         numeric = [any(is_number(row[index]) for row in rows) for index in range(len(columns))]
         cells = [[format_cell(cell) for cell in row] for row in rows]
         self._add("table", columns=columns, rows=cells, numeric=numeric)
+
+    def edit(self, before: str, after: str, caption: str) -> None:
+        """Add a text before and after an edit, side by side, with the changes highlighted."""
+        old, new = (re.findall(r"\w+|\W", text) for text in (before, after))
+        # Matching common tokens, such as spaces, takes quadratic time in a long text.
+        matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(new) > 2000)
+        parts = [
+            {"same": kind == "equal", "old": "".join(old[a:b]), "new": "".join(new[c:d])}
+            for kind, a, b, c, d in matcher.get_opcodes()
+        ]
+        self._add("edit", parts=parts, caption=caption)
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Add a picture. The caption says how to read it."""
