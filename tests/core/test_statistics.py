@@ -10,6 +10,7 @@ from postprint.core.statistics import (
     estimate_difference,
     estimate_mean,
     estimate_proportion,
+    estimate_proportion_difference,
     estimate_quantile,
     estimate_ratio,
     estimate_statistic,
@@ -129,3 +130,14 @@ def test_too_few_samples_give_no_bounds():
 def test_samples_that_make_no_sense_are_refused(call):
     with pytest.raises(InputError, match="found"):
         call()
+
+
+@pytest.mark.parametrize(
+    "counts", [(56, 70, 48, 80), (0, 10, 0, 20), (10, 10, 0, 5), (1, 30, 9, 9)]
+)
+def test_a_difference_of_proportions_matches_statsmodels(counts):
+    from statsmodels.stats.proportion import confint_proportions_2indep
+
+    expected = confint_proportions_2indep(*counts, method="newcomb")
+    assert estimate_proportion_difference(*counts).interval == pytest.approx(expected)
+    assert math.isnan(estimate_proportion_difference(*counts[:2], 0, 0).value)

@@ -99,6 +99,20 @@ def estimate_proportion(successes: int, trials: int) -> Estimate:
     return Estimate(float(successes / trials), (float(low), float(high)), int(trials))
 
 
+def estimate_proportion_difference(
+    successes: int, trials: int, other_successes: int, other_trials: int
+) -> Estimate:
+    """Return one independent proportion minus another, with Newcombe's hybrid score interval."""
+    first = estimate_proportion(successes, trials)
+    second = estimate_proportion(other_successes, other_trials)
+    if not (first.n and second.n):
+        return Estimate(math.nan, UNBOUNDED, first.n + second.n)
+    value = first.value - second.value
+    below = math.hypot(first.value - first.interval[0], second.interval[1] - second.value)
+    above = math.hypot(first.interval[1] - first.value, second.value - second.interval[0])
+    return Estimate(value, (value - below, value + above), first.n + second.n)
+
+
 def estimate_quantile(samples: ArrayLike, level: float) -> Estimate:
     """Return a quantile, with an exact interval between two of the samples.
 
