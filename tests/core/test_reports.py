@@ -54,3 +54,12 @@ def test_an_edit_is_highlighted_and_escaped():
     assert "<div>a &lt;b&gt; <del>old</del></div>" in page
     assert "<div>a &lt;b&gt; <ins>new  </ins></div>" in page
     assert "<i>" not in page
+
+
+def test_a_transcript_is_folded_and_escaped():
+    report = Report("title")
+    report.transcript(MARKUP, [(MARKUP, MARKUP)])
+    page = report.html()
+    assert "<details><summary>" in page
+    assert "<script>" not in page
+    assert page.count("&lt;script&gt;") == 3

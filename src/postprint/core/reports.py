@@ -72,6 +72,10 @@ class Report:
         png = base64.b64encode(render(figure)).decode()
         self._add("figure", png=png, caption=caption, width=round(figure.get_figwidth() * 100))
 
+    def transcript(self, summary: str, entries: Iterable[tuple[str, str]]) -> None:
+        """Add a conversation, folded under its summary. An entry is a speaker and their text."""
+        self._add("transcript", summary=summary, entries=list(entries))
+
     def html(self) -> str:
         """Return the whole page."""
         environment = jinja2.Environment(
