@@ -94,3 +94,14 @@ def test_bad_arguments_are_refused_before_any_call(conversations, options, messa
 def test_an_unknown_spec_shows_the_known_forms(spec):
     with pytest.raises(InputError, match="hf/NAME_OR_FOLDER"):
         connect(spec)
+
+
+def test_a_list_gives_each_conversation_its_own_draw():
+    class Echo(ScriptedModel):
+        def _generate(self, requests):
+            return ((index, Completion(str(each.sample))) for index, each in enumerate(requests))
+
+    assert [reply.text for reply in Echo([]).complete(["a", "a"], sample=[7, 3])] == ["7", "3"]
+    assert [reply.text for reply in Echo([]).complete(["a", "a"], sample=7)] == ["7", "8"]
+    with pytest.raises(InputError, match="expected 2 numbers, found 1"):
+        Echo([]).complete(["a", "b"], sample=[1])

@@ -49,7 +49,7 @@ class ChatModel(abc.ABC):
         temperature: float = 0.0,
         top_p: float = 1.0,
         max_tokens: int = 1024,
-        sample: int = 0,
+        sample: int | Sequence[int] = 0,
     ) -> list[Completion]:
         """Return a reply to each conversation, in order. Check each one's `complete`.
 
@@ -59,7 +59,8 @@ class ChatModel(abc.ABC):
             top_p: The share of the probability to sample from.
             max_tokens: The longest reply.
             sample: Which draw this is. The same number gives the cached reply again. A
-                conversation that recurs in the batch takes the next numbers.
+                conversation that recurs in the batch takes the next numbers. A list gives each
+                conversation a number of its own.
 
         Raises:
             BudgetSpentError: `max_calls` has been reached.
@@ -156,7 +157,7 @@ def _make_requests(
     temperature: float,
     top_p: float,
     max_tokens: int,
-    sample: int,
+    sample: int | Sequence[int],
 ) -> list[Request]:
     if isinstance(conversations, str | Mapping):
         raise InputError("expected a list of conversations. Put even a single one in a list.")
@@ -165,12 +166,18 @@ def _make_requests(
     if not (isinstance(top_p, Real) and 0 < top_p <= 1):
         raise InputError(f"top_p: expected a number above 0 and at most 1, found {top_p!r}.")
     check_whole("max_tokens", max_tokens, least=1)
-    check_whole("sample", sample, least=0)
+    conversations = list(conversations)
+    for each in sample if isinstance(sample, Sequence) else [sample]:
+        check_whole("sample", each, least=0)
+    if isinstance(sample, Sequence) and len(sample) != len(conversations):
+        raise InputError(f"sample: expected {len(conversations)} numbers, found {len(sample)}.")
     repeats: Counter[str] = Counter()
     requests = []
     for number, conversation in enumerate(conversations, start=1):
         messages = as_messages(conversation, number=number)
-        draw = int(sample) + repeats[repr(messages)]
+        draw = int(
+            sample[number - 1] if isinstance(sample, Sequence) else sample + repeats[repr(messages)]
+        )
         repeats[repr(messages)] += 1
         requests.append(Request(messages, float(temperature), float(top_p), int(max_tokens), draw))
     return requests
