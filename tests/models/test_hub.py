@@ -103,3 +103,13 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_a_tokenizer_loads_by_name():
     tokenizer = load_tokenizer(CHAT_MODEL)
     assert tokenizer.decode(tokenizer.encode("branch and bound")) == "branch and bound"
+
+
+@pytest.mark.hub_model("sentence-transformers/all-MiniLM-L6-v2")
+def test_a_revision_is_not_replaced_by_the_main_one():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    commit = hub.download_file(name, "config.json").parent.name
+    assert hub.download_file(name, "config.json", revision=commit).is_file()
+    for load in (load_model, load_tokenizer):
+        with pytest.raises(UnavailableError, match="not downloaded yet"):
+            load(name, revision="step1000")

@@ -25,7 +25,11 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 def load_model(
-    name: PathLike, *, architecture: str = "AutoModel", device: "str | torch.device" = "auto"
+    name: PathLike,
+    *,
+    architecture: str = "AutoModel",
+    device: "str | torch.device" = "auto",
+    revision: str = "main",
 ) -> Any:
     """Return a pretrained model, on its device and in evaluation mode.
 
@@ -35,6 +39,7 @@ def load_model(
         name: A name on the Hugging Face hub, or a folder written by `save_pretrained`.
         architecture: The class in `transformers` that loads it, such as `AutoModelForCausalLM`.
         device: As `--device`.
+        revision: A branch, tag or commit on the hub. A folder has none.
 
     Raises:
         InputError: The folder is missing or holds no such model, or the weights lack a part of
@@ -44,7 +49,9 @@ def load_model(
     extras.require("hf", f'Loading the model "{name}"')
     chosen = choose_device(device)
     dtype = "float32" if chosen.type == "cpu" else "auto"
-    model, report = _load(architecture, name, dtype=dtype, output_loading_info=True)
+    model, report = _load(
+        architecture, name, dtype=dtype, output_loading_info=True, revision=revision
+    )
     # Encoders are often saved without the pooler, which embeddings do not use.
     if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
         raise InputError(
@@ -54,16 +61,16 @@ def load_model(
     return model.to(chosen).eval()
 
 
-def load_tokenizer(name: PathLike) -> Any:
+def load_tokenizer(name: PathLike, *, revision: str = "main") -> Any:
     """Return a model's tokenizer. The argument and the errors are those of `load_model`."""
     extras.require("hf", f'Loading the tokenizer of "{name}"')
-    return _load("AutoTokenizer", name)
+    return _load("AutoTokenizer", name, revision=revision)
 
 
-def load_image_processor(name: PathLike) -> Any:
+def load_image_processor(name: PathLike, *, revision: str = "main") -> Any:
     """Return what prepares a model's pictures. The argument and errors are as in `load_model`."""
     extras.require("hf", f'Loading the image processor of "{name}"')
-    return _load("AutoImageProcessor", name)
+    return _load("AutoImageProcessor", name, revision=revision)
 
 
 def saved_architecture(name: PathLike) -> str:
@@ -83,7 +90,7 @@ def build_model(name: PathLike) -> Any:
         return getattr(architecture, "from_config", architecture)(configuration).eval()
 
 
-def download_file(name: str, file: str) -> Path:
+def download_file(name: str, file: str, *, revision: str = "main") -> Path:
     """Return one file of a model on the hub, for weights that `transformers` cannot load."""
     extras.require("hf", f'Downloading "{name}"')
     from huggingface_hub import hf_hub_download
@@ -91,7 +98,7 @@ def download_file(name: str, file: str) -> Path:
     offline = bool(os.environ.get("POSTPRINT_OFFLINE"))
     with quiet_transformers():
         try:
-            return Path(hf_hub_download(name, file, local_files_only=offline))
+            return Path(hf_hub_download(name, file, revision=revision, local_files_only=offline))
         except Exception as error:  # each network layer has its own
             raise _explain(error, name, is_local=False, offline=offline) from error
 
