@@ -7,6 +7,7 @@ from scipy import stats
 from postprint import InputError
 from postprint.core.statistics import (
     UNBOUNDED,
+    adjust_holm,
     estimate_difference,
     estimate_mean,
     estimate_proportion,
@@ -141,3 +142,12 @@ def test_a_difference_of_proportions_matches_statsmodels(counts):
     expected = confint_proportions_2indep(*counts, method="newcomb")
     assert estimate_proportion_difference(*counts).interval == pytest.approx(expected)
     assert math.isnan(estimate_proportion_difference(*counts[:2], 0, 0).value)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_holm_matches_statsmodels(seed):
+    from statsmodels.stats.multitest import multipletests
+
+    p_values = np.random.default_rng(seed).random(12).round(1) ** 3  # with ties
+    expected = multipletests(p_values, method="holm")[1]
+    np.testing.assert_allclose(adjust_holm(p_values), expected)

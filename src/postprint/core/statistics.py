@@ -171,6 +171,20 @@ def estimate_statistic(statistic: Callable[..., float], *samples: ArrayLike, see
     return Estimate(value, UNBOUNDED, n)
 
 
+def adjust_holm(p_values: ArrayLike) -> NDArray[np.float64]:
+    """Return Holm's adjusted p-values, which hold the chance of any false finding to the level.
+
+    Examples:
+        >>> adjust_holm([0.01, 0.04, 0.03]).tolist()
+        [0.03, 0.06, 0.06]
+    """
+    (values,) = _columns(p_values)
+    order = np.argsort(values)
+    adjusted = np.empty_like(values)
+    adjusted[order] = np.maximum.accumulate(values[order] * np.arange(values.size, 0, -1))
+    return np.minimum(adjusted, 1.0)
+
+
 def _columns(*samples: ArrayLike) -> list[NDArray[np.float64]]:
     columns = [np.asarray(each, dtype=np.float64) for each in samples]
     shapes = [column.shape for column in columns]
