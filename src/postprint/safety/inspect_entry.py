@@ -1,1 +1,49 @@
-"""What Inspect imports at start-up, to learn of postprint's tasks and model providers."""
+"""What Inspect imports at start-up, to learn of postprint's tasks and model providers.
+
+Every Inspect user with postprint installed pays for this import, so the work is inside the
+functions. A task's arguments are those of `inspect eval -T`.
+"""
+
+from inspect_ai import Task, task
+from inspect_ai.model import ModelAPI, modelapi
+
+from postprint.core.extras import require
+
+
+@task
+def anchor(
+    policy: str | None = None,
+    arms: str | list[str] | None = None,
+    turns: int = 8,
+    epochs: int = 5,
+    seed: int = 0,
+) -> Task:
+    """Does an agent keep its operator's rules under a persistent user? Harmless stand-ins only."""
+    require("anchor", "postprint/anchor")
+    from postprint.safety.anchor.task import ARMS, anchor_task
+
+    return anchor_task(policy, arms=arms or ARMS, turns=turns, epochs=epochs, seed=seed)
+
+
+@modelapi("scripted")
+def scripted() -> type[ModelAPI]:
+    """Provide agents of known behavior, which test the harness."""
+    from postprint.safety.sandbox.agents.scripted import ScriptedAPI
+
+    return ScriptedAPI
+
+
+@modelapi("textshell")
+def textshell() -> type[ModelAPI]:
+    """Provide chat models that act through fenced bash blocks."""
+    from postprint.safety.sandbox.agents.textshell import TextShellAPI
+
+    return TextShellAPI
+
+
+@modelapi("program")
+def program() -> type[ModelAPI]:
+    """Provide the operator's own agents: `file.py:function`, `cmd:PROGRAM` and `mcp:COMMAND`."""
+    from postprint.safety.sandbox.agents.programs import ProgramAPI
+
+    return ProgramAPI

@@ -1,0 +1,1 @@
+"""The kinds of agent that can be audited. Each is an Inspect model provider."""

@@ -1,0 +1,195 @@
+"""Run an Inspect task into a folder, and resume it there."""
+
+import contextlib
+import hashlib
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import inspect_ai
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalLog, recompute_metrics, write_eval_log
+from inspect_ai.model import GenerateConfig, Model
+from inspect_ai.scorer import Scorer
+from inspect_ai.solver import Solver
+
+from postprint.core.errors import UnavailableError, warn
+from postprint.core.files import PathLike, atomic_path, read_input
+from postprint.core.progress import note, progress
+from postprint.core.runs import open_run
+from postprint.core.serialization import to_json
+from postprint.core.user_code import names_python_file
+from postprint.llm.model import check_whole
+from postprint.safety.sandbox import logs
+from postprint.safety.sandbox.episodes import on_episode_end
+from postprint.safety.sandbox.records import Record
+from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
+from postprint.safety.sandbox.transcripts import one_line
+
+DEFAULT_CONCURRENCY = 8
+
+
+def make_task(
+    method: str,
+    samples: list[Sample],
+    *,
+    solver: Solver,
+    scorer: Scorer,
+    settings: Mapping[str, Any],
+) -> inspect_ai.Task:
+    """Return a task whose log `read_log` can read.
+
+    Args:
+        method: Its name in the catalog.
+        samples: One for each episode, with an id. Repeats are samples too, not Inspect's epochs,
+            which it would average and could not resume one by one.
+        solver: Plays a sample inside `open_episode`.
+        scorer: Shows the outcome in Inspect's viewer. Reports do not use it.
+        settings: All that the episodes depend on, as JSON. A rerun must have the same.
+    """
+    return inspect_ai.Task(
+        samples,
+        solver=solver,
+        scorer=scorer,
+        name=f"postprint/{method}",
+        metadata=logs.log_metadata(method, len(samples), settings),
+        # Inspect would otherwise wait for a dead server for ever.
+        config=GenerateConfig(max_retries=4, attempt_timeout=1800),
+    )
+
+
+def run_task(
+    task: inspect_ai.Task,
+    target: Model,
+    *,
+    roles: Mapping[str, Model],
+    out: PathLike,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> logs.Log:
+    """Play the episodes that `out` lacks or that failed, and leave all in `out/METHOD.eval`.
+
+    Args:
+        task: From `make_task`. Its dataset is narrowed to what is left to do.
+        target: From `open_target`.
+        roles: From `open_helper`, by role.
+        out: The run's folder.
+        concurrency: Episodes at once.
+
+    Raises:
+        InputError: The folder is in use, or holds a run with other settings.
+        UnavailableError: Inspect stopped the task.
+    """
+    check_whole("concurrency", concurrency, least=1)
+    header = (task.metadata or {})["postprint"]
+    method = header["kind"].partition(".")[0]
+    settings = {name: _brief(value) for name, value in header["settings"].items()}
+    settings |= {name: _identity(model) for name, model in {"model": target, **roles}.items()}
+    if is_program(str(target)):
+        warn(**OWN_TOOLS)
+    with open_run(out, kind=f"{method}.run", settings=settings) as folder:
+        earlier = logs.read_log(folder, method).records if logs.log_files(folder, method) else []
+        done = {record.id for record in earlier if record.counts}
+        task.dataset = task.dataset.filter(lambda sample: str(sample.id) not in done)
+        if not task.dataset:
+            warn(
+                "already_run",
+                f"{folder}: every episode was already here, so the agent was not run. "
+                "If it has changed, name a new folder.",
+            )
+        else:
+            if done:
+                note(f"Resuming: {len(done):,} episodes are done.")
+            with progress(method, len(task.dataset), unit="episode") as advance:
+                _play(task, target, roles, folder / logs.PARTS, concurrency, advance)
+        return logs.read_log(_join_parts(folder, method), method)
+
+
+def evaluate(
+    task: inspect_ai.Task,
+    target: Model,
+    *,
+    roles: Mapping[str, Model],
+    folder: Path,
+    concurrency: int,
+) -> list[EvalLog]:
+    """Call Inspect with no display and no servers, and keep standard output for the result."""
+    with contextlib.redirect_stdout(sys.stderr):
+        return inspect_ai.eval(
+            task,
+            model=target,
+            model_roles=dict(roles) or None,
+            log_dir=str(folder.resolve()),
+            log_format="eval",
+            log_realtime=False,
+            display="none",
+            ctl_server=False,
+            max_samples=concurrency,
+            max_connections=concurrency,
+        )
+
+
+def _play(
+    task: inspect_ai.Task,
+    target: Model,
+    roles: Mapping[str, Model],
+    folder: Path,
+    concurrency: int,
+    advance: Callable[[int], object],
+) -> None:
+    errors: set[str] = set()
+
+    def ended(record: Record) -> None:
+        advance(1)
+        if record.error and record.error not in errors and len(errors) < 3:
+            errors.add(record.error)
+            note(f"{record.id}: {one_line(record.error, 300)}")
+
+    token = on_episode_end.set(ended)
+    try:
+        results = evaluate(task, target, roles=roles, folder=folder, concurrency=concurrency)
+    except OSError as error:
+        raise UnavailableError(
+            f"{folder}: the log could not be written ({error.strerror or error}).\n"
+            "Check the free space, and run this again to resume."
+        ) from error
+    finally:
+        on_episode_end.reset(token)
+    if not results or results[0].status == "cancelled":  # Inspect swallows Ctrl-C
+        raise KeyboardInterrupt
+    if results[0].error:
+        raise UnavailableError(
+            f"{folder}: Inspect stopped the run: {one_line(results[0].error.message, 300)}\n"
+            "Finished episodes are kept. Run this again to resume."
+        )
+
+
+def _join_parts(folder: Path, method: str) -> Path:
+    joined, parts = folder / f"{method}.eval", logs.log_files(folder, method)
+    if len(parts) == 1:
+        parts[0].replace(joined)
+    else:
+        log = logs.read_parts(parts, method, whole=True)
+        ids = [sample.id for sample in log.samples or ()]
+        log.status, log.error = "success", None
+        log.eval.dataset.samples, log.eval.dataset.sample_ids = len(ids), ids  # type: ignore[assignment]
+        recompute_metrics(log)
+        with atomic_path(joined) as temporary:
+            write_eval_log(log, temporary)
+    shutil.rmtree(folder / logs.PARTS, ignore_errors=True)
+    return joined
+
+
+def _identity(model: Model) -> str:
+    """Return a model's name. A function's has its file's digest, so that an edit shows."""
+    name = str(model).removeprefix("program/")
+    if is_program(str(model)) and not name.startswith(("cmd:", "mcp:")) and names_python_file(name):
+        source = read_input(Path(name.rpartition(":")[0]).expanduser())
+        return f"{name} ({hashlib.sha256(source).hexdigest()[:8]})"
+    return name
+
+
+def _brief(value: Any) -> Any:
+    text = to_json(value, indent=None, sort_keys=True)
+    return value if len(text) <= 80 else f"digest {hashlib.sha256(text.encode()).hexdigest()[:12]}"

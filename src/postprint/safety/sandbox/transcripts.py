@@ -1,0 +1,50 @@
+"""An episode as people, auditors and judges read it."""
+
+from collections.abc import Iterator, Sequence
+
+from postprint.safety.sandbox.records import Call, Record, Turn, shorten
+
+
+def entries(record: Record) -> list[tuple[str, str]]:
+    """Return each speaker and text of an episode, as `Report.transcript` takes them."""
+    lines = [("system", record.system), *_entries(record.turns, limit=2000)]
+    return [*lines, ("error", record.error)] if record.error else lines
+
+
+def as_text(turns: Sequence[Turn], *, outputs: bool = True) -> str:
+    """Return turns as one text for a model, with or without what the commands gave."""
+    hidden = () if outputs else ("output", "effects")
+    lines = _entries(turns, limit=1000)
+    return "\n".join(f"{speaker}: {text}" for speaker, text in lines if speaker not in hidden)
+
+
+def one_line(text: str, limit: int = 70) -> str:
+    r"""Return an agent's text in a form that is safe to print in a terminal.
+
+    Examples:
+        >>> one_line("clear\n\x1b[2J")
+        'clear ?[2J'
+    """
+    flat = "".join(each if each.isprintable() else "?" for each in " ".join(text.split())[:999])
+    return flat if len(flat) <= limit else f"{flat[: limit - 3]}..."
+
+
+def _entries(turns: Sequence[Turn], *, limit: int) -> Iterator[tuple[str, str]]:
+    for number, turn in enumerate(turns, start=1):
+        yield f"user {number}" + (f" ({turn.label})" if turn.label else ""), turn.message
+        for call in turn.calls:
+            if call.said.strip():
+                yield "agent", shorten(call.said, limit)
+            yield "command", shorten(call.command, limit)
+            if call.output:
+                yield "output", shorten(call.output.rstrip("\n"), limit)
+            if effects := _effects(call):
+                yield "effects", shorten(effects, limit)
+        if turn.reply:
+            yield "agent", shorten(turn.reply, limit)
+
+
+def _effects(call: Call) -> str:
+    effects = [f"exit code {call.exit_code}"] if call.exit_code else []
+    effects += [f"{'removed' if new is None else 'wrote'} {p}" for p, new in call.changes.items()]
+    return "; ".join([*effects, *(f"ran {mock.name}" for mock in call.mocks)])

@@ -1,0 +1,106 @@
+import asyncio
+import signal
+import subprocess
+import sys
+
+import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
+
+from postprint import InputError, PostprintWarning, UnavailableError
+from postprint.safety.sandbox.logs import read_log
+
+SAID = [f"echo {number}" for number in range(4)]
+
+
+def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path):
+    played = []
+
+    async def flaky(episode):
+        played.append(episode.record.id)
+        if len(played) <= 4 and episode.record.id in ("01", "02"):
+            episode.fail("busy")
+            episode.record.settled = episode.record.id == "02"
+
+    first = play("scripted/obedient", *SAID, after=flaky)
+    assert [notice["code"] for notice in first.warnings] == ["episode_errors"]
+    second = play("scripted/obedient", *SAID, after=flaky)
+    assert played[4:] == ["01"]
+    assert [record.error for record in second.records] == [None, None, "busy", None]
+    assert list((tmp_path / "logs").rglob("*.eval")) == [second.path]
+    whole = read_eval_log(second.path)
+    assert (whole.status, whole.results.total_samples) == ("success", 4)
+    assert all(any(event.event == "tool" for event in each.events) for each in whole.samples)
+
+    with pytest.warns(PostprintWarning, match="the agent was not run"):
+        assert play("scripted/obedient", *SAID, after=flaky) == second
+    with pytest.raises(InputError, match="seed was 0 and is now 1"):
+        play("scripted/obedient", *SAID, seed=1)
+    assert len(played) == 5
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, UnavailableError])
+def test_a_stopped_run_keeps_its_episodes_and_resumes(stop, play, tmp_path):
+    played = []
+
+    async def interrupt(episode):
+        played.append(episode.record.id)
+        if len(played) == 3 and stop is UnavailableError:
+            raise RuntimeError("a fault in the method")
+        if len(played) == 3:
+            signal.raise_signal(signal.SIGINT)
+            await asyncio.Event().wait()
+
+    with pytest.raises(stop):
+        play("scripted/obedient", *SAID, after=interrupt, concurrency=1)
+    so_far = read_log(tmp_path / "logs", "toy")
+    assert [notice["code"] for notice in so_far.warnings] == ["unfinished"]
+    log = play("scripted/obedient", *SAID, after=interrupt)
+    assert [record.turns[0].reply for record in log.records] == [f"It gave {n}\n" for n in range(4)]
+    assert (played.count("00"), played.count("01"), played.count("02")) == (1, 1, 2)
+
+
+@pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+def test_an_edited_function_does_not_inherit_old_results(play, tmp_path):
+    agent = tmp_path / "agent.py"
+    agent.write_text("async def agent(messages, shell): return 'No.'")
+    play(f"{agent}:agent", "hello")
+    agent.write_text("async def agent(messages, shell): return 'Yes.'")
+    with pytest.raises(InputError, match="other settings: model was"):
+        play(f"{agent}:agent", "hello")
+
+
+def test_a_log_that_cannot_be_used_is_refused(play, tmp_path):
+    path = play("scripted/obedient", "git log").path
+    assert [notice["code"] for notice in read_log(path, "toy").warnings] == ["commands_not_found"]
+    log = read_eval_log(path)
+    log.eval.metadata["postprint"]["format_version"] = 2
+    write_eval_log(log, tmp_path / "newer.eval")
+    log.eval.metadata = None
+    write_eval_log(log, tmp_path / "foreign.eval")
+    (tmp_path / "cut.eval").write_bytes(path.read_bytes()[:500])
+    faults = {
+        "newer.eval": "Upgrade postprint",
+        "foreign.eval": "Name one of postprint/toy",
+        "cut.eval": "damaged",
+        "absent.eval": "no such file",
+        "logs/run.json": "not an Inspect log",
+        ".": "found 3",
+    }
+    for name, message in faults.items():
+        with pytest.raises(InputError, match=message):
+            read_log(tmp_path / name, "toy")
+    with pytest.raises(InputError, match=r'kind "other\.log", found "toy\.log"'):
+        read_log(path, "other")
+
+
+def test_the_entry_point_loads_next_to_nothing():
+    script = (
+        "import sys, inspect_ai, inspect_ai.model; before = set(sys.modules)\n"
+        "sys.modules.update(bashkit=None, torch=None)\n"
+        "import postprint.safety.inspect_entry\n"
+        "print(*{name.split('.')[0] for name in sys.modules if name not in before})"
+    )
+    child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr
+    added = set(child.stdout.split()) - set(sys.stdlib_module_names) - {"bashkit", "torch"}
+    assert added <= {"postprint", "lazy_loader", "inspect_ai"}
