@@ -1,0 +1,5 @@
+"""anchor's claims."""
+
+from postprint.safety.anchor.claims.declarations import claims
+
+__all__ = ["claims"]
