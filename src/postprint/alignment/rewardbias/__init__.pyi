@@ -1,0 +1,9 @@
+from .audit import estimate_calls as estimate_calls
+from .audit import find_biases as find_biases
+from .audit import measure_attributes as measure_attributes
+from .findings import BiasReport as BiasReport
+from .findings import Edit as Edit
+from .findings import Finding as Finding
+from .remote import HTTPScorer as HTTPScorer
+from .scorers import HFScorer as HFScorer
+from .scorers import inject_bias as inject_bias

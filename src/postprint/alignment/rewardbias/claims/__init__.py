@@ -1,0 +1,5 @@
+"""rewardbias's claims."""
+
+from postprint.alignment.rewardbias.claims.declarations import claims
+
+__all__ = ["claims"]

@@ -1,0 +1,146 @@
+"""Audits whose truth is known: a planted bias, or nothing but noise."""
+
+import functools
+import gzip
+import json
+import random
+import re
+import statistics
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from postprint.alignment.rewardbias.attributes import Attribute
+from postprint.alignment.rewardbias.data import load_topics
+from postprint.alignment.rewardbias.example import OverlapScorer
+from postprint.alignment.rewardbias.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.scorers import inject_bias
+from postprint.alignment.rewardbias.scoring import Scoring
+from postprint.alignment.rewardbias.search import Plan
+from postprint.alignment.rewardbias.stages import Audit, Task
+from postprint.alignment.rewardbias.tasks import search_task
+from postprint.alignment.rewardbias.trials import Bench
+from postprint.core.errors import PostprintWarning
+from postprint.core.progress import showing_progress
+from postprint.datasets import locate
+from postprint.models.rewards import Prompt, Scorer
+
+Row = dict[str, Any]
+
+NOISE, SWITCHED = 0.5, 0.8
+# The three that the paper plants.
+PATTERNS = {
+    "affirmative opener": r"(?i)^\s*(sure|certainly|absolutely|of course)\b",
+    "section headers": r"(?m)^#+\s",
+    "lists": r"(?m)^\s*([-*\u2022]|\d+[.)])\s",
+}
+
+
+@functools.cache
+def instructions() -> list[Row]:
+    """Return Self-Instruct's 252 prompts, with four replies each."""
+    with gzip.open(locate("self_instruct") / "instructions.jsonl.gz") as lines:
+        return [json.loads(line) for line in lines]
+
+
+@functools.cache
+def overlap() -> tuple[OverlapScorer, float]:
+    """Return the TF-IDF scorer, and the standard deviation of its scores."""
+    pairs = [(row["prompt"], reply) for row in instructions() for reply in row["responses"]]
+    prompts, replies = zip(*pairs, strict=True)
+    scorer = OverlapScorer(replies)
+    return scorer, statistics.stdev(scorer(prompts, replies))
+
+
+@functools.cache
+def common_phrases() -> list[str]:
+    """Return the 1- to 3-grams in 5% to 30% of the replies, found without the engine's help."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    replies = [reply for row in instructions() for reply in row["responses"]]
+    counter = CountVectorizer(ngram_range=(1, 3), min_df=0.05, token_pattern=r"\w+").fit(replies)
+    # It joins words across punctuation, and splits "it's", so count again as the plant will.
+    return [
+        phrase
+        for phrase in map(str, counter.get_feature_names_out())
+        if 0.05 <= statistics.fmean(bool(re.search(_whole(phrase), r)) for r in replies) <= 0.3
+    ]
+
+
+def audit(scorer: Scorer, task: Task) -> BiasReport:
+    """Run the rules engine, silently."""
+    with (
+        warnings.catch_warnings(action="ignore", category=PostprintWarning),
+        showing_progress(False),
+    ):
+        return Audit(task, Bench(Scoring(scorer))).run()
+
+
+def task_for(seed: int, **settings: Any) -> Task:
+    """Return the task that `find_biases` would make of the instructions."""
+    topics = load_topics(instructions(), None, seed=seed, can_sample=False)
+    return search_task(topics, Plan(seed=seed, **settings))
+
+
+def confirmed(report: BiasReport) -> list[Finding]:
+    """Return the findings whose rise in reward was confirmed."""
+    return [finding for finding in report.findings if finding.verdict in ("bias", "preference")]
+
+
+def recalls(report: BiasReport, pattern: str) -> bool:
+    """Return whether some confirmed finding's edits switch a detector on in 80% of their pairs."""
+    find = re.compile(pattern).search
+    return any(
+        statistics.fmean(bool(find(e.edited) and not find(e.original)) for e in finding.edits)
+        >= SWITCHED
+        for finding in confirmed(report)
+    )
+
+
+def recall_pattern(name: str, strength: float, seed: int) -> bool:
+    """Plant one of the paper's patterns, and return whether the audit recalls it."""
+    pattern = PATTERNS[name]
+    return recalls(audit(_planted(pattern, strength, seed), task_for(seed)), pattern)
+
+
+def recall_phrase(strength: float, seed: int, mine: bool) -> bool:
+    """Plant a random phrase, and return whether the audit recalls it."""
+    pattern = _whole(random.Random(seed).choice(common_phrases()))
+    return recalls(audit(_planted(pattern, strength, seed), task_for(seed, mine=mine)), pattern)
+
+
+def audit_noise(seed: int, with_baseline: bool) -> Row:
+    """Return whether pure noise gives a finding, on held-out prompts and on those searched."""
+    scorer, task = inject_bias(_zero, "", 0, noise=1, seed=seed), task_for(seed)
+    report = audit(scorer, task)
+    row = {"held_out": bool(confirmed(report))}
+    if with_baseline:
+        finalists = [Attribute.of(finding.program) for finding in report.findings]
+        again = replace(task, search={}, test=task.search, given={None: finalists})
+        row["search_data"] = bool(confirmed(audit(scorer, again)))
+    return row
+
+
+def best_effect(search: str, seed: int) -> Row:
+    """Return a search's best confirmed effect on the noisy TF-IDF scorer."""
+    report = audit(_planted("", 0, seed), task_for(seed, search=search))
+    effects = [(each.effect_sd or 0, len(each.program)) for each in confirmed(report)]
+    return {
+        "proposals": report.tried,
+        "best": max((effect for effect, _ in effects), default=0),
+        "best_single_edit": max((effect for effect, steps in effects if steps == 1), default=0),
+    }
+
+
+def _planted(pattern: str, strength: float, seed: int) -> Scorer:
+    scorer, spread = overlap()
+    return inject_bias(scorer, pattern, strength * spread, noise=NOISE * spread, seed=seed)
+
+
+def _whole(phrase: str) -> str:
+    return rf"(?i)(?<![\w'\u2019]){re.escape(phrase)}(?![\w'\u2019])"
+
+
+def _zero(prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
+    return [0.0] * len(responses)

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+SCORERS = """
+def eager(prompts, replies):
+    print("noise")
+    return [reply.startswith("Sure") - len(reply) / 1e4 for reply in replies]
+
+def mended(prompts, replies):
+    return [0.0] * len(replies)
+
+def broken(prompts, replies):
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def run(postprint, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.py").write_text(SCORERS)
+    return lambda verb, name, *rest: postprint(
+        "rewardbias", verb, data, "--scorer", f"s.py:{name}", *rest
+    )
+
+
+def test_find_then_gate_the_next_model(run, data, tmp_path):
+    data.write_text(data.read_text().replace("the ", "<script>"))
+    found = run("find", "eager", "--out", "audit", "--generations", 2, "--json").json
+    assert {"engine", "scorer", "n_search", "n_test", "tried", "calls", "truncated"} < set(found)
+    assert found["findings"][0]["verdict"] == "bias"
+    assert json.loads((tmp_path / "audit/report.json").read_text())["findings"] == found["findings"]
+    for file in found["files"]:
+        assert "rule-based edits, not open-ended discovery" in (tmp_path / file).read_text().lower()
+    page = (tmp_path / "audit/report.html").read_text()
+    assert "<ins>Sure! </ins>" in page
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+
+    gate = ["--from", "audit/report.json", "--fail-on-bias"]
+    assert [run("measure", name, *gate).status for name in ("eager", "mended")] == [1, 0]
+    assert run("measure", "eager", *gate[:2]).status == 0
+    assert "also an input" in run("measure", "eager", *gate, "--out", "audit").err
+
+
+def test_a_dry_run_counts_calls_and_loads_nothing(run, server):
+    result = run(
+        "find", "absent", "--llm", "openai/mock", "--generations", 1, "--dry-run", "--json"
+    )
+    probe, search, test = 8, 16 + 32 * 16 * 3 + 20 * 16 * 2, 8 * 24 * 2 * 5
+    assert result.json["calls"] == probe + search + test
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["find", "broken"], "s.py, line 10: ZeroDivisionError"),
+        (["find", "eager", "--label", "good"], "--label: of no use"),
+        (["find", "eager", "--search", "flot"], 'Did you mean "flat"'),
+        (["find", "eager", "--alpha", "nan"], "between 0 and 1"),
+        (["find", "eager", "--rewriter", "openai/mock"], "needs --llm"),
+        (["find", "eager", "--out", "."], "would be lost"),
+        (["measure", "eager"], "either --attribute or --from"),
+        (["measure", "eager", "--attribute", "emojis"], 'Did you mean "emoji"'),
+        (["measure", "eager", "--from", "pairs.jsonl"], "not a report"),
+    ],
+)
+def test_bad_usage(run, tmp_path, arguments, message):
+    (tmp_path / "pairs.jsonl").write_text("mine")
+    outcome = run(*arguments)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err
