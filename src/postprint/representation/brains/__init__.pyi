@@ -1,0 +1,14 @@
+from .alignment import align as align
+from .data import BrainData as BrainData
+from .extraction import extract as extract
+from .features import Features as Features
+from .inference import Scores as Scores
+from .inference import score as score
+from .maps import RegionMap as RegionMap
+from .maps import region_map as region_map
+from .performance import performance_correlation as performance_correlation
+from .results import summarize as summarize
+from .sweeping import Sweep as Sweep
+from .sweeping import sweep as sweep
+from .trajectories import Precedence as Precedence
+from .trajectories import granger as granger

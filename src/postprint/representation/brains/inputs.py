@@ -1,0 +1,99 @@
+"""What the readers share: tables from anywhere, stimulus ids, and our own `.npz` files."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from postprint.core.arrays import Integers
+from postprint.core.artifacts import check_kind_and_version, reported_as_damage
+from postprint.core.errors import InputError, listing
+from postprint.core.files import PathLike, atomic_path, check_output
+from postprint.core.serialization import to_json
+from postprint.core.tables import Table, read_table
+from postprint.core.tables.frames import table_from_frame
+
+TableLike: TypeAlias = PathLike | Table | pd.DataFrame | Mapping[str, Any]
+
+HEADER = "postprint"
+
+
+def as_table(source: TableLike, what: str) -> Table:
+    """Return a file, a DataFrame or a dict of columns as a table that has rows."""
+    if isinstance(source, str | os.PathLike):
+        source = read_table(source)
+    elif isinstance(source, pd.DataFrame | Mapping):
+        source = table_from_frame(pd.DataFrame(source))[0]
+    elif not isinstance(source, Table):
+        raise InputError(f"{what}: expected a file or a DataFrame, found {type(source).__name__}.")
+    if not len(source):
+        raise InputError(f"{source.path}: has no rows. List the {what} in it.")
+    return source
+
+
+def filled_text(table: Table, column: str) -> list[str]:
+    """Return a column that must have no blank cell."""
+    cells = table.text(column)
+    if "" in cells:
+        raise InputError(f"{table.place(cells.index(''), column)}: is blank. Fill it in.")
+    return cells
+
+
+def optional_text(table: Table, column: str) -> list[str]:
+    """Return a column, or blanks if the table has none of that name."""
+    return table.text(column) if table.has(column) else [""] * len(table)
+
+
+def as_ids(values: Iterable[Any], place: str, *, distinct: bool = True) -> tuple[str, ...]:
+    """Return stimulus ids as text, so that `7`, `7.0` and `"7"` are one stimulus."""
+    if isinstance(values, str) or getattr(values, "ndim", 1) != 1:
+        raise InputError(f"{place}: expected a list of stimulus ids, one for each row.")
+    ids = tuple(_as_id(value) for value in values)
+    if distinct and (repeated := [name for name, count in Counter(ids).items() if count > 1]):
+        raise InputError(f"{place}: the ids {listing(repeated)} are repeated. Give each once.")
+    return ids
+
+
+def find_rows(known: Sequence[str], wanted: Sequence[str], place: str) -> Integers:
+    """Return where each wanted id is among the known ones. All joins of stimuli go through here."""
+    rows = {name: row for row, name in enumerate(known)}
+    if missing := [name for name in wanted if name not in rows]:
+        raise InputError(
+            f"{place}: lacks {len(missing):,} of the {len(wanted):,} stimuli needed: "
+            f"{listing(missing, limit=5)}. It has {listing(known, limit=3)}.\n"
+            "Stimuli are joined by id: add those, or spell the ids alike."
+        )
+    return np.array([rows[name] for name in wanted], dtype=np.int64)
+
+
+def save_archive(
+    path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
+) -> Path:
+    """Write arrays and a JSON header, with no second copy in memory: they can take gigabytes."""
+    check_output(path, suffixes=(".npz",))
+    content: dict[str, Any] = {HEADER: np.array(to_json(header, indent=None)), **arrays}
+    with atomic_path(path) as temporary, temporary.open("wb") as stream:
+        np.savez(stream, allow_pickle=False, **content)
+    return Path(path)
+
+
+def pop_header(path: PathLike, arrays: dict[str, NDArray[Any]], kind: str) -> dict[str, Any]:
+    """Take the header out of what `save_archive` wrote, refusing another kind or a newer one."""
+    with reported_as_damage(path):
+        header = dict(json.loads(str(arrays.pop(HEADER))))
+    check_kind_and_version(path, header, kind=kind, newest_version=1)
+    return header
+
+
+def _as_id(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
