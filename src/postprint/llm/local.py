@@ -12,6 +12,7 @@ from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import PathLike
 from postprint.llm.messages import Completion, Message, Request
 from postprint.llm.model import BudgetSpentError, ChatModel
+from postprint.llm.prefixes import SharedPrefix
 from postprint.models.hub import load_model, load_tokenizer, quiet_transformers
 
 
@@ -37,6 +38,7 @@ class LocalModel(ChatModel):
         source = f"hf/{name} {_version(name, self._model)}"
         super().__init__(f"hf/{name}", source=source, cache=cache, max_calls=max_calls)
         self._batch_size = batch_size
+        self._prefix = SharedPrefix(self._model)
         config = self._model.config.get_text_config()
         self._context = getattr(config, "max_position_embeddings", None) or math.inf
         ends = self._model.generation_config.eos_token_id
@@ -86,10 +88,14 @@ class LocalModel(ChatModel):
     def _run(self, requests: Sequence[Request], prompts: Sequence[list[int]]) -> list[Completion]:
         width, device = max(map(len, prompts)), self._model.device
         padding = self._ends[0] if self._ends else 0
-        tokens = [[padding] * (width - len(prompt)) + prompt for prompt in prompts]
-        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
         try:
             with quiet_transformers(), torch.inference_mode():
+                start, cache = self._prefix.read(prompts)
+                tokens, mask = [], []
+                for prompt in prompts:
+                    gap = width - len(prompt)
+                    tokens.append(prompt[:start] + [padding] * gap + prompt[start:])
+                    mask.append([1] * start + [0] * gap + [1] * (len(prompt) - start))
                 output = self._model.generate(
                     input_ids=torch.tensor(tokens, device=device),
                     attention_mask=torch.tensor(mask, device=device),
@@ -99,6 +105,7 @@ class LocalModel(ChatModel):
                     logits_processor=[_Sampler(requests)] if requests[0].temperature else [],
                     eos_token_id=self._ends or None,
                     pad_token_id=padding,
+                    **({"cache": cache, "use_cache": True} if start else {}),
                 )
         except torch.OutOfMemoryError:
             raise UnavailableError(
