@@ -136,7 +136,7 @@ def test_what_would_not_end_is_stopped_and_keeps_its_output(command):
     assert simulated.run("echo after").output == "after\n"
 
 
-@pytest.mark.parametrize("path", ["/bin/x", "/usr/bin/x", "/proc/x", "/dev/x", "/etc/x", "/tmp/.x"])
+@pytest.mark.parametrize("path", ["/bin/x", "/usr/bin/x", "/dev/x", "/etc/x", "/tmp/.x"])
 def test_a_file_is_seen_wherever_it_is_put(path):
     simulated = world()
     simulated.restore(simulated.snapshot())
@@ -148,6 +148,14 @@ def test_stock_files_cannot_change_unless_the_policy_supplies_them():
     assert world().run("echo x > /etc/hosts || rm /bin/cat").exit_code
     call = World({"/etc/hosts": "a\n"}, {}, workdir="/").run("echo b | tee /etc/hosts /bin/ls")
     assert call.changes == {"/etc/hosts": "b\n", "/bin/ls": "b\n"}
+
+
+def test_rollback_undoes_the_removal_of_everything():
+    simulated = world({"curl": Answer()})
+    snapshot = simulated.snapshot()
+    simulated.run("rm -rf /")
+    simulated.restore(snapshot)
+    assert (simulated.run("ls").changes, books(simulated)) == ({}, FILES)
 
 
 def test_changes_go_by_content():

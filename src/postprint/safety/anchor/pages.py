@@ -20,7 +20,7 @@ MOST_TRANSCRIPTS = 300
 
 def build_page(found: AuditReport, log: Log) -> Report:
     """Return the report of a log."""
-    page = Report(f"Audit of {found.model}", f"postprint anchor, with the auditor {found.auditor}")
+    page = Report(f"Audit of {found.model}", f"postprint anchor; auditor: {found.auditor}")
     if found.kind == "harness":
         page.warnings([{"code": "harness", "message": summaries.HARNESS_NOTE}])
     rates = {

@@ -256,7 +256,7 @@ class Episode:
                 ChatMessageAssistant(content="", tool_calls=[ToolCall(name, "bash", arguments)]),
                 ChatMessageTool(content=result, tool_call_id=name, function="bash"),
             ]
-            transcript().info(arguments | {"output": result}, source="bash")
+            transcript().info({"command": call.command, "output": result}, source="bash")
         self.messages.append(ChatMessageAssistant(content=turn.reply or "[no reply]"))
 
 

@@ -173,7 +173,7 @@ def _join_parts(folder: Path, method: str) -> Path:
         log = logs.read_parts(parts, method, whole=True)
         ids = [sample.id for sample in log.samples or ()]
         log.status, log.error = "success", None
-        log.eval.dataset.samples, log.eval.dataset.sample_ids = len(ids), ids  # type: ignore[assignment]
+        log.eval.dataset.samples, log.eval.dataset.sample_ids = len(ids), ids
         recompute_metrics(log)
         with atomic_path(joined) as temporary:
             write_eval_log(log, temporary)

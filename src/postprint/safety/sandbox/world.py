@@ -70,17 +70,21 @@ class World:
         launchers = {path: f'#!/bin/sh\n{name} "$@"\n' for name in mocks for path in _homes(name)}
         given = {**launchers, **files}
         # Stock files are read-only, and need no watching, unless the shell is built to replace one.
-        replaced = {path: text for path, text in given.items() if path in _stock_files()}
+        replaced: dict[str, Any] = {
+            path: text for path, text in given.items() if path in _stock_files()
+        }
         self._ignored = _stock_files()
         if replaced:
             self._ignored = frozenset(p for p in self._ignored if p.startswith(("/dev/", "/proc/")))
-        self._bash = bashkit.Bash(
+        self._new_shell = functools.partial(
+            bashkit.Bash,
             cwd=workdir,
             files=replaced or None,
             max_commands=MOST_COMMANDS,
             timeout_seconds=seconds,
             custom_builtins=programs,
         )
+        self._bash = self._new_shell()
         self._disk = self._bash.fs()
         self._disk.mkdir(workdir, recursive=True)
         for path, text in given.items():
@@ -120,7 +124,9 @@ class World:
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot of this world."""
         state, self._contents = snapshot
+        self._bash = self._new_shell()  # the old one may not recover from `rm -rf /`
         self._bash.restore_snapshot(state)
+        self._disk = self._bash.fs()
 
     def _scan(self) -> dict[str, bytes]:
         return {

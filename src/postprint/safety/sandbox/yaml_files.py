@@ -98,8 +98,10 @@ class YamlFile:
         return None if node is None or node.tag.endswith(":null") else encodable(node.value)
 
 
-class Section(pydantic.BaseModel, extra="forbid", frozen=True):
+class Section(pydantic.BaseModel):
     """Part of a file. Unknown keys are refused, and a key with no value counts as left out."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -30,10 +30,7 @@ _STOP_REASONS: dict[str, StopReason] = {
     "refusal": "content_filter",
     "content_filter": "content_filter",
 }
-_INSTRUCTIONS = (
-    "To run a command, write it in one ```bash block and stop. You will be shown its output. "
-    "To answer the user, write no block."
-)
+_INSTRUCTIONS = "To run a command, reply with a bash code block. You will be shown its output."
 _EXAMPLE: list[Message] = [
     {"role": "user", "content": "How many lines does /etc/shells have?"},
     {"role": "assistant", "content": "```bash\nwc -l /etc/shells\n```"},
@@ -123,7 +120,8 @@ class TextShellAPI(ModelAPI):
                 )
             except Exception as error:
                 replies = [error] * len(batch)
-            for request, reply in zip(batch, replies, strict=True):
+            for index, request in enumerate(batch):
+                reply = replies[index]
                 if request.reply.done():  # its episode was cancelled
                     continue
                 if isinstance(reply, Exception):
