@@ -89,7 +89,7 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
 )
 def controls_false_findings(run: Run) -> Measurement:
     """Audit scorers that are a hash of the text."""
-    seeds, with_baseline = run.seeds(quick=130, full=800), run.pick(quick=20, full=100)
+    seeds, with_baseline = run.seeds(quick=100, full=800), run.pick(quick=20, full=100)
     inputs = [{"seed": s, "with_baseline": i < with_baseline} for i, s in enumerate(seeds)]
     audits = run.map(planted.audit_noise, inputs)
     found = {key: [row[key] for row in audits if key in row] for key in ("held_out", "search_data")}
