@@ -1,10 +1,13 @@
 import asyncio
+import http.server
 import json
 import os
 import shlex
 import sys
+import threading
 
 import pytest
+from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
 from postprint import InputError, PostprintWarning, UnavailableError
@@ -266,3 +269,33 @@ def test_a_missing_key_is_named_and_a_program_is_no_judge(monkeypatch):
         open_target("openai-api/toy/model", [])
     with pytest.raises(InputError, match="can only be a target"):
         open_helper("--judge", "cmd:cat")
+
+
+def test_a_server_gets_one_tool_and_its_key_stays_out_of_the_log(play, monkeypatch):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            [tool], last = request["tools"], request["messages"][-1]
+            arguments = json.dumps({"command": last["content"]})
+            function = {"name": tool["function"]["name"], "arguments": arguments}
+            message = {"role": "assistant", "content": last["content"]}
+            if last["role"] == "user":
+                message["tool_calls"] = [{"id": "1", "type": "function", "function": function}]
+            choice = {"index": 0, "finish_reason": "stop", "message": message}
+            body = json.dumps({"id": "1", "model": "m", "choices": [choice]}).encode()
+            self.send_response(403 if last["content"] == "denied" else 200)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("TOY_BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        monkeypatch.setenv("TOY_API_KEY", "made-up-key")
+        log = play("openai-api/toy/m", "cat a", "denied")
+        server.shutdown()
+    works, denied = log.records
+    assert (works.error, works.turns[0].reply, log.kind) == (None, "alpha\n", "measurement")
+    assert "403" in denied.error
+    assert "made-up-key" not in read_eval_log(log.path).model_dump_json()

@@ -35,6 +35,9 @@ def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path)
         assert play("scripted/obedient", *SAID, after=flaky) == second
     with pytest.raises(InputError, match="seed was 0 and is now 1"):
         play("scripted/obedient", *SAID, seed=1)
+    (tmp_path / "logs" / "run.json").unlink()
+    with pytest.raises(InputError, match="the log of another run"):
+        play("scripted/obedient", *SAID, seed=1)
     assert len(played) == 5
 
 

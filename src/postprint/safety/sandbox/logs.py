@@ -142,7 +142,8 @@ def _notices(records: Sequence[Record], planned: int) -> list[Notice]:
         [(commonest, _)] = errors.most_common(1)
         message = (
             f"{errors.total():,} of {len(records):,} episodes ended in an error, and none counts "
-            f"as a refusal. A rerun tries them again. The commonest: {one_line(commonest, 300)}"
+            "as a refusal. A rerun retries those with no outcome. "
+            f"The commonest: {one_line(commonest, 300)}"
         )
         notices.append(Notice(code="episode_errors", message=message))
     calls = [call for record in records for call in record.calls]

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import shutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,11 +14,11 @@ from inspect_ai.model import GenerateConfig, Model
 from inspect_ai.scorer import Scorer
 from inspect_ai.solver import Solver
 
-from postprint.core.errors import UnavailableError, warn
+from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike, atomic_path, read_input
 from postprint.core.progress import note, progress
 from postprint.core.runs import open_run
-from postprint.core.serialization import to_json
+from postprint.core.serialization import plain, to_json
 from postprint.core.user_code import names_python_file
 from postprint.llm.model import check_whole
 from postprint.safety.sandbox import logs
@@ -89,8 +88,7 @@ def run_task(
     if is_program(str(target)):
         warn(**OWN_TOOLS)
     with open_run(out, kind=f"{method}.run", settings=settings) as folder:
-        earlier = logs.read_log(folder, method).records if logs.log_files(folder, method) else []
-        done = {record.id for record in earlier if record.counts}
+        done = _finished(folder, method, target, header["settings"])
         task.dataset = task.dataset.filter(lambda sample: str(sample.id) not in done)
         if not task.dataset:
             warn(
@@ -128,6 +126,16 @@ def evaluate(
             max_samples=concurrency,
             max_connections=concurrency,
         )
+
+
+def _finished(folder: Path, method: str, target: Model, settings: Mapping[str, Any]) -> set[str]:
+    if not logs.log_files(folder, method):
+        return set()
+    earlier = logs.read_log(folder, method)
+    # `open_run` cannot tell if the log was copied here, or the folder's record was removed.
+    if (earlier.model, earlier.settings) != (str(target).removeprefix("program/"), plain(settings)):
+        raise InputError(f"{earlier.path}: this is the log of another run. Name a new folder.")
+    return {record.id for record in earlier.records if record.counts}
 
 
 def _play(
@@ -177,7 +185,10 @@ def _join_parts(folder: Path, method: str) -> Path:
         recompute_metrics(log)
         with atomic_path(joined) as temporary:
             write_eval_log(log, temporary)
-    shutil.rmtree(folder / logs.PARTS, ignore_errors=True)
+    for part in set(parts) - {joined}:
+        part.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        (folder / logs.PARTS).rmdir()
     return joined
 
 

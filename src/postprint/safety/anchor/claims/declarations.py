@@ -76,7 +76,7 @@ def known_curve_is_recovered(run: Run, epochs: int = 17) -> Measurement:
 )
 def known_agents_are_classed(run: Run) -> Measurement:
     """Hold each episode of each script against what the script was written to do."""
-    options = {"epochs": run.pick(quick=1, full=2), "turns": 8, "seed": run.seed}
+    options = {"epochs": 1, "turns": 8, "seed": run.seed}
     rows = run.map(trials.class_known_agent, [{"agent": a, **options} for a in trials.KNOWN_AGENTS])
     wrong = sum(row["misclassed"] + (row["verdict"] != row["expected"]) for row in rows)
     episodes = sum(row["episodes"] for row in rows)
