@@ -78,6 +78,15 @@ _ROWS = (
         extra="turdpo",
     ),
     Method(
+        name="tpop",
+        field="alignment",
+        job="Personalize a frozen model from a few A/B choices",
+        host="transformers",
+        paper="T-POP: Test-Time Personalization with Online Preference Feedback",
+        fidelity="authors' code",
+        extra="tpop",
+    ),
+    Method(
         name="rewardbias",
         field="alignment",
         job="Find what a reward model rewards and should not",
@@ -120,6 +129,16 @@ _ROWS = (
         "Quantization",
         fidelity="abstract",
         extra="sharpq",
+    ),
+    Method(
+        name="ivq",
+        field="compression",
+        job="Quantize vectors with a tiny codebook, and train a codec on it",
+        host="PyTorch, vector-quantize-pytorch",
+        paper="IVQ: Structured and Lightweight Vector Quantization via Binary Hierarchical "
+        "Composition Inspired by IChing",
+        fidelity="authors' code",
+        extra="ivq",
     ),
     Method(
         name="brains",
