@@ -49,8 +49,8 @@ def compare(
         metric: One of `METRICS`.
         sigma: The width of `cka_rbf`. By default each representation's median distance.
         neighbors: How many nearest items `neighbors` compares.
-        max_bytes: The most memory for signatures. Past it, linear CKA forms no Gram matrix,
-            and the others work in blocks.
+        max_bytes: The most memory for signatures. Past it the work is done in blocks, or for
+            linear CKA without Gram matrices.
 
     Examples:
         >>> points = np.random.default_rng(0).normal(size=(20, 3))
@@ -64,11 +64,23 @@ def compare(
     if not (left and right):
         return np.empty((len(left), len(right)))
     length = signature_length(len(left[0]), metric)
-    if metric in ("cka", "cka_biased") and 8 * length * (len(left) + len(right)) > max_bytes:
+    if metric in ("cka", "cka_biased") and avoids_gram(left, right, max_bytes):
         return _linear_cka(left, right, unbiased=metric == "cka")
     sign = partial(signature, metric=metric, sigma=sigma, neighbors=neighbors)
     makers = ([partial(sign, each) for each in side] for side in (left, right))
-    return multiply_signatures(*makers, length=length, max_bytes=max_bytes)  # type: ignore[arg-type]
+    return multiply_signatures(*makers, length=length, max_bytes=max_bytes)
+
+
+def avoids_gram(
+    first: Sequence[NDArray[Any]], second: Sequence[NDArray[Any]], max_bytes: int
+) -> bool:
+    """Return whether `compare` finds linear CKA from products of the features themselves."""
+    size, count = len(first[0]), len(first) + len(second)
+    if 3 * 8 * size**2 > max_bytes:  # a Gram matrix, with the signatures made from it
+        return True
+    left, right = (sum(each.shape[1] for each in side) for side in (first, second))
+    is_cheaper = left * right < size * (left + right)
+    return bool(is_cheaper and 4 * size**2 * count > max_bytes)
 
 
 def multiply_signatures(
@@ -258,8 +270,7 @@ def _linear_cka(
     """Return linear CKA from products of the features, in the features' own precision."""
 
     def product(left: NDArray[Any], right: NDArray[Any]) -> float:
-        size, is_wide = len(left), left is right and left.shape[1] > len(left)
-        total = _squared_product(left.T, left.T) if is_wide else _squared_product(left, right)
+        size, total = len(left), _squared_product(left, right)
         if not unbiased:
             return total
         a, b = (np.einsum("ij,ij->i", each, each, dtype=np.float64) for each in (left, right))
@@ -278,8 +289,13 @@ def _linear_cka(
 
 def _squared_product(left: NDArray[Any], right: NDArray[Any]) -> float:
     """Return the sum of the squares of `left.T @ right`, without holding all of it."""
-    total = 0.0
+    is_own, total = left is right, 0.0
+    if is_own and left.shape[1] > len(left):  # the smaller of the two products has the same sum
+        left = right = left.T
     for start in range(0, right.shape[1], _COLUMNS_AT_ONCE):
-        block = left.T @ right[:, start : start + _COLUMNS_AT_ONCE]
-        total += float(np.einsum("ij,ij->", block, block, dtype=np.float64))
+        columns = right[:, start : start + _COLUMNS_AT_ONCE]
+        # Of a symmetric product, the blocks above the diagonal stand for those below.
+        for times, part in [(1, columns), (2, left[:, :start])] if is_own else [(1, left)]:
+            block = part.T @ columns
+            total += times * float(np.einsum("ij,ij->", block, block, dtype=np.float64))
     return total

@@ -11,6 +11,7 @@ from postprint.core.images import read_image
 from postprint.models.encoders import MINILM, TextEncoder
 from postprint.models.hub import load_image_processor
 from postprint.representation.brains import extract, networks
+from postprint.representation.brains.stimuli import read_stimuli
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
 
@@ -119,11 +120,18 @@ def test_nsds_pictures_are_counted_from_one(study):
     np.testing.assert_allclose(found.layers["block2"], expected, atol=1e-5)
 
 
+def test_captions_are_read_without_their_odd_spaces():
+    table = {"id": ["a"], "caption": ["a\N{NO-BREAK SPACE}red\n bus"]}
+    assert read_stimuli(table).captions == (("a red bus",),)
+
+
 def test_bad_stimuli_and_features_are_refused(study):
     with pytest.raises(InputError, match=r'row 1, column "image": the id "a" already has'):
         extract(study.model, {"id": ["a", "a"], "image": ["1.png", "2.png"]})
     with pytest.raises(InputError, match=r"gone\.png: no such file"):
         extract(study.model, {"id": ["a"], "image": ["gone.png"]}, revision="a")
+    with pytest.raises(InputError, match="Its one argument is the revision"):
+        extract(study.model, study.stimuli)
     np.savez(path := study.folder / "own.npz", conv=np.ones((3, 2)))
     with pytest.raises(InputError, match="never joined by position"):
         extract(path)

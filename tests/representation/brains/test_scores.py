@@ -70,8 +70,6 @@ def test_the_order_of_stimuli_changes_nothing(plant):
 def test_large_studies_get_the_same_scores(plant, monkeypatch):
     expected = brains.align(*plant(subjects=1), "cka")
     monkeypatch.setattr(similarity, "MAX_BYTES", 0)
-    limited = similarity.compare.__kwdefaults__ | {"max_bytes": 0}
-    monkeypatch.setattr(similarity.compare, "__kwdefaults__", limited)
     pd.testing.assert_frame_equal(brains.align(*plant(subjects=1), "cka"), expected, atol=1e-5)
 
 

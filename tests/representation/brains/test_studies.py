@@ -69,8 +69,8 @@ def test_rise_steps_are_the_first_at_four_fifths():
 
 def test_rising_curves_fool_the_textbook_test_but_not_ours():
     assert studies.simulate_curves(1, 0.0, 100, "difference")["alignment_leads"] > 80
-    assert studies.simulate_curves(1, 0.0, 100)["alignment_leads"] <= 10
-    assert studies.simulate_curves(1, 0.8, 100)["alignment_leads"] >= 80
+    assert studies.simulate_curves(1, 0.0, 500)["alignment_leads"] <= 0.08 * 500
+    assert studies.simulate_curves(1, 0.8, 500)["alignment_leads"] >= 0.8 * 500
 
 
 def test_bad_curves_are_refused(curves):

@@ -18,6 +18,7 @@ FOLDS = 5
 PENALTIES = np.logspace(-3, 3, 10)
 
 _VALUES_AT_ONCE = 2**23
+_SLACK = 0.9999  # keeps a bound true in single precision
 
 
 class Encoder:
@@ -40,8 +41,9 @@ class Encoder:
         step = max(1, _VALUES_AT_ONCE // len(responses))
         for start in range(0, responses.shape[1], step):
             voxels = slice(start, start + step)
+            block = np.ascontiguousarray(responses[:, voxels].T)
             for fold in self._folds:
-                predictions[fold.test, voxels] = fold.predict(responses[fold.train, voxels])
+                predictions[fold.test, voxels] = fold.predict(block)
         return predictions
 
     def score(self, responses: Values, subsets: Sequence[Integers]) -> Floats:
@@ -97,26 +99,50 @@ class _Fold:
         self._basis = basis.astype(np.float32)
         self._to_test = np.linalg.multi_dot([scaled[test], fitted.T, basis]).astype(np.float32)
 
-    def predict(self, responses: Values) -> Values:
-        centered = responses - responses.mean(axis=0)
-        rotated = self._basis.T @ centered
-        outside = None if self._spans_all else centered - self._basis @ rotated
-        errors = np.empty((len(PENALTIES), responses.shape[1]), dtype=np.float32)
-        for index, left_over in enumerate(self._left_over):
-            residuals = self._basis @ (left_over[:, None] * rotated)
+    def predict(self, voxels: Values) -> Values:
+        """Return the held-out predictions, from responses with a row for each voxel."""
+        centered = voxels.take(self.train, axis=1)
+        centered -= centered.mean(axis=1, keepdims=True)
+        rotated = centered @ self._basis
+        outside = None if self._spans_all else centered - rotated @ self._basis.T
+        rotated *= self._inverses[self._choose_penalties(rotated, outside)]
+        return np.asarray(self._to_test @ rotated.T)
+
+    def _choose_penalties(self, rotated: Values, outside: Values | None) -> Integers:
+        """Return each voxel's penalty of least leave-one-out error.
+
+        That error is a weighted sum of squared residuals. The plain sum costs almost nothing, and
+        with the least and the greatest weight it bounds the error. So a voxel's residuals are
+        formed only for the penalties that could still win.
+        """
+        sums = self._left_over**2 @ np.square(rotated).T
+        if outside is not None:
+            sums += np.einsum("ij,ij->i", outside, outside)
+        lower = sums * self._weights.min(axis=1, keepdims=True) * _SLACK
+        least = (sums * self._weights.max(axis=1, keepdims=True)).min(axis=0)
+        errors = np.full_like(sums, np.inf)
+        for index in np.argsort(sums.sum(axis=1) * self._weights.mean(axis=1)):
+            rows = np.flatnonzero(lower[index] <= least)
+            shrunk = rotated[rows]
+            shrunk *= self._left_over[index]
+            residuals = shrunk @ self._basis.T
             if outside is not None:
-                residuals += outside
-            errors[index] = self._weights[index] @ np.square(residuals, out=residuals)
-        return np.asarray(self._to_test @ (self._inverses[errors.argmin(axis=0)].T * rotated))
+                residuals += outside[rows]
+            errors[index, rows] = np.square(residuals, out=residuals) @ self._weights[index]
+            np.minimum(least, errors[index], out=least)
+        return np.asarray(errors.argmin(axis=0))
 
 
 def _standardize(features: NDArray[Any], train: Integers) -> Floats:
     """Return the columns that vary in training, with the training rows' mean and spread."""
-    fitted = features[train]
-    scaled = features[:, (fitted != fitted[0]).any(axis=0)].astype(np.float64)
-    scaled -= scaled[train].mean(axis=0)
-    scaled /= scaled[train].std(axis=0)
-    return scaled
+    # Taking one row away first leaves a constant column at exactly zero.
+    scaled: Floats = np.subtract(features, features[train[0]], dtype=np.float64)
+    fitted = scaled[train]
+    means = fitted.mean(axis=0)
+    spreads = np.sqrt(np.einsum("ij,ij->j", fitted, fitted) / len(train) - means**2)
+    scaled -= means
+    scaled /= np.where(spreads > 0, spreads, 1.0)
+    return scaled if spreads.all() else scaled[:, spreads > 0]
 
 
 def _decompose(centered: Floats) -> tuple[Floats, Floats]:

@@ -48,7 +48,10 @@ def write_example(folder: Path, seed: int) -> list[Path]:
     for value in _LABELS["value"]:
         atlas[4 * value - 3 : 4 * value + 1, 2:8] = value
     shown = np.concatenate([rng.permutation(len(ids)) for _ in range(_SESSIONS)])
-    trials = {"stimulus": [ids[x] for x in shown], "session": np.arange(len(shown)) // len(ids) + 1}
+    trials: dict[str, Any] = {
+        "stimulus": [ids[x] for x in shown],
+        "session": np.arange(len(shown)) // len(ids) + 1,
+    }
     files = [
         stimuli,
         code,

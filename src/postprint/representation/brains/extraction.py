@@ -173,7 +173,7 @@ class _Reader:
         self.depths = {name: end / max(1, calls) for name, end in ends.items()}
         return pooled
 
-    def _pooled(self, name: str, state: Any, size: int) -> Tensor:
+    def _pooled(self, name: str, state: object, size: int) -> Tensor:
         place = f'{self._network.name}, layer "{name}"'
         if not (isinstance(state, Tensor) and state.shape[:1] == (size,) and state.ndim <= 4):
             found = tuple(state.shape) if isinstance(state, Tensor) else type(state).__name__

@@ -43,8 +43,9 @@ def compare(
     sides = [*first, *second]
     values = [each.responses if isinstance(each, Recording) else each for each in sides]
     arrays = [each for each in values if each is not None]
-    is_large = 8 * length * len(sides) > similarity.MAX_BYTES
-    if metric == "cka" and is_large and len(arrays) == len(sides):
-        return similarity.compare(arrays[: len(first)], arrays[len(first) :])
+    if metric == "cka" and len(arrays) == len(sides):
+        left, right = arrays[: len(first)], arrays[len(first) :]
+        if similarity.avoids_gram(left, right, similarity.MAX_BYTES):
+            return similarity.compare(left, right, max_bytes=similarity.MAX_BYTES)
     makers = [partial(sign, each, metric, sigma) for each in sides]
     return similarity.multiply_signatures(makers[: len(first)], makers[len(first) :], length=length)

@@ -10,6 +10,7 @@ from typing import Any
 import nibabel
 import numpy as np
 import pandas as pd
+from nibabel.gifti.gifti import GiftiDataArray
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError, check_choice, listing, warn
@@ -60,7 +61,7 @@ class RegionMap:
         path = check_output(path, inputs=[source.path], suffixes=suffixes)
         original: Any = nibabel.load(source.path)
         if painted.ndim == 1:
-            array = nibabel.gifti.GiftiDataArray(painted, meta={"Name": f"{self.metric} {value}"})
+            array = GiftiDataArray(painted, meta={"Name": f"{self.metric} {value}"})
             # Viewers learn the hemisphere from the file's metadata.
             image: Any = nibabel.GiftiImage(meta=getattr(original, "meta", None), darrays=[array])
         else:

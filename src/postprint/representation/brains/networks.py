@@ -141,10 +141,15 @@ def _locate(name: str, revision: str) -> tuple[str, str]:
 
 def _build(spec: str, revision: str, seed: int) -> tuple[nn.Module, Preprocess | None]:
     factory = user_code.load_function(spec)
-    if revision and not inspect.signature(factory).parameters:
-        raise InputError(f'{spec}: takes no argument, so it cannot load the revision "{revision}".')
+    arguments = [revision] if revision else []
+    try:
+        inspect.signature(factory).bind(*arguments)
+    except TypeError as error:
+        raise InputError(
+            f"{spec}: cannot be called ({error}). Its one argument is the revision, if any."
+        ) from None
     with user_code.blaming(spec), _seeded(seed):
-        built = factory(revision) if revision else factory()
+        built = factory(*arguments)
     module, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
     if not isinstance(module, nn.Module):
         raise InputError(

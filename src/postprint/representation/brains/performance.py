@@ -112,7 +112,7 @@ def _correlate(models: pd.DataFrame, seed: int) -> dict[str, object]:
 
 def _bootstrap(pair: Floats, models: pd.DataFrame, seed: int) -> tuple[float, float] | None:
     """Resample whole families: their members, like one model's checkpoints, are not independent."""
-    names = models["family"].where(models["family"] != "", models["model"])
+    names = models["family"].map(str.casefold).where(models["family"] != "", models["model"])
     families = [np.flatnonzero(names == name) for name in names.unique()]
     if len(families) < FEWEST_FAMILIES:
         warn(
@@ -128,4 +128,4 @@ def _bootstrap(pair: Floats, models: pd.DataFrame, seed: int) -> tuple[float, fl
 
 
 def _pearson(pair: Floats) -> float:
-    return float(np.corrcoef(pair.T)[0, 1]) if np.ptp(pair, axis=0).all() else math.nan
+    return float(np.asarray(np.corrcoef(pair.T))[0, 1]) if np.ptp(pair, axis=0).all() else math.nan

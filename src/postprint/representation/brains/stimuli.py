@@ -88,7 +88,7 @@ def read_stimuli(source: TableLike | Stimuli) -> Stimuli:
     cells = [inputs.optional_text(table, column) for column in ("image", "caption")]
     rows = zip(inputs.filled_text(table, "id"), *cells, strict=True)
     for row, (name, image, caption) in enumerate(rows):
-        captions.setdefault(name, []).extend([caption] if caption else [])
+        captions.setdefault(name, []).extend([" ".join(caption.split())] if caption else [])
         if image and images.setdefault(name, image) != image:
             raise InputError(
                 f'{table.place(row, "image")}: the id "{name}" already has the picture '

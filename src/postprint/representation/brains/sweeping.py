@@ -187,7 +187,11 @@ def _read_or_none(read: Any, path: Path) -> Any:
 
 
 def _gather(
-    folder: Path, roster: pd.DataFrame, outcomes: Sequence[JobResult], before: set[str], untrained: bool
+    folder: Path,
+    roster: pd.DataFrame,
+    outcomes: Sequence[JobResult],
+    before: set[str],
+    untrained: bool,
 ) -> Sweep:
     parts, failed = [], []
     for row, outcome in zip(roster.to_dict("records"), outcomes, strict=True):

@@ -1,13 +1,14 @@
 """Which comes first in training, alignment or performance? Granger's test, both ways."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
@@ -96,7 +97,7 @@ def granger(
     forward = _combine([run["alignment_to_performance"] for run in runs])
     backward = _combine([run["performance_to_alignment"] for run in runs])
     verdict = _VERDICTS[(forward["p"] < LEVEL) + 2 * (backward["p"] < LEVEL)]
-    rises = pd.DataFrame([run["rise_steps"] for run in runs]).median().to_dict()
+    rises = {name: _median([run["rise_steps"][name] for run in runs]) for name in CURVES[:2]}
     return Precedence(forward, backward, verdict, rises, runs)
 
 
@@ -172,7 +173,7 @@ def _test(cause: Floats, effect: Floats, lags: int, trend: str) -> dict[str, flo
     if without < 1e-20:  # its own past explains it to the last digit
         return {"f": 0.0, "p": 1.0}
     f = max(0.0, without - with_cause) / lags / (max(with_cause, 1e-30) / freedom)
-    return {"f": f, "p": float(stats.f.sf(f, lags, freedom))}
+    return {"f": f, "p": float(special.fdtrc(lags, freedom, f))}
 
 
 def _misfit(design: Floats, target: Floats) -> float:
@@ -184,6 +185,10 @@ def _combine(tests: Sequence[dict[str, float]]) -> dict[str, float]:
         return dict(tests[0])
     p = stats.combine_pvalues([max(test["p"], 1e-300) for test in tests], method="fisher").pvalue
     return {"f": float(np.mean([test["f"] for test in tests])), "p": float(p)}
+
+
+def _median(values: Sequence[float]) -> float:
+    return statistics.median([each for each in values if not math.isnan(each)] or [math.nan])
 
 
 def _rise(curve: Floats, steps: Floats) -> float:

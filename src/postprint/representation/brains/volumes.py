@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -168,7 +169,9 @@ def _read_labels(labels: TableLike) -> tuple[Path, list[tuple[int, str, str]]]:
     for row, value in enumerate(values):
         if values.index(value) < row:
             raise InputError(f"{table.place(row, 'value')}: {value} is repeated. Give it once.")
-    columns = values, filled_text(table, "region"), optional_text(table, "network")
+    # Subjects' regions are joined by name, and an accent can be written in two ways.
+    names = [unicodedata.normalize("NFC", name) for name in filled_text(table, "region")]
+    columns = values, names, optional_text(table, "network")
     return table.path, list(zip(*columns, strict=True))
 
 

@@ -1,5 +1,6 @@
 """The jobs that measure speed, memory and the machinery of sweeps, on generated data."""
 
+import importlib
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -42,7 +43,7 @@ def build():
 
 def compare_with_rsatoolbox(seed: int) -> list[float]:
     """Return how far our RSA scores and ceilings on objects92 are from rsatoolbox's."""
-    from rsatoolbox import data, inference, rdm
+    data, inference, rdm = map(_toolbox, ("data", "inference", "rdm"))
 
     brain = BrainData.load(locate("objects92") / "rdms.npz")
     rng, ids = np.random.default_rng(seed), brain.stimulus_ids
@@ -69,7 +70,7 @@ def time_cka(seed: int, stimuli: int) -> Row:
 
 def time_rsa(seed: int, stimuli: int) -> Row:
     """Time 6 layers against 20 regions, from responses to Spearman's correlations."""
-    from rsatoolbox import data, rdm
+    data, rdm = map(_toolbox, ("data", "rdm"))
 
     rng = np.random.default_rng(seed)
     layers, regions = rng.normal(size=(6, stimuli, 768)), rng.normal(size=(20, stimuli, 300))
@@ -160,6 +161,11 @@ def sweep_many(seed: int, count: int) -> list[Row]:
             if not killed:  # the next pass runs in this process, which that model would end
                 break
     return passes
+
+
+def _toolbox(name: str) -> Any:
+    """Return a part of rsatoolbox, whose annotations are too few to check against."""
+    return importlib.import_module(f"rsatoolbox.{name}")
 
 
 def _race(*, ours: Callable[[], Any], peer: Callable[[], Any]) -> Row:

@@ -30,11 +30,11 @@ LANGUAGE = {"MiniLM": MINILM}
 TRAINING = {"pictures": 8000, "checkpoints": 40, "steps_between": 20}
 NSD_SIZE = {"stimuli": 10_000, "voxels": 20_000, "width": 768}
 RIDGE_SIZE = {"stimuli": 400, "width": 768, "voxels": 2000}
-STIMULI_TIMED = 400
 MODELS_SWEPT = 630
 
 _GAIN = "RSA score, trained less untrained"
 _CURVES = "pairs of rising curves of 40 points, with time constants 0.08 and 0.3 and noise 0.02"
+_PAIRS = "6 layers of 768 features, 20 regions of 300 voxels, {stimuli} stimuli"
 _TOO_LARGE = "Needs the Natural Scenes Dataset and hundreds of large models."
 
 
@@ -234,8 +234,8 @@ def _race(run: Run, job: Callable[..., Row], sizes: Row, order: str, setting: st
 )
 def cka_beats_pairwise(run: Run) -> Measurement:
     """Time the same scores both ways."""
-    setting = f"6 layers of 768 features, 20 regions of 300 voxels, {STIMULI_TIMED} stimuli"
-    return _race(run, benchmarks.time_cka, {"stimuli": STIMULI_TIMED}, "peer/ours", setting)
+    sizes = {"stimuli": run.pick(quick=200, full=400)}
+    return _race(run, benchmarks.time_cka, sizes, "peer/ours", _PAIRS.format(**sizes))
 
 
 @claims.add(
@@ -248,8 +248,8 @@ def cka_beats_pairwise(run: Run) -> Measurement:
 def rsa_keeps_up(run: Run) -> Measurement:
     """Time the same scores both ways."""
     run.require("rsatoolbox")
-    setting = f"6 layers of 768 features, 20 regions of 300 voxels, {STIMULI_TIMED} stimuli"
-    return _race(run, benchmarks.time_rsa, {"stimuli": STIMULI_TIMED}, "ours/peer", setting)
+    sizes = {"stimuli": run.pick(quick=200, full=400)}
+    return _race(run, benchmarks.time_rsa, sizes, "ours/peer", _PAIRS.format(**sizes))
 
 
 @claims.add(
