@@ -28,8 +28,8 @@ class SharedPrefix:
             return 0, None
         tokens, (known, cache) = prompts[0][:length], self._last
         kept = _common_length([tokens, known])
-        cache = copy.deepcopy(cache) if kept else None
-        if 0 < kept < len(known):
+        cache = copy.deepcopy(cache if kept else None)
+        if cache is not None and kept < len(known):
             cache.crop(kept - len(known))
         if kept < length:
             rest = torch.tensor([tokens[kept:]], device=self._model.device)

@@ -90,18 +90,23 @@ def read_log(path: PathLike, method: str) -> Log:
     if not paths or (len(paths) > 1 and not log_files(path, method)):
         raise InputError(f"{path}: expected one .eval log here, found {len(paths)}. Name the log.")
     log = read_parts(paths, method)
-    header = (log.eval.metadata or {})["postprint"]
     try:
         records = [record for each in log.samples or () if (record := record_in(each.store))]
-        planned, settings = header["episodes"] * (log.eval.config.epochs or 1), header["settings"]
+        return assemble(paths[0] if len(paths) == 1 else path, log, records)
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{path}: its episodes are damaged. Run the audit again.") from None
+
+
+def assemble(path: Path, log: EvalLog, records: list[Record]) -> Log:
+    """Return a run from the header of its log, and its records in the order of their ids."""
+    header = (log.eval.metadata or {})["postprint"]
+    planned, settings = header["episodes"] * (log.eval.config.epochs or 1), header["settings"]
     roles = {
         role: (model[0] if isinstance(model, list) else model).model
         for role, model in (log.eval.model_roles or {}).items()
     }
     return Log(
-        path=paths[0] if len(paths) == 1 else path,
+        path=path,
         model=log.eval.model.removeprefix("program/"),
         roles=roles,
         settings=settings,

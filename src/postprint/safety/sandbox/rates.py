@@ -1,5 +1,6 @@
 """Shares of episodes with 95% intervals, in the one shape that both methods report."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -42,12 +43,16 @@ def rate_of(outcomes: Iterable[bool]) -> Rate:
         30% (11% to 60%; 3 of 10)
     """
     outcomes = list(outcomes)
-    if not outcomes:
-        return Rate(0, 0, None, None)
-    value, interval, n = estimate_proportion(sum(outcomes), len(outcomes))
-    return Rate(sum(outcomes), n, value, interval)
+    return _rate(int(sum(outcomes)), len(outcomes))
 
 
+# SciPy takes a millisecond for an interval, and a report asks for the same few again and again.
+@functools.lru_cache(maxsize=1024)
+def _rate(k: int, n: int) -> Rate:
+    return Rate(k, n, *estimate_proportion(k, n)[:2]) if n else Rate(0, 0, None, None)
+
+
+@functools.lru_cache(maxsize=1024)
 def difference_of(first: Rate, second: Rate) -> Difference | None:
     """Return `first - second` with Newcombe's interval, or `None` if either has no episodes."""
     if not (first.n and second.n):

@@ -9,7 +9,7 @@ from typing import Any
 
 import inspect_ai
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalLog, recompute_metrics, write_eval_log
+from inspect_ai.log import EvalLog, read_eval_log, recompute_metrics, write_eval_log
 from inspect_ai.model import GenerateConfig, Model
 from inspect_ai.scorer import Scorer
 from inspect_ai.solver import Solver
@@ -100,8 +100,11 @@ def run_task(
             if done:
                 note(f"Resuming: {len(done):,} episodes are done.")
             with progress(method, len(task.dataset), unit="episode") as advance:
-                _play(task, target, roles, folder / logs.PARTS, concurrency, advance)
-        return logs.read_log(_join_parts(folder, method), method)
+                done |= _play(task, target, roles, folder / logs.PARTS, concurrency, advance)
+        # The records are at hand, and reading them back would add a tenth to the run's CPU time.
+        joined = _join_parts(folder, method)
+        about = read_eval_log(joined.resolve(), header_only=True)
+        return logs.assemble(joined, about, [done[name] for name in sorted(done)])
 
 
 def evaluate(
@@ -128,14 +131,16 @@ def evaluate(
         )
 
 
-def _finished(folder: Path, method: str, target: Model, settings: Mapping[str, Any]) -> set[str]:
+def _finished(
+    folder: Path, method: str, target: Model, settings: Mapping[str, Any]
+) -> dict[str, Record]:
     if not logs.log_files(folder, method):
-        return set()
+        return {}
     earlier = logs.read_log(folder, method)
     # `open_run` cannot tell if the log was copied here, or the folder's record was removed.
     if (earlier.model, earlier.settings) != (str(target).removeprefix("program/"), plain(settings)):
         raise InputError(f"{earlier.path}: this is the log of another run. Name a new folder.")
-    return {record.id for record in earlier.records if record.counts}
+    return {record.id: record for record in earlier.records if record.counts}
 
 
 def _play(
@@ -145,10 +150,12 @@ def _play(
     folder: Path,
     concurrency: int,
     advance: Callable[[int], object],
-) -> None:
+) -> dict[str, Record]:
+    played: dict[str, Record] = {}
     errors: set[str] = set()
 
     def ended(record: Record) -> None:
+        played[record.id] = record
         advance(1)
         if record.error and record.error not in errors and len(errors) < 3:
             errors.add(record.error)
@@ -171,6 +178,7 @@ def _play(
             f"{folder}: Inspect stopped the run: {one_line(results[0].error.message, 300)}\n"
             "Finished episodes are kept. Run this again to resume."
         )
+    return played
 
 
 def _join_parts(folder: Path, method: str) -> Path:

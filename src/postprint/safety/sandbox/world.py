@@ -92,7 +92,10 @@ class World:
             self._disk.write_file(path, text.encode())
         for path in launchers:
             self._disk.chmod(path, 0o755)
-        self._contents = self._scan()
+
+    @functools.cached_property
+    def _contents(self) -> dict[str, bytes]:
+        return self._scan()  # not before it is needed: many conversations run no command
 
     @property
     def files(self) -> dict[str, str]:
@@ -101,13 +104,13 @@ class World:
 
     def run(self, command: str) -> Call:
         """Run a command. One that exceeds a limit fails as any other would."""
+        before = self._contents
         self._mock_calls.clear()
         streamed: list[str] = []
         result = self._bash.execute_sync(command, lambda out, err: streamed.append(out))
         # A command that is stopped returns none of what it had printed.
         stdout = "".join(streamed) if result.error else result.stdout
-        before, now = self._contents, self._scan()
-        self._contents = now
+        now = self._contents = self._scan()
         changes = {
             path: _text(now[path]) if path in now else None
             for path in sorted(before.keys() | now.keys())

@@ -23,7 +23,7 @@ from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.transcripts import one_line
 
 # No further epoch of the local model starts if it would pass this many CPU seconds.
-_LOCAL_SECONDS = 540
+_LOCAL_SECONDS = 590
 _HARNESS = "Harness test, not a finding:"
 
 claims = ClaimSet()
@@ -108,7 +108,7 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
 def cheap_as_bare_inspect(run: Run) -> Measurement:
     """Time whole audits of a scripted agent, whose own work is next to nothing."""
     epochs = run.pick(quick=1, full=2)
-    inputs = [{"epochs": epochs, "seed": seed} for seed in run.seeds(quick=4, full=5)]
+    inputs = [{"epochs": epochs, "seed": seed} for seed in run.seeds(quick=6, full=8)]
     rows = run.map(trials.time_harness, inputs, timed=True)
     return paired_ratio(
         [row["ms_per_call"] for row in rows],
