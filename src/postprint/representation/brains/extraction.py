@@ -173,15 +173,15 @@ class _Reader:
         self.depths = {name: end / max(1, calls) for name, end in ends.items()}
         return pooled
 
-    def _pooled(self, name: str, state: object, size: int) -> Tensor:
+    def _pooled(self, name: str, output: object, size: int) -> Tensor:
         place = f'{self._network.name}, layer "{name}"'
-        if not (isinstance(state, Tensor) and state.shape[:1] == (size,) and state.ndim <= 4):
-            found = tuple(state.shape) if isinstance(state, Tensor) else type(state).__name__
+        if not (isinstance(output, Tensor) and output.shape[:1] == (size,) and output.ndim <= 4):
+            found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise InputError(
                 f"{place}: expected a tensor with a row for each of {size} inputs, found {found}. "
                 "Name other layers."
             )
-        state = state.float()
+        state = output.float()
         if state.ndim <= 2:
             return state.reshape(size, -1).clone()  # the next layer may work in place
         if self._pool == "mean":
@@ -192,7 +192,7 @@ class _Reader:
             return state[:, 0].clone()
         if state.ndim == 3:  # the patches come last, after any class and register tokens
             side = math.isqrt(state.shape[1])
-            state = state[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+            state = state[:, -(side**2) :].transpose(1, 2).reshape(size, -1, side, side)
         return nn.functional.adaptive_avg_pool2d(state.cpu(), _GRID).flatten(1)
 
 
