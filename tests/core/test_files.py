@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from postprint import InputError, UnavailableError
-from postprint.core.files import atomic_path, check_output, read_input, write_output
+from postprint.core.files import atomic_path, check_output, find_files, read_input, write_output
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,10 @@ def test_unusable_inputs_are_named(tmp_path):
     ):
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             read_input(tmp_path / name, limit=3)
+
+
+def test_files_are_found_at_any_depth_once_and_without_hidden_ones(tmp_path):
+    for name in ("b.WAV", "a/c.wav", "a/d.txt", "a/._c.wav", ".git/e.wav", "__MACOSX/f.wav"):
+        write_output(tmp_path / name, b"x")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    assert [path.as_posix() for path in find_files(tmp_path, [".wav"])] == ["a/c.wav", "b.WAV"]

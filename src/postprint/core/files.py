@@ -45,6 +45,23 @@ def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
     return content
 
 
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return the visible files with these endings, at any depth, sorted and relative."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:  # a link that leads back
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [
+            Path(parent, name).relative_to(folder)
+            for name in names
+            if name.lower().endswith(tuple(suffixes)) and not name.startswith(".")
+        ]
+    return sorted(found)
+
+
 def check_output(
     path: PathLike, *, inputs: Iterable[PathLike | None] = (), suffixes: Collection[str] = ()
 ) -> Path:

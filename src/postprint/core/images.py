@@ -4,7 +4,6 @@ A picture is a `uint8` array of shape `(height, width, 3)`, upright as a viewer 
 """
 
 import io
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from PIL import Image, ImageOps
 from postprint.core.archives import read_arrays
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.files import PathLike, open_input, write_output
+from postprint.core.files import PathLike, find_files, open_input, write_output
 from postprint.core.progress import progress
 
 Pixels = NDArray[np.uint8]
@@ -161,7 +160,7 @@ def _draw(count: int, seed: int) -> Integers:
 def _read_folder(
     folder: Path, prepare: Callable[[Pixels], Any], limit: int | None, seed: int
 ) -> ImageSet:
-    files = _find_pictures(folder)
+    files = find_files(folder, SUFFIXES)
     if not files:
         raise InputError(f"{folder}: holds no pictures. Add files ending in {listing(SUFFIXES)}.")
     wanted = len(files) if limit is None else min(limit, len(files))
@@ -189,22 +188,6 @@ def _read_folder(
     rows = sorted(items)
     labels, classes = _label_by_folder(folder, files)
     return ImageSet([items[row] for row in rows], None if labels is None else labels[rows], classes)
-
-
-def _find_pictures(folder: Path) -> list[Path]:
-    found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:  # a link that leads back
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        found += [
-            Path(parent, name).relative_to(folder)
-            for name in names
-            if name.lower().endswith(SUFFIXES) and not name.startswith(".")
-        ]
-    return sorted(found)
 
 
 def _label_by_folder(
