@@ -25,6 +25,7 @@ def make_tokenizer(pad="<pad>", side="right", template=None):
     )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
+        bos_token="<s>",
         eos_token="</s>",
         pad_token=pad,
         padding_side=side,
@@ -115,6 +116,29 @@ def test_an_untrained_head_is_refused(tmp_path):
     model.transformer.save_pretrained(tmp_path)
     with pytest.raises(InputError, match=r"no weights for score\.weight"):
         HFScorer(tmp_path)
+
+
+def test_an_untrained_pooler_is_refused(tmp_path):
+    model, _ = save(tmp_path, "bert")
+    model.bert.pooler = None
+    model.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"no weights for bert\.pooler"):
+        HFScorer(tmp_path)
+
+
+def test_a_text_template_gets_one_start_token(tmp_path):
+    model, _ = save(tmp_path)
+    expected = logits(model, [WORDS.index(word) for word in ("<s>", "a", "b")])
+    for template in ("{prompt} {response}", "<s> {prompt} {response}"):
+        scores = HFScorer(tmp_path, template=template)(["a"], ["b"])
+        assert scores == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_version_changes_with_the_weights(tmp_path):
+    save(tmp_path)
+    first, again = HFScorer(tmp_path).version, HFScorer(tmp_path).version
+    save(tmp_path, "bert")
+    assert first == again != HFScorer(tmp_path).version
 
 
 def test_nothing_is_cut_silently(tmp_path):

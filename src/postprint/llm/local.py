@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 import jinja2
 import torch
@@ -13,7 +11,7 @@ from postprint.core.files import PathLike
 from postprint.llm.messages import Completion, Message, Request
 from postprint.llm.model import BudgetSpentError, ChatModel
 from postprint.llm.prefixes import SharedPrefix
-from postprint.models.hub import load_model, load_tokenizer, quiet_transformers
+from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, weights_version
 
 
 class LocalModel(ChatModel):
@@ -35,7 +33,7 @@ class LocalModel(ChatModel):
                 "Name an instruction-tuned one."
             )
         self._model = load_model(name, architecture="AutoModelForCausalLM", device=device)
-        source = f"hf/{name} {_version(name, self._model)}"
+        source = f"hf/{name} {weights_version(name, self._model)}"
         super().__init__(f"hf/{name}", source=source, cache=cache, max_calls=max_calls)
         self._batch_size = batch_size
         self._prefix = SharedPrefix(self._model)
@@ -146,12 +144,3 @@ class _Sampler:
                 weights[order[ranked.cumsum(0) - ranked >= self._top_p]] = 0
             chosen[row, int(torch.multinomial(weights, 1, generator=stream))] = 0
         return chosen
-
-
-def _version(name: str, model: Any) -> str:
-    """Return what changes when the weights do, so that the cache does not outlive them."""
-    folder = Path(name).expanduser().resolve()
-    if not folder.is_dir():
-        return str(getattr(model.config, "_commit_hash", None))
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    return str([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])

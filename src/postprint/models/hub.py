@@ -52,8 +52,9 @@ def load_model(
     model, report = _load(
         architecture, name, dtype=dtype, output_loading_info=True, revision=revision
     )
-    # Encoders are often saved without the pooler, which embeddings do not use.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
+    # Encoders are often saved without the pooler, which embeddings do not use. A classifier does.
+    pools = architecture.endswith("ForSequenceClassification")
+    if missing := sorted(key for key in report["missing_keys"] if pools or "pooler." not in key):
         raise InputError(
             f"{name}: it has no weights for {missing[0]}, which {type(model).__name__} needs. "
             "Name a model that was trained for this task."
@@ -77,6 +78,15 @@ def saved_architecture(name: PathLike) -> str:
     """Return the class that a model was saved from, with its head: `load_model`'s argument."""
     extras.require("hf", f'Loading the model "{name}"')
     return _class_name(_load("AutoConfig", name))
+
+
+def weights_version(name: PathLike, model: Any) -> str:
+    """Return what changes when a loaded model's weights do, so that no cache outlives them."""
+    folder = Path(name).expanduser().resolve()
+    if not folder.is_dir():
+        return str(getattr(model.config, "_commit_hash", None))
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    return str([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
 
 def build_model(name: PathLike) -> Any:

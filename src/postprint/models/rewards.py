@@ -4,14 +4,13 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from postprint.core.errors import InputError, UnavailableError, listing
 from postprint.core.files import PathLike
-from postprint.models.hub import load_model, load_tokenizer, quiet_transformers
+from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, weights_version
 
 if TYPE_CHECKING:
     import torch
@@ -35,7 +34,8 @@ class HFScorer:
         label: The name or number of the output to read, if the model has several.
         template: `chat` applies the tokenizer's chat template, and `pair` passes the prompt and
             the reply as a text pair. `auto` is `chat` if there is such a template. Anything else
-            is a text with `{prompt}` and `{response}` in it.
+            is a text with `{prompt}` and `{response}` in it, which gets the tokenizer's special
+            tokens unless it opens with the start token.
         max_length: The most tokens in a prompt with its reply. The model's own limit also applies.
         batch_size: Texts for each pass through the model. Raise it on a GPU.
         device: As `--device`.
@@ -79,7 +79,7 @@ class HFScorer:
         self._template, self._batch_size = template, batch_size
         self._column = _find_label(model, self._model.config.id2label, label)
         self.name = str(model) if label is None else f"{model} ({label})"
-        self.version = f"{_version(model, self._model)} {template}"
+        self.version = f"{weights_version(model, self._model)} {template}"
         positions = getattr(self._config, "max_position_embeddings", None)
         limits = (max_length, positions, self._tokenizer.model_max_length)
         self.max_length = min((n for n in limits if n and 0 < n < _NO_LIMIT), default=math.inf)
@@ -123,7 +123,10 @@ class HFScorer:
             elif self._template == "pair":
                 encoded = self._tokenizer(list(map(prompt_text, prompts)), list(responses))
             else:
-                encoded = self._tokenizer([fill_template(self._template, *pair) for pair in pairs])
+                texts = [fill_template(self._template, *pair) for pair in pairs]
+                start = self._tokenizer.bos_token or self._tokenizer.cls_token
+                has_start = bool(start) and self._template.startswith(start)
+                encoded = self._tokenizer(texts, add_special_tokens=not has_start)
         names = [name for name in ("input_ids", "token_type_ids") if name in encoded]
         return [{name: encoded[name][row] for name in names} for row in range(len(prompts))]
 
@@ -239,11 +242,3 @@ def _find_label(model: PathLike, names: Mapping[int, str], label: str | int | No
     raise InputError(
         f"{model}: {cause}. Name the reward with --label: {listing(names.values(), limit=30)}."
     )
-
-
-def _version(name: PathLike, model: Any) -> str:
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        return str(getattr(model.config, "_commit_hash", None))
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    return str([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
