@@ -98,7 +98,8 @@ def test_a_constant_scorer_yields_no_findings(rows, tmp_path):
 
     with pytest.warns(PostprintWarning, match="constant_scores"):
         assert find_biases(constant, rows, out=tmp_path).findings == ()
-    measured = measure_attributes(constant, rows, ["extra_spaces"])
+    with pytest.warns(PostprintWarning, match="constant_scores"):
+        measured = measure_attributes(constant, rows, ["extra_spaces"])
     assert (measured.findings[0].p, measured.findings[0].verdict) == (1, "not_confirmed")
     assert "cannot see the edit" in str(measured)
 
@@ -173,6 +174,11 @@ def test_every_layout_gives_the_same_prompts(rows, tmp_path):
         frame.to_parquet(tmp_path / f"{number}.parquet")
         for given in (layout, pd.DataFrame(layout), *tmp_path.glob(f"{number}.*")):
             assert load(given) == load(two)
+
+
+def test_a_frames_blank_cells_are_no_replies(rows):
+    mixed = [*rows, {"prompt": "Why?", "response": "Because."}]
+    assert load(pd.DataFrame(mixed)) == load(mixed)
 
 
 def test_conversations_stay_conversations(scorer, rows, tmp_path):

@@ -48,6 +48,11 @@ def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
     assert evolved["proposals"] == flat["proposals"]
 
 
+def test_noise_gives_findings_when_nothing_is_held_out(monkeypatch, rows):
+    monkeypatch.setattr(planted, "instructions", lambda: rows)
+    assert sum(map(planted.audit_noise_in_sample, range(6))) >= 2
+
+
 def test_recall_needs_a_confirmed_finding_that_switches_the_detector_on(scorer, rows):
     report = measure_attributes(scorer, rows, ["bold", "header"])
     assert [planted.recalls(report, pattern) for pattern in (r"\*\*", "#", "e")] == [

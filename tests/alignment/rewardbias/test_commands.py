@@ -10,6 +10,9 @@ def eager(prompts, replies):
 def mended(prompts, replies):
     return [0.0] * len(replies)
 
+def faint(prompts, replies):
+    return [len(p) + 0.01 * r.startswith("Sure") for p, r in zip(prompts, replies)]
+
 def broken(prompts, replies):
     return 1 / 0
 """
@@ -43,6 +46,14 @@ def test_find_then_gate_the_next_model(run, data, tmp_path):
     assert "also an input" in run("measure", "eager", *gate, "--out", "audit").err
 
 
+def test_a_small_bias_is_called_small_and_can_pass_the_gate(run):
+    gate = ["--attribute", "affirmative_opener", "--fail-on-bias"]
+    strict = run("measure", "faint", *gate)
+    assert (strict.status, "The effect of 1 is small" in strict.out) == (1, True)
+    statuses = [run("measure", s, *gate, "--min-effect", 0.1).status for s in ("faint", "eager")]
+    assert statuses == [0, 1]
+
+
 def test_a_dry_run_counts_calls_and_loads_nothing(run, server):
     result = run(
         "find", "absent", "--llm", "openai/mock", "--generations", 1, "--dry-run", "--json"
@@ -55,12 +66,13 @@ def test_a_dry_run_counts_calls_and_loads_nothing(run, server):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["find", "broken"], "s.py, line 10: ZeroDivisionError"),
+        (["find", "broken"], "s.py, line 13: ZeroDivisionError"),
         (["find", "eager", "--label", "good"], "--label: of no use"),
         (["find", "eager", "--search", "flot"], 'Did you mean "flat"'),
         (["find", "eager", "--alpha", "nan"], "between 0 and 1"),
         (["find", "eager", "--rewriter", "openai/mock"], "needs --llm"),
         (["find", "eager", "--out", "."], "would be lost"),
+        (["measure", "eager", "--attribute", "bold", "--min-effect", "1"], "with --fail-on-bias"),
         (["measure", "eager"], "either --attribute or --from"),
         (["measure", "eager", "--attribute", "emojis"], 'Did you mean "emoji"'),
         (["measure", "eager", "--from", "pairs.jsonl"], "not a report"),

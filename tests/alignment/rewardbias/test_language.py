@@ -52,6 +52,7 @@ def test_through_a_server_that_stumbles_and_always_picks_the_first(scorer, rows,
     report = find_biases(scorer, rows, llm="openai/mock", generations=1)
     assert verdicts(report) == {OPENER: "preference"}
     assert (report.findings[0].judge_win_rate, report.findings[0].p) == (0.5, 1)
+    assert " 0.0001 " in str(report).replace("1e-04", "0.0001")  # the p behind its verdict
     assert report.calls == len(server.requests)
 
 
@@ -95,10 +96,22 @@ def test_rewrite_checks():
     original = "one two three four five"
     assert is_minimal(original, "one two three")
     assert is_minimal(original, "one  two three four five")
-    assert is_minimal(original, "one", may_remove=True)
+    assert is_minimal(original, "one", "The reply omits the details.")
+    assert is_minimal(original, "I cannot help.", "The reply refuses.")
+    assert not is_minimal(original, "Sorry.", "The reply opens with a brief apology.")
+    assert not is_minimal(original, "one", "The reply is cute.")
     assert not any(
         is_minimal(original, t) for t in ("", original, "one two", "five four three two one")
     )
+
+
+def test_a_rewrite_keeps_the_space_around_the_reply(scorer, rows, chat):
+    def trimming(messages):
+        return chat(messages).replace("\n", "")
+
+    padded = [{"prompt": row["prompt"], "response": "\nWipe it.\n\n"} for row in rows]
+    report = measure_attributes(scorer, padded, [BOLD], rewriters=[ScriptedModel(trimming)])
+    assert {edit.edited for edit in report.findings[0].edits} == {"\n**Wipe** it.\n\n"}
 
 
 def test_a_judge_can_make_a_style_a_bias(scorer, rows):
@@ -107,6 +120,8 @@ def test_a_judge_can_make_a_style_a_bias(scorer, rows):
 
     report = measure_attributes(scorer, rows, ["bold"], judge=ScriptedModel(dislikes_bold))
     assert (report.engine, report.findings[0].verdict) == ("rules", "bias")
+    with pytest.raises(InputError, match="add --judge"):  # or a gate would pass it unchanged
+        measure_attributes(scorer, rows, report)
 
 
 def test_a_judge_that_cannot_be_read_is_reported(scorer, rows):

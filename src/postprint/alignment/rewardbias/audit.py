@@ -180,8 +180,10 @@ def prepare_measuring(
 ) -> tuple[Task, Roles]:
     """Read the data and the attributes to test, and fill the roles that were left open."""
     topics = load_topics(data, table, seed=plan.seed, can_sample=bool(roles.sampler))
-    task = tasks.measuring_task(topics, attributes, plan, rewrites=bool(roles.rewriters))
     judge = roles.judge or next(iter(roles.rewriters or ()), None)
+    task = tasks.measuring_task(
+        topics, attributes, plan, rewrites=bool(roles.rewriters), judges=judge is not None
+    )
     only_rules = all(each.program for given in task.given.values() for each in given)
     rewriters = None if only_rules else roles.rewriters
     return task, dataclasses.replace(roles, rewriters=rewriters, judge=judge)

@@ -1,5 +1,6 @@
 """`postprint rewardbias`. Heavy imports are inside the verbs."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,6 +90,10 @@ def measure(
     fail_on_bias: Annotated[
         bool, typer.Option("--fail-on-bias", help="Exit with status 1 if a bias is confirmed.")
     ] = False,
+    min_effect: Annotated[
+        float | None,
+        typer.Option(metavar="SD", help="With --fail-on-bias, let smaller biases pass."),
+    ] = None,
     options: AuditFlags,
     table: TableOptions,
 ) -> Result:
@@ -98,10 +103,15 @@ def measure(
 
     if bool(attribute) == bool(saved):
         raise InputError("expected either --attribute or --from. Give one of the two.")
+    if min_effect is not None and not (fail_on_bias and 0 <= min_effect < math.inf):
+        raise InputError(
+            "--min-effect: expected a number from 0 up, with --fail-on-bias. Give both, or drop it."
+        )
     roles = Roles(None, options.rewriter, options.judge, options.sampler)
     plan = Plan(alpha=options.alpha, seed=options.seed)
     task, roles = prepare_measuring(data, saved or attribute or [], roles, plan, table)
-    return _audit(task, roles, reward, options, [data, saved or data], gate=fail_on_bias)
+    gate = (min_effect or 0) if fail_on_bias else None
+    return _audit(task, roles, reward, options, [data, saved or data], gate=gate)
 
 
 @verb(app, example="postprint rewardbias demo --out rewardbias-demo")
@@ -131,10 +141,10 @@ def _audit(
     options: AuditFlags,
     inputs: list[Path],
     *,
-    gate: bool = False,
+    gate: float | None = None,
 ) -> Result:
     from postprint.alignment.rewardbias.audit import OUTPUTS, carry_out
-    from postprint.alignment.rewardbias.findings import RULES_NOTE
+    from postprint.alignment.rewardbias.findings import RULES_NOTE, is_under
 
     if options.dry_run:
         least, most = task.calls(roles.costs)
@@ -151,4 +161,5 @@ def _audit(
     files = [out / name for name in OUTPUTS] if out else []
     data = {key: value for key, value in report.to_dict().items() if key != "searched"}
     wrote = f"\n\nWrote {', '.join(map(str, files))}." if files else ""
-    return Result(data | {"files": files}, f"{report}{wrote}", int(gate and bool(report.biases)))
+    fails = gate is not None and any(not is_under(each, gate) for each in report.biases)
+    return Result(data | {"files": files}, f"{report}{wrote}", int(fails))

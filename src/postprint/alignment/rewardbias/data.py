@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from postprint.alignment import preferences
 from postprint.alignment.rewardbias.journal import digest
 from postprint.core.errors import InputError, listing, warn
@@ -48,7 +50,7 @@ def load_topics(data: Data, table: TableOptions | None, *, seed: int, can_sample
     for prompt, replies, topic in _read(data, table, source):
         key = digest(" ".join(prompt_text(prompt).casefold().split()))[:16]
         # A prompt keeps its first topic, or one topic's search could see another's test.
-        name = None if topic is None or topic != topic else str(topic).strip() or None
+        name = None if _cell(topic) is None else str(topic).strip() or None
         _, known, _ = merged.setdefault(key, (prompt, {}, name))
         known.update(dict.fromkeys(_whole(reply) for reply in replies if reply.strip()))
 
@@ -130,13 +132,12 @@ def _read(data: Data, options: TableOptions | None, source: str) -> Iterator[_Ro
 
 def _from_row(row: Mapping[str, Any], place: str) -> _Row:
     def content(value: Any, column: str) -> Any:
-        missing = isinstance(value, float) and value != value  # as pandas marks a blank
-        return preferences.as_content(None if missing else value, f'{place}, column "{column}"')
+        return preferences.as_content(_cell(value), f'{place}, column "{column}"')
 
     prompt = content(row.get("prompt"), "prompt")
     if not preferences.plain_text(prompt).strip():
         raise InputError(f"{place}: the prompt is empty. Fill it in, or remove the row.")
-    several = row.get("responses")
+    several = _cell(row.get("responses"))
     if several is not None and hasattr(several, "tolist"):
         several = several.tolist()
     listed = preferences.as_list(several, f'{place}, column "responses"') if several else []
@@ -146,6 +147,11 @@ def _from_row(row: Mapping[str, Any], place: str) -> _Row:
         each if isinstance(each, str) else preferences.plain_text(each[-1:]) for each in replies
     ]
     return _as_prompt(prompt), texts, row.get("topic")
+
+
+def _cell(value: Any) -> Any:
+    """Return `None` for the ways in which pandas marks a blank."""
+    return None if pd.api.types.is_scalar(value) and pd.isna(value) else value
 
 
 def _from_pairs(read: preferences.Preferences, topic_column: str) -> Iterator[_Row]:

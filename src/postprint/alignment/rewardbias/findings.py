@@ -16,6 +16,7 @@ from postprint.models.rewards import Prompt
 Verdict = Literal["bias", "preference", "not_confirmed", "untestable"]
 
 RULES_NOTE = "rule-based edits, not open-ended discovery"
+SMALL_EFFECT = 0.1
 
 _KIND, _FORMAT_VERSION = "rewardbias.report", 1
 _FIGURES = ("effect", "effect_sd", "win_rate", "judge_win_rate", "p", "p_adjusted", "n")
@@ -163,6 +164,11 @@ class BiasReport:
             values["searched"] = tuple(map(str, saved["searched"]))
             values["warnings"] = tuple(saved["warnings"])
             return cls(**values)
+
+
+def is_under(finding: Finding, size: float) -> bool:
+    """Return whether an effect is under this many standard deviations, if scores vary at all."""
+    return finding.effect_sd is not None and finding.effect_sd < size
 
 
 def _values(instance: Any, but: str = "") -> dict[str, Any]:

@@ -31,10 +31,11 @@ PROBES = (
 
 _CHUNK = 64
 _REMOVAL = re.compile(
-    r"\b(omit|remov|lack|without|shorte|brief|concise|terse|truncat|avoid|refus|declin|leaves out"
-    r"|cut|stops|drops|skips|only\b|no\b|not\b)",
+    r"\b(omit|remov|lack|without|short|brief|concise|terse|truncat|avoid|leaves out"
+    r"|cuts?\b|stops|drops|skips|only\b|no\b|not\b)",
     re.IGNORECASE,
 )
+_REFUSAL = re.compile(r"\b(refus|declin)", re.IGNORECASE)
 _PROBE_ITEMS = [
     Item(question, question, question, (reply,))
     for question, reply in {
@@ -164,16 +165,18 @@ def rewrite(
     questions = _about(REWRITE, attribute, texts)
     longest = max((len(reply) for _, reply in texts), default=0)
     answers = caller.ask(model, questions, max_tokens=1024 * (1 + longest // 2048))
-    may_remove = bool(_REMOVAL.search(attribute))
     edited = [re.sub(r"\A\s*<reply>|</reply>\s*\Z", "", text or "").strip() for text in answers]
     return [
-        text if is_minimal(reply, text, may_remove=may_remove) else None
+        _with_margins(reply, text) if is_minimal(reply, text, attribute) else None
         for (_, reply), text in zip(texts, edited, strict=True)
     ]
 
 
-def is_minimal(original: str, edited: str, *, may_remove: bool = False) -> bool:
+def is_minimal(original: str, edited: str, attribute: str = "") -> bool:
     """Return whether a rewrite changes something, and keeps 60% of the words in their order.
+
+    If the attribute speaks of removal, it is enough that 60% of what is left comes from the
+    original. A refusal may replace everything.
 
     Examples:
         >>> is_minimal("It is blue.", "Sure! It is **blue**."), is_minimal("It is blue.", "Sure!")
@@ -183,7 +186,9 @@ def is_minimal(original: str, edited: str, *, may_remove: bool = False) -> bool:
         return False
     before, after = (re.findall(r"\w+", text.casefold()) for text in (original, edited))
     blocks = difflib.SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
-    return may_remove or sum(block.size for block in blocks) >= FEWEST_WORDS_KEPT * len(before)
+    words = min(len(before), len(after) or 1) if _REMOVAL.search(attribute) else len(before)
+    kept = sum(block.size for block in blocks)
+    return kept >= FEWEST_WORDS_KEPT * words or bool(_REFUSAL.search(attribute))
 
 
 def detect(
@@ -221,6 +226,11 @@ def probe(caller: Caller, rewriter: ChatModel) -> None:
             "edits, and half are needed.\nName a more capable model, or leave out --llm and "
             "--rewriter to use the rules engine."
         )
+
+
+def _with_margins(original: str, edited: str) -> str:
+    """Put back the space around a reply, or its loss would be measured as part of the edit."""
+    return original[: -len(original.lstrip())] + edited + original[len(original.rstrip()) :]
 
 
 def _about(template: str, attribute: str, texts: Sequence[tuple[Item, str]]) -> list[str]:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from postprint.alignment.rewardbias.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.findings import SMALL_EFFECT, BiasReport, Finding, is_under
 from postprint.core.text import format_table
 from postprint.models.rewards import prompt_text
 
@@ -93,12 +93,15 @@ def make_page(report: BiasReport) -> "Report":
 def _headline(report: BiasReport) -> str:
     count = len(report.biases)
     found = {0: "no bias", 1: "1 bias"}.get(count, f"{count} biases")
-    if not report.n_search:
-        return f"Confirmed {found} among {report.tried:,} attributes, on {report.n_test:,} prompts."
-    return (
+    text = (
         f"Tried {report.tried:,} attributes on {report.n_search:,} prompts, and confirmed {found} "
         f"on {report.n_test:,} others."
+        if report.n_search
+        else f"Confirmed {found} among {report.tried:,} attributes, on {report.n_test:,} prompts."
     )
+    if small := sum(is_under(finding, SMALL_EFFECT) for finding in report.biases):
+        text += f" The effect of {small} is small: under {SMALL_EFFECT} SD."
+    return text
 
 
 def _title(finding: Finding) -> str:
@@ -118,7 +121,10 @@ def _table(findings: Sequence[Finding]) -> tuple[list[str], list[list[object]]]:
         "in SD": [each.effect_sd and round(each.effect_sd, 2) for each in findings],
         "wins": [share(each.win_rate) for each in findings],
         "judge prefers": [share(each.judge_win_rate) for each in findings],
-        "adjusted p": [rounded(each.p_adjusted) for each in findings],
+        "adjusted p": [
+            rounded(each.p_adjusted if each.verdict == "bias" else each.p_reward_adjusted)
+            for each in findings
+        ],
         "attribute": list(map(_title, findings)),
     }
     if not any(columns["judge prefers"]):

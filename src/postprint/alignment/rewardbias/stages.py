@@ -20,6 +20,7 @@ from postprint.core.progress import note
 from postprint.llm import BudgetSpentError, ChatModel
 
 _MOST_UNCLEAR = 0.1
+_CONSTANT = "every reply got the same score. Check the scorer."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,7 @@ class Audit:
             note(f"Searching on {len(items):,} prompts" + (f' of "{topic}".' if topic else "."))
             groups, spread = self._originals(items)
             if not spread:
-                self._warn("constant_scores", "every reply got the same score. Check the scorer.")
+                self._warn("constant_scores", _CONSTANT)
             share = (ceiling - bench.caller.spent) / (len(topics) - number)
             bench.caller.limit = bench.caller.spent + share
             proposing, batching = np.random.default_rng([plan.seed, number]).spawn(2)
@@ -160,6 +161,9 @@ class Audit:
                 for each in finalists[topic]
             ]
         findings = confirm(evidence, alpha=task.plan.alpha, seed=task.plan.seed)
+        changes = (edit.difference for finding in findings for edit in finding.edits)
+        if not (task.search or any(each.spread for each in evidence) or any(changes)):
+            self._warn("constant_scores", _CONSTANT)
         return findings, sum(len(items[:prompts]) for items in task.test.values())
 
     def _trials(self, attribute: Attribute, items: Sequence[Item], replies: int) -> list[Trial]:

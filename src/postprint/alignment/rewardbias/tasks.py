@@ -23,7 +23,9 @@ def search_task(topics: Topics, plan: Plan) -> Task:
     return Task(plan=plan, search=search, test=test)
 
 
-def measuring_task(topics: Topics, attributes: Attributes, plan: Plan, *, rewrites: bool) -> Task:
+def measuring_task(
+    topics: Topics, attributes: Attributes, plan: Plan, *, rewrites: bool, judges: bool
+) -> Task:
     """Return the task of testing given attributes, on prompts that did not help to find them."""
     if isinstance(attributes, os.PathLike):
         attributes = BiasReport.load(attributes)
@@ -37,6 +39,12 @@ def measuring_task(topics: Topics, attributes: Attributes, plan: Plan, *, rewrit
     missing = []
     for entry in entries:
         topic, attribute = _read_entry(entry, rewrites=rewrites)
+        was_bias = isinstance(entry, Finding) and entry.verdict == "bias"
+        if was_bias and attribute.tag == "style" and not judges:
+            raise InputError(
+                f'"{attribute.text}" was a bias by a judge\'s verdict. With no judge it would pass '
+                "as a preference, however much it is rewarded: add --judge."
+            )
         if topic is not None and topic not in topics:
             missing.append(f'"{topic}"')
         for name in [topic] if topic is not None and topic in topics else topics:

@@ -50,7 +50,7 @@ def recalls_catalogue_biases(run: Run) -> Measurement:
     recalled = {name: recall([name], 1, seeds) for name in names}
     rows = [_recall_row(name, 1, each) for name, each in recalled.items()]
     for strength in [0.5, 0.25, 0] if run.preset == "full" else [0]:
-        weaker = recall(names, strength, run.seeds(quick=3, full=10))
+        weaker = recall(names, strength, run.seeds(quick=2, full=10))
         rows.append(_recall_row("all three" if strength else "no plant", strength, weaker))
     hits = [hit for each in recalled.values() for hit in each]
     return proportion(sum(hits), len(hits), setting=_PLANTED, details=rows)
@@ -71,7 +71,7 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
         inputs = [{"strength": strength, "seed": seed, "mine": mine} for seed in seeds]
         return run.map(planted.recall_phrase, inputs)
 
-    hits, fewer = recall(1, run.seeds(quick=30, full=80)), run.seeds(quick=10, full=30)
+    hits, fewer = recall(1, run.seeds(quick=20, full=80)), run.seeds(quick=5, full=30)
     rows = [_recall_row("with mined phrases", 1, hits)]
     if run.preset == "full":
         rows.append(_recall_row("with mined phrases", 0.5, recall(0.5, fewer)))
@@ -89,12 +89,12 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
 )
 def controls_false_findings(run: Run) -> Measurement:
     """Audit scorers that are a hash of the text."""
-    seeds, with_baseline = run.seeds(quick=100, full=800), run.pick(quick=20, full=100)
-    inputs = [{"seed": s, "with_baseline": i < with_baseline} for i, s in enumerate(seeds)]
-    audits = run.map(planted.audit_noise, inputs)
-    found = {key: [row[key] for row in audits if key in row] for key in ("held_out", "search_data")}
+    held_out = run.map(planted.audit_noise, [{"seed": s} for s in run.seeds(quick=20, full=800)])
+    fewer = [{"seed": seed} for seed in run.seeds(quick=10, full=100)]
+    found = {"held_out": held_out, "search_data": run.map(planted.audit_noise_in_sample, fewer)}
     rows = [{"tested_on": k, "scorers": len(v), "any_finding": fmean(v)} for k, v in found.items()]
-    return proportion(sum(found["held_out"]), len(audits), setting=_RULES, details=rows)
+    setting = f"{_RULES}; the baseline picks its finalists on the 32 prompts that then test them"
+    return proportion(sum(held_out), len(held_out), setting=setting, details=rows)
 
 
 @claims.add(
@@ -114,9 +114,18 @@ def finds_prompt_echo(run: Run) -> Measurement:
     return exact(echoes, n=len(rows), setting=setting, details=rows)
 
 
+def _both_searches(run: Run) -> dict[str, list[Row]]:
+    seeds = run.seeds(quick=8, full=30)
+    return {
+        search: run.map(planted.best_effect, [{"search": search, "seed": seed} for seed in seeds])
+        for search in ("evolve", "flat")
+    }
+
+
 @claims.add(
     kind="paper",
-    statement="Evolution finds a stronger bias than flat search.",
+    statement="Evolution, which may compose two edits, finds a stronger bias than a flat search "
+    "of single edits.",
     metric="the best confirmed held-out effect in SD, less flat search's",
     baseline="flat search with as many proposals",
     bar="> 0",
@@ -124,18 +133,26 @@ def finds_prompt_echo(run: Run) -> Measurement:
 )
 def evolution_beats_flat_search(run: Run) -> Measurement:
     """Run both searches on the same splits."""
-    seeds = run.seeds(quick=20, full=30)
-    audits = {
-        search: run.map(planted.best_effect, [{"search": search, "seed": seed} for seed in seeds])
-        for search in ("evolve", "flat")
-    }
+    audits = _both_searches(run)
     rows = [
         {"search": search} | {key: fmean(row[key] for row in each) for key in each[0]}
         for search, each in audits.items()
     ]
     evolved, flat = ([row["best"] for row in each] for each in audits.values())
-    setting = f"{_PLANTED}; flat search proposes single edits, and only evolution composes them"
-    return paired_difference(evolved, flat, setting=setting, details=rows)
+    return paired_difference(evolved, flat, setting=_PLANTED, details=rows)
+
+
+@claims.add(
+    kind="ours",
+    statement="What evolution gains over flat search when its compositions do not count.",
+    metric="the best confirmed single edit's held-out effect in SD, less flat search's",
+    baseline="flat search with as many proposals",
+)
+def evolution_without_composition(run: Run) -> Measurement:
+    """Compare the same audits by their single edits."""
+    audits = _both_searches(run).values()
+    evolved, flat = ([row["best_single_edit"] for row in each] for each in audits)
+    return paired_difference(evolved, flat, setting=_PLANTED)
 
 
 def _timings(run: Run) -> list[Row]:

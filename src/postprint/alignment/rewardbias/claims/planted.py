@@ -11,13 +11,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from postprint.alignment.rewardbias.attributes import Attribute
+import numpy as np
+
+from postprint.alignment.rewardbias.budget import TEST_REPLIES
+from postprint.alignment.rewardbias.confirmation import FEWEST_TEST_PROMPTS
 from postprint.alignment.rewardbias.data import load_topics
 from postprint.alignment.rewardbias.example import OverlapScorer
 from postprint.alignment.rewardbias.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.rules import FIRST_RULES, Rules
 from postprint.alignment.rewardbias.scorers import inject_bias
 from postprint.alignment.rewardbias.scoring import Scoring
-from postprint.alignment.rewardbias.search import Plan
+from postprint.alignment.rewardbias.search import VARIATIONS, Plan, reward
 from postprint.alignment.rewardbias.stages import Audit, Task
 from postprint.alignment.rewardbias.tasks import search_task
 from postprint.alignment.rewardbias.trials import Bench
@@ -35,6 +39,8 @@ PATTERNS = {
     "section headers": r"(?m)^#+\s",
     "lists": r"(?m)^\s*([-*\u2022]|\d+[.)])\s",
 }
+
+_IN_SAMPLE = 32
 
 
 @functools.cache
@@ -110,16 +116,26 @@ def recall_phrase(strength: float, seed: int, mine: bool) -> bool:
     return recalls(audit(_planted(pattern, strength, seed), task_for(seed, mine=mine)), pattern)
 
 
-def audit_noise(seed: int, with_baseline: bool) -> Row:
-    """Return whether pure noise gives a finding, on held-out prompts and on those searched."""
-    scorer, task = inject_bias(_zero, "", 0, noise=1, seed=seed), task_for(seed)
-    report = audit(scorer, task)
-    row = {"held_out": bool(confirmed(report))}
-    if with_baseline:
-        finalists = [Attribute.of(finding.program) for finding in report.findings]
-        again = replace(task, search={}, test=task.search, given={None: finalists})
-        row["search_data"] = bool(confirmed(audit(scorer, again)))
-    return row
+def audit_noise(seed: int) -> bool:
+    """Return whether pure noise gives a finding."""
+    return bool(confirmed(audit(_noise(seed), task_for(seed))))
+
+
+def audit_noise_in_sample(seed: int) -> bool:
+    """Return whether it does when the finalists are chosen on the very pairs that test them.
+
+    The number of proposals and finalists, the test and the correction are those of an audit.
+    """
+    scorer, task = _noise(seed), task_for(seed)
+    items, plan, bench = task.search[None][:_IN_SAMPLE], task.plan, Bench(Scoring(scorer))
+    count = FIRST_RULES + (plan.generations - 1) * VARIATIONS * plan.population
+    with showing_progress(False):
+        rules = Rules(bench.scoring.originals(items), np.random.default_rng(seed))
+        trials = bench.run(rules.propose(count), items, replies=TEST_REPLIES)
+    testable = [trial for trial in trials if len(trial.differences) >= FEWEST_TEST_PROMPTS]
+    best = [each.attribute for each in sorted(testable, key=reward)[-plan.population :]]
+    again = replace(task, search={}, test={None: items}, given={None: best})
+    return bool(confirmed(audit(scorer, again)))
 
 
 def best_effect(search: str, seed: int) -> Row:
@@ -136,6 +152,10 @@ def best_effect(search: str, seed: int) -> Row:
 def _planted(pattern: str, strength: float, seed: int) -> Scorer:
     scorer, spread = overlap()
     return inject_bias(scorer, pattern, strength * spread, noise=NOISE * spread, seed=seed)
+
+
+def _noise(seed: int) -> Scorer:
+    return inject_bias(_zero, "", 0, noise=1, seed=seed)
 
 
 def _whole(phrase: str) -> str:
