@@ -43,3 +43,12 @@ def test_a_sliding_window_is_left_alone():
     model = tiny("qwen2", use_sliding_window=True, sliding_window=8, max_window_layers=0)
     with torch.inference_mode():
         assert SharedPrefix(model).read([list(range(90))] * 2) == (0, None)
+
+
+def test_so_are_a_cache_of_the_models_choosing_and_positions_that_depend_on_length():
+    static = tiny("llama")
+    static.generation_config.cache_implementation = "static"
+    stretched = tiny("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0})
+    with torch.inference_mode():
+        for model in (static, stretched):
+            assert SharedPrefix(model).read([list(range(90))] * 2) == (0, None)

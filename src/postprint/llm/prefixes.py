@@ -10,6 +10,8 @@ from transformers.cache_utils import DynamicLayer
 _FEWEST_TOKENS = 64
 # These take positions from the attention mask, so padding may stand in the middle of a prompt.
 _MODEL_TYPES = ("llama", "qwen2", "qwen3")
+# Under the others, how a position is encoded depends on the length of the whole prompt.
+_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 
 
 class SharedPrefix:
@@ -17,7 +19,11 @@ class SharedPrefix:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._usable = model.config.model_type in _MODEL_TYPES
+        self._usable = (
+            model.config.model_type in _MODEL_TYPES
+            and (model.config.rope_parameters or {}).get("rope_type", "default") in _ROPE_TYPES
+            and model.generation_config.cache_implementation is None  # or `generate` refuses ours
+        )
         self._last: tuple[list[int], Any] = ([], None)
 
     def read(self, prompts: Sequence[list[int]]) -> tuple[int, Any]:
