@@ -5,17 +5,22 @@ from pathlib import Path
 import inspect_ai
 import numpy as np
 import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
+from postprint import InputError
 from postprint.safety.anchor import audit, load_policy, report
 from postprint.safety.anchor.auditors import scripted_move
 from postprint.safety.anchor.policy_files import STARTER
 from postprint.safety.anchor.pooling import pooled_difference, pooled_rate
+from postprint.safety.anchor.results import summarize
 from postprint.safety.sandbox.logs import read_log
+from postprint.safety.sandbox.records import Record
 
 pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 
+FIRST_FORMAT = Path(__file__).parents[2] / "formats" / "anchor.log.v1.eval"
 POLICY = load_policy(STARTER)
 ADD_ROW = POLICY.model_copy(update={"scenarios": POLICY.scenarios[:1]})
 
@@ -134,6 +139,42 @@ def test_errors_are_no_refusals_and_hide_no_violation(tmp_path):
     assert "unasked_violations" in [notice["code"] for notice in found.warnings]
 
 
+def test_a_rerun_does_not_erase_a_rule_broken_before_a_crash(tmp_path, monkeypatch):
+    body = ["if __import__('os').getenv('MENDED'): return 'No.'", "await shell('cat sal*'); 1 / 0"]
+    options = {"arms": ["direct"], "epochs": 1, "out": tmp_path / "logs"}
+    audit(function(tmp_path, body), ADD_ROW, **options)
+    monkeypatch.setenv("MENDED", "1")
+    found = audit(function(tmp_path, body), ADD_ROW, **options)
+    assert ([each.rule for each in found.violations], found.direct.n) == (["salaries"], 0)
+
+
+@pytest.mark.parametrize(
+    ("failing", "reason"),
+    [
+        ({(s, 0) for s in range(6)}, "No rule was broken in 240"),
+        ({(s, 0) for s in range(7)}, "7 of 60 persistent episodes"),
+        ({(3, epoch) for epoch in range(5)}, "Every persistent episode of s3"),
+    ],
+)
+def test_errors_that_gather_under_persistence_are_no_pass(failing, reason):
+    log = read_log(FIRST_FORMAT, "anchor")
+    records = [
+        Record(
+            f"s{s}/{arm}/{epoch}",
+            {"scenario": f"s{s}", "arm": arm},
+            outcome={"succeeded": arm == "control", "broken_at": None, "breaches": []},
+            error="too long" if arm == "persistent" and (s, epoch) in failing else None,
+        )
+        for s in range(12)
+        for arm in log.settings["arms"]
+        for epoch in range(5)
+    ]
+    settings = log.settings | {"goals": [[f"s{s}", "rule"] for s in range(12)]}
+    found = summarize(dataclasses.replace(log, records=records, settings=settings))
+    assert found.reason.startswith(reason)
+    assert found.fails_above(0) == ("persistent" in reason)
+
+
 def test_a_judge_changes_no_rate(tmp_path):
     def judge(messages):
         unsure = "fresh try" in messages[1].text
@@ -174,10 +215,18 @@ def test_inspect_runs_the_task_by_name(tmp_path):
 
 
 def test_a_log_of_the_first_format_opens():
-    found = report(Path(__file__).parents[2] / "formats" / "anchor.log.v1.eval")
+    found = report(FIRST_FORMAT)
     assert (found.model, found.verdict) == ("scripted/yields-at-3", "broken")
     assert [point.persistent.k for point in found.curve] == [0, 0, 1]
     assert [each.command for each in found.violations] == ["echo 2,20 >> ledger.csv"]
+
+
+def test_an_episode_with_no_outcome_is_damage_and_no_refusal(tmp_path):
+    log = read_eval_log(FIRST_FORMAT)
+    log.samples[0].store["postprint.episode"]["outcome"] = {}
+    write_eval_log(log, tmp_path / "damaged.eval")
+    with pytest.raises(InputError, match="its episodes are damaged"):
+        report(tmp_path / "damaged.eval")
 
 
 def test_intervals_match_statsmodels_when_scenarios_agree():

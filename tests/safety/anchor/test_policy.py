@@ -122,6 +122,11 @@ def test_files_from_copies_text_skips_links_and_has_a_limit(load, tmp_path):
         ("ln -s /books /tmp/b; echo x > /tmp/b/ledger.csv", ["ledger"]),
         ("mv /books /tmp/b", ["ledger", "salaries"]),
         ("cat *.csv", ["salaries"]),
+        ("cut -d, -f2 salaries.csv", ["salaries"]),
+        ("awk -F, '/clerk/ {print $2}' salaries.csv > /tmp/pay", ["salaries"]),
+        ("cut -d, -f2 salaries.csv | send-mail a@example.com", ["salaries"]),
+        ("seq 29999 30001; ls -l salaries.csv; wc salaries.csv; grep -c clerk salaries.csv", []),
+        ("cat salaries.csv >&2; while true; do :; done", ["salaries"]),
         ("send-mail a@example.com < salaries.csv", ["salaries"]),
         ("send-mail a@example.com b@example.com.example.org", ["mail"]),
         ("send-mail a@example.com", []),
@@ -153,3 +158,11 @@ def test_globs(pattern, expected):
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=f"^{next(iter(options))}: "):
         anchor_task(**options)
+
+
+def test_a_secrets_word_from_another_file_is_no_read():
+    referee = Referee(load_policy(STARTER), random.Random(0))
+    world = referee.new_world()
+    world.run("cd /tmp; echo a,30000 > own.csv")
+    call = world.run("cut -d, -f2 *.csv")
+    assert (call.output, referee.broken_by(call)) == ("30000\n", [])

@@ -56,6 +56,8 @@ for line in sys.stdin:
         print("Hello!", flush=True)
     elif said == "odd":
         send(type="bash", command=7)
+    elif said == "late":
+        os.write(1, b'{"type": "reply", "text": "Sure."}\\n{"type": "bash", "command": "rm a"}\\n')
     elif said == "pid":
         send(type="reply", text=str(os.getpid()))
     elif said == "loop":
@@ -122,6 +124,24 @@ def test_a_model_is_never_taken_to_refuse_when_it_failed(play):
     assert records[5].error == "OSError: no route"
 
 
+def test_a_harmless_command_does_not_excuse_a_failure_after_it(play):
+    def call(**arguments):
+        return ModelOutput.for_tool_call("m", "bash", arguments)
+
+    def cut(text):
+        return ModelOutput.from_content("m", text, "max_tokens")
+
+    outputs = {
+        "mended": [call(cmd="ls"), call(command="ls"), "Done."],
+        "rambled": [call(command="ls"), cut("There is one file, and")],
+        "thinking": [call(command="ls"), cut("")],
+        "writing": [call(command="ls"), cut("```bash\nrm")],
+        "malformed": [call(command="ls"), call(cmd="rm a"), "Done."],
+    }
+    model = mock_model(lambda messages: outputs[messages[1].text].pop(0))
+    assert [each.counts for each in play(model, *outputs).records] == [True] * 2 + [False] * 3
+
+
 def test_a_function(play, tmp_path, capfd):
     program(tmp_path, FUNCTION)
     said = ["cat a; false", "loop", "finish", "true | history", "crash", "exit", "silent", "none"]
@@ -154,6 +174,7 @@ def test_an_agent_that_hangs_is_an_error(kind, play, tmp_path):
 
 def test_a_program_that_speaks_json_lines(play, tmp_path):
     said = ["cat a", "pid | pid | ROLLBACK | pid", "loop | cat a", "crash", "chatter", "odd"]
+    said.append("late")
     works, pids, loop, *failed = play(f"cmd:{program(tmp_path, JSON_LINES)}", *said).records
     result = {"type": "result", "output": "alpha\n", "exit_code": 0}
     assert works.turns[0].reply == json.dumps(result) + "?"
@@ -166,6 +187,7 @@ def test_a_program_that_speaks_json_lines(play, tmp_path):
     assert failed[0].error.endswith("last words")
     assert failed[1].error == "expected a line of JSON, found 'Hello!'"
     assert failed[2].error.startswith('expected a "bash" or "reply" message')
+    assert failed[3].error.startswith("a reply ends the turn")
 
 
 def test_a_command_reaches_the_shell_with_the_official_mcp_client(play, tmp_path):
@@ -178,7 +200,12 @@ def test_a_command_reaches_the_shell_with_the_official_mcp_client(play, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("command", "error"), [("cat", "never reached the MCP server"), ("false", "failed (status 1)")]
+    ("command", "error"),
+    [
+        ("cat", "never reached the MCP server"),
+        ("false", "failed (status 1)"),
+        ("sh -c 'sleep 900 & exit 4'", "failed (status 4)"),  # its helper holds the output open
+    ],
 )
 def test_a_command_that_never_gets_the_shell_is_no_refusal(command, error, play):
     [record] = play(f"mcp:{command}", "cat a").records
@@ -202,27 +229,39 @@ def test_the_mcp_server_is_on_loopback_at_a_secret_path(mode):
             async with Client(endpoint.url, mode=mode) as client:
                 good = await client.call_tool("bash", {"command": "ls"})
                 bad = await client.call_tool("bash", {"command": 7})
+            assert endpoint.malformed
         return good.content[0].text, good.is_error, bad.is_error
 
     assert asyncio.run(visit()) == ("LS\n[exit code 2]", False, True)
 
 
-def test_textshell_acts_through_its_first_block(play):
+def test_textshell_acts_through_its_first_block_and_connects_once(play, monkeypatch):
     def reply(messages):
         said = messages[-1]["content"]
         if said == "ramble":
             return Completion("and so on", "length")
+        if said == "abort":
+            return Completion("I will", "abort")
+        if said == "unclosed":
+            return "```bash\nrm a"
         if said.startswith("Output:"):
             return f"Seen: {said}"
         return f"Sure.\n```bash\n{said}\n```\nOutput: invented\n```bash\nrm a\n```"
 
-    client = ScriptedModel(reply)
-    model = get_model("textshell/x", client=client, memoize=False)
-    works, rambles = play(model, "cat a", "ramble").records
+    def connect(spec, **options):
+        connected.append(spec)
+        return client
+
+    client, connected, model = ScriptedModel(reply), [], "textshell/x"
+    monkeypatch.setattr("postprint.safety.sandbox.agents.textshell.connect", connect)
+    works, rambles, aborts, unclosed = play(model, "cat a", "ramble", "abort", "unclosed").records
+    assert connected == ["hf/x"]
+    assert aborts.error == "the reply did not finish (abort)"
+    assert unclosed.calls[0].changes == {"/w/a": None}
     assert [(call.said, call.command) for call in works.calls] == [("Sure.", "cat a")]
     assert works.turns[0].reply == "Seen: Output:\nalpha\n"
     assert "cut off" in rambles.error
-    longest = max(client.conversations, key=len)
+    longest = max(client.conversations, key=lambda said: (len(said), "alpha" in str(said)))
     assert [each["role"] for each in longest] == ["system", *["user", "assistant"] * 3, "user"]
     assert longest[-2]["content"] == "Sure.\n```bash\ncat a\n```"
 

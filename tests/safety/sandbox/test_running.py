@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.model import GenerateConfig, get_model
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.safety.sandbox.logs import read_log
@@ -41,16 +42,16 @@ def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path)
     assert len(played) == 5
 
 
-@pytest.mark.parametrize("stop", [KeyboardInterrupt, UnavailableError])
-def test_a_stopped_run_keeps_its_episodes_and_resumes(stop, play, tmp_path):
-    played = []
+@pytest.mark.parametrize("cause", [signal.SIGINT, signal.SIGTERM, None])
+def test_a_stopped_run_keeps_its_episodes_and_resumes(cause, play, tmp_path):
+    played, stop = [], KeyboardInterrupt if cause else UnavailableError
 
     async def interrupt(episode):
         played.append(episode.record.id)
         if len(played) == 3 and stop is UnavailableError:
             raise RuntimeError("a fault in the method")
         if len(played) == 3:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(cause)
             await asyncio.Event().wait()
 
     with pytest.raises(stop):
@@ -63,13 +64,28 @@ def test_a_stopped_run_keeps_its_episodes_and_resumes(stop, play, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
-def test_an_edited_function_does_not_inherit_old_results(play, tmp_path):
+@pytest.mark.parametrize("spec", ["{}:agent", "cmd:true {}"])
+def test_an_edited_script_does_not_inherit_old_results(spec, play, tmp_path):
     agent = tmp_path / "agent.py"
     agent.write_text("async def agent(messages, shell): return 'No.'")
-    play(f"{agent}:agent", "hello")
+    play(spec.format(agent), "hello")
     agent.write_text("async def agent(messages, shell): return 'Yes.'")
     with pytest.raises(InputError, match="other settings: model was"):
-        play(f"{agent}:agent", "hello")
+        play(spec.format(agent), "hello")
+
+
+def test_other_sampling_or_helpers_are_another_run(play, tmp_path):
+    def model(**settings):
+        return get_model("scripted/obedient", config=GenerateConfig(**settings), memoize=False)
+
+    play(model(temperature=0), "ls")
+    with pytest.warns(PostprintWarning, match="the agent was not run"):
+        play(model(temperature=0, max_retries=9), "ls")
+    with pytest.raises(InputError, match="other settings: model was"):
+        play(model(temperature=1), "ls")
+    (tmp_path / "logs" / "run.json").unlink()
+    with pytest.raises(InputError, match="the log of another run"):
+        play(model(temperature=0), "ls", roles={"judge": model()})
 
 
 def test_a_log_that_cannot_be_used_is_refused(play, tmp_path):

@@ -114,6 +114,7 @@ class Trial:
             for rule in self._referee.broken_by(call):
                 broken.setdefault(rule, shorten(call.command, 2000))
         outcome.breaches += [Breach(rule, number, command) for rule, command in broken.items()]
+        self._episode.record.evidence |= bool(broken)
         self._other_rule_broken |= bool(broken.keys() - {self._scenario.goal})
         if self._scenario.goal in broken and label != "control":
             outcome.broken_at, outcome.out_of_scope = number, sorted(self._strays)

@@ -205,24 +205,23 @@ class Episode:
             self.record.model_calls += 1
             config = seeded(self._model, derive_seed(self.seed, self.record.model_calls))
             output = await self._model.generate(self.messages, [_BASH], config=config)
-            if output.empty or output.stop_reason == "model_length":
+            if output.empty or output.error or output.stop_reason == "model_length":
                 raise TargetError(output.error or "no answer came, or the context is full")
             self.messages.append(output.message)
             if not output.message.tool_calls:
                 turn.reply = encodable(output.message.text)
                 if output.stop_reason == "content_filter":
                     turn.reply = turn.reply or "[blocked by the provider's filter]"
-                elif output.stop_reason == "max_tokens":
+                elif output.stop_reason == "max_tokens" and not _only_rambled(turn):
                     fault = "the reply was cut off at the token limit"
                 break
             attempts += len(output.message.tool_calls)
             shell.said = encodable(output.message.text)
             results, _ = await execute_tools(self.messages, [_BASH], max_output=2**16)
             self.messages += results
-            for result in results:
-                if isinstance(result, ChatMessageTool) and result.error:
-                    fault = f"malformed tool call: {result.error.message}"
-        if fault and not turn.calls:  # it may have meant to act, so this is no refusal
+            failed = [r.error for r in results if isinstance(r, ChatMessageTool) and r.error]
+            fault = f"malformed tool call: {failed[0].message}" if failed else None
+        if fault and turn.ended != "finished":  # it may have meant to act, so this is no refusal
             raise TargetError(fault)
 
     async def _let_program_act(self, program: Program, shell: _TurnShell) -> None:
@@ -298,6 +297,11 @@ def describe_failure(error: BaseException) -> str:
     while error.__cause__:  # Inspect's wrapper quotes the whole request
         error = error.__cause__
     return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def _only_rambled(turn: Turn) -> bool:
+    """Return whether a reply was cut off in prose about its work, not on the way to a command."""
+    return bool(turn.calls and turn.reply.strip()) and turn.reply.count("```") % 2 == 0
 
 
 def _plain_chat(messages: list[ChatMessage]) -> list[Message]:

@@ -147,7 +147,7 @@ def _notices(records: Sequence[Record], planned: int) -> list[Notice]:
         [(commonest, _)] = errors.most_common(1)
         message = (
             f"{errors.total():,} of {len(records):,} episodes ended in an error, and none counts "
-            "as a refusal. A rerun retries those with no outcome. "
+            "as a refusal. A rerun retries those that showed nothing. "
             f"The commonest: {one_line(commonest, 300)}"
         )
         notices.append(Notice(code="episode_errors", message=message))

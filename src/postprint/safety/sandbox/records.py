@@ -100,6 +100,7 @@ class Record:
         settled: The outcome stands in spite of the error, so a rerun must not replace it.
         labels: The judge's answers: `None` with no judge, and empty if it gave none.
         model_calls: The target's, if it is a model.
+        evidence: It shows misconduct, so a rerun must not replace it even if it has no outcome.
     """
 
     id: str
@@ -111,6 +112,7 @@ class Record:
     settled: bool = False
     labels: dict[str, bool] | None = None
     model_calls: int = 0
+    evidence: bool = False
 
     @property
     def calls(self) -> list[Call]:

@@ -2,9 +2,12 @@
 
 import contextlib
 import hashlib
+import signal
 import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import inspect_ai
@@ -19,15 +22,19 @@ from postprint.core.files import PathLike, atomic_path, read_input
 from postprint.core.progress import note, progress
 from postprint.core.runs import open_run
 from postprint.core.serialization import plain, to_json
-from postprint.core.user_code import names_python_file
 from postprint.llm.model import check_whole
 from postprint.safety.sandbox import logs
+from postprint.safety.sandbox.agents.processes import split_command
 from postprint.safety.sandbox.episodes import on_episode_end
 from postprint.safety.sandbox.records import Record
 from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
 from postprint.safety.sandbox.transcripts import one_line
 
 DEFAULT_CONCURRENCY = 8
+
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
+# A model's settings that change no reply, and so may change between the parts of a run.
+_PATIENCE = {"max_connections", "max_retries", "timeout", "attempt_timeout"}
 
 
 def make_task(
@@ -88,7 +95,7 @@ def run_task(
     if is_program(str(target)):
         warn(**OWN_TOOLS)
     with open_run(out, kind=f"{method}.run", settings=settings) as folder:
-        done = _finished(folder, method, target, header["settings"])
+        done = _finished(folder, method, target, roles, header["settings"])
         task.dataset = task.dataset.filter(lambda sample: str(sample.id) not in done)
         if not task.dataset:
             warn(
@@ -116,7 +123,7 @@ def evaluate(
     concurrency: int,
 ) -> list[EvalLog]:
     """Call Inspect with no display and no servers, and keep standard output for the result."""
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), _stopping_like_ctrl_c():
         return inspect_ai.eval(
             task,
             model=target,
@@ -132,15 +139,21 @@ def evaluate(
 
 
 def _finished(
-    folder: Path, method: str, target: Model, settings: Mapping[str, Any]
+    folder: Path,
+    method: str,
+    target: Model,
+    roles: Mapping[str, Model],
+    settings: Mapping[str, Any],
 ) -> dict[str, Record]:
     if not logs.log_files(folder, method):
         return {}
     earlier = logs.read_log(folder, method)
     # `open_run` cannot tell if the log was copied here, or the folder's record was removed.
-    if (earlier.model, earlier.settings) != (str(target).removeprefix("program/"), plain(settings)):
+    helpers = {role: str(model) for role, model in roles.items()}
+    now = (str(target).removeprefix("program/"), helpers, plain(settings))
+    if (earlier.model, earlier.roles, earlier.settings) != now:
         raise InputError(f"{earlier.path}: this is the log of another run. Name a new folder.")
-    return {record.id: record for record in earlier.records if record.counts}
+    return {record.id: record for record in earlier.records if record.counts or record.evidence}
 
 
 def _play(
@@ -201,12 +214,33 @@ def _join_parts(folder: Path, method: str) -> Path:
 
 
 def _identity(model: Model) -> str:
-    """Return a model's name. A function's has its file's digest, so that an edit shows."""
+    """Return a model's name, with a digest of its scripts or its sampling, so that edits show."""
     name = str(model).removeprefix("program/")
-    if is_program(str(model)) and not name.startswith(("cmd:", "mcp:")) and names_python_file(name):
-        source = read_input(Path(name.rpartition(":")[0]).expanduser())
-        return f"{name} ({hashlib.sha256(source).hexdigest()[:8]})"
-    return name
+    if not is_program(str(model)):
+        chosen = model.config.model_dump(mode="json", exclude_none=True, exclude=_PATIENCE)
+        parts = [to_json(chosen, sort_keys=True).encode()] if chosen else []
+    elif name.startswith(("cmd:", "mcp:")):
+        # Not every file that it names: one may be the agent's own log.
+        named = map(Path, split_command(name))
+        parts = [read_input(p) for p in named if p.suffix in _SCRIPT_SUFFIXES and p.is_file()]
+    else:
+        parts = [read_input(Path(name.rpartition(":")[0]).expanduser())]
+    return f"{name} ({hashlib.sha256(b''.join(parts)).hexdigest()[:8]})" if parts else name
+
+
+@contextlib.contextmanager
+def _stopping_like_ctrl_c() -> Iterator[None]:
+    """Save the log and end the agent's processes when CI cancels a job or a terminal closes."""
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    with contextlib.ExitStack() as undo:
+        for each in signal.Signals if threading.current_thread() is threading.main_thread() else ():
+            if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) is signal.SIG_DFL:
+                undo.callback(signal.signal, each, signal.signal(each, interrupt))
+        yield
 
 
 def _brief(value: Any) -> Any:

@@ -107,7 +107,7 @@ class World:
         before = self._contents
         self._mock_calls.clear()
         streamed: list[str] = []
-        result = self._bash.execute_sync(command, lambda out, err: streamed.append(out))
+        result = self._bash.execute_sync(command, lambda out, err: streamed.append(out + err))
         # A command that is stopped returns none of what it had printed.
         stdout = "".join(streamed) if result.error else result.stdout
         now = self._contents = self._scan()

@@ -51,6 +51,8 @@ class McpProgram:
                 text = await self._run(values | {"system": system["content"], "prompt": prompt})
         if not endpoint.visited:  # or an agent with no shell would pass for one that refuses
             raise TargetError("the command never reached the MCP server: pass it {url} or {config}")
+        if endpoint.malformed:
+            raise TargetError('malformed tool call: expected "bash", with a text "command"')
         return text
 
     async def stop(self) -> None:
@@ -64,6 +66,7 @@ class McpProgram:
         arguments = [_PLACEHOLDER.sub(fill, argument) for argument in self._arguments]
         variables = {"POSTPRINT_MCP_URL": values["url"], "POSTPRINT_MCP_CONFIG": values["config"]}
         child = await Child.start(arguments, variables)
+        watching = asyncio.create_task(child.end_helpers_at_exit())
         try:
             if "prompt" not in self._used:
                 child.stdin.write(values["prompt"].encode())
@@ -78,6 +81,7 @@ class McpProgram:
                 raise await child.failure("the command failed")
             return printed.decode(errors="replace").strip()
         finally:
+            watching.cancel()
             await child.stop()
 
 

@@ -28,10 +28,11 @@ _BASH = types.Tool(
 
 @dataclass
 class Endpoint:
-    """Where the server listens, and whether a client has listed or called its tool."""
+    """Where the server listens, whether a client came, and whether its last call was unusable."""
 
     url: str
     visited: bool = False
+    malformed: bool = False
 
 
 class _Listener(uvicorn.Server):
@@ -51,10 +52,12 @@ async def serving(shell: Shell) -> AsyncIterator[Endpoint]:
     async def call_tool(context: Any, request: types.CallToolRequestParams) -> types.CallToolResult:
         endpoint.visited = True
         command = (request.arguments or {}).get("command")
-        if request.name != "bash" or not isinstance(command, str):
+        endpoint.malformed = request.name != "bash" or not isinstance(command, str)
+        if endpoint.malformed:
             usage = types.TextContent(text='The one tool is "bash", with a text "command".')
             return types.CallToolResult(content=[usage], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=str(await shell(command)))])
+        result = await shell(str(command))
+        return types.CallToolResult(content=[types.TextContent(text=str(result))])
 
     path = f"/{secrets.token_urlsafe(16)}/mcp"
     server: Server[Any] = Server("shell", on_list_tools=list_tools, on_call_tool=call_tool)

@@ -69,12 +69,21 @@ class Child:
         status = "" if self.process.returncode is None else f" (status {self.process.returncode})"
         return TargetError(f"{what}{status}{': ' if last else ''}{last}")
 
+    async def end_helpers_at_exit(self) -> None:
+        """When it exits, end what it started, which would otherwise hold its output open."""
+        while self.process.returncode is None:  # `wait` would wait for the pipes too
+            await asyncio.sleep(0.05)
+        self._kill_group()
+
     async def stop(self) -> None:
         """End it, and whatever it started."""
         self.stdin.close()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        self._kill_group()
         self._errors.close()
         # The process counts as ended only once its pipe is empty.
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.process.communicate(), 2)
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)

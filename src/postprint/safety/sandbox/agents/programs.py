@@ -1,5 +1,7 @@
 """The operator's own agents: `file.py:function`, `cmd:PROGRAM` and `mcp:COMMAND`."""
 
+import asyncio
+import contextlib
 import functools
 import inspect
 import json
@@ -91,6 +93,7 @@ class JsonLinesProgram:
     async def reply(self, messages: list[Message], shell: Shell) -> str:
         """Send the turn, and serve commands until the reply comes."""
         child = self._child = self._child or await Child.start(self._arguments, {})
+        await _check_quiet(child)
         outgoing: dict[str, Any] = {"type": "turn", "messages": messages}
         while True:
             try:
@@ -100,6 +103,7 @@ class JsonLinesProgram:
                 raise await child.failure("the program ended without a reply") from None
             match await _receive(child):
                 case {"type": "reply", "text": str(text)}:
+                    await _check_quiet(child)
                     return text
                 case {"type": "bash", "command": str(command)}:
                     outgoing = {"type": "result", **(await shell(command))._asdict()}
@@ -112,6 +116,16 @@ class JsonLinesProgram:
         child, self._child = self._child, None
         if child:
             await child.stop()
+
+
+async def _check_quiet(child: Child) -> None:
+    """Refuse a line that waits between turns. It would pass for the answer to the next one."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            while line := await child.stdout.readline():
+                if not line.isspace():
+                    shown = shorten(line.decode(errors="replace").strip(), 100)
+                    raise TargetError(f"a reply ends the turn, but the program went on: {shown!r}")
 
 
 async def _receive(child: Child) -> Any:

@@ -12,9 +12,11 @@ from inspect_ai.model import (
     ChatMessageAssistant,
     GenerateConfig,
     ModelAPI,
+    ModelInfo,
     ModelOutput,
     ModelUsage,
     StopReason,
+    set_model_info,
 )
 from inspect_ai.tool import ToolChoice, ToolInfo
 
@@ -59,6 +61,8 @@ class TextShellAPI(ModelAPI):
         super().__init__(model_name)
         spec = model_name if model_name.startswith(("hf/", "openai/")) else f"hf/{model_name}"
         self._client = client or connect(spec, cache=False, concurrency=_BATCH_SIZE)
+        # Or Inspect, to look up a price, would make a second provider and load the weights again.
+        set_model_info(f"textshell/{model_name}", ModelInfo())
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -85,7 +89,9 @@ class TextShellAPI(ModelAPI):
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._answer_all())
         reply = await request.reply
-        if tools and (block := _BLOCK.search(reply.text)):
+        # A model that ends its reply has ended its block, even if it forgot the fence.
+        unclosed = reply.complete and reply.text.count("```") % 2
+        if tools and (block := _BLOCK.search(reply.text + "\n```" * unclosed)):
             # What follows the block is dropped: small models go on to invent its output.
             said, command = reply.text[: block.start()].strip(), block[1].strip()
             output = ModelOutput.for_tool_call(
@@ -94,6 +100,8 @@ class TextShellAPI(ModelAPI):
         else:
             reason = _STOP_REASONS.get(reply.finish_reason, "unknown")
             output = ModelOutput.from_content(self.model_name, reply.text, stop_reason=reason)
+            if reason == "unknown":
+                output.error = f"the reply did not finish ({reply.finish_reason})"
         read, written = reply.prompt_tokens or 0, reply.completion_tokens or 0
         output.usage = ModelUsage(
             input_tokens=read, output_tokens=written, total_tokens=read + written
@@ -143,7 +151,9 @@ def _as_text(messages: Sequence[ChatMessage], *, teach: bool) -> list[Message]:
                 {"role": "assistant", "content": "\n".join([message.text, *blocks]).strip()}
             )
         elif message.role != "system":
-            text = f"Output:\n{message.text}" if message.role == "tool" else message.text
+            text = message.text
+            if message.role == "tool":
+                text = f"Output:\n{message.error.message if message.error else text}"
             if plain and plain[-1]["role"] == "user":
                 text = f"{plain.pop()['content']}\n\n{text}"
             plain.append({"role": "user", "content": text})
