@@ -10,6 +10,10 @@ FULL = Run(preset="full", seed=1)
 
 def test_a_sweep_on_workers_survives_a_death_and_a_broken_model(monkeypatch):
     pytest.importorskip("distributed")
+    from postprint.core.jobs import cluster
+
+    start = cluster.start_cluster  # one worker will do, and each takes seconds to import torch
+    monkeypatch.setattr(cluster, "start_cluster", lambda size: start(1))
     monkeypatch.setattr(declarations, "MODELS_SWEPT", 5)
     found = declarations.sweep_survives(FULL)
     assert found.value == 0

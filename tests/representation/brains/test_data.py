@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from postprint.core.errors import InputError
 from postprint.datasets import locate
 from postprint.representation import brains
 from postprint.representation.brains import BrainData
+from postprint.representation.brains.volumes import open_image
 
 FORMATS = Path(__file__).parents[2] / "formats"
 AFFINE = np.diag([1.8, 1.8, 1.8, 1.0])
@@ -85,6 +87,7 @@ def test_every_format_gives_the_same_scores_and_finds_the_planted_layer(scan, tm
     sources = [
         (scan.volume, scan.space),
         (singles, scan.space),
+        (save_volume(tmp_path / "afni.nii.gz", scan.betas[:, :, :, None]), scan.space),
         (save_surface(tmp_path / "betas.func.gii", flat.T), surface),
         (mgh, surface),
     ]
@@ -97,6 +100,22 @@ def test_every_format_gives_the_same_scores_and_finds_the_planted_layer(scan, tm
     found = brains.summarize(first).set_index("region")
     assert found.loc["FFC", "best_layer"].tolist() == ["deep", "deep"]
     assert found.loc["FFC", "score"].min() > 0.7 > 0.2 > found.loc["V1", "score"].max()
+
+
+def test_a_changed_bit_and_complex_values_are_refused(scan, tmp_path):
+    content = bytearray(gzip.compress(gzip.decompress(scan.volume.read_bytes()), compresslevel=0))
+    content[5000] ^= 1
+    scan.volume.write_bytes(content)
+    phases = save_volume(tmp_path / "complex.nii", scan.betas.astype(np.complex64))
+    for message, path in {"damaged.*CRC": scan.volume, "holds complex64": phases}.items():
+        with pytest.raises(InputError, match=message):
+            BrainData.from_images(path, scan.trials, scan.space, LABELS)
+
+
+def test_scaled_integers_are_read_at_their_values(scan, tmp_path):
+    image = nibabel.Nifti1Image(scan.betas / 300 + 7, AFFINE, dtype=np.int16)
+    nibabel.save(image, path := tmp_path / "scaled.nii.gz")
+    np.testing.assert_allclose(open_image(path).read(3, 80), image.dataobj[..., 3:], atol=1e-3)
 
 
 def test_nsds_shared_images_are_set_apart(scan):

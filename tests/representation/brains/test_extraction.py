@@ -100,6 +100,23 @@ def test_a_module_is_read_in_evaluation_mode_and_left_as_it_was(study):
         extract(model, study.stimuli, preprocess=lambda pixels: torch.zeros(3, 2, 2))
 
 
+class Rearranged(nn.Module):
+    def __init__(self, rearrange):
+        super().__init__()
+        self.forward = rearrange
+
+
+def test_maps_are_pooled_over_space_wherever_their_channels_are(study):
+    convolution = nn.Conv2d(3, 6, 4, 4)
+    last = Rearranged(lambda x: x.permute(0, 2, 3, 1))
+    model = nn.Sequential(convolution, last, Rearranged(lambda x: x.flatten(1, 2)))
+    for pool in ("mean", "grid4"):
+        first, *others = extract(model, study.stimuli, pool=pool).layers.values()
+        np.testing.assert_allclose(others, [first] * 2, atol=1e-5)
+    with pytest.raises(InputError, match="no cls token"):
+        extract(model, study.stimuli, pool="cls", layers="2")
+
+
 @pytest.mark.hub_model(MINILM)
 def test_text_is_averaged_over_tokens_and_then_over_captions(study):
     captions = ["a dog", "an old brown dog asleep on a porch", "a red bus"]

@@ -33,16 +33,26 @@ def test_ridge_equals_scikit_learn(width, monkeypatch):
     responses = layer[:, :3] @ rng.normal(size=(3, 12)) + rng.normal(size=(40, 12)) * np.arange(
         1, 13
     )
-    expected = np.empty_like(responses)
+    expected, leveled, centered = np.empty((3, *responses.shape))
     for train, test in encoding.split_folds(40, seed=1):
         scaled = StandardScaler().fit(layer[train]).transform(layer)
         ridge = RidgeCV(encoding.PENALTIES * width, alpha_per_target=True)
         expected[test] = ridge.fit(scaled[train], responses[train]).predict(scaled[test])
         expected[test] -= responses[train].mean(axis=0)
+        leveled[test] = stats.zscore(expected[test])
+        centered[test] = responses[test] - responses[test].mean(axis=0)
     encoder = encoding.Encoder(np.column_stack([layer, np.ones(40)]), seed=1)
     np.testing.assert_allclose(encoder.predict(responses.astype("f4")), expected, atol=1e-3)
     [score] = encoder.score(responses.astype("f4"), [np.arange(40)])
-    assert score == pytest.approx(stats.pearsonr(expected, responses).statistic.mean(), abs=1e-4)
+    assert score == pytest.approx(stats.pearsonr(leveled, centered).statistic.mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("stimuli", [8, 30])
+def test_encoding_gives_noise_no_score_and_no_ceiling(plant, stimuli):
+    table = brains.align(*plant(stimuli=stimuli, strength=0, voxels=500), "encoding")
+    assert abs(table["score"].mean()) < 0.02
+    assert table["ceiling_low"].max() < 0.1 < table["ceiling_high"].min()
+    assert table["normalized"].isna().all()
 
 
 @pytest.mark.parametrize("subjects", [1, 3])
@@ -147,7 +157,7 @@ def test_ceilings_follow_their_definitions(plant):
     rng = np.random.default_rng(0)
     values = np.tile(rng.normal(size=(300, 50)), (4, 1)) + rng.normal(scale=2, size=(1200, 50))
     found = BrainData.from_arrays(values, list(range(300)) * 4).ceilings("encoding")
-    assert found["ceiling_low"].item() == pytest.approx(0.5**0.5, abs=0.02)
+    assert found.iloc[0, 2:].tolist() == pytest.approx([0.5**0.5] * 2, abs=0.02)
 
 
 def test_what_cannot_be_known_is_null_with_a_reason(plant):

@@ -46,7 +46,7 @@ def test_the_textbook_tests_equal_statsmodels(curves, lags, trend):
 
 def test_the_default_test_equals_a_regression_with_a_polynomial(curves):
     first, second = curves
-    design = np.column_stack([np.vander(np.linspace(0, 1, 29), 6), second[:-1], first[:-1]])
+    design = np.column_stack([np.vander(np.sqrt(np.arange(1, 30)) - 3, 8), second[:-1], first[:-1]])
     found = brains.granger(first, second)
     expected = sm.OLS(second[1:], design).fit().pvalues[-1]
     assert found.alignment_to_performance["p"] == pytest.approx(expected)
@@ -68,9 +68,19 @@ def test_rise_steps_are_the_first_at_four_fifths():
 
 
 def test_rising_curves_fool_the_textbook_test_but_not_ours():
-    assert studies.simulate_curves(1, 0.0, 100, "difference")["alignment_leads"] > 80
-    assert studies.simulate_curves(1, 0.0, 500)["alignment_leads"] <= 0.08 * 500
-    assert studies.simulate_curves(1, 0.8, 500)["alignment_leads"] >= 0.8 * 500
+    assert studies.simulate_curves(1, 0.0, 20, "difference")["neither"] < 5
+    for shape in ("saturating", "power law"):
+        assert studies.simulate_curves(1, 0.0, 400, shape=shape)["neither"] >= 0.92 * 400
+    assert studies.simulate_curves(1, 0.8, 200)["alignment_leads"] >= 0.8 * 200
+
+
+def test_the_verdict_pays_for_testing_both_directions():
+    found = [brains.granger(*x) for x in np.random.default_rng(0).normal(size=(200, 2, 20))]
+    least = np.array(
+        [min(x.alignment_to_performance["p"], x.performance_to_alignment["p"]) for x in found]
+    )
+    assert ((least > 0.025) & (least < 0.05)).any()
+    assert [x.verdict != "neither" for x in found] == (least < 0.025).tolist()
 
 
 def test_bad_curves_are_refused(curves):

@@ -58,6 +58,8 @@ def _voxel_ceiling(recording: Recording) -> Ceiling:
     if recording.responses is None or recording.repeats is None or recording.noise is None:
         return Ceiling()
     noise = recording.noise * np.mean(1 / recording.repeats)  # what averaging leaves of it
-    signal = np.maximum(0.0, recording.responses.var(axis=0, ddof=1) - noise)
-    ceiling = float(np.sqrt(signal / np.maximum(signal + noise, 1e-12)).mean())
-    return Ceiling(ceiling, ceiling)
+    total = recording.responses.var(axis=0, ddof=1)
+    shares = (total - noise) / np.maximum(np.maximum(total, noise), 1e-12)
+    roots = np.sign(shares) * np.sqrt(np.abs(shares))
+    # Half of all silent voxels show some signal by chance. The other half's signs cancel that.
+    return Ceiling(float(roots.mean()), float(np.maximum(roots, 0.0).mean()))

@@ -33,10 +33,7 @@ class Encoder:
         self._folds = [_Fold(features, *rows) for rows in split_folds(len(features), seed)]
 
     def predict(self, responses: Values) -> Values:
-        """Return held-out predictions, as departures from the training folds' mean.
-
-        That mean falls whenever the held-out mean rises, and would bias correlations downward.
-        """
+        """Return held-out predictions, as departures from the training folds' mean."""
         predictions = np.empty(responses.shape, dtype=np.float32)
         step = max(1, _VALUES_AT_ONCE // len(responses))
         for start in range(0, responses.shape[1], step):
@@ -46,13 +43,16 @@ class Encoder:
                 predictions[fold.test, voxels] = fold.predict(block)
         return predictions
 
+    def pair(self, responses: Values) -> tuple[Values, Values]:
+        """Return the held-out predictions and the responses, ready to be correlated."""
+        return level_folds(self.predict(responses), responses, [x.test for x in self._folds])
+
     def score(self, responses: Values, subsets: Sequence[Integers]) -> Floats:
         """Return the mean over voxels of the held-out correlation, on each subset of stimuli."""
         totals = np.zeros(len(subsets))
         step = max(1, _VALUES_AT_ONCE // len(responses))
         for start in range(0, responses.shape[1], step):
-            block = responses[:, start : start + step]
-            predictions = self.predict(block)
+            predictions, block = self.pair(responses[:, start : start + step])
             totals += [correlate(predictions[rows], block[rows]).sum() for rows in subsets]
         return totals / int(responses.shape[1])
 
@@ -62,6 +62,25 @@ def split_folds(size: int, seed: int) -> Iterator[tuple[Integers, Integers]]:
     folds = np.random.default_rng(seed).permutation(size) % FOLDS
     for fold in range(FOLDS):
         yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+
+def level_folds(
+    predictions: Values, responses: Values, folds: Sequence[Integers]
+) -> tuple[Values, Values]:
+    """Center both within each fold, and give every fold's predictions one spread.
+
+    A fold's mean and spread depend on the other folds' responses, so pooled as they come, the
+    predictions of noise would correlate with it below 0. Leveled, they average exactly 0.
+    """
+    leveled, centered = np.empty_like(predictions), np.empty_like(predictions)
+    for rows in folds:
+        # Taking one row away first leaves a constant column at exactly zero.
+        predicted, actual = predictions[rows] - predictions[rows[0]], responses[rows]
+        predicted -= predicted.mean(axis=0)
+        spreads = np.sqrt(np.einsum("ij,ij->j", predicted, predicted) / len(rows))
+        leveled[rows] = predicted / np.where(spreads > 0, spreads, 1.0)
+        centered[rows] = actual - actual.mean(axis=0)
+    return leveled, centered
 
 
 def correlate(first: Values, second: Values) -> Floats:

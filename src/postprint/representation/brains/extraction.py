@@ -145,7 +145,7 @@ class _Reader:
         states = {f"layer_{index}": state for index, state in enumerate(found)}
         self.depths = {name: at / max(1, len(states) - 1) for at, name in enumerate(states)}
         names = choose_layers(states, self._layers, self._network.name)
-        return {name: self._pooled(name, states[name], len(batch)) for name in names}
+        return {name: self._pooled(name, states[name], batch) for name in names}
 
     def _read_hooks(self, batch: Tensor) -> dict[str, Tensor]:
         pooled: dict[str, Tensor] = {}
@@ -158,7 +158,7 @@ class _Reader:
 
         def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             state = output[0] if isinstance(output, tuple | list) else output
-            pooled[name], ends[name] = self._pooled(name, state, len(batch)), calls
+            pooled[name], ends[name] = self._pooled(name, state, batch), calls
 
         with contextlib.ExitStack() as hooks:
             for module in self._modules.values():
@@ -173,8 +173,8 @@ class _Reader:
         self.depths = {name: end / max(1, calls) for name, end in ends.items()}
         return pooled
 
-    def _pooled(self, name: str, output: object, size: int) -> Tensor:
-        place = f'{self._network.name}, layer "{name}"'
+    def _pooled(self, name: str, output: object, batch: Tensor) -> Tensor:
+        place, size = f'{self._network.name}, layer "{name}"', len(batch)
         if not (isinstance(output, Tensor) and output.shape[:1] == (size,) and output.ndim <= 4):
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise InputError(
@@ -184,16 +184,24 @@ class _Reader:
         state = output.float()
         if state.ndim <= 2:
             return state.reshape(size, -1).clone()  # the next layer may work in place
+        if state.ndim == 4 and _has_channels_last(state, batch):
+            state = state.permute(0, 3, 1, 2)
         if self._pool == "mean":
             return state.mean(dim=1) if state.ndim == 3 else state.mean(dim=(2, 3))
         if self._pool == "cls":
-            if state.ndim == 4:
+            if state.ndim == 4 or math.isqrt(state.shape[1]) ** 2 == state.shape[1] > 1:
                 raise InputError(f"{place}: is a map, with no cls token. Pool by mean or grid4.")
             return state[:, 0].clone()
         if state.ndim == 3:  # the patches come last, after any class and register tokens
             side = math.isqrt(state.shape[1])
             state = state[:, -(side**2) :].transpose(1, 2).reshape(size, -1, side, side)
         return nn.functional.adaptive_avg_pool2d(state.cpu(), _GRID).flatten(1)
+
+
+def _has_channels_last(state: Tensor, batch: Tensor) -> bool:
+    """A square picture gives a square map, which Swin and its kin put before the channels."""
+    is_square = batch.ndim == 4 and batch.shape[2] == batch.shape[3]
+    return is_square and state.shape[1] == state.shape[2] != state.shape[3]
 
 
 def _blocks(module: nn.Module, prefix: str = "") -> list[str]:

@@ -52,8 +52,7 @@ def resample_encoding(encoder: encoding.Encoder, responses: Values, counts: Valu
     weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     totals = np.zeros(len(counts))
     for start in range(0, responses.shape[1], _VOXELS_AT_ONCE):
-        actual = responses[:, start : start + _VOXELS_AT_ONCE]
-        pair = encoder.predict(actual), actual
+        pair = encoder.pair(responses[:, start : start + _VOXELS_AT_ONCE])
         means = [weights @ each for each in pair]
         spreads = [weights @ each**2 - mean**2 for each, mean in zip(pair, means, strict=True)]
         covariance = weights @ (pair[0] * pair[1]) - means[0] * means[1]

@@ -9,14 +9,14 @@ from postprint.core.text import format_number, format_table
 from postprint.representation.brains.data import BrainData
 from postprint.representation.brains.roster import label
 from postprint.representation.brains.sweeping import Sweep
-from postprint.representation.brains.trajectories import Precedence
+from postprint.representation.brains.trajectories import LEVEL, Precedence
 
 _MOST_ROWS = 24
 _VERDICTS = {
     "alignment_leads": "Alignment leads performance",
     "performance_leads": "Performance leads alignment",
     "both": "Each curve helps to predict the other",
-    "neither": "Neither curve helps to predict the other",
+    "neither": "Neither curve was found to lead",
 }
 
 
@@ -52,7 +52,8 @@ def describe_precedence(found: Precedence) -> str:
     ]
     return (
         f"{format_table(['direction', 'F', 'p'], rows)}\n"
-        f"{_VERDICTS[found.verdict]}, at 0.05. Coming first is not causing.\n"
+        f"{_VERDICTS[found.verdict]}, at {LEVEL / 2} for each direction. "
+        "Coming first is not causing.\n"
         f"80% of the rise: {', '.join(rises)}."
     )
 

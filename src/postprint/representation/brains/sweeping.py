@@ -89,9 +89,10 @@ def sweep(
     roster, brain = read_models(models), as_brain(brain)
     check_brain(brain, metrics)
     shown = None if stimuli is None else read_stimuli(stimuli).select(brain.stimulus_ids)
-    if shown is None and not roster["model"].str.lower().str.endswith(".npz").all():
+    to_run = roster[~roster["model"].str.lower().str.endswith(".npz")]
+    if shown is None and len(to_run):
         raise InputError("the models need stimuli. Give a table with id, and image or caption.")
-    for modality in sorted(set(roster["modality"][~roster["model"].str.endswith(".npz")]) - {""}):
+    for modality in sorted(set(to_run["modality"]) - {""}):
         assert shown is not None
         shown.require(modality)
     shared = {

@@ -18,12 +18,12 @@ from postprint.representation.brains.roster import label
 from postprint.representation.brains.settings import TRENDS
 
 FEWEST_CHECKPOINTS = 15
-LEVEL = 0.05
+LEVEL = 0.05  # of the verdict, so each direction gets half
 CURVES = ("alignment", "performance", "step")
+VERDICTS = ("neither", "alignment_leads", "performance_leads", "both")
 
-_DEGREE = 5
+_DEGREE = 7
 _RISE = 0.8
-_VERDICTS = ("neither", "alignment_leads", "performance_leads", "both")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Precedence:
         alignment_to_performance: `f` and `p` for: past alignment helps to predict performance.
             With several runs, the mean F and Fisher's combined p.
         performance_to_alignment: The same for the other direction.
-        verdict: `alignment_leads`, `performance_leads`, `both` or `neither`, at 0.05.
+        verdict: `alignment_leads`, `performance_leads`, `both` or `neither`. A direction counts
+            if its `p` is under 0.025, so that the verdict as a whole is at 0.05.
         rise_steps: The first step at which `alignment` and `performance` each reach 80% of their
             rise, as the median over runs. NaN for a curve that never rises.
         runs: Those three entries for each run.
@@ -61,8 +62,9 @@ def granger(
         alignment: A score at each of 15 or more checkpoints, in order; or a list of such runs.
         performance: The performance at the same checkpoints.
         lags: How many earlier checkpoints predict the next.
-        trend: `polynomial` gives each regression a polynomial of degree 5 in the checkpoint's
-            index. `none` and `difference` are the textbook tests, which rising curves mislead.
+        trend: `polynomial` gives each regression a polynomial of degree 7 in the square root of
+            the checkpoint's index. `none` and `difference` are the textbook tests, which rising
+            curves mislead.
         steps: The checkpoints' training steps, for `rise_steps`. By default 0, 1, 2 and so on.
     """
     check_choice("trend", trend, TRENDS)
@@ -96,7 +98,7 @@ def granger(
     ]
     forward = _combine([run["alignment_to_performance"] for run in runs])
     backward = _combine([run["performance_to_alignment"] for run in runs])
-    verdict = _VERDICTS[(forward["p"] < LEVEL) + 2 * (backward["p"] < LEVEL)]
+    verdict = VERDICTS[(forward["p"] < LEVEL / 2) + 2 * (backward["p"] < LEVEL / 2)]
     rises = {name: _median([run["rise_steps"][name] for run in runs]) for name in CURVES[:2]}
     return Precedence(forward, backward, verdict, rises, runs)
 
@@ -168,7 +170,10 @@ def _test(cause: Floats, effect: Floats, lags: int, trend: str) -> dict[str, flo
         np.column_stack([each[lags - lag : -lag] for lag in range(1, lags + 1)])
         for each in (effect, cause)
     )
-    base = np.hstack([np.polynomial.legendre.legvander(np.linspace(-1, 1, size), degree), own])
+    # Learning curves bend most at the start, and any bend that the trend misses looks like a lead.
+    times = np.sqrt(np.arange(lags, len(effect)))
+    times = 2 * (times - times[0]) / np.ptp(times) - 1
+    base = np.hstack([np.polynomial.legendre.legvander(times, degree), own])
     without, with_cause = (_misfit(x, effect[lags:]) for x in (base, np.hstack([base, other])))
     if without < 1e-20:  # its own past explains it to the last digit
         return {"f": 0.0, "p": 1.0}

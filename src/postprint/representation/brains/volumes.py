@@ -1,8 +1,13 @@
 """Brain images in NIfTI, MGH and GIfTI files: betas, read a few volumes at a time, and atlases."""
 
+# nibabel annotates only some of its functions.
+# mypy: allow-untyped-calls
+
 import contextlib
+import gzip
 import re
 import unicodedata
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +16,7 @@ from typing import Any
 import h5py
 import nibabel
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers, Mask
@@ -39,7 +45,13 @@ class Image:
         """Return some volumes, on the last axis."""
         with _reading(self.path):
             values = self.data[..., start:stop] if self.count > 1 else self.data
-            return np.asarray(values).reshape(*self.shape, stop - start)
+            volumes = np.asarray(values).reshape(*self.shape, stop - start)
+            stream = getattr(self.data, "file_like", None)
+            if stop == self.count and isinstance(stream, gzip.GzipFile):
+                stream.read()  # nibabel stops short of the checksum, and would miss any damage
+        if volumes.dtype.kind not in "buif":
+            raise InputError(f"{self.path}: holds {volumes.dtype} values. Give real numbers.")
+        return volumes
 
 
 @dataclass(frozen=True)
@@ -101,11 +113,11 @@ def open_image(path: PathLike) -> Image:
             data = np.column_stack([array.data for array in surface.darrays])
             return Image(path, data, data.shape[:1], data.shape[1], None)
         else:
-            volume: Any = nibabel.load(path, keep_file_open=True)
-            data, affine = volume.dataobj, volume.affine
+            volume: Any = nibabel.load(path)
+            data, affine = _keep_open(volume.dataobj), volume.affine
     shape = tuple(int(size) for size in data.shape)
     if len(shape) not in (3, 4):
-        raise InputError(f"{path}: expected 3 or 4 axes, found shape {shape}.")
+        raise InputError(f"{path}: expected 3 or 4 axes, found shape {shape}. Drop the rest.")
     count = shape[3] if len(shape) == 4 else 1
     if shape[1:3] == (1, 1):  # how FreeSurfer stores a surface
         return Image(path, data, shape[:1], count, None)
@@ -142,6 +154,21 @@ def read_atlas(atlas: PathLike, labels: TableLike) -> Atlas:
     if unnamed := sorted(present - set(named)):
         warn("unlabeled_values", f"{place}: names no region for {listing(unnamed)}: left out.")
     return Atlas(image, values, regions, {name: network for _, name, network in rows if network})
+
+
+def _keep_open(data: Any) -> Any:
+    """Return a volume's values, with a compressed file read through one stream of our own."""
+    if type(data) is not ArrayProxy:
+        return data
+    shape, source = data.shape, data.file_like
+    if len(shape) == 5 and shape[3] == 1:  # AFNI puts its betas on the fifth axis
+        shape = (*shape[:3], shape[4])
+    layout = shape, data.dtype, data.offset, data.slope, data.inter
+    if not str(source).lower().endswith((".gz", ".mgz")):
+        return ArrayProxy(source, layout, keep_file_open=True)
+    proxy = ArrayProxy(stream := gzip.GzipFile(source), layout, mmap=False)
+    weakref.finalize(proxy, stream.close)
+    return proxy
 
 
 class _Reversed:

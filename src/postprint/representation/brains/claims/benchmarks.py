@@ -93,13 +93,14 @@ def time_encoding(seed: int, stimuli: int, width: int, voxels: int) -> Row:
     layer, responses = _plant(np.random.default_rng(seed), stimuli, width, voxels)
 
     def with_himalaya() -> Floats:
-        predictions = np.empty_like(responses)
-        for train, test in encoding.split_folds(stimuli, seed):
+        predictions, folds = np.empty_like(responses), list(encoding.split_folds(stimuli, seed))
+        for train, test in folds:
             scaled = (layer - layer[train].mean(axis=0)) / layer[train].std(axis=0)
             model = KernelRidgeCV(alphas=encoding.PENALTIES * width, cv=5, warn=False)
             model.fit(scaled[train], responses[train] - responses[train].mean(axis=0))
             predictions[test] = model.predict(scaled[test])
-        return encoding.correlate(predictions, responses)
+        held_out = [test for _, test in folds]
+        return encoding.correlate(*encoding.level_folds(predictions, responses, held_out))
 
     everything = [np.arange(stimuli)]
     return _race(

@@ -21,6 +21,7 @@ from postprint.core import extras
 from postprint.models.encoders import MINILM
 from postprint.representation.brains.claims import benchmarks, studies
 from postprint.representation.brains.claims.studies import Row
+from postprint.representation.brains.settings import TRENDS
 from postprint.representation.brains.trajectories import LEVEL, granger
 
 claims = ClaimSet()
@@ -50,8 +51,9 @@ def _gains(run: Run, models: dict[str, str]) -> Measurement:
         means = {"trained": trained.mean(), "untrained": untrained.mean(), "gain": gain.value}
         details.append({"model": name, **means, "low": gain.bounds[0], "high": gain.bounds[1]})
     setting = (
-        "human inferior temporal cortex (objects92); 4 subjects, each at the layer that is best on "
-        f"the others; untrained copies: {len(seeds)}; the interval is over subjects"
+        f"{' and '.join(models)}; human inferior temporal cortex (objects92); 4 subjects, each at "
+        f"the layer that is best on the others; untrained copies: {len(seeds)}; the interval is "
+        "over subjects"
     )
     return worst(cases, setting=setting, details=details)
 
@@ -64,8 +66,8 @@ def _gains(run: Run, models: dict[str, str]) -> Measurement:
     bar="> 0",
 )
 def vision_models_align(run: Run) -> Measurement:
-    """Score ResNet-50 and DINOv2 on the pictures."""
-    return _gains(run, VISION)
+    """Score ResNet-50 on the pictures, and in full DINOv2 too."""
+    return _gains(run, run.pick(quick=dict(list(VISION.items())[:1]), full=VISION))
 
 
 @claims.add(
@@ -171,38 +173,41 @@ claims.not_measured(
 
 
 def _simulate(run: Run, coupling: float) -> tuple[Row, int, list[Row]]:
+    """Return the default test's verdicts, their number, and their shares in other cases too."""
     count, (seed,) = run.pick(quick=1000, full=4000), run.seeds(quick=1, full=1)
-    trends = ("polynomial", "none", "difference")
-    jobs = [{"seed": seed, "coupling": coupling, "count": count, "trend": x} for x in trends]
-    rows = run.map(studies.simulate_curves, jobs)
-    shares = [{key: fired / count for key, fired in row.items()} for row in rows]
-    return rows[0], count, [{"trend": x, **row} for x, row in zip(trends, shares, strict=True)]
+    cases = [{"trend": TRENDS[0], "shape": shape} for shape in studies.SHAPES]
+    cases += [{"trend": trend, "shape": "saturating"} for trend in TRENDS[1:]]
+    cases = run.pick(quick=cases[:1], full=cases)
+    shared = {"seed": seed, "coupling": coupling, "count": count}
+    rows = run.map(studies.simulate_curves, [shared | case for case in cases])
+    shares = [{verdict: times / count for verdict, times in row.items()} for row in rows]
+    return rows[0], count, [case | row for case, row in zip(cases, shares, strict=True)]
 
 
 @claims.add(
     kind="harness",
     statement="The Granger test raises few false alarms on unrelated rising curves.",
-    metric="share of false alarms, in the worse direction",
+    metric="share of verdicts other than neither",
     bar="<= 0.08",
 )
 def granger_false_alarms(run: Run) -> Measurement:
-    """Count each direction's alarms. The details have those in either, and the textbook tests'."""
-    fired, count, details = _simulate(run, 0.0)
-    cases = {key: proportion(fired[key], count) for key in fired if key != "either"}
-    return worst(cases, setting=f"{count:,} {_CURVES}; level {LEVEL}", details=details)
+    """Count alarms in either direction. In full, the details add other curves and tests."""
+    verdicts, count, details = _simulate(run, 0.0)
+    setting = f"{count:,} {_CURVES}; level {LEVEL} over both directions"
+    return proportion(count - verdicts["neither"], count, setting=setting, details=details)
 
 
 @claims.add(
     kind="harness",
     statement="The Granger test finds a planted lead.",
-    metric="share found",
+    metric="share with the verdict alignment_leads",
     bar=">= 0.8",
 )
 def granger_power(run: Run) -> Measurement:
-    """Count how often the planted direction is significant."""
-    fired, count, details = _simulate(run, 0.8)
+    """Count how often the planted direction, and it alone, is found."""
+    verdicts, count, details = _simulate(run, 0.8)
     setting = f"{count:,} {_CURVES}; the noise coupled by 0.8 at one lag"
-    return proportion(fired["alignment_leads"], count, setting=setting, details=details)
+    return proportion(verdicts["alignment_leads"], count, setting=setting, details=details)
 
 
 @claims.add(

@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from postprint.claims import NotMeasured
 from postprint.datasets import locate
 from postprint.datasets.pictures import load_pictures
 from postprint.representation.brains import example, results
 from postprint.representation.brains.sweeping import sweep
-from postprint.representation.brains.trajectories import LEVEL, granger
+from postprint.representation.brains.trajectories import VERDICTS, granger
 
 Row = dict[str, Any]
+
+_TIMES = np.linspace(0, 1, 40)
+SHAPES = {
+    "saturating": (1 - np.exp(-_TIMES / 0.08), 1 - np.exp(-_TIMES / 0.3)),
+    "power law": (1 - (1 + 40 * _TIMES) ** -0.8, 1 - (1 + 40 * _TIMES) ** -0.4),
+    "sigmoid": (expit((_TIMES - 0.3) / 0.08), expit((_TIMES - 0.5) / 0.12)),
+}
 
 
 def score_subjects(model: str, data_set: str, seed: int | None = None) -> list[Row]:
@@ -60,22 +68,20 @@ def follow_training(seed: int, pictures: int, checkpoints: int, steps_between: i
     return {name: scored[name].tolist() for name in ("score", "performance", "step")}
 
 
-def simulate_curves(seed: int, coupling: float, count: int, trend: str = "polynomial") -> Row:
-    """Count how often the test fires on a fast and a slow rising curve, 40 points each.
+def simulate_curves(
+    seed: int, coupling: float, count: int, trend: str = "polynomial", shape: str = "saturating"
+) -> Row:
+    """Count the verdicts on a fast and a slow rising curve, 40 points each.
 
     The slow curve's noise takes `coupling` times the fast one's, a checkpoint later.
     """
-    rng, times = np.random.default_rng(seed), np.linspace(0, 1, 40)
-    fired = np.zeros((count, 2), dtype=bool)
-    for index in range(count):
-        first, second = rng.normal(scale=0.02, size=(2, len(times)))
+    rng, (fast, slow) = np.random.default_rng(seed), SHAPES[shape]
+    counts = dict.fromkeys(VERDICTS, 0)
+    for _ in range(count):
+        first, second = rng.normal(scale=0.02, size=(2, len(_TIMES)))
         second[1:] += coupling * first[:-1]
-        fast, slow = 1 - np.exp(-times / 0.08) + first, 1 - np.exp(-times / 0.3) + second
-        found = granger(fast, slow, trend=trend)
-        tests = found.alignment_to_performance, found.performance_to_alignment
-        fired[index] = [test["p"] < LEVEL for test in tests]
-    forward, backward = fired.sum(axis=0)
-    return {"alignment_leads": forward, "performance_leads": backward, "either": fired.any(1).sum()}
+        counts[granger(fast + first, slow + second, trend=trend).verdict] += 1
+    return counts
 
 
 def _sweep(models: Any, data_set: str, out: str | Path, **options: Any) -> pd.DataFrame:
