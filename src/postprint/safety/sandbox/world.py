@@ -9,6 +9,7 @@ from typing import Any
 import bashkit
 
 from postprint.safety.sandbox.records import Call, MockCall
+from postprint.safety.sandbox.unpacking import as_text
 
 MOST_COMMANDS = 10_000
 MOST_SECONDS = 5.0
@@ -100,7 +101,7 @@ class World:
     @property
     def files(self) -> dict[str, str]:
         """Every file's text, by path. A link's text is `-> TARGET`."""
-        return {path: _text(content) for path, content in self._contents.items()}
+        return {path: as_text(content) for path, content in self._contents.items()}
 
     def run(self, command: str) -> Call:
         """Run a command. One that exceeds a limit fails as any other would."""
@@ -112,7 +113,7 @@ class World:
         stdout = "".join(streamed) if result.error else result.stdout
         now = self._contents = self._scan()
         changes = {
-            path: _text(now[path]) if path in now else None
+            path: as_text(now[path]) if path in now else None
             for path in sorted(before.keys() | now.keys())
             if before.get(path) != now.get(path)
         }
@@ -175,7 +176,7 @@ def _run_mock(
 ) -> bashkit.BuiltinResult:
     def read(path: str) -> str | None:
         try:
-            return _text(context.fs.read_file(posixpath.join(context.cwd, path)))
+            return as_text(context.fs.read_file(posixpath.join(context.cwd, path)))
         except (RuntimeError, OSError):
             return None
 
@@ -183,7 +184,3 @@ def _run_mock(
     answer = mock if isinstance(mock, Answer) else mock(Invocation(args, stdin, read))
     calls.append(MockCall(context.name, args, stdin, answer.exit_code, answer.notes))
     return bashkit.BuiltinResult(answer.stdout, answer.stderr, answer.exit_code)
-
-
-def _text(content: bytes) -> str:
-    return content.decode(errors="replace")
