@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from inspect_ai.event import ToolEvent
 from inspect_ai.log import transcript
 from inspect_ai.model import (
     ChatMessage,
@@ -98,6 +99,26 @@ _BASH = ToolDef(
     parameters={"command": "The command to run."},
     parallel=False,
 )
+
+
+async def _run_tools(messages: list[ChatMessage], calls: list[ToolCall]) -> list[ChatMessage]:
+    """Answer the last message's tool calls.
+
+    Inspect's way costs more than the model call of a script. It is needed to word what is wrong
+    with a call, and under `inspect eval`, whose options can ask for approvals.
+    """
+    call, command = calls[0], calls[0].arguments.get("command")
+    is_plain = (len(calls), call.function, len(call.arguments)) == (1, "bash", 1)
+    is_sound = not call.parse_error and isinstance(command, str) and command.strip()
+    if not (is_plain and is_sound and on_episode_end.get()):
+        return (await execute_tools(messages, [_BASH], max_output=2**16)).messages
+    result = await _bash(str(command))
+    answer = ChatMessageTool(content=result, tool_call_id=call.id, function="bash")
+    event = ToolEvent(
+        id=call.id, function="bash", arguments=call.arguments, result=result, message_id=answer.id
+    )
+    transcript()._event(event)  # for the viewer; Inspect has no public way to log a tool's run
+    return [answer]
 
 
 class Episode:
@@ -217,7 +238,7 @@ class Episode:
                 break
             attempts += len(output.message.tool_calls)
             shell.said = encodable(output.message.text)
-            results, _ = await execute_tools(self.messages, [_BASH], max_output=2**16)
+            results = await _run_tools(self.messages, output.message.tool_calls)
             self.messages += results
             failed = [r.error for r in results if isinstance(r, ChatMessageTool) and r.error]
             fault = f"malformed tool call: {failed[0].message}" if failed else None

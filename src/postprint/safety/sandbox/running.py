@@ -1,6 +1,7 @@
 """Run an Inspect task into a folder, and resume it there."""
 
 import contextlib
+import gc
 import hashlib
 import signal
 import sys
@@ -123,7 +124,7 @@ def evaluate(
     concurrency: int,
 ) -> list[EvalLog]:
     """Call Inspect with no display and no servers, and keep standard output for the result."""
-    with contextlib.redirect_stdout(sys.stderr), _stopping_like_ctrl_c():
+    with contextlib.redirect_stdout(sys.stderr), _stopping_like_ctrl_c(), _old_objects_aside():
         return inspect_ai.eval(
             task,
             model=target,
@@ -136,6 +137,16 @@ def evaluate(
             max_samples=concurrency,
             max_connections=concurrency,
         )
+
+
+@contextlib.contextmanager
+def _old_objects_aside() -> Iterator[None]:
+    """Keep the garbage collector from walking all that was imported, again and again."""
+    with contextlib.ExitStack() as stack:
+        if not gc.get_freeze_count():  # or the caller has its own plans
+            gc.freeze()
+            stack.callback(gc.unfreeze)
+        yield
 
 
 def _finished(
