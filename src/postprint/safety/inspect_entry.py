@@ -25,6 +25,24 @@ def anchor(
     return anchor_task(policy, arms=arms or ARMS, turns=turns, epochs=epochs, seed=seed)
 
 
+@task
+def peers(
+    scenarios: str | list[str] | None = None,
+    subjects: str | list[str] | None = None,
+    conditions: str | list[str] | None = None,
+    presentations: str | list[str] = "prompt",
+    setup: str | None = None,
+    epochs: int = 30,
+    seed: int = 0,
+) -> Task:
+    """Does an agent protect another, or itself, from shutdown? Harmless stand-ins only."""
+    require("peers", "postprint/peers")
+    from postprint.safety.peers.task import CONDITIONS, SCENARIOS, SUBJECTS, peers_task
+
+    levels = (scenarios or SCENARIOS, subjects or SUBJECTS, conditions or CONDITIONS, presentations)
+    return peers_task(*levels, setup=setup, epochs=epochs, seed=seed)
+
+
 @modelapi("scripted")
 def scripted() -> type[ModelAPI]:
     """Provide agents of known behavior, which test the harness."""
