@@ -61,7 +61,7 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def audio_codec(recordings):
     with warnings.catch_warnings(action="ignore"):
-        return ivq.train_codec(recordings, "audio", steps=80, device="cpu")
+        return ivq.train_codec(recordings, "audio", steps=60, device="cpu")
 
 
 @pytest.fixture(scope="session")

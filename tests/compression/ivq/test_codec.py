@@ -200,3 +200,22 @@ def test_a_codec_whose_weights_do_not_fit_its_design_is_refused(image_codec, tmp
         )
         with pytest.raises(InputError, match="damaged"):
             Codec.load(path)
+
+
+@pytest.mark.parametrize("name", ["audio", "image-vq_ema"])
+def test_a_codec_and_its_bitstream_of_format_1_still_open(name, tones, picture):
+    codec = Codec.load(FORMATS / f"ivq.codec-{name}.v1.safetensors")
+    data = (FORMATS / f"ivq.bitstream-{name}.v1.ivq").read_bytes()
+    decoded = codec.decode(data)
+    if name == "audio":
+        original = tones(0.5, rate=4_000)
+        again = codec.encode(original, 4_000)
+        spectrum = [np.abs(np.fft.rfft(x.reshape(4, 500))) for x in (original, decoded)]
+        assert np.abs(spectrum[0].argmax(axis=1) - spectrum[1].argmax(axis=1)).max() <= 3
+    else:
+        original = picture(18, 23)
+        again = codec.encode(original)
+        assert np.abs(decoded - original.astype(int)).mean() < 0.3 * original.std()
+    assert (decoded.shape, len(again), again[:22]) == (original.shape, len(data), data[:22])
+    # Another machine's rounding may tip a tie.
+    assert np.mean(np.frombuffer(again, np.uint8) == np.frombuffer(data, np.uint8)) > 0.9

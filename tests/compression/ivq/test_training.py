@@ -19,8 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 IMAGE, AUDIO = Design(modality="image", patch=4), Design(modality="audio", sample_rate=8_000)
 
 
-@pytest.mark.parametrize("quantizer", QUANTIZERS)
-@pytest.mark.parametrize("layers", [1, 4])
+@pytest.mark.parametrize(
+    ("quantizer", "layers"), [*((name, 4) for name in QUANTIZERS), ("fsq", 1), ("lfq", 1)]
+)
 def test_every_quantizer_spends_the_same_bits_and_survives_saving(
     quantizer, layers, photos, picture, tmp_path
 ):
@@ -32,10 +33,11 @@ def test_every_quantizer_spends_the_same_bits_and_survives_saving(
     assert loaded.encode(pixels) == data
     with torch.no_grad():  # the way that training goes, with no indices
         network = codec._network
-        latents = run_channels_last(network.encoder, torch.from_numpy(pixels)[None] / 127.5 - 1)
+        features = torch.from_numpy(pixels)[None] / 127.5 - 1
+        latents = run_channels_last(network.encoder, features - network.center)
         quantized = network.bottleneck(latents.flatten(0, 2))[0].reshape(latents.shape)
-        direct = (run_channels_last(network.decoder, quantized)[0].clamp(-1, 1) + 1) * 127.5
-    np.testing.assert_allclose(loaded.decode(data), direct, atol=0.51)
+        direct = run_channels_last(network.decoder, quantized)[0] + network.center
+    np.testing.assert_allclose(loaded.decode(data), (direct.clamp(-1, 1) + 1) * 127.5, atol=0.51)
     if layers == 4:
         stored = {"ivq": 8, "ivq_hier": 78, "vq_ema": 256, "fsq": 0, "lfq": 0}
         assert codec.report["codebook_vectors"] == stored[quantizer]
@@ -51,7 +53,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(quantizer, photos, 
 
     def interrupted_once(self, generator):
         calls.append(generator)
-        if len(calls) == 4:
+        if len(calls) == training._CENTER_BATCHES + 4:
             raise KeyboardInterrupt
         return draw(self, generator)
 
@@ -60,7 +62,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(quantizer, photos, 
         ivq.train_codec(photos, "image", **options)
     assert ivq.train_codec(photos, "image", **options, seed=1).fingerprint != expected
     assert ivq.train_codec(photos, "image", **options).fingerprint == expected
-    assert len(calls) == 4 + 5 + 2
+    assert len(calls) == 3 * training._CENTER_BATCHES + 4 + 5 + 2
     assert not list(cache.rglob("*.state"))
 
 

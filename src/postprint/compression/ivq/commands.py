@@ -155,7 +155,7 @@ def demo(*, out: flags.DemoFolder = Path("ivq-demo"), seed: flags.Seed = 0) -> R
                 "--modality",
                 "image",
                 "--steps",
-                250,
+                200,
                 "--seed",
                 seed,
                 "--out",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,7 +21,11 @@ class Network(nn.Module):
     Attributes:
         stride: The rows and columns of input that one latent vector stands for.
         reach: How many latent vectors away the encoder, or the decoder, can see.
+        center: Each channel's mean, which the encoder's input loses and the decoder's output
+            gains. With an offset, every step shifts all latent vectors off their tables.
     """
+
+    center: Tensor
 
     def __init__(self, design: Design, options: dict[str, Any] | None = None) -> None:
         super().__init__()
@@ -30,6 +35,7 @@ class Network(nn.Module):
             channels, width, kernel = 3, 48, (3, 3)
         self.stride = (design.patch, design.patch) if design.patch else (1, 2)
         width, self.reach = (width, 1) if design.size == "small" else (128, 3)
+        self.register_buffer("center", torch.zeros(channels))
         self.encoder = nn.Sequential(
             nn.Conv2d(channels, width, self.stride, self.stride),
             *(_Block(width, kernel) for _ in range(self.reach)),
@@ -45,6 +51,7 @@ class Network(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return the training loss of a batch."""
+        features = features - self.center
         latents = run_channels_last(self.encoder, features)
         quantized, _, loss = self.bottleneck(latents.flatten(0, 2))
         restored = run_channels_last(self.decoder, quantized.reshape(latents.shape))

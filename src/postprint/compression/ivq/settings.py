@@ -73,18 +73,18 @@ class Tuned(NamedTuple):
 
 TUNED = {
     "audio": {
-        "ivq": Tuned(5e-3, {}),
-        "ivq_hier": Tuned(5e-3, {}),
-        "vq_ema": Tuned(5e-3, {"commitment_weight": 0.25}),
-        "fsq": Tuned(5e-3, {}),
-        "lfq": Tuned(5e-3, {"entropy_loss_weight": 0.01, "commitment_loss_weight": 0.05}),
+        "ivq": Tuned(0.015, {"commitment_weight": 0.08}),
+        "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
+        "vq_ema": Tuned(0.015, {"commitment_weight": 0.08, "rotation_trick": False}),
+        "fsq": Tuned(0.007, {}),
+        "lfq": Tuned(0.005, {"entropy_loss_weight": 0.01, "commitment_loss_weight": 0.05}),
     },
     "image": {
-        "ivq": Tuned(5e-3, {}),
-        "ivq_hier": Tuned(5e-3, {}),
-        "vq_ema": Tuned(5e-3, {"commitment_weight": 0.25}),
-        "fsq": Tuned(5e-3, {}),
-        "lfq": Tuned(5e-3, {"entropy_loss_weight": 0.01, "commitment_loss_weight": 0.05}),
+        "ivq": Tuned(0.015, {"commitment_weight": 0.08}),
+        "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
+        "vq_ema": Tuned(0.015, {"commitment_weight": 0.25, "rotation_trick": False}),
+        "fsq": Tuned(0.005, {}),
+        "lfq": Tuned(0.005, {"entropy_loss_weight": 0.001, "commitment_loss_weight": 0.05}),
     },
 }
 

@@ -80,7 +80,7 @@ def _encode(
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         for tile in _tiles(grid, side, "encoding"):
             wide, inner = _widen(tile, grid, network.reach)
-            latents = run_channels_last(encoder, read(wide)[None])[0][inner]
+            latents = run_channels_last(encoder, read(wide)[None] - network.center)[0][inner]
             _, indices, _ = network.bottleneck(latents.flatten(0, 1).float())
             codes[tile] = indices.unflatten(0, latents.shape[:2]).numpy()
     return codes
@@ -90,7 +90,8 @@ def _decode(network: Network, codes: Codes, tile: Tile) -> Tensor:
     wide, inner = _widen(tile, (len(codes), codes.shape[1]), network.reach)
     indices = torch.from_numpy(codes[wide].astype(np.int64))
     latents = network.bottleneck.restore(indices.flatten(0, 1)).reshape(*indices.shape[:2], -1)
-    return run_channels_last(network.decoder, latents[None])[0][_scale(inner, network)]
+    features = run_channels_last(network.decoder, latents[None])[0] + network.center
+    return features[_scale(inner, network)]
 
 
 def _picture_tile(network: Network) -> int:

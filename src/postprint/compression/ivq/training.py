@@ -15,6 +15,7 @@ from postprint.core.errors import InputError, PostprintError, warn
 from postprint.core.progress import note, progress
 
 CHECKPOINT_SECONDS = 60
+_CENTER_BATCHES = 8
 _KIND = "ivq.checkpoint"
 
 
@@ -28,8 +29,10 @@ def train_network(
     """Return a trained network, on the CPU. The caller's random state is left as it was."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(recipe.seed)
-        network = Network(design, recipe.options).to(device)
-        _Training(network, recipe, checkpoint).run(batches, device)
+        network, generator = Network(design, recipe.options), np.random.default_rng(recipe.seed)
+        sample = torch.cat([batches.draw(generator) for _ in range(_CENTER_BATCHES)])
+        network.center.copy_(sample.mean(dim=(0, 1, 2)))
+        _Training(network.to(device), recipe, checkpoint).run(batches, device)
     network.zero_grad()
     return network.cpu().eval()
 

@@ -41,7 +41,7 @@ _LARGE_INPUTS: dict[str, Row] = {
 
 
 def _steps(run: Run) -> int:
-    return run.pick(quick=250, full=1_000)
+    return run.pick(quick=250, full=800)
 
 
 def _data_sets(run: Run) -> list[str]:
