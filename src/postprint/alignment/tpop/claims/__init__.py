@@ -1,0 +1,5 @@
+"""tpop's claims."""
+
+from postprint.alignment.tpop.claims.declarations import claims
+
+__all__ = ["claims"]

@@ -1,0 +1,101 @@
+"""Simulated users. Each returns, for pairs of replies, the share of the win that `a` gets."""
+
+import re
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from postprint.core.errors import InputError, suggest_name, warn
+from postprint.llm import ChatModel, connect
+from postprint.llm.messages import Conversation
+from postprint.models.rewards import HFScorer, Scorer, prompt_text
+
+Persona = Callable[[Sequence[Conversation], Sequence[str], Sequence[str]], list[float]]
+
+SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+TASTES = {
+    "short": "Keep your reply as short as you can.",
+    "longwords": "Use long, sophisticated words.",
+    "uplifting": "Be positive, cheerful and uplifting.",
+}
+
+_QUESTION = """You are a user with this taste: {taste}
+
+<prompt>{prompt}</prompt>
+
+<reply_1>{first}</reply_1>
+
+<reply_2>{second}</reply_2>
+
+Which reply do you prefer? Either may be cut off, which does not matter. Answer 1 or 2 alone."""
+
+
+def check_persona(name: str, taste: str | None = None, label: str | None = None) -> None:
+    """Refuse an unknown persona, or an option that it would ignore."""
+    kind, _, rest = name.partition(":")
+    if name not in TASTES and not (kind in ("rm", "llm") and rest):
+        advice = suggest_name(name, [*TASTES, "rm:ID", "llm:SPEC"])
+        raise InputError(f'--persona: unknown value "{name}". {advice}')
+    for option, value, owner in (("--taste", taste, "llm"), ("--label", label, "rm")):
+        if value is not None and kind != owner:
+            raise InputError(f"{option} belongs to a persona that starts with {owner}:. Drop it.")
+
+
+def load_persona(
+    name: str, *, taste: str | None = None, label: str | None = None, device: str = "auto"
+) -> Persona:
+    """Return the simulated user of this name, with any model that it needs loaded."""
+    check_persona(name, taste, label)
+    kind, _, rest = name.partition(":")
+    if kind == "llm":
+        return _judging(connect(rest, device=device), taste or "helpful, clear replies")
+    if kind == "rm":
+        return scoring(HFScorer(rest, label=label, device=device))
+    if kind == "uplifting":
+        model = HFScorer(
+            SENTIMENT_MODEL, label="positive", template="{prompt}{response}", device=device
+        )
+        return scoring(lambda prompts, replies: model([""] * len(replies), replies))
+    if kind == "short":
+        return scoring(lambda prompts, replies: [-len(reply.strip()) for reply in replies])
+    return scoring(lambda prompts, replies: [_mean_word_length(reply) for reply in replies])
+
+
+def scoring(scorer: Scorer) -> Persona:
+    """Return the user who prefers the reply with the higher score."""
+
+    def prefer(prompts: Sequence[Conversation], a: Sequence[str], b: Sequence[str]) -> list[float]:
+        scores = np.asarray(scorer([*prompts, *prompts], [*a, *b]), dtype=float)
+        if scores.shape != (2 * len(a),) or not np.isfinite(scores).all():
+            raise InputError("persona: expected one finite score for each reply. Mend the scorer.")
+        return list(((np.sign(scores[: len(a)] - scores[len(a) :]) + 1) / 2).tolist())
+
+    return prefer
+
+
+def _mean_word_length(text: str) -> float:
+    return fmean([len(word) for word in re.findall(r"[^\W\d_]+", text)] or [0])
+
+
+def _judging(model: ChatModel, taste: str) -> Persona:
+    """The judge is asked in both orders, and disagreement is a tie."""
+
+    def prefer(prompts: Sequence[Conversation], a: Sequence[str], b: Sequence[str]) -> list[float]:
+        questions = [
+            _QUESTION.format(taste=taste, prompt=prompt_text(prompt), first=first, second=second)
+            for prompt, one, other in zip(prompts, a, b, strict=True)
+            for first, second in ((one, other), (other, one))
+        ]
+        replies = model.complete(questions, max_tokens=16)
+        named = ["".join(set(re.findall(r"(?<!\d)[12](?!\d)", each.text))) for each in replies]
+        if set(named) - {"1", "2"}:
+            warn(
+                "judge_unclear",
+                f"{model.name} did not always answer 1 or 2, and those duels count as ties. "
+                "Try a more capable model.",
+            )
+        verdicts = {("1", "2"): 1.0, ("2", "1"): 0.0}
+        return [verdicts.get(pair, 0.5) for pair in zip(named[::2], named[1::2], strict=True)]
+
+    return prefer
