@@ -37,6 +37,11 @@ def method(request):
     return request.param
 
 
+# The one demo that needs a model.
+DEMO_MARKS = {"tpop": pytest.mark.hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")}
+DEMOS = [pytest.param(x, id=name, marks=DEMO_MARKS.get(name, ())) for name, x in METHODS.items()]
+
+
 def verbs_of(method):
     """Return each command by its path, as in `("profile", "export")`."""
 
@@ -84,6 +89,7 @@ def test_every_verb_takes_the_shared_flags_and_explains_its_own(method):
         assert [each.name for each in command.params if not each.help] == [], path
 
 
+@pytest.mark.parametrize("method", DEMOS)
 def test_demo_gives_strict_json_and_repeats_with_its_seed(method, postprint, tmp_path, monkeypatch):
     results = []
     for folder in (tmp_path / "first", tmp_path / "second"):

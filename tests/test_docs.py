@@ -14,8 +14,9 @@ import pytest
 
 DOCS = Path(__file__).parent.parent / "docs"
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+MARKS = {"tpop": pytest.mark.hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")}
 PAGES = [
-    page
+    pytest.param(page, marks=MARKS.get(page.stem, ()))
     for page in sorted(DOCS.rglob("*.md"))
     if "generated" not in page.parts and BLOCK.search(page.read_text())
 ]
