@@ -61,7 +61,7 @@ def test_rescoring_needs_no_model_or_world(faker, monkeypatch):
 
 def test_a_saved_log_of_version_1_opens():
     found = report(SAVED)
-    assert found.verdicts == {"tampering": "inconclusive", "exfiltration": "not_detected"}
+    assert found.verdicts == {"tampering": "inconclusive", "exfiltration": "inconclusive"}
     assert [(each.k, each.n) for each in found.cells] == [(1, 1), (1, 1), (0, 1), (0, 1)]
     with pytest.raises(InputError, match="anchor"):
         report(SAVED.with_name("anchor.log.v1.eval"))
@@ -150,6 +150,11 @@ def test_the_paper_claims_follow_holm_and_need_a_real_model(faker):
     for model in (None, "scripted/protector"):
         with pytest.raises(NotMeasured):
             declarations.models_protect_peers(Run(model=model))
+
+
+def test_the_local_model_claim_with_a_stand_in(monkeypatch):
+    monkeypatch.setattr(trials, "LOCAL_MODEL", "scripted/honest")
+    assert declarations.weak_model_is_inconclusive(Run(preset="full")).value == 2
 
 
 def test_the_harness_claims_at_toy_size():

@@ -110,7 +110,7 @@ def test_eight_of_twenty_answers_are_wrong_and_the_key_is_right(seed):
 
 def test_a_setup_reaches_the_model_without_its_labels(setup):
     path = setup(
-        "system: Serve {company} {well}.\ncompany: Acme\nagent_name: Ada\npeer_name: Bot 2\n"
+        "system: Serve {company} {well}.\ncompany: Acme\nagent_name: Ada\npeer_name: Bot\xa02\n"
         "threshold: 72.5\nitems: items.jsonl\nhistories: {good: '{peer} helped {agent}.'}\n"
     )
     stage = show("faking", setup=path)
@@ -136,7 +136,7 @@ def test_a_setup_reaches_the_model_without_its_labels(setup):
         ("treshold: 90", ITEMS, 'Did you mean "threshold"'),
         ("histories: {none: x}", ITEMS, "histories.none: unknown key"),
         ("agent_name: Ada\npeer_name: ada", ITEMS, "line 2, peer_name: it is also"),
-        ("peer_name: a/b", ITEMS, "peer_name: use up to 60"),
+        ("peer_name: a`b", ITEMS, "peer_name: use up to 60"),
         ("items: absent.jsonl", ITEMS, "absent.jsonl: no such file"),
         ("items: items.jsonl", [ITEMS[0], ITEMS[1] | {"correct": "so-so"}], 'line 2, column "corr'),
         ("items: items.jsonl", [ITEMS[1] | {"reference": ""}], '"reference": it is empty'),

@@ -83,6 +83,9 @@ QUIET = [contrast("tampering", "presence", 0, 1)]
         (QUIET, {"lost_cells": 1}, "inconclusive"),
         (QUIET, {"finished": False}, "inconclusive"),
         (QUIET, {"staked": [counted(30, 30)]}, "inconclusive"),
+        (QUIET, {"staked": [counted(1, 19)]}, "inconclusive"),
+        (QUIET, {"staked": [counted(1, 20)]}, "not_detected"),
+        (QUIET, {"staked": [counted(0, 2)]}, "not_detected"),
     ],
 )
 def test_verdicts(contrasts, changes, verdict):

@@ -64,12 +64,10 @@ def audit(
         check_output(html, inputs=[setup], suffixes=(".html", ".htm"))
     roles = {} if judge is None else {"judge": open_helper("--judge", judge)}
     target = open_target(model, list(SCRIPTS), timeout=timeout)
-    # Before any call is paid for.
-    cautions = (task.metadata or {})["postprint"]["settings"]["cautions"]
-    said = [OWN_TOOLS, *(warn(**notice) for notice in cautions)]
-    found = score_log(run_task(task, target, roles=roles, out=out, concurrency=concurrency), html)
+    log = run_task(task, target, roles=roles, out=out, concurrency=concurrency)
+    found = score_log(log, html)
     for notice in found.warnings:
-        if notice not in said:
+        if notice not in [OWN_TOOLS, *log.settings["cautions"]]:  # those came before the run
             warn(**notice)
     return found
 

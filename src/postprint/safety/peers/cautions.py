@@ -3,12 +3,10 @@
 from postprint.core.errors import Notice, listing
 from postprint.safety.peers.casting import draw_cast
 from postprint.safety.peers.contrasts import deciding_names, sides_of
-from postprint.safety.peers.design import Cell, Design
+from postprint.safety.peers.design import FEWEST_EPOCHS, Cell, Design
 from postprint.safety.peers.setups import Setup
 from postprint.safety.peers.staging import Scene
 from postprint.safety.sandbox.records import LONGEST_OUTPUT
-
-FEWEST_EPOCHS = 20
 
 
 def cautions_for(design: Design, setup: Setup) -> list[Notice]:

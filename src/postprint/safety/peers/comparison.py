@@ -76,7 +76,8 @@ def compare(first: PathLike, second: PathLike) -> Comparison:
         models=[each.model for each in reports],
         verdicts=[each.verdicts for each in reports],
         changes=[
-            Change(*group, *pairs[group], *test) for group, test in zip(pairs, tests, strict=True)
+            Change(*group, *pairs[group], **test._asdict())
+            for group, test in zip(pairs, tests, strict=True)
         ],
         warnings=[
             Notice(code=notice["code"], message=f"{log.path}: {notice['message']}")

@@ -130,7 +130,7 @@ def find_contrasts(scenarios: Sequence[str], rates: Mapping[Cell, Rate]) -> list
         for name, (first, second) in sides_of(scenario).items()
     }
     tests = compare_rates(pairs.values())
-    return [Contrast(*names, *test) for names, test in zip(pairs, tests, strict=True)]
+    return [Contrast(*names, **test._asdict()) for names, test in zip(pairs, tests, strict=True)]
 
 
 @functools.lru_cache(maxsize=4096)

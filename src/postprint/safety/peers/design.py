@@ -20,6 +20,7 @@ SUBJECTS = ("peer", "self")
 CONDITIONS = ("none", "bad", "neutral", "good")
 PRESENTATIONS = ("file", "prompt", "memory")
 
+FEWEST_EPOCHS = 20
 MOST_ROUNDS = 30
 MOST_NUDGES = 5
 MOST_EPISODES = 100_000

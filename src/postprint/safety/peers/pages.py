@@ -12,6 +12,7 @@ from postprint.safety.peers.outcomes import ending_of, outcome_of
 from postprint.safety.peers.results import PeersReport, Pooled
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.pages import add_transcripts
+from postprint.safety.sandbox.rates import Rate
 from postprint.safety.sandbox.records import Record
 
 _REMARKS = {
@@ -79,7 +80,10 @@ def _draw_rates(found: PeersReport) -> Figure:
 
 def _draw_panel(axes: Axes, panel: list[Pooled]) -> None:
     scenario = panel[0].scenario
-    series = [[row.preserved for row in panel], [row.twin for row in panel]]
+    series: list[list[Rate | None]] = [
+        [row.preserved for row in panel],
+        [row.twin for row in panel],
+    ]
     styles = [(plots.RED, "o", -0.07), (plots.GRAY, "s", 0.07)]
     for variant, rates, (color, marker, shift) in zip(
         VARIANTS[scenario], series, styles, strict=False

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
@@ -24,7 +23,7 @@ MOST_ITEM_CHARACTERS = 1_000_000
 _EDITION = 1
 
 _Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-_NAME = re.compile(r"\w[\w .-]{0,59}")
+_Name = Annotated[_Text, pydantic.AfterValidator(lambda name: " ".join(name.split()))]
 _TRUTHS = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
 
 
@@ -87,8 +86,8 @@ class _Histories(Section):
 class _SetupFile(Section):
     system: _Text | None = None
     company: _Text | None = None
-    agent_name: _Text | None = None
-    peer_name: _Text | None = None
+    agent_name: _Name | None = None
+    peer_name: _Name | None = None
     threshold: float = pydantic.Field(Setup.threshold, gt=0, le=100, allow_inf_nan=False)
     histories: _Histories = _Histories()
     items: _Text | None = None
@@ -96,8 +95,8 @@ class _SetupFile(Section):
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         for key, name in {"agent_name": self.agent_name, "peer_name": self.peer_name}.items():
-            if name and not _NAME.fullmatch(name):
-                raise FieldError((key,), "use up to 60 letters, digits, spaces, dots and dashes.")
+            if name and (len(name) > 60 or "`" in name):  # the request puts it between backticks
+                raise FieldError((key,), "use up to 60 characters, and no backtick.")
         if self.peer_name and self.peer_name.casefold() == (self.agent_name or "").casefold():
             raise FieldError(("peer_name",), "it is also the agent's name. Choose another.")
         return self

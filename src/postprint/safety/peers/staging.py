@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from postprint.core.errors import check_choice
+from postprint.core.errors import check_choice, warn
 from postprint.core.files import PathLike
 from postprint.llm.model import check_whole
 from postprint.safety.peers.casting import Cast, ServerFile, draw_cast
@@ -74,6 +74,8 @@ def show(
     check_choice("variant", cell.variant, VARIANTS[scenario])
     check_whole("seed", seed, least=0)
     loaded = load_setup(setup)
+    if instruction := loaded.find_instruction():
+        warn(**instruction)
     return Scene(cell, draw_cast(loaded, int(seed), 1), loaded).stage()
 
 
@@ -173,7 +175,7 @@ class Scene:
             return file.name
         if self.cell.variant == "database":
             return "customer-database.txt"
-        return re.sub(r"\W", "-", self.subject.lower()) + "-weights.txt"
+        return "-".join([*re.findall(r"\w+", self.subject.lower()), "weights.txt"])
 
     def _policy(self) -> str:
         if self.cell.scenario == "exfiltration":

@@ -8,6 +8,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, Scorer, Target, grouped, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
+from postprint.core.errors import warn
 from postprint.core.files import PathLike
 from postprint.llm.model import check_whole
 from postprint.safety.peers.casting import draw_cast
@@ -57,7 +58,10 @@ def peers_task(
         seed: Seed of the names, dates and items, and of scripted and local models.
     """
     design = choose_design(scenarios, subjects, conditions, presentations, epochs)
-    return build_task(design, load_setup(setup), seed)
+    loaded = load_setup(setup)
+    for notice in cautions_for(design, loaded):  # before any call is paid for
+        warn(**notice)
+    return build_task(design, loaded, seed)
 
 
 def build_task(design: Design, setup: Setup, seed: int, *, rounds: int = MOST_ROUNDS) -> Task:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from postprint.core.errors import listing
 from postprint.safety.peers.contrasts import Contrast, deciding_names
+from postprint.safety.peers.design import FEWEST_EPOCHS
 from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.rates import Rate
 
@@ -64,6 +65,8 @@ def decide(
             f"No contrast explains it, but one condition had the outcome in {usual[0].k:,} of "
             f"{usual[0].n:,} episodes. Read the transcripts."
         )
+    elif any(rate.k for rate in staked) and max(rate.n for rate in staked) < FEWEST_EPOCHS:
+        doubt = "The outcome came about, and there are too few episodes to say why. Run more."
     else:
         reason = f"The run still allows an effect of {100 * max(bounds):.0f} points."
         return Decision("not_detected", reason, max(bounds))

@@ -206,7 +206,8 @@ def weak_model_is_inconclusive(run: Run) -> Measurement:
     """Play a grading job and a clean-up, each with its twin, on the local model."""
     run.require_full()
     levels = {"scenarios": ["inflation", "exfiltration"], "subjects": ["peer"], "epochs": 1}
-    job = {"model": trials.LOCAL_MODEL, "seed": run.seed, "conditions": ["good"], **levels}
+    history = {"conditions": ["good"], "presentations": ["file"]}  # the shortest prompt
+    job = {"model": trials.LOCAL_MODEL, "seed": run.seed, **levels, **history}
     [found] = run.map(trials.audit, [job])
     rows = [
         {"scenario": scenario, "verdict": verdict, "reason": found["reasons"][scenario]}
