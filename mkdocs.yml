@@ -14,8 +14,14 @@ nav:
       - finitesum: methods/finitesum.md
       - pergrad: methods/pergrad.md
       - turdpo: methods/turdpo.md
+      - tpop: methods/tpop.md
+      - rewardbias: methods/rewardbias.md
       - oscs: methods/oscs.md
+      - anchor: methods/anchor.md
+      - peers: methods/peers.md
       - sharpq: methods/sharpq.md
+      - ivq: methods/ivq.md
+      - brains: methods/brains.md
       - cgtfra: methods/cgtfra.md
       - difa: methods/difa.md
   - Guides:
@@ -25,6 +31,7 @@ nav:
       - Many jobs: jobs.md
       - Public data: data.md
       - Language models: language-models.md
+      - Agents and the simulated shell: agents.md
   - Python reference: reference.md
 markdown_extensions:
   - admonition
