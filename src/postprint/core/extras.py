@@ -15,7 +15,6 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "anchor": ("inspect_ai", "bashkit", "mcp", "yaml", "openai"),
     "brains": ("torch", "transformers", "pyarrow", "nibabel", "h5py"),
     "branching": ("pyscipopt",),
-    "c2r": ("torch", "pyautoattack"),
     "cgtfra": ("torch",),
     "difa": ("torch", "transformers", "diffusers"),
     "ivq": ("torch", "soundfile", "pystoi", "vector_quantize_pytorch"),
