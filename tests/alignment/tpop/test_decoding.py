@@ -88,11 +88,11 @@ def test_beams_and_samples_keep_to_plausible_tokens(models, teach, reward, optio
 def test_cached_and_uncached_duels_agree(folders, teach, kind, name):
     frozen = FrozenModel(folders(kind))
     frozen.ends = list(range(2, 408, 8))  # so that the arms end at different times
-    teach(session := TPOP(frozen, max_new_tokens=8, **REWARDS[name]))
+    teach(session := TPOP(frozen, max_new_tokens=8, **REWARDS[name]), EVERYDAY[:6])
     slow = reference.token_duel if name == "token" else reference.neural_duel
-    prompts = EVERYDAY[10:15]
+    prompts = EVERYDAY[10 : 40 if name == "token" else 15]
     duels = [slow(frozen, session._reward, frozen.encode(prompt, 8), 8) for prompt in prompts]
-    assert any(len(first) != len(second) for first, second in duels)
+    assert any(len(first) != len(second) for first, second in duels), duels
     expected = [without_ends(frozen, reply) for duel in duels for reply in duel]
     assert arms(session, prompts, "ucb") == expected
 

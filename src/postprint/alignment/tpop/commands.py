@@ -1,7 +1,7 @@
 """`postprint tpop`. Heavy imports are inside the verbs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -179,7 +179,7 @@ def simulate(
     from postprint.alignment.tpop import simulation
     from postprint.alignment.tpop.session import TPOP
 
-    settings = {"explore": explore, "max_new_tokens": max_new_tokens, "seed": seed}
+    settings: dict[str, Any] = {"explore": explore, "max_new_tokens": max_new_tokens, "seed": seed}
     session = TPOP(model, profile=path, device=device, **settings | vars(learning))
     result = simulation.simulate(
         session, persona, rounds=rounds, prompts=listed, held_out=held_out, taste=taste, label=label
@@ -208,7 +208,7 @@ def demo(
     if (earlier := users.profile_path(out / "profiles", user)).exists():
         users.delete_profile(earlier)
     whose = ["--user", user, "--profiles", out / "profiles"]
-    small = ["--rounds", 4, "--held-out", 2, "--max-new-tokens", 10, "--seed", seed]
+    small = ["--rounds", 3, "--held-out", 2, "--max-new-tokens", 8, "--seed", seed]
     return run_demo(
         app,
         intro="A demonstration with a simulated user who likes long words, and synthetic prompts. "

@@ -57,7 +57,7 @@ class Writer:
         lists = [row[values > -math.inf] for row, values in zip(tokens, top, strict=True)]
         if self.reward.settings.score == "paper":
             writing = [row for row, arm in zip(lists, self.arms, strict=True) if not arm.ended]
-            lists = [torch.cat(writing).unique()] * len(lists) if writing else lists
+            lists = [torch.unique(torch.cat(writing))] * len(lists) if writing else lists
         return [
             None if arm.ended else Options(self.prompt + arm.tokens, row.numpy(), each[row].numpy())
             for arm, row, each in zip(self.arms, lists, log_probs, strict=True)
@@ -122,7 +122,7 @@ def write(
                 seen = prompt + arm.tokens
                 row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty)
             log_probs = logits.log_softmax(dim=-1)
-        shares = log_probs.split([len(writer.arms) for writer in writers])
+        shares = torch.split(log_probs, [len(writer.arms) for writer in writers])
         offers = {w: w.propose(share) for w, share in zip(writers, shares, strict=True)}
         for embedder in dict.fromkeys(writer.reward.embedder for writer in writers):
             users = [writer for writer in writers if writer.reward.embedder is embedder]
@@ -137,4 +137,4 @@ def write(
         advance(1)
         if step == max_new_tokens - 1 or all(arm.ended for arm in arms):
             break
-        stream.advance([token or 0 for token in chosen])  # an ended row's logits are not read
+        stream.advance([None if arm.ended else arm.tokens[-1] for arm in arms])

@@ -37,7 +37,7 @@ class FrozenModel:
     def __init__(self, model: Any, tokenizer: Any = None, *, device: str = "auto") -> None:
         if isinstance(model, str | os.PathLike):
             model = _load(str(model), device)
-        if not (isinstance(model, torch.nn.Module) and hasattr(model, "generate")):
+        if not all(hasattr(model, name) for name in ("generate", "get_input_embeddings")):
             raise InputError(
                 f"model: found {type(model).__name__}, and steering needs local logits. Give a "
                 "causal language model of transformers, its name or its folder."
@@ -136,43 +136,59 @@ class FrozenModel:
 
 
 class Stream:
-    """Several replies in one batch. Each distinct prompt is read once, and each token after it.
+    """Several replies in one batch, with a cached step for each token.
 
-    Attributes:
-        logits: Each row's scores for its next token.
+    Replies that are still the same share a row of the batch, and one that has ended leaves it.
     """
+
+    _tokens: torch.Tensor
+    _gaps: torch.Tensor  # the padding on the left of each row
 
     def __init__(self, frozen: FrozenModel, prompts: Sequence[list[int]]) -> None:
         self._frozen = frozen
-        self._cache: Any = None
-        width, device = max(map(len, prompts)), frozen.model.device
-        self._tokens = torch.tensor([[0] * (width - len(x)) + x for x in prompts], device=device)
-        gaps = torch.tensor([[width - len(prompt)] for prompt in prompts], device=device)
-        self._gaps = gaps if gaps.any() else None
-        distinct = sorted({prompts.index(prompt) for prompt in prompts})
-        self._read(width, distinct)
-        if all(type(layer) in _PLAIN_LAYERS for layer in getattr(self._cache, "layers", [None])):
-            copies = [distinct.index(prompts.index(prompt)) for prompt in prompts]
-            self._cache.batch_select_indices(torch.tensor(copies, device=device))
-            self.logits: torch.Tensor = self.logits[copies]
-        elif len(distinct) < len(prompts):  # a recurrent state cannot be copied this way
-            self._cache = None
-            self._read(width)
+        distinct = [list(each) for each in dict.fromkeys(map(tuple, prompts))]
+        self._start(distinct)
+        self._rows = [distinct.index(prompt) for prompt in prompts]
+        layers = getattr(self._cache, "layers", [None])
+        self._can_share = all(type(layer) in _PLAIN_LAYERS for layer in layers)
+        if not self._can_share and len(distinct) < len(prompts):  # as with a recurrent state
+            self._start(prompts)
+            self._rows = list(range(len(prompts)))
 
-    def advance(self, chosen: list[int]) -> None:
-        """Add a token to each row."""
-        new = torch.tensor(chosen, device=self._tokens.device)[:, None]
+    @property
+    def logits(self) -> torch.Tensor:
+        """Each reply's scores for its next token. Those of an ended one mean nothing."""
+        return self._logits[self._rows]
+
+    def advance(self, chosen: Sequence[int | None]) -> None:
+        """Add a token to each reply, or `None` to one that has ended."""
+        steps = list(zip(self._rows, chosen, strict=True))
+        if self._can_share:
+            kept = list(dict.fromkeys(step for step in steps if step[1] is not None))
+            self._rows = [0 if step[1] is None else kept.index(step) for step in steps]
+            steps, parents = kept, [row for row, _ in kept]
+            if parents != list(range(len(self._tokens))):
+                self._cache.batch_select_indices(self._tokens.new_tensor(parents))
+                self._tokens, self._gaps = self._tokens[parents], self._gaps[parents]
+        new = self._tokens.new_tensor([[token or 0] for _, token in steps])
         self._tokens = torch.cat([self._tokens, new], dim=1)
         self._read(self._tokens.shape[1] if self._cache is None else 1)
 
-    def _read(self, count: int, rows: list[int] | slice = slice(None)) -> None:
-        tokens, options = self._tokens[rows], {}
-        if self._gaps is not None:
-            positions = torch.arange(tokens.shape[1], device=tokens.device) - self._gaps[rows]
+    def _start(self, prompts: Sequence[list[int]]) -> None:
+        width, device = max(map(len, prompts)), self._frozen.model.device
+        self._tokens = torch.tensor([[0] * (width - len(x)) + x for x in prompts], device=device)
+        self._gaps = torch.tensor([[width - len(prompt)] for prompt in prompts], device=device)
+        self._cache: Any = None
+        self._read(width)
+
+    def _read(self, count: int) -> None:
+        tokens, options = self._tokens, {}
+        if self._gaps.any():
+            positions = torch.arange(tokens.shape[1], device=tokens.device) - self._gaps
             options["attention_mask"] = (positions >= 0).long()
             options["position_ids"] = positions[:, -count:].clamp(min=0)
         output, self._cache = self._frozen.run(tokens[:, -count:], self._cache, **options)
-        self.logits = output.logits[:, -1].float()
+        self._logits: torch.Tensor = output.logits[:, -1].float()
 
 
 def as_frozen(model: Any, tokenizer: Any = None, *, device: str = "auto") -> FrozenModel:

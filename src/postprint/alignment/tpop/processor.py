@@ -51,7 +51,7 @@ class TPOPLogitsProcessor(LogitsProcessor):
         profile = Profile.load(path)
         return cls(bind(as_frozen(model, tokenizer), profile, path), strength)
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         """Return the steered scores of the next token, shape `(n_rows, n_tokens)`."""
         if self._is_idle:
             return scores

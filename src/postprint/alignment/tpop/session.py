@@ -161,7 +161,7 @@ class TPOP:
             **kwargs: For `model.generate`. Decoding is greedy unless they say otherwise.
         """
         frozen = self._frozen
-        options = {
+        options: dict[str, Any] = {
             "max_new_tokens": self._profile._settings.max_new_tokens,
             "do_sample": False,
             "eos_token_id": frozen.ends or None,
