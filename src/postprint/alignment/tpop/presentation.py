@@ -48,7 +48,7 @@ def show_response(row: Mapping[str, Any], *, with_prompt: bool) -> str:
 
 
 def show_simulation(result: "Simulation", persona: str) -> str:
-    """Return the learning curve and an example."""
+    """Return the learning curve and the first reply that changed."""
     columns = ["round", "win rate", "95% interval", "loss per token", "distinct pairs", "tokens"]
     rows = [
         [
@@ -61,10 +61,11 @@ def show_simulation(result: "Simulation", persona: str) -> str:
         ]
         for point in result.curve
     ]
+    example = max(result.examples, key=lambda each: each["response"] != each["unsteered"])
     return (
         f'The simulated user "{persona}" gives the steered reply a win rate of '
         f"{result.win_rate:.2f} on {len(result.examples)} held-out prompts.\n\n"
-        f"{format_table(columns, rows)}\n\n{show_response(result.examples[0], with_prompt=True)}"
+        f"{format_table(columns, rows)}\n\n{show_response(example, with_prompt=True)}"
     )
 
 
