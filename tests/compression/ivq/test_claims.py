@@ -1,9 +1,10 @@
 import math
 
+import numpy as np
 import pytest
 
 from postprint.claims import NotMeasured, Run
-from postprint.compression.ivq import sources
+from postprint.compression.ivq import bitstream, evaluation, sources, usage
 from postprint.compression.ivq.batches import Batches
 from postprint.compression.ivq.claims import declarations, trials
 
@@ -22,7 +23,26 @@ def test_the_public_sets_load(name, monkeypatch):
 def test_every_arm_trains_and_is_scored(arm, tones, monkeypatch):
     data = trials._AUDIO, Batches(trials._AUDIO, [tones(1)]), [sources.Item("", tones(0.1), 8_000)]
     monkeypatch.setattr(trials, "load_data", lambda name: data)
+    monkeypatch.setattr(evaluation, "ENOUGH_TOKENS", 10)
     assert math.isfinite(trials.train_and_score("music", *declarations._ARMS[arm], 2, 1)["lsd_db"])
+
+
+@pytest.mark.parametrize(("enough", "starts"), [(125, [0]), (126, [0, 64])])
+def test_too_few_tokens_are_counted_in_shifted_framings(
+    enough, starts, audio_codec, tones, monkeypatch
+):
+    monkeypatch.setattr(evaluation, "ENOUGH_TOKENS", enough)
+    sound, design = tones(2, seed=9), audio_codec.design
+    streams = [audio_codec.encode(sound[start:], 8_000) for start in starts]
+    codes = [bitstream.unpack(design, audio_codec.fingerprint, data, "")[1] for data in streams]
+    test = [sources.Item("", sound, 8_000)]
+    found = evaluation.score(audio_codec, test, stoi=False)
+    assert trials._count_enough_tokens(audio_codec, test, found) == {
+        **usage(np.concatenate(codes, axis=1)),
+        "tokens": 125 * len(starts),
+        "framings": len(starts),
+        "used_in_one_framing": usage(codes[0])["utilization"],
+    }
 
 
 def test_a_lead_is_a_lower_distance_or_a_higher_ratio(monkeypatch):

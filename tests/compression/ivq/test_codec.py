@@ -193,6 +193,13 @@ def test_a_codec_whose_weights_do_not_fit_its_design_is_refused(image_codec, tmp
     image_codec.save(path := tmp_path / "codec")
     with open_artifact(path, kind="ivq.codec", newest_version=1) as saved:
         pass
+    for width in (0, 47, 10**5):
+        arrays = saved.arrays | {"encoder.0.bias": np.zeros(width, dtype=np.float32)}
+        save_artifact(
+            path, kind="ivq.codec", format_version=1, settings=saved.settings, arrays=arrays
+        )
+        with pytest.raises(InputError, match="damaged"):
+            Codec.load(path)
     for change in ({"patch": 5}, {"layers": 10**9}, {"layers": 5}):
         changed = saved.settings | change
         save_artifact(

@@ -66,6 +66,22 @@ def test_an_interrupted_training_resumes_to_the_same_weights(quantizer, photos, 
     assert not list(cache.rglob("*.state"))
 
 
+def test_an_interrupt_after_the_gradient_keeps_the_finished_steps(photos, monkeypatch):
+    shares = []
+
+    def interrupted_once(share):
+        shares.append(share)
+        if len(shares) == 3:
+            raise KeyboardInterrupt
+        return 1.0
+
+    monkeypatch.setattr(training, "_one_cycle", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        ivq.train_codec(photos, "image", steps=4)
+    ivq.train_codec(photos, "image", steps=4)
+    assert shares == [0, 0.25, 0.5, 0.5, 0.75]
+
+
 def test_the_schedule_is_torchs_one_cycle():
     optimizer = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1, total_steps=500)

@@ -55,6 +55,7 @@ def _build(design: Design, options: dict[str, Any]) -> Any:
             dim=LATENT_WIDTH, codebook_size=CODES, kmeans_init=True, **residual, **options
         )
     groups = {"dim": LATENT_WIDTH, "num_codebooks": design.layers, "keep_num_codebooks_dim": True}
+    # With the library's defaults both use fewer of their codes, and reconstruct worse.
     if design.quantizer == "fsq":
-        return FSQ(levels=[4, 4, 4], **groups, **options)
-    return LFQ(codebook_size=CODES, **groups, **options)
+        return FSQ(levels=[4, 4, 4], preserve_symmetry=True, **groups, **options)
+    return LFQ(codebook_size=CODES, soft_clamp_input_value=1.0, **groups, **options)

@@ -84,7 +84,8 @@ class Codec:
         with open_artifact(path, kind=_KIND, newest_version=1) as saved:
             design = Design(**saved.settings)
             with torch.random.fork_rng(devices=[]):
-                network = Network(design)
+                # The file's own width, so that it opens whatever the sizes come to mean.
+                network = Network(design, width=len(saved.arrays["encoder.0.bias"]))
             for name, expected in network.state_dict().items():
                 array = saved.arrays[name]
                 if array.shape != expected.shape or not np.isfinite(array).all():

@@ -19,7 +19,7 @@ from postprint.core.errors import warn
 from postprint.core.files import PathLike, check_output
 
 _EXAMPLES, _EXAMPLE_FRAMES, _EXAMPLE_SIDE = 4, 375, 192
-_ENOUGH_TOKENS = 3_000
+ENOUGH_TOKENS = 3_000
 _PIECE_FRAMES, _PIECE_ROWS, _STOI_SECONDS = 4_096, 128, 30
 
 
@@ -122,11 +122,11 @@ def score(codec: Codec, items: Iterable[sources.Item], *, stoi: bool = True) -> 
 
 def warn_of_few_tokens(found: Evaluation) -> None:
     """Say so if the use of codes was counted on too little."""
-    if (tokens := found.scores["tokens"]) < _ENOUGH_TOKENS:
+    if (tokens := found.scores["tokens"]) < ENOUGH_TOKENS:
         warn(
             "few_tokens",
             f"Code use was counted on {tokens:,} tokens, so it reads low. Evaluate on "
-            f"{_ENOUGH_TOKENS:,} or more.",
+            f"{ENOUGH_TOKENS:,} or more.",
         )
 
 

@@ -8,15 +8,17 @@ from torch.nn import functional
 
 from postprint.compression.ivq import spectra
 from postprint.compression.ivq.bottlenecks import Bottleneck
-from postprint.compression.ivq.settings import LATENT_WIDTH, Design
+from postprint.compression.ivq.settings import LATENT_WIDTH, Design, check_count
 
 _QUANTIZER_WEIGHT = 0.25
+_MAX_WIDTH = 1_024
 
 
 class Network(nn.Module):
     """Maps `(batch, height, width, channels)` to a grid of codes, and back.
 
-    A spectrogram is a picture one row high, with a channel for each frequency.
+    A spectrogram is a picture one row high, with a channel for each frequency. A `width`
+    replaces the one that goes with the design's size.
 
     Attributes:
         stride: The rows and columns of input that one latent vector stands for.
@@ -27,14 +29,18 @@ class Network(nn.Module):
 
     center: Tensor
 
-    def __init__(self, design: Design, options: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, design: Design, options: dict[str, Any] | None = None, width: int | None = None
+    ) -> None:
         super().__init__()
         if design.sample_rate:
-            channels, width, kernel = spectra.count_bins(design.sample_rate), 64, (1, 3)
+            channels, small, kernel = spectra.count_bins(design.sample_rate), 64, (1, 3)
         else:
-            channels, width, kernel = 3, 48, (3, 3)
+            channels, small, kernel = 3, 48, (3, 3)
         self.stride = (design.patch, design.patch) if design.patch else (1, 2)
-        width, self.reach = (width, 1) if design.size == "small" else (128, 3)
+        usual, self.reach = (small, 1) if design.size == "small" else (128, 3)
+        width = usual if width is None else width
+        check_count("width", width, most=_MAX_WIDTH)
         self.register_buffer("center", torch.zeros(channels))
         self.encoder = nn.Sequential(
             nn.Conv2d(channels, width, self.stride, self.stride),

@@ -77,14 +77,14 @@ TUNED = {
         "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
         "vq_ema": Tuned(0.015, {"commitment_weight": 0.08, "rotation_trick": False}),
         "fsq": Tuned(0.007, {}),
-        "lfq": Tuned(0.005, {"entropy_loss_weight": 0.01, "commitment_loss_weight": 0.05}),
+        "lfq": Tuned(0.007, {"entropy_loss_weight": 0.001}),
     },
     "image": {
         "ivq": Tuned(0.015, {"commitment_weight": 0.08}),
         "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
         "vq_ema": Tuned(0.015, {"commitment_weight": 0.25, "rotation_trick": False}),
-        "fsq": Tuned(0.005, {}),
-        "lfq": Tuned(0.005, {"entropy_loss_weight": 0.001, "commitment_loss_weight": 0.05}),
+        "fsq": Tuned(0.012, {}),
+        "lfq": Tuned(0.018, {"entropy_loss_weight": 0.001}),
     },
 }
 

@@ -41,7 +41,7 @@ def cut_frames(samples: Samples, hop: int, start: int, stop: int) -> Samples:
 
 def analyze(samples: Tensor, hop: int) -> Tensor:
     """Return the features of every whole window, shape `(..., frames, bins)`."""
-    return ((_transform(samples, hop).abs() + _FLOOR).log() + _SHIFT) / _SCALE
+    return ((_magnitudes(_transform(samples, hop)) + _FLOOR).log() + _SHIFT) / _SCALE
 
 
 def synthesize(read: Callable[[int, int], Tensor], frames: int, hop: int) -> Samples:
@@ -76,11 +76,15 @@ def _griffin_lim(
         samples = torch.nn.functional.pad(_invert(spectrum, hop), (edge, edge - hop))
         rebuilt = _transform(samples, hop)
         ahead = rebuilt + _MOMENTUM * (rebuilt - previous)
-        # Several times faster than the complex `abs`, which guards against overflow.
-        lengths = (ahead.real.square() + ahead.imag.square()).sqrt().clamp_min(1e-12)
+        lengths = _magnitudes(ahead).clamp_min(1e-12)
         spectrum, previous = ahead * (magnitudes / lengths), rebuilt
         spectrum[: len(settled)] = settled
     return spectrum
+
+
+def _magnitudes(spectrum: Tensor) -> Tensor:
+    """Several times faster than the complex `abs`, which guards against overflow."""
+    return (spectrum.real.square() + spectrum.imag.square()).sqrt()
 
 
 def _transform(samples: Tensor, hop: int) -> Tensor:

@@ -48,28 +48,28 @@ class _Training:
 
     def run(self, batches: Batches, device: torch.device | str) -> None:
         steps, done = self._recipe.steps, self._resume()
-        with progress("training", steps - done) as advance:
-            for step in range(done, steps):
-                try:
-                    batch = batches.draw(np.random.default_rng([self._recipe.seed, step]))
-                    self._optimizer.zero_grad()
-                    loss = self._network(batch.to(device))
-                    loss.backward()
-                except KeyboardInterrupt:  # the weights are still those of the last step
-                    self._save(step)
-                    raise
-                norm = torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
-                if not norm.isfinite():
-                    raise InputError(
-                        f"training diverged at step {step + 1:,}. Lower --learning-rate."
-                    )
-                rate = self._recipe.learning_rate * _one_cycle(step / steps)
-                self._optimizer.param_groups[0]["lr"] = rate
-                self._optimizer.step()
-                advance(1)
-                if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
-                    self._save(step + 1)
+        try:
+            with progress("training", steps - done) as advance:
+                while done < steps:
+                    batch = batches.draw(np.random.default_rng([self._recipe.seed, done]))
+                    self._step(batch.to(device), done)
+                    done += 1
+                    advance(1)
+                    if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+                        self._save(done)
+        except KeyboardInterrupt:  # at worst, one step is taken twice
+            self._save(done)
+            raise
         self._save(steps)  # scoring the result can take long too
+
+    def _step(self, batch: torch.Tensor, step: int) -> None:
+        self._optimizer.zero_grad()
+        self._network(batch).backward()
+        if not torch.nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True).isfinite():
+            raise InputError(f"training diverged at step {step + 1:,}. Lower --learning-rate.")
+        rate = self._recipe.learning_rate * _one_cycle(step / self._recipe.steps)
+        self._optimizer.param_groups[0]["lr"] = rate
+        self._optimizer.step()
 
     def _save(self, done: int) -> None:
         self._saved_at = time.monotonic()

@@ -41,7 +41,7 @@ _LARGE_INPUTS: dict[str, Row] = {
 
 
 def _steps(run: Run) -> int:
-    return run.pick(quick=250, full=800)
+    return run.pick(quick=250, full=600)  # full trains 60 codecs, in about a quarter of an hour
 
 
 def _data_sets(run: Run) -> list[str]:
@@ -56,6 +56,11 @@ def _setting(run: Run, data_sets: Sequence[str]) -> str:
     images = f"images ({trials.TEST_PICTURES} of CIFAR-10's test pictures)"
     names = ", ".join(images if name == "images" else name for name in data_sets)
     return f"{names}; the small network, 24 bits a latent vector, {_steps(run):,} steps, 3 seeds"
+
+
+def _usage_setting(run: Run) -> str:
+    shifted = "; the music is coded twice, half a token apart, to reach 3,000 tokens"
+    return _setting(run, _data_sets(run)) + (shifted if "music" in _data_sets(run) else "")
 
 
 def _rows(run: Run, data: str, arm: str) -> list[Row]:
@@ -130,9 +135,10 @@ def no_collapse(run: Run) -> Measurement:
         if arm != "VQ-EMA":
             cases[f"{data}, {arm}"] = mean(_used(rows))
         first = float(np.mean([row["perplexity"][0] for row in rows]))
-        counts = _means(rows, ["tokens", "utilization", "perplexity"])
-        details.append({"data": data, "quantizer": arm, **counts, "in_first_layer": first})
-    return worst(cases, setting=_setting(run, _data_sets(run)), details=details)
+        counts = _means(rows, ["framings", "tokens", "utilization", "used_in_one_framing"])
+        evenness = {**_means(rows, ["perplexity"]), "in_first_layer": first}
+        details.append({"data": data, "quantizer": arm, **counts, **evenness})
+    return worst(cases, setting=_usage_setting(run), details=details)
 
 
 @claims.add(
@@ -150,7 +156,7 @@ def uses_as_many_codes(run: Run) -> Measurement:
         )
         for data, arm in product(_data_sets(run), _variants(run))
     }
-    return worst(cases, setting=_setting(run, _data_sets(run)))
+    return worst(cases, setting=_usage_setting(run))
 
 
 @claims.add(
@@ -175,7 +181,7 @@ def tiny_codebook(run: Run) -> Measurement:
     kind="paper",
     statement="It reconstructs better than the quantizers that have no table.",
     metric=_LEAD,
-    baseline="FSQ, four groups of levels 4, 4, 4; in the full preset also LFQ, 4 x 6 bits",
+    baseline="tuned FSQ, four groups of levels 4, 4, 4; in the full preset also LFQ, 4 x 6 bits",
     bar="> 0",
     paper="the best PSNR on MTG and LibriSpeech",
 )

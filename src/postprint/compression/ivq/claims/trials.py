@@ -1,6 +1,9 @@
 """The jobs behind ivq's claims: train and score one codec, time a layer, encode a large input."""
 
+import dataclasses
 import functools
+import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,11 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from postprint.claims import Stopwatch
-from postprint.compression.ivq import audio, evaluation, sources
+from postprint.compression.ivq import audio, evaluation, sources, spectra
 from postprint.compression.ivq.batches import Batches
 from postprint.compression.ivq.bottlenecks import Bottleneck
 from postprint.compression.ivq.codec import Codec
 from postprint.compression.ivq.fitting import plan
+from postprint.compression.ivq.indices import count_codes, summarize_counts
 from postprint.compression.ivq.layers import GroupedResidualIVQ, ResidualIVQ
 from postprint.compression.ivq.network import Network
 from postprint.compression.ivq.settings import Design
@@ -48,7 +52,27 @@ def train_and_score(data: str, quantizer: str, options: Row, steps: int, seed: i
     design, recipe = plan(shape, quantizer, steps, seed)
     recipe.options.update(options)
     codec = Codec(design, train_network(design, recipe, batches))
-    return evaluation.score(codec, test, stoi=data == "speech").scores
+    found = evaluation.score(codec, test, stoi=data == "speech")
+    return {**found.scores, **_count_enough_tokens(codec, test, found)}
+
+
+def _count_enough_tokens(
+    codec: Codec, test: list[sources.Item], found: evaluation.Evaluation
+) -> Row:
+    """Recordings with too few tokens are coded again, from starts spread over one token."""
+    counts, rate, framings = found.counts.copy(), codec.design.sample_rate, 1
+    if rate:
+        framings = math.ceil(evaluation.ENOUGH_TOKENS / found.scores["tokens"])
+        token = codec._network.stride[1] * spectra.count_hop(rate)
+        for framing, item in product(range(1, framings), test):
+            shifted = dataclasses.replace(item, values=item.values[token * framing // framings :])
+            counts += count_codes(codec._unpack(codec._encode(shifted), item.name)[1])
+    return {
+        **summarize_counts(counts),
+        "tokens": int(counts[0].sum()),
+        "framings": framings,
+        "used_in_one_framing": found.scores["utilization"],
+    }
 
 
 def count_stored(quantizer: str) -> Row:
