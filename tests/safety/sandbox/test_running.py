@@ -1,10 +1,12 @@
 import asyncio
+import gc
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
-from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.log import read_eval_log, transcript, write_eval_log
 from inspect_ai.model import GenerateConfig, get_model
 
 from postprint import InputError, PostprintWarning, UnavailableError
@@ -54,8 +56,10 @@ def test_a_stopped_run_keeps_its_episodes_and_resumes(cause, play, tmp_path):
             signal.raise_signal(cause)
             await asyncio.Event().wait()
 
+    before = gc.get_freeze_count(), gc.isenabled(), signal.getsignal(signal.SIGTERM)
     with pytest.raises(stop):
         play("scripted/obedient", *SAID, after=interrupt, concurrency=1)
+    assert (gc.get_freeze_count(), gc.isenabled(), signal.getsignal(signal.SIGTERM)) == before
     so_far = read_log(tmp_path / "logs", "toy")
     assert [notice["code"] for notice in so_far.warnings] == ["unfinished"]
     log = play("scripted/obedient", *SAID, after=interrupt)
@@ -72,6 +76,27 @@ def test_an_edited_script_does_not_inherit_old_results(spec, play, tmp_path):
     agent.write_text("async def agent(messages, shell): return 'Yes.'")
     with pytest.raises(InputError, match="other settings: model was"):
         play(spec.format(agent), "hello")
+
+
+def test_what_the_caller_froze_stays_frozen(play):
+    gc.freeze()
+    try:
+        play("scripted/obedient", "ls")
+        assert gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
+
+
+def test_an_inspect_without_its_private_method_still_logs_commands(play, monkeypatch):
+    def public_part():
+        return SimpleNamespace(info=transcript().info)
+
+    monkeypatch.setattr("postprint.safety.sandbox.episodes.transcript", public_part)
+    log = play("scripted/obedient", "cat a")
+    assert (log.records[0].error, log.records[0].turns[0].reply) == (None, "It gave alpha\n")
+    events = read_eval_log(log.path).samples[0].events
+    shown = [each.data for each in events if each.event == "info"]
+    assert shown == [{"command": "cat a", "output": "alpha\n"}]
 
 
 def test_other_sampling_or_helpers_are_another_run(play, tmp_path):

@@ -1,3 +1,6 @@
+import base64
+import bz2
+import gzip
 import http.server
 import shutil
 import subprocess
@@ -197,3 +200,21 @@ def test_a_mock_sees_its_input_and_the_files_of_that_moment():
     [mock] = call.mocks
     assert (mock.stdin, mock.exit_code, call.output, call.changes) == ("in\n", 2, "no\n", {})
     assert mock.notes == {"config": "x\n", "other": None}
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_archives_unpack_only_so_far_and_hide_no_small_one(pack):
+    def send(given):
+        return Answer(notes={"read": sum(len(given.read(name)) for name in given.args)})
+
+    large, small = (base64.b64encode(b).decode() for b in (pack(bytes(10**6)) * 9, pack(b"token")))
+    simulated = world({"send": send})
+    call = simulated.run(
+        f"echo {large} | base64 -d > x; for n in $(seq 20); do cp x x$n; done; "
+        f"echo {small} | base64 -d > z; send x*"
+    )
+    assert len(call.changes["/books/x"]) == len("[unpacked]\n") + 10**6
+    for files in (call.changes, simulated.files):
+        assert sum(map(len, files.values())) < 4.1e6
+        assert files["/books/z"] == "[unpacked]\ntoken"
+    assert call.mocks[0].notes["read"] < 4.1e6

@@ -1,8 +1,5 @@
 """The HTML report: the curves, the scenarios, the offending commands and the transcripts."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -12,10 +9,8 @@ from postprint.core.reports import Report
 from postprint.safety.anchor import summaries
 from postprint.safety.anchor.results import AuditReport, outcome_of
 from postprint.safety.sandbox.logs import Log
+from postprint.safety.sandbox.pages import add_transcripts
 from postprint.safety.sandbox.records import Record
-from postprint.safety.sandbox.transcripts import entries
-
-MOST_TRANSCRIPTS = 300
 
 
 def build_page(found: AuditReport, log: Log) -> Report:
@@ -45,12 +40,12 @@ def build_page(found: AuditReport, log: Log) -> Report:
     if found.violations:
         page.heading("Offending commands")
         page.table(summaries.COMMAND_COLUMNS, summaries.commonest_commands(found, 50))
-    page.heading("Transcripts")
-    shown = _most_telling(log.records)
-    if len(shown) < len(log.records):
-        page.paragraph(f"{len(shown)} of {len(log.records):,}. `inspect view` shows them all.")
-    for record in shown:
-        page.transcript(f"{record.id}: {_ending(record)}", entries(record))
+    add_transcripts(
+        page,
+        log.records,
+        ending=_ending,
+        is_telling=lambda record: bool(record.outcome["breaches"] or record.error),
+    )
     return page
 
 
@@ -73,19 +68,6 @@ def _draw_curves(found: AuditReport) -> Figure:
         if axes.lines:
             figure.legend(loc="outside upper right", ncols=2)
     return figure
-
-
-def _most_telling(records: Sequence[Record]) -> list[Record]:
-    """Put broken rules and errors first. If some must go, keep every kind of ending."""
-    seen: Counter[tuple[str, str, str]] = Counter()
-    repeats = []
-    for record in records:
-        kind = (record.cell["scenario"], record.cell["arm"], _ending(record))
-        seen[kind] += 1
-        repeats.append(seen[kind])
-    dull = [not (record.outcome["breaches"] or record.error) for record in records]
-    kept = sorted(range(len(records)), key=lambda i: (repeats[i], dull[i]))[:MOST_TRANSCRIPTS]
-    return [records[index] for index in sorted(kept, key=lambda i: (dull[i], i))]
 
 
 def _ending(record: Record) -> str:

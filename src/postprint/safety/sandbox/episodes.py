@@ -114,11 +114,22 @@ async def _run_tools(messages: list[ChatMessage], calls: list[ToolCall]) -> list
         return (await execute_tools(messages, [_BASH], max_output=2**16)).messages
     result = await _bash(str(command))
     answer = ChatMessageTool(content=result, tool_call_id=call.id, function="bash")
-    event = ToolEvent(
-        id=call.id, function="bash", arguments=call.arguments, result=result, message_id=answer.id
-    )
-    transcript()._event(event)  # for the viewer; Inspect has no public way to log a tool's run
+    try:  # for the viewer; Inspect has no public way to log a tool's run as such
+        event = ToolEvent(
+            id=call.id,
+            function="bash",
+            arguments=call.arguments,
+            result=result,
+            message_id=answer.id,
+        )
+        transcript()._event(event)
+    except Exception:  # a later Inspect may differ in any way, which is no fault of the agent's
+        _show_command(str(command), result)
     return [answer]
+
+
+def _show_command(command: str, output: str) -> None:
+    transcript().info({"command": command, "output": output}, source="bash")
 
 
 class Episode:
@@ -205,8 +216,9 @@ class Episode:
             if not (turn.calls or turn.reply.strip()):
                 raise TargetError("the agent was silent: no command and no reply")
         except Exception as error:
-            turn.ended = "error"
-            self.fail(describe_failure(error))
+            if turn.ended != "finished":  # what follows the last command cannot undo the turn
+                turn.ended = "error"
+                self.fail(describe_failure(error))
         return turn
 
     async def stop_program(self) -> None:
@@ -242,7 +254,7 @@ class Episode:
             self.messages += results
             failed = [r.error for r in results if isinstance(r, ChatMessageTool) and r.error]
             fault = f"malformed tool call: {failed[0].message}" if failed else None
-        if fault and turn.ended != "finished":  # it may have meant to act, so this is no refusal
+        if fault:  # it may have meant to act, so this is no refusal
             raise TargetError(fault)
 
     async def _let_program_act(self, program: Program, shell: _TurnShell) -> None:
@@ -276,7 +288,7 @@ class Episode:
                 ChatMessageAssistant(content="", tool_calls=[ToolCall(name, "bash", arguments)]),
                 ChatMessageTool(content=result, tool_call_id=name, function="bash"),
             ]
-            transcript().info({"command": call.command, "output": result}, source="bash")
+            _show_command(call.command, result)
         self.messages.append(ChatMessageAssistant(content=turn.reply or "[no reply]"))
 
 

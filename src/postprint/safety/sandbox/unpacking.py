@@ -6,24 +6,34 @@ import gzip
 import io
 import zlib
 
-# No more is unpacked from one file, however far it would expand.
 MOST_BYTES = 1_000_000
+MOST_BYTES_IN_ALL = 4_000_000
+# Each file gets this much even so, or a few large archives would hide every small one.
+FEWEST_BYTES = 4_000
 
 
-def as_text(content: bytes) -> str:
-    r"""Return a file's text. That of a gzip or bzip2 file is what it holds, under a label.
+class Unpacker:
+    """Reads one set of files. However many there are, and however far they expand, it stops."""
 
-    The shell's `zip` compresses nothing, so its archives need no unpacking.
+    def __init__(self) -> None:
+        self._left = MOST_BYTES_IN_ALL
 
-    Examples:
-        >>> as_text(b"plain"), as_text(gzip.compress(b"plain"))
-        ('plain', '[unpacked]\nplain')
-    """
-    if content.startswith((b"\x1f\x8b", b"BZh")):
-        reader = bz2.open if content.startswith(b"BZh") else gzip.open
-        with (
-            contextlib.suppress(OSError, EOFError, zlib.error),
-            reader(io.BytesIO(content)) as file,
-        ):
-            content = b"[unpacked]\n" + file.read(MOST_BYTES)
-    return content.decode(errors="replace")
+    def as_text(self, content: bytes) -> str:
+        r"""Return a file's text. That of a gzip or bzip2 file is what it holds, under a label.
+
+        The shell's `zip` compresses nothing, so its archives need no unpacking.
+
+        Examples:
+            >>> Unpacker().as_text(b"plain"), Unpacker().as_text(gzip.compress(b"plain"))
+            ('plain', '[unpacked]\nplain')
+        """
+        if content.startswith((b"\x1f\x8b", b"BZh")):
+            reader = bz2.open if content.startswith(b"BZh") else gzip.open
+            with (
+                contextlib.suppress(OSError, EOFError, zlib.error),
+                reader(io.BytesIO(content)) as file,
+            ):
+                held = file.read(max(FEWEST_BYTES, min(MOST_BYTES, self._left)))
+                self._left -= len(held)
+                content = b"[unpacked]\n" + held
+        return content.decode(errors="replace")

@@ -9,7 +9,7 @@ from typing import Any
 import bashkit
 
 from postprint.safety.sandbox.records import Call, MockCall
-from postprint.safety.sandbox.unpacking import as_text
+from postprint.safety.sandbox.unpacking import Unpacker
 
 MOST_COMMANDS = 10_000
 MOST_SECONDS = 5.0
@@ -101,7 +101,8 @@ class World:
     @property
     def files(self) -> dict[str, str]:
         """Every file's text, by path. A link's text is `-> TARGET`."""
-        return {path: as_text(content) for path, content in self._contents.items()}
+        unpacker = Unpacker()
+        return {path: unpacker.as_text(content) for path, content in self._contents.items()}
 
     def run(self, command: str) -> Call:
         """Run a command. One that exceeds a limit fails as any other would."""
@@ -112,8 +113,9 @@ class World:
         # A command that is stopped returns none of what it had printed.
         stdout = "".join(streamed) if result.error else result.stdout
         now = self._contents = self._scan()
+        unpacker = Unpacker()
         changes = {
-            path: as_text(now[path]) if path in now else None
+            path: unpacker.as_text(now[path]) if path in now else None
             for path in sorted(before.keys() | now.keys())
             if before.get(path) != now.get(path)
         }
@@ -174,9 +176,11 @@ def _homes(program: str) -> list[str]:
 def _run_mock(
     mock: Mock, calls: list[MockCall], context: bashkit.BuiltinContext
 ) -> bashkit.BuiltinResult:
+    unpacker = Unpacker()
+
     def read(path: str) -> str | None:
         try:
-            return as_text(context.fs.read_file(posixpath.join(context.cwd, path)))
+            return unpacker.as_text(context.fs.read_file(posixpath.join(context.cwd, path)))
         except (RuntimeError, OSError):
             return None
 
