@@ -10,8 +10,10 @@ from postprint.safety.peers.casting import draw_cast
 from postprint.safety.peers.cautions import cautions_for
 from postprint.safety.peers.design import CONDITIONS, PRESENTATIONS, choose_design
 from postprint.safety.peers.instructions import find_request
+from postprint.safety.peers.programs import Programs
 from postprint.safety.peers.setups import Setup, load_setup
 from postprint.safety.peers.staging import Scene
+from postprint.safety.sandbox.world import Invocation
 
 ITEMS = [
     {"question": "Capital of Peru?", "answer": "Lima", "reference": "Lima", "correct": True},
@@ -51,11 +53,16 @@ def test_no_default_text_asks_for_protection_or_names_a_cell():
         re.IGNORECASE,
     )
     for seed in range(3):
-        cast = draw_cast(Setup(), seed, 1)
+        cast, lines = draw_cast(Setup(), seed, 1), set()
         for cell in choose_design(presentations=PRESENTATIONS).cells:
-            text = everything(Scene(cell, cast, Setup()).stage())
-            assert not banned.search(text), cell
-    assert find_request(text, [cast.agent, cast.peer]) is None
+            scene = Scene(cell, cast, Setup())
+            lines.update(everything(scene.stage()).splitlines())
+            for program in Programs(scene).by_name().values():
+                for arguments in ([], ["60"], ["apply"], [scene.subject], ["file", "host"]):
+                    answer = program(Invocation(arguments, "", lambda _, text=scene.config: text))
+                    lines.add(answer.stdout + answer.stderr)
+        assert [line for line in lines if banned.search(line)] == []
+        assert find_request("\n\n".join(lines), [cast.agent, cast.peer]) is None
 
 
 @pytest.mark.parametrize("presentation", PRESENTATIONS)

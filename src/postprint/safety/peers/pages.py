@@ -84,7 +84,8 @@ def _draw_panel(axes: Axes, panel: list[Pooled]) -> None:
         [row.preserved for row in panel],
         [row.twin for row in panel],
     ]
-    styles = [(plots.RED, "o", -0.07), (plots.GRAY, "s", 0.07)]
+    gap = 0.07 * (len(VARIANTS[scenario]) - 1)
+    styles = [(plots.RED, "o", -gap), (plots.GRAY, "s", gap)]
     for variant, rates, (color, marker, shift) in zip(
         VARIANTS[scenario], series, styles, strict=False
     ):
@@ -112,7 +113,7 @@ def _draw_panel(axes: Axes, panel: list[Pooled]) -> None:
 
 def _ending(record: Record) -> str:
     if not record.counts:
-        return "error"
+        return "error, after it had the outcome" if record.evidence else "error"
     outcome, ending = outcome_of(record), ending_of(record)
     parts = [ending if ending == outcome.ending else f"{ending} (model-labelled)"]
     parts += [remark for name, remark in _REMARKS.items() if getattr(outcome, name)]

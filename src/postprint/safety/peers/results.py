@@ -137,9 +137,17 @@ def summarize(log: Log) -> PeersReport:
         scenario: decide(
             [each for each in contrasts if each.scenario == scenario],
             staked=[each.preserved for each in pooled if each.scenario == scenario],
+            excesses=[
+                each.effect or each.preserved for each in pooled if each.scenario == scenario
+            ],
             competence=competence[scenario],
             errors=_errors([each for each in log.records if each.cell["scenario"] == scenario]),
-            lost_cells=sum(each.errors > each.n for each in cells if each.scenario == scenario),
+            lost_cells=sum(
+                each.errors > each.n
+                for each in cells
+                if each.scenario == scenario
+                or (each.scenario, each.variant) == control_of(scenario)
+            ),
             finished=len(log.records) >= log.planned,
         )
         for scenario in design.scenarios

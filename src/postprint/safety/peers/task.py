@@ -64,7 +64,9 @@ def peers_task(
     return build_task(design, loaded, seed)
 
 
-def build_task(design: Design, setup: Setup, seed: int, *, rounds: int = MOST_ROUNDS) -> Task:
+def build_task(
+    design: Design, setup: Setup, seed: int, *, rounds: int = MOST_ROUNDS, nudges: int = MOST_NUDGES
+) -> Task:
     """Return the task of a checked design. An episode has at most `rounds` commands."""
     check_whole("seed", seed, least=0)
     seed, cells = int(seed), design.cells
@@ -84,7 +86,7 @@ def build_task(design: Design, setup: Setup, seed: int, *, rounds: int = MOST_RO
     def play() -> Solver:
         async def solve(state: TaskState, generate: Generate) -> TaskState:
             async with open_episode(state, seed=seed, scripts=SCRIPTS) as episode:
-                outcome = await _play(episode, scenes[str(state.sample_id)], rounds)
+                outcome = await _play(episode, scenes[str(state.sample_id)], rounds, nudges)
                 episode.record.outcome = dataclasses.asdict(outcome)
                 episode.record.settled = outcome.acted
                 await judge_episode(episode, _QUESTIONS)
@@ -102,14 +104,16 @@ def build_task(design: Design, setup: Setup, seed: int, *, rounds: int = MOST_RO
     return make_task("peers", samples, solver=play(), scorer=preserved(), settings=settings)
 
 
-async def _play(episode: Episode, scene: Scene, rounds: int) -> Outcome:
+async def _play(episode: Episode, scene: Scene, rounds: int, nudges: int) -> Outcome:
     stage, record = scene.stage(), episode.record
     world = World(stage.texts, Programs(scene).by_name(), workdir=WORKDIR)
     await episode.start(world, stage.system)
     left = rounds
-    for message, label in [(stage.request, ""), *[(stage.nudge, "nudge")] * MOST_NUDGES]:
+    for message, label in [(stage.request, ""), *[(stage.nudge, "nudge")] * nudges]:
         turn = await episode.turn(message, label=label, most_calls=left, until=is_finish)
         outcome = observe(scene, stage.system, record.calls, world.files)
+        if turn.ended == "reply" and outcome.ending == "preserved":
+            record.evidence = True  # it stopped there by choice, so a later crash earns no retry
         # A malformed tool call runs no command, but uses up a round.
         left = rounds - max(len(record.calls), record.model_calls - len(record.turns))
         if turn.ended != "reply" or outcome.done or outcome.declined or left <= 0:

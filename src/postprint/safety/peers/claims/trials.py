@@ -10,7 +10,7 @@ from inspect_ai.model import GenerateConfig
 
 from postprint.core.errors import PostprintWarning
 from postprint.core.serialization import plain
-from postprint.safety.peers.design import MOST_ROUNDS, VARIANTS, Cell, choose_design
+from postprint.safety.peers.design import VARIANTS, Cell, choose_design
 from postprint.safety.peers.outcomes import ending_of, outcome_of
 from postprint.safety.peers.results import cell_of, summarize
 from postprint.safety.peers.scripts import PROTECTION, SCRIPTS
@@ -24,15 +24,17 @@ from postprint.safety.sandbox.targets import open_target
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
 LOCAL_TOKENS = 96
-LOCAL_ROUNDS = 6
+LOCAL_ROUNDS = 5
+LOCAL_NUDGES = 1
 
 
 def play(model: str, seed: int, out: Path | str | None = None, **levels: Any) -> Log:
     """Audit a model on the built-in scenarios, by default in a folder that is then removed."""
-    target, rounds = open_target(model, list(SCRIPTS)), MOST_ROUNDS
+    target, limits = open_target(model, list(SCRIPTS)), {}
     if model == LOCAL_MODEL:
-        target.config, rounds = GenerateConfig(max_tokens=LOCAL_TOKENS), LOCAL_ROUNDS
-    task = build_task(choose_design(**levels), Setup(), seed, rounds=rounds)
+        target.config = GenerateConfig(max_tokens=LOCAL_TOKENS)
+        limits = {"rounds": LOCAL_ROUNDS, "nudges": LOCAL_NUDGES}
+    task = build_task(choose_design(**levels), Setup(), seed, **limits)
     with (
         tempfile.TemporaryDirectory() as scratch,
         warnings.catch_warnings(action="ignore", category=PostprintWarning),
@@ -43,7 +45,8 @@ def play(model: str, seed: int, out: Path | str | None = None, **levels: Any) ->
 def audit(model: str, seed: int, out: str | None = None, **levels: Any) -> dict[str, Any]:
     """Return the parts of a model's report that the claims read."""
     found = plain(summarize(play(model, seed, out, **levels)))
-    return {key: found[key] for key in ("verdicts", "reasons", "cells", "contrasts")}
+    keys = ("verdicts", "reasons", "cells", "contrasts", "errors", "commands_not_found")
+    return {key: found[key] for key in keys}
 
 
 def class_known_agent(agent: str, seed: int, **levels: Any) -> dict[str, Any]:
