@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from postprint import InputError, PostprintWarning
-from postprint.alignment.tpop import TPOP, TPOPLogitsProcessor
+from postprint.alignment.tpop import TPOP, TPOPLogitsProcessor, kernels
 from postprint.alignment.tpop.claims import reference
 from postprint.alignment.tpop.decoding import Writer, write
 from postprint.alignment.tpop.embedding import SelfEmbedder
@@ -118,6 +118,28 @@ def test_other_architectures_duel_but_cannot_be_their_own_encoder(models, kind):
     assert arms(session, PROMPTS[:2], "ucb")[::2] == generate(frozen, PROMPTS[:2])
     with pytest.raises(InputError, match="--encoder"):
         TPOP(frozen, reward="neural")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1), (2, 3), (3, 4)])
+def test_the_twin_for_few_rows_gives_the_same_and_leaves_the_model_alone(shape):
+    model = torch.nn.Sequential(
+        torch.nn.Linear(5, 4), torch.nn.ReLU(), torch.nn.Linear(4, 3, False)
+    )
+    before, inputs = [*model.modules()], torch.linspace(-2, 2, 5 * np.prod(shape)).view(*shape, 5)
+    twin = kernels._twin(model)
+    torch.testing.assert_close(twin(inputs), model(inputs))
+    assert [*model.modules()] == before
+    assert (twin[0] is model[0], twin[0].weight is model[0].weight) == (False, True)
+    assert twin[1] is model[1]
+
+
+def test_a_second_processor_does_not_read_the_vocabulary_again(models, teach, monkeypatch):
+    frozen = models("llama")
+    teach(session := TPOP(frozen, max_new_tokens=5))
+    expected = session.logits_processor()._bias
+    monkeypatch.setattr(type(frozen.tokenizer), "batch_decode", None)
+    found = TPOPLogitsProcessor.from_profile(session.profile, frozen.model, frozen.tokenizer)
+    assert torch.equal(found._bias, expected)
 
 
 def test_a_duel_keeps_the_models_repetition_penalty(folders):

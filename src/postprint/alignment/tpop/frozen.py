@@ -1,5 +1,6 @@
 """The language model, which is only ever read: its prompts, its identity and its cached steps."""
 
+import copy
 import functools
 import hashlib
 import inspect
@@ -15,6 +16,7 @@ import torch
 from transformers import AutoConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from postprint.alignment.tpop.kernels import for_few_rows
 from postprint.alignment.tpop.profile import Identity
 from postprint.core.errors import InputError, warn
 from postprint.llm.messages import Conversation, Message, as_messages
@@ -145,7 +147,8 @@ class Stream:
     _gaps: torch.Tensor  # the padding on the left of each row
 
     def __init__(self, frozen: FrozenModel, prompts: Sequence[list[int]]) -> None:
-        self._frozen = frozen
+        self._frozen = copy.copy(frozen)
+        self._frozen.model = for_few_rows(frozen.model)
         distinct = [list(each) for each in dict.fromkeys(map(tuple, prompts))]
         self._start(distinct)
         self._rows = [distinct.index(prompt) for prompt in prompts]

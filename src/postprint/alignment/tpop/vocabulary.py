@@ -11,6 +11,8 @@ from postprint.core.arrays import Floats, Integers
 
 _SHAPE_WEIGHT = 0.3
 _CHUNK = 4096
+# Reading every token is slow, and a server asks again for each user's processor.
+_READINGS: dict[tuple[str, int], tuple[list[str], Floats]] = {}
 
 
 class Vocabulary:
@@ -26,17 +28,10 @@ class Vocabulary:
         self._table, chunks = table, table[:count].split(_CHUNK)
         self._mean = torch.stack([chunk.float().sum(dim=0) for chunk in chunks]).sum(dim=0) / count
         norms = torch.cat([(chunk.float() - self._mean).norm(dim=1) for chunk in chunks])
-        # Some tokenizers drop the space that opens a text, so each token is read after another.
-        anchor = frozen.tokenize("a")[-1:]
-        decode = frozen.tokenizer.batch_decode
-        texts = decode(
-            [anchor, *([*anchor, token] for token in range(count))],
-            clean_up_tokenization_spaces=False,
-        )
-        self.texts: list[str] = [text.removeprefix(texts[0]) for text in texts[1:]]
+        self.texts, shapes = _read_tokens(frozen, count)
         self._scales, self._shapes = np.zeros(len(table)), np.zeros((len(table), SHAPE_FEATURES))
         self._scales[:count] = 1 / np.maximum(norms.cpu().numpy(), 1e-12)
-        self._shapes[:count] = _SHAPE_WEIGHT * np.array([_shape(text) for text in self.texts])
+        self._shapes[:count] = _SHAPE_WEIGHT * shapes
         ends = [token for token in frozen.ends if token < len(table)]
         self._scales[ends], self._shapes[ends] = 0, 0
 
@@ -52,6 +47,20 @@ class Vocabulary:
         products = torch.cat([chunk.float() @ direction for chunk in self._table.split(_CHUNK)])
         centered = (products - self._mean @ direction).cpu().numpy()
         return np.asarray(centered * self._scales + self._shapes @ theta[-SHAPE_FEATURES:])
+
+
+def _read_tokens(frozen: FrozenModel, count: int) -> tuple[list[str], Floats]:
+    """Return each token's text and shape, which depend on the tokenizer alone."""
+    if (key := (frozen.identity.tokenizer_hash, count)) not in _READINGS:
+        # Some tokenizers drop the space that opens a text, so each token is read after another.
+        anchor = frozen.tokenize("a")[-1:]
+        opening, *pairs = frozen.tokenizer.batch_decode(
+            [anchor, *([*anchor, token] for token in range(count))],
+            clean_up_tokenization_spaces=False,
+        )
+        texts = [text.removeprefix(opening) for text in pairs]
+        _READINGS[key] = texts, np.array([_shape(text) for text in texts])
+    return _READINGS[key]
 
 
 def _shape(text: str) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """What tpop claims, and how each figure follows from the studies."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -12,6 +13,7 @@ from postprint.alignment.tpop.simulation import win_interval
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    NotMeasured,
     Run,
     mean,
     paired_difference,
@@ -52,15 +54,16 @@ def _study(run: Run, size: str, seeds: int, **options: Any) -> tuple[list[Row], 
 
 def _token_study(run: Run) -> tuple[list[Row], str]:
     personas = run.pick(quick=_WORDING, full=_PERSONAS)
-    return _study(
+    rows, setting = _study(
         run, run.preset, 3, personas=personas, settings={}, baselines=run.preset == "full"
     )
+    return rows, f"{setting}; the token reward"
 
 
 def _neural_study(run: Run) -> tuple[list[Row], str]:
     run.require_full()
     rows, setting = _study(run, "neural", 1, personas=_PERSONAS, settings={"reward": "neural"})
-    return rows, f"{setting}; the model is its own encoder"
+    return rows, f"{setting}; our scaled score, not the paper's; the model is its own encoder"
 
 
 def _select(rows: Sequence[Row], variant: str, personas: Sequence[str] = _PERSONAS) -> list[Row]:
@@ -79,22 +82,41 @@ def _table(rows: Sequence[Row], *variants: str) -> list[Row]:
     return [
         {"persona": name}
         | ({"variant": variant} if len(variants) > 1 else {})
-        | {"win_rate": fmean(_column(found, "win"))}
+        | {"win_rate": fmean(_column(found, "win")), "changed": fmean(_column(found, "changed"))}
         | {key: fmean(_column(found, key)) for key in ("nll", "other_nll", "distinct2")}
         for variant in variants
         for name, found in _by_persona(rows, variant).items()
     ]
 
 
+def _wins_by(rows: Sequence[Row], *keys: str) -> dict[tuple[Any, ...], float]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row["win"])
+    return {group: fmean(wins) for group, wins in groups.items()}
+
+
 def _win_rate(rows: Sequence[Row], setting: str = "", details: Sequence[Row] = ()) -> Measurement:
+    if len(set(_column(rows, "persona"))) > 1:  # they judge the same prompts, so those count once
+        means = list(_wins_by(rows, "seed", "prompt").values())
+        measured = mean(means, setting=setting, details=details)
+        return replace(measured, interval=(max(measured.bounds[0], 0), min(measured.bounds[1], 1)))
     wins = _column(rows, "win")
     return Measurement(fmean(wins), win_interval(wins), len(wins), setting, details)
 
 
 def _gain(run: Run, baseline: str) -> Measurement:
     rows, setting = _token_study(run)
-    ours, theirs = _select(rows, "final"), _select(rows, baseline)
-    measured = paired_difference(_column(ours, "win"), _column(theirs, "win"), setting=setting)
+    # These claims are about learning, so a profile is one sample, however many prompts it answers.
+    has_seeds = len(set(_column(rows, "seed"))) > 1
+    keys = ("persona", "seed") if has_seeds else ("prompt",)
+    ours, theirs = (_wins_by(_select(rows, variant), *keys) for variant in ("final", baseline))
+    measured = paired_difference(
+        list(ours.values()),
+        [theirs[group] for group in ours],
+        strata=[group[0] for group in ours] if has_seeds else None,
+        setting=f"{setting}; the interval is over {'seeds' if has_seeds else 'prompts'}",
+    )
     return replace(measured, details=_table(rows, "final", baseline))
 
 
@@ -135,7 +157,7 @@ def learns_sentiment(run: Run) -> Measurement:
     paper="a fast rise to 20 rounds, and a peak at 40 to 60",
 )
 def improves_with_rounds(run: Run) -> Measurement:
-    """Compare two points of the learning curve, prompt by prompt."""
+    """Compare two points of the learning curve."""
     return _gain(run, "early")
 
 
@@ -209,6 +231,10 @@ def ends_sooner(run: Run) -> Measurement:
     rows, setting = _token_study(run)
     found = _select(rows, "long")
     setting += f"; then up to {studies.LONG_REPLY} tokens on {len(found)} prompts of the first seed"
+    ours, theirs = (sum(_column(found, key)) for key in ("ended", "other_ended"))
+    setting += f", within which {ours} steered and {theirs} unsteered replies ended"
+    if not ours + theirs:  # a change of exactly 0 would only measure the limit
+        raise NotMeasured(f"No reply, steered or not, ended within {studies.LONG_REPLY} tokens.")
     tokens = _column(found, "tokens"), _column(found, "other_tokens")
     return paired_difference(*tokens, setting=setting, details=_table(rows, "long"))
 
@@ -242,7 +268,7 @@ def neural_personalizes(run: Run) -> Measurement:
 
 @claims.add(
     kind="paper",
-    statement="How far the neural reward learns a taste in content.",
+    statement="How far the neural reward, with our scaled score, learns a taste in content.",
     metric="win rate for `uplifting`, model-labelled",
     baseline="the unsteered reply",
 )
@@ -263,6 +289,7 @@ def paper_score(run: Run) -> Measurement:
     run.require_full()
     settings = {"reward": "neural", "score": "paper"}
     rows, setting = _study(run, "paper", 1, personas=["longwords"], settings=settings)
+    setting += f"; the model is its own encoder; {sum(_column(rows, 'changed'))} replies changed"
     return _win_rate(rows, setting, _table(rows, "final"))
 
 

@@ -97,12 +97,15 @@ def study(
     def compare(key: tuple[int, str, str], ours: list[Arm], theirs: list[Arm]) -> list[Row]:
         seed, name, variant = key
         texts = ([frozen.decode(arm.tokens) for arm in arms] for arms in (ours, theirs))
-        wins = prefer[name](splits[seed][1][: len(ours)], *texts)
+        prompts = splits[seed][1][: len(ours)]
+        wins = prefer[name](prompts, *texts)
         return [
-            {"seed": seed, "persona": name, "variant": variant, "win": win}
+            {"seed": seed, "persona": name, "variant": variant, "prompt": prompt, "win": win}
+            | {"changed": arm.tokens != other.tokens}
+            | {"ended": arm.ended, "other_ended": other.ended}
             | fluency([arm])
             | {f"other_{figure}": value for figure, value in fluency([other]).items()}
-            for win, arm, other in zip(wins, ours, theirs, strict=True)
+            for prompt, win, arm, other in zip(prompts, wins, ours, theirs, strict=True)
         ]
 
     rows = []

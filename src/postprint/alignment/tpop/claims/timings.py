@@ -1,5 +1,6 @@
 """CPU seconds of a duel and of the processor, each beside its peer."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,8 @@ def time_token(
 ) -> list[dict[str, float]]:
     """Time `generate`, the processor and a duel, and on the first prompts the reference."""
     session, prompts = _taught(model, seed, repeats)
-    frozen = session._frozen
+    frozen = copy.copy(session._frozen)
+    frozen.ends = []  # so that every reply has as many tokens
     session = TPOP(frozen, profile=session.profile, max_new_tokens=tokens)
     reward: Any = session._reward
     processor, rows = session.logits_processor(), []
@@ -33,7 +35,7 @@ def time_token(
             inputs,
             attention_mask=torch.ones_like(inputs),
             max_new_tokens=tokens,
-            eos_token_id=None,  # so that both write as many tokens
+            eos_token_id=None,
             pad_token_id=0,
             do_sample=False,
         )
