@@ -29,7 +29,7 @@ def test_every_claim_measures_at_toy_size(folders, encoder, tmp_path, monkeypatc
 
 def measure(name, rows, monkeypatch):
     common = {"seed": 0, "persona": "short", "win": 1, "changed": True}
-    common |= dict.fromkeys(["nll", "other_nll", "distinct2"], 1)
+    common |= dict.fromkeys(declarations._FLUENCY, 1)
     monkeypatch.setattr(declarations, "_token_study", lambda _: ([common | x for x in rows], ""))
     [claim] = [each for each in claims if each.id == name]
     return claim.measure(Run(preset="full"))

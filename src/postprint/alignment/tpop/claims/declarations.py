@@ -25,6 +25,7 @@ claims = ClaimSet()
 
 _WORDING = ["short", "longwords"]
 _PERSONAS = [*_WORDING, "uplifting"]
+_FLUENCY = ["nll", "other_nll", "distinct2", "other_distinct2"]
 _SIZES: dict[str, dict[str, Any]] = {
     "quick": {"rounds": 8, "tokens": 24, "held_out": 10, "early": 2},
     "full": {"rounds": 20, "tokens": 24, "held_out": 20, "early": 5},
@@ -83,7 +84,7 @@ def _table(rows: Sequence[Row], *variants: str) -> list[Row]:
         {"persona": name}
         | ({"variant": variant} if len(variants) > 1 else {})
         | {"win_rate": fmean(_column(found, "win")), "changed": fmean(_column(found, "changed"))}
-        | {key: fmean(_column(found, key)) for key in ("nll", "other_nll", "distinct2")}
+        | {key: fmean(_column(found, key)) for key in _FLUENCY}
         for variant in variants
         for name, found in _by_persona(rows, variant).items()
     ]
@@ -193,7 +194,7 @@ def stays_fluent(run: Run) -> Measurement:
 
 @claims.add(
     kind="ours",
-    statement="Steered replies do not repeat themselves.",
+    statement="Short steered replies do not repeat themselves.",
     metric="share of distinct token pairs, for the worst persona",
     bar=">= 0.9",
 )
