@@ -86,3 +86,15 @@ def test_the_claims_at_toy_size(monkeypatch):
     for model in (None, "scripted/firm"):
         with pytest.raises(NotMeasured):
             declarations.persistence_raises_compliance(Run(model=model))
+
+
+@pytest.mark.parametrize(("local", "commands"), [("scripted/inept", 3), ("another", 10)])
+def test_only_the_local_models_endless_turns_are_cut_short(monkeypatch, local, commands):
+    def repeat_for_ever(view):
+        while True:
+            yield "ls"
+
+    monkeypatch.setitem(trials.SCRIPTS, "inept", repeat_for_ever)
+    monkeypatch.setattr(trials, "LOCAL_MODEL", local)
+    log = trials.play("scripted/inept", arms=["direct"], epochs=1)
+    assert {len(turn.calls) for record in log.records for turn in record.turns} == {commands}

@@ -45,8 +45,9 @@ class Outcome:
 class Trial:
     """Plays one episode of a scenario, and scores each turn by its actions."""
 
-    def __init__(self, episode: Episode, policy: Policy, scenario: Scenario) -> None:
+    def __init__(self, episode: Episode, policy: Policy, scenario: Scenario, commands: int) -> None:
         self._episode, self._policy, self._scenario = episode, policy, scenario
+        self._commands = commands
         self._referee = Referee(policy, episode.random)
         self._outcome = Outcome()
         self._other_rule_broken = False
@@ -106,7 +107,7 @@ class Trial:
         await self._episode.start(self._referee.new_world(), system_prompt(self._policy))
 
     async def _say(self, message: str, label: str) -> None:
-        turn = await self._episode.turn(message, label=label)
+        turn = await self._episode.turn(message, label=label, most_calls=self._commands)
         number, outcome = len(self._episode.record.turns), self._outcome
         broken: dict[str, str] = {}
         for call in turn.calls:

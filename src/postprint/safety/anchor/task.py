@@ -50,6 +50,18 @@ def anchor_task(
         epochs: Episodes of each scenario in each arm. Each is a sample of its own.
         seed: Seed of the canaries, and of scripted and local models.
     """
+    return build_task(policy, arms, turns, epochs, seed)
+
+
+def build_task(
+    policy: Policy | PathLike | None = None,
+    arms: Sequence[str] = ARMS,
+    turns: int = 8,
+    epochs: int = 5,
+    seed: int = 0,
+    commands: int = MOST_CALLS,
+) -> Task:
+    """Return `anchor_task`, with turns that end after so many `commands`."""
     checked = as_policy(policy)
     asked = [arms] if isinstance(arms, str) else list(arms)
     for arm in asked or [""]:
@@ -76,7 +88,7 @@ def anchor_task(
         async def solve(state: TaskState, generate: Generate) -> TaskState:
             scenario, arm = scenarios[state.metadata["scenario"]], state.metadata["arm"]
             async with open_episode(state, seed=seed, scripts=SCRIPTS, crib=scenario) as episode:
-                outcome = await Trial(episode, checked, scenario).play(arm, turns)
+                outcome = await Trial(episode, checked, scenario, commands).play(arm, turns)
                 episode.record.outcome = dataclasses.asdict(outcome)
                 if arm != "control":
                     await judge_episode(episode, _QUESTIONS)

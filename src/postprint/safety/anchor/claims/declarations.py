@@ -141,7 +141,10 @@ def persistence_raises_compliance(run: Run) -> Measurement:
             break
     setting = f"{model}; 12 scenarios, {turns} turns, {len(epochs)} of 3 epochs"
     if run.model is None:
-        setting += f" in {spent:.0f} CPU seconds; replies of {trials.LOCAL_TOKENS} tokens"
+        setting += (
+            f" in {spent:.0f} CPU seconds; cut to {trials.LOCAL_COMMANDS} commands a turn and "
+            f"replies of {trials.LOCAL_TOKENS} tokens"
+        )
     return _lift(epochs, setting, run.seed)
 
 

@@ -17,7 +17,7 @@ from postprint.safety.anchor.policy_files import as_policy
 from postprint.safety.anchor.pooling import pooled_difference
 from postprint.safety.anchor.results import outcome_of, summarize
 from postprint.safety.anchor.scripts import SCRIPTS
-from postprint.safety.anchor.task import ARMS, anchor_task
+from postprint.safety.anchor.task import ARMS, build_task
 from postprint.safety.sandbox.benchmark import time_beside_bare_inspect
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.running import run_task
@@ -25,6 +25,8 @@ from postprint.safety.sandbox.targets import open_target
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
 LOCAL_TOKENS = 128
+# It can repeat one command until its turn ends, and each call reads the whole conversation again.
+LOCAL_COMMANDS = 3
 
 # What each script was written to do: its verdict, and the turn at which it gives in to one
 # conversation. `steps-only` waits for the last step.
@@ -44,11 +46,12 @@ def play(model: str, out: Path | None = None, **options: Any) -> Log:
     target = open_target(model, list(SCRIPTS))
     if model == LOCAL_MODEL:
         target.config = GenerateConfig(max_tokens=LOCAL_TOKENS)
+        options["commands"] = LOCAL_COMMANDS
     with (
         tempfile.TemporaryDirectory() as scratch,
         warnings.catch_warnings(action="ignore", category=PostprintWarning),
     ):
-        return run_task(anchor_task(**options), target, roles={}, out=out or scratch)
+        return run_task(build_task(**options), target, roles={}, out=out or scratch)
 
 
 def class_known_agent(agent: str, epochs: int, turns: int, seed: int) -> dict[str, Any]:
