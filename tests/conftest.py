@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import signal
 import tempfile
 from dataclasses import dataclass
 
@@ -22,6 +23,9 @@ def pytest_configure(config):
     patch.setenv("POSTPRINT_OFFLINE", "1")
     config.add_cleanup(cache.cleanup)
     config.add_cleanup(patch.undo)
+    # A script's background job ignores Ctrl-C, and the tests that press it would wait for ever.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "hub_model: needs models from the Hugging Face hub, by name")
 
 
