@@ -32,7 +32,7 @@ def open_target(
         timeout: The seconds that a program gets for a turn.
 
     Raises:
-        InputError: The spec is wrong.
+        InputError: `spec` has none of those forms.
         UnavailableError: A key, a package or a model is missing.
     """
     if not timeout > 0:
