@@ -72,3 +72,12 @@ def test_files_are_found_at_any_depth_once_and_without_hidden_ones(tmp_path):
         write_output(tmp_path / name, b"x")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     assert [path.as_posix() for path in find_files(tmp_path, [".wav"])] == ["a/c.wav", "b.WAV"]
+
+
+def test_a_pipe_is_refused_at_the_limit_and_not_at_its_end(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    writer = os.open(pipe, os.O_RDWR)  # while it is open, the pipe has no end
+    os.write(writer, b"four")
+    with pytest.raises(InputError, match="limit of 3 bytes"):
+        read_input(pipe, limit=3)
+    os.close(writer)

@@ -5,11 +5,16 @@ import io
 import os
 import secrets
 import shutil
+import signal
 import tempfile
+import threading
 from collections.abc import Collection, Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 from postprint.core.errors import InputError, UnavailableError, listing
+from postprint.core.overwriting import current_guard
 
 PathLike = str | os.PathLike[str]
 
@@ -41,8 +46,10 @@ def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
     """
     with open_input(path) as stream:
         size = os.fstat(stream.fileno()).st_size  # 0 for a pipe
-        content = stream.read() if limit is None or size <= limit else b""
-    if limit is not None and max(size, len(content)) > limit:
+        if limit is None:
+            return stream.read()
+        content = stream.read(limit + 1) if size <= limit else b""
+    if max(size, len(content)) > limit:
         raise InputError(f"{path}: larger than the limit of {limit:,} bytes. Use a smaller file.")
     return content
 
@@ -65,15 +72,35 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def check_output(
-    path: PathLike, *, inputs: Iterable[PathLike | None] = (), suffixes: Collection[str] = ()
+    path: PathLike,
+    *,
+    inputs: Iterable[PathLike | None] = (),
+    suffixes: Collection[str] = (),
+    kind: str | None = None,
+    is_spent: bool = False,
 ) -> Path:
-    """Refuse an output path that could not be written, before any long work is done.
+    """Refuse an output path, before any long work is done.
+
+    It must be writable. In a command, a file that is there must also be one that the command may
+    replace: see `core.overwriting`. The first check of a path decides that.
 
     Args:
         path: The file to be written. Missing folders are made when it is.
-        inputs: Files that the work reads, which it must not overwrite.
+        inputs: Files that the work reads, which it must not overwrite, even with `--force`.
         suffixes: The allowed endings, such as `".lp"`; any if empty.
+        kind: The kind, if it is written by `save_artifact`. Any file of that kind may be replaced.
+        is_spent: The caller has found that the file holds nothing that would be lost.
     """
+    path = check_writable(path, inputs=inputs, suffixes=suffixes)
+    if guard := current_guard.get():
+        guard.claim(path, kind, is_spent=is_spent)
+    return path
+
+
+def check_writable(
+    path: PathLike, *, inputs: Iterable[PathLike | None] = (), suffixes: Collection[str] = ()
+) -> Path:
+    """Like `check_output`, for state that is read and written back, and so is not replaced."""
     path = Path(path)
     if suffixes and not path.name.lower().endswith(tuple(suffixes)):
         raise InputError(f"{path}: unknown format. End the name with one of {listing(suffixes)}.")
@@ -109,6 +136,37 @@ def check_output_folder(folder: PathLike, *, shown: PathLike | None = None) -> P
     return folder
 
 
+@dataclass(frozen=True)
+class _Change:
+    """A finished file that waits to take its place, or with no `temporary` a removal."""
+
+    shown: Path
+    temporary: Path | None
+
+
+_waiting: ContextVar[dict[Path, _Change] | None] = ContextVar("waiting", default=None)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Make the files that the block writes or removes change at its end, all of them or none.
+
+    Until then they are not at their paths. Keep long work, and so checkpoints, out of the block.
+    """
+    if _waiting.get() is not None:
+        yield
+        return
+    changes: dict[Path, _Change] = {}
+    token = _waiting.set(changes)
+    try:
+        yield
+        _commit(changes)
+    finally:
+        _waiting.reset(token)
+        for change in changes.values():
+            _discard(change.temporary)
+
+
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same ending, which replaces `path` if the block succeeds.
@@ -119,27 +177,32 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         UnavailableError: The operating system refused the write.
     """
     path = Path(path)
-    try:
+    with _reporting_failure(path):
         if _is_stream(path):  # /dev/null or a pipe: renaming over it would destroy it
             yield path
             return
         target = path.resolve()  # write through a symbolic link, not over it
+        if (guard := current_guard.get()) and guard.holds(target):
+            guard.claim(path)  # a demo's example
         target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f".{secrets.token_hex(6)}-{path.name[-60:]}")
+        temporary = _hidden_sibling(target, path.name)
         try:
             yield temporary
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             if target.exists():
                 shutil.copymode(target, temporary)
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise UnavailableError(
-            f"{path}: could not be written ({error.strerror or error}). Any earlier file is "
-            "unchanged.\nCheck the free space and the folder's permissions."
-        ) from error
+            _submit(target, _Change(path, temporary))
+        except BaseException:
+            _discard(temporary)
+            raise
+
+
+def remove_output(path: PathLike) -> None:
+    """Remove an earlier run's file, if it is there, because this run has none to put there."""
+    path = check_output(path)
+    if path.is_file():
+        _submit(path.resolve(), _Change(path, None))
 
 
 def write_output(path: PathLike, content: bytes | str) -> Path:
@@ -147,6 +210,102 @@ def write_output(path: PathLike, content: bytes | str) -> Path:
     with atomic_path(path) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
     return Path(path)
+
+
+def _submit(target: Path, change: _Change) -> None:
+    changes = _waiting.get()
+    if changes is None:
+        _commit({target: change})
+        return
+    if target in changes:
+        _discard(changes[target].temporary)
+    changes[target] = change
+
+
+def _commit(changes: dict[Path, _Change]) -> None:
+    guard = current_guard.get()
+    try:
+        if guard:
+            for target in changes:
+                guard.check_again(target)
+    except InputError as error:  # keep both the user's edit and the work
+        kept = [
+            new.rename(new.with_name(new.name[1:]))
+            for change in changes.values()
+            if (new := change.temporary)
+        ]
+        raise InputError(f"{error} What would have been written is in {listing(kept)}.") from None
+    # One rename is whole by itself, and a library leaves its host's signals alone where it can.
+    with _uninterrupted() if guard or len(changes) > 1 else contextlib.nullcontext():
+        _rename_all(changes)
+        for target, change in changes.items():
+            if guard and change.temporary:
+                guard.record(target)
+
+
+def _rename_all(changes: dict[Path, _Change]) -> None:
+    """If one fails, as when Excel has the file open, put back those that came before it."""
+    with contextlib.ExitStack() as spares, contextlib.ExitStack() as undo:
+        for number, (target, change) in enumerate(changes.items(), start=1):
+            with _reporting_failure(change.shown):
+                spare = None
+                if number < len(changes) and target.exists():
+                    spare = _hidden_sibling(target, target.name)
+                    spares.callback(_discard, spare)
+                    try:
+                        spare.hardlink_to(target)
+                    except OSError:  # some disks have no links
+                        shutil.copy2(target, spare)
+                if change.temporary:
+                    change.temporary.replace(target)
+                else:
+                    target.unlink(missing_ok=True)
+            if spare:
+                undo.callback(spare.replace, target)
+            else:
+                undo.callback(_discard, target)
+        undo.pop_all()
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and `kill` until the block has ended. Only the main thread receives them."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda caught, _: received.append(caught))
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if signal.getsignal(number) is not None  # or it could not be put back
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in received:
+            signal.raise_signal(caught)
+
+
+@contextlib.contextmanager
+def _reporting_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"{path}: could not be written ({error.strerror or error}). Any earlier file is "
+            "unchanged.\nCheck the free space and the folder's permissions."
+        ) from error
+
+
+def _hidden_sibling(target: Path, name: str) -> Path:
+    return target.with_name(f".{secrets.token_hex(6)}-{name[-60:]}")
+
+
+def _discard(path: Path | None) -> None:
+    if path:
+        path.unlink(missing_ok=True)
 
 
 def _is_stream(path: Path) -> bool:

@@ -10,7 +10,10 @@ from pathlib import Path
 import typer
 
 from postprint.core.console.verbs import Result, Session, current_session
+from postprint.core.controls import escape_controls
 from postprint.core.errors import Notice
+from postprint.core.files import atomic_path
+from postprint.core.overwriting import Guard, current_guard
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ def run_demo(
     session = current_session.get() or Session(json=False, quiet=False)
     group = typer.main.get_command(app)
     program = f"postprint {app.info.name}"
+    guard = current_guard.get() or Guard(f"{app.info.name} demo")
+    for path in _own_paths(guard, commands):  # before the first step, and not halfway through
+        guard.claim(path)
     if not session.json:
         typer.echo(intro)
     steps, files, status = [], [str(path) for path in inputs], 0
@@ -57,7 +63,7 @@ def run_demo(
             streams = _redirecting(command)
             files.append(str(command.stdout))
         if not session.json:
-            typer.echo(f"\n$ {line}")
+            typer.echo(escape_controls(f"\n$ {line}"))
         with streams:
             status = group.main(arguments, prog_name=program, standalone_mode=False)
         if status == 130:
@@ -65,6 +71,7 @@ def run_demo(
         result = session.steps.pop()
         steps.append({"command": line, "result": result})
         files += result["files"]
+        guard.adopt(map(Path, result["files"]))  # some are written by a host library, or a thread
         notices += result["warnings"]
         if status:
             break
@@ -74,11 +81,21 @@ def run_demo(
     return Result(data, "", status)
 
 
+def _own_paths(guard: Guard, commands: Sequence[Sequence[object] | Redirected]) -> Iterator[Path]:
+    """Yield the paths in the demo's folder that its commands name."""
+    for command in commands:
+        parts = [*command.arguments, command.stdout] if isinstance(command, Redirected) else command
+        for part in parts:
+            if isinstance(part, Path) and guard.holds(part):
+                yield part
+
+
 @contextlib.contextmanager
 def _redirecting(command: Redirected) -> Iterator[None]:
     with (
         command.stdin.open(encoding="utf-8") as source,
-        command.stdout.open("w", encoding="utf-8") as sink,
+        atomic_path(command.stdout) as temporary,
+        temporary.open("w", encoding="utf-8") as sink,
         contextlib.redirect_stdout(sink),
     ):
         before, sys.stdin = sys.stdin, source

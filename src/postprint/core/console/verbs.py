@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from postprint.catalog import METHODS
 from postprint.core import extras
 from postprint.core.console import flags
+from postprint.core.controls import escape_controls
 from postprint.core.errors import Notice, PostprintWarning
+from postprint.core.overwriting import guarding
 from postprint.core.progress import showing_progress
 from postprint.core.serialization import plain, to_json
 
@@ -65,6 +67,10 @@ class Session:
 current_session: ContextVar[Session | None] = ContextVar("current_session", default=None)
 
 _Verb = TypeVar("_Verb", bound=Callable[..., Result])
+_OUTPUT_PARAMETERS = {"out", "plot", "html"}
+_Force = Annotated[
+    bool, typer.Option("--force", help="Replace files that this command would otherwise keep.")
+]
 
 
 def make_app(summary: str, *, example: str | Sequence[str], **settings: Any) -> typer.Typer:
@@ -92,36 +98,49 @@ def verb(
     example: str | Sequence[str],
     name: str | None = None,
     needs_extra: bool = True,
+    writes: bool = False,
 ) -> Callable[[_Verb], _Verb]:
     """Register a function as a command, with `--json`, `--quiet` and warnings handled for it.
 
     A parameter whose type is a dataclass stands for a group of flags, one for each field.
-    That is how several verbs share their flags.
+    That is how several verbs share their flags. A verb with `out`, `plot` or `html` also gets
+    `--force`, and one named `demo` keeps to the demos' rule in its `out`: see `core.overwriting`.
 
     Args:
         app: The group to join.
         example: One or more whole command lines, shown by `--help`.
         name: The command's name, if not the function's.
         needs_extra: False if the verb asks for an extra itself, once it has seen its input.
+        writes: True to add `--force` to a verb whose output has some other name.
     """
 
     def register(function: _Verb) -> _Verb:
         parameters, groups = _flatten_parameters(function)
+        if writes or _OUTPUT_PARAMETERS & {parameter.name for parameter in parameters}:
+            parameters.append(_keyword("force", _Force, False))
         parameters += [_keyword("json", flags.Json, False), _keyword("quiet", flags.Quiet, False)]
 
-        def command(*, json: bool, quiet: bool, **given: Any) -> None:
+        parameters.insert(0, _keyword("invoked", typer.Context, inspect.Parameter.empty))
+        own_name = name or function.__name__
+
+        def command(*, invoked: typer.Context, json: bool, quiet: bool, **given: Any) -> None:
             method = METHODS.get(str(app.info.name))
             if needs_extra and method and method.extra:
                 extras.require(method.extra, f"postprint {method.name}")
             for group_name, group in groups.items():
                 values = {each.name: given.pop(each.name) for each in dataclasses.fields(group)}
                 given[group_name] = group(**values)
-            raise typer.Exit(_run(lambda: function(**given), Session(json, quiet)))
+            words, force = invoked.command_path.partition(" ")[2], given.pop("force", False)
+            with guarding(
+                words, force=force, folder=given.get("out") if own_name == "demo" else None
+            ):
+                status = _run(lambda: function(**given), Session(json, quiet))
+            raise typer.Exit(status)
 
         command.__doc__ = function.__doc__
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command(name or function.__name__, epilog=_epilog(example))(command)
+        app.command(own_name, epilog=_epilog(example))(command)
         return function
 
     return register
@@ -146,7 +165,7 @@ def _run(work: Callable[[], Result], session: Session) -> int:
     if outer:
         outer.steps.append(data)
     if not session.json and result.summary:
-        typer.echo(result.summary)
+        typer.echo(escape_controls(result.summary))
     elif session.json and not outer:
         typer.echo(to_json(data))
     return result.status
@@ -172,7 +191,8 @@ def _add_notice(session: Session, notice: Notice) -> None:
     if notice not in session.notices:
         session.notices.append(notice)
         if not session.json:
-            typer.echo(f"warning: {notice['message']} [{notice['code']}]", err=True)
+            message = escape_controls(notice["message"])
+            typer.echo(f"warning: {message} [{notice['code']}]", err=True)
 
 
 def _flatten_parameters(
