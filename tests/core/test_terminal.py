@@ -4,7 +4,10 @@ import sys
 
 import pytest
 
-from postprint.core.console.terminal import Terminal, side_by_side, uninterrupted
+from postprint import InputError, PostprintWarning
+from postprint.core.console.terminal import Terminal, side_by_side
+from postprint.core.interrupts import uninterrupted
+from postprint.core.progress import note, showing_progress
 
 
 def test_replies_stand_side_by_side_if_there_is_room_and_cannot_steer_the_terminal():
@@ -41,3 +44,13 @@ def test_replies_fit_the_terminal_and_cannot_control_it(width):
     body = [line for line in shown.splitlines() if "──" not in line]
     assert max(map(len, body)) < width
     assert (shown.count("word"), "\x1b" in "".join(body), "│" in shown) == (50, False, width > 90)
+
+
+def test_nothing_that_is_said_can_control_the_terminal(capsys):
+    name, spelled = "a\x1b]0;title\x07\x9b2J\r\u202e", r"a\x1b]0;title\x07\x9b2J\r\u202e"
+    assert str(InputError(name)) == spelled
+    assert str(PostprintWarning("code", name)) == f"{spelled} [code]"
+    Terminal().say(name)
+    with showing_progress():
+        note(name)
+    assert capsys.readouterr() == (f"{spelled}\n", f"{spelled}\n")

@@ -8,11 +8,16 @@ import warnings
 from collections.abc import Collection, Iterable
 from typing import TypedDict
 
+from postprint.core.controls import escape_controls
+
 
 class PostprintError(Exception):
     """An expected failure. The command line prints its message and no traceback."""
 
     exit_status = 2
+
+    def __str__(self) -> str:
+        return escape_controls(super().__str__())
 
 
 class InputError(PostprintError, ValueError):
@@ -46,7 +51,7 @@ class PostprintWarning(UserWarning):
         self.message = message
 
     def __str__(self) -> str:
-        return f"{self.message} [{self.code}]"
+        return f"{escape_controls(self.message)} [{self.code}]"
 
 
 def warn(code: str, message: str) -> Notice:

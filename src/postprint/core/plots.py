@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogFormatter
 
 from postprint.core.files import PathLike, check_plot, write_output
+from postprint.core.lettering import prepare_text
 
 # The Okabe-Ito colors, which stay apart for color-blind readers.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -60,7 +62,10 @@ def render(figure: Figure, image_format: str = "png") -> bytes:
     """Return a figure as PNG, SVG or PDF bytes, with no date in them."""
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(image_format)
     buffer = io.BytesIO()
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # matplotlib warns of each missing letter, where `prepare_text` warns once.
+        warnings.filterwarnings("ignore", r"Glyph \d+ |Matplotlib currently does not support")
+        prepare_text(figure)
         figure.savefig(buffer, format=image_format, dpi=160, metadata=undated)
     return buffer.getvalue()
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
+from postprint.core.controls import escape_controls
+
 _SECONDS_BETWEEN_LINES = 30.0
 
 _shown: ContextVar[bool] = ContextVar("progress_shown", default=False)
@@ -26,7 +28,7 @@ def note(message: str) -> None:
     if _shown.get():
         from tqdm import tqdm
 
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(escape_controls(message), file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -45,6 +47,7 @@ def progress(label: str, total: int, *, unit: str = "step") -> Iterator[Callable
         return
     from tqdm import tqdm
 
+    label = escape_controls(label)
     if sys.stderr.isatty():
         with tqdm(desc=label, total=total, unit=unit, file=sys.stderr, leave=False) as bar:
             yield bar.update

@@ -4,23 +4,22 @@ import contextlib
 import itertools
 import re
 import shutil
-import signal
 import sys
 import textwrap
-import threading
 import unicodedata
-from collections.abc import Iterator
 
 import typer
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from postprint.core.controls import drop_controls, escape_controls
+
+_TITLES = re.compile(r"^── .*─$", re.MULTILINE)
 _NARROWEST_FOR_COLUMNS, _WIDEST = 90, 160
 _GUTTER = " │ "
 
 
 def printable(text: str) -> str:
     """Return a model's or a file's text with nothing in it that a terminal would obey."""
-    return _CONTROLS.sub("", text).expandtabs(4).strip()
+    return drop_controls(text).expandtabs(4).strip()
 
 
 def side_by_side(titled: dict[str, str], width: int | None = None) -> str:
@@ -34,7 +33,7 @@ def side_by_side(titled: dict[str, str], width: int | None = None) -> str:
     blocks = []
     for title, text in texts.items():
         lines = [part for line in text.split("\n") for part in textwrap.wrap(line, inner) or [""]]
-        head = typer.style(f"── {title} ".ljust(inner, "─"), fg="cyan", bold=True)
+        head = f"── {title} ".ljust(inner, "─")
         blocks.append([head, *(line.ljust(0 if stacked else inner) for line in lines)])
     if stacked:
         return "\n\n".join("\n".join(block) for block in blocks)
@@ -57,7 +56,10 @@ class Terminal:
                 import readline  # noqa: F401 (gives `input` line editing and history)
 
     def say(self, text: str = "", *, dim: bool = False) -> None:
-        """Show a line."""
+        """Show a line, with the titles of `side_by_side` in color."""
+        text = _TITLES.sub(
+            lambda found: typer.style(found[0], fg="cyan", bold=True), escape_controls(text)
+        )
         typer.secho(text, dim=dim or None, err=self._to_stderr)
 
     def read(self, question: str) -> str:
@@ -71,19 +73,3 @@ class Terminal:
         if not self._is_live:  # so that a piped chat reads like a typed one
             self.say(printable(line))
         return line
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block has ended."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received = []
-    before = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-    if received:
-        raise KeyboardInterrupt
