@@ -1,8 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
 
-from postprint.core.cache import cache_folder
+from postprint.core.cache import cache_folder, usual_cache
 
 
 def test_the_variable_wins(cache):
@@ -18,4 +19,43 @@ def test_the_default_is_the_platforms(monkeypatch, platform, xdg, expected):
     monkeypatch.setenv("HOME", "/h")
     monkeypatch.setenv("XDG_CACHE_HOME", xdg)
     monkeypatch.setattr("sys.platform", platform)
-    assert cache_folder() == Path(expected, "postprint")
+    assert usual_cache() == Path(expected, "postprint")
+
+
+@pytest.fixture
+def locked_home(monkeypatch, tmp_path):
+    """A file stands in for the home, which so holds for root too. Gives the temporary folder."""
+    for name in ("POSTPRINT_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    return tmp_path / "tmp"
+
+
+def test_a_private_folder_stands_in_for_a_read_only_home(locked_home):
+    root = cache_folder()
+    assert root == locked_home / f"postprint-cache-{os.geteuid()}"
+    assert root.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("planted", ["open", "link", "another's"])
+def test_a_stand_in_that_others_could_write_is_not_used(locked_home, monkeypatch, planted):
+    if planted == "another's":
+        monkeypatch.setattr("os.geteuid", lambda: os.getuid() + 1)
+    folder = locked_home / f"postprint-cache-{os.geteuid()}"
+    if planted == "link":
+        (locked_home / "elsewhere").mkdir(mode=0o700)
+        folder.symlink_to(locked_home / "elsewhere")
+    else:
+        folder.mkdir()
+        folder.chmod(0o777 if planted == "open" else 0o700)
+    root = cache_folder()
+    assert root.resolve() != folder.resolve()
+    assert (root, root.stat().st_mode & 0o777) == (cache_folder(), 0o700)
+
+
+def test_a_home_that_can_be_written_is_used(locked_home, monkeypatch):
+    monkeypatch.setenv("HOME", str(locked_home))
+    assert cache_folder() == usual_cache()

@@ -1,16 +1,20 @@
 """How numba is used throughout: serial, cached on disk, and with the GIL released."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+
+from postprint.core.cache import cache_folder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call. Arithmetic is NumPy's: 1 / 0 gives inf."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compile(function)
 
 
 def vectorized_kernel(function: _Function) -> _Function:
@@ -18,9 +22,7 @@ def vectorized_kernel(function: _Function) -> _Function:
 
     This is the part of `fastmath` that lets loops use vector instructions. NaN and inf survive.
     """
-    liberties = {"reassoc", "contract", "nsz"}
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)
-    return cast(_Function, jit(function))
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: _Function) -> _Function:
@@ -32,3 +34,19 @@ def inlined(function: _Function) -> _Function:
     options = {"forceinline": True, "error_model": "numpy", "_nrt": False}
     numba.extending.register_jitable(**options)(function)
     return function
+
+
+def _compile(function: _Function, **options: Any) -> _Function:
+    """Keep the machine code where numba would, or else in our cache, or else not at all."""
+    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy", **options)
+    with contextlib.suppress(RuntimeError):  # neither the package nor the home can be written
+        return cast(_Function, jit(cache=True))
+    config: Any = numba.config
+    before = config.CACHE_DIR
+    try:
+        config.CACHE_DIR = str(cache_folder("numba"))  # read once, as the function is decorated
+        return cast(_Function, jit(cache=True))
+    except (RuntimeError, OSError):
+        return cast(_Function, jit())
+    finally:
+        config.CACHE_DIR = before
