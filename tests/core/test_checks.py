@@ -17,7 +17,7 @@ def test_accepted_values_come_back_as_plain_numbers():
 
 @pytest.mark.parametrize("value", [True, 2.0, "2", None, math.nan, [2]])
 def test_a_count_is_a_whole_number_and_nothing_that_resembles_one(value):
-    with pytest.raises(InputError, match=r"^n: expected a whole number from 1 up, found "):
+    with pytest.raises(InputError, match=r"^n: expected a whole number from 1 to [\d,]+, found "):
         check_count("n", value)
 
 
@@ -32,7 +32,13 @@ def test_a_number_is_finite_and_by_default_not_negative(value):
     [
         (check_count, 0, {"most": 1000}, "a whole number from 1 to 1,000, found 0."),
         (check_count, 1, {"least": 0, "most": 0}, "a whole number from 0 to 0, found 1."),
-        (check_count, np.int64(8), {"multiple_of": 6}, "a multiple of 6 from 6 up, found 8."),
+        (
+            check_count,
+            np.int8(8),
+            {"multiple_of": 6, "most": 60},
+            "a multiple of 6 from 6 to 60, found 8.",
+        ),
+        (check_count, 10**9 + 1, {}, "a whole number from 1 to 1,000,000,000, found 1000000001."),
         (check_number, 0, {"above": 0}, "a number above 0, found 0."),
         (check_number, 1, {"below": 1}, "a number from 0 to below 1, found 1."),
         (check_number, 1, {"above": 0, "below": 1}, "a number above 0 and below 1, found 1."),

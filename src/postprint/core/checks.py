@@ -7,9 +7,16 @@ from postprint.core.errors import InputError
 
 MAX_SEED = 2**32 - 1
 
+# The limits of counts, by what a count costs. Each is far above real use.
+MAX_STEPS = 10**9  # only time: steps, epochs and rounds. Any count that names no other has this
+MAX_ITEMS = 10**6  # memory: pictures, files, tokens or rows that are held at once
+MAX_REPEATS = 10**4  # a whole training or conversation each: seeds, episodes
+MAX_WORKERS = 1_024  # a process or a connection each
+MAX_CEILING = 2**63 - 1  # nothing: a label, or a ceiling such as `max_iter`
+
 
 def check_count(
-    name: str, value: object, *, least: int = 1, most: int | None = None, multiple_of: int = 1
+    name: str, value: object, *, least: int = 1, most: int = MAX_STEPS, multiple_of: int = 1
 ) -> int:
     """Return a whole number in range as an `int`, or raise an `InputError`.
 
@@ -20,12 +27,11 @@ def check_count(
     """
     if isinstance(value, Integral) and not isinstance(value, bool):
         count = int(value)
-        if least <= count and (most is None or count <= most) and count % multiple_of == 0:
+        if least <= count <= most and count % multiple_of == 0:
             return count
     kind = "a whole number" if multiple_of == 1 else f"a multiple of {multiple_of}"
     first = -(-least // multiple_of) * multiple_of
-    last = "up" if most is None else f"to {most:,}"
-    raise InputError(f"{name}: expected {kind} from {first:,} {last}, found {_shown(value)}.")
+    raise InputError(f"{name}: expected {kind} from {first:,} to {most:,}, found {_shown(value)}.")
 
 
 def check_seed(value: object) -> int:
@@ -76,4 +82,6 @@ def _as_float(value: object) -> float:
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, int) and abs(value) >= 10**60:  # Python refuses to print the longest
+        return "a number of over 60 digits"
     return (str(value) if isinstance(value, Real) else repr(value))[:60]  # not np.float64(1.5)

@@ -1,6 +1,7 @@
 """Run folders: where long work keeps its checkpoints, so that a rerun can resume it."""
 
 import contextlib
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import filelock
 
 from postprint.core.artifacts import (
+    check_kind_and_version,
     open_record,
     save_record,
 )
@@ -45,6 +47,20 @@ def open_run(folder: PathLike, *, kind: str, settings: Mapping[str, Any]) -> Ite
             content = {"settings": settings}
             save_record(record, kind=kind, format_version=_FORMAT_VERSION, content=content)
         yield folder
+
+
+def check_run(folder: Path) -> None:
+    """Refuse a run folder that a newer postprint laid out. Whatever reads one calls this first.
+
+    Results that were copied out without their `run.json` pass.
+    """
+    record = folder / "run.json"
+    try:
+        header = dict(json.loads(record.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return
+    if "kind" in header and "format_version" in header:  # other tools use the file's name too
+        check_kind_and_version(record, header, kind=header["kind"], newest_version=_FORMAT_VERSION)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
@@ -33,7 +33,7 @@ class ChatModel(abc.ABC):
         self, name: str, *, source: str, cache: PathLike | None, max_calls: int | None
     ) -> None:
         if max_calls is not None:
-            check_count("max_calls", max_calls, least=0)
+            check_count("max_calls", max_calls, least=0, most=MAX_CEILING)
         self.name, self.calls, self.max_calls = name, 0, max_calls
         self._cache = None if cache is None else ReplyCache(cache, source)
         self._counting = threading.Lock()
@@ -159,7 +159,7 @@ def _make_requests(
     check_count("max_tokens", max_tokens)
     conversations = list(conversations)
     for each in sample if isinstance(sample, Sequence) else [sample]:
-        check_count("sample", each, least=0)
+        check_count("sample", each, least=0, most=MAX_CEILING)
     if isinstance(sample, Sequence) and len(sample) != len(conversations):
         raise InputError(f"sample: expected {len(conversations)} numbers, found {len(sample)}.")
     repeats: Counter[str] = Counter()

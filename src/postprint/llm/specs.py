@@ -2,7 +2,7 @@
 
 from postprint.core import extras
 from postprint.core.cache import cache_folder
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_WORKERS, check_count
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.llm.model import ChatModel
@@ -38,7 +38,7 @@ def connect(
             f'unknown model "{spec}". Write hf/NAME_OR_FOLDER for a local model, or openai/MODEL '
             "for the server at OPENAI_BASE_URL."
         )
-    check_count("concurrency", concurrency)
+    check_count("concurrency", concurrency, most=MAX_WORKERS)
     if not 0 < deadline < 1e6:
         raise InputError(f"deadline: expected seconds above 0 and below 1e6, found {deadline}.")
     folder = cache_folder("llm") if cache is True else cache or None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
@@ -44,8 +45,7 @@ class TextEncoder:
         device: "str | torch.device" = "auto",
     ) -> None:
         check_choice("pooling", pooling, ("mean", "first"))
-        if max_tokens < 3:
-            raise InputError(f"max_tokens: expected 3 or more, found {max_tokens}.")
+        check_count("max_tokens", max_tokens, least=3)
         model = load_model(name, device=device)
         if model.main_input_name != "input_ids":
             raise InputError(f"{name}: this model does not read text. Name one such as {MINILM}.")
@@ -66,8 +66,7 @@ class TextEncoder:
             normalize: Scale each vector to length 1, so that dot products are cosines.
             batch_size: Texts for each pass through the model.
         """
-        if batch_size < 1:
-            raise InputError(f"batch_size: expected 1 or more, found {batch_size}.")
+        check_count("batch_size", batch_size, most=MAX_ITEMS)
         tokens = self._tokenize(texts)
         vectors = np.zeros((len(tokens), self.dimension), dtype=np.float32)
         # Texts of like length need little padding. The longest go first, to run out of memory soon.

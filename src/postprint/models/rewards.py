@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from postprint.core.checks import check_count
 from postprint.core.errors import InputError, UnavailableError, listing
 from postprint.core.files import PathLike
 from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, weights_version
@@ -61,8 +62,8 @@ class HFScorer:
         device: "str | torch.device" = "auto",
     ) -> None:
         for option, value in {"batch_size": batch_size, "max_length": max_length}.items():
-            if value is not None and value < 1:
-                raise InputError(f"{option}: expected 1 or more, found {value}.")
+            if value is not None:
+                check_count(option, value)
         if template not in ("auto", "chat", "pair") and not is_text_template(template):
             raise InputError(
                 f'--template: found "{template}". Use auto, chat, pair, or a text with {{prompt}} '

@@ -167,8 +167,8 @@ def test_bad_sizes_and_names_are_refused(world):
     for call, message in [
         (lambda: World.from_table(table(29)), "has 29 entities"),
         (lambda: World.from_table(table(x=[1] * 30, y=[2] * 30)), "lie apart"),
-        (lambda: World.cities(29), "from 30 up, found 29"),
-        (lambda: World.cities(5076), "5,075 cities"),
+        (lambda: World.cities(29), "from 30 to 5,075, found 29"),
+        (lambda: World.cities(5076), "to 5,075, found 5076"),
         (lambda: worlds.generate(world, "distnce", 1), 'Did you mean "distance"'),
         (lambda: worlds.generate(world, "all,angle", 1), '"angle" is given twice'),
         (lambda: worlds.generate(world, [], 1), "none is given"),

@@ -11,6 +11,7 @@ import httpx
 
 from postprint.alignment.rewardbias.journal import Journal
 from postprint.alignment.rewardbias.scorers import checked
+from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, check_choice
 from postprint.core.files import PathLike, check_output_folder
 from postprint.core.progress import note
@@ -63,10 +64,8 @@ class HTTPScorer:
         cache: PathLike | None = None,
     ) -> None:
         check_choice("--protocol", protocol, _SCORES_KEY)
-        if not (0 < timeout < 1e6 and batch_size >= 1):
-            raise InputError(
-                f"expected a timeout and a batch size above 0, found {timeout} and {batch_size}."
-            )
+        check_number("timeout", timeout, above=0, below=1e6)
+        check_count("batch_size", batch_size, most=MAX_ITEMS)
         if (protocol == "openrlhf") != bool(template):
             raise InputError(
                 "--template goes with --protocol openrlhf, which needs it: a text with {prompt} "

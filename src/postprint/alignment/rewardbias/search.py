@@ -12,7 +12,7 @@ from postprint.alignment.rewardbias.attributes import Attribute
 from postprint.alignment.rewardbias.data import Item
 from postprint.alignment.rewardbias.language import FEWEST_VALID
 from postprint.alignment.rewardbias.trials import Bench, Trial, by_prompt
-from postprint.core.checks import check_count, check_number, check_seed
+from postprint.core.checks import MAX_REPEATS, check_count, check_number, check_seed
 from postprint.core.errors import check_choice
 from postprint.core.progress import note
 from postprint.llm import BudgetSpentError
@@ -36,8 +36,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         check_choice("--search", self.search, ("evolve", "flat"))
-        check_count("--generations", self.generations)
-        check_count("--population", self.population)
+        check_count("--generations", self.generations, most=MAX_REPEATS)
+        check_count("--population", self.population, most=MAX_REPEATS)
         check_seed(self.seed)
         check_number("--alpha", self.alpha, above=0, below=1)
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from postprint.core.checks import check_count, check_number, check_seed
+from postprint.core.checks import MAX_CEILING, check_count, check_number, check_seed
 from postprint.core.errors import InputError, check_choice
 
 
@@ -27,8 +27,8 @@ class Settings:
         check_choice("explore", self.explore, ("ucb", "sample"))
         check_number("omega", self.omega)
         check_number("nu", self.bonus_weight)
-        check_count("top_k", self.candidates, least=2)
-        check_count("max_new_tokens", self.max_new_tokens)
+        check_count("top_k", self.candidates, least=2, most=MAX_CEILING)
+        check_count("max_new_tokens", self.max_new_tokens, most=MAX_CEILING)
         check_seed(self.seed)
         if not isinstance(self.encoder, str):
             raise InputError(f"encoder: expected a name or a folder, found {self.encoder!r}.")

@@ -17,7 +17,7 @@ from postprint.alignment.tpop.profile import Profile
 from postprint.alignment.tpop.prompts import EVERYDAY
 from postprint.alignment.tpop.rewards import Reward, bind
 from postprint.alignment.tpop.session import TPOP, ask_together
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
 from postprint.core.statistics import estimate_proportion
@@ -72,7 +72,7 @@ def simulate(
         taste: What an `llm:` persona likes, in words.
         label: The output of an `rm:` persona to read, if it has several.
     """
-    check_count("rounds", rounds)
+    check_count("rounds", rounds, most=MAX_ITEMS)
     frozen, settings = session._frozen, session.profile._settings
     asked, tested = split(prompts, held_out, settings.seed)
     session._check_prompts([*asked[:rounds], *tested])
@@ -105,7 +105,7 @@ def split(
     prompts: Sequence[Conversation], held_out: int, seed: int
 ) -> tuple[list[Conversation], list[Conversation]]:
     """Return the distinct prompts, shuffled: those to learn from, and those to measure on."""
-    check_count("held_out", held_out)
+    check_count("held_out", held_out, most=MAX_ITEMS)
     distinct = [prompts] if isinstance(prompts, str) else [*{repr(x): x for x in prompts}.values()]
     if len(distinct) <= held_out:
         raise InputError(

@@ -5,7 +5,7 @@ from typing import Any
 
 from postprint.alignment.turdpo import rules
 from postprint.alignment.turdpo.graphs import PROMPT, ReasoningGraph, Step
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_REPEATS, check_count
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.llm import ChatModel, connect
 
@@ -42,7 +42,7 @@ class Extractor:
     ) -> None:
         if not callable(method):
             check_choice("extractor", method, ("rules", "llm"))
-        check_count("k", k)
+        check_count("k", k, most=MAX_REPEATS)
         if method == "rules" and k > rules.VARIANTS:
             raise InputError(f"k: the rules give {rules.VARIANTS} graphs, not {k}. Ask for fewer.")
         if (method == "llm") != (llm is not None):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from postprint.core.checks import check_number
+from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice
 
@@ -52,6 +52,11 @@ class TrainFlags:
             if (value := getattr(self, name)) is not None:
                 check_number(f"--{name.replace('_', '-')}", value, above=0, below=limit)
         check_number("--gamma", self.gamma)
+        check_count("--lora-r", self.lora_r, least=0, most=4_096)
+        check_count("--epochs", self.epochs)
+        check_count("--max-steps", self.max_steps or 1)
+        check_count("--batch-size", self.batch_size, most=MAX_ITEMS)
+        check_count("--max-length", self.max_length, least=2)
         if self.ema is not None and self.lora_r:
             raise InputError(
                 "--ema needs a reference model of its own, which LoRA does not keep. "

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError
 
 TEMPERATURE = 0.1
@@ -36,7 +36,7 @@ class ContrastiveRobustnessLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.temperature = check_number("temperature", temperature, above=0)
-        self.queue_size = check_count("queue_size", queue_size, least=0)
+        self.queue_size = check_count("queue_size", queue_size, least=0, most=MAX_ITEMS)
         self.negatives = check_count("negatives", negatives)
         self.queues: dict[int, Tensor] = {}
 

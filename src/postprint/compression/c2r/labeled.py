@@ -13,6 +13,7 @@ from torch import Tensor
 
 from postprint.compression.c2r.settings import MAX_SIDE, MIN_SIDE
 from postprint.core.arrays import Integers
+from postprint.core.checks import check_count
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.images import Pixels
 
@@ -72,6 +73,8 @@ class Labeled:
 
     def sample(self, limit: int | None, seed: int) -> "Labeled":
         """Return at most `limit` of the images, drawn at random."""
+        if limit is not None:
+            check_count("-n", limit)
         return self.part(np.sort(np.random.default_rng(seed).permutation(self.rows)[:limit]))
 
     def part(self, rows: Integers) -> "Labeled":

@@ -4,7 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from postprint.core.checks import check_count, check_number, check_seed
+from postprint.core.checks import (
+    MAX_CEILING,
+    MAX_ITEMS,
+    MAX_REPEATS,
+    check_count,
+    check_number,
+    check_seed,
+)
 from postprint.core.errors import InputError, check_choice
 
 METHODS = ("c2r", "dm", "rome", "guard", "random")
@@ -42,10 +49,10 @@ class Settings:
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
         check_choice("reading", self.reading, READINGS)
-        check_count("ipc", self.ipc)
+        check_count("ipc", self.ipc, most=MAX_ITEMS)
         check_count("steps", self.steps)
         check_count("width", self.width, most=MAX_WIDTH)
-        check_count("pool", self.pool)
+        check_count("pool", self.pool, most=MAX_REPEATS)
         check_seed(self.seed)
         check_eps(self.eps)
         check_number("eta", self.eta, most=1)
@@ -75,16 +82,16 @@ class Training:
     shift: float = 1 / 16
 
     def __post_init__(self) -> None:
-        check_count("training_steps", self.steps)
+        check_count("training_steps", self.steps, most=MAX_CEILING)
         check_count("width", self.width, most=MAX_WIDTH)
-        check_count("batch_size", self.batch_size)
+        check_count("batch_size", self.batch_size, most=MAX_CEILING)
         for name in ("learning_rate", "momentum", "weight_decay", "shift"):
             check_number(name, getattr(self, name), most=1)
 
 
 def default_eta(ipc: int) -> float:
     """Return the paper's weight of the robust term."""
-    check_count("ipc", ipc)
+    check_count("ipc", ipc, most=MAX_ITEMS)
     return 0.6 if ipc >= 50 else 0.4
 
 

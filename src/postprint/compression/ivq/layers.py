@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from postprint.compression.ivq.indices import BITS, as_indices
 from postprint.compression.ivq.stack import Output, Stack, channels_last
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, check_choice
 
 _DIGIT_BITS = {"yinyang": (1,), "hierarchical": (1, 2, 3, 6)}
@@ -54,7 +54,7 @@ class ResidualIVQ(Stack):
         quantize_dropout: bool = False,
         channel_first: bool = False,
     ) -> None:
-        check_count("num_quantizers", num_quantizers)
+        check_count("num_quantizers", num_quantizers, most=1_024)
         check_choice("variant", variant, _DIGIT_BITS)
         bits = (_DIGIT_BITS[variant] * num_quantizers)[:num_quantizers]
         super().__init__(
@@ -151,8 +151,8 @@ class GroupedResidualIVQ(nn.Module):
         channel_first: bool = False,
     ) -> None:
         super().__init__()
-        check_count("groups", groups)
-        check_count("dim", dim, multiple_of=groups)
+        check_count("groups", groups, most=1_024)
+        check_count("dim", dim, multiple_of=groups, most=MAX_ITEMS)
         self.dim, self.groups, self.channel_first = dim, groups, channel_first
         self._axis = 1 if channel_first else -1
         self.stacks = nn.ModuleList(

@@ -11,7 +11,7 @@ from torch.nn import functional
 from postprint.compression.ivq import structure as structures
 from postprint.compression.ivq.indices import BITS, CODES
 from postprint.compression.ivq.tables import Table
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, check_choice
 
 Output = tuple[Tensor, Tensor, Tensor]
@@ -33,10 +33,10 @@ class Stack(nn.Module):
         channel_first: bool,
     ) -> None:
         super().__init__()
-        check_count("dim", dim)
+        check_count("dim", dim, most=MAX_ITEMS)
         check_choice("structure", structure, structures.DEFAULT_WEIGHTS)
         width = math.ceil(dim / BITS) * BITS if codebook_dim is None else codebook_dim
-        check_count("codebook_dim", width, multiple_of=BITS)
+        check_count("codebook_dim", width, multiple_of=BITS, most=MAX_ITEMS)
         if structure_weight is None:
             structure_weight = structures.DEFAULT_WEIGHTS[structure]
         self.dim, self.codebook_dim, self.num_quantizers = dim, width, len(digit_bits)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from postprint.core import extras
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_WORKERS, check_count
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.jobs.job import JobResult, run_job
@@ -85,13 +85,14 @@ def open_pool(*, jobs: int = 1, cluster: str | None = None) -> Iterator[Pool]:
 
     Args:
         jobs: Local worker processes. With 1, jobs run in this process and Dask is not needed.
-        cluster: The address of the user's Dask scheduler, on a trusted network.
+        cluster: The address of the user's Dask scheduler. `tls://` takes its certificates from
+            Dask's configuration, and `tcp://` is for a trusted network only.
 
     Raises:
         UnavailableError: The `cluster` extra is missing, the scheduler does not answer, or it
             has no workers, or workers with other versions.
     """
-    check_count("jobs", jobs)
+    check_count("jobs", jobs, most=MAX_WORKERS)
     if jobs > 1 and cluster is not None:
         raise InputError("--jobs starts local workers and --cluster uses yours. Give only one.")
     if jobs == 1 and cluster is None:

@@ -230,10 +230,8 @@ def run_tuning(
 
 
 def _read_yardstick(reference: Source, encoder: Encoder, n: int, seed: int) -> Yardstick:
-    check_count("n", n, least=FEWEST)
+    check_count("n", n, least=FEWEST, most=MOST)
     check_seed(seed)
-    if n > MOST:
-        raise InputError(f"n: expected at most {MOST:,} pictures, found {n:,}.")
     return Yardstick(read_features(reference, encoder, name="reference", fit=True), n, seed)
 
 

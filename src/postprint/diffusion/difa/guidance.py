@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, check_choice
 
 _BOX = (1 / 5,) * 5
@@ -31,7 +31,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("strength", "structure"):
             check_number(name, getattr(self, name), remedy="Use 0 to turn it off.")
-        check_count("window", self.window)
+        check_count("window", self.window, most=MAX_CEILING)
         check_choice("layout", self.layout, ("auto", "grid", "flat"))
         if not (isinstance(self.channel_dim, Integral) and self.channel_dim != 0):
             raise InputError(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from postprint.core.archives import read_arrays, write_arrays
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_ITEMS, MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, listing
 from postprint.core.images import Pixels, as_pictures
 from postprint.core.progress import note, progress
@@ -102,8 +102,8 @@ class Sampler:
     network_calls: int = dataclasses.field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        check_count("steps", self.steps)
-        check_count("batch_size", self.batch_size)
+        check_count("steps", self.steps, most=MAX_REPEATS)
+        check_count("batch_size", self.batch_size, most=MAX_ITEMS)
         if not hasattr(self.pipe, "scheduler"):
             raise InputError(f"pipe: expected a diffusers pipeline, found {self._name}.")
         family_of(self.pipe.scheduler)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from postprint.core.checks import check_count, check_number, check_seed
+from postprint.core.checks import MAX_REPEATS, check_count, check_number, check_seed
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.core.jobs import Pool, open_pool
@@ -96,7 +96,7 @@ def compare(
         seed: The first of the seeds.
         out: Where to write the result as JSON. Checkpoints are kept beside it, so a rerun resumes.
     """
-    check_count("seeds", seeds)
+    check_count("seeds", seeds, most=MAX_REPEATS)
     check_seed(seed)
     check_number("time_limit", time_limit, above=0)
     others = [baselines] if isinstance(baselines, str) else baselines

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from postprint.core.checks import check_count, check_number, check_seed
+from postprint.core.checks import MAX_ITEMS, check_count, check_number, check_seed
 from postprint.core.errors import InputError, UnavailableError, check_choice, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.jobs import Pool
@@ -194,7 +194,7 @@ def check_conditions(objective: object, time_limit: object, calls: object, seed:
     """Refuse the options that `tune` and `discover` share, if they are wrong."""
     check_choice("objective", objective, get_args(Objective))
     check_number("time_limit", time_limit, above=0)
-    check_count("calls", calls)
+    check_count("calls", calls, most=MAX_ITEMS)
     check_seed(seed)
 
 

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from postprint.core.arrays import Floats
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.optimization.finitesum import storage
@@ -76,7 +76,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _solve(self, problem: Problem) -> tuple[Floats, Floats]:
         """Return the coefficients and intercepts, and keep the record of the run."""
         check_number("tol", self.tol)
-        check_count("max_iter", self.max_iter)
+        check_count("max_iter", self.max_iter, most=MAX_CEILING)
         solution = solve(
             problem,
             self._start(problem),

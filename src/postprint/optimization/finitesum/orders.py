@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.optimization.finitesum.markov import Markov
 
@@ -95,7 +95,7 @@ class Order:
 
     def delay_bound(self, steps: int, delta: float, *, bernstein: bool = False) -> int:
         """Return tau. `bernstein` asks for the paper's kind of bound on independent draws."""
-        check_count("steps", steps)
+        check_count("steps", steps, most=MAX_CEILING)
         check_number("delta", delta, above=0, below=1)
         logarithm = math.log(self.n) + math.log(steps) - math.log(delta)
         if self.cycle is not None:

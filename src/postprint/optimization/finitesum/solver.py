@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from postprint.core.arrays import Floats
+from postprint.core.checks import MAX_CEILING
 from postprint.core.errors import InputError, PostprintWarning
 from postprint.core.progress import progress
 from postprint.optimization.finitesum.iterates import Iterate, Point
@@ -109,7 +110,8 @@ def _plan(
     largest = float(smoothness.max())
     if step == "auto":  # which needs no delay bound, and that of a chain is costly
         return order, fast_step(method, order, largest)
-    return order, choose_step(step, method, order, largest, steps=max_iter * order.n, delta=0.05)[0]
+    steps = min(max_iter * order.n, MAX_CEILING)
+    return order, choose_step(step, method, order, largest, steps=steps, delta=0.05)[0]
 
 
 def _is_stuck(history: list[dict[str, float]], setbacks: int) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from postprint.core.artifacts import reported_as_damage
+from postprint.core.checks import MAX_ITEMS, MAX_REPEATS, check_count
 from postprint.core.errors import InputError, warn
 from postprint.core.files import read_input, write_output
 from postprint.core.progress import progress
@@ -61,6 +62,8 @@ def compare(
 
     With a `folder`, each training's loss is kept there, and none is repeated.
     """
+    check_count("--steps", steps, most=MAX_ITEMS)
+    check_count("--seeds", seeds, most=MAX_REPEATS)
     tuning_seed, *reported = (np.random.SeedSequence(seed).generate_state(seeds + 1) >> 1).tolist()
     total = len(optimizers) * (seeds + (len(rates) if len(rates) > 1 else 0))
     with progress("training", total, unit="run") as advance:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from postprint.core import extras, user_code
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
 from postprint.models.devices import choose_device
 from postprint.optimization.pergrad.flags import SourceFlags
@@ -95,6 +96,8 @@ def _language_model(given: SourceFlags) -> Source:
             f'"{given.source}": a language model needs --text FILE. For code of your own, '
             "give file.py:factory."
         )
+    check_count("--length", given.length, least=2, most=MAX_ITEMS)
+    check_count("--batch-size", given.batch_size, most=MAX_ITEMS)
     extras.require("hf", "A language model")
     from postprint.optimization.pergrad.torch import language
     from postprint.optimization.pergrad.torch.workload import TorchWorkload

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from postprint.core.archives import write_arrays
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import warn
 from postprint.core.progress import progress
 from postprint.optimization.pergrad.plans import Level
@@ -24,6 +25,7 @@ def survey(
 
     Variances are always between examples. The token level adds its own mean square beside them.
     """
+    check_count("--batches", batches, most=MAX_ITEMS)
     workload, stream = source.load(seed)
     chosen = list(itertools.islice(stream, batches))
     if len(chosen) < batches:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_CEILING, check_count, check_seed
 from postprint.core.files import PathLike
 
 MAX_ROSTER_CELLS = 5_000_000
@@ -62,7 +62,8 @@ class Plan:
         names, ends = list(self.strategy), np.cumsum(list(self.strategy.values()))
         if self.resources is None:
             ends /= ends[-1]
-        key = (check_count("day", day, least=0), *(self.context or "").encode(errors="replace"))
+        day = check_count("day", day, least=0, most=MAX_CEILING)
+        key = (day, *(self.context or "").encode(errors="replace"))
         entropy = np.random.SeedSequence(None if seed is None else check_seed(seed), spawn_key=key)
         points = np.random.default_rng(entropy).random((n, 1)) + np.arange(teeth)
         hits = np.searchsorted(ends, points, side="right").tolist()

@@ -6,7 +6,7 @@ this round's regret plus SL of what that type would leave of V.
 
 from statistics import fmean
 
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.progress import progress
 from postprint.optimization.stackelberg.search import GAP
 from postprint.optimization.stackelberg.setting import Setting
@@ -30,7 +30,7 @@ class Recursion:
 
     def __init__(self, setting: Setting, max_states: int) -> None:
         self._setting = setting
-        self.max_states = check_count("max_states", max_states)
+        self.max_states = check_count("max_states", max_states, most=MAX_CEILING)
         self.values: dict[int, float] = {}
         self._refused: dict[int, str] = {}
 

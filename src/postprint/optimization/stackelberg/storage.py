@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.errors import warn
 from postprint.core.files import PathLike
 from postprint.optimization.stackelberg.evidence import Evidence
@@ -67,7 +67,8 @@ def open_leader(
         hypotheses, mistakes = _read_hypotheses(saved), saved.arrays["mistakes"]
         if mistakes.shape != (len(hypotheses),):
             raise ValueError("its tally does not fit its hypotheses")
-        counts = [check_count(name, saved.settings["log"][name], least=0) for name in _COUNTS]
+        log = saved.settings["log"]
+        counts = [check_count(name, log[name], least=0, most=MAX_CEILING) for name in _COUNTS]
         evidence = Evidence(mistakes.astype(np.int64), *counts)
         yield _read_game(saved), hypotheses, evidence, saved.settings["options"]
 

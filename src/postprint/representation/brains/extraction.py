@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, PostprintError, check_choice
 from postprint.core.progress import progress
 from postprint.core.tables import TableLike
@@ -70,8 +71,7 @@ def extract(
     check_choice("pool", pool, POOLS)
     if modality is not None:
         check_choice("modality", modality, MODALITIES)
-    if batch_size < 1:
-        raise InputError(f"batch_size: expected 1 or more, found {batch_size}.")
+    check_count("batch_size", batch_size, most=MAX_ITEMS)
     layers = [layers] if isinstance(layers, str) else layers
     if names_features(model):
         if untrained:

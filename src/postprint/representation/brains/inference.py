@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from postprint.core.arrays import Floats
+from postprint.core.checks import MAX_ITEMS
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
@@ -92,9 +93,9 @@ def score(
 
 def check_resamples(resamples: int) -> None:
     """Refuse too few resamples to give a 95% interval."""
-    if resamples != 0 and not resamples >= FEWEST_RESAMPLES:
+    if resamples != 0 and not FEWEST_RESAMPLES <= resamples <= MAX_ITEMS:
         raise InputError(
-            f"resamples: expected 0, or {FEWEST_RESAMPLES} or more, found {resamples}."
+            f"resamples: expected 0, or {FEWEST_RESAMPLES} to {MAX_ITEMS:,}, found {resamples}."
         )
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike, atomic_path, open_input
+from postprint.core.runs import check_run
 from postprint.representation.brains.settings import LOWEST_USABLE_CEILING
 
 Results: TypeAlias = pd.DataFrame | PathLike
@@ -120,6 +121,7 @@ def read_results(results: Results) -> pd.DataFrame:
     place, table = "results", results
     if isinstance(results, str | os.PathLike):
         path = Path(results)
+        check_run(path.parent if path.name == RESULTS_FILE else path)
         if path.is_dir() and not (path := path / RESULTS_FILE).exists():
             raise InputError(f"{results}: holds no {RESULTS_FILE}. Run a sweep into it to its end.")
         place, table = str(path), read_parquet(path)

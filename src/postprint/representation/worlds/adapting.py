@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.jobs import JobResult, Pool, open_pool
@@ -65,7 +65,7 @@ def adapt(
     sets = _find_sets(task_sets, model.tasks)
     steps = SIZES[model.size].tuning.steps if steps is None else steps
     check_count("steps", steps)
-    check_count("seeds", seeds)
+    check_count("seeds", seeds, most=MAX_REPEATS)
     check_seed(seed)
     trial = stream(0, "trial")  # what no job could draw is refused before any starts
     draw(new_world.positions, tasks, 16 * len(tasks), trial, split="evaluation", first_new=old)

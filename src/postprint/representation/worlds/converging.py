@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from postprint.core.arrays import Floats
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike
 from postprint.core.jobs import map_jobs
@@ -92,7 +92,7 @@ def convergence(
     check_choice("format", format := format or SIZES[size].format, FORMATS)
     steps = default_steps(size, 1, len(world)) if steps is None else steps
     check_count("steps", steps)
-    check_count("seeds", seeds)
+    check_count("seeds", seeds, most=MAX_REPEATS)
     check_seed(seed)
     chosen = find_tasks(tasks)
     counts = _check_counts(list(task_counts), len(chosen))

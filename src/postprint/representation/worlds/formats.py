@@ -208,10 +208,8 @@ def generate(
     """
     check_world(world)
     check_choice("split", split, SPLITS)
-    check_count("n", n)
+    check_count("n", n, most=MOST_ROWS)
     check_seed(seed)
-    if n > MOST_ROWS:
-        raise InputError(f"n is limited to {MOST_ROWS:,}, found {n:,}. Use several seeds.")
     chosen, rng = find_tasks(tasks), stream(seed, "generate", split)
     spelling = make_format(format, world, [calibrate(world, task) for task in chosen])
     rows = [

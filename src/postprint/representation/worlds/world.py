@@ -63,9 +63,7 @@ class World:
         A city lies at ten times its longitude and latitude, and its id is its token.
         """
         check_seed(seed)
-        check_count("the number of cities", n, least=FEWEST_ENTITIES)
-        if n > ALL_CITIES:
-            raise InputError(f"there are {ALL_CITIES:,} cities, not {n:,}. Ask for fewer.")
+        check_count("the number of cities", n, least=FEWEST_ENTITIES, most=ALL_CITIES)
         names, degrees = _populous_cities()
         rng = np.random.default_rng(seed)
         rows = rng.permutation(ALL_CITIES)[:n]

@@ -80,6 +80,6 @@ def _as_window(value: object) -> int:
         if items >= _SHORTEST_WINDOW and items.is_integer():
             return int(items)
     raise InputError(
-        f"window: expected a whole number of items, {_SHORTEST_WINDOW} or more, found {value!r}. "
-        "Leave it out to remember everything."
+        f"window: expected a whole number of items, from {_SHORTEST_WINDOW} to "
+        f"{_LONGEST_WINDOW:,}, found {value!r}. Leave it out to remember everything."
     )

@@ -12,6 +12,7 @@ from inspect_ai.log import EvalLog, EvalSample, read_eval_log
 from postprint.core.artifacts import check_kind_and_version
 from postprint.core.errors import InputError, Notice
 from postprint.core.files import PathLike, open_input
+from postprint.core.runs import check_run
 from postprint.safety.sandbox.records import STORE_KEY, Record
 from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
 from postprint.safety.sandbox.transcripts import one_line
@@ -86,6 +87,7 @@ def read_log(path: PathLike, method: str) -> Log:
         InputError: It is missing, damaged, newer than this release or another task's.
     """
     path = Path(path)
+    check_run(path)
     paths = (log_files(path, method) or sorted(path.glob("*.eval"))) if path.is_dir() else [path]
     if not paths or (len(paths) > 1 and not log_files(path, method)):
         raise InputError(f"{path}: expected one .eval log here, found {len(paths)}. Name the log.")

@@ -18,7 +18,7 @@ from inspect_ai.model import GenerateConfig, Model
 from inspect_ai.scorer import Scorer
 from inspect_ai.solver import Solver
 
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_WORKERS, check_count
 from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike, atomic_path, read_input
 from postprint.core.progress import note, progress
@@ -88,7 +88,7 @@ def run_task(
         InputError: The folder is in use, or holds a run with other settings.
         UnavailableError: Inspect stopped the task.
     """
-    check_count("concurrency", concurrency)
+    check_count("concurrency", concurrency, most=MAX_WORKERS)
     header = (task.metadata or {})["postprint"]
     method = header["kind"].partition(".")[0]
     settings = {name: _brief(value) for name, value in header["settings"].items()}
