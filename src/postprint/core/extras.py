@@ -9,7 +9,7 @@ from postprint.core.errors import UnavailableError
 
 # Each extra of pyproject.toml, with the top-level modules that show it is installed.
 EXTRAS: dict[str, tuple[str, ...]] = {
-    "cluster": ("distributed",),
+    "cluster": ("distributed", "cryptography"),
     "hf": ("torch", "transformers"),
     "openai": ("openai",),
     "parquet": ("pyarrow",),

@@ -1,20 +1,25 @@
 """Real schedulers and workers, all on loopback."""
 
+import asyncio
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 
 import pytest
 
 from postprint import InputError, PostprintWarning, UnavailableError
-from postprint.core.errors import warn
+from postprint.core.errors import PostprintError, warn
 from postprint.core.jobs import JobResult, map_jobs, open_pool
 
 distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 psutil = pytest.importorskip("psutil")
 
 
@@ -43,6 +48,41 @@ class TestLocalWorkers:
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [each for process in processes for each in process.net_connections()]
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+    def test_they_answer_only_those_who_hold_their_certificate(self, pool):
+        client = pool._workers._client
+        nannies = client.cluster.workers.values()
+        addresses = [client.scheduler.address, *client.nthreads(), *(x.address for x in nannies)]
+        trusting = ssl.create_default_context(cadata=client.security.tls_ca_file)
+        trusting.check_hostname = False
+        another = distributed.Security.temporary().get_connection_args("client")["ssl_context"]
+        another.load_verify_locations(cadata=client.security.tls_ca_file)
+
+        async def identify(address, **credentials):
+            async with distributed.rpc(address, connection_args=credentials, timeout=1) as server:
+                return (await server.identity())["type"]
+
+        async def try_all():
+            ours = client.security.get_connection_args("client")
+            for address in addresses:
+                assert await identify(address, **ours) in ("Scheduler", "Worker", "Nanny")
+            refused = [identify(x.replace("tls://", "tcp://")) for x in addresses]
+            refused += [identify(x, ssl_context=y) for x in addresses for y in (trusting, another)]
+            return await asyncio.gather(*refused, return_exceptions=True)
+
+        assert len(addresses) == 5
+        assert all(isinstance(outcome, OSError) for outcome in asyncio.run(try_all()))
+
+    def test_the_web_servers_that_dask_always_opens_have_no_pages(self, pool):
+        client = pool._workers._client
+        ports = [client.cluster.scheduler.http_server.port]
+        ports += client.run(lambda dask_worker: dask_worker.http_server.port).values()
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        for port in ports:
+            for page in ("health", "metrics", "json/identity.json", "info/logs.html"):
+                with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
+                    direct.open(f"http://127.0.0.1:{port}/{page}", timeout=10)
+                refusal.value.close()
 
     def test_their_warnings_reach_the_caller(self, pool):
         with pytest.warns(PostprintWarning, match="from afar"):
@@ -154,6 +194,56 @@ def test_a_scheduler_that_stops_is_reported(scheduler, start_worker, sample, tmp
     address = scheduler.scheduler_address
     with pytest.raises(UnavailableError, match="stopped answering"):
         map_jobs(sample.square, inputs, cluster=address, on_result=lambda *_: scheduler.close())
+
+
+def configure_tls(folder, authority, own):
+    """Set Dask's own configuration, as a user's YAML file would."""
+    files = {
+        "ca-file": authority.tls_ca_file,
+        "client.cert": own.tls_client_cert,
+        "client.key": own.tls_client_key,
+    }
+    for name, content in files.items():
+        (folder / name).write_text(content)
+    return dask.config.set({f"distributed.comm.tls.{name}": str(folder / name) for name in files})
+
+
+def test_a_tls_cluster_is_joined_with_dasks_own_configuration(tmp_path, monkeypatch):
+    monkeypatch.setattr("postprint.core.jobs.cluster.CONNECT_SECONDS", 5.0)
+    with distributed.LocalCluster(
+        n_workers=1,
+        processes=False,
+        security=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        address, ours = cluster.scheduler_address, cluster.security
+        assert address.startswith("tls://127.0.0.1:")
+
+        def run(address=address):
+            return map_jobs(lambda x: x + 1, [{"x": 1}], cluster=address)
+
+        with pytest.raises(InputError, match=r"no TLS certificate is set.*distributed\.comm\.tls"):
+            run()
+        other = distributed.Security.temporary()
+        for authority, own in [(other, ours), (ours, other)]:
+            with configure_tls(tmp_path, authority, own), pytest.raises(PostprintError) as refusal:
+                run()
+            refusal.match("certificate")
+        with configure_tls(tmp_path, ours, ours):
+            assert run() == [JobResult(2)]
+            with (
+                dask.config.set({"distributed.comm.require-encryption": True}),
+                pytest.raises(InputError, match="requires encryption"),
+            ):
+                run(address.replace("tls://", "tcp://"))
+            (tmp_path / "client.key").write_text("no key")
+            with pytest.raises(InputError, match="a TLS file cannot be used"):
+                run()
+            (tmp_path / "client.key").unlink()
+            with pytest.raises(InputError, match=r"cannot be used \(No such file"):
+                run()
 
 
 def test_an_address_with_no_scheduler_is_reported(monkeypatch):

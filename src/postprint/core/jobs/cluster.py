@@ -7,12 +7,15 @@ import asyncio
 import contextlib
 import logging
 import os
+import ssl
 import tempfile
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
+from distributed.comm.core import FatalCommClosedError
 from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
 
@@ -32,13 +35,27 @@ _LOCAL_SETTINGS = {
     "distributed.worker.multiprocessing-method": "spawn",  # forks hang after JAX or numba ran
     "distributed.worker.profile.enabled": False,
 }
+_TLS_REMEDY = (
+    "In Dask's configuration, set ca-file, client.cert and client.key under distributed.comm.tls."
+)
 # Ctrl-C reaches every process of the terminal. The parent alone should act on it.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, lambda *_: None)"
 
 
+class _Client(Client):
+    """Closes if it cannot connect. Left to the garbage collector, it can block the next client."""
+
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except Exception:
+            self.close()
+            raise
+
+
 @contextlib.contextmanager
 def start_cluster(size: int) -> Iterator[Workers]:
-    """Yield `size` new worker processes, which listen on loopback only."""
+    """Yield `size` new worker processes, which listen on loopback and answer only this process."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(_SILENT))
         stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
@@ -49,6 +66,9 @@ def start_cluster(size: int) -> Iterator[Workers]:
                 n_workers=size,
                 threads_per_worker=1,
                 host="127.0.0.1",
+                # Loopback is open to every user of the machine, and Dask runs what it is sent.
+                # With this, each end must show a TLS certificate that was made for this cluster.
+                security=True,
                 dashboard_address=None,
                 # Even with no dashboard the scheduler would claim port 8787.
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
@@ -89,15 +109,34 @@ def _connect(address: str) -> Client:
         if not address.strip():  # Dask would start a cluster of its own
             raise ValueError("it is empty")
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
-            return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            return _Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except FatalCommClosedError as error:
+        raise InputError(
+            f"{address}: the TLS handshake failed. Check that the scheduler uses TLS, and that "
+            f"one authority signed its certificate and yours. {_TLS_REMEDY}"
+        ) from error
+    except (FileNotFoundError, PermissionError, IsADirectoryError, ssl.SSLError) as error:
+        raise InputError(
+            f"--cluster: a TLS file cannot be used ({error.strerror}). {_TLS_REMEDY}"
+        ) from error
     except ValueError as error:
         raise InputError(
-            f'--cluster: "{address}" is not an address ({error}). Write it as tcp://HOST:PORT.'
+            f'--cluster: "{address}" is not an address ({error}). '
+            "Write it as tls://HOST:PORT or tcp://HOST:PORT."
         ) from error
+    except (TypeError, RuntimeError) as error:  # Dask has no errors of its own for these two
+        if "ssl_context" in str(error):
+            raise InputError(f"{address}: no TLS certificate is set. {_TLS_REMEDY}") from error
+        if "encryption required" in str(error):
+            raise InputError(
+                f"{address}: your Dask configuration requires encryption. Use tls://HOST:PORT."
+            ) from error
+        raise
     except OSError as error:
         raise UnavailableError(
-            f"{address}: no Dask scheduler answered in {CONNECT_SECONDS:g} s. "
-            "Check the address, and that `dask scheduler` is running there."
+            f"{address}: no Dask scheduler answered in {CONNECT_SECONDS:g} s. Check the address, "
+            "and that `dask scheduler` is running there. One that uses TLS needs tls://, and a "
+            "certificate that it trusts."
         ) from error
 
 
