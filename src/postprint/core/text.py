@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
+from postprint.core.controls import escape_controls
+
 
 def format_number(value: float, *, digits: int = 4) -> str:
     """Round to `digits` significant figures, but keep every digit before the point.
@@ -45,10 +47,15 @@ def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> st
         south      12
     """
     rows = list(rows)
-    texts = [list(columns), *([format_cell(cell) for cell in row] for row in rows)]
+    texts = [[_on_one_line(format_cell(cell)) for cell in row] for row in (columns, *rows)]
     laid_out = []
     for index, cells in enumerate(zip(*texts, strict=True)):
         width = max(len(cell) for cell in cells)
         align = str.rjust if any(is_number(row[index]) for row in rows) else str.ljust
         laid_out.append([align(cell, width) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*laid_out, strict=True))
+
+
+def _on_one_line(text: str) -> str:
+    """Keep a user's text from moving the columns, or from passing for a row of its own."""
+    return escape_controls(text).replace("\n", "\\n").replace("\t", " ")

@@ -78,6 +78,65 @@ def test_a_sheet_is_chosen_by_name_or_number(read):
         read(content, sheet="Apirl")
 
 
+@pytest.mark.parametrize(
+    "other", [[["Report", "Q1"], ["Author", "Depot"]], [["a", "b"], [5, 6], [7, 8], [9, 1]]]
+)
+def test_two_sheets_that_could_be_the_table_need_the_flag(read, other):
+    content = workbook(First=other, Plans=[["a", "b"], [1, 2], [3, 4]])
+    with pytest.raises(InputError, match=r'"First" .*, "Plans" \(3 rows\).\n.*--sheet'):
+        read(content)
+    assert read(content, sheet="Plans").numbers("b").tolist() == [2, 4]
+
+
+def merged(rows, *ranges):
+    """Return a workbook whose rows start at B2, with some cells merged."""
+    book = openpyxl.load_workbook(io.BytesIO(workbook(S=[[], *([None, *row] for row in rows)])))
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def test_an_index_that_pandas_merged_is_read_back(read, guesses):
+    index = pd.MultiIndex.from_product([["north", "south"], [2023, 2024], [*"ab"]], names=[*"xyz"])
+    frame = pd.DataFrame({"cost": np.arange(8) ** 2 + 0.5}, index)
+    frame.to_excel(stream := io.BytesIO())
+    table, flat = read(stream.getvalue()), frame.reset_index()
+    assert {name: table.text(name) for name in flat} == flat.astype(str).to_dict("list")
+    assert guesses() == {"merged_cells"}
+
+
+def test_merged_titles_headers_and_totals_are_not_data(read):
+    rows = [["Plans"], ["site", "kind", "trucks"], [None, None, "north", "south"]]
+    rows += [["A", "old", 1, 5], [None, "new", 2, 7], ["B", "old", 4, 9], ["Total", None, 7, 21]]
+    table = read(merged(rows, "B2:E2", "B3:B4", "C3:C4", "D3:E3", "B5:B6", "B8:C8"))
+    assert table.columns == ["site", "kind", "north", "south"]
+    assert table.text("site") == ["A", "A", "B"]
+
+
+def test_cells_merged_only_to_be_larger_give_each_value_once(read):
+    rows = [["site", None, "cost"], ["A", None, 3], [], ["B", None, 5]]
+    table = read(merged(rows, "B2:C2", "B3:C4", "D3:D4", "B5:C6", "D5:D6"))
+    assert {name: table.text(name) for name in table.columns} == {"site": [*"AB"], "cost": [*"35"]}
+
+
+def test_a_value_merged_across_columns_is_refused(read):
+    with pytest.raises(InputError, match='row 4, column "south": merged with the cell to its left'):
+        read(merged([["north", "south"], [1, 2], [9], [3, 4]], "B4:C4"))
+
+
+def test_an_open_documents_merged_cells_are_filled(read):
+    cell = '<table:table-cell {} office:value-type="string" office:string-value="{}"/>'.format
+    rows = [
+        cell("", "site") + cell("", "kind"),
+        cell('table:number-rows-spanned="2" table:number-columns-spanned="1"', "A") + cell("", "x"),
+        "<table:covered-table-cell/>" + cell("", "y"),
+        "<table:table-cell/>" + cell("", "z"),
+    ]
+    content = open_document("".join(f"<table:table-row>{row}</table:table-row>" for row in rows))
+    assert read(content).text("site") == ["A", "A", ""]
+
+
 def test_an_open_document_sheet_is_read(read):
     cells = (
         'value-type="string" office:string-value="cost"',

@@ -63,8 +63,8 @@ def test_any_dialect_gives_the_same_numbers(
 
     told = numbers(decimal="point" if marks[0] == "." else "comma")
     np.testing.assert_array_equal(told, values)
-    # Where every number of a column is like 1.234, nothing tells it from a plain decimal.
-    mimics_decimals = marks[1] == "." and not places and (delimiter != ";" or len(names) == 1)
+    # Between commas, a column whose every number is like 1.234 is what "%.3f" writes.
+    mimics_decimals = marks[1] == "." and not places and delimiter == "," and "{}" in frame.split()
     try:
         guessed = numbers()
     except InputError as error:

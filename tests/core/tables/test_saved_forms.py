@@ -22,7 +22,6 @@ HARMLESS = {
     "no final line end": CLEAN.rstrip(),
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "semicolons": CLEAN.replace(",", ";"),
     "bars": CLEAN.replace(",", " | "),
@@ -67,6 +66,7 @@ GUESSED = {
         "repeated_header",
     ),
     "labeled total": (CLEAN + "Total,274950,1221.25\n", "totals_skipped"),
+    "total first": (HEADER + "Total,274950,1221.25\n" + BODY, "totals_skipped"),
     "bare total": (CLEAN + "12,274950,1221.25\n", "totals_skipped"),
     "total and note": (CLEAN + ",274950,\n\nSource: depot log\n", "totals_skipped notes_skipped"),
     "index": (f",{HEADER}0,{ROWS[0]}7,{ROWS[1]}2,{ROWS[2]}", "index_skipped"),
@@ -105,6 +105,7 @@ def test_a_saved_form_gives_the_clean_values(read, guesses, form):
         ("Plans\n" + BODY, "line 2: expected column names"),
         (" \n,,\n", "holds no table"),
         (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "not text"),
+        (CLEAN.encode("utf-16-be"), "no byte-order mark.*\n.*--encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
     ],
 )

@@ -1,7 +1,13 @@
-"""Numbers, dates and totals: what is read, what is reported and what is refused."""
+"""Numbers and dates: what is read, what is reported and what is refused."""
+
+import contextlib
+import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from postprint.core.errors import InputError
 
@@ -69,10 +75,11 @@ def test_missing_cells_are_nan_on_request(read):
 @pytest.mark.parametrize(
     ("content", "value", "codes"),
     [
-        ("x,y\n1.234,5\n7,8\n", 1.234, ""),
+        ("x,y\n1.234,5\n7.5,8\n", 1.234, ""),
+        ("x,y\n1.234,0.5\n7,8\n", 1.234, ""),
         ("x;y\n1.234;5\n0.5;8\n", 1.234, ""),
         ("x\ty\n1.234\t0.5\n", 1.234, ""),
-        ("x\n1.234\n", 1.234, "decimal_guessed"),
+        ("x,y\n1.234,5\n7.250,8\n", 1.234, "decimal_guessed"),
         ("x;y\n1.234;0.5\n", 1.234, "decimal_guessed"),
         ("x;y\n1.234;0,5\n", 1234, "decimal_guessed decimal_comma"),
         ("x\n1,234\n2,5\n", 1.234, "decimal_guessed decimal_comma"),
@@ -92,6 +99,13 @@ def test_the_whole_file_settles_a_doubtful_mark(read, guesses, content, value, c
         ("x;y\n1,234;5\n", 1234, 1.234),
         ('x,y\n"1,234",5\n', 1234, 1.234),
         ("x,y\n1.200,5\n950,6\n", 1.2, 1200),
+        ("x,y\n1.234,5\n950,6\n", 1.234, 1234),
+        ("x,y\n12.500,5\n249.000,6\n", 12.5, 12500),
+        ("x,y\n1.234 €,0.5\n2.718 €,6\n", 1.234, 1234),
+        ("x,y\n1.200,0.5\n950,6\n", 1.2, 1200),
+        ("x\ty\n1.234\t5\n2.718\t6\n", 1.234, 1234),
+        ("x\n1.234\n2.718\n", 1.234, 1234),
+        ('{"x": "1.234"}\n{"x": 950}\n', 1.234, 1234),
         ("x;y;z\n1.234;0.5;0,5\n", 1.234, 1234),
         ("x;note\n1.234;new\n5;2.0\n9;old\n", 1.234, 1234),
     ],
@@ -138,43 +152,68 @@ def test_a_bad_date_is_refused(read, cell):
         read(column("13/01/2024", "14/01/2024", cell)).dates("x")
 
 
-SITES = "site,cost\nA,10\nB,25\nC,40\n"
+def days(start, count, step="D"):
+    return pd.date_range(start, periods=count, freq=step)
+
+
+@pytest.mark.parametrize("form", ["%y/%m/%d", "%y-%m-%d 00:00", "%d.%m.%y", "%y-%b-%d", "%d-%b-%y"])
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("truth", [days("2019-11-20", 400), days("2024-02-05", 30, "W")])
+def test_the_order_of_the_rows_shows_where_a_short_year_stands(read, guesses, form, step, truth):
+    truth = truth[::step]
+    np.testing.assert_array_equal(read(column(*truth.strftime(form))).dates("x"), truth)
+    assert guesses() == {"date_format"}
 
 
 @pytest.mark.parametrize(
-    "content",
-    [SITES + "Summe:,75\n", SITES + ",75\n", "site;cost\nA;500\nB;700\nC;34\nTotal;1.234\n"],
-)
-def test_a_total_is_left_out(read, guesses, content):
-    table = read(content)
-    assert len(table.numbers("cost")) == 3
-    assert guesses() == {"totals_skipped"}
-
-
-@pytest.mark.parametrize("last_row", ["Total,31", "D,75", "Average,25"])
-def test_a_row_that_may_be_a_total_needs_the_flag(read, last_row):
-    with pytest.raises(InputError, match=r"line 5: this may be a row of totals.*\n.*--totals-row"):
-        read(SITES + last_row)
-    assert len(read(SITES + last_row, totals_row=True)) == 3
-    assert len(read(SITES + last_row, totals_row=False)) == 4
-
-
-@pytest.mark.parametrize(
-    "content",
+    ("truth", "form", "settings"),
     [
-        "x\n1\n2\n3\n",
-        "x,y\n0,0\n0,0\n0,0\n",
-        "x,y,z\n1,0,0\n0,1,0\n0,0,1\n1,1,1\n",
-        "x,cost\n1,9\n2,7\n4,3\n7,5\n",
-        "x\n" + "".join(f"{2**power}\n" for power in range(14)),
-        "question,answer\nwhy,so\nhow much,total\n",
+        (days("2022-03-13", 15), "%y/%m/%d", {"year_first": True}),
+        (days("2020-01-01", 40, "MS"), "%y/%m/%d", {"year_first": True}),
+        (days("2012-12-31", 10, "YE"), "%d/%m/%y", {"day_first": True}),
+        (days("2023-01-01", 90).sort_values(key=lambda x: x.day), "%d/%m/%y", {"day_first": True}),
     ],
 )
-def test_data_that_resembles_a_total_is_kept(read, guesses, content):
-    assert len(read(content)) == content.count("\n") - 1
-    assert guesses() == set()
+def test_a_short_year_that_could_stand_at_either_end_needs_the_flag(read, truth, form, settings):
+    table = read(column(*truth.strftime(form)))
+    with pytest.raises(InputError, match=r"Give --day-first.* or --year-first"):
+        table.dates("x")
+    np.testing.assert_array_equal(table.local_dates("x", **settings)[0], truth)
 
 
-def test_a_subtotal_among_the_data_is_reported(read, guesses):
-    assert len(read(SITES + "Subtotal,75\nD,5\n")) == 5
-    assert guesses() == {"totals_kept"}
+@given(
+    start=st.dates(datetime.date(2001, 1, 1), datetime.date(2030, 1, 1)),
+    count=st.integers(1, 80),
+    step=st.sampled_from(["D", "B", "W", "MS", "ME", "QS", "-1D"]),
+    form=st.sampled_from(["%y/%m/%d", "%d/%m/%y", "%m/%d/%y"]),
+)
+def test_short_years_are_read_rightly_or_refused(read, start, count, step, form):
+    truth = days(start, count, step)
+    table = read(column(*truth.strftime(form)))
+    with contextlib.suppress(InputError):
+        np.testing.assert_array_equal(table.dates("x"), truth)
+
+
+@pytest.mark.parametrize(
+    ("zones", "hours"),
+    [
+        (["CET", "CEST"], 0),
+        (["GMT", "BST"], 0),
+        (["CST", "CST"], 0),
+        (["Europe/Berlin"] * 2, 0),
+        (["Eastern Standard Time", "Eastern Daylight Time"], 0),
+        (["UTC+1", "GMT+0100 (CET)"], 1),
+        (["-05:00[America/New_York]", "-0500 EST"], -5),
+    ],
+)
+def test_a_zones_name_is_local_time_and_an_offset_is_exact(read, zones, hours):
+    table = read(column(f"2024-01-31 10:00 {zones[0]}", f"2024-06-30 3:30 PM {zones[1]}"))
+    clocks = np.array(["2024-01-31T10:00", "2024-06-30T15:30"], "M8[us]")
+    assert table.holds_dates("x")
+    np.testing.assert_array_equal(table.dates("x"), clocks - np.timedelta64(hours, "h"))
+
+
+@pytest.mark.parametrize("zones", [("EST", "PST"), ("UTC", "CET"), ("Asia/Tokyo", "Asia/Dubai")])
+def test_times_in_several_named_zones_are_refused(read, zones):
+    with pytest.raises(InputError, match=r"line 3.*one zone throughout"):
+        read(column(*(f"2024-01-31 10:00 {zone}" for zone in zones))).dates("x")

@@ -320,3 +320,31 @@ def test_no_header_loses_no_row(tmp_path, codes, text, names):
 def test_bad_tables_are_explained(read, columns, options, message):
     with pytest.raises(InputError, match=message):
         read(columns, **options)
+
+
+@pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M %Z", "%y/%m/%d %H:%M", "%d.%m.%y %H:%M Europe/Rome"]
+)
+def test_stamps_that_run_backward_are_put_in_order(read, form):
+    stamps = pd.date_range("2024-03-20 09:00", periods=30, tz="Europe/Rome")[::-1]
+    panel = read(stamps.strftime(form))
+    assert panel.values[:, 0].tolist() == list(range(29, -1, -1))
+    assert following(panel)[0].startswith("2024-04-19")
+
+
+@pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+def test_the_year_can_be_said_to_come_first(read):
+    stamps = pd.date_range("2021-01-01", periods=30, freq="MS").strftime("%y/%m/%d")
+    with pytest.raises(InputError, match="--year-first"):
+        read(stamps)
+    assert following(read(stamps, year_first=True))[0].startswith("2023-07-01")
+
+
+@pytest.mark.parametrize(
+    "form", ["%a %b %d %H:%M:%S CET %Y", "%d %b", "%H:%M on day %j", "FY%Y/%j"]
+)
+def test_stamps_that_cannot_be_read_are_not_passed_over(read, form):
+    stamps = pd.date_range("2024-01-01", periods=9)[::-1].strftime(form)
+    with pytest.raises(InputError, match=r'column "when".*looks like a time.*\n.*--time-col none'):
+        read(stamps)

@@ -237,7 +237,7 @@ def test_new_values_change_nothing_else_in_the_text():
     assert changed.text == text.replace("(1,", "(-0.5,").replace("-1e-6", "-1.23e-06")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_saved_policy_loads_however_an_editor_saves_it_again(tmp_path, encoding):
     policy = Policy(f"# größe\n{BUILTINS['general']}", "llm:openai/m")
     path = policy.save(tmp_path / "p.branch")

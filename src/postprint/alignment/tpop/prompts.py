@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from postprint.alignment.preferences import as_content
+from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, read_input
-from postprint.core.tables import MAX_BYTES, decode, read_table
+from postprint.core.tables import MAX_BYTES, TableOptions, parse_table
 from postprint.llm.messages import Conversation
 
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".gz", ".xz")
@@ -78,13 +79,14 @@ EVERYDAY = (
 def read_prompts(path: PathLike) -> list[Conversation]:
     """Read a table's `prompt` column, or a text file with one prompt on each line."""
     prompts: list[Any] = []
+    content = read_input(path, limit=MAX_BYTES)
     is_table = Path(path).suffix.lower() in _TABLES
     if not is_table:
-        text = decode(read_input(path, limit=MAX_BYTES), Path(path))
+        text = unfence(decode(content, path))
         prompts = [line.strip() for line in text.splitlines() if line.strip()]
         is_table = text.lstrip().startswith(('{"', "[{"))
     if is_table:
-        table, prompts = read_table(path), []
+        table, prompts = parse_table(content, path, TableOptions(), has_flags=False), []
         for row, cell in enumerate(table.text("prompt")):
             prompts.append(as_content(cell, table.place(row, "prompt")))
             if not (cell or "").strip():

@@ -1,8 +1,7 @@
 from .cells import fold as fold
 from .cells import is_missing as is_missing
 from .cells import quoted as quoted
-from .decoding import decode as decode
-from .decoding import decompress as decompress
+from .compression import decompress as decompress
 from .frames import TableLike as TableLike
 from .frames import as_table as as_table
 from .frames import table_from_frame as table_from_frame
@@ -11,6 +10,7 @@ from .limits import MAX_BYTES as MAX_BYTES
 from .limits import MAX_CELLS as MAX_CELLS
 from .moments import parse_date as parse_date
 from .options import TableOptions as TableOptions
+from .reading import parse_table as parse_table
 from .reading import read_table as read_table
 from .table import Table as Table
 from .writing import WRITABLE_SUFFIXES as WRITABLE_SUFFIXES

@@ -8,10 +8,11 @@ import numpy as np
 
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Origin
-from postprint.core.tables.columns import Column, ParsedColumn, RawTable
+from postprint.core.tables.columns import Column, ParsedColumn, PlacedColumn, RawTable
 from postprint.core.tables.decimals import Certainty, choose_decimal, proven_marks
 from postprint.core.tables.delimited import guess_delimiter, warn_if_cut_short
 from postprint.core.tables.headers import is_word
+from postprint.core.tables.numbers import report_guess
 from postprint.core.tables.options import TableOptions
 
 SMALLEST_BYTES = 2**20  # below this, importing pandas takes longer than it saves
@@ -34,7 +35,10 @@ def read_clean(content: bytes, path: Path, options: TableOptions) -> RawTable | 
         return None
     separator = (delimiter or ",").encode()
     height = _count_rows(content, separator, len(header))
-    if not height or (options.decimal is None and _is_in_doubt(content, start, delimiter)):
+    if not height:
+        return None
+    guessed = {} if options.decimal else _guessed_points(content, start, delimiter)
+    if guessed is None:
         return None
     if content.find(b"E", start) >= 0 and b"E+" in content:  # a spreadsheet's rounding, to report
         return None
@@ -61,6 +65,9 @@ def read_clean(content: bytes, path: Path, options: TableOptions) -> RawTable | 
         return [row.split(separator)[position].decode() for row in rows]
 
     origin = Origin(path, delimiter=delimiter, is_laid_out=True)
+    for position, sample in guessed.items():
+        place = functools.partial(_place, origin, header[position])
+        report_guess(PlacedColumn(sample, place), ".")
     if not content.endswith((b"\n", b"\r")):
         last_rows = content[max(start, len(content) - _SAMPLE_BYTES) :].splitlines()[1:]
         last_cells = [row.rpartition(separator)[2].decode() for row in last_rows]
@@ -106,12 +113,22 @@ def _count_rows(content: bytes, separator: bytes, width: int) -> int:
     return height if skeleton[start:end] == (row + line_end) * (height - 1) + row else 0
 
 
-def _is_in_doubt(content: bytes, start: int, delimiter: str | None) -> bool:
-    """Return whether the first rows leave it open that a point marks thousands."""
+def _guessed_points(content: bytes, start: int, delimiter: str | None) -> dict[int, Column] | None:
+    """Return the first rows of each column whose points only likely mark decimals.
+
+    `None` says that those rows leave it open whether a point marks thousands.
+    """
     sample = content[start : content.find(b"\n", start + _SAMPLE_BYTES)].decode()
     if "." not in sample:
-        return content.find(b".", start) >= 0
+        return None if content.find(b".", start) >= 0 else {}
     rows = [line.split(delimiter or ",") for line in sample.splitlines()]
     columns = [Column(list(cells)) for cells in zip(*filter(any, rows), strict=False)]
     proven = proven_marks(columns)
-    return any(choose_decimal(each, proven, delimiter)[1] is not Certainty.SURE for each in columns)
+    certainties = [choose_decimal(column, proven, delimiter)[1] for column in columns]
+    if Certainty.AMBIGUOUS in certainties:
+        return None
+    return {at: columns[at] for at, x in enumerate(certainties) if x is Certainty.LIKELY}
+
+
+def _place(origin: Origin, column: str, row: int) -> str:
+    return origin.place(row + 2, column)

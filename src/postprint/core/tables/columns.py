@@ -54,6 +54,16 @@ class Column:
         """The marks that some cell could be using for decimals or for thousands."""
         return {form.doubt for form in self.examples if form.doubt}
 
+    @property
+    def possible_decimals(self) -> list[str]:
+        """The decimal marks that the column's own cells leave open."""
+        return sorted(self.decimals) or ([".", ","] if self.doubts else ["."])
+
+    @property
+    def words(self) -> list[str]:
+        """The distinct cells that are not numbers."""
+        return [cell for cell, form in self._forms.items() if form is None]
+
     def first(self, wanted: Callable[[Form], object]) -> int | None:
         """Return the first row whose number is written in a wanted way, if there is one."""
         cell = next((cell for form, cell in self.examples.items() if wanted(form)), None)
@@ -66,17 +76,15 @@ class Column:
             self._values[decimal] = np.fromiter(map(known.__getitem__, self.cells), np.float64)
         return self._values[decimal]
 
-    def last_cell(self) -> str:
-        """Return the text of the last row."""
-        return self.cells[-1]
+    def cell(self, row: int) -> str:
+        """Return the text of one row."""
+        return self.cells[row]
 
-    def without_last(self) -> "Column":
-        """Return the column less its last row, keeping what has been parsed."""
-        shorter = Column(self.cells[:-1])
-        shorter._values = {decimal: values[:-1] for decimal, values in self._values.items()}
-        shorter._forms = self._forms.copy()
-        if self.cells[-1] not in shorter.cells:
-            del shorter._forms[self.cells[-1]]
+    def without(self, rows: set[int]) -> "Column":
+        """Return the column less some rows, keeping what has been parsed."""
+        shorter = Column([cell for row, cell in enumerate(self.cells) if row not in rows])
+        shorter._values = {mark: np.delete(x, list(rows)) for mark, x in self._values.items()}
+        shorter._forms = {cell: self._forms[cell] for cell in dict.fromkeys(shorter.cells)}
         return shorter
 
     @cached_property
@@ -96,19 +104,22 @@ class ParsedColumn(Column):
     @cached_property
     def cells(self) -> list[str]:
         """The text of each row."""
-        return self._make_cells()[: len(self._numbers)]
+        return self._make_cells()
 
     def values(self, decimal: str) -> NDArray[np.float64]:
         """Return the numbers, whatever the decimal mark."""
         return self._numbers
 
-    def last_cell(self) -> str:
-        """Return the last number as text, without making the text of the others."""
-        return repr(float(self._numbers[-1]))
+    def cell(self, row: int) -> str:
+        """Return one number as text, without making the text of the others."""
+        return repr(float(self._numbers[row]))
 
-    def without_last(self) -> "Column":
-        """Return the column less its last row."""
-        return ParsedColumn(self._numbers[:-1], self._make_cells)
+    def without(self, rows: set[int]) -> "Column":
+        """Return the column less some rows."""
+        return ParsedColumn(
+            np.delete(self._numbers, list(rows)),
+            lambda: [cell for row, cell in enumerate(self.cells) if row not in rows],
+        )
 
 
 @dataclass(frozen=True)

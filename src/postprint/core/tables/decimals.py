@@ -37,23 +37,23 @@ def choose_decimal(
         return next((form.decimal for form in column.examples if form.decimal), "."), Certainty.SURE
 
     marks = column.decimals | proven
-    ordinary = column.doubts == {"."} and delimiter != ";" and not _looks_grouped(column)
-    if len(marks) == 1:
-        (mark,) = marks
-        return mark, Certainty.SURE if ordinary and mark == "." else Certainty.LIKELY
-    if ordinary and not marks:
-        # Programs write points between commas. Elsewhere a European spreadsheet is possible.
-        return ".", Certainty.SURE if delimiter == "," else Certainty.LIKELY
+    if marks == {","} or (marks == {"."} and column.doubts != {"."}):
+        return marks.pop(), Certainty.LIKELY
+    if column.doubts != {"."} or len(marks) > 1 or _has_currency(column):
+        return ".", Certainty.AMBIGUOUS
+    # Every cell with a point is like "1.234". Thousands stand beside bare numbers, as in "950",
+    # and round prices end in zeros. A format for decimals writes one or the other, never both.
+    cells = [cell for cell in dict.fromkeys(column.cells) if not isinstance(cell, Stored)]
+    ends_in_zero = [cell.rpartition(".")[2][2:3] == "0" for cell in cells if "." in cell]
+    has_bare = any(not form.doubt for form in column.examples)
+    if marks:
+        if has_bare and any(ends_in_zero):
+            return ".", Certainty.AMBIGUOUS
+        return ".", Certainty.LIKELY if delimiter == ";" else Certainty.SURE
+    if delimiter == "," and not has_bare and not all(ends_in_zero):
+        return ".", Certainty.LIKELY  # as a program writes "%.3f"
     return ".", Certainty.AMBIGUOUS
 
 
-def _looks_grouped(column: Column) -> bool:
-    """Return whether "1.200" stands beside "950", which no format for decimals would write."""
-    has_bare = any(
-        not (form.doubt or form.decimal or isinstance(cell, Stored))
-        for form, cell in column.examples.items()
-    )
-    return has_bare and any(
-        "." in cell and cell.rpartition(".")[2][2:3] == "0" and not isinstance(cell, Stored)
-        for cell in column.cells
-    )
+def _has_currency(column: Column) -> bool:
+    return any(form.unit not in ("", "%") for form in column.examples)

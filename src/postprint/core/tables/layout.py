@@ -9,7 +9,7 @@ from postprint.core.tables import limits
 from postprint.core.tables.cells import Grid, Origin, is_missing, quoted
 from postprint.core.tables.columns import Column, RawTable
 from postprint.core.tables.headers import find_header, is_word, value_columns
-from postprint.core.tables.totals import is_total_label
+from postprint.core.tables.summaries import is_summary_label
 
 _RULE = re.compile(r":?-*:?")
 _UNIT = re.compile(
@@ -87,7 +87,7 @@ def _drop_notes(body: Grid, typed: set[int]) -> None:
 
 def _is_remark(row: list[str]) -> bool:
     first = row[0]
-    return " " in first and not any(row[1:]) and is_word(first) and not is_total_label(first)
+    return " " in first and not any(row[1:]) and is_word(first) and not is_summary_label(first)
 
 
 def _check_widths(body: Grid, width: int) -> None:

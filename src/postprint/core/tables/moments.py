@@ -29,9 +29,16 @@ _MONTHS = {
     if name[:length] != "jui"  # juin or juillet
 }
 
+_LONGEST = 80
 _TIME = re.compile(
     r"(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt)?"
+    r" ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?$"
+)
+# "CET" or "[Europe/Berlin]", after a time. The first group is the time and any offset.
+_ZONE_NAME = re.compile(
+    r"(\d:\d\d[\d:.,]*(?: ?[AaPp][Mm]\b)?+(?P<offset> ?(?:UTC|GMT)?[+-][\d:]+|Z\b)?+) ?"
+    r"[\[(]?(?P<name>[A-Z]{3,5}|(?:[A-Z]\w+/)+[A-Z][\w+-]+|(?:[A-Z][a-z]+ )+Time)[\])]?$"
 )
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* ")
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -60,6 +67,9 @@ _SPELLINGS = tuple(
     )
 )
 
+_YEAR_FIRST = re.compile(r"\d\d(?:([-/.]) ?\w+\1 ?\d\d?|年\d\d?月\d\d?日)(?![\d/])")
+_YEAR_LAST = re.compile(r"\d\d?([-/.]) ?\d\d?\1")
+
 # Dates written as a count: the pattern, the moment it starts from, and its step.
 _COUNTS = (
     (re.compile(r"\d{5}(?:[.,]\d+)?"), datetime(1899, 12, 30), timedelta(days=1)),
@@ -77,12 +87,39 @@ def parse_date(cell: str, *, day_first: bool) -> datetime | None:
         >>> str(parse_date("01/02/2024 3:30 PM", day_first=True))
         '2024-02-01 15:30:00'
     """
-    if len(cell) > 80:
+    if len(cell) > _LONGEST:
         return None
     try:
         return _parse_iso(cell) or _parse_spelled(_WEEKDAY.sub("", fold(cell)), day_first)
     except (ValueError, OverflowError):  # no such day, month or hour
         return None
+
+
+def parse_year_first(cell: str) -> datetime | None:
+    """Return a cell's moment if it starts with a year of two digits; any other as `parse_date`.
+
+    Examples:
+        >>> str(parse_year_first("23/01/31"))
+        '2023-01-31 00:00:00'
+    """
+    if _YEAR_FIRST.match(cell):
+        cell = f"{_full_year(cell[:2])}{cell[2:]}"
+    elif _YEAR_LAST.match(cell):
+        return None
+    return parse_date(cell, day_first=True)
+
+
+def split_zone_name(cell: str) -> tuple[str, str]:
+    """Return a cell without its zone's name, and that name if no offset stands for it.
+
+    Examples:
+        >>> split_zone_name("2024-01-31 10:00 CET"), split_zone_name("10:00+01:00[Europe/Rome]")
+        (('2024-01-31 10:00', 'CET'), ('10:00+01:00', ''))
+    """
+    found = _ZONE_NAME.search(cell) if len(cell) <= _LONGEST and not cell[-1:].isdigit() else None
+    if not found:
+        return cell, ""
+    return cell[: found.end(1)], "" if found["offset"] else found["name"]
 
 
 def parse_count(cell: str) -> datetime | None:
@@ -119,17 +156,22 @@ def _parse_spelled(text: str, day_first: bool) -> datetime | None:
         fields.update(zip(order, match.group("first", "second"), strict=True))
     if "quarter" in fields:
         fields["month"] = str(3 * int(fields["quarter"]) - 2)
-    year, month = int(fields["year"]), fields["month"] or "1"
-    if len(fields["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # as POSIX has it
+    year, month = _full_year(fields["year"]), fields["month"] or "1"
     date = datetime(year, _MONTHS.get(month) or int(month), int(fields.get("day", 1)))
     return _at_time(date, time) if time else date
+
+
+def _full_year(digits: str) -> int:
+    year = int(digits)
+    return year if len(digits) > 2 else year + (2000 if year < 69 else 1900)  # as POSIX has it
 
 
 def _at_time(date: datetime, time: re.Match[str]) -> datetime:
     hour = int(time["hour"])
     if time["half"] and hour <= 12:
         hour = hour % 12 + (12 if time["half"] == "pm" else 0)
-    zone = time["zone"] or ""
-    clock = f"{hour:02}:{time['minute']}:{time['second'] or '00'}{'Z' if zone.isalpha() else zone}"
+    zone = "Z" if time["zone"] else ""
+    if time["sign"]:
+        zone = f"{time['sign']}{time['hours']:0>2}:{time['minutes'] or '00'}"
+    clock = f"{hour:02}:{time['minute']}:{time['second'] or '00'}{zone}"
     return datetime.fromisoformat(f"{date.date()}T{clock}")

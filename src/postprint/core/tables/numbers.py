@@ -51,13 +51,19 @@ def read_numbers(
 
     first = placed.column.first
     if certainty is Certainty.LIKELY:
-        advice = f"If that is wrong, give --decimal {'comma' if decimal == '.' else 'point'}."
-        report(first(lambda form: form.doubt), "decimal_guessed", advice)
+        report_guess(placed, decimal)
     report(first(lambda form: form.adorned or form.thousands), "number_format")
     if whole:
         advice = "A spreadsheet may have rounded away digits; if so, save them in full."
         report(first(lambda form: form.abridged), "rounded_numbers", advice)
     return values.copy()
+
+
+def report_guess(placed: PlacedColumn, decimal: str) -> None:
+    """Show how the first number with a doubtful mark was read."""
+    row = placed.column.first(lambda form: form.doubt) or 0
+    advice = f"If that is wrong, give --decimal {'comma' if decimal == '.' else 'point'}."
+    placed.report(row, "decimal_guessed", f"{placed.column.values(decimal)[row]:.15g}", advice)
 
 
 def _expectation(cell: str, decimal: str) -> str:

@@ -43,7 +43,7 @@ class TableOptions:
         bool | None,
         typer.Option(
             "--totals-row/--no-totals-row",
-            help="Leave out the last row as a total, or keep it as data.",
+            help="Leave out rows that may be totals, or keep every row.",
             show_default=False,
         ),
     ] = None

@@ -2,17 +2,19 @@
 
 from pathlib import Path
 
+from postprint.core.decoding import decode, unfence
 from postprint.core.files import PathLike, read_input
 from postprint.core.tables import limits, parquet, records, workbooks
 from postprint.core.tables.clean import read_clean
 from postprint.core.tables.columns import RawTable
-from postprint.core.tables.decoding import decode, decompress
+from postprint.core.tables.compression import decompress
 from postprint.core.tables.delimited import read_delimited
 from postprint.core.tables.layout import arrange
+from postprint.core.tables.merging import check_merged_across
 from postprint.core.tables.names import name_columns
 from postprint.core.tables.options import DECIMAL_MARKS, TableOptions
 from postprint.core.tables.table import Table
-from postprint.core.tables.totals import drop_total
+from postprint.core.tables.totals import drop_totals
 
 
 def read_table(path: PathLike, options: TableOptions | None = None) -> Table:
@@ -21,7 +23,8 @@ def read_table(path: PathLike, options: TableOptions | None = None) -> Table:
     Args:
         path: A file or a pipe. Its content decides the format.
         options: What the user said about the file. The rest is worked out, and each guess that
-            drops or reinterprets content is a `PostprintWarning`.
+            drops or reinterprets content is a `PostprintWarning`. Leave it out if the user has no
+            flags for this file.
 
     Returns:
         The table, which may have no rows.
@@ -30,20 +33,33 @@ def read_table(path: PathLike, options: TableOptions | None = None) -> Table:
         InputError: The file is missing, damaged, too large or ambiguous.
         UnavailableError: It is Parquet, and the `parquet` extra is not installed.
     """
-    options = options or TableOptions()
-    raw = drop_total(_read_raw(Path(path), options), options.totals_row)
+    content = read_input(path, limit=limits.MAX_BYTES)
+    return parse_table(content, path, options or TableOptions(), has_flags=options is not None)
+
+
+def parse_table(content: bytes, path: PathLike, options: TableOptions, *, has_flags: bool) -> Table:
+    """Do what `read_table` does, for a caller that looks twice: a pipe can be read only once.
+
+    Args:
+        content: The file's bytes.
+        path: Its name.
+        options: As in `read_table`.
+        has_flags: Whether the options come from the user, who can then be offered `--encoding`.
+    """
+    raw = drop_totals(_read_raw(content, Path(path), options, has_flags), options.totals_row)
+    check_merged_across(raw)
     return Table(raw.origin, name_columns(raw), raw.lines, DECIMAL_MARKS.get(options.decimal or ""))
 
 
-def _read_raw(path: Path, options: TableOptions) -> RawTable:
-    content = decompress(read_input(path, limit=limits.MAX_BYTES), path)
+def _read_raw(content: bytes, path: Path, options: TableOptions, has_flags: bool) -> RawTable:
+    content = decompress(content, path)
     if parquet.is_parquet(content):
         return parquet.read_parquet(content, path)
     if content.startswith(workbooks.SIGNATURES):
         return arrange(workbooks.read_workbook(content, path, options.sheet), options.header_line)
     if clean := read_clean(content, path, options):
         return clean
-    text = decode(content, path, options.encoding, table=True)
+    text = unfence(decode(content, path, options.encoding, has_flag=has_flags))
     if records.is_json(text, path):
         return records.read_json(text, path)
     return arrange(read_delimited(text, path, options), options.header_line)

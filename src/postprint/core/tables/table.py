@@ -139,17 +139,25 @@ class Table:
         return local if offsets is None else local - offsets
 
     def local_dates(
-        self, name: str, *, day_first: bool | None = None, cells: list[str] | None = None
+        self,
+        name: str,
+        *,
+        day_first: bool | None = None,
+        year_first: bool = False,
+        cells: list[str] | None = None,
     ) -> tuple[NDArray[np.datetime64], NDArray[np.timedelta64] | None]:
         """Return a column's dates as its clocks show them, and their offsets from UTC if any.
 
         Args:
             name: The column.
             day_first: As in `dates`.
+            year_first: Read 24/01/02 as 2 January 2024, whatever the column shows.
             cells: Text to read in the column's place, such as its cells joined with another's.
         """
         placed = self._placed(name)
-        return read_dates(PlacedColumn(Column(cells), placed.place) if cells else placed, day_first)
+        if cells:
+            placed = PlacedColumn(Column(cells), placed.place)
+        return read_dates(placed, day_first, year_first)
 
     @functools.cached_property
     def _proven_marks(self) -> set[str]:

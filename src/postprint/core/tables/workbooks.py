@@ -12,17 +12,18 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Grid, Origin, fold, quoted, to_cell
+from postprint.core.tables.merging import Span, fill_merged
 
 _ZIP = b"PK\x03\x04"
 SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
 
 _XLSX_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
 _ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]*)>")
-_ODS_REPEATS = re.compile(rb"-repeated=.(\d+)")
+_ODS_COUNT = re.compile(rb"(repeated|rows-spanned|columns-spanned)=.(\d+)")
 
 
 def read_workbook(content: bytes, path: Path, sheet_name: str | None) -> Grid:
-    """Return the rows of the named sheet, or of the first that holds a table."""
+    """Return the rows of the named sheet, or of the only one that holds a table."""
     with _reporting_damage(path):
         if content.startswith(_ZIP):
             _check_archive(content, path)
@@ -34,13 +35,19 @@ def read_workbook(content: bytes, path: Path, sheet_name: str | None) -> Grid:
             origin = Origin(path, "row", sheet.name, is_laid_out=True)
             limits.check_size(origin, rows=sheet.height, columns=sheet.width)
             values = sheet.to_python()
+            spans = sheet.merged_cell_ranges
+            if spans is None:
+                spans = _ods_merges(content, book.sheet_names.index(sheet.name))
+    top, left = sheet.start or (0, 0)
     rows, lines = [], []
-    for line, row in enumerate(values, start=sheet.start[0] + 1 if sheet.start else 1):
+    for line, row in enumerate(values, start=top + 1):
         cells = [value.strip() if isinstance(value, str) else to_cell(value) for value in row]
         if any(cells):
             rows.append(cells)
             lines.append(line)
-    return Grid(origin, rows, lines)
+    grid = Grid(origin, rows, lines)
+    fill_merged(grid, spans, left)
+    return grid
 
 
 @contextlib.contextmanager
@@ -85,19 +92,38 @@ def _xlsx_span(xml: bytes) -> tuple[int, int]:
 
 def _ods_span(xml: bytes) -> tuple[int, int]:
     """Return the last row and the last column that hold anything, counting repeats."""
-    rows = columns = row = column = 0
+    rows = columns = 0
+    for _, row, column, _ in _ods_filled_cells(xml):
+        rows, columns = max(rows, row), max(columns, column)
+    return rows, columns
+
+
+def _ods_merges(content: bytes, sheet: int) -> list[Span]:
+    """Return the merged cells of an OpenDocument sheet, which calamine does not report."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        xml = archive.read("content.xml") if "content.xml" in archive.namelist() else b""
+    spans = []
+    for number, row, column, counts in _ods_filled_cells(xml):
+        height, width = counts.get(b"rows-spanned", 1), counts.get(b"columns-spanned", 1)
+        if number == sheet and height * width > 1:
+            spans.append(((row - 1, column - 1), (row + height - 2, column + width - 2)))
+    return spans
+
+
+def _ods_filled_cells(xml: bytes) -> Iterator[tuple[int, int, int, dict[bytes, int]]]:
+    """Yield each cell's sheet (from 0), its last repeat's row and column (from 1), and counts."""
+    sheet, row, column = -1, 0, 0
     for tag in _ODS_TAG.finditer(xml):
         kind, attributes = tag.groups()
-        count = int(repeats[1]) if (repeats := _ODS_REPEATS.search(attributes)) else 1
+        counts = {name: int(count) for name, count in _ODS_COUNT.findall(attributes)}
         if kind == b"table":
-            row = 0
+            sheet, row = sheet + 1, 0
         elif kind == b"table-row":
-            row, column = row + count, 0
+            row, column = row + counts.get(b"repeated", 1), 0
         else:
-            column += count
+            column += counts.get(b"repeated", 1)
             if b"value" in attributes:
-                rows, columns = max(rows, row), max(columns, column)
-    return rows, columns
+                yield sheet, row, column, counts
 
 
 def _resolve_sheet(names: list[str], wanted: str, path: Path) -> str:
@@ -111,20 +137,27 @@ def _resolve_sheet(names: list[str], wanted: str, path: Path) -> str:
 
 
 def _guess_sheet(book: CalamineWorkbook, path: Path) -> CalamineSheet:
-    """Return the first visible sheet that is more than a cover note, or else the longest."""
+    """Return the only visible sheet that could be the table."""
     names = [
         each.name
         for each in book.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ] or book.sheet_names
     sheets = [book.get_sheet_by_name(name) for name in names]
-    tables = (sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1)
-    chosen = next(tables, None) or max(sheets, key=lambda sheet: sheet.height)
+    chosen = max(sheets, key=lambda sheet: sheet.height)
+    # Beside a longer sheet, a single row or column is a note.
+    rivals = [x for x in sheets if x is chosen or min(x.height, x.width) > 1]
+    if len(rivals) > 1 or sum(x.height == chosen.height > 1 for x in sheets) > 1:
+        sizes = (f"{quoted(x.name)} ({x.height:,} rows)" for x in sheets if x.height)
+        raise InputError(
+            f"{path}: the table could be on any of the sheets {listing(sizes)}.\n"
+            "Name one with --sheet, or save it as a file of its own."
+        )
     others = [sheet.name for sheet in sheets if sheet.height and sheet is not chosen]
-    if others or chosen is not sheets[0]:
-        unread = f", and not {listing(map(quoted, others))}" if others else ""
+    if others:
         warn(
             "sheet_guessed",
-            f"{path}: read the sheet {quoted(chosen.name)}{unread}. For another, give --sheet.",
+            f"{path}: read the sheet {quoted(chosen.name)}, and not "
+            f"{listing(map(quoted, others))}. For another, give --sheet.",
         )
     return chosen

@@ -117,6 +117,7 @@ class Forecaster:
         columns: Sequence[str] | None = None,
         duplicates: str = "error",
         day_first: bool | None = None,
+        year_first: bool | None = None,
         timezone: str | None = None,
     ) -> Self:
         """Train on the first 85% of the rows, and validate on the rest beside the baselines.
@@ -131,6 +132,7 @@ class Forecaster:
             columns: The series to use. By default all.
             duplicates: What a repeated stamp gives: `error`, `mean`, `sum` or `last`.
             day_first: Whether 01/02/2024 is in February, if the column does not show it.
+            year_first: Read 24/01/02 as 2 January 2024, if the column does not show it.
             timezone: The zone of the stamps and of the forecasts, such as `Europe/Berlin`.
         """
         layout = Layout(
@@ -140,6 +142,7 @@ class Forecaster:
             columns=as_names(columns),
             duplicates=duplicates,
             day_first=day_first,
+            year_first=year_first,
             timezone=timezone,
         )
         panel = read_panel(df, layout, self._settings.frequency)

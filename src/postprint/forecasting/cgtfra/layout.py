@@ -8,7 +8,7 @@ import pandas as pd
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, check_choice, listing, warn
-from postprint.core.tables import Table, parse_date
+from postprint.core.tables import Table, parse_date, quoted
 from postprint.forecasting.cgtfra.grids import find_zone
 
 DUPLICATE_RULES = ("error", "mean", "sum", "last")
@@ -25,6 +25,10 @@ _SPLIT_TIMES = (
     ("year", "week"),
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
+_LIKE_STAMP = re.compile(
+    r"\d[-/.:]\d|(?<!\d)(19|20)\d\d(?!\d)|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b",
+    re.IGNORECASE,
+)
 _ID_NAMES = ("id", "item_id", "series_id", "series")
 
 
@@ -38,6 +42,7 @@ class Layout:
     columns: tuple[str, ...] = ()
     duplicates: str | None = None
     day_first: bool | None = None
+    year_first: bool | None = None
     timezone: str | None = None
 
     def __post_init__(self) -> None:
@@ -47,6 +52,8 @@ class Layout:
                 object.__setattr__(self, name, str(getattr(self, name)))
         if self.duplicates is not None:
             check_choice("--duplicates", self.duplicates, DUPLICATE_RULES)
+        if self.year_first and self.day_first is not None:
+            raise InputError("--year-first and --day-first or --month-first: give only one.")
         if self.timezone is not None:
             find_zone(self.timezone)
 
@@ -74,12 +81,25 @@ def find_time_columns(table: Table, layout: Layout) -> list[str]:
     if len(dated) > 1:
         warn("time_guessed", f'{table.path}: the time is "{found[0]}". If not, give --time-col.')
     elif not found:
+        _check_no_unread_stamps(table, free)
         warn(
             "no_time_column",
             f"{table.path}: no column holds dates, so the rows are steps 0, 1, 2 and so on. "
             "If one holds the time, name it with --time-col.",
         )
     return found[:1]
+
+
+def _check_no_unread_stamps(table: Table, names: list[str]) -> None:
+    """Refuse to count the rows beside stamps that cannot be read, since they may run backward."""
+    for name in names:
+        cells = [] if table.holds_numbers(name) else list(dict.fromkeys(table.text(name)))[:50]
+        if len(cells) > 2 and all(_LIKE_STAMP.search(cell) for cell in cells if cell):
+            raise InputError(
+                f"{table.place(0, name)}: {quoted(cells[0])} looks like a time, but cannot be "
+                "read as one.\nWrite it like 2024-01-31 14:30, or give --time-col none to take "
+                "the rows in their order, oldest first."
+            )
 
 
 def find_id_columns(

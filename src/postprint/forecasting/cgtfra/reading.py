@@ -1,5 +1,6 @@
 """Make a panel of a file or a DataFrame."""
 
+import functools
 import os
 import re
 import warnings
@@ -11,15 +12,16 @@ import pandas as pd
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, listing, suggest_name, warn
-from postprint.core.files import PathLike
+from postprint.core.files import PathLike, read_input
 from postprint.core.tables import (
+    MAX_BYTES,
     MAX_CELLS,
     Table,
     TableOptions,
     fold,
     is_missing,
+    parse_table,
     quoted,
-    read_table,
     table_from_frame,
 )
 from postprint.forecasting.cgtfra import layout as layouts
@@ -33,14 +35,16 @@ Data: TypeAlias = pd.DataFrame | Table | PathLike
 
 def open_table(path: PathLike, options: TableOptions | None = None) -> Table:
     """Read a file. If its first line is plainly data, the columns are named by position."""
+    content = read_input(path, limit=MAX_BYTES)
+    parse = functools.partial(parse_table, content, path, has_flags=options is not None)
     options = options or TableOptions()
     try:
-        return read_table(path, options)
+        return parse(options)
     except InputError as refusal:
         if options.header_line is not None:
             raise
         try:
-            table = read_table(path, replace(options, header_line=0))
+            table = parse(replace(options, header_line=0))
         except InputError:
             raise refusal from None
         # Whole numbers alone could be names, such as those of sensors; so could a row of dates.
@@ -65,7 +69,7 @@ def read_panel(
     if not len(table) or not table.columns:
         raise InputError(f"{table.path}: there are no rows. Check that the table is complete.")
     time_columns = layouts.find_time_columns(table, layout)
-    stamps = read_stamps(table, time_columns, layout.day_first) if time_columns else None
+    stamps = read_stamps(table, time_columns, layout) if time_columns else None
     times = stamps.local if stamps else None
     id_columns = layouts.find_id_columns(table, layout, time_columns, times)
     keys = time_columns + id_columns

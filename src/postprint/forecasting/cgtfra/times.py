@@ -12,6 +12,7 @@ from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, warn
 from postprint.core.tables import Table, quoted
 from postprint.forecasting.cgtfra.grids import find_zone
+from postprint.forecasting.cgtfra.layout import Layout
 from postprint.forecasting.cgtfra.spacing import Stamps
 
 # Numbers in these columns count steps, however much they look like a spreadsheet's day numbers.
@@ -24,7 +25,7 @@ _COMPACT_TIME = re.compile(
 _LONGEST_FIRST = ("year", "quarter", "qtr", "month", "week", "date", "day", "time", "hour")
 
 
-def read_stamps(table: Table, columns: list[str], day_first: bool | None) -> Stamps:
+def read_stamps(table: Table, columns: list[str], layout: Layout) -> Stamps:
     """Return the time of each row."""
 
     def describe(row: int) -> str:
@@ -47,7 +48,9 @@ def read_stamps(table: Table, columns: list[str], day_first: bool | None) -> Sta
         steps = table.numbers(name, whole=True, remedy=remedy)
         return Stamps(steps.astype(np.int64), False, describe)
 
-    local, offsets = table.local_dates(name, day_first=day_first, cells=cells)
+    local, offsets = table.local_dates(
+        name, day_first=layout.day_first, year_first=bool(layout.year_first), cells=cells
+    )
     if offsets is None:
         return Stamps(local.view(np.int64), True, describe)
     utc = (local - offsets).view(np.int64)

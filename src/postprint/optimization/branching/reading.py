@@ -11,13 +11,14 @@ from pathlib import Path
 
 from pyscipopt import Model
 
+from postprint.core.decoding import decode
 from postprint.core.errors import InputError, warn
-from postprint.optimization.branching.texts import decode
+from postprint.optimization.branching.texts import plain_spacing
 
 _TEXT_FORMATS = (".lp", ".mps", ".cip", ".opb", ".pip")
 _HEAD_BYTES = 65536
-# A byte-order mark, UTF-16 without one, an old Mac line end, or a no-break space.
-_NOT_PLAIN = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff|\0|.\0)|\r(?!\n|\Z)|\xc2\xa0")
+# A byte that is not plain ASCII, or an old Mac line end.
+_NOT_PLAIN = re.compile(rb"[^\x01-\x7f]|\r(?!\n|\Z)")
 _FIRST_SECTION = re.compile(
     r"(?<!\S)(?:(?P<goal>(?:min|max)(?:imize|imum)?)|subject\s+to|such\s+that|s\.t\.|st\.?)(?![\w.])",
     re.IGNORECASE,
@@ -59,7 +60,7 @@ def check_lp_text(path: Path) -> None:
     """SCIP skips all before the first keyword that it knows, and takes any prefix for the whole."""
     if _format(path) != ".lp":
         return
-    text = re.sub(r"\\.*", "", decode(_content(path)))
+    text = re.sub(r"\\.*", "", _text(path))
     section = _FIRST_SECTION.search(text)
     if section and not section["goal"] and (skipped := re.search(r"\S+", text[: section.start()])):
         line = text.count("\n", 0, skipped.start()) + 1
@@ -96,12 +97,16 @@ def _as_plain_text(path: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, f"problem{_format(path)}")
-        copy.write_text(decode(_content(path)), encoding="utf-8")
+        copy.write_text(_text(path), encoding="utf-8")
         yield copy
 
 
 def _format(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _text(path: Path) -> str:
+    return plain_spacing(decode(_content(path), path))
 
 
 def _content(path: Path, size: int = -1) -> bytes:

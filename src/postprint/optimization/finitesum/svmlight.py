@@ -10,9 +10,10 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from postprint.core.arrays import Floats
+from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError
 from postprint.core.files import read_input
-from postprint.core.tables import MAX_BYTES, decode, decompress
+from postprint.core.tables import MAX_BYTES, decompress
 from postprint.optimization.finitesum.problem import Matrix
 
 MAX_INDEX = 50_000_000
@@ -35,7 +36,7 @@ def is_svmlight(path: Path) -> bool:
 
 def read_svmlight(path: Path) -> tuple[Matrix, Floats]:
     """Return the rows, with index `j` in column `j`, and the labels."""
-    lines = decode(_content(path), path).encode().splitlines()
+    lines = unfence(decode(_content(path), path)).encode().splitlines()
     try:
         x, labels = _parse(lines)
     except (ValueError, OverflowError):

@@ -20,9 +20,10 @@ from nibabel.arrayproxy import ArrayProxy
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers, Mask
+from postprint.core.decoding import read_text
 from postprint.core.errors import InputError, PostprintError, listing, warn
-from postprint.core.files import PathLike, open_input, read_input
-from postprint.core.tables import TableLike, as_table
+from postprint.core.files import PathLike, open_input
+from postprint.core.tables import MAX_BYTES, TableLike, as_table
 from postprint.representation.brains.inputs import filled_text, optional_text
 
 _VOLUMES_AT_ONCE = 32
@@ -189,7 +190,7 @@ class _Reversed:
 
 def _read_labels(labels: TableLike) -> tuple[Path, list[tuple[int, str, str]]]:
     if isinstance(labels, str | Path) and str(labels).endswith(".ctab"):  # FreeSurfer's table
-        text = read_input(labels).decode(errors="replace")
+        text = read_text(labels, limit=MAX_BYTES)
         found = re.findall(r"^[ \t]*(-?\d+)[ \t]+(\S+)", text, re.MULTILINE)
         return Path(labels), [(int(value), name, "") for value, name in found]
     table = as_table(labels, "labels")

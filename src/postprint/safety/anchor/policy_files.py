@@ -4,7 +4,8 @@ import functools
 import os
 from pathlib import Path
 
-from postprint.core.errors import listing, warn
+from postprint.core.decoding import decode
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.safety.anchor.policy import Policy
 from postprint.safety.anchor.validation import validate
@@ -64,7 +65,7 @@ def _read_folder(folder: Path) -> dict[str, str]:
                     waiting.append(path)
                 elif (size := size + path.stat().st_size) > MOST_BYTES:
                     raise FieldError(field, f"{folder} holds over 5 MB. Copy in a smaller sample.")
-                elif (text := _as_text(path.read_bytes())) is None:
+                elif (text := _as_text(path)) is None:
                     skipped.append(name)
                 else:
                     files[name] = text
@@ -74,13 +75,13 @@ def _read_folder(folder: Path) -> dict[str, str]:
     if skipped:
         warn(
             "files_skipped",
-            f"{folder}: left out, as links or not UTF-8 text: {listing(skipped)}.",
+            f"{folder}: left out, as links or not text: {listing(skipped)}.",
         )
     return files
 
 
-def _as_text(content: bytes) -> str | None:
+def _as_text(path: Path) -> str | None:
     try:
-        return None if b"\0" in content else content.decode()
-    except UnicodeError:
+        return decode(path.read_bytes(), path)
+    except InputError:
         return None

@@ -5,9 +5,7 @@ import dataclasses
 import io
 import json
 import re
-import tempfile
 import tokenize
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +13,17 @@ import numpy as np
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, warn
 from postprint.core.files import read_input
-from postprint.core.tables import MAX_BYTES, Table, TableOptions, is_value, quoted, read_table
+from postprint.core.tables import (
+    MAX_BYTES,
+    Table,
+    TableOptions,
+    is_value,
+    parse_table,
+    quoted,
+    read_table,
+)
 from postprint.safety.oscs.scores import as_scores, check_calibration
 
-_LIST_OF_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*([-\d]|NaN|Infinity|null)")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)|none|null|n/?a", re.IGNORECASE)
 _REMOVE_ROW = "Remove the row: calibration needs finite scores."
 _IS_ATTACK = {
@@ -32,12 +37,11 @@ def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
 
     A table's only column is taken if it has no name, or if no other than "score" was asked for.
     """
-    with _rereadable(path) as file:
-        scores = _read_array(file)
-        if scores is None:
-            table = _read_maybe_headerless(file, options)
-            name = _choose_column(table, column)
-            scores = table.numbers(name, remedy=_REMOVE_ROW)
+    content = read_input(path, limit=MAX_BYTES)
+    scores = _read_array(content, path)
+    if scores is None:
+        table = _read_maybe_headerless(content, path, options)
+        scores = table.numbers(_choose_column(table, column), remedy=_REMOVE_ROW)
     check_calibration(scores, str(path))
     return scores
 
@@ -76,25 +80,8 @@ def _choose_column(table: Table, column: str) -> str:
     return only
 
 
-@contextlib.contextmanager
-def _rereadable(path: Path) -> Iterator[Path]:
-    """Yield the path itself, or for a pipe, which can be read only once, a copy."""
-    if path.is_file():
-        yield path
-        return
-    content = read_input(path, limit=MAX_BYTES)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, path.name)
-        copy.write_bytes(content)
-        try:
-            yield copy
-        except InputError as error:
-            raise InputError(str(error).replace(str(copy), str(path))) from None
-
-
-def _read_array(path: Path) -> Floats | None:
+def _read_array(content: bytes, path: Path) -> Floats | None:
     """Return the numbers in an NPY file or a JSON list, or `None` for any other file."""
-    content = read_input(path, limit=MAX_BYTES)
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         file = io.BytesIO(content)
         try:
@@ -106,15 +93,16 @@ def _read_array(path: Path) -> Floats | None:
         if file.read(1):  # as after several `np.save` calls on one open file
             raise InputError(f"{path}: more follows the first array. Save all the scores as one.")
         return as_scores(array, str(path))
-    if _LIST_OF_NUMBERS.match(content):
-        with contextlib.suppress(ValueError, RecursionError):  # the table reader gives the place
-            return as_scores(json.loads(content))
+    with contextlib.suppress(ValueError, RecursionError):  # the table reader gives the place
+        match json.loads(content):
+            case [int() | float() | None, *_] as numbers:
+                return as_scores(numbers)
     return None
 
 
-def _read_maybe_headerless(path: Path, options: TableOptions) -> Table:
+def _read_maybe_headerless(content: bytes, path: Path, options: TableOptions) -> Table:
     try:
-        return read_table(path, options)
+        return parse_table(content, path, options, has_flags=True)
     except InputError as error:
         if options.header_line is not None:
             raise
@@ -122,7 +110,7 @@ def _read_maybe_headerless(path: Path, options: TableOptions) -> Table:
         delimiter = options.delimiter or (";" if options.decimal == "comma" else None)
         try:
             bare = dataclasses.replace(options, header_line=0, delimiter=delimiter)
-            table = read_table(path, bare)
+            table = parse_table(content, path, bare, has_flags=True)
         except InputError:
             raise error from None
         first = [table.text(name)[0] for name in table.columns if len(table)]

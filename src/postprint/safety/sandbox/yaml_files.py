@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
+from postprint.core.decoding import read_text
 from postprint.core.errors import InputError, suggest_name
-from postprint.core.files import PathLike, read_input
-from postprint.core.tables import decode
+from postprint.core.files import PathLike
 from postprint.safety.sandbox.records import encodable
 
 LARGEST_FILE = 10_000_000
@@ -42,7 +42,7 @@ class YamlFile:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self._lines: dict[Field, int] = {}
-        text = decode(read_input(path, limit=LARGEST_FILE), self.path)
+        text = read_text(path, limit=LARGEST_FILE)
         try:
             root = yaml.compose(text, Loader=yaml.SafeLoader)
             self._content = self._convert(root, ())

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from postprint.core.decoding import read_text
 from postprint.core.errors import InputError
-from postprint.core.files import read_input
-from postprint.core.tables import decode
 from postprint.models import hub
 
 MAX_TEXT_BYTES = 2**30
@@ -21,7 +20,8 @@ class Text:
     """A file's tokens in consecutive windows. All are full, so no example has padding."""
 
     def __init__(self, path: Path, model: str, length: int, encoding: str | None) -> None:
-        self._lines = decode(read_input(path, limit=MAX_TEXT_BYTES), path, encoding).splitlines()
+        text = read_text(path, limit=MAX_TEXT_BYTES, encoding=encoding, has_flag=True)
+        self._lines = text.splitlines()
         self._tokenizer, self._length = hub.load_tokenizer(model), length
         if next(self._windows(), None) is None:
             raise InputError(
