@@ -55,3 +55,12 @@ def test_a_fault_found_while_building_is_reported_as_damage(path):
         open_artifact(path, kind="toy.model", newest_version=2) as artifact,
     ):
         artifact.arrays["weights"]
+
+
+def test_mappings_keep_their_order_and_the_checksum_its_bytes(path):
+    settings = {"z": {"b": 1, "a": 2}, "a": 0}
+    save_artifact(path, kind="toy.model", format_version=1, settings=settings, arrays={"x": GRID})
+    assert repr(load(path).settings) == repr(settings)
+    # As the first release, which sorted the keys, reckons it.
+    checksum = b"074141b841d87bfe43ecff2c91659162f48ce169666681f4c08695b22a990127"
+    assert checksum in path.read_bytes()

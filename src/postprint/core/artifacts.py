@@ -49,14 +49,14 @@ def save_artifact(
         path: The file to write.
         kind: What it holds, as `method.thing`.
         format_version: The layout of `settings` and `arrays`, counted from 1 for each kind.
-        settings: Anything that has a JSON form.
-        arrays: Numeric arrays by name.
+        settings: Anything that has a JSON form. Mappings keep their order.
+        arrays: Numeric arrays by name. They come back in alphabetical order.
     """
     # safetensors writes the buffer as it lies, which scrambles a transposed or strided array.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"kind": kind, "format_version": format_version, "settings": plain(settings)}
     header["checksum"] = _checksum(header, packed)
-    metadata = {_METADATA_KEY: to_json(header, indent=None, sort_keys=True)}
+    metadata = {_METADATA_KEY: to_json(header, indent=None)}
     write_output(path, safetensors.numpy.save(packed, metadata=metadata))
 
 
@@ -76,7 +76,7 @@ def open_artifact(path: PathLike, *, kind: str, newest_version: int) -> Iterator
     header = _read_header(path, content)
     check_kind_and_version(path, header, kind=kind, newest_version=newest_version)
     with reported_as_damage(path):
-        arrays = safetensors.numpy.load(content)
+        arrays = dict(sorted(safetensors.numpy.load(content).items()))  # its own order is random
         if header.pop("checksum") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
         yield Artifact(kind, header["format_version"], header["settings"], arrays)
@@ -153,6 +153,7 @@ def _read_header(path: PathLike, content: bytes) -> dict[str, Any]:
 
 
 def _checksum(header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> str:
+    # Over sorted keys, as the files that exist have it.
     digest = hashlib.sha256(to_json(header, indent=None, sort_keys=True).encode())
     for name in sorted(arrays):
         array = arrays[name]

@@ -13,7 +13,7 @@ from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, fold, quoted
 from postprint.optimization.finitesum.estimators import LinearModel
-from postprint.optimization.finitesum.layout import Layout
+from postprint.optimization.finitesum.layout import Layout, coded_names
 from postprint.optimization.finitesum.problem import Matrix
 from postprint.optimization.finitesum.svmlight import read_svmlight
 
@@ -50,8 +50,10 @@ class Examples:
         model.intercept_ = model.intercept_ - numeric @ self.means
         model._layout = self.layout
         if self.layout.first_index is None:
-            coded = [f"{n}={v}" for n, values in self.layout.categories.items() for v in values]
-            model.feature_names_in_ = np.array([*self.layout.numeric, *coded], dtype=object)
+            names = list(self.layout.numeric)
+            for column, values in self.layout.categories.items():
+                names += coded_names(column, values)
+            model.feature_names_in_ = np.array(names, dtype=object)
 
 
 def from_svmlight(path: Path, loss: str | None) -> Examples:

@@ -16,3 +16,8 @@ class Layout:
     numeric: list[str] = field(default_factory=list)
     categories: dict[str, list[str]] = field(default_factory=dict)
     first_index: int | None = None
+
+
+def coded_names(column: str, values: list[str]) -> list[str]:
+    """Return the names of the matrix columns that stand for one text column."""
+    return [f"{column}={value}" for value in values]

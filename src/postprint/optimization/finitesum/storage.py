@@ -1,6 +1,7 @@
 """The model file. Every version that was ever released must keep loading."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import is_classifier
 
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.layout import Layout
+from postprint.optimization.finitesum.layout import Layout, coded_names
 from postprint.optimization.finitesum.markov import Markov
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def load_model(
         model.n_features_in_ = coef.shape[1]
         if settings["names"] is not None:
             model.feature_names_in_ = np.array(settings["names"], dtype=object)
-        model._layout = settings["layout"] and Layout(**settings["layout"])
+        model._layout = settings["layout"] and _read_layout(settings["layout"], settings["names"])
         for name in _RECORD:
             setattr(model, f"{name}_", settings["record"][name])
         model.history_ = [
@@ -91,6 +92,25 @@ def _unpack_parameters(saved: Mapping[str, Any], arrays: Mapping[str, Any]) -> d
     if parameters.get("C", 1) is None:  # JSON has no infinity
         parameters["C"] = np.inf
     return parameters
+
+
+def _read_layout(saved: Mapping[str, Any], names: list[str] | None) -> Layout:
+    """Return a layout with its text columns in the order of the coefficients' names.
+
+    Some files of version 1 list those columns alphabetically instead.
+    """
+    layout = Layout(**saved)
+    left, ordered = dict(layout.categories), {}
+    start = len(layout.numeric)
+    while left:
+        for column, values in left.items():
+            if (names or [])[start : start + len(values)] == coded_names(column, values):
+                break
+        else:
+            raise ValueError("the text columns do not match the coefficients")
+        ordered[column] = left.pop(column)
+        start += len(values)
+    return replace(layout, categories=ordered)
 
 
 def _check_shapes(coef: NDArray[Any], intercept: NDArray[Any], settings: Mapping[str, Any]) -> None:
