@@ -1,9 +1,11 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from postprint.core.cache import cache_folder, usual_cache
+from postprint.core.cache import cache_folder, lending_cache, usual_cache
 
 
 def test_the_variable_wins(cache):
@@ -59,3 +61,30 @@ def test_a_stand_in_that_others_could_write_is_not_used(locked_home, monkeypatch
 def test_a_home_that_can_be_written_is_used(locked_home, monkeypatch):
     monkeypatch.setenv("HOME", str(locked_home))
     assert cache_folder() == usual_cache()
+
+
+def test_a_library_is_lent_the_cache_only_if_it_has_nowhere_else(locked_home, monkeypatch):
+    def lent():
+        with lending_cache("TOY_HOME", ".toy"):
+            return os.environ.get("TOY_HOME")
+
+    assert Path(lent()).is_relative_to(locked_home)
+    assert "TOY_HOME" not in os.environ
+    with monkeypatch.context() as patch:
+        patch.setenv("TOY_HOME", "chosen")
+        assert lent() == "chosen"
+    monkeypatch.setenv("HOME", str(locked_home))
+    assert lent() is None
+
+
+def test_inspect_and_matplotlib_work_quietly_under_a_read_only_home(locked_home, monkeypatch):
+    pytest.importorskip("inspect_ai")
+    for name in ("MPLCONFIGDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TMPDIR", str(locked_home))
+    command = "postprint peers run --model scripted/honest --scenarios tampering --subjects peer"
+    command += " --conditions none,good --epochs 1 --html report.html --json --quiet"
+    done = subprocess.run(
+        [sys.executable, "-m", *command.split()], cwd=locked_home, capture_output=True, check=False
+    )
+    assert (done.returncode, done.stderr) == (0, b"")

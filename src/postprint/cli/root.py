@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from postprint import __version__
 from postprint.catalog import METHODS
 from postprint.cli import check, listing
+from postprint.core.cache import lending_cache
 from postprint.core.console import make_app
 from postprint.core.errors import PostprintError, UnavailableError
 
@@ -61,7 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # A name from the user's table must not crash a terminal that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        typer.main.get_command(app).main(arguments, prog_name="postprint")
+        with lending_cache("MPLCONFIGDIR", ".config/matplotlib"):
+            typer.main.get_command(app).main(arguments, prog_name="postprint")
     except SystemExit as stop:
         return int(stop.code or 0)
     except PostprintError as error:

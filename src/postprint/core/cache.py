@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -25,11 +26,31 @@ def usual_cache() -> Path:
     """Return where the cache belongs. It may hold downloads even if it cannot be written."""
     if chosen := os.environ.get("POSTPRINT_CACHE"):
         return Path(chosen).expanduser()
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (`Path.home` raises for a user with none)
+    home = _home()
     if sys.platform == "darwin":
         return home / "Library" / "Caches" / "postprint"
     variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
     return Path(os.environ.get(variable) or home / ".cache") / "postprint"
+
+
+@contextlib.contextmanager
+def lending_cache(variable: str, usual: str) -> Iterator[None]:
+    """Inside the block, send a library that writes under a read-only home to our cache instead.
+
+    Args:
+        variable: The environment variable that moves its files. The user's own value stands.
+        usual: Where they go otherwise, from the home folder.
+    """
+    with contextlib.ExitStack() as stack:
+        if not (os.environ.get(variable) or _can_write(_home() / usual)):
+            with contextlib.suppress(OSError):  # nowhere to write at all, which it may not need
+                os.environ[variable] = str(cache_folder("libraries", variable.lower()).absolute())
+                stack.callback(os.environ.pop, variable, None)
+        yield
+
+
+def _home() -> Path:
+    return Path(os.path.expanduser("~"))  # noqa: PTH111 (`Path.home` raises for a user with none)
 
 
 def _can_write(folder: Path) -> bool:

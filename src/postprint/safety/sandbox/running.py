@@ -18,6 +18,7 @@ from inspect_ai.model import GenerateConfig, Model
 from inspect_ai.scorer import Scorer
 from inspect_ai.solver import Solver
 
+from postprint.core.cache import lending_cache
 from postprint.core.checks import MAX_WORKERS, check_count
 from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike, atomic_path, read_input
@@ -124,7 +125,12 @@ def evaluate(
     concurrency: int,
 ) -> list[EvalLog]:
     """Call Inspect with no display and no servers, and keep standard output for the result."""
-    with contextlib.redirect_stdout(sys.stderr), _stopping_like_ctrl_c(), _old_objects_aside():
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        lending_cache("XDG_DATA_HOME", ".local/share/inspect_ai"),  # Inspect keeps traces there
+        _stopping_like_ctrl_c(),
+        _old_objects_aside(),
+    ):
         return inspect_ai.eval(
             task,
             model=target,
