@@ -59,7 +59,6 @@ def test_a_total_with_a_doubtful_mark_is_left_out(read):
         BODY + "Total cost,102\n",
         BODY + "Total,102\nMax,40\n",
         "Total,31\n" + BODY,
-        "All,102\n" + BODY,
         NORTH + "Total,76\n" + SOUTH,
         NORTH + "Total,300\n" + SOUTH,
         NORTH + "Subtotal,70\n" + SOUTH,
@@ -74,6 +73,11 @@ def test_rows_that_may_be_summaries_need_the_flag(read, rows):
     assert len(read(HEADER + rows, totals_row=False)) == rows.count("\n")
 
 
+def test_a_first_row_that_sums_many_needs_the_flag_whatever_its_label(read):
+    with pytest.raises(InputError, match="line 2: this may be a row of totals"):
+        read(HEADER + "All sites,204\n" + BODY * 2)
+
+
 def test_the_flag_leaves_out_a_last_row_that_shows_nothing(read):
     assert read(HEADER + BODY + "F,3\n", totals_row=True).numbers("cost").tolist() == COSTS
 
@@ -86,6 +90,7 @@ def test_the_flag_leaves_out_a_last_row_that_shows_nothing(read):
         "x,y,z\n1,0,0\n0,1,0\n0,0,1\n1,1,1\n",
         "x,cost\n1,9\n2,7\n4,3\n7,5\n",
         "x\n" + "".join(f"{2**power}\n" for power in range(14)),
+        "type,share\na,0.5\nb,0.25\nc,0.15\nd,0.1\n",
         "question,answer\nwhy,so\nhow much,total\n",
         "name,age,late\nAnn,30,1\nBo,52,0\nMax,41,1\n",
         "name,late\nAnn,1\nMax,1\nBo,0\n",

@@ -50,8 +50,8 @@ def read_clean(content: bytes, path: Path, options: TableOptions) -> RawTable | 
         frame = pandas.read_csv(
             io.BytesIO(content),
             sep=separator.decode(),
-            header=None,
-            skiprows=1,
+            header=0,  # `skiprows` would take pandas off its quickest route
+            names=range(len(header)),
             dtype=np.float64,
             na_filter=False,
         )

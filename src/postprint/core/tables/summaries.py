@@ -35,7 +35,7 @@ _STATISTICS: dict[str, tuple[str, Callable[..., Floats]]] = {
     "count": ("count|anzahl", lambda values, axis: np.isfinite(values).sum(axis)),
     "deviation": (
         r"sd|std?\.? ?dev|std|standard deviation",
-        functools.partial(np.nanstd, ddof=1),
+        lambda values, axis: np.nanstd(values, axis, ddof=1),
     ),
 }
 _BARE = re.compile(
@@ -100,7 +100,9 @@ def _labeled_rows(columns: list[Column]) -> dict[_Group, list[int]]:
 
 
 def _group_of(cell: str, column: Column) -> _Group | None:
-    if len(cell) > _LONGEST_LABEL or not _ANY_WORD.search(cell):
+    # A quick test first, since a column may hold a million distinct names.
+    may_be_label = _ANY_WORD.match(cell) or _ANY_WORD.match(cell, cell.rfind(" ") + 1)
+    if len(cell) > _LONGEST_LABEL or not may_be_label:
         return None
     if bare := _BARE.fullmatch(cell):
         return _Group(column, str(bare.lastgroup), fold(cell))

@@ -104,11 +104,11 @@ def _judge_unlabeled(columns: list[Column], end: int) -> bool | None:
     terms = sum(each.terms for each in sums)
     has_name = any(not is_missing(column.cell(end)) for column in others)
     has_gap = any(not column.cell(end) and column.cells.count("") == 1 for column in others)
-    # At the top, sums prove less: 1, 0.5, 0.25 and on starts with the sum of the rest.
     is_convincing = has_gap or (end == -1 and terms >= _CONVINCING_TERMS)
     if is_convincing and not has_name and any(each.stands_out for each in sums):
         return True
-    return None if terms >= _SUSPICIOUS_TERMS else False
+    # At the top, sums prove less: shares sorted by size often start with a half.
+    return None if terms >= (_SUSPICIOUS_TERMS if end == -1 else _CONVINCING_TERMS) else False
 
 
 def _compare(column: Column, end: int) -> _Sum:
