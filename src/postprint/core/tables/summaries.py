@@ -9,7 +9,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _TOTAL = (
     r"|(?:gesamt|zwischen)(?:summe|ergebnis)?|insgesamt|итого?|всего|[合总小][计計]|[총합]계|[Σ∑])"
 )
 _MEAN = r"average|avg|mean|mittelwert|durchschnitt|moyenne|promedio"
-_STATISTICS: dict[str, tuple[str, Callable[..., Floats]]] = {
+_STATISTICS: dict[str, tuple[str, Callable[..., Any]]] = {
     "total": (_TOTAL, np.nansum),
     "mean": (_MEAN, np.nanmean),
     "median": ("median", np.nanmedian),
@@ -35,7 +35,7 @@ _STATISTICS: dict[str, tuple[str, Callable[..., Floats]]] = {
     "count": ("count|anzahl", lambda values, axis: np.isfinite(values).sum(axis)),
     "deviation": (
         r"sd|std?\.? ?dev|std|standard deviation",
-        lambda values, axis: np.nanstd(values, axis, ddof=1),
+        functools.partial(np.nanstd, ddof=1),
     ),
 }
 _BARE = re.compile(
@@ -163,7 +163,7 @@ class _Sheet:
 
     def _statistic(self, kind: str, rows: Integers) -> Floats:
         with warnings.catch_warnings(action="ignore"):  # of a column that has no number here
-            return _STATISTICS[kind][1](self._values[rows], axis=0)
+            return np.asarray(_STATISTICS[kind][1](self._values[rows], axis=0))
 
 
 def _judge(groups: dict[_Group, list[int]], sheet: _Sheet) -> Verdicts:
