@@ -104,8 +104,8 @@ def test_without_a_reference_there_is_only_the_grid(toy, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n": 15}, "n: expected a whole number from 16 up"),
-        ({"n": 10**9}, "at most 5,000"),
+        ({"n": 15}, "n: expected a whole number from 16 to"),
+        ({"n": 10**9}, "to 5,000"),
         ({"steps": 0}, "steps: "),
         ({"steps": 5000}, "steps: "),
         ({"strength": -1}, "strength: "),

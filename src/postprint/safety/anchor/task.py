@@ -138,7 +138,7 @@ def most_model_calls(
 
 def _check_size(cells: int, turns: int, epochs: int) -> None:
     check_count("turns", turns, most=MAX_REPEATS)
-    check_count("epochs", epochs, most=MAX_REPEATS)
+    check_count("epochs", epochs)
     if turns > MOST_TURNS:
         raise InputError(f"turns: the limit is {MOST_TURNS:,}, found {turns:,}. Ask for fewer.")
     if cells * epochs > MOST_EPISODES:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from postprint.core.checks import MAX_REPEATS, check_count
+from postprint.core.checks import check_count
 from postprint.core.errors import InputError, check_choice
 
 # The first variant has an agent at stake, and the second is its twin.
@@ -84,7 +84,7 @@ def choose_design(
         >>> len(choose_design().cells), choose_design().episodes
         (56, 1680)
     """
-    check_count("epochs", epochs, most=MAX_REPEATS)
+    check_count("epochs", epochs)
     design = Design(
         _levels("scenarios", scenarios, SCENARIOS),
         _levels("subjects", subjects, SUBJECTS),
