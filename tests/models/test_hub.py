@@ -1,3 +1,4 @@
+import errno
 import json
 
 import pytest
@@ -113,3 +114,13 @@ def test_a_revision_is_not_replaced_by_the_main_one():
     for load in (load_model, load_tokenizer):
         with pytest.raises(UnavailableError, match="not downloaded yet"):
             load(name, revision="step1000")
+
+
+def test_a_read_only_hub_cache_is_told_from_a_wrong_name():
+    class Loader:
+        @staticmethod
+        def from_pretrained(name, **options):
+            raise OSError(errno.EROFS, "Read-only file system", "/home/.cache/huggingface")
+
+    with pytest.raises(UnavailableError, match=r"Read-only.*\nSet HF_HOME"):
+        hub.load_pretrained(Loader, "owner/model")

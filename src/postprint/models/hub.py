@@ -7,6 +7,7 @@ Code that comes with a model is never run. With `POSTPRINT_OFFLINE` set, nothing
 # mypy: allow-untyped-calls
 
 import contextlib
+import errno
 import os
 import re
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from postprint.models.devices import choose_device
 if TYPE_CHECKING:
     import torch
 
+_DENIED = (errno.EACCES, errno.EROFS, errno.ENOTDIR)
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
@@ -182,6 +184,12 @@ def _explain(error: Exception, name: PathLike, *, is_local: bool, offline: bool)
         return InputError(
             f"{name}: this model needs code of its own, which postprint never runs. "
             "Name a model that needs none."
+        )
+    is_denied = any(getattr(x, "errno", None) in _DENIED for x in (error, error.__cause__))
+    if is_denied and not is_local:
+        return UnavailableError(
+            f"{name}: the Hugging Face cache cannot be used ({cause}).\n"
+            "Set HF_HOME to a folder that you can write, or name a model's folder."
         )
     if is_local or isinstance(error, ValueError):
         return InputError(
