@@ -64,7 +64,7 @@ def decode(
         warn(
             "encoding_guessed",
             f"{path}: not Unicode, so read as {found.original_encoding}, which gives "
-            f'"{_telling_word(text)}". If that looks wrong, {remedy}.',
+            f'"{_telling_word(text)}". If letters look wrong, {remedy}.',
         )
     return text.replace("\ufeff", "")  # files that were joined end to end have a mark at each seam
 
