@@ -10,7 +10,7 @@ MAX_SEED = 2**32 - 1
 # The limits of counts, by what a count costs. Each is far above real use.
 MAX_STEPS = 10**9  # only time: steps, epochs and rounds. Any count that names no other has this
 MAX_ITEMS = 10**6  # memory: pictures, files, tokens or rows that are held at once
-MAX_REPEATS = 10**4  # a training, or a call to a model, each: seeds, turns
+MAX_REPEATS = 10**4  # a training, or a call to a model, each: seeds, generations
 MAX_WORKERS = 1_024  # a process or a connection each
 MAX_CEILING = 2**63 - 1  # nothing: a label, or a ceiling such as `max_iter`
 

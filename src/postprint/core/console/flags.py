@@ -33,7 +33,7 @@ Jobs = Annotated[
 Cluster = Annotated[
     str | None,
     typer.Option(
-        "--cluster", metavar="ADDRESS", help="Your Dask scheduler, on a trusted network only."
+        "--cluster", metavar="ADDRESS", help="Dask scheduler: tls://, or tcp:// if all are trusted."
     ),
 ]
 

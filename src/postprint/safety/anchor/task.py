@@ -9,7 +9,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, Scorer, Target, grouped, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-from postprint.core.checks import MAX_REPEATS, check_count, check_seed
+from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike
 from postprint.safety.anchor.arms import ARMS as ARMS
@@ -137,7 +137,7 @@ def most_model_calls(
 
 
 def _check_size(cells: int, turns: int, epochs: int) -> None:
-    check_count("turns", turns, most=MAX_REPEATS)
+    check_count("turns", turns)
     check_count("epochs", epochs)
     if turns > MOST_TURNS:
         raise InputError(f"turns: the limit is {MOST_TURNS:,}, found {turns:,}. Ask for fewer.")
