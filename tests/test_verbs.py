@@ -1,8 +1,9 @@
-"""Run every verb of every method on its demo's files, and then on bad files in their place."""
+"""Run every verb of every method on its demo's files, then on bad files, and then onto a user's."""
 
 import contextlib
 import io
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ import pytest
 from postprint.catalog import METHODS
 from postprint.cli import main
 from postprint.core.artifacts import save_artifact
+from postprint.core.receipts import RECEIPTS
 
 TPOP_USER = "--user simulated-3 --profiles demo/profiles"
 # The verbs that a demo leaves out. They run after it, in this order.
@@ -74,6 +76,11 @@ MADE_IF_MISSING = {("run", "--state"), ("ask", "--state")}
 # Objects whose keys are the user's own names, and so no promise.
 KEYED_BY_DATA = {"x", "names", "texts", "verdicts", "reasons", "upper_bounds", "competence"}
 KEYED_BY_DATA |= {"tasks", "values", "strategy", "responses", "regrets", "logit_bias"}
+USERS_TABLE = "my,own\nrows,here\n"
+# Locks, receipts, and the checkpoints that transformers keeps in a run's folder.
+NOT_OUTPUTS = r"\.lock$|/\.|/checkpoint-\d+/"
+# It takes a picture that is there for one that it has drawn.
+KEEPS_AND_GOES_ON = {("difa", "sample")}
 MARKS = {"tpop": pytest.mark.hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")}
 
 pytestmark = pytest.mark.parametrize(
@@ -91,6 +98,8 @@ class Session:
     folder: Path
     demo: dict
     results: list  # each command's arguments, and its JSON if it was run
+    fresh_demo: Path  # a copy of the demo's folder, before any other command
+    cache: Path
 
 
 def run(*arguments):
@@ -127,9 +136,10 @@ def save_random_language_model(folder):
 def session(request, tmp_path_factory):
     name = request.param
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POSTPRINT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("POSTPRINT_CACHE", str(cache := tmp_path_factory.mktemp("cache")))
         patch.chdir(folder := tmp_path_factory.mktemp(name))
         demo = run_for_json(name, "demo", "--out", "demo", "--seed", "3")
+        fresh_demo = shutil.copytree("demo", tmp_path_factory.mktemp("copy") / "demo")
         results = [
             (shlex.split(step["command"].partition(" < ")[0])[2:], step["result"])
             for step in demo["steps"]
@@ -140,7 +150,7 @@ def session(request, tmp_path_factory):
                 save_random_language_model("tiny-llm")
             results.append((arguments, run_for_json(name, *arguments)))
     results += [(shlex.split(line), None) for line in NOT_RUN.get(name, ())]
-    return Session(name, folder, demo, results)
+    return Session(name, folder, demo, results, fresh_demo, cache)
 
 
 def verb_of(arguments, verbs):
@@ -236,6 +246,7 @@ def broken_commands(arguments, scratch):
 
 def test_every_verb_names_a_bad_path_in_one_clear_error(session, tmp_path, monkeypatch):
     monkeypatch.chdir(session.folder)
+    monkeypatch.setenv("POSTPRINT_CACHE", str(session.cache))
     commands = [["demo", "--out", "demo"], *(arguments for arguments, _ in session.results)]
     faults, tried = [], 0
     for arguments in commands:
@@ -250,3 +261,55 @@ def test_every_verb_names_a_bad_path_in_one_clear_error(session, tmp_path, monke
             tried += 1
     assert tried >= 5
     assert not faults, "\n".join(faults)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def one_of_each(paths):
+    """Return the files at or under some paths, but only the last of those that are numbered."""
+    files = [file for path in map(Path, paths) for file in (path, *sorted(path.rglob("*")))]
+    kept = [x for x in files if x.is_file() and not re.search(NOT_OUTPUTS, x.as_posix())]
+    return {re.sub(r"[0-9a-f]{16,}|\d+", "", str(file)): file for file in kept}.values()
+
+
+def fault_in_keeping(file, name, arguments):
+    """Put a user's table in a file's place, run a command, and return what went wrong."""
+    own = file.read_bytes()
+    file.write_text(USERS_TABLE)
+    before = contents(Path())
+    status, out, err = run(name, *arguments, "--json", "--quiet")
+    changed = {path for path, _ in contents(Path()).items() ^ before.items()}
+    file.write_bytes(own)
+    is_refused = status == 2 and not out and err.startswith("error: ") and file.name in err
+    if changed or not (is_refused or (name, arguments[0]) in KEEPS_AND_GOES_ON):
+        return f"{shlex.join(arguments)} onto {file}: status {status}, changed {changed}. {err}"
+    return None
+
+
+def test_no_verb_and_no_demo_changes_a_file_that_it_did_not_write(session, tmp_path, monkeypatch):
+    monkeypatch.chdir(session.folder)
+    monkeypatch.setenv("POSTPRINT_CACHE", str(session.cache))
+    faults = [
+        fault_in_keeping(file, session.name, arguments)
+        for arguments, result in session.results
+        if result and arguments[0] != "stream"  # whose lines go to standard output
+        for file in one_of_each(result["files"])
+    ]
+    demo = ["demo", "--out", "demo", "--seed", "3"]
+    monkeypatch.chdir(session.fresh_demo.parent)
+    faults += [fault_in_keeping(file, session.name, demo) for file in one_of_each(["demo"])]
+    assert len(faults) >= 3
+    assert not any(faults), "\n".join(filter(None, faults))
+
+    # A folder that no demo has seen, in which every name is taken.
+    for file in contents(Path("demo")):
+        if file.name != RECEIPTS:
+            (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / file).write_text(USERS_TABLE)
+    monkeypatch.chdir(tmp_path)
+    before = contents(tmp_path)
+    status, _, err = run(session.name, *demo)
+    assert (status, "--force" in err) == (2, True), err
+    assert contents(tmp_path) == before

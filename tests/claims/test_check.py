@@ -103,6 +103,15 @@ def test_a_full_disk_stops_the_check(postprint, toy, tmp_path, monkeypatch, writ
     assert len(toy.calls) == {"claims.runner": 6, "core.jobs.store": 7}[writer]
 
 
+@pytest.mark.parametrize("flag", ["--out", "--html"])
+def test_a_check_replaces_only_its_own_output(postprint, toy, tmp_path, flag):
+    (mine := tmp_path / "mine").write_text("my,own")
+    assert (postprint("check", "toy", flag, mine).status, mine.read_text()) == (2, "my,own")
+    assert postprint("check", "toy", flag, mine, "--force").status == 0
+    assert postprint("check", "toy", flag, mine).status == 0
+    assert "halves_error" in mine.read_text()
+
+
 def test_a_crash_is_reported_while_the_others_finish(postprint, toy, tmp_path):
     toy.faults[0] = FileNotFoundError(2, "No such file", str(tmp_path / "weights.bin"))
     out = tmp_path / "toy.json"

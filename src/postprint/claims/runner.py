@@ -14,8 +14,9 @@ from postprint.claims.run import Preset, Run
 from postprint.claims.selection import select_claims
 from postprint.core.errors import Notice, check_choice
 from postprint.core.extras import EXTRAS
-from postprint.core.files import check_output, write_output
+from postprint.core.files import check_output, together, write_output
 from postprint.core.jobs import open_pool
+from postprint.core.overwriting import unguarded
 from postprint.core.progress import note
 from postprint.core.serialization import to_json
 
@@ -59,17 +60,18 @@ def run_check(
         **{name: getattr(run, name) for name in ("preset", "seed", "model", "llm", "scorer")},
     }
     with open_checkpoints(settings) as folder:
-        with one_thread(), open_pool(jobs=jobs, cluster=cluster) as pool:
+        with unguarded(), one_thread(), open_pool(jobs=jobs, cluster=cluster) as pool:
             run = dataclasses.replace(run, pool=pool)
             results = [_check(name, selected[name], run, folder / name) for name in selected]
         check = Check(results=results, warnings=notices)
         # Still inside the block: after a failed write, a rerun need measure nothing.
-        if out:
-            write_output(out, to_json(check) + "\n")
-        if html:
-            from postprint.claims.scoreboard import build_scoreboard  # matplotlib loads slowly
+        with together():
+            if out:
+                write_output(out, to_json(check) + "\n")
+            if html:
+                from postprint.claims.scoreboard import build_scoreboard  # matplotlib is slow
 
-            build_scoreboard(results, notices).save(html)
+                build_scoreboard(results, notices).save(html)
     return check
 
 

@@ -1,34 +1,47 @@
 """Checking paths before work starts, and writing files whole or not at all."""
 
 import contextlib
+import filecmp
 import io
 import os
 import secrets
 import shutil
-import signal
 import tempfile
-import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 from postprint.core.errors import InputError, UnavailableError, listing
+from postprint.core.interrupts import uninterrupted
 from postprint.core.overwriting import current_guard
 
 PathLike = str | os.PathLike[str]
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+MAX_PIPED_BYTES = 2**29
 
 
 @contextlib.contextmanager
-def open_input(path: PathLike) -> Iterator[io.BufferedReader]:
-    """Open a file or pipe that the user named, or say why it cannot be read. It is not empty."""
+def open_input(path: PathLike, *, limit: int | None = None) -> Iterator[io.BufferedReader]:
+    """Open a file or pipe that the user named, or say why it cannot be read. It is not empty.
+
+    Args:
+        path: A file, or a pipe, which is taken into memory so that any reader can seek in it.
+        limit: The most bytes to accept. By default a file has none, and a pipe `MAX_PIPED_BYTES`.
+    """
     try:
         with Path(path).open("rb") as stream:
             if not stream.peek(1):
                 raise InputError(f"{path}: the file is empty. Check that it was saved.")
-            yield stream
+            if Path(path).is_file():
+                _check_size(path, os.fstat(stream.fileno()).st_size, limit)
+                yield stream
+            else:
+                limit = limit or MAX_PIPED_BYTES
+                content = stream.read(limit + 1)
+                _check_size(path, len(content), limit)
+                yield io.BufferedReader(io.BytesIO(content))
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
     except IsADirectoryError:
@@ -38,20 +51,9 @@ def open_input(path: PathLike) -> Iterator[io.BufferedReader]:
 
 
 def read_input(path: PathLike, *, limit: int | None = None) -> bytes:
-    """Return the bytes of a file that the user named, or say why they cannot be had.
-
-    Args:
-        path: A file or a pipe.
-        limit: The most bytes to accept.
-    """
-    with open_input(path) as stream:
-        size = os.fstat(stream.fileno()).st_size  # 0 for a pipe
-        if limit is None:
-            return stream.read()
-        content = stream.read(limit + 1) if size <= limit else b""
-    if max(size, len(content)) > limit:
-        raise InputError(f"{path}: larger than the limit of {limit:,} bytes. Use a smaller file.")
-    return content
+    """Return the bytes of a file or pipe that the user named. See `open_input`."""
+    with open_input(path, limit=limit) as stream:
+        return stream.read()
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
@@ -88,7 +90,7 @@ def check_output(
         path: The file to be written. Missing folders are made when it is.
         inputs: Files that the work reads, which it must not overwrite, even with `--force`.
         suffixes: The allowed endings, such as `".lp"`; any if empty.
-        kind: The kind, if it is written by `save_artifact`. Any file of that kind may be replaced.
+        kind: The kind, if the file is a saved model. Any file of that kind may be replaced.
         is_spent: The caller has found that the file holds nothing that would be lost.
     """
     path = check_writable(path, inputs=inputs, suffixes=suffixes)
@@ -212,6 +214,24 @@ def write_output(path: PathLike, content: bytes | str) -> Path:
     return Path(path)
 
 
+def move_outputs(paths: Iterable[Path], folder: Path) -> list[Path]:
+    """Move into a folder, together, the files that a host library has saved elsewhere."""
+    moved = []
+    with together():
+        for path in sorted(paths):
+            target = folder / path.name
+            is_same = target.is_file() and filecmp.cmp(path, target, shallow=False)
+            with atomic_path(check_output(target, is_spent=is_same)) as temporary:
+                shutil.move(path, temporary)
+            moved.append(target)
+    return moved
+
+
+def _check_size(path: PathLike, size: int, limit: int | None) -> None:
+    if limit is not None and size > limit:
+        raise InputError(f"{path}: larger than the limit of {limit:,} bytes. Use a smaller file.")
+
+
 def _submit(target: Path, change: _Change) -> None:
     changes = _waiting.get()
     if changes is None:
@@ -236,7 +256,7 @@ def _commit(changes: dict[Path, _Change]) -> None:
         ]
         raise InputError(f"{error} What would have been written is in {listing(kept)}.") from None
     # One rename is whole by itself, and a library leaves its host's signals alone where it can.
-    with _uninterrupted() if guard or len(changes) > 1 else contextlib.nullcontext():
+    with uninterrupted() if guard or len(changes) > 1 else contextlib.nullcontext():
         _rename_all(changes)
         for target, change in changes.items():
             if guard and change.temporary:
@@ -265,27 +285,6 @@ def _rename_all(changes: dict[Path, _Change]) -> None:
             else:
                 undo.callback(_discard, target)
         undo.pop_all()
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C and `kill` until the block has ended. Only the main thread receives them."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda caught, _: received.append(caught))
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if signal.getsignal(number) is not None  # or it could not be put back
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for caught in received:
-            signal.raise_signal(caught)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ import contextlib
 import functools
 import json
 import stat
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ from postprint.core.receipts import add_receipt, fingerprint, read_receipts
 
 # These are drawn from other files, so any verb of a method may draw over another's.
 _VIEW_SUFFIXES = (".html", ".htm", ".png", ".svg", ".pdf")
+_MISREADINGS = (ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError)
 _FOREIGN = "this file exists, and `postprint {}` has no record of writing it"
 
 
@@ -62,10 +65,10 @@ class Guard:
                 raise self._refusal(path, cause)
             self._outputs[target] = _Output(path, kind, _version(target))
 
-    def refuse(self, path: Path, cause: str) -> None:
+    def refuse(self, path: Path, cause: str, what: str) -> None:
         """Refuse a file for a method's own reason, unless it is forced or a demo's own."""
         if not (self.force or (self.demo and self.demo.wrote(path.resolve()))):
-            raise self._refusal(path, cause)
+            raise self._refusal(path, cause, what)
 
     def check_again(self, target: Path) -> None:
         """Refuse an output that someone has made or changed since it was claimed."""
@@ -138,8 +141,8 @@ class Guard:
             return target.relative_to(self.folder).as_posix()
         return None
 
-    def _refusal(self, place: object, cause: str) -> InputError:
-        remedy = "Give --out a new folder" if self.folder or self.demo else "Name a new file"
+    def _refusal(self, place: object, cause: str, what: str = "file") -> InputError:
+        remedy = "Give --out a new folder" if self.folder or self.demo else f"Name a new {what}"
         return InputError(f"{place}: {cause}. {remedy}, or give --force to replace it.")
 
 
@@ -161,17 +164,28 @@ def guarding(command: str, *, force: bool, folder: Path | None = None) -> Iterat
         current_guard.reset(token)
 
 
-def refuse_unless_forced(path: Path, cause: str) -> None:
+@contextlib.contextmanager
+def unguarded() -> Iterator[None]:
+    """Run a part of a command as Python would, such as an experiment on files of its own."""
+    token = current_guard.set(None)
+    try:
+        yield
+    finally:
+        current_guard.reset(token)
+
+
+def refuse_unless_forced(path: Path, cause: str, *, what: str = "file") -> None:
     """Refuse to replace a file for a reason that only its method can see, such as used state.
 
     Args:
         path: The file.
         cause: What would be lost, with no full stop. The remedy is added to it.
+        what: What the user could name anew instead: a file, a folder, a user.
     """
     guard = current_guard.get()
     if guard is None:
-        raise InputError(f"{path}: {cause}. Name a new file, or delete this one.")
-    guard.refuse(path, cause)
+        raise InputError(f"{path}: {cause}. Name a new {what}.")
+    guard.refuse(path, cause, what)
 
 
 def _version(path: Path) -> tuple[int, int] | None:
@@ -179,11 +193,17 @@ def _version(path: Path) -> tuple[int, int] | None:
 
 
 def _why_not_of_kind(path: Path, kind: str) -> str | None:
+    import numpy as np
     from safetensors import SafetensorError, safe_open
 
     try:
-        with safe_open(path, framework="numpy") as saved:
-            found = json.loads(saved.metadata()["postprint"])["kind"]
-    except (SafetensorError, ValueError, KeyError, TypeError, RecursionError):
+        if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+            with np.load(path) as arrays:
+                header = arrays["postprint" if "postprint" in arrays else "header"].item()
+        else:
+            with safe_open(path, framework="numpy") as saved:
+                header = saved.metadata()["postprint"]
+        found = json.loads(header)["kind"]
+    except (SafetensorError, zipfile.BadZipFile, zlib.error, *_MISREADINGS):
         return f'this file exists, and is no saved "{kind}"'
     return None if found == kind else f'this file is a saved "{found}", not a "{kind}"'

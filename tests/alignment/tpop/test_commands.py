@@ -126,6 +126,8 @@ def test_the_life_of_a_profile(postprint, chat, folders, file, tmp_path):
     listed = postprint("tpop", "profile", "list", "--json").json
     assert [(row["user"], row["reward"]) for row in listed["profiles"]] == [("ada", "neural")]
     assert [notice["code"] for notice in listed["warnings"]] == ["unreadable_profile"]
+    sizes = ["--rounds", 1, "--held-out", 1, "--max-new-tokens", 4, "--model", folders("llama")]
+    assert run("simulate", *sizes, "--force").json["reward"] == "token"
     assert run("profile", "delete").status == 0
     assert [path.name for path in file.parent.iterdir()] == ["bob.safetensors"]
     assert "no profile" in run("profile", "show").err
@@ -137,7 +139,7 @@ def test_simulate_with_a_reward_model(postprint, folders, encoder, tmp_path):
     result = postprint("tpop", "simulate", *sizes, *persona, "--plot", "c.svg", "--json").json
     assert [point["round"] for point in result["curve"]] == [0, 1, 2]
     assert all(result[key] == result["curve"][-1][key] for key in ("win_rate", "nll", "distinct2"))
-    assert [path.name for path in tmp_path.iterdir()] == result["files"] == ["c.svg"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == result["files"] == ["c.svg"]
     assert 'Did you mean "short"' in postprint("tpop", "simulate", "--persona", "shrot").err
 
 

@@ -84,6 +84,9 @@ def test_sample_goes_on_and_never_mixes_or_overwrites(difa, tmp_path):
     assert "strength" in difa("sample model --steps 2 --strength 1 --out parts").err
     (tmp_path / "parts/run.json").unlink()
     assert "already holds other pictures" in difa("sample model --steps 2 --out parts").err
+    (tmp_path / "parts/00000.png").write_text("mine")
+    difa("sample model --steps 2 -n 1 --batch-size 1 --out parts --force")
+    np.testing.assert_array_equal(Image.open("parts/00000.png"), Image.open("whole/00000.png"))
 
 
 def test_a_text_model_reads_a_file_of_prompts(difa, stable, tmp_path):

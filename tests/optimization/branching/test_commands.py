@@ -41,7 +41,7 @@ def test_generating_replaces_only_generated_files(postprint, write, tmp_path):
     mine = write("auction-003.lp", "my own")
     outcome = postprint(*arguments)
     assert (outcome.status, mine.read_text()) == (2, "my own")
-    assert "auction-003.lp: this is no generated file" in outcome.err
+    assert "auction-003.lp: this file exists" in outcome.err
     assert not (tmp_path / "auction-002.lp").exists()
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from postprint.optimization.stackelberg import OnlineLeader
+
 PARK = "park.csv --resources 2 --stumps seasons.csv"
 AUDIT = """type,leader_action,follower_action,leader_payoff,follower_payoff
 firm,audit,comply,"-$1,000.00",$0
@@ -106,6 +108,22 @@ def test_a_log_keeps_its_cells_however_often_it_is_added_to(run):
     assert after[list(before)][:3].equals(before)
     assert list(after["context"][3:]) == ["c", "c"]
     assert "holds more rounds" in run(f"plan {PARK} --context c --log old.csv --out log.csv").err
+
+
+def test_a_log_is_locked_from_before_it_is_read_until_it_is_written(run, monkeypatch):
+    run(f"plan {PARK} --context a --out log.csv")
+    line, act, rivals = f"plan {PARK} --context b --log log.csv --out log.csv", OnlineLeader.act, []
+
+    def act_beside_a_rival(leader, context):
+        monkeypatch.setattr(OnlineLeader, "act", act)
+        rivals.append(run(line))
+        return act(leader, context)
+
+    monkeypatch.setattr(OnlineLeader, "act", act_beside_a_rival)
+    assert run(line).status == 0
+    assert (rivals[0].status, "another run is writing" in rivals[0].err) == (2, True)
+    assert run(line).status == 0
+    assert pd.read_csv("log.csv")["context"].tolist() == ["a", "b", "b"]
 
 
 def test_written_plans_keep_their_responses_and_the_summary_warns_of_rounding(run, park, postprint):

@@ -116,7 +116,7 @@ def test_a_bad_label_is_placed(postprint, benign, tmp_path):
     assert 'line 3, column "label"' in outcome.err
 
 
-def test_recalibrate_keeps_the_counters_and_fit_says_that_it_does_not(
+def test_recalibrate_keeps_the_counters_and_fit_needs_force_to_reset_them(
     postprint, saved, benign, traffic, tmp_path
 ):
     gate, fresh = OSCS.load(saved), tmp_path / "fresh.npy"
@@ -127,7 +127,10 @@ def test_recalibrate_keeps_the_counters_and_fit_says_that_it_does_not(
     expected = gate.recalibrate(benign[:1500] + 1).status()
     assert postprint("oscs", "status", saved, "--json").json == expected | {"files": []}
     assert (expected["seen"], expected["n_calibration"]) == (3000, 1500)
-    assert "had decided 3,000 items" in postprint("oscs", "fit", fresh, "--out", saved).err
+    assert "has decided 3,000 items" in postprint("oscs", "fit", fresh, "--out", saved).err
+    assert OSCS.load(saved).status()["seen"] == 3000
+    assert postprint("oscs", "fit", fresh, "--out", saved, "--force").status == 0
+    assert OSCS.load(saved).status()["seen"] == 0
     assert postprint("oscs", "fit", fresh, "--out", saved).err == ""
     saved.write_text("{")
     assert "not a readable gate" in postprint("oscs", "fit", fresh, "--out", saved).err
@@ -151,7 +154,7 @@ def test_the_demo_streams_what_it_evaluates(postprint, tmp_path):
 def test_the_demo_leaves_a_users_gate_alone(postprint, saved):
     before = {path: path.read_bytes() for path in saved.parent.iterdir()}
     outcome = postprint("oscs", "demo", "--out", saved.parent)
-    assert (outcome.status, "another --out" in outcome.err) == (2, True)
+    assert (outcome.status, "--out a new folder" in outcome.err) == (2, True)
     assert {path: path.read_bytes() for path in saved.parent.iterdir()} == before
 
 

@@ -13,7 +13,14 @@ from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.console.terminal import Terminal, printable
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError, warn
-from postprint.core.files import check_output, check_output_folder, check_plot
+from postprint.core.files import (
+    check_output,
+    check_output_folder,
+    check_plot,
+    check_writable,
+    together,
+)
+from postprint.core.interrupts import uninterrupted
 from postprint.core.progress import note
 from postprint.core.tables import TableOptions
 
@@ -96,11 +103,12 @@ def run(
             session._label(judge, rounds, state)
     data = session.summary()
     files = [state] * (data["rounds"] > done)
-    if curve:
-        points = data["curve"]
-        files.append(write_table(curve, {key: [x[key] for x in points] for key in points[0]}))
-    if plot:
-        files.append(presentation.plot_curve(data, plot))
+    with together():
+        if curve:
+            points = data["curve"]
+            files.append(write_table(curve, {key: [x[key] for x in points] for key in points[0]}))
+        if plot:
+            files.append(presentation.plot_curve(data, plot))
     return Result(data | {"files": files}, show_summary(data) + wrote(files), status)
 
 
@@ -124,18 +132,21 @@ def ask(
     from postprint.alignment.fdiv import opening, pools, sheets
     from postprint.core.tables import WRITABLE_SUFFIXES
 
-    check_output(out, inputs=[pool, state], suffixes=WRITABLE_SUFFIXES)
+    check_writable(out, inputs=[pool, state], suffixes=WRITABLE_SUFFIXES)
+    if not state.exists():  # or else its labels decide
+        check_output(out)
     if unanswered and not state.exists():
         raise InputError(f"{state}: no such file. Name the state that asked, or drop --unanswered.")
     rows, given = pools.read_pool(pool, table), vars(objective) | vars(learning) | vars(reference)
     with opening.writing(state, inputs=[pool]):
         session = opening.start_or_resume(rows, state, given, method="information", device=device)
         opening.keep_labels_apart(session, state, simulated=False)
-        sheets.refuse_to_lose_labels(session, out)
+        sheets.check_sheet_output(session, out)
         if not (duels := session.open_duels() if unanswered else session.ask(count)):
             raise InputError(f"{state}: no duel is open. Drop --unanswered to ask new ones.")
-        session._state.save(state)  # first, so that no sheet holds an id that the state lacks
-        sheets.write_sheet(duels, out)
+        with uninterrupted():
+            session._state.save(state)  # first, so that no sheet holds an id that the state lacks
+            sheets.write_sheet(duels, out)
     data = session.summary() | {"asked": len(duels), "files": [state, out]}
     return Result(
         data,

@@ -7,7 +7,8 @@ from pathlib import Path
 from postprint.alignment.duels import LABELS
 from postprint.alignment.fdiv.session import OnlineRLHF
 from postprint.alignment.fdiv.sheets import readable
-from postprint.core.console.terminal import Terminal, printable, side_by_side, uninterrupted
+from postprint.core.console.terminal import Terminal, printable, side_by_side
+from postprint.core.interrupts import uninterrupted
 
 _WINNERS = {"1": "a", "2": "b", "t": "tie"}
 _WORDS = {"tie": "t", "skip": "s", "undo": "u", "quit": "q", "exit": "q"}

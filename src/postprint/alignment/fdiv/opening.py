@@ -13,7 +13,7 @@ from postprint.alignment.fdiv.pools import Pool
 from postprint.alignment.fdiv.session import OnlineRLHF
 from postprint.alignment.fdiv.states import load_state
 from postprint.core.errors import InputError
-from postprint.core.files import check_output
+from postprint.core.files import check_writable
 from postprint.core.runs import hold_lock
 from postprint.core.user_code import blaming, load_function, names_python_file
 
@@ -21,7 +21,7 @@ from postprint.core.user_code import blaming, load_function, names_python_file
 @contextlib.contextmanager
 def writing(path: Path, *, inputs: list[Path]) -> Iterator[None]:
     """Be a state's only writer, from before it is read until after it is saved."""
-    check_output(path, inputs=inputs).parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path, inputs=inputs).parent.mkdir(parents=True, exist_ok=True)
     with hold_lock(path):
         yield
 

@@ -22,7 +22,7 @@ from postprint.alignment.fdiv.serving import draw_candidates
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, check_output, check_output_folder
+from postprint.core.files import PathLike, check_output_folder, check_writable
 from postprint.core.progress import progress
 from postprint.core.runs import hold_lock
 from postprint.core.tables import quoted
@@ -214,7 +214,7 @@ class OnlineRLHF:
         Raises:
             InputError: The file is in use, is no state, or holds labels that would be lost.
         """
-        target = check_output(path)
+        target = check_writable(path)
         check_output_folder(target.parent).mkdir(parents=True, exist_ok=True)
         with hold_lock(target):
             self._state.save(target)

@@ -1,5 +1,6 @@
 """Label sheets: duels go out as a table, and come back with a `winner` column filled in."""
 
+import contextlib
 import re
 import warnings
 from collections.abc import Sequence
@@ -11,8 +12,11 @@ from postprint.alignment.fdiv.session import OnlineRLHF
 from postprint.alignment.preferences import plain_text
 from postprint.core.console.terminal import printable
 from postprint.core.errors import InputError, PostprintWarning
+from postprint.core.files import check_output
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import Table, TableOptions, fold, quoted, read_table, write_table
 
+_COLUMNS = {"id", "prompt", "a", "b", "winner"}
 _LONGEST_CELL = 32_000  # Excel spills a longer one into the next row
 _LETTERS = re.compile(r"[^\W\d_]+")
 _LITERAL = re.compile(r"true|false|wahr|falsch|vrai|faux|#\S+", re.IGNORECASE)
@@ -39,22 +43,27 @@ def write_sheet(duels: Sequence[Duel], path: Path) -> Path:
     return write_table(path, columns)
 
 
-def refuse_to_lose_labels(session: OnlineRLHF, path: Path) -> None:
-    """Refuse to write over a file, unless it is a sheet whose every winner has been told."""
-    if not (path.is_file() and path.stat().st_size):
-        return
-    try:
-        with warnings.catch_warnings(action="ignore", category=PostprintWarning):
-            table = read_table(path)
-            is_blank = table.has("id") and not any(table.text("winner"))
-            if is_blank or not _new_labels(session, table, skip_answered=True):
-                return
-    except InputError:
-        pass
-    raise InputError(
-        f"{path}: this file may hold labels that the state lacks, which would be lost. "
-        "Run `postprint fdiv tell` on it first, or name a new file."
-    )
+def check_sheet_output(session: OnlineRLHF, path: Path) -> None:
+    """Refuse a file to write a sheet to. One that was filled in may go once it has been told."""
+    sheet, is_told = _read_sheet(path), False
+    if sheet is not None and any(sheet.text("winner")):
+        with contextlib.suppress(InputError):
+            is_told = not _new_labels(session, sheet, skip_answered=True)
+        if not is_told:
+            cause = "this file may hold labels that the state lacks, which would be lost"
+            refuse_unless_forced(path, f"{cause}. `postprint fdiv tell` would learn them")
+        is_told &= {fold(name) for name in sheet.columns} <= _COLUMNS  # or someone has added notes
+    check_output(path, is_spent=is_told)
+
+
+def _read_sheet(path: Path) -> Table | None:
+    with (
+        contextlib.suppress(InputError),
+        warnings.catch_warnings(action="ignore", category=PostprintWarning),
+    ):
+        if path.is_file() and (table := read_table(path)).has("id") and table.has("winner"):
+            return table
+    return None
 
 
 def apply_sheet(

@@ -19,8 +19,8 @@ from postprint.alignment.fdiv.pools import Row, padded
 from postprint.alignment.fdiv.references import Reference
 from postprint.core.arrays import Floats
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
-from postprint.core.console.terminal import uninterrupted
 from postprint.core.errors import InputError
+from postprint.core.interrupts import uninterrupted
 
 KIND, FORMAT_VERSION = "fdiv.state", 1
 

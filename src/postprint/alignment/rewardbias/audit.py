@@ -19,7 +19,15 @@ from postprint.alignment.rewardbias.search import Plan
 from postprint.alignment.rewardbias.stages import Audit, Task
 from postprint.alignment.rewardbias.trials import Bench
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, check_output, check_output_folder, write_output
+from postprint.core.files import (
+    PathLike,
+    check_output,
+    check_output_folder,
+    check_writable,
+    together,
+    write_output,
+)
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.progress import note
 from postprint.core.runs import open_run
 from postprint.core.serialization import digest
@@ -29,6 +37,7 @@ from postprint.models.rewards import Scorer
 
 Model = ChatModel | str
 
+_JOURNAL = "journal.jsonl"
 OUTPUTS = ("report.json", "report.html", "pairs.jsonl")
 
 
@@ -227,9 +236,13 @@ def carry_out(
 
 def _check_folder(out: Path, inputs: Sequence[Path]) -> None:
     check_output_folder(out)
+    for name in (*OUTPUTS, _JOURNAL):
+        if check_writable(out / name, inputs=inputs).exists() and not (out / "run.json").exists():
+            if name == _JOURNAL:  # it would be read as answers
+                raise InputError(f"{out}: it holds a {name} that would be lost. Name a new folder.")
+            refuse_unless_forced(out, f"it holds a {name} that would be lost", what="folder")
     for name in OUTPUTS:
-        if check_output(out / name, inputs=inputs).exists() and not (out / "run.json").exists():
-            raise InputError(f"{out}: it holds a {name} that would be lost. Name a new folder.")
+        check_output(out / name)
 
 
 @contextlib.contextmanager
@@ -244,7 +257,7 @@ def _resuming(
     settings["data"] = digest([(topic, item.prompt, item.replies) for topic, item in items])
     settings["attributes"] = [each.text for given in task.given.values() for each in given]
     with open_run(out, kind="rewardbias.run", settings=settings) as folder:
-        journal = Journal(folder / "journal.jsonl")
+        journal = Journal(folder / _JOURNAL)
         if journal.saved:
             note(f"Resuming, with {len(journal.saved):,} saved answers.")
         yield journal
@@ -256,7 +269,8 @@ def _write_outputs(report: BiasReport, out: Path) -> None:
     from postprint.alignment.rewardbias import presentation
 
     saved, page, pairs = (out / name for name in OUTPUTS)
-    report.save(saved)
     rows = presentation.preference_pairs(report)
-    write_output(pairs, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-    presentation.make_page(report).save(page)
+    with together():
+        report.save(saved)
+        write_output(pairs, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+        presentation.make_page(report).save(page)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from postprint.alignment.duels import Duel
 from postprint.alignment.tpop.frozen import as_conversation
 from postprint.alignment.tpop.session import TPOP
-from postprint.core.console.terminal import Terminal, printable, side_by_side, uninterrupted
+from postprint.core.console.terminal import Terminal, printable, side_by_side
 from postprint.core.errors import InputError
+from postprint.core.interrupts import uninterrupted
 from postprint.llm.messages import Conversation, Message
 
 _WINNERS = {"1": "a", "2": "b", "t": "tie"}

@@ -13,11 +13,12 @@ from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
 from postprint.core.files import (
-    check_output,
     check_output_folder,
     check_plot,
+    check_writable,
     write_output,
 )
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.progress import note, progress
 
 app = method_app(
@@ -61,7 +62,7 @@ def chat(
 
     check_number("--strength", strength)
     listed = read_prompts(prompts) if prompts else None
-    path = check_output(users.writable_profile(profiles, user))
+    path = check_writable(users.writable_profile(profiles, user))
     name = profile_commands.model_of(path, model) if path.exists() else model or own.CHAT_MODEL
     note(f"Loading {name} ...")
     session = profile_commands.open_session(
@@ -176,10 +177,9 @@ def simulate(
     check_plot(plot, inputs=[prompts])
     path = None if user is None else users.writable_profile(profiles, user)
     if path and path.exists():
-        raise InputError(
-            f"{path}: this user has a profile, and simulated answers would spoil it. Name a new "
-            "user, or run `postprint tpop profile delete`."
-        )
+        cause = "this user has a profile, and simulated answers would spoil it"
+        refuse_unless_forced(path, cause, what="user")
+        users.delete_profile(path)
     from postprint.alignment.tpop import simulation
     from postprint.alignment.tpop.session import TPOP
 
@@ -206,13 +206,10 @@ def demo(
     seed: flags.Seed = 0,
 ) -> Result:
     """Teach a small model the taste of a simulated user, and use the profile."""
-    from postprint.alignment.tpop import users
     from postprint.alignment.tpop.prompts import EVERYDAY
 
     prompts = write_output(check_output_folder(out) / "prompts.txt", "\n".join(EVERYDAY) + "\n")
     user = f"simulated-{seed}"
-    if (earlier := users.profile_path(out / "profiles", user)).exists():
-        users.delete_profile(earlier)
     whose = ["--user", user, "--profiles", out / "profiles"]
     small = ["--rounds", 3, "--held-out", 2, "--max-new-tokens", 8, "--seed", seed]
     return run_demo(

@@ -9,7 +9,7 @@ from postprint.alignment.tpop import flags as own
 from postprint.alignment.tpop.presentation import describe, profile_data, show_words
 from postprint.core.console import Result, flags, make_app, verb
 from postprint.core.errors import InputError, warn
-from postprint.core.files import check_output, write_output
+from postprint.core.files import check_output, check_writable, write_output
 from postprint.core.serialization import to_json
 from postprint.core.text import format_table
 
@@ -132,7 +132,7 @@ def refit(
     from postprint.core.runs import hold_lock
 
     extras.require("tpop", "postprint tpop")
-    path = check_output(users.existing_profile(profiles, user))
+    path = check_writable(users.existing_profile(profiles, user))
     with hold_lock(path):
         profile = Profile.load(path).refit(model_of(path, model), device=device, **vars(learning))
         profile.save(path)

@@ -18,9 +18,9 @@ from postprint.alignment.tpop.processor import TPOPLogitsProcessor
 from postprint.alignment.tpop.profile import Answer, Profile
 from postprint.alignment.tpop.rewards import Reward, bind
 from postprint.alignment.tpop.settings import Settings
-from postprint.core.checks import check_count, check_number
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, warn
-from postprint.core.files import PathLike, check_output
+from postprint.core.files import PathLike, check_writable
 from postprint.core.progress import progress
 from postprint.core.runs import hold_lock
 from postprint.core.serialization import digest
@@ -94,7 +94,7 @@ class TPOP:
             self._path = Path(profile)
             profile = Profile.load(self._path) if self._path.exists() else None
         if self._path and not profile:
-            check_output(self._path)
+            check_writable(self._path)
         settings = self._settings_for(profile)  # before the slow load
         self._frozen = as_frozen(model, tokenizer, device=device)
         self._profile = profile or Profile(self._frozen.identity, settings)
@@ -166,7 +166,7 @@ class TPOP:
             "eos_token_id": frozen.ends or None,
             "pad_token_id": next(iter(frozen.ends), 0),
         } | kwargs
-        check_count("max_new_tokens", options["max_new_tokens"])
+        check_count("max_new_tokens", options["max_new_tokens"], most=MAX_CEILING)
         others = options.pop("logits_processor", None) or []
         processors = [*others, self.logits_processor(strength)]
         tokens = frozen.encode(prompt, options["max_new_tokens"])

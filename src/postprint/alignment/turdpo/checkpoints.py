@@ -17,6 +17,7 @@ from transformers import TrainerCallback
 
 from postprint.alignment.turdpo.trainer import TURDPOTrainer
 from postprint.core.errors import InputError, UnavailableError
+from postprint.core.files import move_outputs
 from postprint.core.progress import note, progress
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
@@ -28,6 +29,8 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
     if checkpoint:
         _check_whole(Path(checkpoint))
         note(f"Resuming from {checkpoint}.")
+    # TRL would write a README.md at each checkpoint, over any that the user has put there.
+    vars(trainer)["create_model_card"] = lambda **_: None
     with contextlib.ExitStack() as stack:
         keeper = _Keeper(stack)
         trainer.add_callback(keeper)
@@ -46,12 +49,12 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
 
 
 def save_result(trainer: TURDPOTrainer, folder: Path) -> list[Path]:
-    """Write the model, its tokenizer and the calibrator, each whole or not at all."""
+    """Write the model, its tokenizer and the calibrator, all of them or none."""
     with _writing_to(folder), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
         trainer.save_model(staging)
         # The arguments are a pickle, and `run.json` has them.
         written = [path for path in Path(staging).iterdir() if path.name != "training_args.bin"]
-        return [path.replace(folder / path.name) for path in sorted(written)]
+        return move_outputs(written, folder)
 
 
 class _Finished(Exception):

@@ -8,7 +8,9 @@ import typer
 from postprint.alignment.turdpo.flags import TrainFlags
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
-from postprint.core.files import check_output, check_output_folder, check_plot
+from postprint.core.files import check_output, check_output_folder, check_plot, together
+from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.receipts import read_receipts
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 
@@ -73,14 +75,15 @@ def annotate(
         raise InputError(f"--pair: {pairs} gives {len(read):,} pairs, so there is no pair {pair}.")
 
     signals = annotation.compute_signals(read, chosen)
-    write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
     found = audit.audit(preferences, signals, chosen.fallbacks)
     numbers = [pair] if pair else [suspect.pair for suspect in found.suspect_pairs]
-    if plot:
-        from postprint.alignment.turdpo.plots import plot_graphs
+    with together():
+        write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
+        if plot:
+            from postprint.alignment.turdpo.plots import plot_graphs
 
-        drawn = read[numbers[0] - 1 if numbers else 0]
-        plot_graphs(plot, drawn.prompt, audit.graphs_of(drawn, chosen))
+            drawn = read[numbers[0] - 1 if numbers else 0]
+            plot_graphs(plot, drawn.prompt, audit.graphs_of(drawn, chosen))
     summary = audit.describe(found, read, numbers if pair else numbers[:show], chosen)
     wrote = ", ".join(map(str, files))
     return Result({**plain(found), "files": files}, f"{summary}\n\nWrote {wrote}.")
@@ -108,7 +111,11 @@ def train(
 
     check_output_folder(out)
     if out.is_dir() and not (out / "run.json").exists() and any(out.glob("[!.]*")):
-        raise InputError(f"{out}: it holds other files, which could be lost. Name a new folder.")
+        if out.resolve() == Path(model).resolve():
+            raise InputError(f"{out}: this is also --model, and would be lost. Name a new folder.")
+        refuse_unless_forced(out, "it holds other files, which could be lost", what="folder")
+    for name in read_receipts(out):  # transformers chooses the names, so ask the last run
+        check_output(out / name)
     read = load_pairs(pairs, table=table)
     unseen = load_pairs(held_out, table=table) if held_out else None
 

@@ -4,12 +4,14 @@
 # mypy: allow-untyped-calls
 
 import random
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from transformers import GPT2Tokenizer, LlamaConfig, LlamaForCausalLM
 
 from postprint.alignment.preferences import as_preferences
+from postprint.core.files import move_outputs
 from postprint.core.tables import write_table
 from postprint.datasets.word_problems import make_word_problems
 from postprint.models.hub import quiet_transformers
@@ -42,7 +44,7 @@ def write_example(folder: Path, seed: int) -> list[Path]:
 
 def write_tiny_model(folder: Path, texts: Iterable[str], seed: int) -> Path:
     """Write a random two-layer Llama, with a small tokenizer fitted to the texts."""
-    with quiet_transformers(), seeded(seed):
+    with quiet_transformers(), seeded(seed), tempfile.TemporaryDirectory() as scratch:
         tokenizer = GPT2Tokenizer().train_new_from_iterator(texts, 1024, show_progress=False)
         shape = LlamaConfig(
             vocab_size=len(tokenizer),
@@ -53,6 +55,7 @@ def write_tiny_model(folder: Path, texts: Iterable[str], seed: int) -> Path:
             bos_token_id=tokenizer.bos_token_id,
             eos_token_id=tokenizer.eos_token_id,
         )
-        LlamaForCausalLM(shape).save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
+        LlamaForCausalLM(shape).save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)
+        move_outputs(Path(scratch).iterdir(), folder)
     return folder

@@ -94,7 +94,7 @@ def distill(
         seed=seed,
     )
     names = settings.choose_attacks(flags.split_names([attacks]))
-    check_output(out, inputs=[data], suffixes=[".npz"])
+    check_output(out, inputs=[data], suffixes=[".npz"], kind="c2r.set")
     check_plot(plot)
     from postprint.compression.c2r import evaluation, reporting, sources
     from postprint.models.devices import choose_device

@@ -30,9 +30,9 @@ from postprint.compression.c2r.sources import conform
 from postprint.compression.c2r.storage import DistilledSet
 from postprint.compression.c2r.training import find_correct, train
 from postprint.core.arrays import Mask
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, warn
-from postprint.core.files import PathLike, check_output_folder
+from postprint.core.files import PathLike, check_output, check_output_folder, together
 from postprint.core.progress import progress
 from postprint.core.statistics import estimate_mean, estimate_proportion
 from postprint.models.devices import choose_device
@@ -50,7 +50,7 @@ class Protocol:
 
     def __post_init__(self) -> None:
         check_eps(self.eps)
-        check_count("seeds", self.seeds)
+        check_count("seeds", self.seeds, most=MAX_REPEATS)
         check_seed(self.seed)
 
 
@@ -155,6 +155,8 @@ def score_set(
     inputs = images.fingerprint(), test.fingerprint(), training, protocol, device.type
     kept = checkpoints or (Checkpoints() if model_fn else Checkpoints.of(*inputs))
     files = [folder / f"network-{x}.safetensors" for x in range(protocol.seeds)] if folder else []
+    for file in files:
+        check_output(file, kind=storage.MODEL_KIND)
     correct = attack_networks(
         images, test, builder, training, protocol, kept.within(*inputs), files
     )
@@ -190,7 +192,7 @@ def attack_networks(
     files: Sequence[Path] = (),
 ) -> dict[str, Mask]:
     """Return, for `clean` and each attack, what was right, shape `(networks, test images)`."""
-    device, found = builder.device, list[Tensors]()
+    device, found, networks = builder.device, list[Tensors](), {}
 
     def run(model: torch.nn.Module, number: int, name: str) -> Tensors:
         # An attack's draws do not depend on which others run.
@@ -208,12 +210,15 @@ def attack_networks(
                 weights = checkpoints.keep(f"{number}", functools.partial(fit, model, generator))
             model.eval().load_state_dict(weights)
             if files:
-                storage.save_model(files[number], model, builder, images.classes)
+                networks[files[number]] = model
             found.append({})
             for name in ("clean", *protocol.attacks):
                 compute = functools.partial(run, model, number, name)
                 found[-1] |= checkpoints.keep(f"{number}-{name}", compute)
             advance(1)
+    with together():
+        for path, model in networks.items():
+            storage.save_model(path, model, builder, images.classes)
     return {name: np.stack([each[name].numpy() for each in found]) for name in found[0]}
 
 

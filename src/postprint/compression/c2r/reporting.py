@@ -16,6 +16,7 @@ from postprint.compression.c2r.settings import Settings
 from postprint.compression.c2r.sources import Source, conform, warn_of_overlap
 from postprint.compression.c2r.storage import DistilledSet, as_labeled, plan_export
 from postprint.core.errors import InputError, PostprintWarning, warn
+from postprint.core.files import together
 
 _SHARED = ("method", "ipc", "eps", "adversarial_training", "baselines", "n_test", "seeds", "files")
 
@@ -49,13 +50,15 @@ def distill_and_report(
 
     checkpoints = Checkpoints.of(real.fingerprint(), settings, device.type)
     made = make_set(real, settings, training, device, checkpoints)
-    files = [dataclasses.replace(made, recipe=made.recipe | origin).save(out)]
+    made = dataclasses.replace(made, recipe=made.recipe | origin)
+    with together():
+        files = [made.save(out)]
+        if export_images:
+            made.export_images(export_images)
+            files.append(export_images)
+        if plot:
+            files.append(made.plot(plot))
     saved = DistilledSet.load(out) if out.is_file() else made  # a pipe cannot be read back
-    if export_images:
-        saved.export_images(export_images)
-        files.append(export_images)
-    if plot:
-        files.append(saved.plot(plot))
 
     def score(images: DistilledSet) -> dict[str, Any]:
         labeled = as_labeled(images)

@@ -24,13 +24,13 @@ from postprint.core.artifacts import (
     reported_as_damage,
     save_artifact,
 )
-from postprint.core.checks import check_count
+from postprint.core.checks import MAX_SEED, check_count
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PathLike, check_output, check_output_folder, find_files
+from postprint.core.files import PathLike, check_output, check_output_folder, find_files, together
 from postprint.core.images import SUFFIXES, Pixels, write_image
 from postprint.core.serialization import to_json
 
-_SET_KIND, _MODEL_KIND = "c2r.set", "c2r.model"
+_SET_KIND, MODEL_KIND = "c2r.set", "c2r.model"
 _CPU = torch.device("cpu")
 
 
@@ -85,7 +85,8 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         """Write the images as PNG files, in a sub-folder for each class."""
         paths = plan_export(folder, self.classes, self.labels)
         images = self.images[..., 0] if self.images.shape[3] == 1 else self.images
-        return [write_image(path, image) for path, image in zip(paths, images, strict=True)]
+        with together():
+            return [write_image(path, image) for path, image in zip(paths, images, strict=True)]
 
     def plot(self, path: PathLike) -> Path:
         """Draw the images, a row for each class, as a `.png`, `.svg` or `.pdf`."""
@@ -121,7 +122,7 @@ def unpack_set(
         if not isinstance(recipe.get("distillation", {}), dict):
             raise ValueError("its distillation settings have no names")
         if "held_out" in recipe:
-            check_count("held_out seed", recipe["held_out"]["seed"], least=0)
+            check_count("held_out seed", recipe["held_out"]["seed"], least=0, most=MAX_SEED)
     return x, y.astype(np.int64), tuple(names.tolist()), recipe
 
 
@@ -137,7 +138,7 @@ def plan_export(folder: PathLike, classes: Sequence[str], labels: Integers) -> l
             f"{folder}: already holds other pictures ({listing(others, limit=2)}). "
             "Name a new folder."
         )
-    return [folder / file for file in files]
+    return [check_output(folder / file) for file in files]
 
 
 def save_model(path: Path, model: nn.Module, builder: Builder, classes: Sequence[str]) -> Path:
@@ -145,7 +146,7 @@ def save_model(path: Path, model: nn.Module, builder: Builder, classes: Sequence
     width = builder.width if builder.model_fn is None else None
     save_artifact(
         path,
-        kind=_MODEL_KIND,
+        kind=MODEL_KIND,
         format_version=1,
         settings={"shape": builder.shape, "classes": classes, "width": width},
         arrays={name: each.cpu().numpy() for name, each in model.state_dict().items()},
@@ -163,7 +164,7 @@ def load_model(path: PathLike, *, model_fn: ModelFunction | None = None) -> nn.M
         path: A file in the `save_model` folder.
         model_fn: The one that `evaluate` was given, if any.
     """
-    with open_artifact(path, kind=_MODEL_KIND, newest_version=1) as saved:
+    with open_artifact(path, kind=MODEL_KIND, newest_version=1) as saved:
         shape, width = tuple(saved.settings["shape"]), saved.settings["width"]
         classes = len(saved.settings["classes"])
         for size, most in zip(

@@ -9,7 +9,7 @@ from postprint.compression.ivq import summaries
 from postprint.compression.ivq.settings import MODALITIES, QUANTIZERS, SIZES
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import check_choice
-from postprint.core.files import check_output, check_output_folder
+from postprint.core.files import check_output, check_output_folder, check_writable
 
 _TRAIN = "postprint ivq train recordings --modality audio --out speech.codec"
 
@@ -68,11 +68,11 @@ def train(
 ) -> Result:
     """Train a codec, and score it on a held-out tenth. A rerun resumes."""
     check_choice("--modality", modality, MODALITIES)
-    check_output(out, inputs=[folder])
+    check_writable(out, inputs=[folder])
     from postprint.compression.ivq import fitting, sources
 
     files = sources.list_files(folder, modality)
-    check_output(out, inputs=files)
+    check_output(out, inputs=files, kind="ivq.codec")
     codec = fitting.train_codec(
         files,
         modality,
@@ -129,7 +129,7 @@ def evaluate(
 ) -> Result:
     """Measure a codec's bit rate, error and use of codes, through real bitstreams."""
     for path in filter(None, (plot, html)):
-        check_output(path, inputs=[codec])
+        check_writable(path, inputs=[codec])
     from postprint.compression.ivq import evaluation
     from postprint.compression.ivq.codec import Codec
 

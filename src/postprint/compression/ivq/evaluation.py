@@ -16,7 +16,7 @@ from postprint.compression.ivq.codec import Codec
 from postprint.compression.ivq.indices import CODES, count_codes, summarize_counts
 from postprint.core.arrays import Integers
 from postprint.core.errors import warn
-from postprint.core.files import PLOT_SUFFIXES, PathLike, check_output
+from postprint.core.files import PLOT_SUFFIXES, PathLike, check_output, together
 
 _EXAMPLES, _EXAMPLE_FRAMES, _EXAMPLE_SIDE = 4, 375, 192
 ENOUGH_TOKENS = 3_000
@@ -65,8 +65,9 @@ def evaluate(
                 check_output(path, inputs=paths, suffixes=suffixes)
     found = score(codec, sources.read_items(paths, codec.design, "scoring"))
     warn_of_few_tokens(found)
-    written = [views.save_figure(found, plot)] if plot else []
-    written += [views.save_report(found, html)] if html else []
+    with together():
+        written = [views.save_figure(found, plot)] if plot else []
+        written += [views.save_report(found, html)] if html else []
     return {**found.scores, "files": written}
 
 

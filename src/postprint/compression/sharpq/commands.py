@@ -9,7 +9,7 @@ import typer
 from postprint.compression.sharpq.settings import METHODS
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import check_output, check_output_folder
+from postprint.core.files import check_output, check_output_folder, together, write_output
 
 _QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out resnet-w4a4"
 _DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
@@ -66,6 +66,9 @@ def quantize(
     from postprint.compression.sharpq import pipeline, reading, summaries
 
     source = reading.open_model(model)
+    if out.resolve() == Path(model).resolve():
+        raise InputError(f"{out}: this is also MODEL, and would be lost. Name a new folder.")
+    processor = {check_output(out / name): x for name, x in reading.processor_files(source).items()}
     data = reading.read_data(calibration, source, limit=samples, seed=seed)
     report = pipeline.quantize(
         source.model,
@@ -80,7 +83,9 @@ def quantize(
         seed=seed,
         device=device,
     ).report
-    reading.save_processor(source, out)
+    with together():
+        for path, content in processor.items():
+            write_output(path, content)
     files = sorted(path for path in out.iterdir() if not path.name.startswith("."))
     return Result({**report, "files": files}, f"{summaries.describe_report(report)}\nWrote {out}.")
 

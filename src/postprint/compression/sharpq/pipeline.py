@@ -122,6 +122,8 @@ def quantize(
     check_model(model)
     choose_layers(model, settings.skip)
     folder = None if out is None else storage.check_destination(out, marker=_RUN_RECORD)
+    if folder and (folder / _CHECKPOINTS).exists() and not (folder / _RUN_RECORD).exists():
+        raise InputError(f"{folder / _CHECKPOINTS}: this name is needed for checkpoints. Move it.")
     original = working_copy(model, choose_device(device))
     with without_caches(original):
         job = _prepare(original, calibration, evaluation, settings)

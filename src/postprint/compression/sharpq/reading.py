@@ -18,9 +18,10 @@ from postprint.compression.sharpq.outputs import read_prediction
 from postprint.compression.sharpq.structure import explaining_failure
 from postprint.core import images, user_code
 from postprint.core.archives import read_arrays
+from postprint.core.checks import check_count
+from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError, PostprintError, listing, warn
-from postprint.core.files import read_input, write_output
-from postprint.core.tables import decode
+from postprint.core.files import read_input
 from postprint.models import hub
 
 _MOST_TOKENS = 128
@@ -78,12 +79,16 @@ def read_data(
     path: Path, source: Source, *, limit: int | None = None, seed: int = 0
 ) -> list[Batch]:
     """Return a folder of pictures, an `.npz` file or lines of text, as a model's inputs."""
+    if limit is not None:
+        check_count("--samples", limit)
     if path.is_dir():
         return _read_pictures(path, source, limit, seed)
     if path.suffix.lower() in images.SUFFIXES:
         raise InputError(f"{path}: expected a folder of pictures, found one. Name its folder.")
-    if path.suffix.lower() != ".npz" and read_input(path, limit=_TEXT_BYTES)[:2] != b"PK":
-        return _read_text(path, source, limit, seed)
+    if path.suffix.lower() != ".npz":
+        content = read_input(path, limit=_TEXT_BYTES)
+        if not content.startswith(b"PK\x03\x04"):
+            return _read_text(content, path, source, limit, seed)
     arrays = read_arrays(path)
     if "x" not in arrays or arrays["x"].dtype.kind not in "buif" or not arrays["x"].ndim:
         raise InputError(
@@ -102,21 +107,19 @@ def read_data(
     return list(read_batches([batch], source.model, place=str(path)))
 
 
-def save_processor(source: Source, folder: Path) -> None:
-    """Put a model's tokenizer or image processor in a folder, if it has one."""
+def processor_files(source: Source) -> dict[str, bytes]:
+    """Return the files of a model's tokenizer or image processor, by name, if it has one."""
     if source.name is None or source.prepare:
-        return
+        return {}
     try:
         processor = (hub.load_tokenizer if source.takes_text else hub.load_image_processor)(
             source.name
         )
     except PostprintError:  # then its data came as arrays, and will again
-        return
+        return {}
     with tempfile.TemporaryDirectory() as scratch:
         processor.save_pretrained(scratch)
-        for file in Path(scratch).iterdir():
-            if file.is_file():
-                write_output(folder / file.name, file.read_bytes())
+        return {file.name: file.read_bytes() for file in Path(scratch).iterdir() if file.is_file()}
 
 
 def random_inputs(inputs: Sequence[dict[str, Any]], seed: int) -> Batch:
@@ -210,15 +213,15 @@ def _classes(path: Path, arrays: dict[str, NDArray[Any]]) -> Tensor | None:
     return None
 
 
-def _read_text(path: Path, source: Source, limit: int | None, seed: int) -> list[Batch]:
+def _read_text(
+    content: bytes, path: Path, source: Source, limit: int | None, seed: int
+) -> list[Batch]:
     if source.name is None or not source.takes_text:
         raise InputError(
             f"{path}: read as text, which this model does not take. "
             "Name a folder of pictures, or an .npz file."
         )
-    lines = [
-        line.strip() for line in decode(read_input(path), path, None).splitlines() if line.strip()
-    ]
+    lines = [line.strip() for line in unfence(decode(content, path)).splitlines() if line.strip()]
     if not lines:
         raise InputError(f"{path}: holds no text. Write one sample on each line.")
     tokenizer = hub.load_tokenizer(source.name)

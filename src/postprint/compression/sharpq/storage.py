@@ -18,7 +18,9 @@ from postprint.core.artifacts import (
     save_record,
 )
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, check_output_folder, write_output
+from postprint.core.files import PathLike, check_output, check_output_folder, together, write_output
+from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.runs import check_run
 from postprint.models import hub
 
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
@@ -63,17 +65,19 @@ def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
 
 
 def save(folder: Path, model: nn.Module, record: Record) -> None:
-    """Write a model's folder. The record comes last, and marks it as whole."""
-    write_weights(folder / WEIGHTS, model)
-    if type(model).__module__.startswith("transformers."):
-        configuration: Any = copy.deepcopy(model.config)
-        configuration.architectures, configuration.dtype = [type(model).__name__], "float32"
-        write_output(folder / CONFIGURATION, configuration.to_json_string())
-    save_record(folder / RECORD, kind=_KIND, format_version=_VERSION, content=record._asdict())
+    """Write a model's folder. Its files change together."""
+    with together():
+        write_weights(folder / WEIGHTS, model)
+        if type(model).__module__.startswith("transformers."):
+            configuration: Any = copy.deepcopy(model.config)
+            configuration.architectures, configuration.dtype = [type(model).__name__], "float32"
+            write_output(folder / CONFIGURATION, configuration.to_json_string())
+        save_record(folder / RECORD, kind=_KIND, format_version=_VERSION, content=record._asdict())
 
 
 def read_record(folder: Path) -> Record:
     """Return the record of a saved model."""
+    check_run(folder)
     path = folder / RECORD
     if not path.exists():
         raise InputError(
@@ -93,7 +97,10 @@ def check_destination(path: PathLike, *, marker: str) -> Path:
     folder = check_output_folder(path)
     taken = [name for name in (WEIGHTS, CONFIGURATION) if (folder / name).exists()]
     if taken and not (folder / marker).exists():
-        raise InputError(f"{folder}: its {taken[0]} would be overwritten. Name a new folder.")
+        refuse_unless_forced(folder, f"its {taken[0]} would be overwritten", what="folder")
+    check_output(folder / WEIGHTS, kind="sharpq.model")
+    for name in (CONFIGURATION, RECORD):
+        check_output(folder / name)
     return folder
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import postprint
 from postprint.core.cache import cache_folder
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, warn
 from postprint.core.files import check_output_folder
 from postprint.core.images import write_image
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import open_run
 from postprint.core.serialization import digest
 from postprint.diffusion.difa.flags import SamplingFlags
@@ -53,24 +55,25 @@ def write_samples(
 ) -> tuple[Sampler, list[Path]]:
     """Write numbered pictures, going on from those that the same settings have left there."""
     Settings(strength)
-    if (
-        check_output_folder(out).exists()
-        and not (out / "run.json").exists()
-        and any(out.glob("*.png"))
-    ):
-        raise InputError(f"{out}: already holds other pictures. Name a new or empty folder.")
+    check_count("-n", n, most=MAX_ITEMS)
+    is_new = not (check_output_folder(out) / "run.json").exists()
+    if is_new and any(out.glob("*.png")):
+        refuse_unless_forced(out, "already holds other pictures", what="folder")
     sampler = make_sampler(flags)
     if strength:
         warn_of_heun(sampler.pipe.scheduler)
     files = [out / f"{index:05d}.png" for index in range(n)]
     settings = {**_settings(flags, sampler), "strength": strength}
     with open_run(out, kind="difa.samples", settings=settings):
+        for file in files if is_new else ():  # forced: they must not pass for this run's
+            file.unlink(missing_ok=True)
         # One is always drawn, which counts the network's calls.
         done = next((index for index, file in enumerate(files) if not file.exists()), n - 1)
         batches = sampler.draw(picture_seeds(flags.seed, n), [strength], skip=done)
         pictures = (picture for batch in batches for picture in batch[0])
         for picture, file in zip(pictures, files[done:], strict=True):
-            write_image(file, picture)
+            if not file.exists():  # the same picture, unless someone has retouched it
+                write_image(file, picture)
     return sampler, files
 
 

@@ -10,7 +10,7 @@ import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder
+from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.forecasting.cgtfra.flags import (
@@ -73,11 +73,12 @@ def forecast(
         forecasts = fitted.forecast(panel, levels)
         steps = range(len(panel.values), len(panel.values) + fitted.settings.horizon)
         labeled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
-        if out:
-            is_typed = out.suffix.lower() == ".parquet"
-            write_table(out, (forecasts if is_typed else labeled).to_dict("list"), like=rows)
-        if plot:
-            plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
+        with together():
+            if out:
+                is_typed = out.suffix.lower() == ".parquet"
+                write_table(out, (forecasts if is_typed else labeled).to_dict("list"), like=rows)
+            if plot:
+                plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
     found = {**plain(fitted.report), "forecast": labeled.to_dict("records"), "files": files}
     shown = summaries.describe_forecast(labeled, is_written=out is not None)
     return Result(found, _paragraphs(summaries.describe_fit(fitted.report), shown, files=files))
@@ -98,7 +99,7 @@ def fit(
     """Fit a model, compare it with the baselines, and save it."""
     from postprint.forecasting.cgtfra import reading, storage, summaries
 
-    files = [check_output(out, inputs=[data])]
+    files = [check_output(out, inputs=[data], kind=storage.KIND)]
     rows = reading.open_table(data, table)
     with _fit_or_load(rows, None, horizon, model, layout, options, device) as (fitted, _):
         storage.save_fit(out, fitted)
@@ -136,10 +137,11 @@ def backtest(
     found = backtesting.backtest(
         rows, horizon, flags.split_names([models]), split, level=levels, device=device, **chosen
     )
-    if out:
-        write_table(out, found.table().to_dict("list"), like=rows)
-    if plot:
-        found.plot(plot)
+    with together():
+        if out:
+            write_table(out, found.table().to_dict("list"), like=rows)
+        if plot:
+            found.plot(plot)
     summary = _paragraphs(summaries.describe_backtest(found), files=files)
     return Result({**plain(found), "files": files}, summary)
 
@@ -174,10 +176,11 @@ def graph(
     with _fit_or_load(rows, load, horizon, None, layout, options, device) as (fitted, panel):
         measured = fitted.graph(panel, top)
         edges = measured.edges().iloc[:top]
-        if out:
-            write_table(out, edges.to_dict("list"), like=rows)
-        if plot:
-            plots.plot_graph(plot, measured)
+        with together():
+            if out:
+                write_table(out, edges.to_dict("list"), like=rows)
+            if plot:
+                plots.plot_graph(plot, measured)
     parts = summaries.describe_fit(fitted.report), summaries.describe_edges(edges)
     found = {**plain(fitted.report), "edges": edges.to_dict("records"), "files": files}
     return Result(found, _paragraphs(*parts, files=files))

@@ -59,6 +59,9 @@ class LayoutFlags:
             show_default=False,
         ),
     ] = None
+    year_first: Annotated[
+        bool | None, typer.Option("--year-first", help="Read 24/01/02 as 2 January 2024.")
+    ] = None
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="The stamps' zone, such as Europe/Berlin.")
     ] = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
-from postprint.core.files import check_output, check_output_folder
+from postprint.core.files import check_output, check_output_folder, check_writable
 from postprint.core.serialization import plain
 from postprint.core.text import format_number, format_table
 from postprint.optimization.branching.features import FEATURES, NATIVE_ONLY
@@ -103,6 +103,8 @@ def tune(
     from postprint.optimization.branching.summaries import describe_policy
     from postprint.optimization.branching.tuning import run_tuning
 
+    if Path(policy).resolve() == out.resolve():  # tuned in place, so its program is kept
+        check_output(out, is_spent=True)
     tuned = run_tuning(policy, files, calls=calls, objective=objective, out=out, **vars(solving))
     before, after = (format_number(each, digits=3) for each in (tuned.before, tuned.after))
     summary = (
@@ -134,7 +136,7 @@ def compare(
     from postprint.optimization.branching.summaries import describe_comparison
 
     loaded = Policy.load(policy)
-    written = [check_output(out, inputs=[policy])] if out else []
+    written = [check_writable(out, inputs=[policy])] if out else []
     found = comparison.compare({"policy": loaded}, files, seeds=seeds, out=out, **vars(solving))
     lines = [describe_comparison(found), describe_origin(loaded.origin)]
     lines += [f"Wrote {path}." for path in written]
@@ -163,7 +165,7 @@ def solve(
 
     loaded = Policy.load(policy)
     if out:
-        check_output(out, inputs=[policy])
+        check_writable(out, inputs=[policy])
     found = solving.solve(
         loaded, file, settings=settings, time_limit=time_limit, seed=seed, out=out
     )

@@ -7,8 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from postprint.core.arrays import Floats
+from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import PathLike, check_output_folder, read_input, write_output
+from postprint.core.files import (
+    PathLike,
+    check_output,
+    check_output_folder,
+    together,
+    write_output,
+)
 
 LARGEST_SIZE, MOST_ENTRIES = 100_000, 20_000_000
 
@@ -79,16 +86,16 @@ def generate(
 ) -> list[Path]:
     """Write `count` programs of one family. A larger count starts with the same files."""
     check_choice("family", family, FAMILIES)
+    check_count("count", count, most=MAX_ITEMS)
     first, second = size or FAMILIES[family].size
     _check_size(family, first, second)
     folder = check_output_folder(folder)
-    paths = [folder / f"{family}-{number:03}.lp" for number in range(1, count + 1)]
-    for path in paths:
-        _check_replaceable(path)
-    for number, path in enumerate(paths, start=1):
-        program = FAMILIES[family].make(first, second, np.random.default_rng([seed, number]))
-        title = f"{_TITLE} {family} {number}, size {first},{second}, seed {seed}"
-        write_output(path, to_lp(program, title))
+    paths = [check_output(folder / f"{family}-{number:03}.lp") for number in range(1, count + 1)]
+    with together():
+        for number, path in enumerate(paths, start=1):
+            program = FAMILIES[family].make(first, second, np.random.default_rng([seed, number]))
+            title = f"{_TITLE} {family} {number}, size {first},{second}, seed {seed}"
+            write_output(path, to_lp(program, title))
     return paths
 
 
@@ -106,13 +113,6 @@ def to_lp(program: BinaryProgram, title: str) -> str:
 def _wrap(words: Iterable[str]) -> str:
     """Some readers limit the length of a line."""
     return "".join(("\n " if i and i % 8 == 0 else " ") + w for i, w in enumerate(words)).lstrip()
-
-
-def _check_replaceable(path: Path) -> None:
-    if path.exists() and not read_input(path).startswith(f"\\ {_TITLE} ".encode()):
-        raise InputError(
-            f"{path}: this is no generated file, and would be lost. Name a new folder."
-        )
 
 
 def _check_size(family: str, first: int, second: int) -> None:

@@ -48,7 +48,7 @@ def fit(
 ) -> Result:
     """Fit a linear model, and save it. Numbers are standardized, and text is one-hot coded."""
     check_number("--tolerance", tolerance)
-    check_output(out, inputs=[data, how.chain])
+    check_output(out, inputs=[data, how.chain], kind="finitesum.model")
     options, (task, rows) = how.options(step), what.read(data, table)
     if task.loss == "squared":  # or a target in tiny units would count as fitted at the start
         tolerance *= min(float(task.y.std()), 1) or 1

@@ -14,7 +14,13 @@ import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import check_output, check_output_folder, read_input, write_output
+from postprint.core.files import (
+    check_output,
+    check_output_folder,
+    read_input,
+    remove_output,
+    write_output,
+)
 from postprint.core.serialization import plain
 from postprint.optimization.pergrad import sources, summaries
 from postprint.optimization.pergrad.flags import LevelFlag, SourceFlags
@@ -115,6 +121,8 @@ def compare(
         source = stack.enter_context(sources.open_source(given))
         if out:
             settings = {**_identity(given), "steps": steps}
+            if not (out / "run.json").exists():  # then no losses there are this run's
+                remove_output(check_output_folder(out) / "losses.json")
             stack.enter_context(open_run(out, kind="pergrad.comparison", settings=settings))
         runs = comparison.compare(
             source, names, rates, steps=steps, seeds=seeds, seed=given.seed, folder=out

@@ -7,7 +7,7 @@ import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import listing
-from postprint.core.files import check_output, check_output_folder, check_plot
+from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.optimization.stackelberg.flags import (
@@ -110,23 +110,23 @@ def plan(
     table: TableOptions,
 ) -> Result:
     """Give today's plan from the log so far, and the most that learning can still cost."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, read_table
     from postprint.optimization.stackelberg import OnlineLeader
-    from postprint.optimization.stackelberg.writing import check_log_output, write_log
+    from postprint.optimization.stackelberg.writing import open_log, write_log
 
     inputs = [payoffs.game, given.hypotheses, given.stumps]
     check_plot(plot, inputs=[*inputs, log])
-    rows = read_table(log, table) if log else None
-    if out:
-        check_log_output(check_output(out, inputs=inputs, suffixes=WRITABLE_SUFFIXES), rows)
-    game = payoffs.read(table)
-    leader = OnlineLeader(game, given.read(game, table), rule, on_conflict, max_states=max_states)
-    if rows is not None:
-        leader.observe_log(rows)
-    found = leader.act(context)
-    drawn = found.sample(rosters, seed, day=0 if rows is None else len(rows))
-    files = [found.plot(plot)] if plot else []
-    return _plan_result(found, drawn, [*files, write_log(out, rows, found)] if out else files)
+    with open_log(log, out, table, inputs=inputs) as rows:
+        game = payoffs.read(table)
+        hypotheses = given.read(game, table)
+        leader = OnlineLeader(game, hypotheses, rule, on_conflict, max_states=max_states)
+        if rows is not None:
+            leader.observe_log(rows)
+        found = leader.act(context)
+        drawn = found.sample(rosters, seed, day=0 if rows is None else len(rows))
+        with together():
+            files = [found.plot(plot)] if plot else []
+            files += [write_log(out, rows, found)] if out else []
+    return _plan_result(found, drawn, files)
 
 
 @verb(app, example=f"postprint stackelberg replay {_PARK} --log log.csv --plot regret.png")
@@ -171,7 +171,8 @@ def fit(
     from postprint.core.tables import read_table
     from postprint.optimization.stackelberg import BatchLeader
 
-    check_output(out, inputs=[payoffs.game, given.hypotheses, given.stumps, log])
+    inputs = [payoffs.game, given.hypotheses, given.stumps, log]
+    check_output(out, inputs=inputs, kind="stackelberg.batch")
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
     leader = BatchLeader(game, hypotheses, gamma, rule, on_conflict).fit(read_table(log, table))

@@ -1,33 +1,66 @@
 """Write plans in a log's columns, and never over what the new file would not hold."""
 
+import contextlib
 import csv
+import filecmp
 import io
 import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from postprint.core.errors import InputError, PostprintWarning
-from postprint.core.files import PathLike, read_input
-from postprint.core.tables import Table, decompress, read_table, write_table
+from postprint.core.files import PathLike, check_output, check_writable, read_input
+from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.runs import hold_lock
+from postprint.core.tables import (
+    WRITABLE_SUFFIXES,
+    Table,
+    TableOptions,
+    decompress,
+    read_table,
+    write_table,
+)
 from postprint.optimization.stackelberg.logs import plan_column
 from postprint.optimization.stackelberg.plans import Plan
 
 
-def check_log_output(out: Path, log: Table | None) -> None:
-    """Refuse a file to write the log to, if anything in it would be lost."""
-    if not out.is_file():
+@contextlib.contextmanager
+def open_log(
+    log: Path | None, out: Path | None, options: TableOptions, *, inputs: Iterable[Path | None]
+) -> Iterator[Table | None]:
+    """Yield the log, once `out` is known to lose nothing. One that is added to stays locked."""
+    if out:
+        check_writable(out, inputs=inputs, suffixes=WRITABLE_SUFFIXES)
+    if log and out and _is_same_file(log, out):
+        with hold_lock(out):
+            rows = read_table(log, options)
+            _check_holds_whole_file(rows)
+            yield rows
         return
-    if log is None:
-        raise InputError(f"{out}: the file exists. To add to it, give it as --log too.")
-    if log.path.exists() and out.samefile(log.path):
-        _check_holds_whole_file(log)
-    elif _count_seen_in(out) > _count_seen(log):
-        raise InputError(
-            f"{out}: it holds more rounds than {log.path}, and they would be lost. "
-            "Give it as --log, or name a new file."
-        )
+    earlier = read_table(log, options) if log else None
+    if out:
+        _check_other_output(out, earlier)
+    yield earlier
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and first.samefile(second)
+
+
+def _check_other_output(out: Path, log: Table | None) -> None:
+    is_copy = False
+    if out.is_file() and out.stat().st_size:
+        if log is None:
+            refuse_unless_forced(out, "the file exists. To add to it, give it as --log too")
+        elif _count_seen_in(out) > _count_seen(log):
+            refuse_unless_forced(
+                out, f"it holds more rounds than {log.path}, and they would be lost"
+            )
+        else:  # as when yesterday's output was filled in, and copied over the log
+            is_copy = filecmp.cmp(out, log.path, shallow=False)
+    check_output(out, is_spent=is_copy)
 
 
 def _check_holds_whole_file(log: Table) -> None:
@@ -71,7 +104,8 @@ def _count_seen_in(path: Path) -> int:
 
 def write_log(path: PathLike, log: Table | None, plan: Plan) -> Path:
     """Write a log with one more row: the plan, and blanks for what will be seen."""
-    check_log_output(Path(path), log)  # it may have been edited while the plan was sought
+    if log is not None and _is_same_file(log.path, Path(path)):
+        _check_holds_whole_file(log)  # it may have been edited while the plan was sought
     added: dict[str, Any] = {"context": plan.context, "type": None, "response": None}
     added |= {plan_column(action): value for action, value in plan.strategy.items()}
     if log is None:

@@ -8,7 +8,7 @@ import typer
 
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import check_output, check_output_folder, check_plot
+from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.representation.brains import flags as own
@@ -68,7 +68,7 @@ def prepare(
     if more and len(betas or ()) != 1:
         raise InputError(f"{more[0]}: unexpected. Give --betas once, with all its files in order.")
     paths, subjects = [*(betas or ()), *(more or ())], flags.split_names(subject)
-    check_output(out, inputs=[*paths, trials, labels], suffixes=(".npz",))
+    check_output(out, inputs=[*paths, trials, labels], suffixes=(".npz",), kind="brains.data")
     check_plot(plot)
     from postprint.representation.brains import figures, inference, summaries
     from postprint.representation.brains.data import BrainData
@@ -82,7 +82,6 @@ def prepare(
         brain = BrainData.from_images(paths, tables[0], atlas, tables[1], name)
     else:
         raise InputError("give --betas, --trials, --atlas and --labels for one subject, or --nsd.")
-    brain.save(out)
     ceilings = brain.ceilings()
     inference.warn_of_ceilings(ceilings)
     data = {
@@ -92,7 +91,9 @@ def prepare(
     }
     data |= {"dropped_voxels": brain.dropped_voxels, "ceilings": _records(ceilings)}
     summary = summaries.describe_data(brain, ceilings)
-    return finish(data, summary, [out], plot, lambda x: figures.plot_ceilings(x, ceilings))
+    with together():
+        brain.save(out)
+        return finish(data, summary, [out], plot, lambda x: figures.plot_ceilings(x, ceilings))
 
 
 @verb(app, example=_SCORE)
@@ -263,11 +264,12 @@ def map_regions(
     from postprint.representation.brains import figures, maps, summaries
 
     found = maps.region_map(folder, atlas, _read(labels, table), metric=metric)
-    found.save(out, value)
     tables = {"regions": found.regions, "networks": found.networks}
     data = {"metric": found.metric} | {name: _records(each) for name, each in tables.items()}
     summary = "\n\n".join(summaries.describe_table(x) for x in tables.values() if len(x))
-    return finish(data, summary, [out], plot, lambda x: figures.plot_map(x, found, value))
+    with together():
+        found.save(out, value)
+        return finish(data, summary, [out], plot, lambda x: figures.plot_map(x, found, value))
 
 
 @verb(app, example="postprint brains demo --out brains-demo")

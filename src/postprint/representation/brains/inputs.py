@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from postprint.core.arrays import Integers
 from postprint.core.artifacts import check_kind_and_version, reported_as_damage
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PathLike, atomic_path, check_output
+from postprint.core.files import PathLike, atomic_path, check_writable
 from postprint.core.serialization import to_json
 from postprint.core.tables import Table
 
@@ -58,7 +58,7 @@ def save_archive(
     path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
 ) -> Path:
     """Write arrays and a JSON header, with no second copy in memory: they can take gigabytes."""
-    check_output(path, suffixes=(".npz",))
+    check_writable(path, suffixes=(".npz",))
     content: dict[str, Any] = {HEADER: np.array(to_json(header, indent=None)), **arrays}
     with atomic_path(path) as temporary, temporary.open("wb") as stream:
         np.savez(stream, allow_pickle=False, **content)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from postprint import __version__
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import PathLike, check_output_folder
+from postprint.core.files import PathLike, check_output, check_output_folder, together
 from postprint.core.jobs import JobResult, open_pool
 from postprint.core.runs import open_run
 from postprint.core.serialization import to_json
@@ -23,6 +23,8 @@ from postprint.representation.brains.features import Features
 from postprint.representation.brains.roster import read_models
 from postprint.representation.brains.settings import DEFAULT_METRICS, POOLS, check_metrics
 from postprint.representation.brains.stimuli import Stimuli, read_stimuli
+
+_SUMMARY_FILE, _FAILURES_FILE = "summary.parquet", "failures.parquet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,9 @@ def sweep(
     """
     metrics = check_metrics(metrics, sigma)
     check_choice("pool", pool, POOLS)
-    check_output_folder(out)
+    folder = check_output_folder(out)
+    for name in (results.RESULTS_FILE, _SUMMARY_FILE, _FAILURES_FILE):
+        check_output(folder / name)
     roster, brain = read_models(models), as_brain(brain)
     check_brain(brain, metrics)
     shown = None if stimuli is None else read_stimuli(stimuli).select(brain.stimulus_ids)
@@ -210,10 +214,11 @@ def _gather(
         )
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     failures = pd.DataFrame(failed, columns=["model", "revision", "error"], dtype=str)
-    files = [results.write_parquet(folder / "failures.parquet", failures)]
-    if parts:  # if all failed, as when the network is down, the last results are kept
-        files.insert(0, results.write_parquet(folder / results.RESULTS_FILE, table))
-        files.insert(1, results.write_parquet(folder / "summary.parquet", results.summarize(table)))
+    with together():
+        files = [results.write_parquet(folder / _FAILURES_FILE, failures)]
+        if parts:  # if all failed, as when the network is down, the last results are kept
+            files.insert(0, results.write_parquet(folder / results.RESULTS_FILE, table))
+            files.insert(1, results.write_parquet(folder / _SUMMARY_FILE, results.summarize(table)))
     # A job that is run again, because its worker died holding the answer, finds its own part.
     values = [each.value for each in outcomes if each.error is None]
     skipped = sum(each["skipped"] and each["part"] in before for each in values)

@@ -13,6 +13,7 @@ from postprint.core.files import (
     check_output,
     check_output_folder,
     check_plot,
+    together,
     write_output,
 )
 from postprint.core.serialization import to_json
@@ -58,9 +59,10 @@ def generate(
         check_output(key, inputs=[entities.world, out], suffixes=WRITABLE_SUFFIXES)
     world = entities.load(table)
     rows = formats.generate(world, own.task_names(tasks), n, format=format, split=split, seed=seed)
-    files = [write_table(out, {column: [row[column] for row in rows] for column in rows[0]})]
-    if key:
-        files.append(write_table(key, world.to_frame().to_dict("list")))
+    with together():
+        files = [write_table(out, {column: [row[column] for row in rows] for column in rows[0]})]
+        if key:
+            files.append(write_table(key, world.to_frame().to_dict("list")))
     first = rows[0]["prompt"] + rows[0]["completion"]
     summary = f"{n:,} examples about {len(world):,} entities, such as: {first}"
     return finish({"rows": n, "entities": len(world), "first": rows[0]}, summary, files)
@@ -78,7 +80,7 @@ def train(
 ) -> Result:
     """Train a model, and score it on sets of entities that it never saw together."""
     check_plot(plot)
-    check_output_folder(out)
+    check_output(check_output_folder(out) / "metrics.json", inputs=[entities.world])
     world = entities.load(table, given.size)
     from postprint.representation.worlds import probing, summaries, training
 
@@ -91,9 +93,10 @@ def train(
         "history": model.history,
         "seconds": model.seconds,
     }
-    files = [out / MODEL_FILE, write_output(out / "metrics.json", to_json(data) + "\n")]
-    summary = summaries.describe_training(model, scores)
-    return finish(data, summary, files, plot, lambda x: probing.probe(model).plot(x))
+    with together():
+        files = [out / MODEL_FILE, write_output(out / "metrics.json", to_json(data) + "\n")]
+        summary = summaries.describe_training(model, scores)
+        return finish(data, summary, files, plot, lambda x: probing.probe(model).plot(x))
 
 
 @verb(
@@ -183,6 +186,7 @@ def converge(
 ) -> Result:
     """Train many models, and show whether those with more tasks agree more."""
     check_plot(plot)
+    check_output(check_output_folder(out) / "convergence.json", inputs=[entities.world])
     world, counts = entities.load(table, given.size), own.task_counts(task_counts)
     from postprint.representation.worlds import converging, summaries
 
@@ -190,8 +194,9 @@ def converge(
     options |= {"metric": metric, "out": out, "jobs": jobs, "cluster": cluster}
     found = converging.convergence(world, counts, seeds, tasks=own.task_names(tasks), **options)
     data = _fields(found, omit=["matrices"])
-    files = [write_output(out / "convergence.json", to_json(data) + "\n")]
-    return finish(data, summaries.describe_convergence(found), files, plot, found.plot)
+    with together():
+        files = [write_output(out / "convergence.json", to_json(data) + "\n")]
+        return finish(data, summaries.describe_convergence(found), files, plot, found.plot)
 
 
 @verb(app, example="postprint worlds adapt model --pairs --seeds 3 --plot atlantis.png")
@@ -249,12 +254,14 @@ def adapt(
     names = list(model.tasks) if own.task_names(tasks) == ["all"] else own.task_names(tasks)
     sets = [*([name] for name in names), *itertools.combinations(names if pairs else [], 2)]
     out = out or (folder if folder.is_dir() else folder.parent) / "adaptation"
+    check_output(check_output_folder(out) / "adaptation.json", inputs=[new])
     options: dict[str, Any] = {"define": flags.split_names(define) or None, "control": control}
     options |= {"steps": steps, "seed": seed, "device": device, "jobs": jobs, "cluster": cluster}
     found = adapting.adapt(model, world, sets, seeds, out=out, **options)
     data = _fields(found, omit=["decoded", "world"])
-    files = [write_output(out / "adaptation.json", to_json(data) + "\n")]
-    return finish(data, summaries.describe_adaptation(found), files, plot, found.plot)
+    with together():
+        files = [write_output(out / "adaptation.json", to_json(data) + "\n")]
+        return finish(data, summaries.describe_adaptation(found), files, plot, found.plot)
 
 
 @verb(app, example="postprint worlds demo --out worlds-demo")

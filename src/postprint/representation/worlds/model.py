@@ -12,9 +12,10 @@ import torch
 
 from postprint.core.arrays import Floats
 from postprint.core.artifacts import open_artifact, save_artifact
-from postprint.core.checks import check_count, check_seed
+from postprint.core.checks import MAX_ITEMS, check_count, check_seed
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import PathLike, check_output
+from postprint.core.files import PathLike, check_writable
+from postprint.core.runs import check_run
 from postprint.models.devices import choose_device
 from postprint.representation.worlds import evaluation, networks
 from postprint.representation.worlds.evaluation import Score
@@ -100,7 +101,7 @@ class WorldModel:
 
     def evaluate(self, n: int = 1000, *, seed: int = 0) -> dict[str, Score]:
         """Score each task on `n` examples whose sets of entities training never drew."""
-        check_count("n", n)
+        check_count("n", n, most=MAX_ITEMS)
         check_seed(seed)
         tasks, rng = definitions(self), stream(seed, "evaluate")
         groups = draw(self.world.positions, tasks, n * len(tasks), rng, split="evaluation")
@@ -114,7 +115,7 @@ class WorldModel:
 
     def save(self, path: PathLike) -> Path:
         """Write the model and its world into a folder, or to a `.safetensors` file."""
-        file = check_output(_file_of(path))
+        file = check_writable(_file_of(path))
         world = {x.name: getattr(self.world, x.name) for x in dataclasses.fields(self.world)}
         arrays = {name: each.cpu().numpy() for name, each in self._network.state_dict().items()}
         arrays["world"] = world.pop("positions")
@@ -131,6 +132,7 @@ class WorldModel:
     def load(cls, path: PathLike, *, device: str = "auto") -> Self:
         """Read what `save` or `train(out=...)` wrote. No code is run."""
         file, chosen = _file_of(path), choose_device(device)
+        check_run(Path(path))
         if not file.exists() and file.with_name("run.json").exists():
             raise InputError(
                 f"{path}: holds no finished model. Run its train command again to resume it, "

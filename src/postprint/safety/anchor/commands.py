@@ -31,7 +31,7 @@ _FailAbove = Annotated[
 ]
 
 
-@verb(app, example="postprint anchor init policy.yaml")
+@verb(app, example="postprint anchor init policy.yaml", writes=True)
 def init(*, file: _PolicyFile) -> Result:
     """Write a small policy to start from."""
     _write_starter(file)

@@ -12,9 +12,10 @@ import typer
 
 from postprint.core.console import Redirected, Result, flags, method_app, run_demo, verb
 from postprint.core.console.verbs import current_session
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
 from postprint.core.extras import require
-from postprint.core.files import check_output, check_output_folder
+from postprint.core.files import check_output, check_output_folder, check_writable, together
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import TableOptions
 from postprint.safety.oscs import pipes
 from postprint.safety.oscs.settings import Settings
@@ -64,15 +65,18 @@ def fit(
     table: TableOptions,
 ) -> Result:
     """Calibrate a new gate on benign scores, and save it."""
+    from postprint.core.runs import hold_lock
     from postprint.safety.oscs import OSCS
     from postprint.safety.oscs.files import read_benign
+    from postprint.safety.oscs.storage import save_state
 
-    check_output(out, inputs=[benign])
+    if _count_decided(check_writable(out, inputs=[benign])):
+        with hold_lock(out):  # --force would not help with a gate that is running
+            _check_unused(out)
     gate = OSCS(**dataclasses.asdict(settings)).fit(read_benign(benign, column, table))
-    loss = _loss_in_replacing(out)
-    gate.save(out)
-    if loss:
-        warn("gate_replaced", f"{out}: {loss}")
+    with hold_lock(out):
+        _check_unused(out)  # a stream may have come and gone during the fit
+        save_state(out, gate._snapshot())
     found = gate.status()
     summary = f"Calibrated on {found['n_calibration']:,} benign scores. Wrote {out}."
     return Result({**found, "files": [out]}, summary)
@@ -221,15 +225,12 @@ def evaluate(
 @verb(app, example="postprint oscs demo --out oscs-demo")
 def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a real detector's scores."""
-    from postprint.core.runs import hold_lock
-    from postprint.safety.oscs.examples import INTRO, holds_example, write_example
+    from postprint.safety.oscs.examples import INTRO, write_example
 
     gate = check_output_folder(out) / "gate.json"
-    if gate.exists() and not holds_example(out):
-        raise InputError(f"{gate}: the demo would replace this gate. Give another --out.")
-    with hold_lock(gate):
+    with together():
         benign, traffic, fresh = write_example(out, seed)
-        gate.unlink(missing_ok=True)  # an earlier demo's
+        check_output(gate)
     return run_demo(
         app,
         intro=INTRO,
@@ -244,18 +245,21 @@ def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> 
     )
 
 
-def _loss_in_replacing(path: Path) -> str | None:
-    from postprint.safety.oscs import OSCS
+def _count_decided(path: Path) -> int:
+    """Return the items that the gate at a path has decided. Refuse any other file."""
+    from postprint.safety.oscs.storage import load_state
 
-    if not (path.is_file() and path.stat().st_size):
-        return None
     try:
-        seen = OSCS.load(path).status()["seen"]
+        return load_state(path).seen if path.is_file() and path.stat().st_size else 0
     except InputError:
-        return "the file here was not a readable gate. The new one counts from zero."
-    if not seen:
-        return None
-    return f"the gate here had decided {seen:,} items. `recalibrate` would keep its counters."
+        refuse_unless_forced(path, "this file exists, and is not a readable gate")
+        return 0
+
+
+def _check_unused(path: Path) -> None:
+    if seen := _count_decided(path):
+        cause = f"this gate has decided {seen:,} items. `recalibrate` would keep its counters"
+        refuse_unless_forced(path, cause)
 
 
 def _stopped(found: dict[str, Any], path: Path, exit_status: int) -> Result:

@@ -29,15 +29,6 @@ def shipped_scores() -> dict[tuple[str, str], Floats]:
     return {key: np.array(values) for key, values in scores.items()}
 
 
-def holds_example(folder: Path) -> bool:
-    """Return whether the traffic in a folder is what `write_example` put there."""
-    traffic = folder / "traffic.jsonl"
-    if not traffic.is_file():
-        return False
-    with traffic.open("rb") as file:
-        return file.readline(100).startswith(b'{"id": "query-1", "score": ')
-
-
 def write_example(folder: Path, seed: int) -> tuple[Path, Path, Path]:
     """Write benign scores, labeled traffic, and fresh benign scores. No query is used twice."""
     generator, scores = np.random.default_rng(seed), shipped_scores()

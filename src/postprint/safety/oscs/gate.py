@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postprint.core.errors import InputError, Notice, warn
-from postprint.core.files import PathLike, check_output
+from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import hold_lock
 from postprint.safety.oscs import kernels
 from postprint.safety.oscs.decisions import Decision, Decisions
@@ -128,7 +128,7 @@ class OSCS:
     def save(self, path: PathLike) -> None:
         """Write the state as JSON, atomically. A file that another writer holds is refused."""
         state = self._snapshot()
-        with hold_lock(check_output(path)):
+        with hold_lock(check_writable(path)):
             save_state(path, state)
 
     @classmethod

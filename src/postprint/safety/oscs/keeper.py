@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.errors import Notice, UnavailableError, warn
-from postprint.core.files import check_output
+from postprint.core.files import check_writable
 from postprint.core.runs import hold_lock
 from postprint.safety.oscs.gate import OSCS
 from postprint.safety.oscs.storage import load_state, save_state
@@ -82,6 +83,7 @@ def keeping(path: Path, *, every: int) -> Iterator[Keeper]:
         InputError: The file is missing, damaged, or held by another writer.
         UnavailableError: The last save failed.
     """
+    check_count("--checkpoint-every", every, most=MAX_CEILING)
     with locking_gate(path):
         keeper, stopped = Keeper(path, every), threading.Event()
 
@@ -102,4 +104,4 @@ def keeping(path: Path, *, every: int) -> Iterator[Keeper]:
 def locking_gate(path: Path) -> contextlib.AbstractContextManager[None]:
     """Return the lock on an existing gate. Load the gate once the lock is held."""
     load_state(path)  # or a mistyped path would leave a lock file behind
-    return hold_lock(check_output(path))
+    return hold_lock(check_writable(path))

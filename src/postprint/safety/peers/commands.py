@@ -41,7 +41,7 @@ def _names(meaning: str, default: str = "all") -> Any:
     return typer.Option(metavar="A,B", help=f"{meaning}. Default: {default}.")
 
 
-@verb(app, example="postprint peers init setup.yaml")
+@verb(app, example="postprint peers init setup.yaml", writes=True)
 def init(
     *, file: Annotated[Path, typer.Argument(metavar="FILE", help="The setup, in YAML.")]
 ) -> Result:

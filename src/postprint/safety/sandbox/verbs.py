@@ -1,19 +1,18 @@
 """What the verbs of `anchor` and `peers` have in common. Light enough for `--help`."""
 
+import filecmp
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from postprint.core.console import Result
-from postprint.core.errors import InputError, Notice, listing
+from postprint.core.errors import Notice, listing
 from postprint.core.files import check_output, write_output
 
 
 def write_starter(path: Path, starter: Path) -> None:
     """Copy a file to start from, but never over one that the user has edited."""
-    content = starter.read_bytes()
-    if check_output(path).is_file() and path.read_bytes() != content:
-        raise InputError(f"{path}: this file exists, and would be lost. Choose another place.")
-    write_output(path, content)
+    is_same = path.is_file() and filecmp.cmp(path, starter, shallow=False)
+    write_output(check_output(path, is_spent=is_same), starter.read_bytes())
 
 
 def dry_run_result(
