@@ -26,7 +26,7 @@ def test_unicode_is_read_without_a_word(encoding, text):
         *(("cp1252", x) for x in ("año,día", "Größe,Süd", "città,€", "naïve,b", "Tromsø,it’s")),
         ("cp1251", "выручка,затраты"),
         ("gbk", "销售数量,产品价格"),
-        ("cp1250", "Łódź,Gdańsk"),
+        *(("cp1252", x) for x in ("mês,vendas", "cœur,durée")),
         ("euc_kr", "서울특별시,부산광역시"),
     ],
 )

@@ -6,10 +6,10 @@ import re
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, read_input
 
-# Given a few Western European names, the detector often picks one of these rare Latin code pages.
+# Given a few Western European names, the detector often picks another Latin code page.
 _LOOKALIKES_OF_CP1252 = [
-    *(f"iso-8859-{part}" for part in (4, 10, 13, 15, 16)),
-    *("ibm852", "ibm865", "maccentraleurope", "windows-1257", "windows-1258"),
+    *(f"iso-8859-{part}" for part in (2, 4, 10, 13, 15, 16)),
+    *("ibm852", "ibm865", "maccentraleurope", "windows-1250", "windows-1257", "windows-1258"),
 ]
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _WORD_BREAK = re.compile(r'[\s,;|"]')

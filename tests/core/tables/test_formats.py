@@ -114,6 +114,12 @@ def test_merged_titles_headers_and_totals_are_not_data(read):
     assert table.text("site") == ["A", "A", "B"]
 
 
+def test_a_cover_is_not_taken_for_a_table_of_one_column(read):
+    content = workbook(Cover={"A1": "Scores", "A20": "Draft"}, Data=[["score"], [1.5], [2.5]])
+    with pytest.raises(InputError, match="--sheet"):
+        read(content)
+
+
 def test_cells_merged_only_to_be_larger_give_each_value_once(read):
     rows = [["site", None, "cost"], ["A", None, 3], [], ["B", None, 5]]
     table = read(merged(rows, "B2:C2", "B3:C4", "D3:D4", "B5:C6", "D5:D6"))

@@ -155,3 +155,9 @@ def test_a_large_clean_file_takes_the_quick_route_and_is_exact(read, guesses, li
     assert table.text("cost")[-1] == repr(values[-1])
     assert table.place(59_999).endswith("line 60001")
     assert guesses() == {"index_skipped", "totals_skipped"}
+
+
+def test_a_large_sorted_file_is_asked_about_its_points_like_a_small_one(read):
+    rows = [f"{n % 7},{n:_}".replace("_", ".") for n in range(150_000, 0, -1)]
+    with pytest.raises(InputError, match="--decimal comma for 150000"):
+        read("\n".join(["site,visits", *rows, ""])).numbers("visits")

@@ -19,6 +19,8 @@ BODY, COSTS = NORTH + SOUTH, [10, 25, 41, 7, 19]
     [
         BODY + "Summe:,102\n",
         BODY + ",102\n",
+        BODY + "Total,\n",
+        BODY + "Lowest,7\nHighest,41\n",
         BODY + "Average,20.4\n",
         BODY + "Min,7\nMax,41\n",
         BODY + "Total,102\nMean,20\nMedian,19\nStd dev,13.56\nCount,5\n",

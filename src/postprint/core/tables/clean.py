@@ -114,11 +114,14 @@ def _count_rows(content: bytes, separator: bytes, width: int) -> int:
 
 
 def _guessed_points(content: bytes, start: int, delimiter: str | None) -> dict[int, Column] | None:
-    """Return the first rows of each column whose points only likely mark decimals.
+    """Return a sample of each column whose points only likely mark decimals.
 
-    `None` says that those rows leave it open whether a point marks thousands.
+    `None` says that the first and last rows leave it open whether a point marks thousands. In a
+    sorted file, only one end has the numbers that are too small for a mark.
     """
-    sample = content[start : content.find(b"\n", start + _SAMPLE_BYTES)].decode()
+    head = content[start : content.find(b"\n", start + _SAMPLE_BYTES)]
+    tail = content[content.find(b"\n", max(start, len(content) - _SAMPLE_BYTES)) :]
+    sample = (head + tail).decode()
     if "." not in sample:
         return None if content.find(b".", start) >= 0 else {}
     rows = [line.split(delimiter or ",") for line in sample.splitlines()]

@@ -1,10 +1,13 @@
 """Whether "1,234" and "1.234" are about one or about a thousand."""
 
 import enum
+import re
 from collections.abc import Iterable
 
 from postprint.core.tables.cells import Stored
 from postprint.core.tables.columns import Column
+
+_HUNDREDS = re.compile(r"[1-9]\d\d")
 
 
 class Certainty(enum.Enum):
@@ -42,16 +45,18 @@ def choose_decimal(
     if column.doubts != {"."} or len(marks) > 1 or _has_currency(column):
         return ".", Certainty.AMBIGUOUS
     # Every cell with a point is like "1.234". Thousands stand beside bare numbers, as in "950",
-    # and round prices end in zeros. A format for decimals writes one or the other, never both.
+    # which a format for decimals writes only if it drops zeros, and then it writes no "1.200".
     cells = [cell for cell in dict.fromkeys(column.cells) if not isinstance(cell, Stored)]
-    ends_in_zero = [cell.rpartition(".")[2][2:3] == "0" for cell in cells if "." in cell]
+    last_digits = [cell.rpartition(".")[2][2:3] for cell in cells if "." in cell]
     has_bare = any(not form.doubt for form in column.examples)
-    if marks:
-        if has_bare and any(ends_in_zero):
-            return ".", Certainty.AMBIGUOUS
-        return ".", Certainty.LIKELY if delimiter == ";" else Certainty.SURE
-    if delimiter == "," and not has_bare and not all(ends_in_zero):
-        return ".", Certainty.LIKELY  # as a program writes "%.3f"
+    if marks and delimiter != ";":
+        has_hundreds = any(map(_HUNDREDS.fullmatch, column.cells))
+        is_mixed = has_hundreds or (has_bare and "0" in last_digits)
+        return ".", Certainty.AMBIGUOUS if is_mixed else Certainty.SURE
+    # Prices mostly end in 0, 5 or 9, and what a program writes with "%.3f" ends in any digit.
+    are_prices = 4 * sum(digit in "059" for digit in last_digits) >= 3 * len(last_digits)
+    if (marks or delimiter == ",") and not has_bare and not are_prices:
+        return ".", Certainty.LIKELY
     return ".", Certainty.AMBIGUOUS
 
 

@@ -30,8 +30,8 @@ _STATISTICS: dict[str, tuple[str, Callable[..., Any]]] = {
     "total": (_TOTAL, np.nansum),
     "mean": (_MEAN, np.nanmean),
     "median": ("median", np.nanmedian),
-    "min": ("min(?:imum)?", np.nanmin),
-    "max": ("max(?:imum)?", np.nanmax),
+    "min": ("min(?:imum)?|lowest", np.nanmin),
+    "max": ("max(?:imum)?|highest", np.nanmax),
     "count": ("count|anzahl", lambda values, axis: np.isfinite(values).sum(axis)),
     "deviation": (
         r"sd|std?\.? ?dev|std|standard deviation",
@@ -193,8 +193,8 @@ def _judge_lone(
     is_total, is_at_end = group.kind == "total", sheet.is_at_top(row) or sheet.is_at_foot(row)
     if not group.word:  # "Total Recall" and "Mean Girls" are films
         return None if fits and (is_total or is_at_end) else False
-    if not sheet.has_numbers(row):
-        return False
+    if not sheet.has_numbers(row):  # a program that writes a formula saves no value for it
+        return is_total and is_at_end
     if not is_at_end:  # the rows beyond it may be data, or more workings
         return None if has_company or (is_total and (fits or sheet.stands_out(row))) else False
     if is_total or (group.kind == "mean" and (fits or sheet.is_at_foot(row))):

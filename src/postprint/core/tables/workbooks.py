@@ -145,19 +145,20 @@ def _guess_sheet(book: CalamineWorkbook, path: Path) -> CalamineSheet:
     ] or book.sheet_names
     sheets = [book.get_sheet_by_name(name) for name in names]
     chosen = max(sheets, key=lambda sheet: sheet.height)
-    # Beside a longer sheet, a single row or column is a note.
-    rivals = [x for x in sheets if x is chosen or min(x.height, x.width) > 1]
-    if len(rivals) > 1 or sum(x.height == chosen.height > 1 for x in sheets) > 1:
+    others = [sheet for sheet in sheets if sheet.height and sheet is not chosen]
+    # A single row is a note, and so is a single column beside a sheet that is longer and wider.
+    if not all(
+        x.height == 1 or (x.width == 1 < chosen.width and x.height < chosen.height) for x in others
+    ):
         sizes = (f"{quoted(x.name)} ({x.height:,} rows)" for x in sheets if x.height)
         raise InputError(
             f"{path}: the table could be on any of the sheets {listing(sizes)}.\n"
             "Name one with --sheet, or save it as a file of its own."
         )
-    others = [sheet.name for sheet in sheets if sheet.height and sheet is not chosen]
     if others:
         warn(
             "sheet_guessed",
             f"{path}: read the sheet {quoted(chosen.name)}, and not "
-            f"{listing(map(quoted, others))}. For another, give --sheet.",
+            f"{listing(quoted(x.name) for x in others)}. For another, give --sheet.",
         )
     return chosen
