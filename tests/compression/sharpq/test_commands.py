@@ -81,6 +81,25 @@ def test_sub_folders_are_matched_to_the_models_labels(sharpq, make_transformer):
     assert "holds a quantized model" in sharpq("quantize", "q", *QUANTIZE[2:]).err
 
 
+def test_the_model_and_its_processor_change_together(sharpq, make_transformer, monkeypatch):
+    make_transformer("vit").save_pretrained("vit")
+    Path("vit/preprocessor_config.json").write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}'
+    )
+    write_photographs(["a", "b"])
+    replace = Path.replace
+
+    def fail_for_the_processor(path, target):
+        if Path(target).name == "preprocessor_config.json":
+            raise OSError(28, "No space left on device")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", fail_for_the_processor)
+    outcome = sharpq("quantize", "vit", "--calibration", "photos", "--out", "q", "--method", "rtn")
+    assert (outcome.status, "No space" in outcome.err) == (3, True)
+    assert not Path("q/model.safetensors").exists()
+
+
 def test_a_factory_may_prepare_its_pictures(sharpq):
     write_photographs(["a", "b"])
     arguments = ["--calibration", "photos", "--out", "q", "--method", "rtn", "--json"]

@@ -9,7 +9,7 @@ import typer
 from postprint.compression.sharpq.settings import METHODS
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import check_output, check_output_folder, together, write_output
+from postprint.core.files import check_output, check_output_folder
 
 _QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out resnet-w4a4"
 _DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
@@ -68,7 +68,6 @@ def quantize(
     source = reading.open_model(model)
     if out.resolve() == Path(model).resolve():
         raise InputError(f"{out}: this is also MODEL, and would be lost. Name a new folder.")
-    processor = {check_output(out / name): x for name, x in reading.processor_files(source).items()}
     data = reading.read_data(calibration, source, limit=samples, seed=seed)
     report = pipeline.quantize(
         source.model,
@@ -79,13 +78,11 @@ def quantize(
         steps=steps,
         skip=flags.split_names(skip),
         evaluation=reading.read_data(evaluation, source) if evaluation else None,
+        processor=reading.find_processor(source),
         out=out,
         seed=seed,
         device=device,
     ).report
-    with together():
-        for path, content in processor.items():
-            write_output(path, content)
     files = sorted(path for path in out.iterdir() if not path.name.startswith("."))
     return Result({**report, "files": files}, f"{summaries.describe_report(report)}\nWrote {out}.")
 

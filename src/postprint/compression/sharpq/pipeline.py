@@ -53,12 +53,13 @@ class Result:
     model: nn.Module = field(repr=False)
     report: Report
     _inputs: list[dict[str, Any]] = field(repr=False)
+    _beside: dict[str, bytes] = field(repr=False)
 
     def save(self, path: PathLike) -> Path:
         """Write the folder that `load` opens, replacing any quantized model that is there."""
-        folder = storage.check_destination(path, marker=storage.RECORD)
+        folder = storage.check_destination(path, marker=storage.RECORD, beside=self._beside)
         (folder / _RUN_RECORD).unlink(missing_ok=True)  # it may describe another model
-        storage.save(folder, self.model, storage.Record(self.report, self._inputs))
+        storage.save(folder, self.model, storage.Record(self.report, self._inputs), self._beside)
         return folder
 
 
@@ -78,6 +79,7 @@ def quantize(
     skip: Sequence[str] = (),
     softmax_quantizer: str = "uniform",
     evaluation: Any = None,
+    processor: Any = None,
     out: PathLike | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -98,6 +100,7 @@ def quantize(
         skip: Globs that name modules to leave in float.
         softmax_quantizer: For attention probabilities: `uniform` or `log2`.
         evaluation: Data for the report's scores. With none, a tenth of `calibration` is held out.
+        processor: A `transformers` tokenizer or image processor, to be saved with the model.
         out: A folder to save the result in. Each finished block is kept there, so that the same
             call resumes after an interrupt.
         seed: Fixes every random draw.
@@ -121,7 +124,9 @@ def quantize(
     )
     check_model(model)
     choose_layers(model, settings.skip)
-    folder = None if out is None else storage.check_destination(out, marker=_RUN_RECORD)
+    beside, folder = storage.processor_files(processor), None
+    if out is not None:
+        folder = storage.check_destination(out, marker=_RUN_RECORD, beside=beside)
     if folder and (folder / _CHECKPOINTS).exists() and not (folder / _RUN_RECORD).exists():
         raise InputError(f"{folder / _CHECKPOINTS}: this name is needed for checkpoints. Move it.")
     original = working_copy(model, choose_device(device))
@@ -133,7 +138,7 @@ def quantize(
         quantized, block_reports = _work(job, folder)
         report = _report(job, quantized, block_reports, _state_bytes(model), started)
         if folder:
-            storage.save(folder, quantized, storage.Record(report, inputs))
+            storage.save(folder, quantized, storage.Record(report, inputs), beside)
             shutil.rmtree(folder / _CHECKPOINTS, ignore_errors=True)
     if report["agreement"] is not None and report["agreement"] < 0.5:
         warn(
@@ -141,7 +146,7 @@ def quantize(
             f"The quantized model agrees with the original on only {report['agreement']:.0%} of "
             "predictions. Use more bits, above all for activations, or more steps.",
         )
-    return Result(quantized, report, inputs)
+    return Result(quantized, report, inputs, beside)
 
 
 @dataclass(frozen=True)

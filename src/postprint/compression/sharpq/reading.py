@@ -1,6 +1,5 @@
 """What MODEL and DATA mean on the command line."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,19 +106,14 @@ def read_data(
     return list(read_batches([batch], source.model, place=str(path)))
 
 
-def processor_files(source: Source) -> dict[str, bytes]:
-    """Return the files of a model's tokenizer or image processor, by name, if it has one."""
+def find_processor(source: Source) -> Any:
+    """Return a model's tokenizer or image processor, or `None` if it has none."""
     if source.name is None or source.prepare:
-        return {}
+        return None
     try:
-        processor = (hub.load_tokenizer if source.takes_text else hub.load_image_processor)(
-            source.name
-        )
+        return (hub.load_tokenizer if source.takes_text else hub.load_image_processor)(source.name)
     except PostprintError:  # then its data came as arrays, and will again
-        return {}
-    with tempfile.TemporaryDirectory() as scratch:
-        processor.save_pretrained(scratch)
-        return {file.name: file.read_bytes() for file in Path(scratch).iterdir() if file.is_file()}
+        return None
 
 
 def random_inputs(inputs: Sequence[dict[str, Any]], seed: int) -> Batch:

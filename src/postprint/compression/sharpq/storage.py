@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -64,9 +64,25 @@ def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
     return loaded.eval()
 
 
-def save(folder: Path, model: nn.Module, record: Record) -> None:
-    """Write a model's folder. Its files change together."""
+def processor_files(processor: Any) -> dict[str, bytes]:
+    """Return the files of a tokenizer or an image processor, by name. `None` has none."""
+    if processor is None:
+        return {}
+    if not hasattr(processor, "save_pretrained"):
+        raise InputError(
+            f"processor: expected a transformers tokenizer or image processor, found "
+            f"{type(processor).__name__}. Leave it out for any other kind."
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        processor.save_pretrained(scratch)
+        return {file.name: file.read_bytes() for file in Path(scratch).iterdir() if file.is_file()}
+
+
+def save(folder: Path, model: nn.Module, record: Record, beside: Mapping[str, bytes]) -> None:
+    """Write a model's folder, with its processor's files `beside` it. They change together."""
     with together():
+        for name, content in beside.items():
+            write_output(folder / name, content)
         write_weights(folder / WEIGHTS, model)
         if type(model).__module__.startswith("transformers."):
             configuration: Any = copy.deepcopy(model.config)
@@ -92,14 +108,14 @@ def read_record(folder: Path) -> Record:
         return Record(cast(Report, report), inputs)
 
 
-def check_destination(path: PathLike, *, marker: str) -> Path:
+def check_destination(path: PathLike, *, marker: str, beside: Iterable[str]) -> Path:
     """Refuse a folder that cannot be written, or has a model but no `marker` of our own."""
     folder = check_output_folder(path)
     taken = [name for name in (WEIGHTS, CONFIGURATION) if (folder / name).exists()]
     if taken and not (folder / marker).exists():
         refuse_unless_forced(folder, f"its {taken[0]} would be overwritten", what="folder")
     check_output(folder / WEIGHTS, kind="sharpq.model")
-    for name in (CONFIGURATION, RECORD):
+    for name in (CONFIGURATION, RECORD, *beside):
         check_output(folder / name)
     return folder
 
