@@ -102,3 +102,18 @@ def test_a_failed_checkpoint_warns_until_one_succeeds(saved, break_saving):
         kept.checkpoint()
         assert kept.status()["warnings"] == []
         assert OSCS.load(saved).status()["seen"] == 1
+
+
+def test_saving_keeps_a_gate_that_has_decided_more(benign, tmp_path):
+    used, path = OSCS().fit(benign), tmp_path / "used.json"
+    stale = OSCS().fit(benign)
+    used.decide_many(benign[:30])
+    stale.decide_many(benign[:29])
+    used.save(path)
+    used.recalibrate(benign).save(path)
+    for other in (OSCS().fit(benign), stale):
+        with pytest.raises(InputError, match=r"has decided 30 items.*force=True"):
+            other.save(path)
+    assert OSCS.load(path).status()["seen"] == 30
+    OSCS().fit(benign).save(path, force=True)
+    assert OSCS.load(path).status()["seen"] == 0

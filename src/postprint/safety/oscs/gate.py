@@ -5,6 +5,7 @@ import dataclasses
 import math
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -125,10 +126,24 @@ class OSCS:
         with self._lock:
             return describe(self._fitted())
 
-    def save(self, path: PathLike) -> None:
-        """Write the state as JSON, atomically. A file that another writer holds is refused."""
-        state = self._snapshot()
-        with hold_lock(check_writable(path)):
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the state as JSON, atomically.
+
+        Args:
+            path: The file.
+            force: Replace a gate that has decided more items than this one, and lose its counters.
+
+        Raises:
+            InputError: Such a gate is there, or another writer holds the file.
+        """
+        state, path = self._snapshot(), check_writable(path)
+        with hold_lock(path):
+            if not force and (seen := _seen_in(path)) > state.seen:
+                raise InputError(
+                    f"{path}: the gate there has decided {seen:,} items, and this one "
+                    f"{state.seen:,}. Load that gate and `recalibrate` it to keep its counters, "
+                    "or give force=True to replace it."
+                )
             save_state(path, state)
 
     @classmethod
@@ -183,3 +198,10 @@ class OSCS:
             return []
         before, self._drift, self._next_look = self._drift, find_drift(state), steps + WARM_UP
         return [notice for notice in self._drift if notice not in before]
+
+
+def _seen_in(path: Path) -> int:
+    try:
+        return load_state(path).seen if path.is_file() else 0
+    except InputError:  # no gate, so no counters to lose
+        return 0

@@ -40,7 +40,7 @@ def load_server(seed: int, requests: int) -> dict[str, Any]:
         exchanges.sort(key=lambda exchange: exchange[1]["t"])
         sent, answers, latencies = zip(*exchanges, strict=True)
 
-        OSCS().fit(benign).save(path)
+        OSCS().fit(benign).save(path, force=True)
         cut = int(np.random.default_rng(seed).integers(1, requests))
         streamed = _stream(path, sent[:cut]) + _stream(path, sent[cut:])
     gate = OSCS().fit(benign)
