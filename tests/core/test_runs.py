@@ -1,11 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
 from postprint import InputError
-from postprint.core.runs import open_run
+from postprint.core.runs import hold_lock, open_run
 
 
 def start(folder, kind="toy.search", **settings):
@@ -67,3 +68,16 @@ def test_a_file_is_no_run_folder(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="cannot be written"):
         start(tmp_path / "file")
+
+
+def test_a_pipe_takes_no_lock(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with hold_lock(pipe), hold_lock(pipe):
+        assert list(tmp_path.iterdir()) == [pipe]
+
+
+def test_a_lock_that_cannot_be_opened_is_a_clear_error(tmp_path):
+    (tmp_path / "log.csv.lock").mkdir()
+    refused = pytest.raises(InputError, match=r"cannot be locked.*log\.csv\.lock")
+    with refused, hold_lock(tmp_path / "log.csv"):
+        pass

@@ -73,6 +73,11 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return sorted(found)
 
 
+def is_stream(path: Path) -> bool:
+    """Return whether a path is a pipe or a device, such as /dev/null, which keeps nothing."""
+    return path.is_char_device() or path.is_fifo()
+
+
 def check_output(
     path: PathLike,
     *,
@@ -111,7 +116,7 @@ def check_writable(
             raise InputError(f"{path}: expected a file to write, found a folder. Name a file.")
         if any(other is not None and Path(other).resolve() == path.resolve() for other in inputs):
             raise InputError(f"{path}: this is also an input, and would be lost. Name a new file.")
-        if not _is_stream(path):
+        if not is_stream(path):
             check_output_folder(path.resolve().parent, shown=path)
     except OSError as error:
         raise _unwritable(path, error) from None
@@ -180,7 +185,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     """
     path = Path(path)
     with _reporting_failure(path):
-        if _is_stream(path):  # /dev/null or a pipe: renaming over it would destroy it
+        if is_stream(path):  # /dev/null or a pipe: renaming over it would destroy it
             yield path
             return
         target = path.resolve()  # write through a symbolic link, not over it
@@ -305,10 +310,6 @@ def _hidden_sibling(target: Path, name: str) -> Path:
 def _discard(path: Path | None) -> None:
     if path:
         path.unlink(missing_ok=True)
-
-
-def _is_stream(path: Path) -> bool:
-    return path.is_char_device() or path.is_fifo()
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

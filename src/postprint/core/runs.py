@@ -14,7 +14,7 @@ from postprint.core.artifacts import (
     save_record,
 )
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PathLike, check_output_folder
+from postprint.core.files import PathLike, check_output_folder, is_stream
 from postprint.core.serialization import plain, to_json
 
 _FORMAT_VERSION = 1
@@ -69,6 +69,9 @@ def hold_lock(path: Path) -> Iterator[None]:
 
     A file's lock is on a sibling, since one on the file itself would be lost when it is replaced.
     """
+    if is_stream(path):
+        yield
+        return
     target = path.resolve()
     lock = target / ".lock" if target.is_dir() else target.with_name(f"{target.name}.lock")
     try:
@@ -76,6 +79,11 @@ def hold_lock(path: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(
             f"{path}: another run is writing here. Wait for it to end, or stop it."
+        ) from None
+    except OSError as error:  # such as a lock file that another user left in a shared folder
+        raise InputError(
+            f"{path}: cannot be locked ({error.strerror or error}). Check the permissions of "
+            f"{lock}, or remove it if no other run is writing here."
         ) from None
     with held:
         yield
