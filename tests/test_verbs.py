@@ -76,6 +76,7 @@ MADE_IF_MISSING = {("run", "--state"), ("ask", "--state")}
 # Objects whose keys are the user's own names, and so no promise.
 KEYED_BY_DATA = {"x", "names", "texts", "verdicts", "reasons", "upper_bounds", "competence"}
 KEYED_BY_DATA |= {"tasks", "values", "strategy", "responses", "regrets", "logit_bias"}
+KEYED_BY_DATA |= {"bounds", "leeway", "region", "trials"}
 USERS_TABLE = "my,own\nrows,here\n"
 # Locks, receipts, and the checkpoints that transformers keeps in a run's folder.
 NOT_OUTPUTS = r"\.lock$|/\.|/checkpoint-\d+/"

@@ -76,6 +76,11 @@ class Report:
         """Add a conversation, folded under its summary. An entry is a speaker and their text."""
         self._add("transcript", summary=summary, entries=list(entries))
 
+    def details(self, summary: str, facts: Mapping[str, object]) -> None:
+        """Add figures that few readers need, folded under a summary. `None` is left out."""
+        entries = [(label, format_cell(v)) for label, v in facts.items() if v is not None]
+        self._add("details", summary=summary, entries=entries)
+
     def html(self) -> str:
         """Return the whole page."""
         environment = jinja2.Environment(

@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from postprint.core.cache import cache_folder
+from postprint.core.cache import cache_folder, usual_cache
 from postprint.core.errors import UnavailableError, check_choice
 from postprint.core.files import write_output
 from postprint.core.progress import note
@@ -26,7 +26,8 @@ def locate(name: str) -> Path:
     """
     check_choice("data set", name, DATA_SETS)
     data_set = DATA_SETS[name]
-    if root := os.environ.get("POSTPRINT_DATA"):
+    # The usual cache may hold a set although it is read-only now, and so is not `cache_folder`.
+    for root in filter(None, [os.environ.get("POSTPRINT_DATA"), usual_cache() / "data"]):
         folder = Path(root).expanduser() / data_set.folder
         if all((folder / file.name).is_file() for file in data_set.files):
             return folder

@@ -37,6 +37,21 @@ def models(plans):
         }
 
 
+@pytest.fixture(scope="session")
+def tuning():
+    """28 of 40 configurations, with a latency that is a bowl only in ranks and logarithms."""
+    cells = [(10**power, workers) for power in range(5) for workers in range(1, 9)]
+    table = pd.DataFrame(cells, columns=["size", "workers"]).sample(28, random_state=0)
+    bowl = (np.log10(table["size"]) - 2) ** 2 + 0.15 * (table.workers - 5) ** 2
+    return table.assign(latency=3 * np.exp(bowl))
+
+
+@pytest.fixture(scope="session")
+def tuned(tuning):
+    with warnings.catch_warnings(action="ignore"):
+        return FlowNetRegressor(epochs=100).fit(tuning.drop(columns="latency"), tuning.latency)
+
+
 @pytest.fixture(params=["general", "stiff", "mconvex", "quadratic"])
 def model(request, models):
     return models[request.param]

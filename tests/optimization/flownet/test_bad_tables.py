@@ -89,13 +89,12 @@ def test_separate_totals_are_told_apart(plans):
 
 
 @pytest.mark.parametrize("structure", ["general", "quadratic"])
-def test_one_mistyped_cost_is_named_and_hardly_matters(plans, models, structure, codes):
+def test_one_mistyped_cost_is_named_and_hardly_matters(plans, models, structure):
     row = np.flatnonzero(~models[structure]._surrogate.held_out)[5]
     table = with_cell(plans, row, "cost", 100 * plans.cost[row])
-    robust, plain = (fit(table, structure, epochs=60, loss=loss) for loss in ("huber", "squared"))
+    robust, plain = (fit(table, structure, epochs=60, loss=loss) for loss in ("auto", "squared"))
     assert message(robust.report_, "outliers").startswith(f"row {row}:")
     assert "--loss squared" in message(robust.report_, "outliers")
-    assert "skewed_target" not in codes(robust.report_)
     clean = models[structure].report_.validation.nmse
     assert robust.report_.validation.nmse < 3 * clean < plain.report_.validation.nmse
 
@@ -103,19 +102,20 @@ def test_one_mistyped_cost_is_named_and_hardly_matters(plans, models, structure,
 def test_a_mistyped_decision_is_named(plans):
     model = fit(with_cell(plans, 8, "b", 1_000_000), "general", epochs=5)
     assert any('row 8, column "b"' in notice["message"] for notice in model.report_.warnings)
-    assert model.minimize().status == "optimal"
+    assert model.minimize().x["b"] <= 10
 
 
-def test_a_long_tail_and_uneven_levels_draw_hints(plans):
-    report = fit(plans.assign(cost=np.exp(plans.cost / 30), c=2 ** (plans.c // 2))).report_
-    assert "--log-target" in message(report, "skewed_target")
-    assert "--levels c." in message(report, "uneven_levels")
+def test_a_plainly_fractional_column_is_continuous(plans):
+    model = fit(plans.assign(c=plans.c / 4 + plans.index / 1e4), "stiff", epochs=30)
+    assert model.report_.continuous == ["c"]
+    assert 0.3 < model.minimize("c <= 0.45").x["c"] <= 0.45
 
 
 def test_a_wide_column_of_few_values_becomes_levels(plans):
     model = fit(plans.assign(a=plans.a * 2**30))
     assert "read as levels" in message(model.report_, "wide_range")
     assert model.minimize().x["a"] in {6 * 2**30, 7 * 2**30}
+    assert model.minimize(f"a + b <= {2**32 + 5}").x["a"] == 2**32
 
 
 @pytest.mark.parametrize("most", [9_000_000, 10**12])

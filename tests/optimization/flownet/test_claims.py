@@ -9,7 +9,14 @@ from scipy.optimize import linprog
 from postprint.claims import run_isolated
 from postprint.core.serialization import plain
 from postprint.optimization.flownet import problems
-from postprint.optimization.flownet.claims import kernels, perceptrons, studies, trials
+from postprint.optimization.flownet.claims import (
+    answers,
+    cases,
+    kernels,
+    perceptrons,
+    studies,
+    trials,
+)
 from postprint.optimization.flownet.program import Program
 from postprint.optimization.flownet.samples import Samples
 
@@ -77,3 +84,26 @@ def test_check_measures_a_claim(postprint):
         "claims"
     ]
     assert (claim["verdict"], len(claim["details"])) == ("supported", 5)
+
+
+def test_the_true_costs_are_those_of_a_simulation():
+    rng = np.random.default_rng(0)
+    for name in ("newsvendor", "stock"):
+        drawn = [cases.draw_case(name, seed) for seed in range(20)]
+        errors = np.concatenate([case.observed - case.cost(case.x) for case in drawn])
+        assert abs(errors.mean()) < 3 * errors.std() / np.sqrt(len(errors))
+    case, load = cases.queues(rng), np.random.default_rng(0).uniform(3, 14, 6)
+    price = np.random.default_rng(0).uniform(20, 60, 12)[6:]
+    waiting = []
+    for rate, servers in zip(load, case.x[0], strict=True):  # from the birth-death chain
+        chance = np.cumprod(np.append(1, rate / np.minimum(np.arange(1, 5_000), servers)))
+        waiting.append(np.maximum(np.arange(5_000) - servers, 0) @ chance / chance.sum())
+    assert case.observed[0] == pytest.approx(20 * case.x[0].sum() + price @ waiting, rel=1e-6)
+
+
+@pytest.mark.public_data("software_configurations")
+def test_a_real_table_is_scored_beside_its_rivals():
+    row = answers.answer_trial("SS-K", 0)
+    assert row["plan"]["flownet"] <= row["plan"]["best row"] + 1
+    assert row["trials"]["flownet"] < row["plan"]["best row"]
+    assert row["trials"]["boosted trees"] < row["plan"]["best row"]

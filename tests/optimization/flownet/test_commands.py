@@ -21,7 +21,9 @@ def test_the_bare_run_places_128_bikes_well(postprint, folder):
     outcome = postprint("flownet", "run", "--json")
     found = outcome.json["minimize"]
     assert (outcome.status, found["status"], sum(found["x"].values())) == (0, "optimal", 128)
-    assert bike_replay().cost(np.array([list(found["x"].values())]))[0] <= 95
+    assert bike_replay().cost(np.array([list(found["x"].values())]))[0] <= 94
+    assert found["verdict"] == "adopt"
+    assert "Ferry Building (s50)" in (folder / "flownet-run/report.html").read_text()
     assert pd.read_csv("flownet-run/plan.csv").to_dict("records") == [found["x"]]
 
 
@@ -50,11 +52,15 @@ def test_run_reports_the_fit_the_plan_and_the_files(postprint, folder):
         "log_volume",
         "seconds",
         "warnings",
+        "continuous",
+        "ranked",
+        "logarithm",
     } == set(result["fit"])
     assert FlowNetRegressor.load(result["files"][0]).minimize("a <= 4").x == result["minimize"]["x"]
     page = (folder / "flownet-run" / "report.html").read_text()
     assert page.count("data:image/png") == 2
-    assert "not the real system" in page
+    assert page.index("cost should be about") < page.index("nearest 1") < page.index("<details")
+    assert page.index("<details") < page.index("Arcs")
 
 
 def saved_forms(table):
@@ -85,9 +91,7 @@ def test_a_table_as_people_save_it_gives_the_same_model(postprint, folder, plans
         assert (folder / "other").read_bytes() == (folder / "clean").read_bytes(), name
 
 
-@pytest.mark.parametrize(
-    ("cell", "remedy"), [("2.5", "--continuous b"), ("", "--ignore b"), ("many", "--ignore b")]
-)
+@pytest.mark.parametrize(("cell", "remedy"), [("2.5", "--continuous b"), ("many", "--ignore b")])
 def test_a_bad_cell_is_named_by_line(postprint, plans, cell, remedy):
     plans.astype(str).assign(b=lambda t: t.b.mask(t.index == 12, cell)).to_csv(
         "bad.csv", index=False

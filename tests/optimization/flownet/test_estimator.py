@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from postprint import InputError, PostprintWarning
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.optimization.flownet import FlowNetRegressor, diagnostics, selection
+from postprint.optimization.flownet.forms import Form
 from postprint.optimization.flownet.problems import Inventory, quadratic
 
 FORMATS = Path(__file__).parents[2] / "formats"
@@ -50,32 +51,36 @@ def test_validation_scores_are_those_of_the_held_out_rows(model, plans):
     assert held_out.merge(plans.drop(held_out.index), on=COLUMNS).empty
 
 
-@pytest.mark.parametrize(("kind", "expected"), [("bowl", "quadratic"), ("stock", "general")])
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("bowl", {"quadratic"}), ("stock", {"general", "stiff"})]
+)
 def test_auto_keeps_the_structure_that_suits(kind, expected):
     rng = np.random.default_rng(0)
     problem = quadratic(4, rng) if kind == "bowl" else Inventory(rng).problem
-    x = problem.draw(600, rng)
+    x = problem.draw(700, rng)
     model = FlowNetRegressor(epochs=60).fit(x, problem.cost(x))
-    assert model.structure_ == expected
+    assert model.structure_ in expected
     assert list(model.report_.candidates) == ["general", "stiff", "mconvex", "quadratic"]
     assert model.report_.validation.nmse < 0.01
 
 
 @pytest.mark.parametrize(
-    ("losses", "expected"),
+    ("losses", "expected", "folds_run"),
     [
-        ({"general": 1.0, "mconvex": 1.09, "quadratic": 5}, "mconvex"),
-        ({"general": 1.0, "mconvex": 1.11, "quadratic": 5}, "general"),
-        ({"general": 1.0, "quadratic": [1.9, 0.9, 1.9, 0.9]}, "quadratic"),  # 1.4 standard errors
-        ({"general": 1.0, "quadratic": [1.9, 1.1, 1.9, 1.1]}, "general"),  # 2.2
+        ({"general": 1.0, "mconvex": 1.09, "quadratic": 50}, "mconvex", [3, 3, 1]),
+        ({"general": 1.0, "mconvex": 1.11, "quadratic": 5}, "general", [3, 3, 2]),
+        # One row holds the whole gain, which no test of significance could confirm.
+        ({"general": 1.0, "quadratic": [0.9, 0.9, 0.9, 3]}, "general", [3, 3]),
     ],
 )
-def test_the_rule_of_choice(losses, expected):
-    candidates = [
-        selection.Candidate(name, None, None, np.broadcast_to(loss, 4), 0.0)
-        for name, loss in losses.items()
-    ]
-    assert selection.choose(candidates).structure == expected
+def test_the_race_keeps_the_best_and_drops_losers_early(losses, expected, folds_run):
+    field = [selection.Candidate(Form(), name) for name in losses]
+
+    def run_fold(candidate, fold):
+        candidate.losses.append(np.broadcast_to(losses[candidate.structure], 4))
+
+    assert selection.race(field, 3, run_fold, noisy=False).structure == expected
+    assert [len(candidate.losses) for candidate in field] == folds_run
 
 
 def test_the_seed_decides_everything(plans, tmp_path):
@@ -106,6 +111,14 @@ def test_a_file_of_format_1_opens_whole():
     assert (model.log_target, model.levels, len(model.history_.epoch)) == (True, ("size",), 100)
 
 
+def test_a_file_of_format_2_opens_whole():
+    model = FlowNetRegressor.load(FORMATS / "flownet.model.v2.safetensors")
+    row = pd.DataFrame([{"size": 30, "workers": 4}])
+    assert model.predict(row)[0] == pytest.approx(6.410966994661081, rel=1e-9)
+    assert (model.report_.ranked, model.report_.logarithm) == (["size"], True)
+    assert model.minimize().x == {"size": 100, "workers": 5}
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [
@@ -114,6 +127,7 @@ def test_a_file_of_format_1_opens_whole():
         ("network.capacity", lambda array: np.minimum(array, 1)),
         ("network.matrix", lambda array: array[1:]),
         ("x", lambda array: array[:, 1:]),
+        ("unseen", lambda array: array * np.nan),
     ],
 )
 def test_a_file_with_a_sound_checksum_and_unsound_content_is_refused(
@@ -121,9 +135,9 @@ def test_a_file_with_a_sound_checksum_and_unsound_content_is_refused(
 ):
     path, kind = tmp_path / "model", "flownet.model"
     models["general"].save(path)
-    with open_artifact(path, kind=kind, newest_version=1) as saved:
+    with open_artifact(path, kind=kind, newest_version=2) as saved:
         arrays = saved.arrays | {name: change(saved.arrays[name])}
-    save_artifact(path, kind=kind, format_version=1, settings=saved.settings, arrays=arrays)
+    save_artifact(path, kind=kind, format_version=2, settings=saved.settings, arrays=arrays)
     with pytest.raises(InputError, match="damaged"):
         FlowNetRegressor.load(path)
 
@@ -138,14 +152,15 @@ def test_an_interrupted_fit_resumes_without_repeating_work(plans, tmp_path, monk
         return train(start, structure, *arguments, **options)
 
     x, y = plans[COLUMNS], plans.cost
-    expected = FlowNetRegressor(epochs=3).fit(x, y).report_.candidates
     monkeypatch.setattr(selection, "train", counted)
     with pytest.raises(KeyboardInterrupt):
         FlowNetRegressor(epochs=3).fit(x, y, checkpoint=tmp_path)
     with pytest.raises(InputError, match="other settings"):
         FlowNetRegressor(epochs=3).fit(x, y * 2, checkpoint=tmp_path)
-    assert FlowNetRegressor(epochs=3).fit(x, y, checkpoint=tmp_path).report_.candidates == expected
-    assert trained == ["general", "stiff", "stiff", "mconvex"]
+    resumed = FlowNetRegressor(epochs=3).fit(x, y, checkpoint=tmp_path).report_.candidates
+    in_two_parts = len(trained)
+    assert resumed == FlowNetRegressor(epochs=3).fit(x, y).report_.candidates
+    assert in_two_parts == len(trained) - in_two_parts + 1  # only the interrupted run is repeated
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1_000, 0), (1, 10**9), (1e-9, 0)])
@@ -157,7 +172,7 @@ def test_a_columns_units_do_not_matter(models, plans, factor, shift):
         < 3 * models["general"].report_.validation.nmse
     )
     optimum = model.minimize(f"a + b <= {8 * factor + 2 * shift}")
-    assert optimum.status == "optimal"
+    assert optimum.x["a"] + optimum.x["b"] <= (8 + 1e-6) * factor + 2 * shift
     assert (optimum.x["a"] - shift) / factor == pytest.approx(6, abs=1)
 
 

@@ -1,5 +1,11 @@
 """The model inside other tools: files, embeddings and torch."""
 
+import itertools
+import os
+import re
+import shutil
+import subprocess
+
 import highspy
 import numpy as np
 import pandas as pd
@@ -12,6 +18,7 @@ from postprint import InputError, PostprintWarning
 from postprint.optimization.flownet import FlowNetRegressor, FlowNetwork
 
 COLUMNS = ["a", "b", "c"]
+SIZES = [1, 10, 100, 1_000, 10_000]
 
 
 def new_scip():
@@ -37,8 +44,8 @@ def test_scip_solves_the_export_to_the_same_optimum(model, tmp_path, suffix):
         model.minimize(rules, bounds),
     )
     value, found = solve_file(written.files[0])
-    assert value == pytest.approx(optimum.predicted, abs=1e-6)
-    assert {name: round(found[name]) for name in COLUMNS} == optimum.x
+    assert value == pytest.approx(optimum.model_optimum["predicted"], abs=1e-6)
+    assert {name: round(found[name]) for name in COLUMNS} == optimum.model_optimum["x"]
     assert len(found) == written.variables
 
 
@@ -48,10 +55,12 @@ def test_awkward_names_gains_and_logarithms_survive_export(plans, tmp_path, suff
     model = FlowNetRegressor("quadratic", maximize=True, log_target=True)
     written = model.fit(x, np.exp(-plans.cost / 50)).export(tmp_path / f"m.{suffix}", "end <= 5")
     value, found = solve_file(written.files[0])
-    optimum = model.minimize("end <= 5")
-    assert np.exp(value) == pytest.approx(optimum.predicted, rel=1e-6)
-    assert {name: round(found[safe]) for name, safe in written.names.items()} == optimum.x
-    assert codes(written) == {"log_objective"}
+    best = model.minimize("end <= 5").model_optimum
+    assert np.exp(value if suffix == "lp" else -value) == pytest.approx(best["predicted"], rel=1e-6)
+    assert {name: round(found[safe]) for name, safe in written.names.items()} == best["x"]
+    assert codes(written) - {"log_objective"} == (
+        {"negated_objective"} if suffix == "mps" else set()
+    )
 
 
 @pytest.mark.parametrize("suffix", ["lp", "mps"])
@@ -93,11 +102,11 @@ def in_pyomo(models, sense):
 @pytest.mark.parametrize("host", [in_highs, in_scip, in_pyomo])
 def test_embeddings_reproduce_minimize_and_can_coexist(models, plans, host):
     for model in models.values():
-        expected = model.minimize("sum(*) == 14").predicted
+        expected = model.minimize("sum(*) == 14").model_optimum["predicted"]
         assert host([model], "minimize")[0] == pytest.approx(expected, abs=1e-6)
 
     gain = FlowNetRegressor("quadratic", maximize=True).fit(plans[COLUMNS], -plans.cost)
-    expected = gain.minimize("sum(*) == 14").predicted
+    expected = gain.minimize("sum(*) == 14").model_optimum["predicted"]
     assert host([gain], "maximize")[0] == pytest.approx(expected, abs=1e-6)
 
     grid = pd.DataFrame([(a, b, 14 - a - b) for a in range(11) for b in range(11)], columns=COLUMNS)
@@ -116,7 +125,9 @@ def test_an_embedding_takes_fixed_numbers_and_names_what_is_missing(models):
         model.add_to_scip(scip, [a])
     scip.setObjective(model.add_to_scip(scip, [a, 2, np.int64(5)]))
     scip.optimize()
-    assert scip.getObjVal() == pytest.approx(model.minimize(bounds={"b": 2, "c": 5}).predicted)
+    assert scip.getObjVal() == pytest.approx(
+        model.minimize(bounds={"b": 2, "c": 5}).model_optimum["predicted"]
+    )
 
 
 def test_the_torch_module_matches_the_estimator_there_and_back(model, plans):
@@ -124,7 +135,7 @@ def test_the_torch_module_matches_the_estimator_there_and_back(model, plans):
     np.testing.assert_allclose(module(torch.tensor(x.to_numpy())).detach(), model.predict(x))
     back = FlowNetRegressor.from_torch(module, x, plans.cost)
     np.testing.assert_allclose(back.predict(x), model.predict(x))
-    assert back.minimize("a <= 4").x == model.minimize("a <= 4").x
+    assert back.minimize("a <= 4").model_optimum["x"] == model.minimize("a <= 4").model_optimum["x"]
 
 
 def test_torch_gradients_match_finite_differences():
@@ -160,7 +171,7 @@ def test_a_module_trained_in_torch_can_be_minimized(plans, cost):
 def test_a_wide_column_survives_export_and_embedding(plans, tmp_path):
     x = plans[COLUMNS].assign(a=plans.a * 1e7 + plans.index)
     model = FlowNetRegressor("stiff", epochs=10).fit(x, plans.cost / 50)
-    expected = model.minimize().predicted
+    expected = model.minimize().model_optimum["predicted"]
     value, _ = solve_file(model.export(tmp_path / "m.mps").files[0])
     highs = highspy.Highs()
     highs.silent()
@@ -186,3 +197,92 @@ def test_the_torch_bridge_never_changes_the_function(plans):
     np.testing.assert_allclose(back.predict(edge), model.predict(edge))
     with pytest.raises(InputError, match="ranks"):
         FlowNetRegressor("quadratic", levels=["a"]).fit(x, plans.cost).to_torch()
+
+
+def in_cbc(path):
+    answer = path.with_suffix(".txt")
+    subprocess.run(["cbc", path, "solve", "solution", answer], check=True, capture_output=True)
+    head, *rows = answer.read_text().splitlines()
+    assert head.startswith("Optimal")
+    return float(head.split()[-1]), {row.split()[1]: float(row.split()[2]) for row in rows}
+
+
+def in_glpk(path):
+    answer, reader = path.with_suffix(".txt"), {".lp": "--lp", ".mps": "--freemps"}[path.suffix]
+    subprocess.run(["glpsol", reader, path, "-o", answer], check=True, capture_output=True)
+    text = answer.read_text()
+    assert "INTEGER OPTIMAL" in text
+    values = re.findall(r"^ +\d+ (\w+)\s+\* +(\S+)", text, re.MULTILINE)
+    return float(re.search(r"obj = (\S+)", text)[1]), {name: float(v) for name, v in values}
+
+
+def file_in_highs(path):
+    highs = highspy.Highs()
+    highs.silent()
+    highs.setOptionValue("mip_rel_gap", 0.0)
+    highs.readModel(str(path))
+    highs.run()
+    values = zip(highs.getLp().col_names_, highs.getSolution().col_value, strict=True)
+    return highs.getObjectiveValue(), dict(values)
+
+
+def needing(program, solver):
+    # CI installs both, and must not pass without them.
+    absent = not shutil.which(program) and "POSTPRINT_SOLVERS" not in os.environ
+    return pytest.param(solver, marks=pytest.mark.skipif(absent, reason=f"needs {program}"))
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+@pytest.mark.parametrize(
+    "solve", [solve_file, file_in_highs, needing("cbc", in_cbc), needing("glpsol", in_glpk)]
+)
+def test_every_solver_finds_the_enumerated_optimum(plans, tuned, tmp_path, suffix, solve):
+    gain = FlowNetRegressor("stiff", epochs=10, maximize=True).fit(plans[COLUMNS], 500 - plans.cost)
+    grid = pd.DataFrame(itertools.product(range(11), repeat=3), columns=COLUMNS)
+    grid = grid.query("2 <= a - b <= 3 and 2*a + 2*c <= 13")
+    written = gain.export(tmp_path / f"m.{suffix}", ["2 <= a - b <= 3", "2*a + 2*c <= 13"])
+    value, found = solve(written.files[0])
+    assert value == pytest.approx(gain.predict(grid).max() * {"lp": 1, "mps": -1}[suffix])
+    best = grid.iloc[gain.predict(grid).argmax()]
+    assert [round(found.get(name, 0)) for name in COLUMNS] == best.tolist()
+
+    grid = pd.DataFrame(itertools.product(SIZES, range(1, 9)), columns=["size", "workers"])
+    grid = grid.query("size + 5*workers <= 50")
+    value, found = solve(tuned.export(tmp_path / f"t.{suffix}", "size + 5*workers <= 50").files[0])
+    assert value == pytest.approx(tuned.predict(grid).min(), rel=2e-6)
+    best = grid.iloc[tuned.predict(grid).argmin()]
+    assert [round(found[name]) for name in grid] == best.tolist()
+
+
+@pytest.mark.parametrize("size", [1, 55, 100, 4_000])
+def test_ranks_and_logarithms_stay_inside_an_embedding(tuned, size):
+    expected = tuned.predict(pd.DataFrame({"size": size, "workers": range(1, 9)})).min()
+    scip = new_scip()
+    scip.setObjective(tuned.add_to_scip(scip, [size, scip.addVar(vtype="I", lb=1, ub=8)]))
+    scip.optimize()
+    highs = highspy.Highs()
+    highs.silent()
+    highs.minimize(tuned.add_to_highs(highs, [size, highs.addIntegral(1, 8)]))
+    block = pyomo.ConcreteModel()
+    block.workers = pyomo.Var(domain=pyomo.Integers, bounds=(1, 8))
+    block.cost = pyomo.Objective(expr=tuned.add_to_pyomo(block, [size, block.workers]))
+    pyomo.SolverFactory("highs").solve(block)
+    found = [scip.getObjVal(), highs.getObjectiveValue(), pyomo.value(block.cost)]
+    assert found == pytest.approx([expected] * 3, rel=1e-4)
+
+
+def test_ranks_and_logarithms_cross_the_torch_bridge(tuned, tuning):
+    x = pd.DataFrame({"size": [1, 55, 100, 4_000], "workers": [2, 5, 5, 8]})
+    module = tuned.to_torch()
+    np.testing.assert_allclose(module(torch.tensor(x.to_numpy())).detach(), tuned.predict(x))
+    back = FlowNetRegressor.from_torch(module, tuning.drop(columns="latency"), tuning.latency)
+    np.testing.assert_allclose(back.predict(x), tuned.predict(x))
+
+
+def test_a_variable_that_holds_a_rank_says_so(plans, tmp_path):
+    x = plans[COLUMNS].assign(a=10.0**plans.a).rename(columns={"b": "a_rank"})
+    model = FlowNetRegressor("quadratic", levels=["a"]).fit(x, plans.cost)
+    written = model.export(tmp_path / "m.lp")
+    assert all("rank" in written.names[name] for name in ("a", "a_rank"))
+    rank = round(solve_file(written.files[0])[1][written.names["a"]])
+    assert 10**rank == model.minimize().model_optimum["x"]["a"]

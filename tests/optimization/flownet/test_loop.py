@@ -124,7 +124,7 @@ def test_spreadsheets_in_any_order_retrace_the_loop(tmp_path):
     assert (len(sheets), state.evaluated, out.exists()) == (6, 60, False)
     assert state.best.x == run(bowl).x
 
-    with pytest.raises(InputError, match="would be lost"):
+    with pytest.raises(InputError, match="holds other plans or results"):
         suggest(sheets[:1], BOUNDS, out=sheets[1], **options)
 
 
@@ -166,5 +166,5 @@ def test_sheets_that_overlap_count_each_row_once(tmp_path):
     with pytest.warns(PostprintWarning, match="b is not used"):
         assert suggest(sheets, **options).evaluated == 4
     assert suggest(sheets, **options).evaluated == 4  # repeating a command is harmless
-    with pytest.raises(InputError, match="would be lost"):
+    with pytest.raises(InputError, match="holds other plans or results"):
         suggest(sheets[:1], **options)

@@ -41,13 +41,14 @@ def test_the_optimum_equals_enumeration(model, solver, monkeypatch):
         optimum, inside = model.minimize(rules), allowed(rules)
         statuses.add(optimum.status)
         if inside.any():
-            assert optimum.status == "optimal"
-            assert optimum.predicted == pytest.approx(predicted[inside].min(), abs=1e-4)
-            assert optimum.x in GRID[inside].to_dict("records")
-            assert optimum.bound <= optimum.predicted
+            best, plans = optimum.model_optimum, GRID[inside].to_dict("records")
+            assert best["predicted"] == pytest.approx(predicted[inside].min(), abs=1e-4)
+            assert optimum.bound == pytest.approx(best["predicted"], abs=1e-4)
+            assert all(plan in plans for plan in (best["x"], optimum.x, *optimum.trials))
+            assert (optimum.status == "optimal") == (optimum.x == best["x"])
         else:
             assert (optimum.status, optimum.x) == ("infeasible", None)
-    assert statuses == {"optimal", "infeasible"}
+    assert statuses >= {"optimal", "infeasible"}
 
 
 def test_the_search_equals_scipy_on_random_programs(monkeypatch):
@@ -154,7 +155,7 @@ def test_an_open_bound_can_be_unbounded(plans):
     falling = FlowNetRegressor("quadratic").fit(plans[["a", "b"]], (plans.b - 3) ** 2 - 5 * plans.a)
     falling.network_.slope[0] -= 1  # steeper than any curvature that the fit left
     assert falling.minimize(bounds={"a": (0, np.inf)}).status == "unbounded"
-    assert falling.minimize(bounds={"b": (-np.inf, np.inf)}).x == {"a": 10, "b": 3}
+    assert falling.minimize(bounds={"b": (-np.inf, np.inf)}).model_optimum["x"] == {"a": 10, "b": 3}
 
 
 def test_a_time_limit_gives_an_allowed_plan_that_is_not_called_optimal(models, codes):
@@ -173,15 +174,16 @@ def test_a_search_cut_short_brackets_the_optimum(models, monkeypatch):
         cut = models["general"].minimize(rule, time_limit=ticks)
         if cut.status == "time_limit" and cut.x:
             seen += 1
-            assert cut.bound <= best.predicted + 1e-6 <= cut.predicted + 2e-6
-            assert cut.gap == pytest.approx(cut.predicted - cut.bound)
+            least, found = (one.model_optimum["predicted"] for one in (best, cut))
+            assert cut.bound <= least + 1e-6 <= found + 2e-6
+            at_x = models["general"].predict(pd.DataFrame([cut.x]))[0]
+            assert cut.gap == pytest.approx(at_x - cut.bound)
     assert seen
 
 
-def test_best_observed_is_the_cheapest_allowed_row(models, plans, codes):
+def test_best_observed_is_the_cheapest_allowed_row(models, plans):
     optimum = models["quadratic"].minimize("a <= 4")
-    assert optimum.best_observed["observed"] == plans.cost[plans.a <= 4].min()
-    assert optimum.best_observed["x"] == optimum.x or "small_gain" in codes(optimum)
+    assert optimum.best_observed["observed"] == pytest.approx(plans.cost[plans.a <= 4].min())
 
 
 def test_trusting_the_hull_keeps_the_plan_among_the_rows(plans):
@@ -195,16 +197,17 @@ def test_trusting_the_hull_keeps_the_plan_among_the_rows(plans):
     for point in candidates.iloc[np.argsort(model.predict(candidates))].to_numpy():
         if linprog(np.zeros(len(corner)), A_eq=rows, b_eq=[*point, 1]).success:
             break
-    assert list(trusted.x.values()) == point.tolist()
+    assert list(trusted.model_optimum["x"].values()) == point.tolist()
     assert "hull" in model.minimize("a + b <= 12", trust="hull").conflict[-1]
 
 
 def test_hull_distance_equals_the_whole_program():
     rng = np.random.default_rng(0)
     rows, point, eye = rng.normal(size=(1_500, 8)), np.full(8, 1.7), np.eye(9, 8)
+    rows /= rows.std(axis=0)
     matrix = np.hstack([np.vstack([rows.T, np.ones(1_500)]), eye, -eye])
     oracle = linprog(np.append(np.zeros(1_500), np.ones(16)), A_eq=matrix, b_eq=[*point, 1])
-    assert hull_distance(2 * point, 2 * rows, np.full(8, 2.0)) == pytest.approx(oracle.fun)
+    assert hull_distance(2 * point, 2 * rows) == pytest.approx(oracle.fun)
 
 
 def test_ctrl_c_stops_highs():

@@ -8,6 +8,17 @@ _EXCHANGE = (
     f"{GITHUB}/laiguokun/multivariate-time-series-data/7f402f185cc2435b5e66aed13a3b560ed142e023"
 )
 _ILLNESS = f"{GITHUB}/Bolism233/CS436-Final-Project/36f185d6f7295248e1aed02cccdcf4c0473cfeb9"
+_MOOT = f"{GITHUB}/timm/moot/213335cd5e57880fb63545a7b68de83ffbc2e582/optimize/config"
+_CONFIGURATIONS = {
+    "Apache_AllMeasurements": "aece683cc924d3564c4ff991521059f011f0dcb5fd27f85ce707f02b2aadc34e",
+    "HSMGP_num": "9e09d26628a924fe8e0034b1e3ba5a54dec82b32c2ee1389bd0bd788c71c2154",
+    "SS-A": "10a8806252a468f2f809565b0c6f6a9a8594069ff4faf56184a97b3963ad15e6",
+    "SS-E": "d7415e875dd7071e51ef8ea45f932184eaf86582a16eac41b1f90d4b5db84a7d",
+    "SS-K": "c889ed345171c4a98088d8be024bc4f297fa94159fbdbcee7533e6627aa2ca85",
+    "SS-O": "bfc951f72fbda325e1f7d44e188678ae7b3c76ae52e94a1b8a547305626f4294",
+    "SS-Q": "f3a335e9b12930653d84ad89eacc84d7fcc76a6fd26b217942cd92b439eb81f0",
+    "SS-T": "61ee771cbf379dcdc70d5e25f99d9763189f9ac16cdf98a2e001729a67da5acb",
+}
 
 SETS = (
     DataSet(
@@ -25,6 +36,21 @@ SETS = (
                 "sf_stations.csv",
                 "a row a station, busiest first: station_id, name, dock_count, departures",
             ),
+        ),
+    ),
+    DataSet(
+        name="software_configurations",
+        folder="flownet/configurations",
+        credit='Menzies et al., "MOOT", doi:10.5281/zenodo.17354083',
+        license="MIT",
+        origin="https://github.com/timm/moot (commit 213335c)",
+        files=tuple(
+            DataFile(
+                f"{name}.csv",
+                "a row a configuration: its settings, then results whose names end in + or -",
+                (Download(f"{_MOOT}/{name}.csv", checksum),),
+            )
+            for name, checksum in _CONFIGURATIONS.items()
         ),
     ),
     DataSet(

@@ -37,7 +37,7 @@ class _Box:
 def solve_decisions(
     program: Program, decisions: int, *, gap: float, time_limit: float, careful: bool = False
 ) -> tuple[Solution, float]:
-    """Solve a program whose whole variables are all among its first `decisions`.
+    """Solve a program whose first variables are the `decisions`.
 
     HiGHS takes the programs that do not suit this search, and those on which it stalls. With
     `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
@@ -68,6 +68,7 @@ def _suits_search(program: Program, decisions: int) -> bool:
     other_entries = np.count_nonzero(program.matrix.indices >= decisions)
     return bool(
         len(program.low) <= _MOST_ROWS
+        and not program.whole[decisions:].any()
         and other_entries <= 2 * (len(program.cost) - decisions)
         and (program.upper - program.lower < _WIDEST_RANGE).all()
     )

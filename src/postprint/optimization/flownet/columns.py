@@ -1,6 +1,6 @@
 """What kind of decision each column is, and its values as the model sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import gcd, lcm
@@ -69,7 +69,7 @@ class Columns:
     def value(self, index: int, position: float) -> float:
         """Convert one column's value from model units, to an `int` where it is whole."""
         if index in self.levels:
-            position = self.levels[index][int(position)]
+            position = self.levels[index][int(np.clip(position, 0, len(self.levels[index]) - 1))]
         whole = self.whole[index] and float(position).is_integer()
         return int(position) if whole else float(position)
 
@@ -77,10 +77,21 @@ class Columns:
         """Return a point in model units as the user's values by name."""
         return {name: self.value(index, point[index]) for index, name in enumerate(self.names)}
 
+    def point(self, plan: Mapping[str, float]) -> Floats:
+        """Return the user's values by name as a point in model units."""
+        row = np.array([[plan[name] for name in self.names]], dtype=np.float64)
+        return self.encode(row).ravel()
+
     def outside_range(self, x: Floats) -> Mask:
         """Mark the cells of `x`, in the user's units, that lie outside the training range."""
         low, high = (list(self.plan(end).values()) for end in (self.low, self.high))
         return (x < low) | (x > high)
+
+
+def are_fractional(x: Floats) -> Mask:
+    """Mark the columns with so many fractions that they cannot be slips."""
+    fractions = np.count_nonzero(x != np.rint(x), axis=0)
+    return np.asarray((fractions >= 3) & (fractions >= 0.05 * len(x)))
 
 
 def column_index(name: str, names: Sequence[str], *, option: str) -> int:

@@ -1,14 +1,16 @@
 """`postprint flownet`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
+import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
-from postprint.core.errors import InputError, warn
-from postprint.core.files import check_output, check_output_folder
+from postprint.core.errors import InputError
+from postprint.core.files import check_output, check_output_folder, together
 from postprint.core.progress import note
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
@@ -24,17 +26,19 @@ from postprint.optimization.flownet.flags import (
 )
 
 if TYPE_CHECKING:
-    from postprint.optimization.flownet import FlowNetRegressor
-    from postprint.optimization.flownet.sheets import TrainingTable
+    from postprint.optimization.flownet import FlowNetRegressor, Optimum
+    from postprint.optimization.flownet.training_table import TrainingTable
 
 app = method_app(
     "flownet",
-    details="The model is convex, and its best plan is proven. The proof covers the model, not "
-    "the real system.",
+    details="The model is convex, and its best plan is proven. That plan is then checked against "
+    "the table's rows, and comes with a verdict, a range and plans to measure next.",
     example=["postprint flownet run", "postprint flownet demo"],
 )
 
 _DATA_HELP = "A table with a row for each plan: CSV, TSV, xlsx, JSON Lines, JSON or Parquet."
+_MORE_HELP = f"{_DATA_HELP} Further tables, such as filled-in trials, add rows to it."
+_MODEL_KIND = "flownet.model"
 
 
 @verb(
@@ -42,17 +46,18 @@ _DATA_HELP = "A table with a row for each plan: CSV, TSV, xlsx, JSON Lines, JSON
     example=[
         "postprint flownet run",
         'postprint flownet run plans.csv --target cost --where "sum(*) <= 100"',
+        "postprint flownet run plans.csv flownet-run/trials.csv --target cost",
     ],
 )
 def run(
     *,
-    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help=_DATA_HELP)] = None,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA]...", help=_MORE_HELP)] = None,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column to learn.")
     ] = None,
     region: RegionFlags,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Folder for the model, the plan and the report.")
+        Path, typer.Option(metavar="DIR", help="Folder for the model, plan, trials and report.")
     ] = Path("flownet-run"),
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report here instead.")
@@ -64,40 +69,53 @@ def run(
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
     from postprint.core.tables import write_table
     from postprint.optimization.flownet.region import check_rules
-    from postprint.optimization.flownet.summaries import describe_fit
+    from postprint.optimization.flownet.summaries import describe_fit, describe_trials
+    from postprint.optimization.flownet.trial_sheets import claim_trials_sheet
 
-    if data is None:
+    if not data:
         note(bikes.INTRO)
-        data, target = bikes.PLANS, target or bikes.TARGET
+        data, target = [bikes.PLANS], target or bikes.TARGET
         where = region.where or []
         if not any(
             "sum(*)" in rule.replace(" ", "").lower() for rule in where
         ):  # unless the user sizes the fleet
             region = RegionFlags([f"sum(*) == {bikes.FLEET}", *where], region.bound)
     if target is None:
-        raise InputError(f"{data}: which column holds the cost? Name it with --target COLUMN.")
+        raise InputError(f"{data[0]}: which column holds the cost? Name it with --target COLUMN.")
     check_output_folder(out)
-    paths = (out / "model.flownet", html or out / "report.html", out / "plan.csv")
-    model_path, report_path, plan_path = (check_output(path, inputs=[data]) for path in paths)
-    check_output(report_path, inputs=[model_path, plan_path])
+    model_path = check_output(out / "model.flownet", inputs=data, kind=_MODEL_KIND)
+    plan_path = check_output(out / "plan.csv", inputs=data)
     rows = _read(data, target, options, table)
-    check_rules(list(rows.x.columns), *_rules(region))
+    trials_path = claim_trials_sheet(out, data, rows)
+    files = [model_path, plan_path, trials_path]
+    report_path = check_output(html or out / "report.html", inputs=[*data, *files])
+    names = list(rows.x.columns)
+    check_rules(names, *_rules(region))
 
-    model = _fit(rows, options, model_path)
-    found = _minimize(model, region, solve, report_path)
-    plan = found.data["x"]
-    # With no plan the sheet is left empty, so that an earlier run's is not taken for this one's.
-    write_table(plan_path, {name: [plan[name]] if plan else [] for name in rows.x.columns})
-    files = [model_path, plan_path, report_path]
+    with _fitting(rows, options, model_path) as model:
+        optimum = model.minimize(*_rules(region), trust=solve.trust, time_limit=solve.time_limit)
+        trials = {name: [trial[name] for trial in optimum.trials] for name in names}
+        with together():
+            model.save(model_path)
+            # With no plan the sheet is left empty, so that an earlier one is not taken for it.
+            write_table(plan_path, {name: [optimum.x[name]] if optimum.x else [] for name in names})
+            blanks = {str(rows.y.name): [None] * len(optimum.trials)}
+            write_table(trials_path, trials | blanks, like=rows.source)
+            model.save_report(report_path, optimum)
+    files.append(report_path)
+    found = _answer(model, optimum)
     fitted = {"model": model_path, **plain(model.report_)}
-    summary = f"{describe_fit(model._fitted)}\n\n{found.summary}\n\n{_wrote(files)}"
+    summary = found.summary
+    if optimum.trials:
+        summary += f"\n{describe_trials(optimum)} Fill in {trials_path}, and add it to DATA."
+    summary += f"\n\n{describe_fit(model._fitted)}\n{_wrote(files)}"
     return Result({"fit": fitted, "minimize": found.data, "files": files}, summary, found.status)
 
 
 @verb(app, example="postprint flownet fit plans.csv --target cost --out cost.flownet")
 def fit(
     *,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=_MORE_HELP)],
     target: flags.Target,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     options: FitFlags,
@@ -106,8 +124,9 @@ def fit(
     """Learn the cost in a table, and save the model."""
     from postprint.optimization.flownet.summaries import describe_fit
 
-    check_output(out, inputs=[data])
-    model = _fit(_read(data, target, options, table), options, out)
+    check_output(out, inputs=data, kind=_MODEL_KIND)
+    with _fitting(_read(data, target, options, table), options, out) as model:
+        model.save(out)
     summary = f"{describe_fit(model._fitted)}\n{_wrote([out])}"
     return Result({"model": out, **plain(model.report_), "files": [out]}, summary)
 
@@ -124,18 +143,16 @@ def predict(
     table: TableOptions,
 ) -> Result:
     """Predict the cost of each row. Columns are matched by name."""
-    import numpy as np
+    import pandas as pd
 
     from postprint.core.tables import WRITABLE_SUFFIXES, read_table, write_table
 
     files = [check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)] if out else []
-    surrogate, rows = _load(model)._surrogate, read_table(data, table)
-    x = np.column_stack([rows.numbers(name) for name in surrogate.columns.names])
-    predictions = surrogate.predict(surrogate.columns.encode(x))
-    outside = int(surrogate.columns.outside_range(x).any(axis=1).sum())
-    if outside:
-        message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
-        warn("outside_range", message)
+    fitted, rows = _load(model), read_table(data, table)
+    frame = pd.DataFrame({name: rows.numbers(name) for name in fitted.report_.features})
+    x = frame.to_numpy()
+    predictions = fitted.predict(frame if hasattr(fitted, "feature_names_in_") else x)
+    outside = fitted._rows_outside_range(x)
     if out:
         name = "prediction"
         while rows.has(name):  # the user's own column of that name is kept
@@ -155,7 +172,11 @@ def minimize(
 ) -> Result:
     """Find the best plan under constraints. The exit status is 1 if there is none."""
     files = [check_output(html, inputs=[model])] if html else []
-    found = _minimize(_load(model), region, solve, html)
+    fitted = _load(model)
+    optimum = fitted.minimize(*_rules(region), trust=solve.trust, time_limit=solve.time_limit)
+    if html:
+        fitted.save_report(html, optimum)
+    found = _answer(fitted, optimum)
     summary = f"{found.summary}\n{_wrote(files)}" if files else found.summary
     return Result({**found.data, "files": files}, summary, found.status)
 
@@ -250,13 +271,18 @@ def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) 
     )
 
 
-def _read(data: Path, target: str, options: FitFlags, table: TableOptions) -> "TrainingTable":
+def _read(data: list[Path], target: str, options: FitFlags, table: TableOptions) -> "TrainingTable":
     from postprint.core.tables import read_table
-    from postprint.optimization.flownet.sheets import read_training_table
+    from postprint.optimization.flownet.training_table import read_training_table
 
-    rows = read_table(data, table)
+    for index, path in enumerate(data):
+        if path.resolve() in [other.resolve() for other in data[:index]]:
+            raise InputError(f"{path}: given twice, so its rows would count double. Give it once.")
+    # The flags that say where a table lies in its file concern the first alone.
+    further = TableOptions(decimal=table.decimal, encoding=table.encoding, totals_row=False)
+    rows = read_table(data[0], table)
     return read_training_table(
-        rows,
+        [rows, *(read_table(path, further) for path in data[1:])],
         target,
         features=flags.split_names(options.features, rows.columns),
         ignore=flags.split_names(options.ignore, rows.columns),
@@ -267,7 +293,9 @@ def _read(data: Path, target: str, options: FitFlags, table: TableOptions) -> "T
     )
 
 
-def _fit(rows: "TrainingTable", options: FitFlags, out: Path) -> "FlowNetRegressor":
+@contextlib.contextmanager
+def _fitting(rows: "TrainingTable", options: FitFlags, out: Path) -> Iterator["FlowNetRegressor"]:
+    """Yield the fitted model. A long fit's checkpoints go only once the block has saved it."""
     from postprint.optimization.flownet import FlowNetRegressor
     from postprint.optimization.flownet.diagnostics import MANY_COLUMNS
 
@@ -285,10 +313,9 @@ def _fit(rows: "TrainingTable", options: FitFlags, out: Path) -> "FlowNetRegress
     checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
     if checkpoint and checkpoint.exists() and not (checkpoint / "run.json").exists():
         raise InputError(f"{checkpoint}: needed for checkpoints, but taken. Name another --out.")
-    model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint).save(out)
+    yield model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint)
     if checkpoint:
         shutil.rmtree(checkpoint)
-    return model
 
 
 def _load(path: Path) -> "FlowNetRegressor":
@@ -297,14 +324,9 @@ def _load(path: Path) -> "FlowNetRegressor":
     return FlowNetRegressor.load(path)
 
 
-def _minimize(
-    model: "FlowNetRegressor", region: RegionFlags, solve: SolveFlags, html: Path | None
-) -> Result:
+def _answer(model: "FlowNetRegressor", optimum: "Optimum") -> Result:
     from postprint.optimization.flownet.summaries import describe_optimum
 
-    optimum = model.minimize(*_rules(region), trust=solve.trust, time_limit=solve.time_limit)
-    if html:
-        model.save_report(html, optimum)
     summary = describe_optimum(optimum, model._surrogate.target)
     return Result(plain(optimum), summary, int(optimum.x is None))
 

@@ -15,7 +15,7 @@ from postprint.optimization.flownet.surrogate import Surrogate
 
 
 class _Embedding:
-    """What each host needs: the flows' bounds, then expressions in its own variables."""
+    """What each host needs: the new variables, then expressions in its own."""
 
     def __init__(self, surrogate: Surrogate, x: Any) -> None:
         self._decisions = _in_column_order(x, surrogate.columns.names)
@@ -27,10 +27,11 @@ class _Embedding:
             )
             warn("dependent_columns", message)
         free = np.full(len(self._decisions), np.inf)
-        self._program = in_target_units(Program.over(-free, free, free < 0), surrogate)
+        self._program = in_target_units(Program.over(-free, free, free < 0), surrogate)[0]
         self._sign = surrogate.target.sign
-        ends = self._program.lower[len(free) :].tolist(), self._program.upper[len(free) :].tolist()
-        self.bounds: list[tuple[float, float]] = list(zip(*ends, strict=True))
+        parts = self._program.lower, self._program.upper, self._program.whole
+        added = zip(*(part[len(free) :].tolist() for part in parts), strict=True)
+        self.variables: list[tuple[float, float, bool]] = list(added)
 
     def balances(
         self, flows: Sequence[Any], total: Callable[[Iterable[Any]], Any]
@@ -40,7 +41,11 @@ class _Embedding:
             terms = zip(matrix.data[start:stop].tolist(), matrix.indices[start:stop], strict=True)
             # Smaller coefficients are rounding noise, and HiGHS refuses them.
             left = total(value * variables[j] for value, j in terms if abs(value) > 1e-9)
-            yield left == float(self._program.low[row])
+            low, high = float(self._program.low[row]), float(self._program.high[row])
+            if low == high:
+                yield left == low
+            else:  # no row here has two different limits
+                yield left >= low if high == np.inf else left <= high
 
     def target(self, flows: Sequence[Any], total: Callable[[Iterable[Any]], Any]) -> Any:
         prices = (self._sign * self._program.cost).tolist()
@@ -56,8 +61,10 @@ def add_to_highs(surrogate: Surrogate, highs: highspy.Highs, x: Any) -> Any:
     embedding = _Embedding(surrogate, x)
     prefix = _free_prefix(highs.getLp().col_names_)
     flows = [
-        highs.addVariable(lb=low, ub=high, name=f"{prefix}_flow_{index}")
-        for index, (low, high) in enumerate(embedding.bounds)
+        (highs.addIntegral if whole else highs.addVariable)(
+            low, high, name=f"{prefix}_flow_{index}"
+        )
+        for index, (low, high, whole) in enumerate(embedding.variables)
     ]
 
     def total(terms: Iterable[Any]) -> Any:
@@ -77,10 +84,11 @@ def add_to_scip(surrogate: Surrogate, model: Any, x: Any) -> Any:
     flows = [
         model.addVar(
             f"{prefix}_flow_{index}",
+            vtype="I" if whole else "C",
             lb=None if low == -np.inf else low,
             ub=None if high == np.inf else high,
         )
-        for index, (low, high) in enumerate(embedding.bounds)
+        for index, (low, high, whole) in enumerate(embedding.variables)
     ]
     for index, balance in enumerate(embedding.balances(flows, quicksum)):
         model.addCons(balance, name=f"{prefix}_balance_{index}")
@@ -96,8 +104,10 @@ def add_to_pyomo(surrogate: Surrogate, block: Any, x: Any) -> Any:
         raise InputError("block: expected a ConcreteModel, or a block that is part of one.")
     inner = pyomo.Block(concrete=True)
     block.add_component(_free_prefix(list(block.component_map())), inner)
-    inner.flow = pyomo.Var(range(len(embedding.bounds)), bounds=dict(enumerate(embedding.bounds)))
+    inner.flow = pyomo.Var(range(len(embedding.variables)))
     flows = list(inner.flow.values())
+    for flow, (low, high, whole) in zip(flows, embedding.variables, strict=True):
+        flow.bounds, flow.domain = (low, high), pyomo.Integers if whole else pyomo.Reals
     inner.balance = pyomo.ConstraintList()
     for balance in embedding.balances(flows, pyomo.quicksum):
         inner.balance.add(balance)

@@ -11,17 +11,18 @@ from scipy.optimize import LinearConstraint
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from postprint.core import extras
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError, check_choice
+from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
 from postprint.optimization.flownet import embeddings, storage
 from postprint.optimization.flownet.exports import Export, export_program
 from postprint.optimization.flownet.fitting import Fit, FitReport, fit_rows
 from postprint.optimization.flownet.network import Network
 from postprint.optimization.flownet.observations import Observations, as_matrix
-from postprint.optimization.flownet.optimizer import Optimum, find_optimum
+from postprint.optimization.flownet.optimum import Optimum, find_optimum
 from postprint.optimization.flownet.region import Bounds, Region, Where
 from postprint.optimization.flownet.samples import Loss
 from postprint.optimization.flownet.settings import Settings
@@ -36,7 +37,7 @@ Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
 
 
 class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Learn a convex cost of whole-number decisions, and find its proven minimum.
+    """Learn a convex cost of whole-number decisions, and find a plan worth acting on.
 
     The model is a Deep Flow Network (Candogan and Foussoul, ICML 2026): the least cost of a flow
     whose supplies are a linear map of the decision. The structures and the training are ours.
@@ -44,18 +45,22 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         structure: `general` learns the supply map; `stiff` keeps it fixed, which resists noise;
             `mconvex` feeds each column to one node, and is solved with no search; `quadratic` is
-            a convex quadratic fit, best on few or noisy rows. `auto` fits all four and keeps one.
+            a convex quadratic fit, which takes no training. `auto` races all four. It also tries
+            ranks and the target's logarithm, and fits most closely where costs are low.
         hidden: The sizes of the hidden layers.
         parallel_arcs: Arcs each way between a terminal and the root. More give smoother curves.
         epochs: Passes over the rows. By default 100, held to between 2,000 and 12,000 steps.
         batch_size: Rows in a step.
         learning_rate: Adam's peak rate. The default depends on the structure.
-        validation_fraction: The share of distinct decisions that is held out.
+        validation_fraction: The share of distinct decisions that is held out. On a small table,
+            `auto` holds out each such share in turn, and then fits all rows.
         maximize: The target is a concave gain. `minimize` then returns the greatest.
-        continuous: Columns that take fractions, by name or position, or `"all"`.
+        continuous: Columns that take fractions, by name or position, or `"all"`. A column with
+            many fractions in it needs no mention.
         levels: Columns such as 1, 10, 100, which are modelled by rank and keep to observed values.
         log_target: Fit the target's logarithm. Predictions are converted back.
-        loss: `huber` shrugs off a mistyped cost; `squared` heeds rare, real ones.
+        loss: `auto` learns the mean cost, and sets aside a few enormous slips. `squared` heeds
+            every row. `huber` learns a typical cost, whatever the bad days come to.
         random_state: Seeds the split, the start and the order of rows.
 
     Attributes:
@@ -85,7 +90,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         continuous: str | Sequence[str | int] = (),
         levels: str | Sequence[str | int] = (),
         log_target: bool = False,
-        loss: Loss = "huber",
+        loss: Loss = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.structure = structure
@@ -130,7 +135,11 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         except ValueError as error:
             raise InputError(str(error)) from None
-        return surrogate.predict(surrogate.columns.encode(x))
+        if outside := self._rows_outside_range(x):
+            message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
+            warn("outside_range", message)
+        values = surrogate.predict(surrogate.columns.encode(x))
+        return surrogate.with_usual_sign(values) if self._fit.keeps_sign else values
 
     def minimize(
         self,
@@ -141,9 +150,10 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         trust: Literal["box", "hull"] = "box",
         time_limit: float = 60,
     ) -> Optimum:
-        """Return the allowed decision with the best prediction.
+        """Return the allowed plan to bet on, with a verdict, an interval and plans to try next.
 
-        The proof covers the learned model, not the real system.
+        The model's optimum is proven, and then checked against the table. If the rows do not bear
+        it out, the answer is a plan nearer to the best of them, or the best row itself.
 
         Args:
             where: Linear constraints as text, such as `"3 <= a - 2*b <= 9"` or `"sum(*) == 128"`.
@@ -156,7 +166,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not (isinstance(time_limit, Real) and time_limit > 0):
             raise InputError(f"time_limit: expected seconds above 0, found {time_limit!r}.")
         region = self._region(where, bounds, constraints, trust)
-        return find_optimum(self._surrogate, region, float(time_limit))
+        with threadpool_limits(1):
+            return find_optimum(self._surrogate, self._fitted.judge, region, float(time_limit))
 
     def export(
         self,
@@ -166,7 +177,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *,
         constraints: Constraints = None,
     ) -> Export:
-        """Write the program that `minimize` solves as a `.lp` or `.mps` file."""
+        """Write the program of `minimize`'s `model_optimum` as a `.lp` or `.mps` file."""
         return export_program(self._surrogate, self._region(where, bounds, constraints), path)
 
     def add_to_highs(self, highs: Any, x: Any) -> Any:
@@ -176,7 +187,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         can exceed it. With `maximize`, the reverse holds.
 
         Args:
-            highs: Your model. It gains flows and rows with names of their own, and no bounds.
+            highs: Your model. It gains flows and rows with names of their own. A column in
+                `report_.ranked` also adds binaries, and is held to the table's range.
             x: Your variable, expression or fixed number for each column, in order or by name.
         """
         return embeddings.add_to_highs(self._surrogate, highs, x)
@@ -235,7 +247,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has {len(rows.names)} columns, but the module has {module.n_features}."
             )
         model = cls(**module._estimator_parameters(rows))
-        return model._keep(fit_rows(rows, model._settings(), trained=module._network()), X)
+        return model._keep(fit_rows(rows, model._settings(), trained=module._trained()), X)
 
     @property
     def structure_(self) -> Structure:
@@ -268,6 +280,9 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def _surrogate(self) -> Surrogate:
         return self._fitted.surrogate
+
+    def _rows_outside_range(self, x: Floats) -> int:
+        return int(self._surrogate.columns.outside_range(x).any(axis=1).sum())
 
     def _keep(self, fit: Fit, X: ArrayLike) -> Self:
         validate_data(self, X if hasattr(X, "columns") else fit.surrogate.x, skip_check_array=True)

@@ -1,27 +1,26 @@
 """The model and its constraints as an LP or MPS file, for any solver."""
 
 import re
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import highspy
 import numpy as np
 
-from postprint.core.errors import Notice, UnavailableError, listing, warn
+from postprint.core.errors import Notice, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
-from postprint.optimization.flownet.formulation import in_target_units
+from postprint.optimization.flownet.formulation import in_target_units, keeps_to_tried_values
 from postprint.optimization.flownet.optimizer import keep_relations
+from postprint.optimization.flownet.program_files import PortableProgram
 from postprint.optimization.flownet.region import Frame, Region
 from postprint.optimization.flownet.surrogate import Surrogate
 
 EXPORT_SUFFIXES = (".lp", ".mps")
 # Names that some reader takes for a number, a keyword, a section, or one of our own variables.
 _RESERVED = re.compile(
-    r"(?i)\d|e(\d|e|$)|inf|nan|flow_\d|(min|max)(imi[sz]e|imum)?$|(st|subject|such|bounds?|free|end"
+    r"(?i)\d|e(\d|e|$)|inf|nan|(flow|row)_\d|(min|max)(imi[sz]e|imum)?$|(st|subject|such|bounds?|free|end"
     r"|gen(erals?)?|int(egers?)?|bin(ary|aries)?|semis?|sos|obj|name|rows|columns|rhs|ranges"
-    r"|objsense|marker|endata)$"
+    r"|objsense|marker|endata|one)$"
 )
 
 
@@ -31,9 +30,9 @@ class Export:
 
     Attributes:
         files: The file.
-        variables: Its variables: the decisions, then the flows.
+        variables: Its variables: the decisions first, and last one that carries the constant.
         constraints: Its rows.
-        names: Each column's name in the file.
+        names: Each column's name in the file. With `levels` it ends in `_rank`.
         warnings: The warnings that were issued.
     """
 
@@ -45,34 +44,38 @@ class Export:
 
 
 def export_program(surrogate: Surrogate, region: Region, path: PathLike) -> Export:
-    """Write the program whose optimum is `minimize`'s, in the format that `path` ends with."""
+    """Write the program of the model's optimum, in the format that `path` ends with."""
     path = check_output(path, suffixes=EXPORT_SUFFIXES)
-    columns, sign = surrogate.columns, surrogate.target.sign
+    columns, target = surrogate.columns, surrogate.target
     region, notices = keep_relations(region, surrogate.relations)
     notices += warn_of_units(surrogate)
     count = len(columns.names)
     frame = Frame(np.zeros(count), np.ones(count), columns.whole & ~columns.wide)
-    program = in_target_units(region.program(frame), surrogate)
-    if program.has_crossed_limits():  # which the formats cannot hold, so say it in two rows
-        program = program.uncrossed()
-    highs = replace(program, cost=sign * program.cost, constant=sign * program.constant).load()
-    if surrogate.target.maximize:
-        highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
-    names = safe_names(columns.names)
-    for index in range(len(program.cost)):
-        highs.passColName(index, names[index] if index < count else f"flow_{index - count}")
-    for index in range(len(program.low)):
-        highs.passRowName(index, f"row_{index}")
+    tried = keeps_to_tried_values(surrogate, region)
+    program, inputs = in_target_units(region.program(frame), surrogate, tried=tried)
 
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, f"flownet{path.suffix.lower()}")
-        highs.writeModel(str(draft))
-        content = draft.read_bytes() if draft.exists() else b""
-    if not content.rstrip().lower().endswith((b"end", b"endata")):  # HiGHS ignores a full disk
-        raise UnavailableError(f"{path}: could not be written. Check the temporary folder's space.")
-    write_output(path, content)
-    mapping = dict(zip(columns.names, names, strict=True))
-    return Export([path], len(program.cost), len(program.low), mapping, notices)
+    ranked = list(surrogate.form.ranked)
+    wanted = [
+        f"{name}_rank" if index in columns.levels else name
+        for index, name in enumerate(columns.names)
+    ]
+    safe = safe_names([*wanted, *(f"{columns.names[index]}_rank" for index in ranked)])
+    names = [*safe[:count], *(f"flow_{index}" for index in range(len(program.cost) - count))]
+    for index, name in zip(ranked, safe[count:], strict=True):
+        names[inputs[index]] = name
+    portable = PortableProgram.of(program, names)
+    if path.suffix.lower() == ".lp":
+        write_output(path, portable.lp(negated=target.maximize))
+    elif target.maximize:
+        write_output(path, portable.mps("The objective is the negative of the gain."))
+        message = (
+            f"solvers agree only on minimizing MPS, so the objective is minus {target.modelled}."
+        )
+        notices.append(warn("negated_objective", message))
+    else:
+        write_output(path, portable.mps("The objective is the cost."))
+    mapping = dict(zip(columns.names, names, strict=False))
+    return Export([path], len(portable.names), len(portable.senses), mapping, notices)
 
 
 def warn_of_units(surrogate: Surrogate) -> list[Notice]:
@@ -85,7 +88,7 @@ def warn_of_units(surrogate: Surrogate) -> list[Notice]:
     if surrogate.target.log:
         message = f"the objective is {surrogate.target.modelled}, the natural logarithm."
         notices.append(warn("log_objective", message))
-    if surrogate.network.scale < 1e-3:
+    if surrogate.network.scale * (surrogate.observed.min() if surrogate.form.log else 1) < 1e-3:
         message = (
             f"{surrogate.target.modelled} varies by so little that a solver's tolerances may hide "
             "it. Multiply the objective, or fit the target in smaller units."
@@ -103,11 +106,13 @@ def safe_names(names: Sequence[str]) -> list[str]:
     """
     cleaned = [re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:200] or "x" for name in names]
     cleaned = [f"x_{name}" if _RESERVED.match(name) else name for name in cleaned]
+    # A name that needed no change has the first claim to itself.
+    owners = {name: place for place, name in reversed(list(enumerate(names)))}
     taken = {name for name, clean in zip(names, cleaned, strict=True) if name == clean}
     safe = []
-    for name, clean in zip(names, cleaned, strict=True):
+    for place, (name, clean) in enumerate(zip(names, cleaned, strict=True)):
         unique, number = clean, 1
-        while name != clean and unique in taken:
+        while (name != clean or owners[name] != place) and unique in taken:
             number += 1
             unique = f"{clean}_{number}"
         taken.add(unique)

@@ -3,57 +3,38 @@
 import contextlib
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from postprint import __version__
+from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, listing
 from postprint.core.files import PathLike
 from postprint.core.runs import open_run
 from postprint.optimization.flownet import diagnostics
 from postprint.optimization.flownet.columns import (
-    MOST_LEVELS,
-    WIDEST_INTEGER,
     Columns,
+    are_fractional,
     find_relations,
     select_columns,
 )
+from postprint.optimization.flownet.forms import Form, plain_form
+from postprint.optimization.flownet.judge import Evidence, Judge
+from postprint.optimization.flownet.learning import WIDEST_MCONVEX, Learning, unsuited_to_mconvex
 from postprint.optimization.flownet.network import Network
 from postprint.optimization.flownet.observations import Observations
 from postprint.optimization.flownet.samples import Samples
-from postprint.optimization.flownet.selection import (
-    STRUCTURES,
-    Candidate,
-    choose,
-    fit_candidates,
-    hold_out,
-    score,
-)
+from postprint.optimization.flownet.scoring import Scores, boosted_trees, gather_evidence, score
 from postprint.optimization.flownet.settings import Settings
-from postprint.optimization.flownet.structures import Structure, standard_values
+from postprint.optimization.flownet.structures import Structure
 from postprint.optimization.flownet.surrogate import Surrogate, Target
+from postprint.optimization.flownet.survey import Survey
 from postprint.optimization.flownet.training import History
-
-_WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Errors on the held-out rows; with `log_target`, of the logarithm.
-
-    Attributes:
-        rmse: The root mean squared error.
-        nmse: The mean squared error over the variance: 0 is perfect, 1 no better than a constant.
-        r2: `1 - nmse`.
-    """
-
-    rmse: float
-    nmse: float
-    r2: float
 
 
 @dataclass(frozen=True)
@@ -68,11 +49,15 @@ class FitReport:
         nodes: Its nodes.
         arcs: Its arcs.
         validation: Its errors, or `None` if no rows were held out.
-        candidates: The validation NMSE of each structure that was fitted.
+        candidates: The validation NMSE of each structure that was tried. One that fell far behind
+            is scored on fewer rows, and all but the winner after less training.
         reference_nmse: That of boosted trees, which do not assume a convex cost.
         log_volume: How far the supply map is from the M-convex case, where it is 0.
         seconds: The time that the fit took; `None` after loading.
         warnings: The warnings that were issued.
+        continuous: The decisions that take fractions.
+        ranked: The decisions that `auto` chose to model by rank.
+        logarithm: Whether `auto` chose to model the target's logarithm.
     """
 
     target: str
@@ -87,16 +72,26 @@ class FitReport:
     log_volume: float
     seconds: float | None
     warnings: list[Notice]
+    continuous: list[str] = field(default_factory=list)
+    ranked: list[str] = field(default_factory=list)
+    logarithm: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted model. `candidates` holds every structure tried, and is not saved."""
+    """A fitted model. With `keeps_sign`, it never predicts a sign that no row has."""
 
     surrogate: Surrogate
     report: FitReport
     history: History
-    candidates: Sequence[Candidate] = field(default=())
+    evidence: Evidence
+    keeps_sign: bool = False
+
+    @cached_property
+    def judge(self) -> Judge:
+        """What checks the model's plans against the table."""
+        with threadpool_limits(1):
+            return Judge(self.surrogate, self.evidence)
 
 
 def fit_rows(
@@ -104,7 +99,7 @@ def fit_rows(
     settings: Settings,
     *,
     checkpoint: PathLike | None = None,
-    trained: Network | None = None,
+    trained: tuple[Network, Form, Structure] | None = None,
 ) -> Fit:
     """Check a table, fit it, and diagnose the fit.
 
@@ -116,66 +111,72 @@ def fit_rows(
     """
     started = time.perf_counter()
     columns = _describe_columns(rows, settings)
-    structures = _structures(settings, columns)
     target = Target(rows.target, bool(settings.maximize), bool(settings.log_target))
-    x, used = columns.encode(rows.x), columns.varying
-    relations = find_relations(x, columns)
-    notices = diagnostics.table_warnings(rows, columns, relations, settings)
+    x, cost = columns.encode(rows.x), target.to_cost(rows.observed)
+    relations, plain = find_relations(x, columns), plain_form(x, columns)
+    if settings.structure == "mconvex" and (unsuited := unsuited_to_mconvex(plain, columns)).any():
+        raise InputError(
+            f"mconvex needs whole numbers with a range of at most {WIDEST_MCONVEX:,.0f}, unlike "
+            f"{listing(columns.named(unsuited))}. Use another --structure."
+        )
+    notices = diagnostics.table_warnings(rows, columns, relations, plain)
 
-    cost, whole = target.to_cost(rows.observed), columns.whole[used]
-    samples = Samples.standardize(x[:, used], cost, rows.weight, whole=whole, loss=settings.loss)
-    held_out = hold_out(x, settings.validation_fraction, np.random.default_rng(settings.seed))
-    training, validation = samples.take(~held_out), samples.take(held_out)
     # The arrays are small, so threads only add waiting, and would make sums vary by machine.
-    with threadpool_limits(1), _checkpoints(checkpoint, samples, settings) as folder:
-        if trained is None:
-            candidates = fit_candidates(
-                structures, training, validation, settings, checkpoints=folder
-            )
-        else:
-            network = trained.rounded().narrowed(used, x[0])
-            candidates = [score(structures[0], network, History(*np.zeros((3, 0))), validation)]
-        kept = choose(candidates)
-        residuals = standard_values(kept.network, samples) - samples.y
-        reference = np.nan
-        if len(validation):
-            reference = diagnostics.reference_error(training, validation, settings.seed)
+    with (
+        threadpool_limits(1),
+        _checkpoints(checkpoint, x, cost, rows.weight, columns, settings) as folder,
+    ):
+        survey = Survey.of(x, cost)
+        learning = Learning(x, cost, rows.weight, columns, survey, settings, checkpoints=folder)
+        learned = learning.fit() if trained is None else learning.adopt(*trained)
+        evidence = gather_evidence(
+            x,
+            cost,
+            rows.weight,
+            learned.predicted,
+            learned.held_out,
+            survey,
+            heed_all=settings.loss == "squared",
+        )
+        weight = rows.weight * ~evidence.slips
+        trees = boosted_trees(x, cost, weight, learning.folds, settings.seed)
 
-    scores = errors = None
-    variance = _variance(validation) or _variance(samples)
-    if len(validation):
-        errors = kept.mean_squared_error / variance, reference / variance
-        scores = Scores(samples.scale * kept.mean_squared_error**0.5, errors[0], 1 - errors[0])
-    notices += diagnostics.fit_warnings(rows, x, residuals, errors, settings)
+    ours = learned.rivals[learned.structure]
+    scores, reference = score(cost, ours, weight), score(cost, trees, weight)
+    notices += diagnostics.slip_warnings(rows, x, evidence.slips)
+    if scores and reference:
+        notices += diagnostics.fit_warnings(rows, cost, ours, trees, weight, survey, settings)
     surrogate = Surrogate(
-        network=kept.network.widened(used, columns.low),
-        structure=kept.structure,
+        network=learned.network,
+        structure=learned.structure,
         columns=columns,
         target=target,
         x=x,
         observed=rows.observed,
-        held_out=held_out,
+        held_out=learned.held_out,
         validation_rmse=scores.rmse if scores else None,
         relations=tuple(relations),
+        form=learned.form,
     )
+    rivals = {name: score(cost, predicted, weight) for name, predicted in learned.rivals.items()}
     report = FitReport(
         target=rows.target,
         features=list(rows.names),
         rows=len(x),
-        structure=kept.structure,
-        nodes=kept.network.nodes,
-        arcs=kept.network.arcs,
+        structure=learned.structure,
+        nodes=learned.network.nodes,
+        arcs=learned.network.arcs,
         validation=scores,
-        candidates={
-            each.structure: each.mean_squared_error / variance if scores else None
-            for each in candidates
-        },
-        reference_nmse=errors[1] if errors else None,
-        log_volume=kept.network.log_volume,
+        candidates={name: found.nmse if found else None for name, found in rivals.items()},
+        reference_nmse=reference.nmse if reference else None,
+        log_volume=learned.network.log_volume,
         seconds=time.perf_counter() - started,
         warnings=notices,
+        continuous=columns.named(~columns.whole),
+        ranked=[columns.names[index] for index in sorted(learned.form.ranked)],
+        logarithm=learned.form.log,
     )
-    return Fit(surrogate, report, kept.history, candidates)
+    return Fit(surrogate, report, learned.history, evidence, settings.structure == "auto")
 
 
 def _describe_columns(rows: Observations, settings: Settings) -> Columns:
@@ -183,39 +184,28 @@ def _describe_columns(rows: Observations, settings: Settings) -> Columns:
     by_rank = select_columns(settings.levels, rows.names, option="--levels")
     for index in np.flatnonzero(continuous & by_rank)[:1]:
         raise InputError(f'"{rows.names[index]}" is in --continuous and --levels. Choose one.')
+    continuous |= are_fractional(rows.x) & ~by_rank
     diagnostics.refuse_unfit_table(rows, ~continuous & ~by_rank, settings)
-    for index in np.flatnonzero(~continuous & (np.ptp(rows.x, axis=0) > WIDEST_INTEGER)):
-        by_rank[index] |= len(np.unique(rows.x[:, index])) <= MOST_LEVELS
     return Columns.of(rows.x, rows.names, whole=~continuous, by_rank=by_rank)
-
-
-def _structures(settings: Settings, columns: Columns) -> list[Structure]:
-    unsuited = columns.varying & ~columns.whole | (columns.high - columns.low > _WIDEST_MCONVEX)
-    if settings.structure == "mconvex" and unsuited.any():
-        raise InputError(
-            f"mconvex needs whole numbers with a range of at most {_WIDEST_MCONVEX:,.0f}, unlike "
-            f"{listing(columns.named(unsuited))}. Use another --structure."
-        )
-    wanted = [each for each in STRUCTURES if settings.structure in ("auto", each)]
-    return [each for each in wanted if each != "mconvex" or not unsuited.any()]
-
-
-def _variance(samples: Samples) -> float:
-    if not len(samples) or not np.ptp(samples.y):
-        return 0.0
-    return float(np.cov(samples.y, aweights=samples.weight, ddof=0))
 
 
 @contextlib.contextmanager
 def _checkpoints(
-    folder: PathLike | None, samples: Samples, settings: Settings
+    folder: PathLike | None,
+    x: Floats,
+    cost: Floats,
+    weight: Floats,
+    columns: Columns,
+    settings: Settings,
 ) -> Iterator[Path | None]:
     if folder is None:
         yield None
         return
+    used = columns.varying
+    samples = Samples.standardize(x[:, used], cost, weight, whole=columns.whole[used])
     units = [samples.origin, samples.spread, np.array([samples.center, samples.scale])]
     parts = [samples.z, samples.y, samples.weight, *units]
     table = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
-    described = {**asdict(settings), "table": table, "version": __version__}
+    described = {**asdict(settings), "steps": None, "table": table, "version": __version__}
     with open_run(folder, kind="flownet.fit", settings=described) as opened:
         yield opened

@@ -42,12 +42,17 @@ class FitFlags:
         bool, typer.Option("--log-target", help="Fit the logarithm of a long-tailed target.")
     ] = False
     loss: Annotated[
-        Literal["huber", "squared"],
-        typer.Option(help="huber shrugs off a mistyped cost; squared heeds rare, real ones."),
-    ] = "huber"
+        Literal["auto", "huber", "squared"],
+        typer.Option(
+            help="auto learns the mean cost, but for a few enormous slips; squared heeds every "
+            "row; huber learns a typical cost."
+        ),
+    ] = "auto"
     structure: Annotated[
         Literal["auto", "general", "stiff", "mconvex", "quadratic"],
-        typer.Option(help="The network's shape. auto fits all four, and keeps the best."),
+        typer.Option(
+            help="The network's shape. auto races all four, and tries ranks and logarithms."
+        ),
     ] = "auto"
     epochs: Annotated[
         int | None,

@@ -8,17 +8,18 @@ from postprint.optimization.flownet.program import Program
 _ROWS_AT_A_TIME = 200
 
 
-def hull_distance(point: Floats, rows: Floats, spread: Floats) -> float:
-    """Return the least L1 distance, in units of `spread`, from a point to a mixture of rows.
+def hull_distance(point: Floats, rows: Floats) -> float:
+    """Return the least L1 distance, in standard deviations, from a point to a mixture of rows.
 
     The linear program starts with the nearest rows, and takes in others only if its prices show
     that they would help. Its size therefore hardly grows with the table.
 
     Examples:
         >>> corners = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]])
-        >>> round(hull_distance(np.array([2.0, 2.0]), corners, np.ones(2)), 6)
-        2.0
+        >>> round(hull_distance(np.array([2.0, 2.0]), corners), 3)
+        2.121
     """
+    spread = np.where(np.ptp(rows, axis=0), rows.std(axis=0), 1.0)
     offsets, count = (rows - point) / spread, len(point)
     chosen = np.argsort(np.abs(offsets).sum(axis=1))[:_ROWS_AT_A_TIME]
     gaps = np.hstack([np.eye(count + 1, count), -np.eye(count + 1, count)])

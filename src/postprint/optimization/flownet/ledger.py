@@ -12,7 +12,7 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.files import PathLike, check_output
+from postprint.core.files import PathLike, check_writable
 from postprint.core.jobs import JobResult, Pool
 from postprint.core.runs import hold_lock
 from postprint.core.tables import WRITABLE_SUFFIXES, read_table
@@ -91,7 +91,7 @@ class Ledger:
 def open_ledger(search: Search, history: PathLike | None) -> Iterator[Ledger]:
     """Yield a search's ledger. With no `history`, a failure leaves it in the user's cache."""
     if history is not None:
-        path = check_output(history, suffixes=WRITABLE_SUFFIXES)
+        path = check_writable(history, suffixes=WRITABLE_SUFFIXES)
         with hold_lock(path):
             yield Ledger(search, path)
         return

@@ -11,14 +11,18 @@ from postprint.core.checks import check_count
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import open_pool
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, read_table
 from postprint.optimization.flownet.columns import Columns
 from postprint.optimization.flownet.ledger import open_ledger
-from postprint.optimization.flownet.optimizer import Optimum
+from postprint.optimization.flownet.optimum import Optimum
 from postprint.optimization.flownet.region import Bounds, Where
 from postprint.optimization.flownet.search import Search, search_region
 from postprint.optimization.flownet.sheets import read_evaluations, write_evaluations
 from postprint.optimization.flownet.surrogate import Target
+
+MOST_IN_A_BATCH = 10_000
+MOST_EVALUATIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def optimize(
         >>> optimize(cost, {"a": (0, 20), "b": (0, 20)}, where="a + b <= 12", evaluations=60).x
         {'a': 9, 'b': 3}
     """
-    check_count("batch_size", batch_size)
+    check_count("batch_size", batch_size, most=MOST_IN_A_BATCH)
     name = "gain" if maximize else "cost"
     search = _plan_search(bounds, where, continuous, Target(name, maximize), evaluations, seed)
     if search.region.is_empty():
@@ -132,7 +136,7 @@ def suggest(
         seed: Keep it the same from batch to batch.
         table: How to read the sheets.
     """
-    check_count("-n", batch_size)
+    check_count("-n", batch_size, most=MOST_IN_A_BATCH)
     paths = [sheets] if isinstance(sheets, str | Path) else list(sheets)  # type: ignore[arg-type]
     search = _plan_search(bounds, where, continuous, Target(target, maximize), evaluations, seed)
     columns = search.region.columns
@@ -174,7 +178,7 @@ def _plan_search(
     evaluations: int,
     seed: int,
 ) -> Search:
-    check_count("evaluations", evaluations)
+    check_count("evaluations", evaluations, most=MOST_EVALUATIONS)
     region = search_region(bounds, where, continuous)
     if target.name in region.columns.names:
         raise InputError(f'"{target.name}" names both a decision and the result. Rename one.')
@@ -193,10 +197,7 @@ def _refuse_to_overwrite(out: Path, plans: Floats, columns: Columns, target: str
             there, observed = read_evaluations([out], columns, target)
             if np.array_equal(there, plans) and np.isnan(observed).all():
                 return
-        raise InputError(
-            f"{out}: it holds other plans or results, which would be lost. Give it as DATA or "
-            "delete it, and name a new --out."
-        )
+        refuse_unless_forced(out, "it holds other plans or results, and is not given as DATA")
 
 
 def _warn_exhausted(tried: int) -> None:

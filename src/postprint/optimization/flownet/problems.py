@@ -11,6 +11,7 @@ import pandas as pd
 from postprint import datasets
 from postprint.core.arrays import Floats, Integers
 from postprint.core.compilation import kernel
+from postprint.core.files import together
 from postprint.core.tables import write_table
 from postprint.optimization.flownet import bikes
 from postprint.optimization.flownet.flows import min_cost_flow
@@ -114,10 +115,11 @@ def write_stock_example(folder: Path, seed: int) -> tuple[Path, Path]:
     parts = ["bolts", "gears", "belts", "valves", "seals", "pumps", "hoses", "filters"]
     plans, candidates = problem.draw(problem.rows, rng), problem.draw(3, rng)
     tables = [dict(zip(parts, x.T.astype(np.int64), strict=True)) for x in (plans, candidates)]
-    return (
-        write_table(folder / "plans.csv", {**tables[0], "cost": problem.cost(plans).round(2)}),
-        write_table(folder / "candidates.csv", tables[1]),
-    )
+    with together():
+        return (
+            write_table(folder / "plans.csv", {**tables[0], "cost": problem.cost(plans).round(2)}),
+            write_table(folder / "candidates.csv", tables[1]),
+        )
 
 
 class BikeReplay:

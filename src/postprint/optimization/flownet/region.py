@@ -21,6 +21,7 @@ Bounds = Mapping[str, tuple[float | None, float | None] | float]
 Where = str | Sequence[str]
 
 HULL = "the hull of the training rows (--trust hull)"
+TABLE_RANGE = " (training range)"
 _SECONDS_FOR_A_POINT = 5.0
 
 
@@ -246,7 +247,7 @@ def _resolve_bounds(
     ends = np.array([columns.low, columns.high])
     texts = [
         [
-            f"{quote(name)} {sign} {columns.value(index, end[index]):.12g} (training range)"
+            f"{quote(name)} {sign} {columns.value(index, end[index]):.12g}{TABLE_RANGE}"
             for sign, end in zip((">=", "<="), ends, strict=True)
         ]
         for index, name in enumerate(columns.names)

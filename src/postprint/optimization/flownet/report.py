@@ -1,134 +1,128 @@
-"""The HTML report: the decision, and pictures of how far the model can be trusted."""
-
-import math
+"""The HTML report, for the person who decides."""
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from postprint.core import plots
 from postprint.core.reports import Report
-from postprint.core.text import format_number
-from postprint.optimization.flownet import summaries
+from postprint.optimization.flownet import bikes, summaries
 from postprint.optimization.flownet.fitting import Fit
-from postprint.optimization.flownet.optimizer import Optimum
-from postprint.optimization.flownet.surrogate import Surrogate
+from postprint.optimization.flownet.optimum import Optimum, Plan
+from postprint.optimization.flownet.plots import plot_fit, plot_slices
+from postprint.optimization.flownet.sensitivity import LEEWAY
 
-_MOST_POINTS = 2_000
+_NEAREST_ROWS = 3
+_TITLES = {
+    "adopt": "Adopt this plan",
+    "try_first": "Try this plan first",
+    "keep_best_row": "Keep the best row",
+}
 
 
 def build_report(fit: Fit, optimum: Optimum) -> Report:
-    """Return the page for a model and one of its optima."""
-    surrogate, target = fit.surrogate, fit.surrogate.target
-    direction = "highest" if target.maximize else "lowest"
-    report = Report(f"The plan with the {direction} predicted {target.name}", "postprint flownet")
+    """Return the page for a model and one of its answers."""
+    target = fit.surrogate.target
+    title = _TITLES.get(
+        optimum.verdict or "", "The best predicted plan" if optimum.x else "No plan"
+    )
+    report = Report(title, f"For the {'highest' if target.maximize else 'lowest'} {target.name}")
     if optimum.x is None:
         report.paragraph(summaries.describe_failure(optimum))
     else:
-        best = optimum.best_observed
-        facts = {
-            "Status": optimum.status.replace("_", " "),
-            f"Predicted {target.name}": optimum.predicted,
-            "Best allowed row": best["observed"] if best else "none",
-            "Validation RMSE" + " (log)" * target.log: optimum.validation_rmse,
-        }
-        report.facts(facts)
-        report.paragraph(summaries.CAVEAT)
+        report.paragraph(summaries.advice(optimum, target))
+        if optimum.interval and optimum.baseline:
+            facts = {
+                f"Expected {target.name}": optimum.expected,
+                "80% range": summaries.span(*optimum.interval),
+                "Without a model": optimum.baseline["expected"],
+                "Typical allowed row": optimum.baseline["typical"],
+            }
+            report.facts({label: value for label, value in facts.items() if value is not None})
+        report.paragraph(" ".join(summaries.qualifications(optimum, target)))
     report.warnings([*optimum.warnings, *fit.report.warnings])
     if optimum.x is not None:
-        _add_decision(report, surrogate, optimum, optimum.x)
-
-    report.heading("The model")
-    report.paragraph(summaries.describe_fit(fit))
-    caption = "Left: each row's prediction against its observation. " + (
-        "Right: the loss during training, in standard units."
-        if len(fit.history.epoch)
-        else "This structure is fitted in one step, so it has no learning curve."
-    )
-    report.figure(plot_fit(fit), caption)
-    report.paragraph(
-        f"The supply map's log volume is {format_number(fit.report.log_volume)}. It is 0 in the "
-        "M-convex case, where the best plan takes no search."
-    )
+        _add_plan(report, fit, optimum, optimum.x)
+        _add_rules(report, fit, optimum)
+        _add_trials(report, fit, optimum)
+    _add_model(report, fit, optimum)
     return report
 
 
-def _add_decision(
-    report: Report, surrogate: Surrogate, optimum: Optimum, plan: dict[str, float]
-) -> None:
-    report.heading("The decision")
-    columns = surrogate.columns
-    heads, rows = summaries.decision_table(optimum)
-    ends = zip(columns.plan(columns.low).values(), columns.plan(columns.high).values(), strict=True)
-    rows = [[*row, *pair] for row, pair in zip(rows, ends, strict=True)]
-    report.table([*heads, "least in the table", "most in the table"], rows)
-    report.paragraph(f"Binding: {'; '.join(optimum.binding) or 'nothing'}.")
-    report.figure(
-        plot_slices(surrogate, plan),
-        "The prediction as one decision moves and the others stay at the plan (the dot). The "
-        "training range is shaded. A slice ignores the constraints, so it can pass the dot.",
+def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
+    columns, target, judge = fit.surrogate.columns, fit.surrogate.target, fit.judge
+    beside: dict[str, tuple[Plan, float]] = {}
+    if best := optimum.best_observed:
+        beside["best allowed row"] = best["x"], best["observed"]
+    nearest = np.argsort(judge.distances(columns.point(plan)), kind="stable")[: _NEAREST_ROWS + 1]
+    others = [row for row in nearest if not best or columns.plan(judge.plans[row]) != best["x"]]
+    for place, row in enumerate(others[:_NEAREST_ROWS], start=1):
+        observed = float(target.from_cost(judge.cost[row]))
+        beside[f"nearest {place}"] = columns.plan(judge.plans[row]), observed
+    leeway = f"within {LEEWAY:.0%}"
+    rows: list[list[object]] = [
+        [
+            label,
+            summaries.exactly(plan[name]),
+            summaries.span(*optimum.leeway[name]) if optimum.leeway else None,
+            *(other[name] for other, _ in beside.values()),
+        ]
+        for name, label in bikes.labels(columns.names, target.name).items()
+    ]
+    rows.append([f"{target.name}, measured", None, None, *(value for _, value in beside.values())])
+    report.heading("The plan, beside the nearest measured rows")
+    report.table(["decision", "plan", leeway, *beside], rows)
+    report.paragraph(
+        f'"{leeway.capitalize()}" is how far one decision can move before the expected '
+        f"{target.name} worsens by that much. If a rule needs it, one other decision makes up "
+        "for it. The nearest rows need not meet your rules."
     )
-    figures = {
+    report.figure(
+        plot_slices(fit, optimum),
+        "Each curve moves one decision within its bounds, and holds the others at the plan. It "
+        "ignores your other rules, so it can pass the plan. The gray rows are those nearest to the "
+        "plan in the other decisions, with repeats averaged.",
+    )
+
+
+def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
+    if not (optimum.rule_costs or summaries.split_binding(optimum)[1]):
+        return
+    report.heading("What the rules cost")
+    if optimum.rule_costs:
+        report.paragraph(f"The expected gain in {fit.surrogate.target.name} if a rule gave way:")
+        rows = [[cost["rule"], cost["one_unit"], cost["dropped"]] for cost in optimum.rule_costs]
+        report.table(["binding rule", "loosened by 1", "dropped"], rows)
+    if edges := summaries.split_binding(optimum)[1]:
+        report.paragraph(
+            f"The plan is at the edge of the table's range, so rows beyond it might show a better "
+            f"one: {'; '.join(edges)}."
+        )
+
+
+def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
+    if not optimum.trials:
+        return
+    labels = bikes.labels(fit.surrogate.columns.names, fit.surrogate.target.name)
+    report.heading("What to measure next")
+    report.paragraph(f"{summaries.describe_trials(optimum)} Add the results, and run again.")
+    report.table(
+        ["decision", *(f"trial {number + 1}" for number in range(len(optimum.trials)))],
+        [[label, *(trial[name] for trial in optimum.trials)] for name, label in labels.items()],
+    )
+
+
+def _add_model(report: Report, fit: Fit, optimum: Optimum) -> None:
+    report.heading("The model")
+    report.paragraph(summaries.describe_fit(fit))
+    caption = "Each row's prediction against its observation. A good fit keeps to the line."
+    report.figure(plot_fit(fit), caption)
+    errors = {**fit.report.candidates, "boosted trees": fit.report.reference_nmse}
+    details = {
+        **{f"Held-out error over variance, {name}": error for name, error in errors.items()},
+        "Nodes": fit.report.nodes,
+        "Arcs": fit.report.arcs,
+        "Log volume of the supply map (0 if M-convex)": fit.report.log_volume,
         "Gap to the proven bound": optimum.gap and round(optimum.gap, 9),
         "Further gain if fractions were allowed": optimum.relaxation_gap,
         "Linear programs solved": optimum.search_nodes,
         "Distance to the rows' hull, in standard deviations": optimum.hull_distance,
     }
-    report.table(["The search", ""], list(figures.items()))
-
-
-def plot_slices(surrogate: Surrogate, plan: dict[str, float]) -> Figure:
-    """Draw the prediction along each column, through the plan."""
-    columns = surrogate.columns
-    point = columns.encode(np.array([[plan[name] for name in columns.names]], dtype=np.float64))
-    shown = np.flatnonzero(columns.varying).tolist()
-    across = min(len(shown), 4)
-    down = math.ceil(len(shown) / across)
-    size = (max(2.3 * across, 4), 1.7 * down + 0.5)
-    with plots.drawing(down, across, size=size, sharey=True) as (figure, panels):
-        for axes, index in zip(panels, shown, strict=False):
-            low, high, here = columns.low[index], columns.high[index], point[0, index]
-            margin = 0 if index in columns.levels else 0.1 * (high - low)
-            line = np.repeat(point, 120, axis=0)
-            line[:, index] = np.linspace(min(low, here) - margin, max(high, here) + margin, 120)
-            axes.axvspan(low, high, color=plots.SKY, alpha=0.15, linewidth=0)
-            axes.plot(line[:, index], surrogate.predict(line))
-            axes.plot(here, surrogate.predict(point)[0], "o", color=plots.RED)
-            axes.set_title(columns.names[index][:30])
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=bool(columns.whole[index])))
-            if index in columns.levels:
-                ranks = range(0, int(high) + 1, int(high) // 5 + 1)
-                axes.set_xticks(ranks, [format_number(columns.value(index, r)) for r in ranks])
-        for axes in panels[len(shown) :]:
-            axes.set_visible(False)
-        figure.supylabel(f"predicted {surrogate.target.name}"[:60], fontsize="medium")
-    return figure
-
-
-def plot_fit(fit: Fit) -> Figure:
-    """Draw predictions against observations, and the learning curve if there is one."""
-    surrogate, history = fit.surrogate, fit.history
-    count = 2 if len(history.epoch) else 1
-    with plots.drawing(1, count, size=(4.6 * count, 3.6)) as (figure, panels):
-        axes = panels[0]
-        for label, marked, color in (
-            ("training", ~surrogate.held_out, plots.SKY),
-            ("held out", surrogate.held_out, plots.RED),
-        ):
-            rows = np.flatnonzero(marked)[:: marked.sum() // _MOST_POINTS + 1]
-            predicted = surrogate.predict(surrogate.x[rows])
-            axes.scatter(surrogate.observed[rows], predicted, s=6, color=color, label=label)
-        ends = [surrogate.observed.min(), surrogate.observed.max()]
-        axes.plot(ends, ends, color=plots.GRAY, linewidth=0.8)
-        axes.set(xlabel=f"observed {surrogate.target.name}"[:60], ylabel="predicted")
-        if surrogate.target.log:
-            plots.label_log_axis(axes, "x")
-            plots.label_log_axis(axes, "y")
-        axes.legend()
-        for axes in panels[1:]:
-            axes.plot(history.epoch, history.training, color=plots.SKY, label="training")
-            axes.plot(history.epoch, history.validation, color=plots.RED, label="held out")
-            axes.set(xlabel="epoch", ylabel="loss")
-            plots.label_log_axis(axes)
-            axes.legend()
-    return figure
+    report.details("The network and the proof", details)

@@ -9,7 +9,7 @@ import scipy.linalg
 
 from postprint.core.arrays import Floats, Integers, Mask
 
-Loss = Literal["huber", "squared"]
+Loss = Literal["auto", "huber", "squared"]
 HUBER_THRESHOLD = 0.5
 _START_CLIP = 5.0  # a mistyped cost must not steer the start
 _DESIGN_CELLS = 30_000_000  # the quadratic fit uses as many rows as fit in this many numbers
@@ -17,12 +17,15 @@ _DESIGN_CELLS = 30_000_000  # the quadratic fit uses as many rows as fit in this
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Rows with `z = (x - origin) / spread` and `y = (cost - center) / scale`."""
+    """Rows with `z = (x - origin) / spread` and `y = (cost - center) / scale`.
+
+    A row's loss is its squared error up to its `threshold`, and grows linearly from there.
+    """
 
     z: Floats
     y: Floats
     weight: Floats
-    loss: Loss
+    threshold: Floats
     origin: Floats
     spread: Floats
     center: float
@@ -30,7 +33,13 @@ class Samples:
 
     @classmethod
     def standardize(
-        cls, x: Floats, cost: Floats, weight: Floats, *, whole: Mask, loss: Loss = "huber"
+        cls,
+        x: Floats,
+        cost: Floats,
+        weight: Floats,
+        *,
+        whole: Mask,
+        threshold: Floats | float = np.inf,
     ) -> "Samples":
         """Standardize rows, about a whole origin in the columns marked `whole`."""
         origin = np.where(whole, np.rint(x.mean(axis=0)), x.mean(axis=0))
@@ -40,25 +49,22 @@ class Samples:
         robust = high - low > 1e-9 * cost.std()
         scale = float((high - low) / 1.35 if robust else cost.std()) or 1.0
         z, y = (x - origin) / spread, (cost - center) / scale
-        return cls(z, y, weight / weight.mean(), loss, origin, spread, float(center), scale)
+        threshold = np.broadcast_to(threshold, y.shape)
+        return cls(z, y, weight / weight.mean(), threshold, origin, spread, float(center), scale)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Mask | Integers) -> "Samples":
         """Return some rows, in the same units."""
-        return replace(self, z=self.z[rows], y=self.y[rows], weight=self.weight[rows])
+        z, y, weight, threshold = (a[rows] for a in (self.z, self.y, self.weight, self.threshold))
+        return replace(self, z=z, y=y, weight=weight, threshold=threshold)
 
     def thinned(self, most: int) -> "Samples":
         """Return at most `most` rows, evenly spread."""
         if len(self) <= most:
             return self
         return self.take(np.linspace(0, len(self) - 1, most).astype(np.int64))
-
-    @property
-    def threshold(self) -> float:
-        """The residual beyond which the loss grows linearly."""
-        return HUBER_THRESHOLD if self.loss == "huber" else np.inf
 
     def losses(self, predicted: Floats) -> Floats:
         """Return each row's weighted loss, for predictions in standard units."""

@@ -4,6 +4,7 @@ The search has no memory but the evaluations themselves, whose order does not ma
 therefore be resumed from its spreadsheet, however that was sorted or split.
 """
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,20 +13,20 @@ from threadpoolctl import threadpool_limits
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
-from postprint.core.text import format_number
 from postprint.optimization.flownet.columns import Columns, select_columns
 from postprint.optimization.flownet.diagnostics import MOST_COLUMNS
-from postprint.optimization.flownet.optimizer import (
-    ABSOLUTE_GAP,
+from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, prove
+from postprint.optimization.flownet.optimum import (
     Optimum,
-    best_observed,
-    find_optimum,
-    prove,
+    describe_proof,
+    observed_row,
+    warn_of_doubts,
 )
 from postprint.optimization.flownet.region import Bounds, Region, Where, checked_bound
-from postprint.optimization.flownet.samples import Samples
-from postprint.optimization.flownet.selection import fit_candidates
+from postprint.optimization.flownet.samples import HUBER_THRESHOLD, Samples
+from postprint.optimization.flownet.selection import fit_network
 from postprint.optimization.flownet.settings import Settings
+from postprint.optimization.flownet.slips import find_slips
 from postprint.optimization.flownet.surrogate import Surrogate, Target
 
 _EXPLORATION = 40  # plans drawn uniformly before any model is trusted
@@ -61,7 +62,7 @@ class Search:
         center = None
         if done.sum() >= max(min(_EXPLORATION, self.budget // 2), 2) and span.any():
             surrogate = self._fit(x[done], observed[done], _ROUND_STEPS)
-            center = prove(surrogate, self._trusted(surrogate), _SECONDS)[1]
+            center = prove(surrogate, self._trusted(surrogate), _SECONDS).point
 
         def goals() -> Iterator[Floats]:
             if center is not None:
@@ -88,29 +89,29 @@ class Search:
     def recommend(self, x: Floats, observed: Floats) -> Optimum:
         """Return the final model's optimum, not the luckiest row, which noise would flatter."""
         surrogate = self._fit(x, observed, _FINAL_STEPS)
-        near = find_optimum(surrogate, self._trusted(surrogate, with_best_row=True), _SECONDS)
-        anywhere = prove(surrogate, self.region, _SECONDS)[0]
-        if near.x is None or near.predicted is None:
-            return near
+        started = time.perf_counter()
+        near = prove(surrogate, self._trusted(surrogate, with_best_row=True), _SECONDS)
+        if near.point is None:
+            return describe_proof(surrogate, near, None)
         # The trust box is the search's own affair, so the answer speaks of the whole region.
-        gap = None if anywhere.bound is None else abs(near.predicted - anywhere.bound)
-        is_best = gap is not None and gap <= 2 * ABSOLUTE_GAP * surrogate.network.scale
-        notices = list(near.warnings)
-        if gap is not None and gap > _UNSETTLED * surrogate.network.scale:
+        anywhere = prove(surrogate, self.region, _SECONDS)
+        gap = (near.cost - anywhere.bound) / surrogate.network.scale
+        if anywhere.point is None or gap <= 2 * ABSOLUTE_GAP:
+            anywhere = replace(anywhere, point=near.point, cost=near.cost)
+        optimum = describe_proof(surrogate, anywhere, near.point)
+        notices = warn_of_doubts(optimum, near, _SECONDS)
+        if gap > _UNSETTLED:
             message = (
-                f"the model expects {format_number(anywhere.bound or 0.0)} somewhere farther from "
-                "the best rows than it can be trusted. More evaluations may find a better plan."
+                "the model expects better somewhere farther from the best rows than it can be "
+                "trusted. More evaluations may find a better plan."
             )
             notices.append(warn("search_unsettled", message))
-        return replace(
-            near,
-            status="optimal" if is_best else "feasible",
-            bound=anywhere.bound,
-            gap=gap,
-            binding=self.region.binding(np.array(list(near.x.values()), dtype=np.float64)),
-            best_observed=best_observed(surrogate, self.region),
-            warnings=notices,
-        )
+        best, cost = None, self.target.to_cost(observed)
+        if len(allowed := np.flatnonzero(self.region.contains(x))):
+            row = allowed[cost[allowed].argmin()]
+            best = observed_row(surrogate, x[row], cost[row], 1)
+        seconds = time.perf_counter() - started
+        return replace(optimum, best_observed=best, seconds=seconds, warnings=notices)
 
     def _radius(self, evaluated: int) -> float:
         return float(
@@ -121,12 +122,18 @@ class Search:
         order = np.lexsort((observed, *x.T))
         x, observed, columns = x[order], observed[order], self.region.columns
         cost = self.target.to_cost(observed)
-        samples = Samples.standardize(x, cost, np.ones(len(x)), whole=columns.whole)
-        settings = Settings(structure="stiff", steps=steps, seed=self.seed)
-        none = np.zeros(len(x), dtype=bool)
+        slips = find_slips(x, cost, np.full(len(x), np.median(cost)))
+        samples = Samples.standardize(
+            x,
+            cost,
+            np.ones(len(x)),
+            whole=columns.whole,
+            threshold=np.where(slips, HUBER_THRESHOLD, np.inf),
+        )
+        none, settings = np.zeros(len(x), dtype=bool), Settings(seed=self.seed)
         with threadpool_limits(1):
-            [fitted] = fit_candidates(["stiff"], samples, samples.take(none), settings)
-        return Surrogate(fitted.network, "stiff", columns, self.target, x, observed, none)
+            network, _ = fit_network("stiff", samples, samples.take(none), settings, steps)
+        return Surrogate(network, "stiff", columns, self.target, x, observed, none)
 
     def _trusted(self, surrogate: Surrogate, *, with_best_row: bool = False) -> Region:
         """Return the part of the region that is near the rows that the model likes best."""

@@ -12,13 +12,12 @@ from postprint.optimization.flownet.structures import Structure
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`FlowNetRegressor` describes the fields. `steps` overrides `epochs`, for the search loop."""
+    """`FlowNetRegressor` describes the fields."""
 
     structure: str = "auto"
     hidden: Sequence[int] = (8,)
     parallel_arcs: int = 4
     epochs: int | None = None
-    steps: int | None = None
     batch_size: int = 32
     learning_rate: float | None = None
     validation_fraction: float = 0.15
@@ -26,7 +25,7 @@ class Settings:
     continuous: str | Sequence[str | int] = ()
     levels: str | Sequence[str | int] = ()
     log_target: bool = False
-    loss: Loss = "huber"
+    loss: Loss = "auto"
     seed: int = 0
 
     def __post_init__(self) -> None:

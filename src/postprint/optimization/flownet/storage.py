@@ -5,20 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
 from postprint.optimization.flownet.columns import Columns
-from postprint.optimization.flownet.fitting import Fit, FitReport, Scores
+from postprint.optimization.flownet.fitting import Fit, FitReport
+from postprint.optimization.flownet.forms import Form
+from postprint.optimization.flownet.judge import Evidence
 from postprint.optimization.flownet.network import Network
+from postprint.optimization.flownet.scoring import Scores, gather_evidence
 from postprint.optimization.flownet.selection import STRUCTURES
 from postprint.optimization.flownet.surrogate import Surrogate, Target
+from postprint.optimization.flownet.survey import Survey
 from postprint.optimization.flownet.training import History
 from postprint.optimization.flownet.where import Constraint
 
 KIND = "flownet.model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no form and no evidence
 
 
 def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named: bool) -> None:
@@ -30,6 +35,9 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         "target": surrogate.target,
         "levels": columns.levels,
         "relations": surrogate.relations,
+        "form": surrogate.form,
+        "noisy": fit.evidence.noisy,
+        "keeps_sign": fit.keeps_sign,
         # Without the time taken, the same table and seed give the same file.
         "report": replace(fit.report, seconds=None),
     }
@@ -39,6 +47,9 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         "x": surrogate.x,
         "observed": surrogate.observed,
         "held_out": surrogate.held_out,
+        "unseen": fit.evidence.unseen,
+        "weight": fit.evidence.weight,
+        "slips": fit.evidence.slips,
         "history": fit.history.to_array(),
     }
     save_artifact(path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays)
@@ -56,7 +67,10 @@ def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
             validation=scores and Scores(**scores),
             candidates={name: errors[name] for name in STRUCTURES if name in errors},
         )
-        fit = Fit(_surrogate(artifact, report), report, History(*artifact.arrays["history"]))
+        surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
+        report = replace(report, continuous=surrogate.columns.named(~surrogate.columns.whole))
+        evidence = _evidence(artifact, surrogate)
+        fit = Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")))
         parameters = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in dict(settings["parameters"]).items()
@@ -82,6 +96,10 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
     levels = {int(index): np.array(values) for index, values in dict(settings["levels"]).items()}
     if any(x[:, index].max() != len(values) - 1 for index, values in levels.items()):
         raise ValueError("the levels do not match the training rows")
+    form = settings.get("form", {"ranked": {}, "log": False})
+    ranked = {int(index): np.array(values, float) for index, values in form["ranked"].items()}
+    if any(not np.array_equal(np.unique(x[:, index]), values) for index, values in ranked.items()):
+        raise ValueError("the ranked values do not match the training rows")
     return Surrogate(
         network=network,
         structure=report.structure,
@@ -92,4 +110,22 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
         held_out=arrays["held_out"],
         validation_rmse=report.validation.rmse if report.validation else None,
         relations=relations,
+        form=Form(ranked, bool(form["log"])),
     )
+
+
+def _evidence(artifact: Artifact, surrogate: Surrogate) -> Evidence:
+    x, cost = surrogate.x, surrogate.target.to_cost(surrogate.observed)
+    if artifact.format_version == 1:
+        with threadpool_limits(1):
+            predicted, survey = surrogate.cost(x), Survey.of(x, cost)
+        weight = np.ones(len(x))
+        return gather_evidence(
+            x, cost, weight, predicted, surrogate.held_out, survey, heed_all=False
+        )
+    unseen, weight, slips = (artifact.arrays[name] for name in ("unseen", "weight", "slips"))
+    if {unseen.shape, weight.shape, slips.shape} != {cost.shape} or not (
+        np.isfinite([unseen, weight]).all() and (weight > 0).all() and np.mean(slips) < 0.5
+    ):
+        raise ValueError("the held-out predictions do not match the training rows")
+    return Evidence(unseen, weight, slips.astype(bool), bool(artifact.settings["noisy"]))

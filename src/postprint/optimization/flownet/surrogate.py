@@ -1,11 +1,12 @@
 """A fitted network, with all that is needed to use it in the user's own terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
 from postprint.optimization.flownet.columns import Columns
+from postprint.optimization.flownet.forms import Form
 from postprint.optimization.flownet.network import Network
 from postprint.optimization.flownet.structures import Structure
 from postprint.optimization.flownet.where import Constraint
@@ -44,7 +45,7 @@ class Surrogate:
     """A network and the rows that it learned from.
 
     Attributes:
-        network: The rounded model, from model units to cost.
+        network: The rounded model.
         structure: Its structure.
         columns: The decisions.
         target: The observed column.
@@ -53,6 +54,7 @@ class Surrogate:
         held_out: Marks the rows that were kept for validation.
         validation_rmse: The error on those rows, in units of cost; `None` if there were none.
         relations: Linear equations that all rows satisfy.
+        form: The changes of scale between model units and the network, and from it to the cost.
     """
 
     network: Network
@@ -64,7 +66,17 @@ class Surrogate:
     held_out: Mask
     validation_rmse: float | None = None
     relations: tuple[Constraint, ...] = ()
+    form: Form = field(default_factory=Form)
+
+    def cost(self, x: Floats) -> Floats:
+        """Return the predicted cost of rows in model units."""
+        return self.form.cost(self.network.evaluate(self.form.inputs(x)))
 
     def predict(self, x: Floats) -> Floats:
         """Return the target's predicted value for rows in model units."""
-        return self.target.from_cost(self.network.evaluate(x))
+        return self.target.from_cost(self.cost(x))
+
+    def with_usual_sign(self, values: Floats) -> Floats:
+        """Return values of the target, with 0 in place of any whose sign no row has."""
+        low = 0.0 if self.observed.min() >= 0 else -np.inf
+        return np.asarray(np.clip(values, low, 0.0 if self.observed.max() <= 0 else np.inf))

@@ -1,6 +1,7 @@
 """The network as a torch module, over the same flow solver as the estimator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, check_choice
 from postprint.optimization.flownet.flows import FlowSolver
+from postprint.optimization.flownet.forms import Form
 from postprint.optimization.flownet.network import Network
 from postprint.optimization.flownet.observations import Observations
 from postprint.optimization.flownet.samples import Samples
@@ -88,7 +90,12 @@ class FlowNetwork(torch.nn.Module):
         """Return the value of each row, in the dtype of `x` if that is floating."""
         if x.shape[-1:] != (self.n_features,):
             raise InputError(f"expected shape (..., {self.n_features}), found {tuple(x.shape)}.")
-        z = (x.reshape(-1, self.n_features).to(self.origin.dtype) - self.origin) / self.spread
+        inputs = list(x.reshape(-1, self.n_features).to(self.origin.dtype).T)
+        for index, values in self._ranked().items():
+            inputs[index] = (
+                ((inputs[index][:, None] - values[:-1]) / values.diff()).clamp(0, 1).sum(1)
+            )
+        z = (torch.stack(inputs, dim=1) - self.origin) / self.spread
         supply = z @ self.matrix.T + self.offset
         flow = _FlowValue.apply(supply, self.log_cost.exp(), self.log_capacity.exp(), self._solver)  # type: ignore[no-untyped-call]
         center, scale, _, sign, log = self.units
@@ -114,7 +121,10 @@ class FlowNetwork(torch.nn.Module):
             module = cls(size, surrogate.structure, hidden, parallel_arcs=parallel_arcs)
         module._parameters.clear()  # a constant column leaves the graph smaller than a new one
         module._buffers.clear()
-        module._hold(surrogate.network, surrogate.target)
+        target, form = surrogate.target, surrogate.form
+        module._hold(surrogate.network, replace(target, log=target.log or form.log))
+        for index, values in form.ranked.items():
+            module.register_buffer(f"ranked_{index}", torch.tensor(values))
         return module
 
     def _estimator_parameters(self, rows: Observations) -> dict[str, Any]:
@@ -128,7 +138,12 @@ class FlowNetwork(torch.nn.Module):
             "log_target": bool(self.units[4]),
         }
 
-    def _network(self) -> Network:
+    def _ranked(self) -> dict[int, torch.Tensor]:
+        """The values of each column that the estimator chose to see by rank."""
+        found = ((name.partition("ranked_")[2], values) for name, values in self.named_buffers())
+        return {int(index): values for index, values in found if index}
+
+    def _trained(self) -> tuple[Network, Form, Structure]:
         center, scale, resolution = self.units[:3].tolist()
         network = Network(
             tail=self._tail,
@@ -149,7 +164,8 @@ class FlowNetwork(torch.nn.Module):
             network.validate()
         except ValueError as error:
             raise InputError(f"module: {error}. Train it at a lower learning rate.") from None
-        return network
+        ranked = {index: _to_numpy(values) for index, values in self._ranked().items()}
+        return network, Form(ranked), self.structure
 
     def _start_from(self, x: Floats, y: Floats, whole: Any) -> None:
         samples = Samples.standardize(x, y, np.ones(len(y)), whole=whole)

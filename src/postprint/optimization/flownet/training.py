@@ -31,6 +31,11 @@ class History:
     training: Floats
     validation: Floats
 
+    @classmethod
+    def empty(cls) -> "History":
+        """Return the curve of a network that was not trained here."""
+        return cls(*np.zeros((3, 0)))
+
     def to_array(self) -> Floats:
         """Return the three curves as rows, for saving."""
         return np.array([self.epoch, self.training, self.validation])
@@ -99,8 +104,9 @@ class Learner:
         z, batch_trees = samples.z[rows], trees[rows]
         predicted, flows = self.predict(z, batch_trees)
         trees[rows] = batch_trees
-        error = np.maximum(predicted - samples.y[rows], -samples.threshold)
-        self.backward(z, flows, np.minimum(error, samples.threshold) * samples.weight[rows])
+        threshold = samples.threshold[rows]
+        error = np.minimum(np.maximum(predicted - samples.y[rows], -threshold), threshold)
+        self.backward(z, flows, error * samples.weight[rows])
         self._steps += 1
         _adam(self.values, self.gradient, self._mean, self._square, self._rates, rate, self._steps)
         self.refresh()

@@ -63,11 +63,13 @@ def compare(run: Run, problems: Sequence[str] = ()) -> Comparison:
         for name in problems
         for seed in seeds
     ]
-    structures = run.pick(quick=["general", "mconvex"], full=["auto"])
+    structures = run.pick(
+        quick=["general", "mconvex"], full=["general", "stiff", "mconvex", "quadratic"]
+    )
     tuned = run.preset == "full"
     models = run.pick(
         quick="general against one MLP (128, 16)",
-        full="auto without quadratic against the best of three MLPs",
+        full="the best of three structures against the best of three MLPs",
     )
     return Comparison(
         jobs,

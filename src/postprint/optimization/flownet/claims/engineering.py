@@ -12,6 +12,7 @@ from postprint.claims import (
     worst,
 )
 from postprint.optimization.flownet.claims import studies
+from postprint.optimization.flownet.claims.answers import claims as claims
 from postprint.optimization.flownet.claims.comparison import (
     Rows,
     column,
@@ -20,7 +21,6 @@ from postprint.optimization.flownet.claims.comparison import (
     timeouts,
 )
 from postprint.optimization.flownet.claims.kernels import time_kernels
-from postprint.optimization.flownet.claims.modeling import claims as claims
 
 
 def kernel_trial(seed: int) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Claims about the model and its decisions. `engineering` adds its own after these."""
+"""Claims about the model and its decisions. `answers` and `engineering` add theirs after."""
 
 import numpy as np
 import scipy.stats
@@ -203,15 +203,16 @@ def drift_slows_solving(run: Run) -> Measurement:
     statement="The bundled example's plan works on the real trips.",
     metric="failed trips a day",
     baseline="the table's best row, with any number of bikes",
-    bar="<= 95",
+    bar="<= 94",
 )
 def bike_plan(run: Run) -> Measurement:
     """Replay the plan."""
     datasets.locate("bike_trips")
     rows = run.map(studies.bundled_plan_trial, [{"seed": s} for s in run.seeds(quick=3, full=5)])
-    return mean(
-        column(rows, "replayed"), setting="1,500 plans; 128 bikes.", details=[medians(rows)]
-    )
+    adopted = sum(column(rows, "adopted"))
+    setting = f'1,500 plans; 128 bikes. The verdict was "adopt" in {adopted} of {len(rows)} runs.'
+    details = [{key: value for key, value in medians(rows).items() if key != "adopted"}]
+    return mean(column(rows, "replayed"), setting=setting, details=details)
 
 
 @claims.add(

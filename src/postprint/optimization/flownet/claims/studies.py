@@ -17,13 +17,14 @@ from postprint.optimization.flownet import bikes
 from postprint.optimization.flownet.claims.trials import Task, relaxation_gap, solve_with_highs
 from postprint.optimization.flownet.estimator import FlowNetRegressor
 from postprint.optimization.flownet.loop import optimize
-from postprint.optimization.flownet.optimizer import Optimum, prove
+from postprint.optimization.flownet.optimizer import prove
+from postprint.optimization.flownet.optimum import Optimum
 from postprint.optimization.flownet.problems import Inventory, bike_replay
 from postprint.optimization.flownet.search import Search, search_region
-from postprint.optimization.flownet.sheets import read_training_table
 from postprint.optimization.flownet.structures import initial_network
 from postprint.optimization.flownet.surrogate import Surrogate, Target
 from postprint.optimization.flownet.training import train
+from postprint.optimization.flownet.training_table import read_training_table
 
 DRIFTS = (0.0, 0.3, 0.6, 1.2, 2.4, 4.8)
 
@@ -77,7 +78,7 @@ def drift_trial(seed: int, steps: int, limit: float) -> list[dict[str, float]]:
             {
                 "drift": drift,
                 "log_volume": network.log_volume,
-                "relaxation_gap": relaxation_gap(prove(model, region, limit)[0], task),
+                "relaxation_gap": relaxation_gap(prove(model, region, limit), task),
                 "nodes": solves[0][0].nodes,
                 "seconds": min(seconds for _, seconds in solves),
             }
@@ -91,12 +92,11 @@ def noise_trial(rows: int, seed: int) -> dict[str, Any]:
     inventory = Inventory(rng)
     x = inventory.problem.draw(rows, rng)
     task = Task(inventory.problem, x, inventory.noisy_cost(x, rng), x, x[:, 0], seed)
-    models = task.fit("auto")
-    costs = {
-        name: task.true_cost(prove(models[name], task.region, 30)[1])
-        for name in ("kept", "quadratic")
-    }
-    return {**costs, "structure": models["kept"].structure}
+    model = FlowNetRegressor(random_state=seed).fit(task.x, task.cost)
+    bounds = dict.fromkeys(task.region.columns.names, (0, 30))
+    answer = model.minimize(f"sum(*) == {task.problem.total}", bounds)
+    plain = prove(task.fit("quadratic").surrogate, task.region, 30)
+    return {"kept": task.true_cost(_decision(answer)), "quadratic": task.true_cost(plain.point)}
 
 
 def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
@@ -143,7 +143,7 @@ def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
 
 def bundled_plan_trial(seed: int) -> dict[str, float]:
     """Do what a bare `postprint flownet run` does, and replay the plan on the real trips."""
-    replay, rows = bike_replay(), read_training_table(read_table(bikes.PLANS), bikes.TARGET)
+    replay, rows = bike_replay(), read_training_table([read_table(bikes.PLANS)], bikes.TARGET)
     optimum = (
         FlowNetRegressor(random_state=seed).fit(rows.x, rows.y).minimize(f"sum(*) == {bikes.FLEET}")
     )
@@ -152,6 +152,7 @@ def bundled_plan_trial(seed: int) -> dict[str, float]:
         "predicted": optimum.predicted or np.nan,
         "replayed": replayed,
         "best_row": rows.y.min(),
+        "adopted": optimum.verdict == "adopt",
     }
 
 
@@ -244,7 +245,8 @@ def host_errors(seed: int) -> dict[str, float]:
     pyomo.SolverFactory("highs").solve(block, options={"mip_rel_gap": 0.0})
     found["add_to_pyomo"] = pyomo.value(block.cost)
 
-    expected = model.minimize(where, bounds).predicted or np.nan
+    best = model.minimize(where, bounds).model_optimum
+    expected = (best and best["predicted"]) or np.nan
     return {host: abs(value / expected - 1) for host, value in found.items()}
 
 

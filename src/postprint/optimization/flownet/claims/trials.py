@@ -1,7 +1,7 @@
 """One problem and one seed: the network and its rivals, on the same rows and the same solver."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,15 @@ from postprint.optimization.flownet.claims.perceptrons import (
     train_perceptron,
 )
 from postprint.optimization.flownet.columns import Columns
-from postprint.optimization.flownet.fitting import fit_rows
-from postprint.optimization.flownet.formulation import add_flows
+from postprint.optimization.flownet.fitting import Fit, fit_rows
+from postprint.optimization.flownet.formulation import formulate
 from postprint.optimization.flownet.observations import Observations
-from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, Optimum, prove
+from postprint.optimization.flownet.optimizer import ABSOLUTE_GAP, Proof, prove
 from postprint.optimization.flownet.problems import Problem, make_problem
 from postprint.optimization.flownet.program import Solution
 from postprint.optimization.flownet.region import Region
 from postprint.optimization.flownet.samples import Samples
-from postprint.optimization.flownet.selection import choose, hold_out
+from postprint.optimization.flownet.selection import MCONVEX_ALLOWANCE, folds
 from postprint.optimization.flownet.settings import Settings
 from postprint.optimization.flownet.surrogate import Surrogate
 
@@ -61,20 +61,14 @@ class Task:
         """Return the training and validation rows that a fit with this seed uses."""
         whole = np.ones(self.x.shape[1], dtype=bool)
         samples = Samples.standardize(self.x, self.cost, np.ones(len(self.x)), whole=whole)
-        held_out = hold_out(self.x, Settings.validation_fraction, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        [held_out] = folds(self.x, Settings.validation_fraction, rng, few=0)
         return samples.take(~held_out), samples.take(held_out)
 
-    def fit(self, structure: str, **settings: Any) -> dict[str, Surrogate]:
-        """Return each fitted structure, and as `learned` the choice without `quadratic`."""
+    def fit(self, structure: str) -> Fit:
+        """Fit one structure, in the table's own units, as the paper does."""
         rows = Observations.of(self.x, self.cost)
-        fit = fit_rows(rows, Settings(structure=structure, seed=self.seed, **settings))
-        models: dict[str, Surrogate] = {
-            each.structure: replace(fit.surrogate, network=each.network, structure=each.structure)
-            for each in fit.candidates
-        }
-        if learned := [each for each in fit.candidates if each.structure != "quadratic"]:
-            models["learned"] = models[choose(learned).structure]
-        return {**models, "kept": fit.surrogate}
+        return fit_rows(rows, Settings(structure=structure, seed=self.seed))
 
     def nmse(self, predict: Callable[[Floats], Floats]) -> float:
         """Return a model's test error over the variance."""
@@ -88,37 +82,44 @@ class Task:
 def solve_with_highs(surrogate: Surrogate, region: Region, limit: float) -> tuple[Solution, float]:
     """Solve a network as a plain MILP in HiGHS, as the baselines are. Return the CPU time too."""
     with Stopwatch() as watch:
-        program, unit = add_flows(region.program(region.frame), surrogate, region.frame)
+        program, unit = formulate(surrogate, region)
         solution = program.solve(time_limit=limit, gap=ABSOLUTE_GAP * unit)
     return solution, watch.seconds
 
 
-def relaxation_gap(optimum: Optimum, task: Task) -> float:
+def relaxation_gap(proof: Proof, task: Task) -> float:
     """Return the gap in standard deviations of the cost; NaN unless the optimum is proven."""
-    proven = optimum.status == "optimal" and optimum.relaxation_gap is not None
-    return float(np.divide(optimum.relaxation_gap or 0.0, task.cost.std())) if proven else np.nan
+    return (
+        float((proof.cost - proof.relaxed) / task.cost.std())
+        if proof.status == "optimal"
+        else np.nan
+    )
 
 
 def network_trial(problem: str, seed: int, structures: list[str], limit: float) -> dict[str, Any]:
     """Fit and solve the flow networks."""
     task = Task.draw(problem, seed)
     region = task.region
-    models: dict[str, Surrogate] = {}
-    for structure in reversed(structures):  # the first one named provides `learned`
-        models |= task.fit(structure)
-    learned = models["learned"]
+    fits = {structure: task.fit(structure) for structure in structures}
+    models = {structure: fit.surrogate for structure, fit in fits.items()}
+    errors = {
+        name: (fit.report.candidates[name] or 0.0) / (MCONVEX_ALLOWANCE if name == "mconvex" else 1)
+        for name, fit in fits.items()
+        if name != "quadratic"
+    }
+    learned = models[min(errors, key=errors.__getitem__) if "stiff" in fits else "general"]
     prove(learned, region, 0.01)  # compiles the search, and is not timed
     with Stopwatch() as watch:
-        optimum, point = prove(learned, region, limit)
+        optimum = prove(learned, region, limit)
     in_highs = {
         name: solve_with_highs(models[name], region, limit)
         for name in dict.fromkeys([learned.structure, "general", "mconvex"])
     }
-    exact = prove(models["mconvex"], region, limit)[0]
+    exact = prove(models["mconvex"], region, limit)
     return {
         "structure": learned.structure,
         "nmse": task.nmse(learned.predict),
-        "true_cost": task.true_cost(point),
+        "true_cost": task.true_cost(optimum.point),
         "search_seconds": watch.seconds,
         "search_proven": optimum.status == "optimal",
         "seconds": in_highs[learned.structure][1],
@@ -168,7 +169,7 @@ def other_models_trial(problem: str, seed: int, limit: float) -> dict[str, Any]:
 
 
 def _solved(task: Task, surrogate: Surrogate, limit: float) -> dict[str, Any]:
-    point = prove(surrogate, task.region, limit)[1]
+    point = prove(surrogate, task.region, limit).point
     return {"nmse": task.nmse(surrogate.predict), "true_cost": task.true_cost(point)}
 
 
