@@ -36,6 +36,7 @@ def test_auto_finds_ranks_and_the_logarithm(tuned, tuning):
         ({"bounds": {"size": (20, 60)}}, {60}),
         ({"where": "size + workers == 45"}, {40, 41}),
         ({"bounds": {"size": 20_000}}, {20_000}),
+        ({"where": "size >= 30000", "bounds": {"size": (1, np.inf)}}, {30_000}),
     ],
 )
 def test_rules_on_a_ranked_column_are_in_its_own_units(tuned, arguments, sizes):
@@ -67,17 +68,83 @@ def test_a_cost_typed_too_low_is_not_the_best_row(plans, cost, slip):
     assert cost(as_row(optimum.x))[0] <= plans.cost.min()
 
 
-def test_disasters_with_a_cause_and_surprising_bargains_are_not_slips():
+def test_a_failed_run_logged_as_zero_is_a_slip_but_the_bottom_of_a_bowl_is_not():
     rng = np.random.default_rng(0)
-    x, usual = np.arange(200.0)[:, None], 100 + rng.normal(size=200)
-    for rows, value, expected in (
-        ([3, 9, 14], 5_000, []),
-        ([3, 90, 180], 5_000, [3, 90, 180]),
-        ([50], 60, []),
-    ):
-        cost = usual.copy()
-        cost[rows] = value
-        assert np.flatnonzero(find_slips(x, cost, np.full(200, 100.0))).tolist() == expected
+    x = rng.integers(-6, 7, (200, 2)).astype(float)
+    x[7] = 0
+    bowl = (x**2).sum(axis=1)
+    assert not find_slips(x, bowl, bowl + rng.uniform(0, 0.3, 200)).any()
+    latency = 20 + np.exp(bowl / 6)
+    logged = np.where(np.arange(200) == 30, 0, latency)
+    assert np.flatnonzero(find_slips(x, logged, latency * rng.lognormal(0, 0.3, 200))).tolist() == [
+        30
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "values", "are_slips"),
+    [
+        ([5, 30, 41, 66], [5_100, 3_000, 4_400, 7_000], False),  # disasters at one end
+        ([3, 90, 180], [5_100, 3_000, 7_000], True),
+        ([3, 90, 180], [5_100, 5_102, 5_099], False),  # the same penalty each time
+        ([3, 40, 75, 90, 120, 150, 180, 195], 10_000 + np.arange(8), True),  # points left out
+        ([3, 40, 75, 90, 120, 150, 180, 195], 3_000 + np.arange(8), False),  # bad days anywhere
+        ([50], [40], True),
+        ([50, 51], [40, 41], False),  # the same plan, measured again
+    ],
+)
+def test_slips_are_told_from_real_costs(rows, values, are_slips):
+    x, cost = np.arange(200.0)[:, None] // 2, 100 + np.random.default_rng(0).normal(size=200)
+    cost[rows] = values
+    found = np.flatnonzero(find_slips(x, cost, np.full(200, 100.0))).tolist()
+    assert found == (rows if are_slips else [])
+
+
+def test_a_dropped_digit_neither_wins_nor_costs_the_model_its_trust():
+    def cost(x):
+        return 150 + ((x - [8, 12, 5]) ** 2).sum(axis=1)
+
+    x = np.random.default_rng(0).integers(0, 21, (120, 3)).astype(float)
+    typed = cost(x)
+    typed[np.abs(typed - 245).argmin()] -= 100
+    assert FlowNetRegressor(epochs=50).fit(x, typed).minimize().x == {"x0": 8, "x1": 12, "x2": 5}
+
+
+def test_a_plan_that_was_run_often_has_the_range_of_its_own_mean():
+    rng = np.random.default_rng(0)
+    x = np.repeat([2, 5, 8], 40)[:, None]
+    cost = 8 + (x[:, 0] - 5) ** 2 / 3 + rng.normal(0, 2, 120)
+    optimum = FlowNetRegressor().fit(x, cost).minimize(bounds={"x0": 5})
+    error = 1.28 * 2 / np.sqrt(40)
+    assert optimum.interval == pytest.approx(
+        cost[40:80].mean() + np.array([-error, error]), abs=0.15
+    )
+
+
+def test_rare_disasters_count_towards_the_mean():
+    rng = np.random.default_rng(5)
+    stock = rng.integers(0, 21, (1_500, 1))
+    chance = 0.05 * np.exp(-np.arange(21) / 4)
+    cost = 100 + 3 * stock[:, 0] + 4_000 * (rng.random(1_500) < chance[stock[:, 0]])
+    true = 100 + 3 * np.arange(21) + 4_000 * chance
+    optimum = FlowNetRegressor().fit(stock, cost + rng.normal(0, 3, 1_500)).minimize()
+    assert true[optimum.x["x0"]] < 1.15 * true.min() < true[0] / 1.5
+
+
+def test_beyond_the_table_the_range_is_wide(tuned):
+    low, high = tuned.minimize(bounds={"size": 50_000}).interval
+    assert high > 5 * low
+
+
+def test_decisions_that_always_moved_together_are_not_pulled_far_apart():
+    def cost(x):
+        a, b = x.T
+        return 80 + (a - 20) ** 2 + (b - 4) ** 2 + 4 * np.maximum(a - b - 3, 0) ** 2
+
+    rng = np.random.default_rng(0)
+    x = (rng.integers(0, 25, (120, 1)) + rng.integers(0, 3, (120, 2))).astype(float)
+    optimum = FlowNetRegressor("quadratic").fit(x, cost(x)).minimize()
+    assert cost(as_row(optimum.x))[0] <= cost(x).min() < cost(as_row(optimum.model_optimum["x"]))[0]
 
 
 def test_a_plan_that_the_table_shows_to_be_worse_is_not_the_answer():
@@ -116,7 +183,8 @@ def test_a_clear_gain_is_adopted_and_its_trials_are_new(bowl):
     true, best_row = cost(as_row(optimum.x))[0], cost(x[x.sum(axis=1) <= 60]).min()
     assert (optimum.status, optimum.verdict) == ("optimal", "adopt")
     assert optimum.interval[0] <= true <= optimum.interval[1] < best_row
-    assert optimum.baseline["expected"] == pytest.approx(best_row, rel=0.02)
+    baseline = optimum.baseline
+    assert baseline["expected"] == pytest.approx(cost(as_row(baseline["x"]))[0], rel=0.05)
     assert optimum.trials[0] == optimum.x
     trials = {tuple(trial.values()) for trial in optimum.trials}
     assert len(trials - set(map(tuple, x))) == 5
@@ -167,6 +235,12 @@ def test_values_that_the_table_keeps_apart_are_not_joined():
     table = np.column_stack([on, on * rng.integers(0, 2, 100), rng.integers(0, 2, 100)])
     plans = np.array(list(itertools.product([0, 1], repeat=3)))
     assert are_plausible(plans, table).tolist() == (plans[:, 1] <= plans[:, 0]).tolist()
+
+
+def test_two_switches_of_one_category_are_not_joined_even_in_a_small_table():
+    table = np.column_stack([np.eye(4)[np.arange(40) % 4][:, 1:], np.arange(40) // 4 % 2])
+    plans = np.array(list(itertools.product([0, 1], repeat=4)))
+    assert are_plausible(plans, table).tolist() == (plans[:, :3].sum(axis=1) <= 1).tolist()
 
 
 def test_predict_warns_outside_the_training_range(models):

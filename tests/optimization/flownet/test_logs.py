@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from postprint.optimization.flownet.screening import look_like_results
+from postprint.optimization.flownet.screening import look_like_ids, look_like_results
 
 QUICK = ["--target", "cost", "--structure", "quadratic"]
 
@@ -35,16 +35,37 @@ def test_every_bad_column_is_named_at_once_with_a_flag_that_works(postprint, pla
     assert postprint("flownet", "run", "log.csv", *QUICK, *chosen).status == 0
 
 
-def test_decisions_that_share_a_total_or_a_budget_are_not_results():
-    for seed in range(5):
-        rng = np.random.default_rng(seed)
-        shares = rng.multinomial(60, rng.dirichlet(np.ones(5), 300)).astype(float)
-        switches = np.eye(4)[rng.integers(4, size=300)][:, :3]
-        for x in (shares, shares[:, :4], switches, rng.integers(0, 9, (25, 6)).astype(float)):
-            assert look_like_results(x) == {}
-        assert list(
-            look_like_results(np.column_stack([shares[:, :2], np.exp(shares[:, 0] / 9)]))
-        ) == [2]
+def flagged(**columns):
+    target = columns.pop("cost", np.zeros(300))
+    x = np.column_stack(list(columns.values())).astype(float)
+    found = {*look_like_results(x, target), *np.flatnonzero(look_like_ids(x))}
+    return {name for index, name in enumerate(columns) if index in found}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_results_and_ids_are_told_from_decisions(seed):
+    rng = np.random.default_rng(seed)
+    order, demand = rng.integers(10, 50, 300), np.rint(rng.gamma(6, 4, 300))
+    sales, lost = np.minimum(order, demand), np.maximum(demand - order, 0)
+    assert flagged(order=order, sales=sales, left=order - sales) == {"sales", "left"}
+    assert flagged(order=order, filled=sales / demand) == {"filled"}
+    rare = np.maximum(demand - 25 - order // 3, 0)
+    assert flagged(order=order, lost=rare, cost=order + 60 * rare) == {"lost"}
+    on = rng.integers(0, 2, 300)
+    assert flagged(gzip=on, size=rng.lognormal(3 - on, 0.2)) == {"size"}
+    assert flagged(order=order, short=lost > 0) == {"short"}
+    assert flagged(order=order, ticket=rng.choice(900, 300, replace=False)) == {"ticket"}
+
+    shares = rng.multinomial(60, rng.dirichlet(np.ones(5), 300))
+    designs = [
+        shares,
+        shares[:, :4],
+        rng.multinomial(40, rng.dirichlet(np.ones(3), 300))[:, :2],
+        np.eye(4)[rng.integers(4, size=300)][:, :3],
+        np.column_stack([rng.permutation(300) for _ in range(3)]),
+    ]
+    for x in designs:
+        assert flagged(**{f"x{index}": column for index, column in enumerate(x.T)}) == set()
 
 
 def test_a_few_blank_cells_leave_their_rows_out(postprint, plans):

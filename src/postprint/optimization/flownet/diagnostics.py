@@ -142,8 +142,8 @@ def fit_warnings(
         notices.append(warn("not_convex", message))
     if error > poor:
         message = (
-            f"on held-out rows the model explains {max(1 - error, 0):.0%} of the variance. Add "
-            "rows, or the columns that drive the target."
+            "the model explains little of what tells good rows from bad. Add rows, or the columns "
+            "that drive the target."
         )
         notices.append(warn("poor_fit", message))
     return notices

@@ -9,7 +9,11 @@ import numpy as np
 
 from postprint.core.errors import Notice, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
-from postprint.optimization.flownet.formulation import in_target_units, keeps_to_tried_values
+from postprint.optimization.flownet.formulation import (
+    in_target_units,
+    kept_to_tried_values,
+    with_finite_ranks,
+)
 from postprint.optimization.flownet.optimizer import keep_relations
 from postprint.optimization.flownet.program_files import PortableProgram
 from postprint.optimization.flownet.region import Frame, Region
@@ -51,7 +55,8 @@ def export_program(surrogate: Surrogate, region: Region, path: PathLike) -> Expo
     notices += warn_of_units(surrogate)
     count = len(columns.names)
     frame = Frame(np.zeros(count), np.ones(count), columns.whole & ~columns.wide)
-    tried = keeps_to_tried_values(surrogate, region)
+    region = with_finite_ranks(surrogate, region)
+    tried = kept_to_tried_values(surrogate, region)
     program, inputs = in_target_units(region.program(frame), surrogate, tried=tried)
 
     ranked = list(surrogate.form.ranked)

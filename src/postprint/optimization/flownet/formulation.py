@@ -1,5 +1,6 @@
 """A model as rows of a linear program: one balance for each node, and one flow for each arc."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +28,9 @@ class Inputs:
     step: Floats
 
 
-def add_ranks(decisions: Program, surrogate: Surrogate, frame: Frame, *, tried: bool) -> Inputs:
+def add_ranks(
+    decisions: Program, surrogate: Surrogate, frame: Frame, *, tried: Collection[int]
+) -> Inputs:
     """Tie each ranked column to a variable that holds its rank.
 
     Each gap between two values has a share that is filled, in order, so that the column is the
@@ -37,18 +40,18 @@ def add_ranks(decisions: Program, surrogate: Surrogate, frame: Frame, *, tried: 
         decisions: A program whose first variables are the decisions.
         surrogate: The model.
         frame: The units of those variables.
-        tried: Keep each ranked column to the values in the table.
+        tried: The ranked columns that keep to the values in the table.
     """
     program, variable = decisions, np.arange(len(frame.origin))
     origin, step = frame.origin.copy(), frame.step.copy()
     for index, values in surrogate.form.ranked.items():
         ends = origin[index] + step[index] * np.array([program.lower, program.upper])[:, index]
         beyond = ends[np.isfinite(ends) & ((ends < values[0]) | (ends > values[-1]))]
-        knots = values if tried else np.union1d(values, beyond)
+        knots = values if index in tried else np.union1d(values, beyond)
         gaps, rises = np.diff(knots), np.diff(np.interp(knots, values, np.arange(len(values))))
         variable[index], count = len(program.cost), len(gaps)
         program = program.with_variables(np.zeros(1), 0.0, len(values) - 1.0)
-        program = program.with_variables(np.zeros(count), 0.0, 1.0, whole=tried)
+        program = program.with_variables(np.zeros(count), 0.0, 1.0, whole=index in tried)
         program = program.with_rows(np.zeros((1, 0)), np.append(1.0, -rises)[None], low=0, high=0)
         first = (knots[0] - origin[index]) / step[index]
         program = program.with_rows(
@@ -56,7 +59,7 @@ def add_ranks(decisions: Program, surrogate: Surrogate, frame: Frame, *, tried: 
         )
         earlier, later = np.eye(count - 1, count), np.eye(count - 1, count, 1)
         order = earlier - later
-        if not tried:  # a switch between two gaps opens only when the earlier one is full
+        if index not in tried:  # a switch between two gaps opens only when the earlier one is full
             program = program.with_variables(np.zeros(count - 1), 0.0, 1.0, whole=True)
             order = np.block([[earlier, -np.eye(count - 1)], [-later, np.eye(count - 1)]])
         program = program.with_rows(np.zeros((len(order), 0)), order, low=0.0, high=np.inf)
@@ -64,14 +67,35 @@ def add_ranks(decisions: Program, surrogate: Surrogate, frame: Frame, *, tried: 
     return Inputs(program, variable, origin, step)
 
 
-def keeps_to_tried_values(surrogate: Surrogate, region: Region) -> bool:
-    """Return whether the rules leave the ranked columns free to take values from the table."""
-    ranked = list(surrogate.form.ranked)
-    totals = [rule for rule in region.constraints if rule.low == rule.high]
-    if not ranked or any(rule.coefficients[ranked].any() for rule in totals):
-        return False
-    program = add_ranks(region.program(region.frame), surrogate, region.frame, tried=True).program
-    return program.solve(time_limit=5.0).status == "optimal"
+def with_finite_ranks(surrogate: Surrogate, region: Region) -> Region:
+    """Close the ranked columns' open ends, at the table's range or as far out as the rules need."""
+    ranked = np.isin(np.arange(len(region.lower)), list(surrogate.form.ranked))
+    if np.isfinite([region.lower[ranked], region.upper[ranked]]).all():
+        return region
+    values = region.program(region.frame).solve(time_limit=5.0).values
+    if values is None:
+        return region
+    reach = [region.columns.low, region.columns.high, region.point(values, region.frame)]
+    return replace(
+        region,
+        lower=np.where(ranked & np.isinf(region.lower), np.min(reach, axis=0), region.lower),
+        upper=np.where(ranked & np.isinf(region.upper), np.max(reach, axis=0), region.upper),
+    )
+
+
+def kept_to_tried_values(surrogate: Surrogate, region: Region) -> list[int]:
+    """Return the ranked columns that the rules leave free to take values from the table."""
+    totals = [rule.coefficients for rule in region.constraints if rule.low == rule.high]
+    tried = [
+        index
+        for index, values in surrogate.form.ranked.items()
+        if not any(total[index] for total in totals)
+        and np.any((values >= region.lower[index]) & (values <= region.upper[index]))
+    ]
+    if not tried or (not region.constraints and region.hull is None):
+        return tried
+    program = add_ranks(region.program(region.frame), surrogate, region.frame, tried=tried).program
+    return tried if program.solve(time_limit=5.0).status == "optimal" else []
 
 
 def add_flows(inputs: Inputs, surrogate: Surrogate) -> tuple[Program, float]:
@@ -110,7 +134,7 @@ def add_flows(inputs: Inputs, surrogate: Surrogate) -> tuple[Program, float]:
 
 
 def formulate(
-    surrogate: Surrogate, region: Region, *, tried: bool = False
+    surrogate: Surrogate, region: Region, *, tried: Collection[int] = ()
 ) -> tuple[Program, float]:
     """Return `add_flows` for a region, in the variables of its frame."""
     inputs = add_ranks(region.program(region.frame), surrogate, region.frame, tried=tried)
@@ -118,7 +142,7 @@ def formulate(
 
 
 def in_target_units(
-    decisions: Program, surrogate: Surrogate, *, tried: bool = False
+    decisions: Program, surrogate: Surrogate, *, tried: Collection[int] = ()
 ) -> tuple[Program, Integers]:
     """Return a program of the true cost, for variables that are the decisions themselves.
 

@@ -44,15 +44,23 @@ class Kernel:
     roughness: float = 0.0
 
     @classmethod
-    def fit(cls, points: Points, values: Floats, noisiness: Floats) -> "Kernel":
-        """Maximize the marginal likelihood, under weak log-normal priors."""
+    def fit(
+        cls, points: Points, values: Floats, noisiness: Floats, *, noisy: bool = False
+    ) -> "Kernel":
+        """Maximize the marginal likelihood, under weak log-normal priors.
+
+        They expect what the trend leaves to be mostly smooth, or with `noisy` mostly noise.
+        """
         count, columns = points.position.shape
         rest = values - points.trend @ np.linalg.lstsq(points.trend, values)[0]
         unit = max(float(rest.var()), 1e-8)
         values, linear = values / np.sqrt(unit), points.trend @ points.trend.T / unit
         squares = ((points.position[:, None] - points.position) ** 2).reshape(-1, columns)
         # Distances grow with the number of columns, so length scales should too.
-        center = np.append(np.full(columns, np.log(2.25 / columns)), [0.0, -4.0])
+        center = np.append(
+            np.full(columns, np.log(2.25 / columns)), [-2.5, 0.0] if noisy else [0.0, -4.0]
+        )
+        center[-1] -= np.log(np.median(noisiness))
         width = np.append(np.full(columns, 1.0), [1.5, 2.5])
 
         def objective(logarithms: Floats) -> tuple[float, Floats]:
@@ -73,10 +81,10 @@ class Kernel:
 
         found = scipy.optimize.minimize(
             objective,
-            np.append(center[:-1], -2.0),
+            center + np.eye(columns + 2)[-1] * (0 if noisy else 2),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(-12, 7)] * (columns + 2),
+            bounds=[(-12, 16)] * (columns + 2),
             options={"maxiter": 30, "ftol": 1e-3},
         )
         relevance, (amplitude, noise) = np.split(np.exp(found.x), [columns])

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.optimization.flownet.gaussian_process import Kernel, Points, Posterior
-from postprint.optimization.flownet.scales import CostScale, PlanScale
+from postprint.optimization.flownet.scales import Cloud, CostScale, PlanScale
 from postprint.optimization.flownet.surrogate import Surrogate
 from postprint.optimization.flownet.survey import FOCUS
 
@@ -22,6 +22,8 @@ _GOOD_PLANS, _OTHER_PLANS = 180, 70  # those that the kernel is fitted to
 _LOCAL_PLANS = 150
 _ALIKE_PLANS = 20
 _MOST_DOUBT = 0.75  # beyond this the network would only add its noise to the check
+_FARTHEST = 3.0  # in scores: by then a plan might cost anything
+_MANY_EFFECTS = 10
 _Z80 = 1.2816
 # These were set so that the 80% range covers that share on real and simulated tables.
 _ROUGH_SHARE = 0.8  # the share of unexplained variance taken to be real, if no repeats tell
@@ -59,8 +61,10 @@ class Judge:
         doubted: Plans whose only measurements were taken for slips.
         scale: The scale on which beliefs are normal.
         positions: The scale on which plans are near or far.
+        cloud: Where on that scale the table has rows.
         doubt: From 0, if the network has half the error on good rows of a process that assumes no
-            shape, to 1, if it has twice that. Noisy rows cannot tell, so there it is 0.
+            shape, to 1, if it has twice that. Noisy rows cannot tell those apart. There it is 1 if
+            they are few, and the network explains no more than chance would.
     """
 
     def __init__(self, surrogate: Surrogate, evidence: Evidence) -> None:
@@ -79,6 +83,10 @@ class Judge:
             self.positions.position(self.plans),
             self.scale.score(self.cost),
         )
+        self._rows_a_column = len(cost) / (self._position.shape[1] + 2)
+        # It takes many rows to be sure that what looks like noise is not detail.
+        self._scarcity = float(np.interp(self._rows_a_column, [5, 15], [1, 0]))
+        self.cloud = Cloud.of(self._position)
         self._unseen = self.scale.score(np.bincount(plan, weight * evidence.unseen[kept]) / total)
         spread = self._spread(self._unseen[plan], self.scale.score(cost))
         self._noisiness = spread[first] ** 2 / total
@@ -87,10 +95,17 @@ class Judge:
         good, others = np.split(self._order, [_GOOD_PLANS])
         self._core = np.append(good, others[:: len(others) // _OTHER_PLANS + 1])
 
-        self.doubt = 0.0 if self.noisy else self._doubt()
+        self.doubt = self._doubt_in_noise(evidence) if self.noisy else self._doubt()
         self._heeded = float(self.doubt < _MOST_DOUBT)
+        # Every fit promises to go through a floor, and good rows that crowd together show one. If
+        # they thin out, as a sum of many small effects does, there is room below them.
+        least, good_cost, middle = np.quantile(cost, [0, 0.15, 0.5])
+        graded = sum(len(values) > 4 for values in self.positions.values.values())
+        if not self.noisy and graded >= _MANY_EFFECTS and middle > good_cost:
+            thinning = (good_cost - least) / (middle - good_cost)
+            self.doubt *= float(np.interp(thinning, [0.9, 1.4], [1, 0.3]))
         scatter = weight * ((self.scale.score(cost) - self._scores[plan]) / spread) ** 2
-        kernel = Kernel.fit(*self._observations(self._core, self._heeded))
+        kernel = Kernel.fit(*self._observations(self._core, self._heeded), noisy=self.noisy)
         self._kernel = self._with_roughness(kernel, scatter.sum(), len(cost) - len(self.plans))
 
     def near(self, point: Floats, allowed: Mask) -> "Beliefs":
@@ -115,10 +130,7 @@ class Judge:
             widening=_WIDENING * max(error / variance[alike].mean(), 1.0),
             frontier=left_out.min(),
             unexplained=min(np.sqrt(error / differences), 1.0),
-            fitting_error=_FITTING_ERROR
-            * noise
-            * (self._position.shape[1] + 2)
-            / self.repeats.sum(),
+            fitting_error=_FITTING_ERROR * noise / self._rows_a_column,
         )
 
     def best_first(self, allowed: Mask) -> Integers:
@@ -140,13 +152,18 @@ class Judge:
         """Return each plan's place among `plans`, or -1 if it was never measured."""
         return np.array([self._index.get(row.tobytes(), -1) for row in x + 0.0], dtype=np.int64)
 
+    def is_known(self, found: Integers) -> Mask:
+        """Mark the `find` results whose own rows say more of them than the model does."""
+        least = self.repeats.sum() / 20 if self.noisy else 0
+        return np.asarray((found >= 0) & (self.repeats[found] > least))
+
     def points(self, x: Floats) -> Points:
         """Return plans as the process sees them. The first feature of the trend is the network."""
         predicted = np.zeros(len(x))
         if self._heeded:
             found, predicted = self.find(x), self.scale.score(self.surrogate.cost(x))
-            if not self.noisy:  # one row of many noisy ones has hardly moved the network
-                predicted[found >= 0] = self._unseen[found[found >= 0]]
+            known = self.is_known(found)
+            predicted[known] = self._unseen[found[known]]
         return Points(self.positions.position(x), np.column_stack([predicted, np.ones(len(x))]))
 
     def _observations(self, rows: Integers, heeded: float) -> tuple[Points, Floats, Floats]:
@@ -172,13 +189,22 @@ class Judge:
         ours, theirs = (both - self._scores[self._core]) ** 2 @ focus + 1e-12
         return float(np.interp(np.log2(ours / theirs), [-1, 1], [0, 1]))
 
+    def _doubt_in_noise(self, evidence: Evidence) -> float:
+        kept = ~evidence.slips
+        cost = self.surrogate.target.to_cost(self.surrogate.observed[kept])
+        explained = 1 - np.mean((evidence.unseen[kept] - cost) ** 2) / cost.var()
+        return float(np.interp(explained * self._rows_a_column, [0, 2], [self._scarcity, 0]))
+
     def _with_roughness(self, kernel: Kernel, scatter: float, repeated: int) -> Kernel:
         """Split what no smooth function explains into noise, and quirks that a plan keeps."""
         if repeated >= 10:
-            noise = float(np.clip(scatter / repeated, 1e-6 * kernel.noise, kernel.noise))
-            roughness = (kernel.noise - noise) * float(self._noisiness[self._core].mean())
+            noise = max(scatter / repeated, 1e-6 * kernel.noise)
+            roughness = max(kernel.noise - 2 * noise, 0.0) * float(
+                self._noisiness[self._core].mean()
+            )
         else:
-            roughness = 0.0 if self.noisy else _ROUGH_SHARE * kernel.noise
+            unsure = self._scarcity if self.noisy else 1.0
+            roughness = float(_ROUGH_SHARE * unsure * kernel.noise)
             noise = kernel.noise - roughness
         return replace(kernel, noise=noise, roughness=roughness)
 
@@ -210,16 +236,18 @@ class Beliefs:
         """Return each plan's mean and standard deviation."""
         points = self.judge.points(x)
         mean, variance = self.process.marginals(points)
-        mean, factor, shared = self._corrected(x, points.trend[:, 0] + mean)
-        return mean, np.sqrt(factor**2 * variance + shared**2 + self.fitting_error)
+        mean, factor, shared, own = self._corrected(x, points.trend[:, 0] + mean)
+        return mean, np.sqrt(factor**2 * variance + shared**2 + own)
 
     def joint(self, x: Floats) -> tuple[Floats, Floats]:
         """Return the plans' means, and their covariance."""
         points = self.judge.points(x)
-        mean, factor, shared = self._corrected(x, points.trend[:, 0] + self.process.mean(points))
+        mean, factor, shared, own = self._corrected(
+            x, points.trend[:, 0] + self.process.mean(points)
+        )
         same = cdist(points.position, points.position, "cityblock") == 0
         covariance = np.outer(factor, factor) * self.process.covariance(points)
-        return mean, covariance + np.outer(shared, shared) + self.fitting_error * same
+        return mean, covariance + np.outer(shared, shared) + own * same
 
     def targets(self, x: Floats) -> Floats:
         """Return the low end of each plan's 80% range, its middle and its high end, as targets."""
@@ -232,9 +260,25 @@ class Beliefs:
         values = judge.surrogate.with_usual_sign(judge.surrogate.target.from_cost(costs))
         return np.sort(values, axis=0)
 
-    def _corrected(self, x: Floats, mean: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the means, a factor on each deviation, and a deviation that the plans share."""
-        unsure = (self.judge.find(x) < 0) | self.judge.noisy
+    def _corrected(self, x: Floats, mean: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the means, a factor on each deviation, a shared deviation and an own variance."""
+        unsure = ~self.judge.is_known(self.judge.find(x))
         questioned = self.unexplained * np.maximum(self.frontier - mean, 0) * unsure
         factor = np.where(unsure, np.sqrt(self.widening), 1.0)
-        return mean + self.judge.doubt * questioned, factor, _QUESTIONED_SPREAD * questioned
+        position = self.judge.positions.position(x)
+        inside = position.clip(0, 1)
+        beyond_the_range = np.abs(position - inside).sum(axis=1)
+        # A convex cost rises where the rows never went, by more than any fit to them can see.
+        unexplored = np.minimum(self.judge.cloud.remoteness(inside), _FARTHEST)
+        far = np.minimum(beyond_the_range + unexplored, _FARTHEST)
+        # Among noisy rows, the plans that look best owe some of that to the noise.
+        error = np.sqrt(self.fitting_error)
+        flattery = 0.45 * np.clip(2 * error - (mean - self.frontier), 0, 2 * error) * unsure
+        untested = np.minimum(unexplored, 1) * np.maximum(self.frontier - mean, 0)
+        mean = mean + np.maximum(self.judge.doubt * questioned, untested) + unexplored + flattery
+        return (
+            mean,
+            factor,
+            np.hypot(_QUESTIONED_SPREAD * questioned, far),
+            self.fitting_error * unsure,
+        )

@@ -30,8 +30,11 @@ WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
 _FEW_PLANS, _FEW_NOISY_PLANS = 600, 3_000
 _SHORTEST_RUN = 500
 _PROMISING = 1.5  # the most error, over the survey's, at which a network gets full runs
+_SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its cost is real
+_CLEAN = 0.1  # with more error than this, full runs would all score alike
+_WIDE = 10  # columns
 _SHORT_RATES = {"stiff": 0.08, "mconvex": 0.12}  # at their usual rates, a short run ends too soon
-_ROWS_FOR_NOISE = 300  # for each column, if all the variance were noise
+_ROWS_FOR_FOCUS = 300  # for each column, if none of the variance were explained
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +76,10 @@ class Learning:
     ) -> None:
         self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
         self._survey, self._settings = survey, settings
-        self._checkpoints = checkpoints
+        self._checkpoints, self._attempt = checkpoints, ""
         self._advance: Callable[[int], object] = lambda count: None
         self._auto = settings.structure == "auto"
-        self._noise = survey.noise
+        self._unexplained = survey.error
         self._suspects = survey.suspects & (settings.loss == "auto")
         self._forms = [plain_form(x, columns)]
         if self._auto:
@@ -96,18 +99,25 @@ class Learning:
         """Fit the structure that the settings name, or with `auto` the one that wins a race."""
         races = (len(self._forms) + 2) * len(self.folds) if self._auto else 0
         with progress("fitting", races * self._short + self._steps) as self._advance:
-            if self._auto:
-                return self._race()
-            [form], [held_out] = self._forms, self.folds
-            structure = next(one for one in STRUCTURES if one == self._settings.structure)
-            fitted = self._fit(form, structure, held_out, self._steps)
-        return self._learned(form, structure, *fitted)
+            learned = self._race() if self._auto else self._named()
+            slips = find_slips(self._x, self._cost, learned.predicted)
+            if self._settings.loss != "auto" or not (slips & ~self._suspects).any():
+                return learned
+        # The network has shown up slips that the survey could not, but has been bent by them.
+        self._suspects, self._attempt = self._suspects | slips, "-again"
+        with progress("fitting again", races * self._short + self._steps) as self._advance:
+            return self._race() if self._auto else self._named()
 
     def adopt(self, network: Network, form: Form, structure: Structure) -> Learned:
         """Return a network that was trained elsewhere."""
         used, row = self._columns.varying, form.inputs(self._x[:1])[0]
         network = network.rounded().narrowed(used, row).widened(used, row)
         return self._learned(form, structure, network, History.empty())
+
+    def _named(self) -> Learned:
+        [form], [held_out] = self._forms, self.folds
+        structure = next(one for one in STRUCTURES if one == self._settings.structure)
+        return self._learned(form, structure, *self._fit(form, structure, held_out, self._steps))
 
     def _race(self) -> Learned:
         """Settle the form with two structures, then try the others in that form, in short runs."""
@@ -120,31 +130,35 @@ class Learning:
         winner = self._winner(field, self._short)
         rivals = {one.structure: self._gathered(one.predictions) for one in field}
 
-        # What a network explains was not noise, though the survey took it for that.
         weight = (self._weight * self._survey.focus)[~np.isnan(rivals[winner.structure])]
         error = 2 * np.concatenate(winner.losses).sum() / weight.sum()
-        self._noise = min(self._noise, error)
+        self._unexplained = min(self._unexplained, error)
         if len(self.folds) == 1:
             fitted = self._fit(form, winner.structure, self.folds[0], self._steps)
             learned = self._learned(form, winner.structure, *fitted)
             return replace(learned, rivals=rivals | learned.rivals)
 
         steps = self._short
-        promising = error < _PROMISING * self._survey.error and winner.structure != "quadratic"
-        if promising and steps < self._steps:
-            # The cost may well be convex, so full runs are worth their time. `stiff` gains most by
-            # them, above all on a steep cost with no logarithm.
+        is_clean = min(error, 2 * self._survey.noise) < _CLEAN
+        promising = error < _PROMISING * self._survey.error
+        if promising and not is_clean and winner.structure != "general":  # it would learn the noise
             steps = self._steps
+        elif promising and is_clean and steps < self._steps:
+            # The cost may well be convex, so full runs are worth their time. `stiff` gains most by
+            # them, above all on a steep cost with no logarithm, and `mconvex` on a wide table.
             plain = next(one for one in self._forms if one.ranked is form.ranked)
-            finalists = [Candidate(plain, "stiff")]
-            if (form, winner.structure) != (plain, "stiff"):
-                finalists.append(Candidate(form, winner.structure))
+            wide = self._columns.varying.sum() > _WIDE and self._suits(plain, "mconvex")
+            finalists = [
+                Candidate(plain, "stiff"),
+                *([Candidate(plain, "mconvex")] if wide else []),
+            ]
+            if form is not plain or winner.structure not in [one.structure for one in finalists]:
+                finalists.insert(0, Candidate(form, winner.structure))
+            steps = self._steps
             winner = self._winner(finalists, steps)
             form = winner.form
             rivals[winner.structure] = self._gathered(winner.predictions)
         predicted, nothing = rivals[winner.structure], np.zeros(len(self._x), dtype=bool)
-        if self._settings.loss == "auto":  # the network sees slips that the survey could not
-            self._suspects = self._suspects | find_slips(self._x, self._cost, predicted)
         network, history = self._fit(form, winner.structure, nothing, steps, name="-all")
         return Learned(network, form, winner.structure, history, ~nothing, predicted, rivals)
 
@@ -175,7 +189,7 @@ class Learning:
         samples, settings = self._samples(form), self._settings
         if steps < self._steps and structure in _SHORT_RATES and not settings.learning_rate:
             settings = replace(settings, learning_rate=_SHORT_RATES[structure])
-        file = f"{structure}{self._forms.index(form) or ''}{name}.safetensors"
+        file = f"{structure}{self._forms.index(form) or ''}{name}{self._attempt}.safetensors"
         network, history = fit_network(
             structure,
             samples.take(~held_out),
@@ -189,7 +203,7 @@ class Learning:
 
     def _samples(self, form: Form) -> Samples:
         used = self._columns.varying
-        bounded = self._suspects | (self._settings.loss == "huber")
+        usual = HUBER_THRESHOLD if self._settings.loss == "huber" else np.inf
         weight = self._weight * self._focus()
         if self._auto and not form.log:
             weight = weight * self._survey.damping
@@ -198,13 +212,15 @@ class Learning:
             form.outputs(self._cost),
             weight,
             whole=_whole_inputs(form, self._columns)[used],
-            threshold=np.where(bounded, HUBER_THRESHOLD, np.inf),
+            threshold=np.where(self._suspects, _SUSPECT_PULL, usual),
         )
 
     def _focus(self) -> Floats:
-        """Return weights that favor the good rows, as far as rows are left to average the noise."""
+        """Return weights that favor the good rows, as far as the table can spare the others."""
         rows = len(self._x) / self._columns.varying.sum()
-        strength = min(1.0, rows / (_ROWS_FOR_NOISE * self._noise + 1e-9)) if self._auto else 0.0
+        strength = (
+            min(1.0, rows / (_ROWS_FOR_FOCUS * self._unexplained + 1e-9)) if self._auto else 0.0
+        )
         return np.asarray(self._survey.focus**strength)
 
     def _suits(self, form: Form, structure: Structure) -> bool:

@@ -83,5 +83,12 @@ def are_plausible(plans: Floats, table: Floats) -> Mask:
         for rows in (table[:: len(table) // 20_000 + 1], plans)
     )
     counts = seen.sum(axis=0)
-    apart = (seen.T @ seen == 0) & (np.outer(counts, counts) >= _EXPECTED_TOGETHER * len(seen))
+    missed = (seen.T @ seen == 0) * np.outer(counts, counts) / len(seen)
+    column = np.array([index for index, _ in cells])
+    missed[column[:, None] == column] = 0
+    # Switches that stand for one category each miss several others, which adds to the evidence.
+    switch = np.bincount(column)[column] == 2
+    slight = missed * (missed >= 1) * np.outer(switch, switch)
+    together = np.maximum(slight.sum(axis=0), slight.sum(axis=1)[:, None]) * (slight > 0)
+    apart = (missed >= _EXPECTED_TOGETHER) | (together >= _EXPECTED_TOGETHER - 1)
     return np.asarray(((asked @ apart) * asked).sum(axis=1) == 0)

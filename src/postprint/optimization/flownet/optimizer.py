@@ -10,7 +10,11 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, warn
 from postprint.optimization.flownet.branching import solve_decisions
-from postprint.optimization.flownet.formulation import formulate, keeps_to_tried_values
+from postprint.optimization.flownet.formulation import (
+    formulate,
+    kept_to_tried_values,
+    with_finite_ranks,
+)
 from postprint.optimization.flownet.region import Region
 from postprint.optimization.flownet.surrogate import Surrogate
 from postprint.optimization.flownet.where import Constraint
@@ -30,7 +34,6 @@ class Proof:
         bound: No decision in the region costs less.
         relaxed: The least cost if fractions were allowed.
         nodes: The linear programs that it took.
-        tried: The ranked columns were kept to the values in the table.
     """
 
     status: Literal["optimal", "feasible", "time_limit", "infeasible", "unbounded"]
@@ -40,7 +43,6 @@ class Proof:
     bound: float = -np.inf
     relaxed: float = -np.inf
     nodes: int = 0
-    tried: bool = False
 
 
 def keep_relations(
@@ -82,8 +84,9 @@ def prove(surrogate: Surrogate, region: Region, time_limit: float) -> Proof:
 def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful: bool) -> Proof:
     """Solve once, and check the answer. The status is `feasible` if it fails those checks."""
     network, form, frame = surrogate.network, surrogate.form, region.frame
-    tried = keeps_to_tried_values(surrogate, region)
-    program, unit = formulate(surrogate, region, tried=tried)
+    closed = with_finite_ranks(surrogate, region)
+    tried = kept_to_tried_values(surrogate, closed)
+    program, unit = formulate(surrogate, closed, tried=tried)
     solution, relaxed = solve_decisions(
         program,
         len(frame.origin),
@@ -94,7 +97,8 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
     point = None
     if solution.values is not None:
         point = region.point(solution.values, frame)
-        for index, values in form.ranked.items() if tried else ():
+        for index in tried:
+            values = form.ranked[index]
             point[index] = values[np.abs(values - point[index]).argmin()]
         point = _mended(point, region)
     if solution.status == "time_limit" and len(rows := surrogate.x[region.contains(surrogate.x)]):
@@ -112,7 +116,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
     values = np.minimum([value, bound, relaxed], value)
     cost, bound, relaxed = np.where(np.isfinite(values), form.cost(values), -np.inf).tolist()
     status = "feasible" if solution.status == "optimal" and not agrees else solution.status
-    return Proof(status, region, point, cost, bound, relaxed, solution.nodes, tried)
+    return Proof(status, region, point, cost, bound, relaxed, solution.nodes)
 
 
 def _mended(point: Floats, region: Region) -> Floats | None:

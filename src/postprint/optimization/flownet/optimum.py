@@ -62,7 +62,8 @@ class Optimum:
             allowed. `time_limit`: the proof ran out of time. With `infeasible` and `unbounded`
             there is no `x`.
         x: The best bet with no further measurement, by column name; `None` if there is none.
-        predicted: The model's value there if `x` is proven, and otherwise `expected`.
+        predicted: The model's value there, if `x` is proven and that value lies in `interval`.
+            Otherwise, and for very noisy rows, it is `expected`.
         verdict: `adopt`: `x` beats the best allowed row with a `chance` of at least 0.9.
             `try_first`: it probably does. `keep_best_row`: nothing is likely enough to, and `x`
             is that row.
@@ -224,7 +225,8 @@ def _describe_bet(surrogate: Surrogate, proof: Proof, bet: Bet) -> Optimum:
         best_observed = observed_row(
             surrogate, bet.baseline, judge.cost[row], int(judge.repeats[row])
         )
-    stands = optimum.region is not None and optimum.predicted is not None
+    value = optimum.predicted
+    stands = optimum.region and not judge.noisy and value is not None and low[0] <= value <= high[0]
     return replace(
         optimum,
         predicted=optimum.predicted if stands else expected[0],

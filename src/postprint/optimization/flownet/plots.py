@@ -83,11 +83,10 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
 
 
 def plot_fit(fit: Fit) -> Figure:
-    """Draw predictions against observations, and the learning curve if there is one."""
-    surrogate, history, target = fit.surrogate, fit.history, fit.surrogate.target
-    count = 2 if len(history.epoch) else 1
-    with plots.drawing(1, count, size=(4.6 * count, 3.6)) as (figure, panels):
-        axes, sound = panels[0], ~fit.evidence.slips
+    """Draw predictions against observations."""
+    surrogate, target = fit.surrogate, fit.surrogate.target
+    with plots.drawing(size=(4.6, 3.6)) as (figure, [axes]):
+        sound = ~fit.evidence.slips
         ends = np.array([surrogate.observed[sound].min(), surrogate.observed[sound].max()])
         for label, held_out, color in (
             ("training", False, plots.SKY),
@@ -104,11 +103,4 @@ def plot_fit(fit: Fit) -> Figure:
             plots.label_log_axis(axes, "x")
             plots.label_log_axis(axes, "y")
         axes.legend()
-        for axes in panels[1:]:
-            axes.plot(history.epoch, history.training, color=plots.SKY, label="training")
-            if not np.isnan(history.validation).all():
-                axes.plot(history.epoch, history.validation, color=plots.RED, label="held out")
-            axes.set(xlabel="epoch", ylabel="loss, in standard units")
-            plots.label_log_axis(axes)
-            axes.legend()
     return figure

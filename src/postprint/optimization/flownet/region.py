@@ -108,7 +108,8 @@ class Region:
     def point(self, values: Floats, frame: Frame) -> Floats:
         """Return the decision in a program's solution, rounded and within bounds."""
         x = frame.origin + frame.step * values[: len(frame.origin)]
-        x = np.where(self.columns.whole, np.rint(x), x) + 0.0  # adding zero turns -0.0 into 0.0
+        tidy = [float(f"{value:.14g}") for value in x]  # or a limit of 0.3 is passed by 1e-16
+        x = np.where(self.columns.whole, np.rint(x), tidy) + 0.0  # adding zero turns -0.0 into 0.0
         return np.asarray(np.clip(x, self.lower, self.upper))
 
     def contains(self, x: Floats) -> Mask:

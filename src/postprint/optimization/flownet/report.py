@@ -87,7 +87,9 @@ def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
         return
     report.heading("What the rules cost")
     if optimum.rule_costs:
-        report.paragraph(f"The expected gain in {fit.surrogate.target.name} if a rule gave way:")
+        report.paragraph(
+            f"The expected improvement in {fit.surrogate.target.name} if a rule gave way:"
+        )
         rows = [[cost["rule"], cost["one_unit"], cost["dropped"]] for cost in optimum.rule_costs]
         report.table(["binding rule", "loosened by 1", "dropped"], rows)
     if edges := summaries.split_binding(optimum)[1]:

@@ -63,6 +63,32 @@ class PlanScale:
         return position
 
 
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """The ellipsoid that holds all rows, in the directions in which they vary."""
+
+    center: Floats
+    axes: Floats
+
+    @classmethod
+    def of(cls, rows: Floats) -> "Cloud":
+        """Fit it to positions. If the columns are independent, it holds their whole box."""
+        center = rows.mean(axis=0)
+        spread = rows.std(axis=0) + 1e-12
+        sizes, axes = np.linalg.eigh(np.atleast_2d(np.cov(((rows - center) / spread).T, ddof=0)))
+        varied = sizes > 1e-3  # equations are kept by other means
+        axes = axes[:, varied] / np.sqrt(sizes[varied]) / spread[:, None]
+        farthest = np.linalg.norm((rows - center) @ axes, axis=1).max()
+        corner = np.linalg.norm(np.maximum(center, 1 - center) / spread)
+        # With few rows for each column, some directions are thin by chance.
+        chance = 1 / max(1 - np.sqrt(rows.shape[1] / len(rows)), 0.3)
+        return cls(center, axes / max(1.25 * farthest, chance * corner))
+
+    def remoteness(self, positions: Floats) -> Floats:
+        """Return how far outside each position lies, in radii."""
+        return np.maximum(np.linalg.norm((positions - self.center) @ self.axes, axis=1) - 1, 0.0)
+
+
 def _interpolate(at: Floats, knots: Floats, heights: Floats) -> Floats:
     piece = np.clip(np.searchsorted(knots, at) - 1, 0, len(knots) - 2)
     slopes = np.diff(heights) / np.diff(knots)

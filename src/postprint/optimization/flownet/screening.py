@@ -9,56 +9,79 @@ from postprint.optimization.flownet.columns import Columns, find_relations
 
 _MOST_ROWS = 2_000
 _FEWEST_ROWS = 20
+_FEW_VALUES = 32
 # Decisions under a shared budget predict up to half of each other's variance, all alike.
 _WELL_PREDICTED, _PREDICTED = 0.6, 0.2
 _MARGIN = 0.15
 
 
 def look_like_ids(x: Floats) -> Mask:
-    """Mark the whole columns that count up or down, or hold each number of a range once."""
-    steps = np.diff(x, axis=0)
-    counting = (steps > 0).all(axis=0) | (steps < 0).all(axis=0)
-    shuffled = (np.diff(np.sort(x, axis=0), axis=0) == 1).all(axis=0)
-    enough = len(x) >= _FEWEST_ROWS and np.count_nonzero(np.ptp(x, axis=0)) > 1
-    return np.asarray((counting | shuffled) & (x == np.rint(x)).all(axis=0) & enough)
+    """Mark the whole columns that count up or down, or that never repeat though chance would."""
+    if len(x) < _FEWEST_ROWS or np.count_nonzero(np.ptp(x, axis=0)) < 2:
+        return np.zeros(x.shape[1], dtype=bool)
+    steps, gaps = np.diff(x, axis=0), np.diff(np.sort(x, axis=0), axis=0)
+    in_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    counting = in_order & (np.mean(gaps > 0, axis=0) >= 0.9)
+    unique = (gaps > 0).all(axis=0) & (len(x) ** 2 > 16 * np.ptp(x, axis=0)) & ~counting
+    if unique.sum() > 1:  # a Latin hypercube
+        unique[:] = False
+    return np.asarray((counting | unique) & (x == np.rint(x)).all(axis=0))
 
 
-def look_like_results(x: Floats) -> dict[int, float]:
-    """Return the columns that the others predict, with the share of variance that they do.
-
-    A column that an exact equation ties to others, such as the last part of a total, is not one:
-    every plan keeps that equation.
-    """
-    x = x[:: len(x) // _MOST_ROWS + 1]
-    if len(x) < _FEWEST_ROWS:
-        return {}
-    nothing = np.zeros(x.shape[1], dtype=bool)
-    columns = Columns.of(x, [str(j) for j in range(x.shape[1])], whole=nothing, by_rank=nothing)
-    tied = [rule.coefficients != 0 for rule in find_relations(x, columns)]
-    free = np.flatnonzero(columns.varying & ~np.any([nothing, *tied], axis=0)).tolist()
-    used, found = np.flatnonzero(columns.varying).tolist(), {}
+def look_like_results(x: Floats, target: Floats) -> dict[int, str]:
+    """Return the columns that nobody seems to have chosen, each with the reason."""
+    step = len(x) // _MOST_ROWS + 1
+    x, target = x[::step], target[::step]
+    used = np.flatnonzero(np.ptp(x, axis=0)).tolist() if len(x) >= _FEWEST_ROWS else []
+    parts = _parts_of_totals(x) if used else set()
+    free, found = [index for index in used if index not in parts], {}
     while len(used) > 1 and free:
         shares = _explained(x, free, used)
-        top = max(shares.values())
-        leaders = [index for index in free if shares[index] >= max(top - _MARGIN, _PREDICTED)]
-        rest = sorted(shares.values())[:-1]
-        stands_out = len(rest) < 2 or top > np.median(rest) + _MARGIN
-        if not leaders or not (stands_out or top >= _WELL_PREDICTED):
+        lopsided = {j: _lopsidedness(x[:, j]) for j in free if shares[j] >= _PREDICTED}
+        if not lopsided:
             break
-        index = _likeliest_result(x, leaders)
+        # Of columns that follow each other, those that people set are spread the more evenly.
+        index = max(lopsided, key=lopsided.__getitem__)
+        *rest, top = sorted(shares.values())
+        stands_out = len(rest) > 1 and top > np.median(rest) + _MARGIN
+        is_switch = len(np.unique(x[:, index])) == 2
+        evenest = min(_lopsidedness(x[:, j]) for j in used)
+        is_odd = is_switch or lopsided[index] > evenest + _MARGIN
+        if not (top >= _WELL_PREDICTED or stands_out or (is_odd and len(rest) < 2)):
+            break
+        found[index] = f"the other columns predict {shares[index]:.0%} of its variance"
         free.remove(index)
         used.remove(index)
-        found[index] = shares[index]
+    for index in free if len(used) > 1 and np.ptp(target) else ():
+        counts = np.unique(x[:, index], return_counts=True)[1]
+        follows = np.corrcoef(x[:, index], target)[0, 1] ** 2
+        if len(counts) >= 6 and max(counts[0], counts[-1]) > 0.4 * len(x) and follows > 0.5:
+            found[index] = "it is mostly at one value, and the target follows it when it is not"
     return found
 
 
-def _likeliest_result(x: Floats, columns: list[int]) -> int:
-    """Of columns that follow each other, pick one with far more values, or else a longer tail."""
-    counts = {index: len(np.unique(x[:, index])) for index in columns}
-    rich = [index for index in columns if 3 * counts[index] > max(counts.values())]
-    if min(counts.values()) == 2 < max(counts.values()):  # a switch that follows a number
-        rich = [index for index in columns if counts[index] == 2]
-    return max(rich, key=lambda j: abs(scipy.stats.skew(x[:, j] / np.abs(x[:, j]).max())))
+def _parts_of_totals(x: Floats) -> set[int]:
+    """Return the columns that share a fixed total, or are switches tied by an equation.
+
+    Others that an equation ties, as in `order = sales + leftover`, are more likely bookkeeping.
+    """
+    nothing = np.zeros(x.shape[1], dtype=bool)
+    columns = Columns.of(x, [str(j) for j in range(x.shape[1])], whole=nothing, by_rank=nothing)
+    parts = set()
+    for rule in find_relations(x, columns):
+        tied = np.flatnonzero(rule.coefficients).tolist()
+        if (rule.coefficients >= 0).all() or any(len(np.unique(x[:, j])) == 2 for j in tied):
+            parts.update(tied)
+    return parts
+
+
+def _lopsidedness(column: Floats) -> float:
+    """Return the Kolmogorov distance from an even spread: over a few values, or over the range."""
+    values, counts = np.unique(column, return_counts=True)
+    even = np.arange(1, len(values) + 1) / len(values)
+    if len(values) > _FEW_VALUES:
+        even = (values - values[0]) / np.ptp(values)
+    return float(np.abs(np.cumsum(counts) / len(column) - even).max())
 
 
 def _explained(x: Floats, wanted: list[int], used: list[int]) -> dict[int, float]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.optimization.flownet.answer import Bet
+from postprint.optimization.flownet.neighbors import are_plausible
 from postprint.optimization.flownet.optimizer import prove
 from postprint.optimization.flownet.region import Region
 from postprint.optimization.flownet.surrogate import Surrogate
@@ -35,17 +36,22 @@ def price_rules(
     """Price those of the user's `rules` and bounds that bind, by solving again without each."""
     deadline, binding = time.monotonic() + seconds, region.binding(bet.point)
 
-    def gain(*looser: Region) -> float | None:
-        points = [bet.point]
+    def price(text: str, *looser: Region) -> RuleCost:
+        """The second region holds the first, so its gain is at least as large."""
+        judge, plans, gains = bet.beliefs.judge, [bet.point], list[float | None]()
         for other in looser:
-            if (left := deadline - time.monotonic()) <= 0:
-                return None
-            proof = prove(surrogate, other, left)
-            if proof.status not in ("optimal", "infeasible"):
-                return None
-            points += [] if proof.point is None else [proof.point]
-        expected = surrogate.target.sign * bet.beliefs.targets(np.array(points))[1]
-        return float(expected[0] - expected.min())
+            left = deadline - time.monotonic()
+            proof = prove(surrogate, other, left) if left > 0 else None
+            if proof is None or proof.status != "optimal" or proof.point is None:
+                gains.append(None)
+                continue
+            best_row = judge.plans[judge.best_first(other.contains(judge.plans))[:1]]
+            best = np.vstack([proof.point, best_row])
+            # Only a plan that the rule had forbidden can be its doing.
+            plans += list(best[~region.contains(best) & are_plausible(best, judge.plans)])
+            expected = surrogate.target.sign * bet.beliefs.targets(np.array(plans))[1]
+            gains.append(float(expected[0] - expected.min()))
+        return RuleCost(rule=text, one_unit=gains[0], dropped=gains[1])
 
     def swapped(rule: Constraint, *others: Constraint) -> Region:
         kept = tuple(one for one in region.constraints if one is not rule)
@@ -54,7 +60,7 @@ def price_rules(
     costs = []
     for rule in (rule for rule in rules if rule.text in binding):
         wider = swapped(rule, replace(rule, low=rule.low - 1, high=rule.high + 1))
-        costs.append(RuleCost(rule=rule.text, one_unit=gain(wider), dropped=gain(swapped(rule))))
+        costs.append(price(rule.text, wider, swapped(rule)))
     table = np.array([region.columns.low, region.columns.high])
     for index, texts in enumerate(region.bound_texts):
         for side, outward in ((0, -1), (1, 1)):
@@ -62,8 +68,8 @@ def price_rules(
             room = outward * (table[side, index] - ends[0, side, index])
             if texts[side] in binding and room > 0:
                 ends[:, side, index] += outward * np.array([min(room, 1), room])
-                one, whole = (gain(replace(region, lower=low, upper=high)) for low, high in ends)
-                costs.append(RuleCost(rule=texts[side], one_unit=one, dropped=whole))
+                looser = [replace(region, lower=low, upper=high) for low, high in ends]
+                costs.append(price(texts[side], *looser))
     return costs
 
 
@@ -87,6 +93,7 @@ def find_leeway(surrogate: Surrogate, bet: Bet, region: Region) -> tuple[Floats,
         moves = {key: _moves(region, point, key[1], value) for key, value in values.items()}
         plans = np.vstack([point[None], *moves.values()])
         cheap = sign * bet.beliefs.targets(plans)[1] <= here + LEEWAY * abs(here)
+        cheap &= are_plausible(plans, bet.beliefs.judge.plans)
         parts = np.split(cheap, np.cumsum([1, *map(len, moves.values())]))[1:]
         walks = {key: walks[key] for key, part in zip(moves, parts, strict=False) if part.any()}
         for key in walks:

@@ -8,6 +8,7 @@ from postprint.optimization.flownet.optimum import Optimum
 from postprint.optimization.flownet.region import TABLE_RANGE
 from postprint.optimization.flownet.surrogate import Target
 
+_NOTABLE_LUCK = 0.05
 _PROOFS = {
     "optimal": "The plan is proven best for the model, among all allowed plans.",
     "optimal_nearby": (
@@ -79,6 +80,8 @@ def advice(optimum: Optimum, target: Target) -> str:
         predicted = "" if optimum.predicted is None else f" ({format_number(optimum.predicted)})"
         return f"This plan has the best predicted {target.name}{predicted}; measure it first."
     outlook = f"{target.name} should be about {format_number(expected)}"
+    if expected == 0 and baseline["expected"]:  # it was held there, and no row has the other sign
+        outlook = f"{target.name} should come near 0 or pass it"
     if optimum.verdict == "keep_best_row":
         if (typical := baseline["typical"]) is not None and target.sign * (typical - expected) > 0:
             outlook += (
@@ -108,10 +111,17 @@ def advice(optimum: Optimum, target: Target) -> str:
 def qualifications(optimum: Optimum, target: Target) -> list[str]:
     """Return the sentences on the plan's range, the best row's luck, and the proof."""
     lines, best = [], optimum.best_observed
-    if optimum.interval:
+    if optimum.interval and any(optimum.interval):
         lines.append(f"80% range for the plan's mean {target.name}: {span(*optimum.interval)}.")
     if best:
-        measured = "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows"
+        baseline, measured = (
+            optimum.baseline,
+            "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows",
+        )
+        if baseline and baseline["measured"]:
+            luck = target.sign * (baseline["expected"] - best["observed"])
+            if luck > _NOTABLE_LUCK * abs(baseline["expected"]):
+                measured += ", and that was partly luck"
         lines.append(
             f"The best allowed row measured {format_number(best['observed'])}, {measured}."
         )

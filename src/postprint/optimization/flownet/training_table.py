@@ -70,10 +70,9 @@ def read_training_table(
         except InputError as error:
             faults[name] = str(error)
     if not chosen:
-        decisions = {name: columns[name][: len(table)] for name in names if name in columns}
-        faults |= dict(_not_decisions(table, decisions))
+        faults |= dict(_not_decisions(table, pd.DataFrame(columns).iloc[: len(table)], target))
     if faults:
-        raise InputError(_refusal(faults, [name for name in names if name in faults], ignored))
+        raise InputError(_refusal(faults, names, ignored))
     if weight:
         own = _read_column([table], weight, whole=False)
         further = [
@@ -109,27 +108,26 @@ def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     return values
 
 
-def _not_decisions(table: Table, columns: dict[str, Floats]) -> Iterator[tuple[str, str]]:
-    if len(columns) < 2:
+def _not_decisions(table: Table, frame: pd.DataFrame, target: str) -> Iterator[tuple[str, str]]:
+    rows = frame.dropna()
+    observed = rows.pop(target).to_numpy() if target in rows else np.zeros(len(rows))
+    if rows.empty:
         return
-    frame = pd.DataFrame(columns).dropna()
-    if len(frame) < 2:
-        return
-    ids = frame.columns[look_like_ids(frame.to_numpy())]
+    ids = rows.columns[look_like_ids(rows.to_numpy())]
     for name in ids:
         yield name, f'{table.path}, column "{name}": it counts the rows, as an id does.'
-    rest = frame.drop(columns=ids)
-    for index, share in look_like_results(rest.to_numpy()).items():
-        yield (
-            rest.columns[index],
-            f'{table.path}, column "{rest.columns[index]}": it looks like a result, which nobody '
-            f"can choose. The other columns predict {share:.0%} of its variance.",
+    rest = rows.drop(columns=ids)
+    for index, reason in look_like_results(rest.to_numpy(), observed).items():
+        place = f'{table.path}, column "{rest.columns[index]}"'
+        yield rest.columns[index], f"{place}: it looks like a result, not a choice: {reason}."
+
+
+def _refusal(faults: dict[str, str], decisions: list[str], ignored: list[str]) -> str:
+    lines, kept = list(faults.values()), [name for name in decisions if name not in faults]
+    if columns := [name for name in decisions if name in faults]:
+        lines.append(
+            f"These would remain, and must all be yours to choose: {listing(kept) or 'none'}."
         )
-
-
-def _refusal(faults: dict[str, str], columns: list[str], ignored: list[str]) -> str:
-    lines = list(faults.values())
-    if columns:
         names = [*ignored, *columns]
         flags = [shlex.quote(",".join(names))]
         if any("," in name for name in names):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.stats
+from scipy.spatial.distance import cdist
 
 from postprint.core.arrays import Floats
 from postprint.optimization.flownet.judge import Beliefs
@@ -9,6 +10,7 @@ from postprint.optimization.flownet.judge import Beliefs
 TRIALS = 5
 _SHORTLIST = 150
 _SCENARIOS = 512
+_TWIN = 0.02  # plans that differ by less of every range are the same to whoever measures them
 
 
 def expected_improvement(mean: Floats, deviation: Floats, best: float) -> Floats:
@@ -42,8 +44,10 @@ def pick_trials(
     scenarios = mean + rng.normal(size=(_SCENARIOS, len(mean))) @ root
     picked = [0] if beliefs.judge.find(bet[None])[0] < 0 else []
     best, left = scenarios[:, :2].min(axis=1), np.arange(2, len(plans))
+    position = beliefs.judge.positions.position(plans)
     while len(picked) < TRIALS and len(left):
         gain = np.maximum(best[:, None] - scenarios[:, left], 0).mean(axis=0)
-        picked.append(int(left[np.lexsort((mean[left], -gain))[0]]))
+        is_twin = cdist(position[left], position[[0, *picked]], "chebyshev").min(axis=1) < _TWIN
+        picked.append(int(left[np.lexsort((mean[left], -gain, is_twin))[0]]))
         best, left = np.minimum(best, scenarios[:, picked[-1]]), left[left != picked[-1]]
     return plans[picked]

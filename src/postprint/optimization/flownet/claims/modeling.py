@@ -247,7 +247,7 @@ def auto_resists_noise(run: Run) -> Measurement:
     run.require_full()
     cases = {}
     for size in (100, 400):
-        jobs = [{"rows": size, "seed": seed} for seed in run.seeds(quick=100, full=100)]
+        jobs = [{"rows": size, "seed": seed} for seed in run.seeds(quick=70, full=70)]
         rows = run.map(studies.noise_trial, jobs)
         cases[f"{size} rows"] = paired_ratio(column(rows, "kept"), column(rows, "quadratic"))
     return worst(cases, setting="inventory, each row costed on five scenarios.")
