@@ -21,9 +21,10 @@ from postprint.optimization.flownet.survey import FOCUS
 _GOOD_PLANS, _OTHER_PLANS = 180, 70  # those that the kernel is fitted to
 _LOCAL_PLANS = 150
 _ALIKE_PLANS = 20
-_MOST_DOUBT = 0.75  # beyond this the network would only add its noise to the check
+_MOST_DOUBT = 0.6  # beyond this the network would only add its noise to the check
 _FARTHEST = 3.0  # in scores: by then a plan might cost anything
 _MANY_EFFECTS = 10
+_LARGEST_ERROR = 0.75
 _Z80 = 1.2816
 # These were set so that the 80% range covers that share on real and simulated tables.
 _ROUGH_SHARE = 0.8  # the share of unexplained variance taken to be real, if no repeats tell
@@ -186,7 +187,9 @@ class Judge:
         shapeless = Posterior(Kernel.fit(*given), *given).left_out()[0]
         both = np.array([self._unseen[self._core], shapeless])
         focus = np.exp(-FOCUS * scipy.stats.rankdata(both.sum(axis=0)) / len(shapeless))
-        ours, theirs = (both - self._scores[self._core]) ** 2 @ focus + 1e-12
+        # A fold that lacked the one row behind a steep wall must not decide this alone.
+        errors = np.minimum(np.abs(both - self._scores[self._core]), _LARGEST_ERROR)
+        ours, theirs = errors**2 @ focus + 1e-12
         return float(np.interp(np.log2(ours / theirs), [-1, 1], [0, 1]))
 
     def _doubt_in_noise(self, evidence: Evidence) -> float:
@@ -280,5 +283,5 @@ class Beliefs:
             mean,
             factor,
             np.hypot(_QUESTIONED_SPREAD * questioned, far),
-            self.fitting_error * unsure,
+            np.asarray(self.fitting_error * unsure),
         )

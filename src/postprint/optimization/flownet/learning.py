@@ -139,28 +139,31 @@ class Learning:
             return replace(learned, rivals=rivals | learned.rivals)
 
         steps = self._short
-        is_clean = min(error, 2 * self._survey.noise) < _CLEAN
-        promising = error < _PROMISING * self._survey.error
-        if promising and not is_clean and winner.structure != "general":  # it would learn the noise
-            steps = self._steps
-        elif promising and is_clean and steps < self._steps:
-            # The cost may well be convex, so full runs are worth their time. `stiff` gains most by
-            # them, above all on a steep cost with no logarithm, and `mconvex` on a wide table.
-            plain = next(one for one in self._forms if one.ranked is form.ranked)
-            wide = self._columns.varying.sum() > _WIDE and self._suits(plain, "mconvex")
-            finalists = [
-                Candidate(plain, "stiff"),
-                *([Candidate(plain, "mconvex")] if wide else []),
-            ]
-            if form is not plain or winner.structure not in [one.structure for one in finalists]:
-                finalists.insert(0, Candidate(form, winner.structure))
-            steps = self._steps
-            winner = self._winner(finalists, steps)
-            form = winner.form
-            rivals[winner.structure] = self._gathered(winner.predictions)
+        if error < _PROMISING * self._survey.error and steps < self._steps:
+            # The cost may well be convex, so full runs are worth their time.
+            if min(error, 2 * self._survey.noise) < _CLEAN:
+                steps = self._steps
+                winner = self._winner(self._finalists(winner), steps)
+                form, rivals[winner.structure] = winner.form, self._gathered(winner.predictions)
+            elif winner.structure != "general":  # which would learn the noise
+                steps = self._steps
         predicted, nothing = rivals[winner.structure], np.zeros(len(self._x), dtype=bool)
+        # A bargain that the network foresaw was real.
+        self._suspects = self._suspects & (
+            (self._cost > predicted) | find_slips(self._x, self._cost, predicted)
+        )
         network, history = self._fit(form, winner.structure, nothing, steps, name="-all")
         return Learned(network, form, winner.structure, history, ~nothing, predicted, rivals)
+
+    def _finalists(self, winner: Candidate) -> list[Candidate]:
+        """Add what gains most by a full run: `stiff` with no logarithm, and `mconvex` if wide."""
+        plain = next(form for form in self._forms if form.ranked is winner.form.ranked)
+        finalists = [Candidate(plain, "stiff")]
+        if self._columns.varying.sum() > _WIDE and self._suits(plain, "mconvex"):
+            finalists.append(Candidate(plain, "mconvex"))
+        if winner.form is not plain or winner.structure not in [one.structure for one in finalists]:
+            finalists.insert(0, Candidate(winner.form, winner.structure))
+        return finalists
 
     def _winner(self, field: list[Candidate], steps: int) -> Candidate:
         def run_fold(candidate: Candidate, fold: int) -> None:

@@ -86,7 +86,8 @@ class Cloud:
 
     def remoteness(self, positions: Floats) -> Floats:
         """Return how far outside each position lies, in radii."""
-        return np.maximum(np.linalg.norm((positions - self.center) @ self.axes, axis=1) - 1, 0.0)
+        radii = np.linalg.norm((positions - self.center) @ self.axes, axis=1)
+        return np.asarray(np.maximum(radii - 1, 0.0))
 
 
 def _interpolate(at: Floats, knots: Floats, heights: Floats) -> Floats:

@@ -46,7 +46,7 @@ def measured(x: Floats, cost: Floats, rng: np.random.Generator) -> Case:
 
     def look_up(plans: Floats) -> Floats:
         rows = [np.abs(ranks - one).sum(axis=1).argmin() for one in scale.position(plans)]
-        return np.array([cost[row] for row in rows])
+        return np.array(cost.take(rows), dtype=np.float64)
 
     return Case(x[shown], cost[shown], look_up, float(cost.min()))
 
@@ -57,7 +57,7 @@ def newsvendor(rng: np.random.Generator) -> Case:
     chance = np.diff(scipy.stats.lognorm.cdf(np.arange(401) - 0.5, 0.45, scale=np.exp(3)))
 
     def day(order: Floats, demand: Floats) -> Floats:
-        return 9 * np.maximum(demand - order, 0) + np.maximum(order - demand, 0)
+        return np.asarray(9 * np.maximum(demand - order, 0) + np.maximum(order - demand, 0))
 
     def cost(plans: Floats) -> Floats:
         return np.asarray(day(plans, levels) @ chance)
