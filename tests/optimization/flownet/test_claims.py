@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 from postprint.claims import run_isolated
 from postprint.core.serialization import plain
-from postprint.optimization.flownet import problems
+from postprint.optimization.flownet import FlowNetRegressor, problems
 from postprint.optimization.flownet.claims import (
     answers,
     cases,
@@ -99,6 +99,17 @@ def test_the_true_costs_are_those_of_a_simulation():
         chance = np.cumprod(np.append(1, rate / np.minimum(np.arange(1, 5_000), servers)))
         waiting.append(np.maximum(np.arange(5_000) - servers, 0) @ chance / chance.sum())
     assert case.observed[0] == pytest.approx(20 * case.x[0].sum() + price @ waiting, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "most"),
+    [("queues", 1298809599, 1.01), ("newsvendor", 571253513, 1.08)],
+    ids=["steep walls are not noise", "a lucky order is not a quirk"],
+)
+def test_noise_and_detail_are_told_apart(name, seed, most):
+    case = cases.draw_case(name, seed)
+    plan = FlowNetRegressor(random_state=seed).fit(case.x, case.observed).minimize().x
+    assert case.cost(np.array([list(plan.values())], dtype=float))[0] <= most * case.least
 
 
 @pytest.mark.public_data("software_configurations")

@@ -25,7 +25,12 @@ from postprint.optimization.flownet.columns import (
 )
 from postprint.optimization.flownet.forms import Form, plain_form
 from postprint.optimization.flownet.judge import Evidence, Judge
-from postprint.optimization.flownet.learning import WIDEST_MCONVEX, Learning, unsuited_to_mconvex
+from postprint.optimization.flownet.learning import (
+    WIDEST_MCONVEX,
+    Learning,
+    learn,
+    unsuited_to_mconvex,
+)
 from postprint.optimization.flownet.network import Network
 from postprint.optimization.flownet.observations import Observations
 from postprint.optimization.flownet.samples import Samples
@@ -126,9 +131,12 @@ def fit_rows(
         threadpool_limits(1),
         _checkpoints(checkpoint, x, cost, rows.weight, columns, settings) as folder,
     ):
-        survey = Survey.of(x, cost)
-        learning = Learning(x, cost, rows.weight, columns, survey, settings, checkpoints=folder)
-        learned = learning.fit() if trained is None else learning.adopt(*trained)
+        if trained is None:
+            learned, survey, folds = learn(x, cost, rows.weight, columns, settings, folder)
+        else:
+            survey = Survey.of(x, cost)
+            learning = Learning(x, cost, rows.weight, columns, survey, settings)
+            learned, folds = learning.adopt(*trained), learning.folds
         evidence = gather_evidence(
             x,
             cost,
@@ -139,7 +147,7 @@ def fit_rows(
             heed_all=settings.loss == "squared",
         )
         weight = rows.weight * ~evidence.slips
-        trees = boosted_trees(x, cost, weight, learning.folds, settings.seed)
+        trees = boosted_trees(x, cost, weight, folds, settings.seed)
 
     ours = learned.rivals[learned.structure]
     scores, reference = score(cost, ours, weight), score(cost, trees, weight)

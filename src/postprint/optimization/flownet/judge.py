@@ -202,8 +202,11 @@ class Judge:
         """Split what no smooth function explains into noise, and quirks that a plan keeps."""
         if repeated >= 10:
             noise = max(scatter / repeated, 1e-6 * kernel.noise)
-            roughness = max(kernel.noise - 2 * noise, 0.0) * float(
-                self._noisiness[self._core].mean()
+            # In a noisy log any excess is more noise: long tails make the means scatter.
+            roughness = (
+                0.0
+                if self.noisy
+                else max(kernel.noise - 2 * noise, 0.0) * float(self._noisiness[self._core].mean())
             )
         else:
             unsure = self._scarcity if self.noisy else 1.0

@@ -32,6 +32,7 @@ _SHORTEST_RUN = 500
 _PROMISING = 1.5  # the most error, over the survey's, at which a network gets full runs
 _SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its cost is real
 _CLEAN = 0.1  # with more error than this, full runs would all score alike
+_NEARLY_EXACT = 0.15
 _WIDE = 10  # columns
 _SHORT_RATES = {"stiff": 0.08, "mconvex": 0.12}  # at their usual rates, a short run ends too soon
 _ROWS_FOR_FOCUS = 300  # for each column, if none of the variance were explained
@@ -58,6 +59,33 @@ class Learned:
     held_out: Mask
     predicted: Floats
     rivals: dict[Structure, Floats]
+
+
+def learn(
+    x: Floats,
+    cost: Floats,
+    weight: Floats,
+    columns: Columns,
+    settings: Settings,
+    checkpoints: Path | None,
+) -> tuple[Learned, Survey, list[Mask]]:
+    """Fit a table, and return the result with the survey and the folds that it rests on."""
+    survey = Survey.of(x, cost)
+    learning = Learning(x, cost, weight, columns, survey, settings, checkpoints=checkpoints)
+    learned = learning.fit()
+    rows = learned.held_out & ~survey.suspects
+    if settings.structure == "auto" and survey.noisy:
+        # Steep walls look like noise to the survey. But no network can predict true noise.
+        error = np.mean((learned.predicted - cost)[rows] ** 2)
+        if error < _NEARLY_EXACT * cost[rows].var():
+            exact, folder = Survey.of(x, cost, exact=True), checkpoints and checkpoints / "exact"
+            again = Learning(x, cost, weight, columns, exact, settings, checkpoints=folder)
+            other = again.fit()
+            squares = (exact.scale.score(other.predicted) - exact.scale.score(cost)) ** 2
+            weights = exact.focus * other.held_out * ~exact.suspects
+            if np.average(np.minimum(squares, 4), weights=weights) < exact.error / 2:
+                return other, exact, again.folds
+    return learned, survey, learning.folds
 
 
 class Learning:

@@ -42,8 +42,8 @@ class Survey:
     scale: CostScale
 
     @classmethod
-    def of(cls, x: Floats, cost: Floats) -> "Survey":
-        """Look at some plans and their costs."""
+    def of(cls, x: Floats, cost: Floats, *, exact: bool = False) -> "Survey":
+        """Look at some plans and their costs. With `exact`, they are never taken to be `noisy`."""
         look = _Look.of(x, cost)
         suspects = np.logical_or.reduce([find_slips(x, cost, one) for one in look.expected(cost)])
         if not look.noisy:
@@ -58,7 +58,7 @@ class Survey:
         disasters = (rows := find_surprises(cost, expected))[cost[rows] > expected[rows]]
         is_long = len(x) >= _LONG_LOG * x.shape[1]
         unforeseen = len(disasters) > 2 and np.median(look.unseen[disasters]) < 1.2
-        noisy = look.noisy or (is_long and unforeseen)
+        noisy = not exact and (look.noisy or (is_long and unforeseen))
 
         by_rank, damping = CostScale.by_rank(cost), np.ones(len(x))
         if noisy:
