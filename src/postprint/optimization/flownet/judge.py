@@ -24,7 +24,7 @@ _ALIKE_PLANS = 20
 _MOST_DOUBT = 0.6  # beyond this the network would only add its noise to the check
 _FARTHEST = 3.0  # in scores: by then a plan might cost anything
 _MANY_EFFECTS = 10
-_LARGEST_ERROR = 0.75
+_NEGLIGIBLE_ERROR, _LARGEST_ERROR = 0.03, 0.75  # in scores
 _Z80 = 1.2816
 # These were set so that the 80% range covers that share on real and simulated tables.
 _ROUGH_SHARE = 0.8  # the share of unexplained variance taken to be real, if no repeats tell
@@ -189,6 +189,8 @@ class Judge:
         focus = np.exp(-FOCUS * scipy.stats.rankdata(both.sum(axis=0)) / len(shapeless))
         # A fold that lacked the one row behind a steep wall must not decide this alone.
         errors = np.minimum(np.abs(both - self._scores[self._core]), _LARGEST_ERROR)
+        if np.quantile(errors[0], 0.75) < _NEGLIGIBLE_ERROR:  # however close the process comes
+            return 0.0
         ours, theirs = errors**2 @ focus + 1e-12
         return float(np.interp(np.log2(ours / theirs), [-1, 1], [0, 1]))
 
