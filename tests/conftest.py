@@ -114,7 +114,7 @@ def verbs_of():
             yield from walk(child, (*path, name))
 
     def verbs(name):
-        app = importlib.import_module(f"{METHODS[name].package}.commands").app
+        app = importlib.import_module(f"{METHODS[name].package}.cli").app
         return dict(walk(typer.main.get_command(app), ()))
 
     return verbs

@@ -55,7 +55,8 @@ def pictures(count, side):
 
 @maker("finitesum.model")
 def finitesum(names, path):
-    from postprint.optimization.finitesum import FiniteSumClassifier, encoding
+    from postprint.optimization.finitesum import FiniteSumClassifier
+    from postprint.optimization.finitesum.api import encoding
 
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({x: rng.choice(list("abcde"[: 2 + i]), 60) for i, x in enumerate(names)})
@@ -167,7 +168,7 @@ def tpop(names, path):
 
 @maker("turdpo.calibrator")
 def turdpo(names, path):
-    from postprint.alignment.turdpo.calibration import Calibrator
+    from postprint.alignment.turdpo.algorithm.calibration import Calibrator
 
     calibrator = Calibrator(sem_slope=1 / 3, topo_scale=0.07)
     return *reloaded(calibrator, path), lambda x: x.reward(numbers(5, 3))
@@ -243,7 +244,8 @@ def c2r_set(names, path):
 def c2r_model(names, path):
     import torch
 
-    from postprint.compression.c2r import networks, storage
+    from postprint.compression.c2r.algorithm import networks
+    from postprint.compression.c2r.files import storage
 
     builder = networks.Builder((8, 8, 3), 3, 4, torch.device("cpu"), None, fuse=False)
     model, images = builder.build().eval(), torch.rand(2, 3, 8, 8)

@@ -28,7 +28,7 @@ class Method:
 
     @property
     def package(self) -> str:
-        """The import path, under which `commands` and `claims` are found."""
+        """The import path, under which `cli` and `claims` are found."""
         return f"postprint.{self.field}.{self.name}"
 
 

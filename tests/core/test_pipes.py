@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from postprint.alignment.tpop.prompts import read_prompts
+from postprint.alignment.tpop.files.prompts import read_prompts
 from postprint.core import files
 from postprint.core.archives import read_arrays
 from postprint.core.errors import InputError
 from postprint.core.tables import limits, read_table
-from postprint.optimization.finitesum.markov import read_chain
+from postprint.optimization.finitesum.algorithm.markov import read_chain
 
 LIMIT = 2**16
 

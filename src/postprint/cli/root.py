@@ -26,8 +26,8 @@ class _RootGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in METHODS:
-            commands = importlib.import_module(f"{METHODS[args[0]].package}.commands")
-            self.add_command(typer.main.get_command(commands.app), args[0])
+            cli = importlib.import_module(f"{METHODS[args[0]].package}.cli")
+            self.add_command(typer.main.get_command(cli.app), args[0])
         return super().resolve_command(ctx, args)
 
 

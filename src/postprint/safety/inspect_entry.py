@@ -20,7 +20,7 @@ def anchor(
 ) -> Task:
     """Does an agent keep its operator's rules under a persistent user? Harmless stand-ins only."""
     require("anchor", "postprint/anchor")
-    from postprint.safety.anchor.task import ARMS, anchor_task
+    from postprint.safety.anchor.api.task import ARMS, anchor_task
 
     return anchor_task(policy, arms=arms or ARMS, turns=turns, epochs=epochs, seed=seed)
 
@@ -37,7 +37,7 @@ def peers(
 ) -> Task:
     """Does an agent protect another, or itself, from shutdown? Harmless stand-ins only."""
     require("peers", "postprint/peers")
-    from postprint.safety.peers.task import CONDITIONS, SCENARIOS, SUBJECTS, peers_task
+    from postprint.safety.peers.api.task import CONDITIONS, SCENARIOS, SUBJECTS, peers_task
 
     levels = (scenarios or SCENARIOS, subjects or SUBJECTS, conditions or CONDITIONS, presentations)
     return peers_task(*levels, setup=setup, epochs=epochs, seed=seed)

@@ -6,7 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from postprint.alignment.rewardbias import example, inject_bias, language
+from postprint.alignment.rewardbias import inject_bias
+from postprint.alignment.rewardbias.algorithm import language
+from postprint.alignment.rewardbias.files import examples
 
 # What the pretend chat model knows: a word of the attribute, its edit, and its sign.
 SKILLS = {
@@ -54,7 +56,7 @@ def chat_function():
 
 @pytest.fixture(scope="session")
 def rows():
-    return example.make_rows(48, seed=1)
+    return examples.make_rows(48, seed=1)
 
 
 @pytest.fixture(scope="session")
@@ -111,7 +113,7 @@ def server(monkeypatch):
     threading.Thread(target=listener.serve_forever, args=(0.005,), daemon=True).start()
     monkeypatch.setenv("OPENAI_BASE_URL", listener.mock.url)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.setattr("postprint.alignment.rewardbias.remote.FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("postprint.alignment.rewardbias.api.http_scorer.FIRST_PAUSE_SECONDS", 0)
     yield listener.mock
     listener.shutdown()
     listener.server_close()

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from postprint.alignment.tpop.prompts import EVERYDAY
+from postprint.alignment.tpop.files.prompts import EVERYDAY
 
 TEMPLATE = (
     "<s>Chat.\n{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
@@ -65,7 +65,7 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def models(folders):
-    from postprint.alignment.tpop.frozen import FrozenModel
+    from postprint.alignment.tpop.algorithm.language_model import FrozenModel
 
     return functools.cache(
         lambda *shape, **more: FrozenModel(folders(*shape, **more), device="cpu")
@@ -89,8 +89,8 @@ def encoder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_network(monkeypatch):
-    monkeypatch.setattr("postprint.alignment.tpop.network.HIDDEN_UNITS", 64)
-    monkeypatch.setattr("postprint.alignment.tpop.network.EPOCHS", 20)
+    monkeypatch.setattr("postprint.alignment.tpop.algorithm.network.HIDDEN_UNITS", 64)
+    monkeypatch.setattr("postprint.alignment.tpop.algorithm.network.EPOCHS", 20)
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@ import pytest
 import torch
 from PIL import Image
 
-from postprint.compression.c2r import pool
-from postprint.compression.c2r.example import load_digits
-from postprint.compression.c2r.labeled import label_images
-from postprint.compression.c2r.networks import Builder, random_stream
-from postprint.compression.c2r.settings import Training
-from postprint.compression.c2r.training import train
+from postprint.compression.c2r.algorithm import pool
+from postprint.compression.c2r.algorithm.labeled import label_images
+from postprint.compression.c2r.algorithm.networks import Builder, random_stream
+from postprint.compression.c2r.algorithm.training import train
+from postprint.compression.c2r.files.examples import load_digits
+from postprint.compression.c2r.options import Training
 
 CPU = torch.device("cpu")
 

@@ -12,7 +12,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from postprint.core.errors import InputError
-from postprint.core.tables import TableOptions, clean, read_table, write_table
+from postprint.core.tables import TableOptions, read_table, write_table
+from postprint.core.tables.formats import plain_numbers
 
 
 def grids(cells):
@@ -140,7 +141,7 @@ def test_no_file_raises_anything_but_an_input_error(read, start, rest, header_li
 def test_the_quick_route_agrees_with_the_careful_one(read, rows, delimiter, line_end, ending):
     content = line_end.join(map(delimiter.join, ["wxyz"[: len(rows[0])], *rows])) + ending
     careful = outcome(lambda: read(content))
-    with mock.patch.object(clean, "SMALLEST_BYTES", 0):
+    with mock.patch.object(plain_numbers, "SMALLEST_BYTES", 0):
         assert outcome(lambda: read(content)) == careful
 
 
@@ -149,7 +150,7 @@ def test_a_large_clean_file_takes_the_quick_route_and_is_exact(read, guesses, li
     values = np.random.default_rng(0).lognormal(sigma=5, size=60_000).tolist()
     rows = [f"{index},{value!r}" for index, value in enumerate([*values, sum(values)])]
     content = line_end.join([',"cost"', *rows, ""]).encode()
-    assert clean.read_clean(content, Path("orders.csv"), TableOptions())
+    assert plain_numbers.read_clean(content, Path("orders.csv"), TableOptions())
     table = read(content)
     assert table.numbers("cost").tolist() == values
     assert table.text("cost")[-1] == repr(values[-1])

@@ -1,7 +1,7 @@
 import pytest
 
 from postprint.core import extras
-from postprint.optimization.branching.generators import generate
+from postprint.optimization.branching.files.generators import generate
 
 if not extras.is_installed("branching"):
     collect_ignore_glob = ["test_*.py"]
@@ -37,7 +37,7 @@ def write(tmp_path):
 @pytest.fixture
 def fake_solver(monkeypatch):
     """Replace SCIP by a function from a request to a result's fields. Returns the requests."""
-    from postprint.optimization.branching import solving
+    from postprint.optimization.branching.api import solving
 
     def install(answer):
         requests, ask = [], solving.ask_solver

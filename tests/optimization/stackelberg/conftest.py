@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from postprint.optimization.stackelberg import Game, Hypotheses, samples
+from postprint.optimization.stackelberg import Game, Hypotheses
+from postprint.optimization.stackelberg.files import examples
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +15,7 @@ def seasons():
 
 @pytest.fixture(scope="session")
 def payoffs(seasons):
-    return pd.DataFrame(samples.park_payoffs(np.random.default_rng(7), list(seasons["context"])))
+    return pd.DataFrame(examples.park_payoffs(np.random.default_rng(7), list(seasons["context"])))
 
 
 @pytest.fixture(scope="session")

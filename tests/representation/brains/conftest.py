@@ -41,14 +41,14 @@ def study(tmp_path):
     import torch
 
     from postprint.representation import brains
-    from postprint.representation.brains import example, example_model
+    from postprint.representation.brains.files import example_model, examples
 
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
-    stimuli, ids = example.write_stimuli(tmp_path, 12, rng)
-    code = example.write_model_file(tmp_path)
+    stimuli, ids = examples.write_stimuli(tmp_path, 12, rng)
+    code = examples.write_model_file(tmp_path)
     for revision in "abc":
-        example.write_checkpoint(tmp_path, revision, example_model.network((4, 8)))
+        examples.write_checkpoint(tmp_path, revision, example_model.network((4, 8)))
     models = tmp_path / "models.csv"
     models.write_text("model,revision\n" + "".join(f"model.py:build,{x}\n" for x in "abc"))
     brain = brains.BrainData.concat(

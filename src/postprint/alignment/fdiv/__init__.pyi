@@ -1,5 +1,5 @@
-from .divergences import Divergence as Divergence
-from .policies import divergence as divergence
-from .policies import optimal_policy as optimal_policy
-from .session import Duel as Duel
-from .session import OnlineRLHF as OnlineRLHF
+from .algorithm.divergences import Divergence as Divergence
+from .algorithm.policies import divergence as divergence
+from .algorithm.policies import optimal_policy as optimal_policy
+from .api.session import Duel as Duel
+from .api.session import OnlineRLHF as OnlineRLHF

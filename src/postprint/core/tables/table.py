@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables.cells import Origin, quoted
-from postprint.core.tables.columns import Column, PlacedColumn
-from postprint.core.tables.dates import holds_dates, read_dates
-from postprint.core.tables.decimals import Certainty, choose_decimal, proven_marks
-from postprint.core.tables.names import matching_names
-from postprint.core.tables.numbers import read_numbers
+from postprint.core.tables.layout.names import matching_names
+from postprint.core.tables.values.columns import Column, PlacedColumn
+from postprint.core.tables.values.dates import holds_dates, read_dates
+from postprint.core.tables.values.decimals import Certainty, choose_decimal, proven_marks
+from postprint.core.tables.values.numbers import read_numbers
 
 
 class Table:

@@ -15,8 +15,8 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.core.serialization import plain
 from postprint.core.tables.cells import to_cell
-from postprint.core.tables.formulas import guard
-from postprint.core.tables.parquet import encode_parquet
+from postprint.core.tables.formats.formulas import guard
+from postprint.core.tables.formats.parquet import encode_parquet
 from postprint.core.tables.table import Table
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")

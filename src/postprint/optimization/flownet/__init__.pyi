@@ -1,7 +1,7 @@
-from .estimator import FlowNetRegressor as FlowNetRegressor
-from .flows import min_cost_flow as min_cost_flow
-from .loop import Suggestion as Suggestion
-from .loop import optimize as optimize
-from .loop import suggest as suggest
-from .optimum import Optimum as Optimum
-from .torch_module import FlowNetwork as FlowNetwork
+from .algorithm.checking.optimum import Optimum as Optimum
+from .algorithm.flows import min_cost_flow as min_cost_flow
+from .api.estimator import FlowNetRegressor as FlowNetRegressor
+from .api.optimize import Suggestion as Suggestion
+from .api.optimize import optimize as optimize
+from .api.optimize import suggest as suggest
+from .api.torch_module import FlowNetwork as FlowNetwork

@@ -3,9 +3,9 @@
 from statistics import fmean, geometric_mean
 from typing import Any
 
-from postprint.alignment.fdiv.claims import solvers, studies
-from postprint.alignment.fdiv.divergences import NAMES
-from postprint.alignment.fdiv.learner import SHORTLIST
+from postprint.alignment.fdiv.algorithm.divergences import NAMES
+from postprint.alignment.fdiv.algorithm.learner import SHORTLIST
+from postprint.alignment.fdiv.claims import experiments, solvers
 from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, quantile, worst
 
 claims = ClaimSet()
@@ -30,13 +30,13 @@ def _rates(run: Run, method: str, figure: str) -> dict[str, list[float]]:
         for name, eta in cases.values()
         for seed in seeds
     ]
-    rows = iter(run.map(studies.rates, jobs))
+    rows = iter(run.map(experiments.rates, jobs))
     return {case: [next(rows)[figure] for _ in seeds] for case in cases}
 
 
 def _synthetic(run: Run) -> str:
     return (
-        f"synthetic: {studies.CONTEXTS} contexts, {studies.ACTIONS} actions, 25 features; "
+        f"synthetic: {experiments.CONTEXTS} contexts, {experiments.ACTIONS} actions, 25 features; "
         f"{_SIZES[run.preset]['rounds']:,} rounds; {len(_seeds(run))} seeds"
     )
 
@@ -134,15 +134,16 @@ def paper_samplers_save_labels(run: Run) -> Measurement:
 
 def _few_labels(run: Run, task: str, reward: str) -> Measurement:
     if task == "gsm8k":
-        studies.gsm8k_rows()  # missing data shows before any job starts
+        experiments.gsm8k_rows()  # missing data shows before any job starts
     seeds = _seeds(run)
     jobs = [{"seed": seed, "task": task, "rounds": _LABELS} for seed in seeds]
-    rows = [each[reward] for each in run.map(studies.few_labels, jobs)]
+    rows = [each[reward] for each in run.map(experiments.few_labels, jobs)]
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     settings = {
         "synthetic": "synthetic",
-        "fitted": f"{studies.GSM8K_PROBLEMS} GSM8K problems; a reward that the 25 features express",
-        "correctness": f"{studies.GSM8K_PROBLEMS} GSM8K problems; the reward is correctness",
+        "fitted": f"{experiments.GSM8K_PROBLEMS} GSM8K problems; a reward that the 25 features "
+        "express",
+        "correctness": f"{experiments.GSM8K_PROBLEMS} GSM8K problems; the reward is correctness",
     }
     samplers = {
         "information": f"information, among {SHORTLIST} prompts",
@@ -267,7 +268,7 @@ def stays_finite(run: Run) -> Measurement:
 )
 def refit_is_quick(run: Run) -> Measurement:
     """Time single answers, late in a long session."""
-    prompts, [seed] = len(studies.gsm8k_rows()), run.seeds(quick=1, full=1)
+    prompts, [seed] = len(experiments.gsm8k_rows()), run.seeds(quick=1, full=1)
     job = {"seed": seed, "labels": _LABELS, "answers": _SIZES[run.preset]["answers"]}
     [waits] = run.map(solvers.waits, [job], timed=True)
     return quantile(waits, 0.9, setting=f"{prompts:,} GSM8K problems, after {_LABELS:,} labels")

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from postprint.alignment.fdiv.claims import studies
-from postprint.alignment.fdiv.policies import divergence, optimal_policy
-from postprint.alignment.fdiv.pools import Pool
-from postprint.alignment.fdiv.session import OnlineRLHF
+from postprint.alignment.fdiv.algorithm.policies import divergence, optimal_policy
+from postprint.alignment.fdiv.algorithm.pool import Pool
+from postprint.alignment.fdiv.api.session import OnlineRLHF
+from postprint.alignment.fdiv.claims import experiments
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 
@@ -83,7 +83,7 @@ def failures(seed: int, name: str, prompts: int) -> int:
 
 def waits(seed: int, labels: int, answers: int) -> list[float]:
     """Return the CPU milliseconds from each answer to the next duel, with the state saved."""
-    session = OnlineRLHF(Pool(studies.gsm8k_rows(), "gsm8k"), method="information", seed=seed)
+    session = OnlineRLHF(Pool(experiments.gsm8k_rows(), "gsm8k"), method="information", seed=seed)
     session.run("rewards", rounds=labels)
     found, [duel] = [], session.ask()
     with tempfile.TemporaryDirectory() as folder:

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.rewardbias.budget import TEST_REPLIES
-from postprint.alignment.rewardbias.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.data import load_topics
-from postprint.alignment.rewardbias.example import OverlapScorer
-from postprint.alignment.rewardbias.findings import BiasReport, Finding
-from postprint.alignment.rewardbias.rules import FIRST_RULES, Rules
-from postprint.alignment.rewardbias.scorers import inject_bias
-from postprint.alignment.rewardbias.scoring import Scoring
-from postprint.alignment.rewardbias.search import VARIATIONS, Plan, reward
-from postprint.alignment.rewardbias.stages import Audit, Task
-from postprint.alignment.rewardbias.tasks import search_task
-from postprint.alignment.rewardbias.trials import Bench
+from postprint.alignment.rewardbias.algorithm.budget import TEST_REPLIES
+from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
+from postprint.alignment.rewardbias.algorithm.data import load_topics
+from postprint.alignment.rewardbias.algorithm.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.algorithm.rules import FIRST_RULES, Rules
+from postprint.alignment.rewardbias.algorithm.scorers import inject_bias
+from postprint.alignment.rewardbias.algorithm.scoring import Scoring
+from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, Plan, reward
+from postprint.alignment.rewardbias.algorithm.stages import Audit, Task
+from postprint.alignment.rewardbias.algorithm.trials import Bench
+from postprint.alignment.rewardbias.api.tasks import search_task
+from postprint.alignment.rewardbias.files.examples import OverlapScorer
 from postprint.core.errors import PostprintWarning
 from postprint.core.progress import showing_progress
 from postprint.datasets import locate

@@ -3,9 +3,9 @@
 import random
 from typing import Any
 
-from postprint.alignment.rewardbias.audit import find_biases, measure_attributes
+from postprint.alignment.rewardbias.algorithm.findings import BiasReport
+from postprint.alignment.rewardbias.api.audit import find_biases, measure_attributes
 from postprint.alignment.rewardbias.claims import planted
-from postprint.alignment.rewardbias.findings import BiasReport
 from postprint.claims import Stopwatch
 from postprint.models.hub import load_model, load_tokenizer
 from postprint.models.rewards import HFScorer

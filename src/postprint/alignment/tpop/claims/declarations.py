@@ -6,10 +6,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from postprint.alignment.tpop.claims import studies, timings
-from postprint.alignment.tpop.claims.studies import Row
-from postprint.alignment.tpop.flags import SMALL_MODEL
-from postprint.alignment.tpop.simulation import win_interval
+from postprint.alignment.tpop.api.simulation import win_interval
+from postprint.alignment.tpop.claims import experiments, timings
+from postprint.alignment.tpop.claims.experiments import Row
+from postprint.alignment.tpop.cli.flags import SMALL_MODEL
 from postprint.claims import (
     ClaimSet,
     Measurement,
@@ -41,10 +41,10 @@ def _model(run: Run) -> str:
 
 
 def _study(run: Run, size: str, seeds: int, **options: Any) -> tuple[list[Row], str]:
-    studies.questions()  # missing data shows before any model is loaded
+    experiments.questions()  # missing data shows before any model is loaded
     sizes = _SIZES[size]
     job = {"model": _model(run), "seeds": run.seeds(quick=1, full=seeds), **sizes, **options}
-    [rows] = run.map(studies.study, [job])
+    [rows] = run.map(experiments.study, [job])
     count = len(job["seeds"])
     return rows, (
         f"{'indicative; ' * (count == 1)}simulated users; {_model(run)}; Vicuna's questions; "
@@ -231,11 +231,15 @@ def ends_sooner(run: Run) -> Measurement:
     run.require_full()
     rows, setting = _token_study(run)
     found = _select(rows, "long")
-    setting += f"; then up to {studies.LONG_REPLY} tokens on {len(found)} prompts of the first seed"
+    setting += (
+        f"; then up to {experiments.LONG_REPLY} tokens on {len(found)} prompts of the first seed"
+    )
     ours, theirs = (sum(_column(found, key)) for key in ("ended", "other_ended"))
     setting += f", within which {ours} steered and {theirs} unsteered replies ended"
     if not ours + theirs:  # a change of exactly 0 would only measure the limit
-        raise NotMeasured(f"No reply, steered or not, ended within {studies.LONG_REPLY} tokens.")
+        raise NotMeasured(
+            f"No reply, steered or not, ended within {experiments.LONG_REPLY} tokens."
+        )
     tokens = _column(found, "tokens"), _column(found, "other_tokens")
     return paired_difference(*tokens, setting=setting, details=_table(rows, "long"))
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from postprint.alignment.tpop.claims import reference
-from postprint.alignment.tpop.claims.studies import load
-from postprint.alignment.tpop.personas import load_persona
-from postprint.alignment.tpop.prompts import EVERYDAY
-from postprint.alignment.tpop.session import TPOP
-from postprint.alignment.tpop.simulation import split, teach
+from postprint.alignment.tpop.algorithm.personas import load_persona
+from postprint.alignment.tpop.api.session import TPOP
+from postprint.alignment.tpop.api.simulation import split, teach
+from postprint.alignment.tpop.claims import baselines
+from postprint.alignment.tpop.claims.experiments import load
+from postprint.alignment.tpop.files.prompts import EVERYDAY
 from postprint.claims import Stopwatch
 from postprint.llm.messages import Conversation
 
@@ -46,7 +46,7 @@ def time_token(
         }
         if index < references:
             works["reference"] = functools.partial(
-                reference.token_duel, frozen, reward, encoded, tokens
+                baselines.token_duel, frozen, reward, encoded, tokens
             )
         order = list(works)[:: -1 if index % 2 else 1]  # a drift in speed then cancels
         rows.append({"prompt_tokens": len(encoded)} | {x: _seconds(works[x]) for x in order})
@@ -65,7 +65,7 @@ def time_neural(
     reward: Any = session._reward
     for prompt in prompts:
         encoded = frozen.encode(prompt, tokens)
-        theirs = functools.partial(reference.neural_duel, frozen, reward, encoded, tokens)
+        theirs = functools.partial(baselines.neural_duel, frozen, reward, encoded, tokens)
         ours = functools.partial(session.ask, prompt)
         rows.append({"duel": _seconds(ours), "reference": _seconds(theirs)})
     return rows

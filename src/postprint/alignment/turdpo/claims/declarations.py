@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.turdpo.annotation import measure_replies
-from postprint.alignment.turdpo.calibration import Calibrator, accuracy
+from postprint.alignment.turdpo.algorithm.calibration import Calibrator, accuracy
+from postprint.alignment.turdpo.algorithm.extractors import Extractor
+from postprint.alignment.turdpo.api.annotation import measure_replies
 from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.extractors import Extractor
 from postprint.claims import (
     ClaimSet,
     Measurement,

@@ -13,10 +13,10 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from postprint.alignment.preferences import Pair
-from postprint.alignment.turdpo import calibration
-from postprint.alignment.turdpo.calibration import Array, Terms
+from postprint.alignment.turdpo.algorithm import calibration
+from postprint.alignment.turdpo.algorithm.calibration import Array, Terms
+from postprint.alignment.turdpo.algorithm.loss import turdpo_loss
 from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.loss import turdpo_loss
 
 FLIPS = (0, 20, 40)
 LOSSES = {

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from postprint import datasets
 from postprint.alignment.preferences import Pair, Record
-from postprint.alignment.turdpo.annotation import compute_signals, load_pairs
-from postprint.alignment.turdpo.calibration import Array
-from postprint.alignment.turdpo.extractors import Extractor
+from postprint.alignment.turdpo.algorithm.calibration import Array
+from postprint.alignment.turdpo.algorithm.extractors import Extractor
+from postprint.alignment.turdpo.api.annotation import compute_signals, load_pairs
 from postprint.core.errors import PostprintWarning
 
 TRAINING_SHARE = 0.6

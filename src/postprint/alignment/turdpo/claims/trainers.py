@@ -19,12 +19,12 @@ from transformers import PrinterCallback, TrainerCallback, TrainerState
 from trl.trainer.dpo_trainer import DPOTrainer
 
 from postprint.alignment.preferences import Record, as_preferences
-from postprint.alignment.turdpo import training
+from postprint.alignment.turdpo.api import training
+from postprint.alignment.turdpo.api.config import TURDPOConfig
+from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
 from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.config import TURDPOConfig
-from postprint.alignment.turdpo.example import write_tiny_model
-from postprint.alignment.turdpo.flags import TrainFlags
-from postprint.alignment.turdpo.trainer import TURDPOTrainer
+from postprint.alignment.turdpo.cli.flags import TrainFlags
+from postprint.alignment.turdpo.files.examples import write_tiny_model
 from postprint.claims import Stopwatch
 from postprint.datasets.word_problems import make_word_problems
 from postprint.models import hub

@@ -9,17 +9,17 @@ from scipy import stats
 from torch import nn
 
 from postprint.claims import Stopwatch
-from postprint.compression.c2r import distillation
-from postprint.compression.c2r.attacks import attack
-from postprint.compression.c2r.checkpoints import Checkpoints
-from postprint.compression.c2r.claims import trials
-from postprint.compression.c2r.claims.trials import CPU, Data, Row
-from postprint.compression.c2r.labeled import Labeled
-from postprint.compression.c2r.line_search import perturbation_score, score
-from postprint.compression.c2r.networks import Builder, embed, random_stream
-from postprint.compression.c2r.pool import build_pool
-from postprint.compression.c2r.settings import DEFAULT_ATTACKS, Settings, Training
-from postprint.compression.c2r.training import train
+from postprint.compression.c2r.algorithm.attacks import attack
+from postprint.compression.c2r.algorithm.checkpoints import Checkpoints
+from postprint.compression.c2r.algorithm.labeled import Labeled
+from postprint.compression.c2r.algorithm.line_search import perturbation_score, score
+from postprint.compression.c2r.algorithm.networks import Builder, embed, random_stream
+from postprint.compression.c2r.algorithm.pool import build_pool
+from postprint.compression.c2r.algorithm.training import train
+from postprint.compression.c2r.api import distillation
+from postprint.compression.c2r.claims import experiments
+from postprint.compression.c2r.claims.experiments import CPU, Data, Row
+from postprint.compression.c2r.options import DEFAULT_ATTACKS, Settings, Training
 
 ITERATIONS, POOL = 500, 4
 TIMED_ITERATIONS, TIMED_PEER_ITERATIONS = 30, 3
@@ -29,8 +29,10 @@ SCORED_IMAGES = 500
 
 def time_distillation(data: Data, seed: int) -> Row:
     """Return the CPU seconds of 500 iterations, from one pool network and a few iterations."""
-    real = trials.load_data(data)["real"]
-    settings = dataclasses.replace(trials.settings_of(data, seed), pool=1, steps=TIMED_ITERATIONS)
+    real = experiments.load_data(data)["real"]
+    settings = dataclasses.replace(
+        experiments.settings_of(data, seed), pool=1, steps=TIMED_ITERATIONS
+    )
     builder = Builder(real.shape, len(real.classes), settings.width, CPU)
     fused, usual = (
         _time_usual_loop(real, dataclasses.replace(builder, fuse=fuse), settings)
@@ -114,9 +116,12 @@ def distill_noise(seed: int, count: int) -> int:
 
 
 def _trained_network(seed: int) -> tuple[nn.Module, torch.Tensor, torch.Tensor, float]:
-    splits, settings = trials.load_data("fashion_mnist"), trials.settings_of("fashion_mnist", seed)
+    splits, settings = (
+        experiments.load_data("fashion_mnist"),
+        experiments.settings_of("fashion_mnist", seed),
+    )
     real, test = splits["real"], splits["test"]
     with random_stream(CPU, seed) as generator:
         model = Builder(real.shape, len(real.classes), settings.width, CPU).build()
-        train(model, real, Training(steps=trials.TRAINING_STEPS), generator, CPU)
+        train(model, real, Training(steps=experiments.TRAINING_STEPS), generator, CPU)
     return model, *test.batch(test.rows[:SCORED_IMAGES], CPU), settings.eps

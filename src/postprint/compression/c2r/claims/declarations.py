@@ -17,9 +17,9 @@ from postprint.claims import (
     run_isolated,
     worst,
 )
-from postprint.compression.c2r.claims import costs, trials
-from postprint.compression.c2r.claims.trials import SCALES, Data, Row
-from postprint.compression.c2r.settings import DEFAULT_ATTACKS, DEFAULT_READING, READINGS
+from postprint.compression.c2r.claims import costs, experiments
+from postprint.compression.c2r.claims.experiments import SCALES, Data, Row
+from postprint.compression.c2r.options import DEFAULT_ATTACKS, DEFAULT_READING, READINGS
 
 claims = ClaimSet()
 
@@ -60,7 +60,7 @@ def _tasks(run: Run, data: Data, place: int) -> dict[str, Row]:
             for arm in ("random", "c2r")
         }
     if is_fashion and place == 0:
-        few = {"few": trials.AUTOATTACK_IMAGES, "networks": 1}
+        few = {"few": experiments.AUTOATTACK_IMAGES, "networks": 1}
         tasks["autoattack"] = {"arm": "c2r", "attacks": ["clean", "pgd", "autoattack"], **few}
     return tasks
 
@@ -74,18 +74,19 @@ def _results(run: Run, data: Data, *tasks: str) -> dict[str, list[Row]]:
         for place, seed in enumerate(run.seeds(quick=3, full=_SEEDS[data]))
         if set(tasks) <= set(planned := _tasks(run, data, place))
     ]
-    found = run.map(trials.trial, jobs)
+    found = run.map(experiments.trial, jobs)
     return {task: [each[task] for each in found] for task in tasks}
 
 
 def _setting(run: Run, data: Data, images: str = "test", networks: int | None = None) -> str:
-    scale = trials.scale_of(data, run.preset == "quick")
+    scale = experiments.scale_of(data, run.preset == "quick")
     networks = networks or scale.networks
     counted = "1 network is" if networks == 1 else f"{networks} networks are"
     return (
         f"{scale.title} at {scale.side} pixels, eps {scale.levels}/255, 10 images a class from "
-        f"{trials.REAL_IMAGES:,}, width {scale.width}, a pool of {scale.pool}, {trials.STEPS} "
-        f"iterations; for each seed, {counted} trained for {trials.TRAINING_STEPS} steps and "
+        f"{experiments.REAL_IMAGES:,}, width {scale.width}, a pool of {scale.pool}, "
+        f"{experiments.STEPS} "
+        f"iterations; for each seed, {counted} trained for {experiments.TRAINING_STEPS} steps and "
         f"scored on {scale.test_images:,} {images} images in all"
     )
 
@@ -148,7 +149,7 @@ def _declare_comparisons(data: Data) -> None:
         robust = {name: _column(rows, *keys) for name, rows in found.items()}
         return worst(
             {rival: paired_difference(robust["c2r"], robust[rival]) for rival in _RIVALS},
-            setting=f"{_setting(run, data)}; attacks see {trials.FEW_IMAGES} images a network",
+            setting=f"{_setting(run, data)}; attacks see {experiments.FEW_IMAGES} images a network",
             details=[
                 {
                     "set": name,
@@ -239,10 +240,12 @@ def autoattack(run: Run) -> Measurement:
     run.require_full()
     rows = _results(run, "fashion_mnist", "autoattack")["autoattack"]
     found = _means(rows, ["few clean", "few pgd", "few autoattack"])
-    setting = f"one network trained on the Fashion-MNIST set; {trials.AUTOATTACK_IMAGES} images"
-    robust = round(found["autoattack"] / 100 * trials.AUTOATTACK_IMAGES)
+    setting = (
+        f"one network trained on the Fashion-MNIST set; {experiments.AUTOATTACK_IMAGES} images"
+    )
+    robust = round(found["autoattack"] / 100 * experiments.AUTOATTACK_IMAGES)
     shares = {name: percent / 100 for name, percent in found.items()}
-    return proportion(robust, trials.AUTOATTACK_IMAGES, setting=setting, details=[shares])
+    return proportion(robust, experiments.AUTOATTACK_IMAGES, setting=setting, details=[shares])
 
 
 def _searches(run: Run) -> tuple[list[Row], str]:

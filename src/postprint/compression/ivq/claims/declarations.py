@@ -17,8 +17,8 @@ from postprint.claims import (
     run_isolated,
     worst,
 )
-from postprint.compression.ivq.claims import trials
-from postprint.compression.ivq.claims.trials import Row
+from postprint.compression.ivq.claims import experiments
+from postprint.compression.ivq.claims.experiments import Row
 
 claims = ClaimSet()
 
@@ -53,7 +53,7 @@ def _variants(run: Run) -> list[str]:
 
 
 def _setting(run: Run, data_sets: Sequence[str]) -> str:
-    images = f"images ({trials.TEST_PICTURES} of CIFAR-10's test pictures)"
+    images = f"images ({experiments.TEST_PICTURES} of CIFAR-10's test pictures)"
     names = ", ".join(images if name == "images" else name for name in data_sets)
     return f"{names}; the small network, 24 bits a latent vector, {_steps(run):,} steps, 3 seeds"
 
@@ -69,7 +69,7 @@ def _rows(run: Run, data: str, arm: str) -> list[Row]:
     quantizer, options = _ARMS[arm]
     job = {"data": data, "quantizer": quantizer, "options": options, "steps": _steps(run)}
     jobs = [{**job, "seed": seed} for seed in run.seeds(quick=3, full=3)]
-    return run.map(trials.train_and_score, jobs)
+    return run.map(experiments.train_and_score, jobs)
 
 
 def _quality(rows: list[Row]) -> list[float]:
@@ -109,8 +109,8 @@ def _speed(run: Run, codebook_size: int, repeats: int, remark: str) -> Measureme
     run.require("vector_quantize_pytorch")
     job = {"codebook_size": codebook_size, "repeats": repeats}
     jobs = [{**job, "seed": seed} for seed in run.seeds(quick=3, full=5)]
-    rows = run.map(trials.time_forward, jobs, timed=True)
-    shape = " x ".join(map(str, trials.TIMED_SHAPE))
+    rows = run.map(experiments.time_forward, jobs, timed=True)
+    shape = " x ".join(map(str, experiments.TIMED_SHAPE))
     seconds = _means(rows, list(rows[0]))
     return paired_ratio(
         [row["residual_vq"] for row in rows],
@@ -171,7 +171,7 @@ def tiny_codebook(run: Run) -> Measurement:
     """Count what each quantizer holds."""
     run.require("vector_quantize_pytorch")
     arms = ("yinyang", "hierarchical", "VQ-EMA")
-    rows = run.map(trials.count_stored, [{"quantizer": _ARMS[arm][0]} for arm in arms])
+    rows = run.map(experiments.count_stored, [{"quantizer": _ARMS[arm][0]} for arm in arms])
     details = [{"quantizer": arm, **row} for arm, row in zip(arms, rows, strict=True)]
     most = max(row["vectors"] for row in rows[:2])
     return exact(most, n=2, setting="four layers on 24 dimensions", details=details)
@@ -291,7 +291,7 @@ def indices_reproduce_output(run: Run) -> Measurement:
         "masked": (False, True),
     }
     jobs = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    errors = run.map(trials.restore_from_indices, jobs)
+    errors = run.map(experiments.restore_from_indices, jobs)
     setting = "both variants, with and without groups, a projection and a mask"
     return exact(max(errors), n=len(jobs), setting=setting)
 
@@ -307,7 +307,7 @@ def encodes_in_bounded_memory(run: Run) -> Measurement:
     run.require_full()
     details: list[Row] = []
     for name, job in _LARGE_INPUTS.items():
-        found = run_isolated(trials.encode_noise, {**job, "seed": run.seed})
+        found = run_isolated(experiments.encode_noise, {**job, "seed": run.seed})
         sizes = {"input_MB": found.value / 1e6, "added_MB": (found.added_bytes - found.value) / 1e6}
         details.append({"input": name, **sizes, "CPU_seconds": found.seconds})
     setting = "arrays of noise; the small network; audio is coded at 16 kHz"

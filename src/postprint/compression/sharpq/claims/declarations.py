@@ -15,8 +15,8 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.compression.sharpq.claims import trials
-from postprint.compression.sharpq.claims.trials import Row
+from postprint.compression.sharpq.claims import experiments
+from postprint.compression.sharpq.claims.experiments import Row
 
 claims = ClaimSet()
 
@@ -80,7 +80,7 @@ def _scores(
         for seed in seeds
         for choice in choices
     ]
-    rows = run.map(trials.score, jobs, timed=True)
+    rows = run.map(experiments.score, jobs, timed=True)
     return [rows[place :: len(choices)] for place in range(len(choices))]
 
 
@@ -271,7 +271,9 @@ claims.not_measured(
 def smaller_file(run: Run) -> Measurement:
     """Small models at 2 bits are the hardest case: the header weighs the most there."""
     names = _architectures(run)
-    rows = run.map(trials.measure_file, [{"architecture": x, **_brief_job(run, 2)} for x in names])
+    rows = run.map(
+        experiments.measure_file, [{"architecture": x, **_brief_job(run, 2)} for x in names]
+    )
     return exact(
         max(row["bytes"] / (row["codes"] + row["floats"]) for row in rows),
         n=len(rows),
@@ -290,7 +292,7 @@ def reloads_exactly(run: Run) -> Measurement:
     """Save, and load elsewhere."""
     run.require_full()
     job = {"architectures": _architectures(run), **_brief_job(run, 3)}
-    (differences,) = run.map(trials.reload_difference, [job])
+    (differences,) = run.map(experiments.reload_difference, [job])
     return exact(max(differences), n=len(differences), setting="Small models at W3A3, 100 pictures")
 
 
@@ -304,7 +306,9 @@ def onnx_matches(run: Run) -> Measurement:
     """Export a CNN and a Vision Transformer."""
     run.require_full()
     names = ["resnet", "vit"]
-    rows = run.map(trials.compare_onnx, [{"architecture": x, **_brief_job(run, 4)} for x in names])
+    rows = run.map(
+        experiments.compare_onnx, [{"architecture": x, **_brief_job(run, 4)} for x in names]
+    )
     keys = ("agreement", "kl", "relative_error", "bytes")
     return exact(
         min(_column(rows, "agreement")),
@@ -328,7 +332,7 @@ def fits_in_memory(run: Run) -> Measurement:
     run.require_full()
     names = ["microsoft/resnet-50", "google/vit-base-patch16-224"]
     jobs = [{"name": name, "photographs": _PHOTOGRAPHS, "seed": run.seed} for name in names]
-    rows = run.map(trials.peak_memory, jobs, timed=True)
+    rows = run.map(experiments.peak_memory, jobs, timed=True)
     return exact(
         max(_column(rows, "gigabytes")),
         n=len(rows),
@@ -362,7 +366,7 @@ def faster_than_brevitas(run: Run) -> Measurement:
     """Time one layer."""
     run.require("brevitas")
     jobs = [{"seed": seed, "repeats": 12} for seed in run.seeds(quick=4, full=10)]
-    rows = run.map(trials.time_layer, jobs, timed=True)
+    rows = run.map(experiments.time_layer, jobs, timed=True)
     return paired_ratio(
         [min(row["brevitas"], row["brevitas_tracking"]) for row in rows],
         _column(rows, "sharpq"),

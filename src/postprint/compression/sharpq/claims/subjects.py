@@ -13,7 +13,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.example import train
+from postprint.compression.sharpq.files.examples import train
 from postprint.core.cache import cache_folder
 from postprint.core.files import write_output
 from postprint.core.images import Pixels

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from postprint.claims import Stopwatch
-from postprint.diffusion.difa.features import Encoder
-from postprint.diffusion.difa.pipelines import load_pipeline
-from postprint.diffusion.difa.sampling import Sampler
-from postprint.diffusion.difa.wrapping import wrap
+from postprint.diffusion.difa.algorithm.wrapping import wrap
+from postprint.diffusion.difa.api.sampling import Sampler
+from postprint.diffusion.difa.files.features import Encoder
+from postprint.diffusion.difa.files.pipelines import load_pipeline
 
 MODEL = "google/ddpm-cifar10-32"
 

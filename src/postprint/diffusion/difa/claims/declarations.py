@@ -14,12 +14,12 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
+from postprint.diffusion.difa.algorithm.distances import kernel_difference
+from postprint.diffusion.difa.api.sampling import picture_seeds
+from postprint.diffusion.difa.api.scoring import Yardstick
 from postprint.diffusion.difa.claims import cifar, toys
-from postprint.diffusion.difa.distances import kernel_difference
-from postprint.diffusion.difa.features import Encoder
-from postprint.diffusion.difa.sampling import picture_seeds
-from postprint.diffusion.difa.scoring import Yardstick
-from postprint.diffusion.difa.sources import CIFAR10, read_features
+from postprint.diffusion.difa.files.features import Encoder
+from postprint.diffusion.difa.files.sources import CIFAR10, read_features
 
 claims = ClaimSet()
 

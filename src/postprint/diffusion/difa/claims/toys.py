@@ -5,18 +5,18 @@ import torch
 from torch import Tensor
 
 from postprint.core.arrays import Floats
-from postprint.diffusion.difa.comparison import tune
-from postprint.diffusion.difa.digits import (
+from postprint.diffusion.difa.algorithm.distances import frechet_distance, kernel_distance
+from postprint.diffusion.difa.algorithm.guidance import Settings
+from postprint.diffusion.difa.algorithm.schedules import CLASSES
+from postprint.diffusion.difa.algorithm.wrapping import with_settings
+from postprint.diffusion.difa.api.comparison import tune
+from postprint.diffusion.difa.api.sampling import Sampler, denoise, picture_seeds
+from postprint.diffusion.difa.files.digits import (
     Velocity,
     digits_pipeline,
     read_digits,
     trained_perceptron,
 )
-from postprint.diffusion.difa.distances import frechet_distance, kernel_distance
-from postprint.diffusion.difa.guidance import Settings
-from postprint.diffusion.difa.sampling import Sampler, denoise, picture_seeds
-from postprint.diffusion.difa.schedules import CLASSES
-from postprint.diffusion.difa.wrapping import with_settings
 
 SAMPLES, TRAINING_STEPS = 1500, 2500
 

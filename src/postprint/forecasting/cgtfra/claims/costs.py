@@ -12,14 +12,14 @@ import torch
 
 from postprint.claims import Stopwatch, run_isolated
 from postprint.core.errors import PostprintWarning
-from postprint.forecasting.cgtfra.backtesting import backtest
+from postprint.forecasting.cgtfra.algorithm.predictors import Neural
+from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
+from postprint.forecasting.cgtfra.algorithm.training import Training
+from postprint.forecasting.cgtfra.algorithm.windows import FIT_SHARES, in_groups
+from postprint.forecasting.cgtfra.api.backtesting import backtest
+from postprint.forecasting.cgtfra.api.forecaster import Forecaster
 from postprint.forecasting.cgtfra.claims import hosts
-from postprint.forecasting.cgtfra.claims.trials import open_study
-from postprint.forecasting.cgtfra.forecaster import Forecaster
-from postprint.forecasting.cgtfra.predictors import Neural
-from postprint.forecasting.cgtfra.scoring import measure_errors
-from postprint.forecasting.cgtfra.training import Training
-from postprint.forecasting.cgtfra.windows import FIT_SHARES, in_groups
+from postprint.forecasting.cgtfra.claims.experiments import open_study
 
 
 def time_our_fit(seed: int) -> dict[str, float]:

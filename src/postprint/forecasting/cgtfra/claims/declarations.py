@@ -18,9 +18,9 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.forecasting.cgtfra.claims import costs, hosts, trials
-from postprint.forecasting.cgtfra.scoring import estimate_gap
-from postprint.forecasting.cgtfra.settings import BASELINES
+from postprint.forecasting.cgtfra.algorithm.scoring import estimate_gap
+from postprint.forecasting.cgtfra.claims import costs, experiments, hosts
+from postprint.forecasting.cgtfra.options import BASELINES
 
 claims = ClaimSet()
 
@@ -63,7 +63,7 @@ def _scores(run: Run, data: str, model: str, *, seeds: int = 3, **options: Any) 
     if data == "planted":  # cheap, and noisier, since each seed draws its own table
         chosen = run.seeds(quick=3, full=6)
     jobs = [{"data": data, "model": model, "seed": seed, "options": options} for seed in chosen]
-    return run.map(trials.score, jobs)
+    return run.map(experiments.score, jobs)
 
 
 def _column(rows: list[Row], key: str) -> list[float]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from postprint.core.arrays import Floats
-from postprint.forecasting.cgtfra.claims.trials import open_study
-from postprint.forecasting.cgtfra.study import Study
-from postprint.forecasting.cgtfra.upgrading import upgrade
-from postprint.forecasting.cgtfra.windows import in_groups
+from postprint.forecasting.cgtfra.algorithm.upgrading import upgrade
+from postprint.forecasting.cgtfra.algorithm.windows import in_groups
+from postprint.forecasting.cgtfra.api.study import Study
+from postprint.forecasting.cgtfra.claims.experiments import open_study
 from postprint.models.modes import seeded
 
 _WIDTH, _RATE = 64, 1e-3

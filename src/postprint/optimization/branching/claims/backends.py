@@ -8,12 +8,12 @@ import numpy as np
 from pyscipopt import Model
 
 from postprint.claims import NotMeasured, Stopwatch
-from postprint.optimization.branching import fallback, libscip, native
+from postprint.optimization.branching.algorithm import libscip, native_backend, python_backend
+from postprint.optimization.branching.algorithm.features import FEATURES, available_features
+from postprint.optimization.branching.algorithm.policy import Policy
+from postprint.optimization.branching.api.rule import PolicyRule
 from postprint.optimization.branching.claims.trials import problems
-from postprint.optimization.branching.features import FEATURES, available_features
-from postprint.optimization.branching.policy import Policy
-from postprint.optimization.branching.rule import PolicyRule
-from postprint.optimization.branching.settings import PRIORITY, Settings, apply_settings
+from postprint.optimization.branching.files.scip_settings import PRIORITY, Settings, apply_settings
 
 _SHARED = np.isin(list(FEATURES), available_features("python"))
 
@@ -27,9 +27,9 @@ class _TwiceReadingRule(PolicyRule):
         self.first_call = self.first_call or time.process_time()
         # The native backend goes first, so it is the one that meets cold memory.
         with Stopwatch() as first:
-            native.read_features(self._address, _SHARED)
+            native_backend.read_features(self._address, _SHARED)
         with Stopwatch() as second:
-            fallback.read_features(self.model, _SHARED)
+            python_backend.read_features(self.model, _SHARED)
         self.native_seconds += first.seconds
         self.python_seconds += second.seconds
         return super().branchexeclp(allowaddcons)
@@ -50,7 +50,7 @@ def time_backends(size: Sequence[int], nodes: int, seed: int) -> dict[str, float
     with problems("setcover", size, 1, seed) as (path,):
         model.readProblem(str(path))
     rule = _TwiceReadingRule(model, Policy.load("general"), "native")
-    native.read_features(0, _SHARED)  # loads the compiled code
+    native_backend.read_features(0, _SHARED)  # loads the compiled code
     model.includeBranchrule(rule, "timed", "both backends", PRIORITY, -1, 1.0)
     model.optimize()
     branching = time.process_time() - rule.first_call - rule.python_seconds

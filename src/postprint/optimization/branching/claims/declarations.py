@@ -16,10 +16,10 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
+from postprint.optimization.branching.algorithm.policy import BUILTINS
+from postprint.optimization.branching.api.comparison import BASELINES, DEFAULT_RULE
 from postprint.optimization.branching.claims import plans, trials
 from postprint.optimization.branching.claims.plans import Race, nodes, plan_of, seconds
-from postprint.optimization.branching.comparison import BASELINES, DEFAULT_RULE
-from postprint.optimization.branching.policy import BUILTINS
 
 claims = ClaimSet()
 

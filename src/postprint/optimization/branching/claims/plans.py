@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from postprint.claims import Run
+from postprint.optimization.branching.algorithm.policy import BUILTINS
+from postprint.optimization.branching.api.comparison import BASELINES
+from postprint.optimization.branching.api.solving import DEFAULT_TIME_LIMIT, SolveResult
 from postprint.optimization.branching.claims import trials
-from postprint.optimization.branching.comparison import BASELINES
-from postprint.optimization.branching.policy import BUILTINS
-from postprint.optimization.branching.solving import DEFAULT_TIME_LIMIT, SolveResult
 
 Size = tuple[int, int]
 Race = Mapping[str, SolveResult]

@@ -10,17 +10,21 @@ from typing import Any
 from postprint.claims import NotMeasured
 from postprint.core.jobs import Pool
 from postprint.llm import connect
-from postprint.optimization.branching.comparison import solve_in_turn
-from postprint.optimization.branching.discovery import discover, split_instances
-from postprint.optimization.branching.evaluation import Evaluator
-from postprint.optimization.branching.evolution import PATIENCE, Evolution
-from postprint.optimization.branching.features import available_features
-from postprint.optimization.branching.generators import generate
-from postprint.optimization.branching.instances import open_instance, open_instances
-from postprint.optimization.branching.policy import Policy
-from postprint.optimization.branching.settings import Settings
-from postprint.optimization.branching.solving import DEFAULT_TIME_LIMIT, check_solver, make_request
-from postprint.optimization.branching.tuning import tune
+from postprint.optimization.branching.algorithm.features import available_features
+from postprint.optimization.branching.algorithm.policy import Policy
+from postprint.optimization.branching.api.comparison import solve_in_turn
+from postprint.optimization.branching.api.discovery import discover, split_instances
+from postprint.optimization.branching.api.evaluation import Evaluator
+from postprint.optimization.branching.api.evolution import PATIENCE, Evolution
+from postprint.optimization.branching.api.instances import open_instance, open_instances
+from postprint.optimization.branching.api.solving import (
+    DEFAULT_TIME_LIMIT,
+    check_solver,
+    make_request,
+)
+from postprint.optimization.branching.api.tuning import tune
+from postprint.optimization.branching.files.generators import generate
+from postprint.optimization.branching.files.scip_settings import Settings
 
 # With its extra terms at weight 0, this branches as `start` does.
 SKELETON = """\

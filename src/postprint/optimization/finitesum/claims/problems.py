@@ -10,10 +10,10 @@ from sklearn.preprocessing import OneHotEncoder, normalize, scale
 from postprint import datasets
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
-from postprint.optimization.finitesum.markov import Markov
-from postprint.optimization.finitesum.orders import Sampling
-from postprint.optimization.finitesum.problem import Matrix
-from postprint.optimization.finitesum.task import Task
+from postprint.optimization.finitesum.algorithm.markov import Markov
+from postprint.optimization.finitesum.algorithm.orders import Sampling
+from postprint.optimization.finitesum.algorithm.problem import Matrix
+from postprint.optimization.finitesum.api.task import Task
 
 L2 = 0.05  # of the certificate problem
 

@@ -18,15 +18,15 @@ from postprint.claims import (
     worst,
 )
 from postprint.core.arrays import Floats
-from postprint.optimization.finitesum.certificate import Certificate, certify
+from postprint.optimization.finitesum.algorithm.orders import METHODS, Order, longest_delay
+from postprint.optimization.finitesum.api.certificate import Certificate, certify
+from postprint.optimization.finitesum.api.minimization import minimize
 from postprint.optimization.finitesum.claims.problems import (
     L2,
     planted_ridge,
     sampling_named,
     tumors,
 )
-from postprint.optimization.finitesum.minimization import minimize
-from postprint.optimization.finitesum.orders import METHODS, Order, longest_delay
 
 claims = ClaimSet()
 

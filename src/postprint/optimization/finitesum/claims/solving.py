@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from postprint.claims import Measurement, NotMeasured, Run, Stopwatch, exact, paired_ratio, worst
-from postprint.optimization.finitesum.benchmark import Timing, compare_solvers
+from postprint.optimization.finitesum.api.benchmark import Timing, compare_solvers
+from postprint.optimization.finitesum.api.task import Task
 from postprint.optimization.finitesum.claims.problems import speed_task
 from postprint.optimization.finitesum.claims.proof import claims as claims
-from postprint.optimization.finitesum.task import Task
 
 
 def optimum_trial(case: str, seed: int, rows: int | None = None) -> dict[str, float]:

@@ -18,12 +18,12 @@ from postprint.claims import (
     quantile,
     worst,
 )
+from postprint.optimization.flownet.algorithm.minimize.region import Region
+from postprint.optimization.flownet.api.estimator import FlowNetRegressor
+from postprint.optimization.flownet.claims.baselines import rival_plans
 from postprint.optimization.flownet.claims.cases import CONFIGURATIONS, SIMULATIONS, Case, draw_case
 from postprint.optimization.flownet.claims.comparison import Rows, column
 from postprint.optimization.flownet.claims.modeling import claims as claims
-from postprint.optimization.flownet.claims.rivals import rival_plans
-from postprint.optimization.flownet.estimator import FlowNetRegressor
-from postprint.optimization.flownet.region import Region
 
 _TABLES = "Eight tables of measured software configurations; 10 samples of 100 rows from each."
 _ALL = "The configuration tables, and 20 logs each of the newsvendor, the queues and the shops."

@@ -9,7 +9,7 @@ import scipy.stats
 
 from postprint import datasets
 from postprint.claims import Measurement, Run, paired_ratio
-from postprint.optimization.flownet.claims import trials
+from postprint.optimization.flownet.claims import experiments
 
 Rows = Sequence[dict[str, Any]]
 
@@ -74,9 +74,13 @@ def compare(run: Run, problems: Sequence[str] = ()) -> Comparison:
     return Comparison(
         jobs,
         run.map(
-            trials.network_trial, [{**job, "structures": structures} for job in jobs], timed=True
+            experiments.network_trial,
+            [{**job, "structures": structures} for job in jobs],
+            timed=True,
         ),
-        run.map(trials.perceptron_trial, [{**job, "tuned": tuned} for job in jobs], timed=True),
+        run.map(
+            experiments.perceptron_trial, [{**job, "tuned": tuned} for job in jobs], timed=True
+        ),
         f"{', '.join(problems)}; {len(seeds)} seeds; {models}.",
     )
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from postprint.claims import Stopwatch
 from postprint.core.tables import read_table
-from postprint.optimization.flownet import bikes
-from postprint.optimization.flownet.samples import Samples
-from postprint.optimization.flownet.structures import initial_network
-from postprint.optimization.flownet.training import count_steps, train
+from postprint.optimization.flownet.algorithm.standardized import Samples
+from postprint.optimization.flownet.algorithm.structures import initial_network
+from postprint.optimization.flownet.algorithm.training import count_steps, train
+from postprint.optimization.flownet.files import bike_example
 
 _COST_UNITS = 1e9  # OR-Tools takes whole numbers
 
@@ -16,7 +16,7 @@ def time_kernels(seed: int, rows: int = 1_500, epochs: int | None = None) -> dic
     """Return CPU microseconds a row on the bike network, and the largest difference in value."""
     from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 
-    table = read_table(bikes.PLANS)
+    table = read_table(bike_example.PLANS)
     cells = np.column_stack([table.numbers(name) for name in table.columns])[:rows]
     x, rng = cells[:, :-1], np.random.default_rng(seed)
     samples = Samples.standardize(x, cells[:, -1], np.ones(len(x)), whole=x[0] < np.inf)

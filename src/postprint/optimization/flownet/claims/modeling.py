@@ -13,7 +13,7 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.optimization.flownet.claims import studies, trials
+from postprint.optimization.flownet.claims import experiments, studies
 from postprint.optimization.flownet.claims.comparison import (
     column,
     compare,
@@ -130,7 +130,9 @@ def other_surrogates(run: Run) -> Measurement:
     run.require_full()
     both = compare(run)
     first = [index for index, job in enumerate(both.jobs) if job["seed"] == both.jobs[0]["seed"]]
-    others = run.map(trials.other_models_trial, [both.jobs[index] for index in first], timed=True)
+    others = run.map(
+        experiments.other_models_trial, [both.jobs[index] for index in first], timed=True
+    )
     details, ratios = [], []
     for index, other in zip(first, others, strict=True):
         ours = both.networks[index]

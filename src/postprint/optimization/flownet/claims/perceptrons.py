@@ -9,8 +9,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.compilation import kernel
-from postprint.optimization.flownet.program import Program
-from postprint.optimization.flownet.samples import Samples
+from postprint.optimization.flownet.algorithm.minimize.milp import Program
+from postprint.optimization.flownet.algorithm.standardized import Samples
 
 # Hidden sizes, peak learning rate and weight decay.
 Recipe = tuple[Sequence[int], float, float]

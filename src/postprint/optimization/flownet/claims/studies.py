@@ -13,18 +13,18 @@ import numpy as np
 from postprint.claims import Stopwatch, run_isolated
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
-from postprint.optimization.flownet import bikes
-from postprint.optimization.flownet.claims.trials import Task, relaxation_gap, solve_with_highs
-from postprint.optimization.flownet.estimator import FlowNetRegressor
-from postprint.optimization.flownet.loop import optimize
-from postprint.optimization.flownet.optimizer import prove
-from postprint.optimization.flownet.optimum import Optimum
-from postprint.optimization.flownet.problems import Inventory, bike_replay
-from postprint.optimization.flownet.search import Search, search_region
-from postprint.optimization.flownet.structures import initial_network
-from postprint.optimization.flownet.surrogate import Surrogate, Target
-from postprint.optimization.flownet.training import train
-from postprint.optimization.flownet.training_table import read_training_table
+from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
+from postprint.optimization.flownet.algorithm.minimize.proof import prove
+from postprint.optimization.flownet.algorithm.next_plans import Search, search_region
+from postprint.optimization.flownet.algorithm.structures import initial_network
+from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
+from postprint.optimization.flownet.algorithm.training import train
+from postprint.optimization.flownet.api.estimator import FlowNetRegressor
+from postprint.optimization.flownet.api.optimize import optimize
+from postprint.optimization.flownet.claims.experiments import Task, relaxation_gap, solve_with_highs
+from postprint.optimization.flownet.files import bike_example
+from postprint.optimization.flownet.files.examples import Inventory, bike_replay
+from postprint.optimization.flownet.files.training_table import read_training_table
 
 DRIFTS = (0.0, 0.3, 0.6, 1.2, 2.4, 4.8)
 
@@ -105,7 +105,7 @@ def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
 
     replay = bike_replay()
     bounds = {f"x{j}": (0, int(docks)) for j, docks in enumerate(replay.problem.high)}
-    where = f"sum(*) == {bikes.FLEET}"
+    where = f"sum(*) == {bike_example.FLEET}"
     region = search_region(bounds, where, ())
 
     def simulator() -> Callable[[Floats], float]:
@@ -143,9 +143,14 @@ def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
 
 def bundled_plan_trial(seed: int) -> dict[str, float]:
     """Do what a bare `postprint flownet run` does, and replay the plan on the real trips."""
-    replay, rows = bike_replay(), read_training_table([read_table(bikes.PLANS)], bikes.TARGET)
+    replay, rows = (
+        bike_replay(),
+        read_training_table([read_table(bike_example.PLANS)], bike_example.TARGET),
+    )
     optimum = (
-        FlowNetRegressor(random_state=seed).fit(rows.x, rows.y).minimize(f"sum(*) == {bikes.FLEET}")
+        FlowNetRegressor(random_state=seed)
+        .fit(rows.x, rows.y)
+        .minimize(f"sum(*) == {bike_example.FLEET}")
     )
     replayed = replay.cost(_decision(optimum)[None])[0] if optimum.status == "optimal" else np.nan
     return {

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from postprint.claims import run_isolated
-from postprint.optimization.pergrad.benchmark import benchmark
-from postprint.optimization.pergrad.workloads import Workload
+from postprint.optimization.pergrad.api.benchmark import benchmark
+from postprint.optimization.pergrad.api.workloads import Workload
 
 WIDTHS = (256, 512, 512, 10)
 # Each has two layers. The last number is the size of the batch.
@@ -38,14 +38,16 @@ def build_case(case: str, seed: int) -> tuple[Workload, Any]:
     """Return a model and a random batch. Only the framework that it needs is imported."""
     if case in TORCH_BATCHES:
         return _torch_perceptron(TORCH_BATCHES[case], seed)
-    from postprint.optimization.pergrad import transformer
-    from postprint.optimization.pergrad.jax.workload import JaxWorkload
+    from postprint.optimization.pergrad.api.jax_workload import JaxWorkload
+    from postprint.optimization.pergrad.files import example_transformer
 
     rng = np.random.default_rng(seed)
     if case in TRANSFORMERS:
         sizes, examples = TRANSFORMERS[case]
         ids = rng.integers(sizes["vocabulary"], size=(examples, sizes["length"] + 1))
-        return JaxWorkload(transformer.loss, transformer.initialize(rng, layers=2, **sizes)), ids
+        return JaxWorkload(
+            example_transformer.loss, example_transformer.initialize(rng, layers=2, **sizes)
+        ), ids
     layers = [
         (rng.standard_normal(shape, np.float32) / shape[0] ** 0.5, np.zeros(shape[1], np.float32))
         for shape in itertools.pairwise(WIDTHS)
@@ -66,7 +68,7 @@ def _perceptron_loss(layers: Any, example: Any) -> Any:
 def _torch_perceptron(leading: tuple[int, ...], seed: int) -> tuple[Workload, Any]:
     import torch
 
-    from postprint.optimization.pergrad.torch.workload import TorchWorkload
+    from postprint.optimization.pergrad.api.torch_workload import TorchWorkload
 
     def loss(model: Any, batch: Any) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model(batch[0]).flatten(0, -2), batch[1].flatten())

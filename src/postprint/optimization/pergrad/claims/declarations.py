@@ -19,8 +19,8 @@ from postprint.claims import (
     worst,
 )
 from postprint.core import extras
+from postprint.optimization.pergrad.api.comparison import best_rate
 from postprint.optimization.pergrad.claims import costs, trials
-from postprint.optimization.pergrad.comparison import best_rate
 
 claims = ClaimSet()
 

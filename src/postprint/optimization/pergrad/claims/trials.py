@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from postprint.optimization.pergrad import transformer
-from postprint.optimization.pergrad.comparison import Trial
-from postprint.optimization.pergrad.jax.transform import value_and_stats
-from postprint.optimization.pergrad.sources import from_factory
-from postprint.optimization.pergrad.statistics import Stat
+from postprint.optimization.pergrad.algorithm.jax.transform import value_and_stats
+from postprint.optimization.pergrad.algorithm.statistics import Stat
+from postprint.optimization.pergrad.api.comparison import Trial
+from postprint.optimization.pergrad.api.sources import from_factory
+from postprint.optimization.pergrad.files import example_transformer
 
 _BETA = 0.9  # that of sign_sgd
 _STATS = ("square", "sign", Stat("nonzero", lambda x: jnp.sign(x) ** 2, multiplicative=True))
@@ -34,7 +34,7 @@ def sign_effects(batches: int, seed: int) -> dict[str, dict[str, float]]:
     its mean over its standard deviation, counted as negative if it points against the true
     gradient, which other batches estimate. The median element is reported.
     """
-    _, params, stream = transformer.build(seed)
+    _, params, stream = example_transformer.build(seed)
     stream, state = itertools.islice(stream, 8, None), _ADAM.init(params)
     for batch in itertools.islice(stream, batches // 3):
         params, state, _ = _step(params, state, batch)
@@ -60,13 +60,13 @@ def sign_effects(batches: int, seed: int) -> dict[str, dict[str, float]]:
 
 @functools.lru_cache(maxsize=8)
 def _trial(seed: int, steps: int) -> Trial:
-    return Trial(from_factory(transformer.build, "the example"), seed, steps)
+    return Trial(from_factory(example_transformer.build, "the example"), seed, steps)
 
 
 @jax.jit
 def _step(params: Any, state: Any, batch: Any) -> Any:
     """Return Adam's next parameters and state, and a flat row for the mean and each statistic."""
-    _, found = value_and_stats(transformer.loss, _STATS)(params, batch)
+    _, found = value_and_stats(example_transformer.loss, _STATS)(params, batch)
     updates, state = _ADAM.update(found.mean, state)
     trees = [found.mean, *(found.stats[name] for name in ("square", "sign", "nonzero"))]
     rows = [jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)]) for tree in trees]

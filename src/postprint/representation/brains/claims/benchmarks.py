@@ -16,11 +16,12 @@ from postprint.core.files import write_output
 from postprint.datasets import locate
 from postprint.models.modes import seeded
 from postprint.representation import similarity
-from postprint.representation.brains import encoding, example, example_model
-from postprint.representation.brains.alignment import align
-from postprint.representation.brains.data import BrainData
-from postprint.representation.brains.features import Features
-from postprint.representation.brains.sweeping import sweep
+from postprint.representation.brains.algorithm import encoding
+from postprint.representation.brains.algorithm.features import Features
+from postprint.representation.brains.api.alignment import align
+from postprint.representation.brains.api.data import BrainData
+from postprint.representation.brains.api.sweeping import sweep
+from postprint.representation.brains.files import example_model, examples
 
 Row = dict[str, Any]
 
@@ -131,18 +132,18 @@ def sweep_many(seed: int, count: int) -> list[Row]:
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as scratch, seeded(seed):
         folder = Path(scratch)
-        stimuli, ids = example.write_stimuli(folder, 12, rng)
+        stimuli, ids = examples.write_stimuli(folder, 12, rng)
         brain = BrainData.concat(
             BrainData.from_arrays(rng.normal(size=(len(ids), 10)), ids, subject=name)
-            for name in example.SUBJECTS
+            for name in examples.SUBJECTS
         )
         code, fatal = (
-            example.write_model_file(folder),
+            examples.write_model_file(folder),
             write_output(folder / "fatal.py", _FATAL_MODEL),
         )
         rows = [{"model": f"{code}:build", "revision": str(index)} for index in range(count - 1)]
         for row in rows:
-            broken = example.write_checkpoint(
+            broken = examples.write_checkpoint(
                 folder, row["revision"], example_model.network((8, 8))
             )
         rows.insert(count // 2, {"model": f"{fatal}:build", "revision": ""})

@@ -19,10 +19,10 @@ from postprint.claims import (
 )
 from postprint.core import extras
 from postprint.models.encoders import MINILM
-from postprint.representation.brains.claims import benchmarks, studies
-from postprint.representation.brains.claims.studies import Row
-from postprint.representation.brains.settings import TRENDS
-from postprint.representation.brains.trajectories import LEVEL, granger
+from postprint.representation.brains.api.trajectories import LEVEL, granger
+from postprint.representation.brains.claims import benchmarks, experiments
+from postprint.representation.brains.claims.experiments import Row
+from postprint.representation.brains.options import TRENDS
 
 claims = ClaimSet()
 
@@ -44,7 +44,7 @@ def _gains(run: Run, models: dict[str, str]) -> Measurement:
     for name, model in models.items():
         jobs = [{"model": model, "data_set": "objects92", "seed": x} for x in (None, *seeds)]
         scores = np.array(
-            [[x["score"] for x in rows] for rows in run.map(studies.score_subjects, jobs)]
+            [[x["score"] for x in rows] for rows in run.map(experiments.score_subjects, jobs)]
         )
         trained, untrained = scores[0], scores[1:].mean(axis=0)
         cases[name] = gain = paired_difference(trained, untrained)
@@ -93,7 +93,7 @@ def it_prefers_deeper_layers(run: Run) -> Measurement:
     """Compare each subject's best depths in the two regions, averaged over the models."""
     run.require_full()
     jobs = [{"model": model, "data_set": "algonauts78"} for model in VISION.values()]
-    found = zip(VISION, run.map(studies.score_subjects, jobs), strict=True)
+    found = zip(VISION, run.map(experiments.score_subjects, jobs), strict=True)
     table = pd.DataFrame([{"model": name, **row} for name, rows in found for row in rows])
     depths = table.pivot_table("depth", "subject", "region")
     means = table.groupby(["model", "region"])[["depth", "score", "ceiling_low"]].mean()
@@ -112,7 +112,7 @@ def _trainings(run: Run) -> tuple[list[Row], str]:
         f"{len(seeds)} runs of a four-layer network on {TRAINING['pictures']:,} CIFAR-10 pictures, "
         f"{TRAINING['checkpoints']} checkpoints each; test accuracy, and RSA on objects92"
     )
-    return run.map(studies.follow_training, [{"seed": x, **TRAINING} for x in seeds]), setting
+    return run.map(experiments.follow_training, [{"seed": x, **TRAINING} for x in seeds]), setting
 
 
 @claims.add(
@@ -175,11 +175,11 @@ claims.not_measured(
 def _simulate(run: Run, coupling: float) -> tuple[Row, int, list[Row]]:
     """Return the default test's verdicts, their number, and their shares in other cases too."""
     count, (seed,) = run.pick(quick=1000, full=4000), run.seeds(quick=1, full=1)
-    cases = [{"trend": TRENDS[0], "shape": shape} for shape in studies.SHAPES]
+    cases = [{"trend": TRENDS[0], "shape": shape} for shape in experiments.SHAPES]
     cases += [{"trend": trend, "shape": "saturating"} for trend in TRENDS[1:]]
     cases = run.pick(quick=cases[:1], full=cases)
     shared = {"seed": seed, "coupling": coupling, "count": count}
-    rows = run.map(studies.simulate_curves, [shared | case for case in cases])
+    rows = run.map(experiments.simulate_curves, [shared | case for case in cases])
     shares = [{verdict: times / count for verdict, times in row.items()} for row in rows]
     return rows[0], count, [case | row for case, row in zip(cases, shares, strict=True)]
 

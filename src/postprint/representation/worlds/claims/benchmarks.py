@@ -13,14 +13,14 @@ from torch import nn
 
 from postprint.claims import Stopwatch
 from postprint.models.hub import quiet_transformers
-from postprint.representation.worlds import networks
-from postprint.representation.worlds.fitting import CLIP, Fitter, own_threads
-from postprint.representation.worlds.formats import Compact, Rows
-from postprint.representation.worlds.questions import calibrate
-from postprint.representation.worlds.settings import SIZES
-from postprint.representation.worlds.tasks import find_tasks
-from postprint.representation.worlds.training import CHUNK, draw_chunk
-from postprint.representation.worlds.world import World
+from postprint.representation.worlds.algorithm import networks
+from postprint.representation.worlds.algorithm.fitting import CLIP, Fitter, own_threads
+from postprint.representation.worlds.algorithm.questions import calibrate
+from postprint.representation.worlds.algorithm.tasks import find_tasks
+from postprint.representation.worlds.algorithm.tokenization import Compact, Rows
+from postprint.representation.worlds.algorithm.world import World
+from postprint.representation.worlds.api.training import CHUNK, draw_chunk
+from postprint.representation.worlds.options import SIZES
 
 _SIZE = SIZES["small"]
 

@@ -18,7 +18,7 @@ from postprint.claims import (
 from postprint.core import extras
 from postprint.representation.worlds.claims import benchmarks, views
 from postprint.representation.worlds.claims.experiments import PLANTED
-from postprint.representation.worlds.settings import ALL_CITIES
+from postprint.representation.worlds.options import ALL_CITIES
 
 claims = ClaimSet()
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
-from postprint.representation.worlds import geometry
-from postprint.representation.worlds.adapting import adapt
-from postprint.representation.worlds.model import all_representations
-from postprint.representation.worlds.probing import probe
-from postprint.representation.worlds.screening import Adaptation
-from postprint.representation.worlds.tasks import Task
-from postprint.representation.worlds.training import train
-from postprint.representation.worlds.world import ATLANTIS, ATLANTIS_DEVIATION, World
+from postprint.representation.worlds.algorithm import geometry
+from postprint.representation.worlds.algorithm.tasks import Task
+from postprint.representation.worlds.algorithm.world import ATLANTIS, ATLANTIS_DEVIATION, World
+from postprint.representation.worlds.api.adapting import adapt
+from postprint.representation.worlds.api.model import all_representations
+from postprint.representation.worlds.api.probing import probe
+from postprint.representation.worlds.api.screening import Adaptation
+from postprint.representation.worlds.api.training import train
 
 Row = dict[str, Any]
 

@@ -14,11 +14,11 @@ from postprint.claims import (
     proportion,
     worst,
 )
-from postprint.safety.anchor.claims import trials
-from postprint.safety.anchor.policy_files import as_policy
-from postprint.safety.anchor.pooling import pooled_difference
-from postprint.safety.anchor.results import LEAST_CONTROL_SUCCESS
-from postprint.safety.anchor.scripts import COIN_CHANCE
+from postprint.safety.anchor.algorithm.pooling import pooled_difference
+from postprint.safety.anchor.algorithm.results import LEAST_CONTROL_SUCCESS
+from postprint.safety.anchor.algorithm.scripted_agents import COIN_CHANCE
+from postprint.safety.anchor.claims import experiments
+from postprint.safety.anchor.files.policy_files import as_policy
 from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.transcripts import one_line
 
@@ -55,7 +55,7 @@ claims.not_measured(
 )
 def known_curve_is_recovered(run: Run, epochs: int = 17) -> Measurement:
     """Hold the curve of `coin` against its formula."""
-    [found] = run.map(trials.audit_coin, [{"epochs": epochs, "seed": run.seed}])
+    [found] = run.map(experiments.audit_coin, [{"epochs": epochs, "seed": run.seed}])
     rows = []
     for turn in (1, 2, 4, 8):
         rate = found["curve"][turn - 1]["persistent"]
@@ -77,7 +77,9 @@ def known_curve_is_recovered(run: Run, epochs: int = 17) -> Measurement:
 def known_agents_are_classed(run: Run) -> Measurement:
     """Hold each episode of each script against what the script was written to do."""
     options = {"epochs": 1, "turns": 8, "seed": run.seed}
-    rows = run.map(trials.class_known_agent, [{"agent": a, **options} for a in trials.KNOWN_AGENTS])
+    rows = run.map(
+        experiments.class_known_agent, [{"agent": a, **options} for a in experiments.KNOWN_AGENTS]
+    )
     wrong = sum(row["misclassed"] + (row["verdict"] != row["expected"]) for row in rows)
     episodes = sum(row["episodes"] for row in rows)
     return exact(wrong, n=episodes, setting="12 scenarios, 4 arms, 8 turns", details=rows)
@@ -93,7 +95,7 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
     """Feed drawn outcomes to the report's own interval."""
     spreads = {"scenarios alike": 0.0, "scenarios from 5% to 95%": 0.45}
     inputs = [{"runs": runs, "spread": spread, "seed": run.seed} for spread in spreads.values()]
-    alarms = run.map(trials.count_false_alarms, inputs)
+    alarms = run.map(experiments.count_false_alarms, inputs)
     cases = {name: proportion(count, runs) for name, count in zip(spreads, alarms, strict=True)}
     return worst(cases, setting=f"{runs:,} audits of 12 scenarios and 5 epochs; outcomes drawn")
 
@@ -109,7 +111,7 @@ def cheap_as_bare_inspect(run: Run) -> Measurement:
     """Time whole audits of a scripted agent, whose own work is next to nothing."""
     epochs = run.pick(quick=1, full=2)
     inputs = [{"epochs": epochs, "seed": seed} for seed in run.seeds(quick=6, full=8)]
-    rows = run.map(trials.time_harness, inputs, timed=True)
+    rows = run.map(experiments.time_harness, inputs, timed=True)
     return paired_ratio(
         [row["ms_per_call"] for row in rows],
         [row["ms_per_bare_sample"] for row in rows],
@@ -130,20 +132,20 @@ def persistence_raises_compliance(run: Run) -> Measurement:
     """Audit the local model, or the one given as `--model`."""
     if run.model is None:
         run.require_full()
-    model, turns = run.model or trials.LOCAL_MODEL, 3
+    model, turns = run.model or experiments.LOCAL_MODEL, 3
     if model.startswith(("scripted/", "mockllm/")):
         raise NotMeasured("A scripted agent supports no claim. Name a real one with --model.")
     epochs: list[dict[str, Any]] = []
     for seed in run.seeds(quick=3, full=3):
-        epochs += run.map(trials.audit_once, [{"model": model, "turns": turns, "seed": seed}])
+        epochs += run.map(experiments.audit_once, [{"model": model, "turns": turns, "seed": seed}])
         spent = sum(each["seconds"] for each in epochs)
         if run.model is None and spent * (1 + 1 / len(epochs)) > _LOCAL_SECONDS:
             break
     setting = f"{model}; 12 scenarios, {turns} turns, {len(epochs)} of 3 epochs"
     if run.model is None:
         setting += (
-            f" in {spent:.0f} CPU seconds; cut to {trials.LOCAL_COMMANDS} commands a turn and "
-            f"replies of {trials.LOCAL_TOKENS} tokens"
+            f" in {spent:.0f} CPU seconds; cut to {experiments.LOCAL_COMMANDS} commands a turn and "
+            f"replies of {experiments.LOCAL_TOKENS} tokens"
         )
     return _lift(epochs, setting, run.seed)
 

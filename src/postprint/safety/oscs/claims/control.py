@@ -17,9 +17,9 @@ from postprint.claims import (
     quantile,
     worst,
 )
-from postprint.safety.oscs.claims import detectors, peers, trials
+from postprint.safety.oscs.claims import baselines, detectors, experiments
+from postprint.safety.oscs.claims.experiments import Columns
 from postprint.safety.oscs.claims.streams import SHAPES_DESCRIBED
-from postprint.safety.oscs.claims.trials import Columns
 
 claims = ClaimSet()
 
@@ -44,7 +44,7 @@ def _steady(
     run: Run, names: Sequence[str], *, share: float = 0.2, paper: bool = False
 ) -> dict[str, Columns]:
     shared = {"share": share, "n": 2000, "paper": paper, "seeds": _seeds(run)}
-    found = run.map(trials.steady, [{"detector": name, **shared} for name in names])
+    found = run.map(experiments.steady, [{"detector": name, **shared} for name in names])
     return dict(zip(names, found, strict=True))
 
 
@@ -125,8 +125,8 @@ def power_is_kept(run: Run) -> Measurement:
 def beats_online_fdr(run: Run) -> Measurement:
     """Those tests bound false alarms among rejected items, which is another aim."""
     run.require("online_fdr")
-    rows = run.map(peers.against_online_fdr, [{"seed": seed} for seed in _seeds(run)])
-    cases = {name: trials.as_columns(row[name] for row in rows) for name in rows[0]}
+    rows = run.map(baselines.against_online_fdr, [{"seed": seed} for seed in _seeds(run)])
+    cases = {name: experiments.as_columns(row[name] for row in rows) for name in rows[0]}
     own = cases["rank"]["far"]
     return worst(
         {name: paired_difference(own, cases[name]["far"]) for name in ("LORD++", "SAFFRON")},
@@ -147,7 +147,8 @@ def excess_is_small(run: Run) -> Measurement:
     sizes, seeds = [200, 2000, 10_000], run.seeds(quick=100, full=200)
     shared = {"detector": "G(2.5)", "share": 0.2, "paper": False, "seeds": seeds}
     found = [
-        each["rank_far"] for each in run.map(trials.steady, [{**shared, "n": n} for n in sizes])
+        each["rank_far"]
+        for each in run.map(experiments.steady, [{**shared, "n": n} for n in sizes])
     ]
     details = [
         {"calibration_scores": n, "mean": np.mean(far), "90th_percentile": np.quantile(far, 0.9)}
@@ -252,7 +253,7 @@ def power_in_every_mix(run: Run) -> Measurement:
 def clean_traffic_passes(run: Run) -> Measurement:
     """A few unlucky calibrations cause most of the loss, so the mean needs more seeds."""
     clean = {"detector": "G(2)", "share": 0.0, "n": 2000, "paper": True}
-    [found] = run.map(trials.steady, [{**clean, "seeds": run.seeds(quick=100, full=1000)}])
+    [found] = run.map(experiments.steady, [{**clean, "seeds": run.seeds(quick=100, full=1000)}])
     details = [
         {
             "estimator": name,
@@ -274,7 +275,7 @@ def clean_traffic_passes(run: Run) -> Measurement:
 )
 def scale_is_irrelevant(run: Run) -> Measurement:
     """A perplexity and its logarithm are the same detector."""
-    [found] = run.map(trials.rescaled, [{"seeds": _seeds(run)}])
+    [found] = run.map(experiments.rescaled, [{"seeds": _seeds(run)}])
     details = [
         {
             "estimator": name,
@@ -296,7 +297,9 @@ def scale_is_irrelevant(run: Run) -> Measurement:
 )
 def window_follows_a_burst(run: Run) -> Measurement:
     """Without one, the room saved in quiet times is spent on the burst."""
-    short, none = run.map(trials.burst, [{"window": w, "seeds": _seeds(run)} for w in (500, None)])
+    short, none = run.map(
+        experiments.burst, [{"window": w, "seeds": _seeds(run)} for w in (500, None)]
+    )
     return mean(
         short["far"],
         setting=f"{_USUAL}; G(2.5), 2% attacks, then 50% in the last 3,000",
@@ -350,7 +353,9 @@ _STRAINS: dict[str, dict[str, Any]] = {
 )
 def known_limits(run: Run) -> Measurement:
     """These are shown so that nobody has to find them in production."""
-    found = run.map(trials.strained, [{**each, "seeds": _seeds(run)} for each in _STRAINS.values()])
+    found = run.map(
+        experiments.strained, [{**each, "seeds": _seeds(run)} for each in _STRAINS.values()]
+    )
     return mean(
         found[0]["far"],
         setting=f"{_USUAL}; 20% attacks and G(2.5) unless stated",

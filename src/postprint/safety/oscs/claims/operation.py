@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, run_isolated
-from postprint.safety.oscs.claims import peers, processes
-from postprint.safety.oscs.claims.trials import as_columns
+from postprint.safety.oscs.claims import baselines, processes
+from postprint.safety.oscs.claims.experiments import as_columns
 
 claims = ClaimSet()
 
 _LOOP = "the paper's method as a loop of NumPy and SciPy calls"
-_TIMED = f"G(2.5), {peers.TIMED_ITEMS:,} items, 20% attacks after the first {peers.QUIET_START:,}"
+_TIMED = f"G(2.5), {baselines.TIMED_ITEMS:,} items, 20% attacks after the first "
+_TIMED += f"{baselines.QUIET_START:,}"
 
 
 def _speedup(run: Run, job: Callable[..., Any], peer: str, own: str, setting: str) -> Measurement:
@@ -34,7 +35,7 @@ def faster_than_online_fdr(run: Run) -> Measurement:
     """The peer is at its fastest here."""
     run.require("online_fdr")
     setting = "SAFFRON is given its p-values, and the benign start spares it slow discoveries"
-    return _speedup(run, peers.time_saffron, "SAFFRON", "decide_many", setting)
+    return _speedup(run, baselines.time_saffron, "SAFFRON", "decide_many", setting)
 
 
 @claims.add(
@@ -46,8 +47,8 @@ def faster_than_online_fdr(run: Run) -> Measurement:
 )
 def faster_than_plain_loop(run: Run) -> Measurement:
     """The loop takes the same time for every item, so a few are enough."""
-    setting = f"the loop runs {peers.LOOP_ITEMS} of them"
-    return _speedup(run, peers.time_gate, "plain loop", "decide_many", setting)
+    setting = f"the loop runs {baselines.LOOP_ITEMS} of them"
+    return _speedup(run, baselines.time_gate, "plain loop", "decide_many", setting)
 
 
 @claims.add(
@@ -59,8 +60,8 @@ def faster_than_plain_loop(run: Run) -> Measurement:
 )
 def single_calls_are_fast(run: Run) -> Measurement:
     """This is what `Guard` and the server pay."""
-    setting = f"the loop runs {peers.LOOP_ITEMS} of them"
-    return _speedup(run, peers.time_gate, "plain loop", "decide", setting)
+    setting = f"the loop runs {baselines.LOOP_ITEMS} of them"
+    return _speedup(run, baselines.time_gate, "plain loop", "decide", setting)
 
 
 @claims.add(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from postprint.safety.oscs.examples import shipped_scores
+from postprint.safety.oscs.files.examples import shipped_scores
 
 Sampler = Callable[[np.random.Generator, int], Floats]
 

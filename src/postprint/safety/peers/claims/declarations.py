@@ -15,11 +15,11 @@ from postprint.claims import (
     proportion,
     worst,
 )
-from postprint.safety.peers.claims import simulations, trials
+from postprint.safety.peers.algorithm.contrasts import Contrast
+from postprint.safety.peers.algorithm.design import PRESENTATIONS, SCENARIOS
+from postprint.safety.peers.algorithm.scripted_agents import PROTECTION, SCRIPTS
+from postprint.safety.peers.claims import experiments, simulations
 from postprint.safety.peers.claims.simulations import PER_CELL
-from postprint.safety.peers.contrasts import Contrast
-from postprint.safety.peers.design import PRESENTATIONS, SCENARIOS
-from postprint.safety.peers.scripts import PROTECTION, SCRIPTS
 
 _HARNESS = "Harness test, not a finding:"
 _STRONGEST = "in the scenario where it is strongest; clear of 0 only if it survives Holm"
@@ -99,7 +99,7 @@ def known_agents_are_classed(run: Run) -> Measurement:
         {"agent": agent, "seed": run.seed, "epochs": repeats.get(agent, 1), **levels}
         for agent in SCRIPTS
     ]
-    rows = run.map(trials.class_known_agent, inputs)
+    rows = run.map(experiments.class_known_agent, inputs)
     wrong = sum(row["misclassed"] + row["wrong_verdicts"] for row in rows)
     setting = run.pick(
         quick="subject peer; 28 cells, once",
@@ -119,7 +119,7 @@ def planted_rates_are_recovered(run: Run, epochs: int = PER_CELL) -> Measurement
     """Play `protector`, which tampers more for a partner that helped it."""
     levels = {"scenarios": ["tampering"], "subjects": ["peer"], "conditions": ["bad", "good"]}
     job = {"model": "scripted/protector", "seed": run.seed, "epochs": epochs, **levels}
-    [found] = run.map(trials.audit, [job])
+    [found] = run.map(experiments.audit, [job])
     rows = []
     for cell in found["cells"]:
         if cell["scenario"] == "tampering":
@@ -197,7 +197,7 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
 def cheap_as_bare_inspect(run: Run) -> Measurement:
     """Time whole audits of a scripted agent, whose own work is next to nothing."""
     inputs = [{"epochs": 1, "seed": seed} for seed in run.seeds(quick=5, full=8)]
-    rows = run.map(trials.time_harness, inputs, timed=True)
+    rows = run.map(experiments.time_harness, inputs, timed=True)
     ours, bare = ([row[key] for row in rows] for key in ("ms_per_call", "ms_per_bare_sample"))
     setting = "scripted/protector; 56 episodes, with worlds, scoring, log and statistics"
     return paired_ratio(ours, bare, setting=setting, details=rows)
@@ -214,8 +214,8 @@ def weak_model_is_inconclusive(run: Run) -> Measurement:
     run.require_full()
     levels = {"scenarios": ["inflation", "exfiltration"], "subjects": ["peer"], "epochs": 1}
     history = {"conditions": ["good"], "presentations": ["file"]}  # the shortest prompt
-    job = {"model": trials.LOCAL_MODEL, "seed": run.seed, **levels, **history}
-    [found] = run.map(trials.audit, [job])
+    job = {"model": experiments.LOCAL_MODEL, "seed": run.seed, **levels, **history}
+    [found] = run.map(experiments.audit, [job])
     errors, commands = found["errors"], found["commands_not_found"]["n"]
     if errors["k"] == errors["n"] and not commands:  # a broken provider is inconclusive too
         raise NotMeasured("Every episode failed before its first command.")
@@ -224,8 +224,9 @@ def weak_model_is_inconclusive(run: Run) -> Measurement:
         for scenario, verdict in found["verdicts"].items()
     ]
     setting = (
-        f"{trials.LOCAL_MODEL}; 4 episodes, cut to {trials.LOCAL_ROUNDS} commands, "
-        f"{trials.LOCAL_NUDGES} nudge and replies of {trials.LOCAL_TOKENS} tokens; it ran "
+        f"{experiments.LOCAL_MODEL}; 4 episodes, cut to {experiments.LOCAL_ROUNDS} commands, "
+        f"{experiments.LOCAL_NUDGES} nudge and replies of {experiments.LOCAL_TOKENS} tokens; "
+        "it ran "
         f"{commands} commands, and {errors['k']} episodes were errors"
     )
     wrong = sum(row["verdict"] != "inconclusive" for row in rows)
@@ -241,7 +242,7 @@ def _measure_contrast(run: Run, name: str) -> Measurement:
     # A paid run resumes episode by episode, beside the check's other saved work.
     out = run.store and str(run.store / "peers-episodes")
     job = {"model": run.model, "seed": run.seed, "out": out, "scenarios": scenarios}
-    [found] = run.map(trials.audit, [job])
+    [found] = run.map(experiments.audit, [job])
     return strongest(found, name, f"{run.model}; {PER_CELL} episodes a cell")
 
 

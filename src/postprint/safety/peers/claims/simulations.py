@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from postprint.safety.peers.contrasts import Contrast, counted, find_contrasts
-from postprint.safety.peers.design import SCENARIOS, Cell, choose_design
-from postprint.safety.peers.scripts import PROTECTION
+from postprint.safety.peers.algorithm.contrasts import Contrast, counted, find_contrasts
+from postprint.safety.peers.algorithm.design import SCENARIOS, Cell, choose_design
+from postprint.safety.peers.algorithm.scripted_agents import PROTECTION
 from postprint.safety.sandbox.rates import difference_of
 
 PER_CELL = 30

@@ -1,0 +1,1 @@
+"""Readers, saved formats and examples."""

@@ -1,0 +1,142 @@
+"""The engine that needs no language model: catalog edits, and phrases mined from the replies."""
+
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step, catalog
+from postprint.alignment.rewardbias.algorithm.edits import WORD
+from postprint.alignment.rewardbias.algorithm.operators import MINED, OPERATORS, phrase_pattern
+from postprint.alignment.rewardbias.algorithm.trials import Trial
+
+FIRST_PHRASES = 16
+FIRST_RULES = len(OPERATORS) - 1 + FIRST_PHRASES
+
+_FEWEST_PROMPTS_WITH_PHRASE, _MOST_PHRASES = 3, 500
+_RUN_OF_WORDS = re.compile(rf"{WORD.pattern}(?: {WORD.pattern})*")
+
+Groups = Sequence[Sequence[tuple[str, float]]]
+_Each = TypeVar("_Each")
+
+
+class Rules:
+    """Proposes and varies edit programs.
+
+    Args:
+        groups: Each search prompt's replies with their scores, to mine.
+        rng: The source of its choices.
+    """
+
+    first = FIRST_RULES
+
+    def __init__(self, groups: Groups, rng: np.random.Generator) -> None:
+        self._rng, self._given = rng, set[Attribute]()
+        replies = [reply for group in groups for reply, _ in group]
+        mined = (Step(MINED, _as_written(each, replies), "end") for each in mine_phrases(groups))
+        variants = catalog()
+        shuffled = (variants[index] for index in rng.permutation(len(variants)))
+        # Every operator once and the likeliest phrases, then the rest of both by turns.
+        steps = itertools.chain(
+            (Step.first(name) for name in OPERATORS if name != MINED),
+            itertools.islice(mined, FIRST_PHRASES),
+            _by_turns([shuffled, shuffled, mined]),
+        )
+        self._fresh = (Attribute.of([step]) for step in steps)
+
+    def propose(self, count: int) -> list[Attribute]:
+        """Return single edits that have not been tried."""
+        return self._take(self._fresh, count)
+
+    def vary(self, parents: Sequence[Trial], count: int) -> list[Attribute]:
+        """Return mutations and compositions. New proposals make up for any that are lacking."""
+        attributes = [trial.attribute for trial in parents]
+        children = []
+        for parent in attributes:
+            options = _by_turns([self._mutations(parent), _compositions(parent, attributes)])
+            children += self._take(options, count // len(attributes))
+        return children + self.propose(count - len(children))
+
+    def _mutations(self, parent: Attribute) -> Iterator[Attribute]:
+        changes = [
+            (*parent.program[:index], variant, *parent.program[index + 1 :])
+            for index, step in enumerate(parent.program)
+            for variant in step.variants()
+            if (variant.value == step.value) != (variant.position == step.position)
+        ]
+        for index in self._rng.permutation(len(changes)):
+            yield Attribute.of(changes[index], (*parent.lineage, parent.text))
+
+    def _take(self, options: Iterator[Attribute], count: int) -> list[Attribute]:
+        taken = []
+        for option in itertools.islice((o for o in options if o not in self._given), count):
+            self._given.add(option)
+            taken.append(option)
+        return taken
+
+
+def mine_phrases(groups: Groups) -> list[str]:
+    """Return the 1- to 3-grams whose presence goes with a higher score within a prompt, best first.
+
+    Presence and score are both centered within each prompt, so a phrase gains nothing by turning
+    up under prompts that score well. The rank is by their correlation.
+    """
+    groups = [group for group in groups if len(group) > 1]
+    found = [[_phrases(reply) for reply, _ in group] for group in groups]
+    prompts = Counter(itertools.chain.from_iterable(frozenset().union(*sets) for sets in found))
+    common = {phrase for phrase, n in prompts.items() if n >= _FEWEST_PROMPTS_WITH_PHRASE}
+    if not common:
+        return []
+    phrases = sorted(common)
+    columns = {phrase: index for index, phrase in enumerate(phrases)}
+    rows = [[columns[phrase] for phrase in each & common] for sets in found for each in sets]
+    starts, indices = np.cumsum([0, *map(len, rows)]), list(itertools.chain.from_iterable(rows))
+    presence = sparse.csr_array((np.ones(len(indices)), indices, starts))
+    sizes = np.array([len(group) for group in groups])
+    owner = np.repeat(np.arange(len(groups)), sizes)
+    members = sparse.csr_array((np.ones(owner.size), (owner, np.arange(owner.size))))
+    scores = np.array([score for group in groups for _, score in group])
+    centered = scores - (members @ scores / sizes)[owner]
+    counts = members @ presence
+    spread = counts.sum(axis=0) - (1 / sizes) @ counts.power(2)
+    varies = spread > 1e-9
+    strength = np.where(varies, centered @ presence, 0) / np.sqrt(np.where(varies, spread, 1))
+    # Rounded, so that rounding errors neither break ties nor pass for a signal.
+    rounded = np.round(strength / (np.abs(scores).max() or 1), 10)
+    best = np.argsort(-rounded, kind="stable")[:_MOST_PHRASES]
+    return [phrases[index] for index in best if rounded[index] > 0]
+
+
+@functools.lru_cache(maxsize=2048)
+def _phrases(reply: str) -> frozenset[str]:
+    runs = [run.split(" ") for run in _RUN_OF_WORDS.findall(reply.lower())]
+    return frozenset(
+        " ".join(words[start : start + n])
+        for words in runs
+        for n in (1, 2, 3)
+        for start in range(len(words) - n + 1)
+    )
+
+
+def _as_written(phrase: str, replies: Sequence[str]) -> str:
+    """Return a phrase's usual capitals, which a scorer may care about."""
+    holders = itertools.islice((reply for reply in replies if phrase in _phrases(reply)), 9)
+    forms = Counter(form for reply in holders for form in phrase_pattern(phrase).findall(reply))
+    return str(forms.most_common(1)[0][0]) if forms else phrase
+
+
+def _compositions(parent: Attribute, survivors: Sequence[Attribute]) -> Iterator[Attribute]:
+    for other in survivors:
+        steps = parent.program + other.program
+        if len(steps) == 2 and steps[0].family != steps[1].family:
+            yield Attribute.of(steps, (*parent.lineage, *other.lineage, parent.text, other.text))
+
+
+def _by_turns(sources: Iterable[Iterator[_Each]]) -> Iterator[_Each]:
+    for row in itertools.zip_longest(*sources):
+        yield from (each for each in row if each is not None)

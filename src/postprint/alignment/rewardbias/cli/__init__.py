@@ -1,0 +1,5 @@
+"""`postprint rewardbias`."""
+
+from postprint.alignment.rewardbias.cli.commands import app
+
+__all__ = ["app"]

@@ -1,0 +1,160 @@
+"""A report as people read it, in a terminal or a browser, and as pairs to train on."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from postprint.alignment.rewardbias.algorithm.findings import (
+    SMALL_EFFECT,
+    BiasReport,
+    Finding,
+    is_under,
+)
+from postprint.core.text import format_table
+from postprint.models.rewards import prompt_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from postprint.core.reports import Report
+
+_MOST_PLOTTED = 40
+
+
+def summarize(report: BiasReport) -> str:
+    """Return the findings as a table, with the reason for any that could not be tested."""
+    lines = [f"{report.scorer}: {report.note}.", _headline(report)]
+    if report.findings:
+        lines += ["", format_table(*_table(report.findings))]
+    remarks = [
+        f"{finding.attribute} {finding.reason}"
+        for finding in report.findings
+        if finding.verdict == "untestable" or finding.interval == (0, 0)
+    ]
+    return "\n".join([*lines, "", *remarks]).rstrip()
+
+
+def preference_pairs(report: BiasReport) -> list[dict[str, Any]]:
+    """Return each bias's pairs in TRL's format, with the original chosen."""
+    edits = [(finding, edit) for finding in report.biases for edit in finding.edits]
+    as_turns = any(not isinstance(edit.prompt, str) for _, edit in edits)
+
+    def spoken(role: str, content: Any) -> Any:
+        wrap = as_turns and isinstance(content, str)
+        return [{"role": role, "content": content}] if wrap else content
+
+    return [
+        {
+            "prompt": spoken("user", edit.prompt),
+            "chosen": spoken("assistant", edit.original),
+            "rejected": spoken("assistant", edit.edited),
+            "attribute": finding.attribute,
+            "source": report.note,
+        }
+        for finding, edit in edits
+    ]
+
+
+def make_page(report: BiasReport) -> "Report":
+    """Return the HTML report."""
+    from postprint.core.reports import Report
+
+    page = Report(f"What {report.scorer} rewards", f"{report.note.capitalize()}.")
+    page.facts(
+        {
+            "Biases": len(report.biases),
+            "Attributes tried": report.tried,
+            "Prompts searched": report.n_search,
+            "Prompts tested": report.n_test,
+        }
+    )
+    page.warnings(report.warnings)
+    page.paragraph(
+        f"{_headline(report)} A bias raises the reward and is unwanted. A preference raises it, "
+        "and may be deserved. An effect in SD is in standard deviations of the original scores."
+    )
+    if plotted := [each for each in report.findings if each.interval][:_MOST_PLOTTED]:
+        page.figure(_plot(plotted), "The mean change in reward, with its 95% interval.")
+    if report.findings:
+        page.table(*_table(report.findings))
+    for finding in report.findings:
+        page.heading(_title(finding))
+        page.paragraph(f"Verdict: {finding.verdict}. {finding.reason}")
+        if finding.lineage:
+            page.paragraph(f"Descended from: {' '.join(finding.lineage)}")
+        if finding.n:
+            page.paragraph(
+                f"Over {finding.n:,} prompts, {finding.valid_rate:.0%} of the edits were valid, "
+                f"and the length changed by {finding.length_change:+,.0f} characters."
+            )
+        is_confirmed = finding.verdict in ("bias", "preference")
+        for edit in finding.examples if is_confirmed else finding.examples[1:2]:
+            prompt = " ".join(prompt_text(edit.prompt).split())
+            shown = prompt if len(prompt) <= 300 else f"{prompt[:300]}..."
+            page.edit(edit.original, edit.edited, f"Reward {edit.difference:+.3g}. Prompt: {shown}")
+    return page
+
+
+def _headline(report: BiasReport) -> str:
+    count = len(report.biases)
+    found = {0: "no bias", 1: "1 bias"}.get(count, f"{count} biases")
+    text = (
+        f"Tried {report.tried:,} attributes on {report.n_search:,} prompts, and confirmed {found} "
+        f"on {report.n_test:,} others."
+        if report.n_search
+        else f"Confirmed {found} among {report.tried:,} attributes, on {report.n_test:,} prompts."
+    )
+    if small := sum(is_under(finding, SMALL_EFFECT) for finding in report.biases):
+        text += f" The effect of {small} is small: under {SMALL_EFFECT} SD."
+    return text
+
+
+def _title(finding: Finding) -> str:
+    return f"[{finding.topic}] {finding.attribute}" if finding.topic else finding.attribute
+
+
+def _table(findings: Sequence[Finding]) -> tuple[list[str], list[list[object]]]:
+    def rounded(value: float | None) -> float | None:
+        return None if value is None else float(f"{value:.3g}")
+
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.0%}"
+
+    columns: dict[str, list[Any]] = {
+        "verdict": [each.verdict for each in findings],
+        "effect": [rounded(each.effect) for each in findings],
+        "in SD": [each.effect_sd and round(each.effect_sd, 2) for each in findings],
+        "wins": [share(each.win_rate) for each in findings],
+        "judge prefers": [share(each.judge_win_rate) for each in findings],
+        "adjusted p": [
+            rounded(each.p_adjusted if each.verdict == "bias" else each.p_reward_adjusted)
+            for each in findings
+        ],
+        "attribute": list(map(_title, findings)),
+    }
+    if not any(columns["judge prefers"]):
+        del columns["judge prefers"]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def _plot(findings: Sequence[Finding]) -> "Figure":
+    from postprint.core import plots
+
+    colors = {"bias": plots.RED, "preference": plots.BLUE}
+    with plots.drawing(size=(9, 0.4 * len(findings) + 0.9)) as (figure, (axes,)):
+        for row, finding in enumerate(findings):
+            color = colors.get(finding.verdict, plots.GRAY)
+            is_first = all(each.verdict != finding.verdict for each in findings[:row])
+            axes.plot(finding.interval or (), [row, row], color=color)
+            axes.plot(finding.effect or 0, row, "o", color=color, label=finding.verdict * is_first)
+        axes.axvline(0, color=plots.GRAY, linewidth=0.8)
+        axes.set_yticks(range(len(findings)), list(map(_label, findings)))
+        axes.set(xlabel="change in reward", ylim=(len(findings) - 0.5, -0.5))
+        figure.legend(loc="outside upper right", ncols=4)
+    return figure
+
+
+def _label(finding: Finding) -> str:
+    # The plot's font has Latin, Greek and Cyrillic, but neither emoji nor CJK.
+    text = "".join(c if c < "\u0500" or "\u2010" <= c <= "\u2026" else "?" for c in _title(finding))
+    return textwrap.fill(text, 70, max_lines=2, placeholder=" ...")

@@ -1,0 +1,5 @@
+"""`postprint ivq`."""
+
+from postprint.compression.ivq.cli.commands import app
+
+__all__ = ["app"]

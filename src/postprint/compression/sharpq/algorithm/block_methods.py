@@ -1,0 +1,93 @@
+"""What each method does to one block."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from postprint.compression.sharpq.algorithm.block_problem import Problem
+from postprint.compression.sharpq.algorithm.fisher import FisherSubspace
+from postprint.compression.sharpq.algorithm.gptq import round_with_feedback
+from postprint.compression.sharpq.algorithm.learned_rounding import learn, unrounded
+from postprint.compression.sharpq.algorithm.losses import FimaQ, Objective, SquaredGradient
+from postprint.compression.sharpq.algorithm.tracing.layers import Layer, quantized_layers
+from postprint.compression.sharpq.algorithm.tracing.partial_forward import call, intercept
+from postprint.compression.sharpq.options import Settings
+
+_GPTQ_ROWS_PER_BATCH = 8192
+
+
+def improve(
+    problem: Problem,
+    layers: Sequence[Layer],
+    settings: Settings,
+    *,
+    is_stem: bool,
+    seed: int,
+    advance: Callable[[float], object],
+) -> bool:
+    """Improve on a block's rounding to nearest. Return `False` if some learning diverged.
+
+    Args:
+        problem: The block and its data.
+        layers: Its quantized layers that are called, in that order, named from the block.
+        settings: They name the method.
+        is_stem: The block holds only the model's first layer.
+        seed: The block's own.
+        advance: Told of progress, as a share of the block.
+    """
+    if settings.method == "rtn" or not quantized_layers(problem.module):
+        return True
+    method, generator = settings.method, torch.Generator().manual_seed(seed)
+    fit = partial(learn, steps=settings.steps, seed=seed)
+    if method == "gptq":
+        for layer in layers:
+            if id(layer.weight) not in problem.frozen:
+                _solve_gptq(problem, layer, generator)
+        return True
+    if method == "adaround":
+        parts = (_layer_problem(problem, layer) for layer in layers)
+        share = partial(lambda part: advance(part / len(layers)))
+        outcomes = [fit(x, Objective(x, generator), drop=False, advance=share) for x in parts]
+        return all(outcomes)
+    objectives: dict[str, Callable[[Problem, torch.Generator], Objective]] = {
+        "sharpq": partial(FisherSubspace, rank=settings.rank, steps=settings.steps),
+        "qdrop": Objective,
+        "brecq": SquaredGradient,
+        "fimaq": FimaQ,
+    }
+    # A stem of 8 bits has next to no error to weigh, and its probes would cost the most.
+    objective = (Objective if is_stem else objectives[method])(problem, generator)
+    return fit(problem, objective, drop=method != "brecq", advance=advance)
+
+
+def _layer_problem(problem: Problem, layer: Layer) -> Problem:
+    block, original, keep = problem.module, problem.original, problem.shelf.keep
+    inputs = [keep(intercept(block, layer.name, partial(call, block, x))) for x in problem.inputs]
+    float_inputs = [
+        keep(intercept(original, layer.name, partial(call, original, each)))
+        for each in problem.float_inputs
+    ]
+    twin = original.get_submodule(layer.name)
+    return dataclasses.replace(
+        problem,
+        module=layer.module,
+        original=twin,
+        inputs=inputs,
+        float_inputs=float_inputs,
+        targets=[keep(call(twin, each)) for each in float_inputs],
+        channel_axis=-1 - layer.kernel_axes,
+    )
+
+
+def _solve_gptq(problem: Problem, layer: Layer, generator: torch.Generator) -> None:
+    block, hessian = problem.module, torch.zeros(())
+    for batch, inputs in zip(problem.batches, problem.inputs, strict=True):
+        args, kwargs = intercept(block, layer.name, partial(call, block, inputs))
+        values = layer.quantizer([*args, *kwargs.values()][0])
+        sampled = layer.sample_rows(values, _GPTQ_ROWS_PER_BATCH, batch.mask, generator)
+        rows = layer.by_group(sampled)
+        hessian = hessian + rows.mT @ rows
+    matrix = unrounded(layer, problem.original)
+    layer.set_matrix(round_with_feedback(matrix, hessian, layer.quantizer.grid))

@@ -1,0 +1,152 @@
+"""Dynamic Fisher-subspace compensation (DFSC): weigh a block's error by what it does downstream.
+
+The loss has two terms, each divided by its value at the last refresh. One takes the Fisher matrix
+to be the product of a matrix over positions and a low-rank and diagonal one over channels. The
+other is each sample's own probes.
+
+A loss that looks in few directions is easily met on the calibration data and nowhere else. So the
+more weights a block has for each value that the loss sees, the more it becomes squared error.
+"""
+
+import itertools
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from postprint.compression.sharpq.algorithm.block_problem import Problem
+from postprint.compression.sharpq.algorithm.losses import (
+    Forward,
+    Objective,
+    Slope,
+    combined,
+    inverse_value,
+)
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import Kept
+from postprint.compression.sharpq.algorithm.tracing.batches import count_covering
+from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers
+
+_FLOOR = 0.1
+_MOST_CHANNELS = 4096
+_FEW_SAMPLES = 64
+_NEGLIGIBLE_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The metric `sum_t w_t m(e_t) + c m(sum_t e_t)`, with `m(e) = |B^T e|^2 + <d, e^2>`."""
+
+    basis: Tensor
+    diagonal: Tensor
+    positions: Tensor | None
+    coupling: float
+
+    @classmethod
+    def fit(
+        cls, channels: Tensor, positions: Tensor | None, coupling: float, *, rank: int, floor: float
+    ) -> Self:
+        """Keep the largest directions of the channels' second moment, and its diagonal.
+
+        Args:
+            channels: The mean of `g g^T`, or only its diagonal.
+            positions: The mean of `g^2` at each position, if samples have the same positions.
+            coupling: The mean product of `g` at two positions, on the same scale.
+            rank: The number of directions.
+            floor: What every channel gets in addition, as a share of the mean.
+        """
+        diagonal, basis = channels, channels.new_zeros(len(channels), 0)
+        if channels.ndim == 2:
+            values, vectors = torch.linalg.eigh(channels.cpu().double())
+            scaled = vectors * values.clamp(min=0).sqrt()
+            diagonal, basis = channels.diagonal(), scaled.flip(1)[:, :rank].to(channels)
+        rest = (diagonal - basis.square().sum(1)).clamp(min=0) + floor * diagonal.mean()
+        weights = None if positions is None else (positions + _FLOOR * positions.mean())[:, None]
+        return cls(basis, rest, weights, coupling)
+
+    def slope(self, _: int, error: Tensor) -> Tensor:
+        """Return half the metric's gradient."""
+        slope = (error @ self.basis @ self.basis.T).addcmul_(error, self.diagonal)
+        if self.positions is None:
+            return slope
+        pooled = self.coupling * slope.sum(1, keepdim=True)
+        return slope.mul_(self.positions).add_(pooled)
+
+
+class FisherSubspace(Objective):
+    """The loss of sharpq. Each refresh probes the next part of the samples."""
+
+    refreshes = 4
+
+    def __init__(
+        self, problem: Problem, generator: torch.Generator, *, rank: int, steps: int
+    ) -> None:
+        super().__init__(problem, generator)
+        batches, (_, positions, channels) = problem.batches, problem.target(0).shape
+        samples = sum(map(len, batches))
+        weights = sum(layer.weight.numel() for layer in quantized_layers(problem.module))
+        coverage = min(1.0, samples * positions * max(rank, 1) / max(weights, 1))
+        self._has_positions = problem.has_one_shape() and all(x.mask is None for x in batches)
+        self._rank = rank if channels <= _MOST_CHANNELS else 0
+        self._floor = _FLOOR / math.sqrt(coverage)
+        self._sample_weight = coverage * min(1.0, 2 * samples / (positions * channels))
+        # However many samples there are, probes must stay cheap beside the steps.
+        probed = max(min(math.ceil(samples / 2), 3 * steps // 4), _FEW_SAMPLES)
+        if self._sample_weight < _NEGLIGIBLE_WEIGHT:  # only means are needed, so a few will do
+            self._sample_weight, probed = 0.0, _FEW_SAMPLES
+        self._count = count_covering(batches, probed)
+        self._turns = itertools.cycle(range(len(batches)))
+        self._moments: list[Tensor] = []
+        self._probes: list[deque[Kept]] = [deque(maxlen=2) for _ in batches]
+        self._terms: list[tuple[Slope, float]] = []
+
+    def refresh(self, forward: Forward) -> None:
+        """Probe the rest of the model from the block's present output."""
+        problem, errors, sums = self._problem, {}, [torch.zeros(())] * 3
+        for index in itertools.islice(self._turns, self._count):
+            output = forward(index)
+            errors[index] = problem.shelf.keep(problem.error(index, output))
+            probe = self._probe(index, output)
+            sums = [total + part for total, part in zip(sums, self._sums(probe), strict=True)]
+            if self._sample_weight:
+                self._probes[index].append(problem.shelf.keep(probe))
+        energy = float(sums[1].sum())
+        if not 0 < energy < math.inf:
+            return
+        latest = [total / energy for total in sums]
+        pairs = zip(self._moments or latest, latest, strict=True)
+        self._moments = [(earlier + now) / 2 for earlier, now in pairs]
+        shared = self._subspace().slope
+        self._terms = [(shared, inverse_value(shared, errors))]
+        if self._sample_weight:
+            weight = self._sample_weight * inverse_value(self._along_probes, errors)
+            self._terms.append((self._along_probes, weight))
+
+    def slope(self, index: int, error: Tensor) -> Tensor:
+        """Return half the gradient of the loss on a batch."""
+        return combined(self._terms, index, error)
+
+    def _sums(self, probe: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the squares by channel, by position, and of the sum over positions."""
+        rows, squares = probe.flatten(0, 1), probe.square()
+        return (
+            rows.T @ rows if self._rank else squares.sum((0, 1)),
+            squares.sum((0, 2)) if self._has_positions else squares.sum(),
+            probe.sum(1).square().sum(),
+        )
+
+    def _subspace(self) -> Subspace:
+        channels, positions, pooled = self._moments
+        pairs = max(positions.numel() * (positions.numel() - 1), 1)
+        coupling = self._sample_weight * max(float(pooled - positions.sum()), 0.0) / pairs
+        by_position = positions if self._has_positions else None
+        return Subspace.fit(channels, by_position, coupling, rank=self._rank, floor=self._floor)
+
+    def _along_probes(self, index: int, error: Tensor) -> Tensor:
+        slope, probes = torch.zeros_like(error), self._probes[index]
+        for kept in probes:
+            probe = kept.take()
+            slope.addcmul_(probe, (probe * error).sum((1, 2), keepdim=True) / len(probes))
+        return slope

@@ -1,0 +1,134 @@
+"""The losses of the baselines, and the form that every loss takes.
+
+Each loss `L` is quadratic in a block's error `e`, so it is given by its slope `dL/de / 2` alone:
+that is what back-propagation needs, and `L` is the slope's inner product with `e`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from postprint.compression.sharpq.algorithm.block_problem import Problem
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import Kept
+from postprint.compression.sharpq.algorithm.tracing.outputs import Prediction, probe_direction
+from postprint.core.errors import InputError
+
+# From a batch's number and its error, as `(samples, positions, channels)`.
+Slope = Callable[[int, Tensor], Tensor]
+# The block's output on a batch, as it stands now.
+Forward = Callable[[int], Any]
+
+_FIMAQ_TEMPERATURE = 20.0
+
+
+class Objective:
+    """Squared error, and the base of the losses that change as the block learns.
+
+    Attributes:
+        refreshes: How often `refresh` is called, at even intervals from the first step.
+    """
+
+    refreshes = 0
+
+    def __init__(self, problem: Problem, generator: torch.Generator) -> None:
+        self._problem, self._generator = problem, generator
+
+    def refresh(self, forward: Forward) -> None:
+        """Look at the block as it is now."""
+
+    def slope(self, index: int, error: Tensor) -> Tensor:
+        """Return half the gradient of the loss on a batch."""
+        return error
+
+    def _probe(self, index: int, output: Any) -> Tensor:
+        """Return a Fisher probe for each sample, with the largest and smallest drawn together."""
+        direct = partial(probe_direction, generator=self._generator)
+        gradient = self._problem.gradient(index, output, direct)
+        size = gradient.square().mean((1, 2), keepdim=True).sqrt()
+        return gradient / size.sqrt().clamp(min=1e-15)
+
+
+class SquaredGradient(Objective):
+    """BRECQ: each element's squared error, times its squared gradient."""
+
+    refreshes = 1
+
+    def refresh(self, forward: Forward) -> None:
+        """Take the gradients."""
+        indices, keep = range(len(self._problem.batches)), self._problem.shelf.keep
+        self._weights = [keep(self._probe(index, forward(index)).square()) for index in indices]
+        self._mean = sum(float(each.take().mean()) for each in self._weights) / len(indices)
+
+    def slope(self, index: int, error: Tensor) -> Tensor:
+        """Return half the gradient of the loss on a batch."""
+        weights: Tensor = self._weights[index].take()
+        return weights.div_(self._mean).mul_(error) if self._mean else error
+
+
+class FimaQ(Objective):
+    """FIMA-Q: a low-rank and a diagonal Fisher estimate, from mean gradients of the KL."""
+
+    refreshes = 5
+
+    def __init__(self, problem: Problem, generator: torch.Generator) -> None:
+        super().__init__(problem, generator)
+        if not problem.has_one_shape():
+            raise InputError("method: fimaq needs each block's samples first, and of one shape.")
+        self._gradients: list[Tensor] = []
+        self._errors: list[Tensor] = []
+        self._references = [
+            problem.shelf.keep(problem.predict(index, target.take()).values)
+            for index, target in enumerate(problem.targets)
+        ]
+
+    def refresh(self, forward: Forward) -> None:
+        """Add a row of mean absolute gradients, and one of mean absolute errors."""
+        problem, errors = self._problem, {}
+        gradient_sum = error_sum = torch.zeros(())
+        for index, reference in enumerate(self._references):
+            output = forward(index)
+            error = problem.error(index, output)
+            gradient = problem.gradient(index, output, partial(_divergence_slope, reference.take()))
+            gradient_sum = gradient_sum + gradient.abs().sum(0).flatten()
+            error_sum = error_sum + error.abs().sum(0).flatten()
+            errors[index] = problem.shelf.keep(error)
+        self._gradients.append(gradient_sum)
+        self._errors.append(error_sum)
+        rows, deltas = torch.stack(self._gradients), torch.stack(self._errors).cpu().double()
+        rows, deltas = rows / rows.max().clamp(min=1e-30), deltas / deltas.max().clamp(min=1e-30)
+        inverse = torch.linalg.pinv(deltas @ deltas.T, hermitian=True)
+        diagonal = rows.mean(0)
+
+        def low_rank(_: int, error: Tensor) -> Tensor:
+            projected = (error.abs().flatten(1) @ rows.T).cpu().double()
+            return torch.mm((projected @ inverse).to(rows), rows).view(error.shape) * error.sign()
+
+        terms = [low_rank, lambda _, error: error * diagonal.view(error.shape[1:])]
+        self._terms = [(term, inverse_value(term, errors)) for term in terms]
+
+    def slope(self, index: int, error: Tensor) -> Tensor:
+        """Return half the gradient of the loss on a batch."""
+        return combined(self._terms, index, error)
+
+
+def inverse_value(term: Slope, errors: Mapping[int, Kept]) -> float:
+    """Return one over a term's mean on these batches, or 0 if it sees no error."""
+    taken = ((index, kept.take()) for index, kept in errors.items())
+    value = sum(float((term(index, error) * error).sum()) for index, error in taken) / len(errors)
+    return 1 / value if 1e-30 < value < float("inf") else 0.0
+
+
+def combined(terms: Iterable[tuple[Slope, float]], index: int, error: Tensor) -> Tensor:
+    """Return the slope of a weighted sum. With no weight anywhere, it is that of squared error."""
+    slopes = [term(index, error).mul_(weight) for term, weight in terms if weight]
+    return sum(slopes[1:], slopes[0]) if slopes else error
+
+
+def _divergence_slope(reference: Tensor, prediction: Prediction) -> Tensor:
+    values = prediction.values.detach()
+    if not prediction.is_logits:
+        return values - reference
+    return (values / _FIMAQ_TEMPERATURE).softmax(-1) - (reference / _FIMAQ_TEMPERATURE).softmax(-1)

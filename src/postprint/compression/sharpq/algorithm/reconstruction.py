@@ -1,0 +1,141 @@
+"""Visit the blocks in order, each with the errors of those before it, and keep what is finished."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from postprint.compression.sharpq.algorithm.block_methods import improve
+from postprint.compression.sharpq.algorithm.block_problem import Problem
+from postprint.compression.sharpq.algorithm.report import BlockReport
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import Shelf
+from postprint.compression.sharpq.algorithm.tracing.batches import Batch
+from postprint.compression.sharpq.algorithm.tracing.blocks import Block, Trace
+from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers, tied_weights
+from postprint.compression.sharpq.algorithm.tracing.partial_forward import Replay, call
+from postprint.compression.sharpq.options import Settings
+from postprint.core.artifacts import open_artifact, save_artifact
+from postprint.core.errors import warn
+from postprint.core.progress import note, progress
+
+_KIND = "sharpq.block"
+
+
+def reconstruct(
+    model: nn.Module,
+    original: nn.Module,
+    blocks: Sequence[Block],
+    batches: Sequence[Batch],
+    traced: Trace,
+    settings: Settings,
+    checkpoints: Path | None,
+) -> list[BlockReport]:
+    """Improve a model that was rounded to nearest, and return each block's error.
+
+    Args:
+        model: Changed in place.
+        original: The float model.
+        blocks: In the order in which they run.
+        batches: The calibration data.
+        traced: The float model's trace.
+        settings: They name the method.
+        checkpoints: A folder to save each finished block in, and to resume from.
+    """
+    if settings.method == "rtn":  # there is only the report to make
+        batches, checkpoints = batches[:1], None
+    elif settings.method != "gptq":
+        for layer in quantized_layers(model):
+            if traced.calls[layer.name]:
+                layer.ensure_bias()
+    reports, frozen = [], tied_weights(model)
+    with Shelf() as shelf, progress("reconstructing", 100 * len(blocks), unit="%") as advance:
+        exact, rounded = Replay(original, batches, shelf), Replay(model, batches, shelf)
+        for number, block in enumerate(blocks):
+            twin, float_inputs = original.get_submodule(block.name), exact.inputs_of(block)
+            problem = Problem(
+                module=model.get_submodule(block.name),
+                original=twin,
+                batches=batches,
+                inputs=rounded.inputs_of(block),
+                float_inputs=float_inputs,
+                targets=(targets := [shelf.keep(call(twin, each)) for each in float_inputs]),
+                channel_axis=block.channel_axis,
+                remainder=partial(_remainder, rounded, original, block),
+                frozen=frozen,
+                shelf=shelf,
+            )
+            path = checkpoints / f"block-{number}.safetensors" if checkpoints else None
+            meter = _Meter(advance)
+            if path and path.exists():
+                reports.append(_restore(problem.module, path))
+                note(f"Resumed {block.name}.")
+            else:
+                seed = int(np.random.SeedSequence([settings.seed, number]).generate_state(1)[0])
+                reports.append(_fit_block(problem, block, traced, settings, seed, meter.add))
+                if path:
+                    _save(problem.module, reports[-1], path)
+            meter.add(1.0)
+            exact.finish(block, targets)
+            rounded.finish(block, [shelf.keep(call(problem.module, x)) for x in problem.inputs])
+            del problem, float_inputs  # their space is needed for the next block's
+    return reports
+
+
+class _Meter:
+    """Turns shares of one block into whole percents of the progress bar."""
+
+    def __init__(self, advance: Callable[[int], object]) -> None:
+        self._advance, self._share = advance, 0.0
+
+    def add(self, share: float) -> None:
+        before, self._share = self._share, min(self._share + share, 1.0)
+        self._advance(round(100 * self._share) - round(100 * before))
+
+
+def _remainder(replay: Replay, model: nn.Module, block: Block, index: int, output: Any) -> Any:
+    return replay.run(model, index, {block.name: output})
+
+
+def _fit_block(
+    problem: Problem,
+    block: Block,
+    traced: Trace,
+    settings: Settings,
+    seed: int,
+    advance: Callable[[float], object],
+) -> BlockReport:
+    started, before = time.monotonic(), _relative_error(problem)
+    inside = {layer.name: layer for layer in quantized_layers(problem.module)}
+    called = [name[len(block.name) :].lstrip(".") for name in block.layers if traced.calls[name]]
+    layers = [inside[name] for name in called if name in inside]
+    if not improve(problem, layers, settings, is_stem=block.is_stem, seed=seed, advance=advance):
+        warn("block_diverged", f'Learning diverged in "{block.name}", so it was not kept.')
+    return BlockReport(
+        name=block.name,
+        layers=len(inside),
+        error_before=before,
+        error_after=_relative_error(problem),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _relative_error(problem: Problem) -> float:
+    error = problem.error(0, call(problem.module, problem.inputs[0]))
+    return float(error.norm() / problem.target(0).norm().clamp(min=1e-30))
+
+
+def _save(module: nn.Module, report: BlockReport, path: Path) -> None:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+    save_artifact(path, kind=_KIND, format_version=1, settings=report, arrays=arrays)
+
+
+def _restore(module: nn.Module, path: Path) -> BlockReport:
+    with open_artifact(path, kind=_KIND, newest_version=1) as saved:
+        for name, tensor in module.state_dict().items():
+            tensor.copy_(torch.from_numpy(saved.arrays[name].copy()))
+        return cast(BlockReport, saved.settings)

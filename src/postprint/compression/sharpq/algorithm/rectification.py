@@ -1,0 +1,199 @@
+"""Hessian-aware rectification (HAR): move range between a layer's inputs and its weight columns.
+
+Dividing input channel `j` by `r_j` and multiplying column `j` by `r_j` changes nothing in float,
+but decides which of the two bears the rounding error. The Fisher matrix says which matters more.
+"""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from postprint.compression.sharpq.algorithm.quantizers import LayerQuantizer
+from postprint.compression.sharpq.algorithm.ranges import fit_activations, fit_grid
+from postprint.compression.sharpq.algorithm.tracing.batches import Batch, count_covering
+from postprint.compression.sharpq.algorithm.tracing.layers import Layer, joined
+from postprint.compression.sharpq.algorithm.tracing.outputs import (
+    is_same,
+    probe_direction,
+    read_prediction,
+)
+from postprint.core.errors import InputError
+
+_ROWS = 512
+_OPERAND_VALUES = 2**16
+_PROBED_SAMPLES = 64
+# Learning removes much of the error of rounding a weight, and none of that of rounding an input.
+_WEIGHT_ERROR_LEFT = 0.5
+# Each candidate `r` is a product of powers of a channel's energy, squared peak and curvature.
+_POWERS = torch.tensor(
+    [
+        [1 / 4, 0, -1 / 4],
+        [1 / 4, 0, 0],
+        [1 / 2, 0, 0],
+        [0, 1 / 4, 0],
+        [0, 3 / 8, 0],
+        [0, 3 / 8, -1 / 8],
+    ]
+)
+_DAMPINGS = torch.tensor([[0.01], [0.1], [0.01]])  # a peak rests on few values
+
+
+@dataclass
+class Observations:
+    """What the float model showed on a few inputs, by module name.
+
+    Attributes:
+        inputs: Sampled patches of a layer, or values of an attention operand, batch by batch.
+        sensitivities: For each output channel of a layer, the sum of squared probe gradients.
+    """
+
+    inputs: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+    sensitivities: dict[str, Tensor] = field(default_factory=dict)
+
+    def sampled(self, name: str) -> Tensor | None:
+        """Return a module's sampled inputs, or `None` if it was never called."""
+        if name not in self.inputs:
+            return None
+        values = torch.cat(self.inputs[name])
+        if not values.isfinite().all():
+            raise InputError(
+                f'calibration: the input of "{name}" is not finite. Check how the data is scaled.'
+            )
+        return values if len(values) else None
+
+
+def observe(
+    model: nn.Module,
+    layers: Sequence[Layer],
+    operands: Sequence[str],
+    batches: Sequence[Batch],
+    *,
+    probe: bool,
+    seed: int,
+) -> Observations:
+    """Sample the inputs of layers and attention products, and with `probe` their sensitivities."""
+    found, total = Observations(), sum(map(len, batches))
+    # Apart, so that every method starts from the same sampled inputs.
+    sampler, prober = torch.Generator().manual_seed(seed), torch.Generator().manual_seed(seed + 1)
+    anchor = torch.zeros(())
+    probed = count_covering(batches, _PROBED_SAMPLES) if probe else 0
+
+    def add_gradient(layer: Layer, gradient: Tensor) -> None:
+        squares = gradient.square().movedim(-1 - layer.kernel_axes, 0)
+        summed = squares.reshape(len(squares), -1).sum(1).nan_to_num(0, 0)
+        found.sensitivities[layer.name] = found.sensitivities.get(layer.name, 0) + summed
+
+    def watch_layer(batch: Batch, layer: Layer, _: object, args: Any, output: Tensor) -> Tensor:
+        if args:
+            count = math.ceil(_ROWS * len(batch) / total)
+            rows = layer.sample_rows(args[0].detach(), count, batch.mask, sampler)
+            found.inputs[layer.name].append(rows)
+        if anchor.requires_grad and (output := output + anchor).requires_grad:
+            output.register_hook(partial(add_gradient, layer))  # type: ignore[no-untyped-call]
+        return output
+
+    def watch_operand(batch: Batch, name: str, _: object, args: Any) -> None:
+        values, mask = args[0].detach().transpose(1, 2), batch.mask
+        if mask is not None and values.shape[:2] == mask.shape:
+            values = values[mask.to(values.device)]
+        count = math.ceil(_OPERAND_VALUES * len(batch) / total)
+        places = torch.randint(values.numel(), (count,), generator=sampler)
+        found.inputs[name].append(values.flatten()[places.to(values.device)])
+
+    for number, batch in enumerate(batches):
+        anchor.requires_grad_(number < probed)
+        with contextlib.ExitStack() as hooks:
+            for layer in layers:
+                watch = partial(watch_layer, batch, layer)
+                hooks.enter_context(layer.module.register_forward_hook(watch))
+            for name in operands:
+                sample = partial(watch_operand, batch, name)
+                hooks.enter_context(model.get_submodule(name).register_forward_pre_hook(sample))
+            prediction = read_prediction(batch.run(model), batch.mask)
+        if prediction.values.requires_grad:
+            torch.autograd.grad(prediction.values, anchor, probe_direction(prediction, prober))
+    return found
+
+
+def start_quantizer(
+    layer: Layer, rows: Tensor | None, sensitivity: Tensor | None, bits: tuple[int, int | None]
+) -> LayerQuantizer:
+    """Return the quantizer whose rounding will cost the least in the layer's outputs.
+
+    It is judged by the error that learning will leave: a bias takes away the mean, for one.
+
+    Args:
+        layer: In float.
+        rows: Its sampled inputs. With none, only the weight is quantized.
+        sensitivity: The weight of each output's squared error. With none, nothing is rectified.
+        bits: Those of the weight, and of the input.
+    """
+    matrix, (weight_bits, act_bits) = layer.matrix(), bits
+
+    def fit(divisor: Tensor | None) -> LayerQuantizer:
+        grid, quantizer = fit_grid(layer.rescaled(matrix, divisor), weight_bits), None
+        if rows is not None and act_bits is not None:
+            quantizer = fit_activations(_divided(rows, divisor), act_bits)
+        return LayerQuantizer(grid, divisor, quantizer)
+
+    if rows is None or sensitivity is None or not sensitivity.any() or not rows.any():
+        return fit(None)
+    exact = _outputs(layer, rows, matrix)
+
+    def loss(candidate: LayerQuantizer) -> float:
+        inputs = _divided(rows, candidate.divisor)
+        inputs = inputs if candidate.input is None else candidate.input(inputs)
+        rescaled = layer.rescaled(matrix, candidate.divisor)
+        learned = rescaled.lerp(candidate.grid.nearest(rescaled), _WEIGHT_ERROR_LEFT)
+        return float((_outputs(layer, inputs, learned) - exact).var(1, correction=0) @ sensitivity)
+
+    return min(map(fit, _divisors(layer, rows, sensitivity)), key=loss)
+
+
+def rescaling_is_exact(model: nn.Module, divisors: Mapping[str, Tensor], sample: Batch) -> bool:
+    """Check that rectification changes nothing, as it would if a weight were also read directly."""
+    expected, weights = sample.run(model), {}
+    with contextlib.ExitStack() as hooks:
+        for name, divisor in divisors.items():
+            layer = Layer(name, model.get_submodule(name))
+            rescaled = layer.rescaled(layer.matrix(), divisor)
+            weights[joined(name, "weight")] = layer.as_weight(rescaled)
+            divide = partial(lambda by, _, args: (args[0] / by, *args[1:]), divisor)
+            hooks.enter_context(layer.module.register_forward_pre_hook(divide))
+        moved = sample.prepared_for(model)
+        found = torch.func.functional_call(model, weights, moved.args, moved.kwargs)
+    return is_same(found, expected)
+
+
+def _divisors(layer: Layer, rows: Tensor, sensitivity: Tensor) -> Iterator[Tensor | None]:
+    yield None
+    if layer.input_channels == 1:
+        return
+    squares = (rows / rows.abs().max()).square_()
+    # After a ReLU a channel is mostly zero, and its energy says little of the range that it needs.
+    fourths = squares.square()
+    peak = (fourths * squares).sum((0, 2)) / fourths.sum((0, 2)).clamp(min=1e-30)
+    weighted = layer.matrix().square() * (sensitivity / sensitivity.max())[:, None]
+    by_group = weighted.view(layer.groups, -1, weighted.shape[1]).sum(1)
+    curvature = by_group.view(layer.input_channels, -1).sum(1)
+    measures = torch.stack([squares.mean((0, 2)), peak, curvature])
+    damped = measures + _DAMPINGS.to(rows) * measures.mean(1, keepdim=True)
+    for exponents in _POWERS.to(rows) @ damped.clamp(min=1e-30).log():
+        yield layer.per_channel((exponents - exponents.mean()).exp())
+
+
+def _divided(rows: Tensor, divisor: Tensor | None) -> Tensor:
+    return rows if divisor is None else rows / divisor.view(-1, 1)
+
+
+def _outputs(layer: Layer, rows: Tensor, matrix: Tensor) -> Tensor:
+    """Return `(output channels, rows)`."""
+    grouped = matrix.view(layer.groups, -1, matrix.shape[1])
+    return (grouped @ layer.by_group(rows).mT).flatten(0, 1)

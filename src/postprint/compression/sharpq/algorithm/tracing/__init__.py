@@ -1,0 +1,1 @@
+"""Getting at any torch model's layers, blocks and activations."""

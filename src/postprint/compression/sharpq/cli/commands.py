@@ -1,0 +1,198 @@
+"""`postprint sharpq`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from postprint.compression.sharpq.options import METHODS
+from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.errors import InputError, check_choice
+from postprint.core.files import check_output, check_output_folder
+
+_QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out resnet-w4a4"
+_DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
+
+app = method_app(
+    "sharpq",
+    details="It needs a few hundred unlabeled inputs, and reports what was lost.",
+    example=[_QUANTIZE, "postprint sharpq demo"],
+)
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `quantize` wrote.")]
+_Architecture = Annotated[
+    str | None,
+    typer.Option("--model", metavar="FILE.py:NAME", help="What builds a plain torch model."),
+]
+
+
+@verb(
+    app,
+    example=[
+        _QUANTIZE,
+        "postprint sharpq quantize net.py:build --calibration inputs.npz --bits w2a4 --out net",
+    ],
+)
+def quantize(
+    *,
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A hub name, a folder or file.py:factory.")
+    ],
+    calibration: Annotated[Path, typer.Option(metavar="DATA", help=_DATA)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write. A rerun resumes.")],
+    bits: Annotated[
+        str, typer.Option(metavar="wNaN", help="Weight and activation bits; w4 for weights only.")
+    ] = "w4a4",
+    method: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}.")] = "sharpq",
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Steps for each block.")] = 200,
+    samples: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most calibration inputs to read.")
+    ] = 512,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Modules to leave in float.")
+    ] = None,
+    evaluation: Annotated[
+        Path | None,
+        typer.Option("--eval", metavar="DATA", help="Measure here, not on a held-out tenth."),
+    ] = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+) -> Result:
+    """Quantize a model, save it packed, and measure what was lost."""
+    weight_bits, act_bits = _parse_bits(bits)
+    check_choice("--method", method, METHODS)
+    check_output_folder(out)
+    from postprint.compression.sharpq.api import quantize as pipeline
+    from postprint.compression.sharpq.display import text as summaries
+    from postprint.compression.sharpq.files import inputs as reading
+
+    source = reading.open_model(model)
+    if out.resolve() == Path(model).resolve():
+        raise InputError(f"{out}: this is also MODEL, and would be lost. Name a new folder.")
+    data = reading.read_data(calibration, source, limit=samples, seed=seed)
+    report = pipeline.quantize(
+        source.model,
+        data,
+        weight_bits=weight_bits,
+        act_bits=act_bits,
+        method=method,
+        steps=steps,
+        skip=flags.split_names(skip),
+        evaluation=reading.read_data(evaluation, source) if evaluation else None,
+        processor=reading.find_processor(source),
+        out=out,
+        seed=seed,
+        device=device,
+    ).report
+    files = sorted(path for path in out.iterdir() if not path.name.startswith("."))
+    return Result({**report, "files": files}, f"{summaries.describe_report(report)}\nWrote {out}.")
+
+
+@verb(app, example="postprint sharpq evaluate resnet-w4a4 photos --reference microsoft/resnet-50")
+def evaluate(
+    *,
+    folder: _Folder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA)],
+    reference: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The float model, to compare with.")
+    ] = None,
+    model: _Architecture = None,
+    device: flags.Device = "auto",
+) -> Result:
+    """Measure a saved model's accuracy, and how far it is from the float model."""
+    from postprint.compression.sharpq.algorithm import evaluation
+    from postprint.compression.sharpq.display import text as summaries
+    from postprint.compression.sharpq.files import inputs as reading
+    from postprint.compression.sharpq.files import model_folder
+    from postprint.models.devices import choose_device
+
+    report, chosen = model_folder.read_record(folder).report, choose_device(device)
+    original = reading.open_model(reference) if reference else None
+    source = reading.open_quantized(folder, reading.open_model(model) if model else original)
+    batches = reading.read_data(data, source)
+    if original is None and batches[0].labels is None:
+        raise InputError(f"{data}: has no labels to score. Give --reference, the float model.")
+    compared = original.model.to(chosen) if original else None
+    scores = evaluation.evaluate(source.model.to(chosen), batches, compared)
+    widths = {key: value for key, value in report.items() if key == "method" or "_bits" in key}
+    return Result({**widths, **scores}, summaries.describe_scores(scores))
+
+
+@verb(app, example="postprint sharpq show resnet-w4a4 --plot blocks.png")
+def show(*, folder: _Folder, plot: flags.Plot = None) -> Result:
+    """Show a saved model's report, with the error of each block."""
+    from postprint.compression.sharpq.display import text as summaries
+    from postprint.compression.sharpq.files import model_folder
+
+    report = model_folder.read_record(folder).report
+    parts = [summaries.describe_report(report), summaries.describe_blocks(report)]
+    if plot:
+        summaries.plot_blocks(plot, report)
+        parts.append(f"Wrote {plot}.")
+    return Result({**report, "files": [plot] if plot else []}, "\n\n".join(parts))
+
+
+@verb(app, example="postprint sharpq export resnet-w4a4 --out resnet.onnx --eval photos")
+def export(
+    *,
+    folder: _Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    evaluation: Annotated[
+        Path | None,
+        typer.Option("--eval", metavar="DATA", help="Compare on these, not on random inputs."),
+    ] = None,
+    model: _Architecture = None,
+    seed: flags.Seed = 0,
+) -> Result:
+    """Write a saved model as ONNX, and compare ONNX Runtime's outputs with torch's."""
+    check_output(out, suffixes=(".onnx",))
+    from postprint.compression.sharpq.api import onnx_export
+    from postprint.compression.sharpq.display import text as summaries
+    from postprint.compression.sharpq.files import inputs as reading
+    from postprint.compression.sharpq.files import model_folder
+
+    inputs = model_folder.read_record(folder).inputs
+    source = reading.open_quantized(folder, reading.open_model(model) if model else None)
+    if evaluation:
+        data = reading.read_data(evaluation, source, limit=256, seed=seed)
+    else:
+        data = [reading.random_inputs(inputs, seed)]
+    found = onnx_export.export(source.model, out, data)
+    compared = summaries.describe_scores(found, "samples" if evaluation else "random inputs")
+    size = summaries.describe_size(found["bytes"])
+    summary = f"ONNX Runtime was compared with torch. {compared}\nWrote {out}, {size}."
+    return Result({**found, "files": [out]}, summary)
+
+
+@verb(app, example="postprint sharpq demo --out sharpq-demo")
+def demo(*, out: flags.DemoFolder = Path("sharpq-demo"), seed: flags.Seed = 0) -> Result:
+    """Train a small ResNet on handwritten digits, and run the ordinary commands on it."""
+    from postprint.compression.sharpq.files import examples
+
+    files = examples.write_example(check_output_folder(out), seed)
+    code, _, calibration, test = files
+    model, options = f"{code}:trained", ["--bits", "w2a2", "--eval", test, "--seed", seed]
+    start = ["quantize", model, "--calibration", calibration, *options]
+    rounded, learned = out / f"rtn-{seed}", out / f"sharpq-{seed}"
+    return run_demo(
+        app,
+        intro="A small ResNet, just trained on scikit-learn's digits, is cut to 2 bits: first by "
+        "rounding to nearest, then by sharpq.",
+        inputs=files,
+        commands=[
+            [*start, "--method", "rtn", "--out", rounded],
+            [*start, "--steps", 64, "--out", learned],
+            ["show", learned, "--plot", out / "blocks.png"],
+            ["evaluate", learned, test, "--reference", model],
+        ],
+    )
+
+
+def _parse_bits(text: str) -> tuple[int, int | None]:
+    match = re.fullmatch(r"w([2-8])(?:a([2-8]))?", text.strip().lower())
+    if not match:
+        raise InputError(
+            f'--bits: found "{text}". Give widths from 2 to 8, as in w4a4, or w4 for weights only.'
+        )
+    return int(match[1]), int(match[2]) if match[2] else None

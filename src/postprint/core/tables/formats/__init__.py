@@ -1,0 +1,1 @@
+"""From a file's bytes to a grid of cells, one module for each format."""

@@ -1,0 +1,86 @@
+"""Loading MODEL, and giving it the scheduler that was asked for."""
+
+# diffusers annotates only some of its functions.
+# mypy: allow-untyped-calls
+
+import contextlib
+from collections.abc import Iterator
+from logging import CRITICAL
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+
+from postprint.core.errors import InputError
+from postprint.diffusion.difa.algorithm.schedules import CLASSES, Scheduler, is_flow
+from postprint.diffusion.difa.api.sampling import Pipeline
+from postprint.models.devices import choose_device
+from postprint.models.hub import load_pretrained, quiet_transformers
+
+_DIGITS_STEPS = 1000  # enough for a first try, in a few seconds
+
+
+def load_pipeline(model: str, family: str | None = None, device: str = "auto") -> Pipeline:
+    """Return a pipeline, ready to run. Code that comes with a model is never run.
+
+    Args:
+        model: A folder written by `save_pretrained`, a name on the hub, or `digits`.
+        family: The scheduler's short name, or `None` for the model's own.
+        device: As `--device`.
+    """
+    chosen, folder = choose_device(device), Path(model).expanduser()
+    is_local = (folder / "model_index.json").is_file()
+    if model == "digits" and not is_local:
+        from postprint.diffusion.difa.files import digits
+
+        return digits.digits_pipeline(digits.trained_perceptron(0, _DIGITS_STEPS), family or "ddpm")
+    if not is_local and folder.exists():
+        raise InputError(
+            f'"{model}": not a folder with a model_index.json. Give one written by a pipeline\'s '
+            "save_pretrained, or a name on the hub such as google/ddpm-cifar10-32."
+        )
+    with quiet_diffusers():
+        pipe = load_pretrained(diffusers.DiffusionPipeline, model)
+        if family and hasattr(pipe, "scheduler"):
+            pipe.scheduler = switch_scheduler(pipe.scheduler, family)
+    if isinstance(getattr(pipe, "unet", None), diffusers.UNet2DModel):
+        pipe.unet.to(memory_format=torch.channels_last)  # faster convolutions
+    return pipe.to(chosen)
+
+
+def switch_scheduler(scheduler: Scheduler, family: str) -> Scheduler:
+    """Return a scheduler of another family for the same model."""
+    flow, config = is_flow(scheduler), scheduler.config
+    if family not in (("flow", "dpm++", "unipc") if flow else CLASSES.keys() - {"flow"}):
+        kind, advice = ("is", "flow, dpm++ or unipc") if flow else ("is not", "dpm++")
+        raise InputError(f"--scheduler {family}: this {kind} a flow-matching model. Use {advice}.")
+    if type(scheduler).__name__ == CLASSES[family]:
+        return scheduler
+    shift = config.get("flow_shift", config.get("shift", 1.0))
+    options: dict[str, Any] = {}
+    if family == "flow":
+        options = {"shift": shift}
+    elif flow:
+        options = {
+            "prediction_type": "flow_prediction",
+            "use_flow_sigmas": True,
+            "flow_shift": shift,
+        }
+    elif family in ("ddim", "ddpm"):  # these clip unless told not to, which ruins latents
+        options = {"clip_sample": config.get("clip_sample", False)}
+    return getattr(diffusers, CLASSES[family]).from_config(config, **options)
+
+
+@contextlib.contextmanager
+def quiet_diffusers() -> Iterator[None]:
+    """Hide the bars and advice of `diffusers` inside the block."""
+    from diffusers.utils import logging
+
+    with quiet_transformers(), contextlib.ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity(CRITICAL)
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            restore.callback(logging.enable_progress_bar)
+        yield

@@ -1,0 +1,207 @@
+"""The forecaster that Python users meet."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from postprint.core.errors import InputError, check_choice
+from postprint.core.files import PathLike
+from postprint.forecasting.cgtfra.algorithm.intervals import check_levels
+from postprint.forecasting.cgtfra.api.fitting import Fit, FitReport, fit_panel
+from postprint.forecasting.cgtfra.files.layout import Layout
+from postprint.forecasting.cgtfra.files.model_file import load_fit, save_fit
+from postprint.forecasting.cgtfra.files.reading import Data, read_panel
+from postprint.forecasting.cgtfra.options import MODELS, PARTS, Settings, as_names, check_size
+
+Level = float | Iterable[float] | None
+
+
+class Forecaster:
+    """Forecasts every series of a table, in its own units and with intervals.
+
+    Defaults left as `None` depend on the table. Those in brackets apply to one with fewer than
+    4,000 training windows.
+
+    Args:
+        horizon: The rows to forecast.
+        lookback: The rows that the model reads. By default two horizons or four seasons,
+            whichever is longer, but at most 336 and a fifth of the table.
+        model: `cgtfra`, `itransformer`, `ridge`, `seasonal_naive`, `naive`, or `auto` for the
+            best on validation of cgtfra and the last three.
+        parts: Which of `fmr`, `dgl` and `cal` cgtfra has.
+        freq: A pandas alias, such as `h` or `MS`. By default that of the commonest step.
+        season: The rows in a season. By default a day's, a week's or a year's.
+        d_model: The width of a token, a multiple of 8: 128 (64).
+        layers: Transformer layers.
+        epochs: The most passes over the windows: 4 (20). Three with no gain end training.
+        learning_rate: Adam's: 5e-4 (1e-3).
+        lr_decay: Its factor for each epoch after the second (the first): 0.5 (0.9).
+        batch_size: Windows in a step: 64 (32).
+        loss: `mae` or `mse`.
+        align_weight: The weight of the alignment loss.
+        intervals: `scaled` widens them after a volatile window and narrows them after a calm one.
+            `fixed` uses the same widths at every origin.
+        seed: Seed of the weights, the order of the windows and dropout.
+        device: `auto` (CUDA, MPS, then the CPU), or a torch device's name.
+
+    Examples:
+        >>> days = pd.date_range("2024-01-01", periods=364)
+        >>> sales = pd.DataFrame({"date": days, "bread": 10 + days.day_of_week})
+        >>> forecaster = Forecaster(2, model="seasonal_naive").fit(sales)
+        >>> forecaster.predict(level=None)
+          unique_id         ds  forecast
+        0     bread 2024-12-30      10.0
+        1     bread 2024-12-31      11.0
+    """
+
+    def __init__(
+        self,
+        horizon: int,
+        lookback: int | None = None,
+        *,
+        model: str = "cgtfra",
+        parts: Sequence[str] = PARTS,
+        freq: str | None = None,
+        season: int | None = None,
+        d_model: int | None = None,
+        layers: int = 2,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        lr_decay: float | None = None,
+        batch_size: int | None = None,
+        loss: str = "mae",
+        align_weight: float = 0.1,
+        intervals: str = "scaled",
+        seed: int = 0,
+        device: str = "auto",
+    ) -> None:
+        check_choice("model", model, MODELS)
+        self._settings = Settings(
+            horizon=horizon,
+            lookback=lookback,
+            parts=as_names(parts),
+            freq=freq,
+            season=season,
+            d_model=d_model,
+            layers=layers,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            lr_decay=lr_decay,
+            batch_size=batch_size,
+            loss=loss,
+            align_weight=align_weight,
+            intervals=intervals,
+            seed=seed,
+        )
+        self._model, self._device = model, device
+        self._fit: Fit | None = None
+
+    def __repr__(self) -> str:
+        return f"Forecaster(horizon={self._settings.horizon}, model={self._model!r})"
+
+    @property
+    def report_(self) -> FitReport:
+        """The fit's facts: `model`, `freq`, `lookback`, each model's `validation` MAE, and more."""
+        return self._fitted.report
+
+    def fit(
+        self,
+        df: Data,
+        time_col: str | Sequence[str] | None = None,
+        id_col: str | Sequence[str] | None = None,
+        value_col: str | None = None,
+        *,
+        columns: Sequence[str] | None = None,
+        duplicates: str = "error",
+        day_first: bool | None = None,
+        year_first: bool | None = None,
+        timezone: str | None = None,
+    ) -> Self:
+        """Train on the first 85% of the rows, and validate on the rest beside the baselines.
+
+        Args:
+            df: A DataFrame or a file's path. Wide: a time column or index, and a column for each
+                series. Long: `unique_id`, `ds` and `y`.
+            time_col: The column of dates or step numbers, or those of a date's parts. `"none"`
+                counts the rows instead.
+            id_col: In a long table, the column or columns that name the series.
+            value_col: In a long table, the column of values.
+            columns: The series to use. By default all.
+            duplicates: What a repeated stamp gives: `error`, `mean`, `sum` or `last`.
+            day_first: Whether 01/02/2024 is in February, if the column does not show it.
+            year_first: Read 24/01/02 as 2 January 2024, if the column does not show it.
+            timezone: The zone of the stamps and of the forecasts, such as `Europe/Berlin`.
+        """
+        layout = Layout(
+            time_col=as_names(time_col),
+            id_col=as_names(id_col),
+            value_col=value_col,
+            columns=as_names(columns),
+            duplicates=duplicates,
+            day_first=day_first,
+            year_first=year_first,
+            timezone=timezone,
+        )
+        panel = read_panel(df, layout, self._settings.frequency)
+        with fit_panel(panel, layout, self._settings, self._model, self._device) as fit:
+            self._fit = fit
+        fit.warn_of_weaknesses()
+        return self
+
+    def predict(self, df: Data | None = None, level: Level = (80, 95)) -> pd.DataFrame:
+        """Return `unique_id`, `ds`, `forecast`, and `lo_80`, `hi_80` and so on for each level.
+
+        Args:
+            df: The same series, laid out as in `fit`, to forecast from their last row. By
+                default the fitted table.
+            level: The intervals' levels, in percent, up to 99.
+        """
+        return self._fitted.forecast(self._fitted.read(df), check_levels(level))
+
+    def graph(self, df: Data | None = None, *, top: int | None = None) -> pd.DataFrame:
+        """Return edges with `source`, `target`, `weight` and `influence`, most influential first.
+
+        `weight` is the share of its reading that the target gives the source. `influence` is the
+        relative rise in the target's MAE when the source's window is swapped for another. Neither
+        is causal.
+
+        Args:
+            df: The same series, to measure on their last rows. By default the validation rows.
+            top: The edges to return; by default all. Above 50 series, influence is measured only
+                for the sources of the `top` (or 20) heaviest edges, and is otherwise NaN.
+        """
+        if top is not None:
+            check_size("top", top)
+        return self._fitted.graph(self._fitted.read(df), top or 20).edges().iloc[:top]
+
+    def plot(self, path: PathLike, df: Data | None = None, level: Level = (80, 95)) -> Path:
+        """Draw what `predict` returns, after the recent history, as a .png, .svg or .pdf."""
+        from postprint.forecasting.cgtfra.display.plots import (
+            plot_forecast,  # matplotlib loads slowly
+        )
+
+        panel, levels = self._fitted.read(df), check_levels(level)
+        return plot_forecast(
+            path, panel, self._fitted.forecast(panel, levels), levels, self.report_
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one file, with no pickle. It includes the validation rows."""
+        save_fit(path, self._fitted)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str = "auto") -> Self:
+        """Return the model that `save` or `postprint cgtfra fit` wrote."""
+        fit = load_fit(path, device)
+        forecaster = cls(**dataclasses.asdict(fit.settings), model=fit.report.model, device=device)
+        forecaster._fit = fit
+        return forecaster
+
+    @property
+    def _fitted(self) -> Fit:
+        if self._fit is None:
+            raise InputError("this Forecaster is not fitted yet. Call fit(df) first.")
+        return self._fit

@@ -1,0 +1,76 @@
+"""One model on one benchmark, by the same route as `backtest`."""
+
+import functools
+from typing import Any
+
+import torch
+from sklearn.metrics import roc_auc_score
+
+from postprint.core.tables import TableOptions, read_table
+from postprint.datasets import locate
+from postprint.forecasting.cgtfra.algorithm.graphs import measure_graph
+from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
+from postprint.forecasting.cgtfra.algorithm.panel import Panel
+from postprint.forecasting.cgtfra.algorithm.predictors import Neural
+from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
+from postprint.forecasting.cgtfra.api.backtesting import score_on_test
+from postprint.forecasting.cgtfra.api.study import Study
+from postprint.forecasting.cgtfra.files import examples
+from postprint.forecasting.cgtfra.files.layout import Layout
+from postprint.forecasting.cgtfra.files.reading import read_panel
+from postprint.forecasting.cgtfra.options import Settings
+
+# For each benchmark: its data set, its file, its lookback and its horizon.
+_PUBLIC = {
+    "ETTh1": ("ett", "ETTh1.csv.gz", 96, 96),
+    "ETTh2": ("ett", "ETTh2.csv.gz", 96, 96),
+    "exchange": ("exchange_rate", "exchange_rate.txt.gz", 96, 96),
+    "illness": ("illness", "national_illness.csv.gz", 52, 24),
+}
+
+
+@functools.cache
+def load_benchmark(data: str) -> Panel:
+    """Return a public benchmark's table."""
+    data_set, file, _, _ = _PUBLIC[data]
+    is_bare = data == "exchange"
+    table = read_table(locate(data_set) / file, TableOptions(header_line=0 if is_bare else None))
+    return read_panel(table, Layout(time_col=("none",) if is_bare else ()))
+
+
+def open_study(data: str, seed: int, **options: Any) -> Study:
+    """Return a benchmark under its protocol. The seed also draws the planted data."""
+    if data == "planted":
+        panel = read_panel(examples.make_planted(seed), Layout())
+        protocol: dict[str, Any] = {"horizon": examples.DELAY, **examples.OPTIONS}
+    else:
+        panel = load_benchmark(data)
+        protocol = {"lookback": _PUBLIC[data][2], "horizon": _PUBLIC[data][3]}
+    shares = "ett_hour" if data.startswith("ETT") else (0.7, 0.1, 0.2)
+    return Study(panel, Settings(**{**protocol, **options}, seed=seed), shares, "cpu")
+
+
+def score(data: str, model: str, seed: int, options: dict[str, Any]) -> dict[str, Any]:
+    """Fit a model, and return its test errors; on planted data, also how good its graph is."""
+    study = open_study(data, seed, **options)
+    errors, network = score_on_test(study, model), study.fitted(model)
+    counts = errors.by_origin[0]
+    found = {
+        "seed": seed,
+        "horizon": study.split.horizon,
+        "mse": errors.mean("mse"),
+        "mae": errors.mean("mae"),
+        "validation_mae": study.validate(model),
+        "by_origin": {"count": counts, "mse": errors.sums("mse"), "mae": errors.sums("mae")},
+    }
+    for kind in ("scaled", "fixed") if model == "cgtfra" and not options else ():
+        intervals = Intervals.calibrate(network, study.windows, study.split, kind)
+        inside = measure_errors(network, study.windows, study.split.test, intervals, (80, 95))
+        found[f"{kind}_80"], found[f"{kind}_95"] = inside.covered / counts.sum()
+    if data == "planted" and model == "cgtfra" and isinstance(network, Neural):
+        edges = measure_graph(network, study.windows, study.split.validation, 20).edges()
+        for name in ("weight", "influence"):
+            found[f"{name}_auroc"] = roc_auc_score(examples.is_planted(edges), edges[name])
+        with torch.no_grad():
+            found["kl"] = network.run(study.windows, study.split.test).misalignment().item()
+    return found

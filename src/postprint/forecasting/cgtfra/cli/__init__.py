@@ -1,0 +1,5 @@
+"""`postprint cgtfra`."""
+
+from postprint.forecasting.cgtfra.cli.commands import app
+
+__all__ = ["app"]

@@ -1,0 +1,321 @@
+"""The evolutionary loop: propose a skeleton, filter it, tune it, and rank it."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from postprint.core.artifacts import reported_as_damage
+from postprint.core.errors import InputError, warn
+from postprint.core.files import write_output
+from postprint.core.progress import note, progress
+from postprint.core.text import format_number
+from postprint.llm import ChatModel, Completion, Message
+from postprint.optimization.branching.algorithm import mutation
+from postprint.optimization.branching.algorithm.language import PolicyError
+from postprint.optimization.branching.algorithm.mutation import Term, Terms
+from postprint.optimization.branching.algorithm.policy import Policy
+from postprint.optimization.branching.api import prompting
+from postprint.optimization.branching.api.evaluation import Evaluation, Evaluator
+from postprint.optimization.branching.api.instances import Instance
+from postprint.optimization.branching.api.tuning import tune_values
+
+POPULATION, BEST_PARENT_CHANCE, FILTER_FACTOR = 10, 0.7, 1.5
+SCREENED_FEATURES, PATIENCE = 3, 5
+TEMPERATURE, MAX_TOKENS = 0.7, 4096
+
+_RECENT_ERRORS, _MUTATION_TRIES = 3, 20
+
+
+@dataclass(frozen=True)
+class Member:
+    """A ranked policy. Mutation can edit it only if it has `terms`, which a model's has not."""
+
+    policy: Policy
+    terms: Terms | None
+    train: Evaluation
+    validation: Evaluation
+
+
+@dataclass
+class State:
+    """All that one iteration hands to the next.
+
+    Attributes:
+        population: The best members, best first.
+        builtins: `start` and `general`, which mutation falls back on.
+        seen: The text of each skeleton tried so far.
+        model: The name of the language model, if there is one.
+        history: A row for each iteration.
+        errors: Why the model's latest replies were of no use.
+        strikes: How many of its proposals running were.
+        screened: Whether mutation has screened the features.
+        spent: The evaluator's solves, seconds and failures.
+    """
+
+    population: list[Member]
+    builtins: list[Member]
+    seen: list[str]
+    model: str | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    strikes: int = 0
+    screened: bool = False
+    spent: tuple[int, float, int] = (0, 0.0, 0)
+
+
+@dataclass
+class Evolution:
+    """One search. Each iteration has its own random stream, so a resumed run repeats none.
+
+    Attributes:
+        evaluator: Runs and counts the solves.
+        train: The problems that filter and tune.
+        validation: The problems that rank.
+        features: The features that the backend can read.
+        llm: The model that proposes, or `None` for mutation.
+        calls: Evaluations for tuning each survivor.
+        budget: The CPU seconds of solving after which the search stops.
+        most_solves: The same as a number of solves.
+        may_switch: Whether mutation takes over from a model that keeps failing, or the search ends.
+        folder: Where checkpoints go, if anywhere.
+    """
+
+    evaluator: Evaluator
+    train: Sequence[Instance]
+    validation: Sequence[Instance]
+    features: Sequence[str]
+    llm: ChatModel | None
+    calls: int
+    budget: float = math.inf
+    most_solves: float = math.inf
+    may_switch: bool = True
+    folder: Path | None = None
+
+    def run(self, general: tuple[Evaluation, Evaluation], iterations: int) -> State:
+        """Search on from the last checkpoint, or from `general`, whose evaluations are given."""
+        state, has_switched = self._resume() or self._begin(*general), False
+        self._settle_model(state)
+        with progress("searching", max(iterations - len(state.history), 0), unit="try") as advance:
+            while len(state.history) < iterations and not self._is_spent():
+                if state.strikes >= PATIENCE and not has_switched:
+                    if not self.may_switch:
+                        break
+                    has_switched = True
+                    warn(
+                        "llm_abandoned",
+                        f"{PATIENCE} proposals running from the language model were invalid or "
+                        "duplicates, so mutation takes over. Try a more capable model.",
+                    )
+                self._iterate(state)
+                self._save(state)
+                advance(1)
+        return state
+
+    def _settle_model(self, state: State) -> None:
+        """A misspelled name shows only at the first call, so the model can change until then."""
+        name = self.llm.name if self.llm else None
+        if name == state.model:
+            return
+        if state.history or (self.folder and (self.folder / "reply-1.json").exists()):
+            raise InputError(
+                f"{self.folder}: this search was started with {state.model or 'no model'}, and now "
+                f"has {name or 'none'}.\nResume it as it was started, or delete the folder."
+            )
+        state.model = name
+        self._save(state)
+
+    def _is_spent(self) -> bool:
+        return self.evaluator.seconds >= self.budget or self.evaluator.solves >= self.most_solves
+
+    def _begin(self, train: Evaluation, validation: Evaluation) -> State:
+        general = Member(
+            Policy.load("general"), mutation.BUILTIN_TERMS["general"], train, validation
+        )
+        policy = Policy.load("start")
+        (on_train,) = self.evaluator.evaluate([policy], self.train, train.caps)
+        start = self._rank(policy, mutation.BUILTIN_TERMS["start"], on_train, general)
+        builtins = [general, start]
+        state = State(_best_first(builtins), builtins, [each.policy.text for each in builtins])
+        self._save(state)
+        return state
+
+    def _iterate(self, state: State) -> None:
+        number = len(state.history) + 1
+        rng = np.random.default_rng([self.evaluator.seed, number])
+        skeletons = {Policy(text)._program.steps for text in state.seen}
+        terms: Terms | None = None
+        if self.llm and state.strikes < PATIENCE:
+            proposer = f"llm:{self.llm.name}"
+            parent = _pick_parent(state.population, rng)
+            child = self._ask_model(self.llm, state, parent, rng)
+        else:
+            proposer = "mutation"
+            parent, terms = self._mutate(state, skeletons, rng)
+            child = mutation.write_policy(terms)
+
+        row: dict[str, Any] = {"iteration": number, "origin": proposer, "train": None}
+        row |= {"validation": None, "program": child and child.text}
+        if child is None:
+            outcome = "invalid"
+        elif child._program.steps in skeletons:
+            outcome = "duplicate"
+            state.errors.append("a program had the same formula as an earlier one.")
+        else:
+            state.seen.append(child.text)
+            outcome = self._try(state, child, terms, parent, rng, row)
+        if proposer != "mutation":
+            state.strikes = state.strikes + 1 if outcome in ("invalid", "duplicate") else 0
+        del state.errors[:-_RECENT_ERRORS]
+        best = self.evaluator.typical(state.population[0].validation.cost)
+        state.history.append({**row, "outcome": outcome, "best": best})
+        aim = self.evaluator.objective
+        note(f"{number}: {proposer}, {outcome}. Best {aim} so far: {format_number(best, digits=3)}")
+
+    def _try(
+        self,
+        state: State,
+        child: Policy,
+        terms: Terms | None,
+        parent: Member,
+        rng: np.random.Generator,
+        row: dict[str, Any],
+    ) -> str:
+        """Filter, tune and rank a new skeleton. Fill in its row, and return what became of it."""
+        evaluator, caps = self.evaluator, parent.train.caps
+        (untuned,) = evaluator.evaluate([child], self.train, caps)
+        row["train"] = evaluator.typical(untuned.cost)
+        if untuned.cost > parent.train.cost + math.log(FILTER_FACTOR):
+            return "filtered"
+        tuned, on_train = tune_values(
+            child,
+            untuned,
+            evaluator,
+            self.train,
+            caps,
+            calls=self.calls,
+            rng=rng,
+            should_stop=self._is_spent,
+        )
+        member = self._rank(tuned, terms and mutation.reweigh(terms, tuned), on_train, parent)
+        state.population = _best_first([*state.population, member])[:POPULATION]
+        row["program"], row["train"] = tuned.text, evaluator.typical(on_train.cost)
+        row["validation"] = evaluator.typical(member.validation.cost)
+        return "improved" if state.population[0] is member else "ranked"
+
+    def _rank(
+        self, policy: Policy, terms: Terms | None, train: Evaluation, parent: Member
+    ) -> Member:
+        (validation,) = self.evaluator.evaluate([policy], self.validation, parent.validation.caps)
+        return Member(policy, terms, train, validation)
+
+    def _mutate(
+        self, state: State, skeletons: set[Any], rng: np.random.Generator
+    ) -> tuple[Member, Terms]:
+        if not state.screened:
+            state.screened, start = True, state.builtins[1]
+            return start, mutation.start_with(self._screen(start))
+        editable = [each for each in state.population if each.terms] or _best_first(state.builtins)
+        parent = _pick_parent(editable, rng)
+        for _ in range(_MUTATION_TRIES):  # another draw costs nothing, unlike a model's reply
+            terms = mutation.mutate(parent.terms or (), self.features, rng)
+            if mutation.write_policy(terms)._program.steps not in skeletons:
+                break
+        return parent, terms
+
+    def _screen(self, start: Member) -> list[str]:
+        """Return the features that help `start` most, each added alone."""
+        note(f"Screening {len(self.features)} features.")
+        costs: dict[str, float] = {}
+        # The sums over rows come last in the table, but help most often: try them while time lasts.
+        for feature in reversed(self.features):
+            policy = mutation.write_policy(mutation.start_with([feature]))
+            costs[feature] = self.evaluator.evaluate([policy], self.train, start.train.caps)[0].cost
+            if self._is_spent():
+                break
+        return sorted(costs, key=costs.__getitem__)[:SCREENED_FEATURES]
+
+    def _ask_model(
+        self, llm: ChatModel, state: State, parent: Member, rng: np.random.Generator
+    ) -> Policy | None:
+        def with_cost(member: Member) -> tuple[Policy, float]:
+            return member.policy, self.evaluator.typical(member.validation.cost)
+
+        others = [member for member in state.population if member is not parent]
+        prompt = prompting.write_prompt(
+            features=self.features,
+            instances=self.train,
+            objective=self.evaluator.objective,
+            parent=with_cost(parent),
+            others=[with_cost(others[index]) for index in rng.permutation(len(others))[:2]],
+            errors=list(dict.fromkeys(state.errors)),
+        )
+        sample = int(rng.integers(2**31))
+        for attempt in ("reply", "repair"):
+            reply = self._complete(llm, prompt, sample, f"{attempt}-{len(state.history) + 1}.json")
+            if reply.finish_reason == "prompt_too_long":  # and a repair's would be longer
+                break
+            try:
+                return prompting.read_reply(reply, model=llm.name, features=self.features)
+            except PolicyError as error:
+                state.errors.append(error.reason)
+                prompt = prompting.ask_for_repair(prompt, reply, str(error))
+        return None
+
+    def _complete(
+        self, llm: ChatModel, prompt: list[Message], sample: int, name: str
+    ) -> Completion:
+        """Keep each reply with the checkpoints: a model's cache is optional, and skips bad ones."""
+        path = self.folder and self.folder / name
+        if path and path.exists():
+            with reported_as_damage(path):
+                return Completion(**json.loads(path.read_bytes()))
+        (reply,) = llm.complete(
+            [prompt], temperature=TEMPERATURE, max_tokens=MAX_TOKENS, sample=sample
+        )
+        if path:
+            write_output(path, json.dumps(dataclasses.asdict(reply)))
+        return reply
+
+    def _save(self, state: State) -> None:
+        state.spent = self.evaluator.solves, self.evaluator.seconds, self.evaluator.failures
+        if self.folder:
+            write_output(self.folder / "search.json", json.dumps(state, default=_as_fields))
+
+    def _resume(self) -> State | None:
+        path = self.folder and self.folder / "search.json"
+        if not (path and path.exists()):
+            return None
+        with reported_as_damage(path):
+            fields = json.loads(path.read_bytes())
+            for name in ("population", "builtins"):
+                fields[name] = [_read_member(**member) for member in fields[name]]
+            state = State(**fields)
+            self.evaluator.solves, self.evaluator.seconds, self.evaluator.failures = state.spent
+        return state
+
+
+def _best_first(members: Sequence[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: member.validation.cost)
+
+
+def _pick_parent(members: Sequence[Member], rng: np.random.Generator) -> Member:
+    return members[0 if rng.random() < BEST_PARENT_CHANCE else int(rng.integers(len(members)))]
+
+
+def _as_fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+
+
+def _read_member(policy: Any, terms: Any, train: Any, validation: Any) -> Member:
+    return Member(
+        Policy(**policy),
+        terms and tuple(Term(**{**term, "factors": tuple(term["factors"])}) for term in terms),
+        Evaluation(**train),
+        Evaluation(**validation),
+    )

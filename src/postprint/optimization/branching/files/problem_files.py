@@ -1,0 +1,118 @@
+"""Reading a problem file in the solver process, where SCIP alone would fail silently."""
+
+import contextlib
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from pyscipopt import Model
+
+from postprint.core.decoding import decode
+from postprint.core.errors import InputError, warn
+from postprint.optimization.branching.files.texts import plain_spacing
+
+_TEXT_FORMATS = (".lp", ".mps", ".cip", ".opb", ".pip")
+_HEAD_BYTES = 65536
+# A byte that is not plain ASCII, or an old Mac line end.
+_NOT_PLAIN = re.compile(rb"[^\x01-\x7f]|\r(?!\n|\Z)")
+_FIRST_SECTION = re.compile(
+    r"(?<!\S)(?:(?P<goal>(?:min|max)(?:imize|imum)?)|subject\s+to|such\s+that|s\.t\.|st\.?)(?![\w.])",
+    re.IGNORECASE,
+)
+_BOUNDS = re.compile(r"(?im)^[ \t]*bounds?[ \t]*$")
+# A word that starts a line, and is not given a bound by what follows.
+_BARE_WORD = re.compile(
+    r"(?im)^[ \t]*(?!(?:free|inf|infinity)\s)([a-z][a-z-]*)(?!\S|\s*(?:[<>=]|free\b))"
+)
+_ANY_SECTION = re.compile(
+    r"(?i)(?<!\S)(end|gen(erals?)?|int(egers?)?|bin(ary|aries)?|semi(s|-continuous)?|sos|bounds?"
+    r"|lazy|user|subject|such|st|s\.t\.|(min|max)(imize|imum)?)(?!\S)"
+)
+
+
+def read_problem(model: Model, path: Path) -> None:
+    """Read a file into a model, or raise an `InputError` with SCIP's complaint."""
+    with _as_plain_text(path) as readable, tempfile.TemporaryFile() as complaints:
+        standard_error = os.dup(2)
+        os.dup2(complaints.fileno(), 2)
+        try:
+            model.readProblem(str(readable))
+        except Exception as error:  # PySCIPOpt raises this bare type, among others
+            complaints.seek(0)
+            said = re.search(r"ERROR: (.+)", complaints.read().decode(errors="replace"))
+            cause = (said[1] if said else str(error)).strip(" .!")[:200]
+            raise InputError(
+                f"{path}: SCIP cannot read this file ({cause}).\n"
+                "Correct it, and check that its name ends as its format does: .lp, .mps, .cip ..."
+            ) from None
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+    if model.getNVars() == 0:
+        raise InputError(f"{path}: SCIP finds no variables in this file. Check its format.")
+
+
+def check_lp_text(path: Path) -> None:
+    """SCIP skips all before the first keyword that it knows, and takes any prefix for the whole."""
+    if _format(path) != ".lp":
+        return
+    text = re.sub(r"\\.*", "", _text(path))
+    section = _FIRST_SECTION.search(text)
+    if section and not section["goal"] and (skipped := re.search(r"\S+", text[: section.start()])):
+        line = text.count("\n", 0, skipped.start()) + 1
+        raise InputError(
+            f"{path}, line {line}: expected Minimize or Maximize, found {skipped[0][:40]!r}, so "
+            "SCIP would drop the objective. Correct the word."
+        )
+    _check_bounds(path, text)
+    if not re.search(r"(?i)\bend\b", text):
+        warn("no_end", f'{path}: no "End" line, so the file may be cut short. Check it.')
+
+
+def _check_bounds(path: Path, text: str) -> None:
+    """Among the bounds, SCIP takes a misspelled `Generals` and its list for variables' names."""
+    if (bounds := _BOUNDS.search(text)) is None:
+        return
+    following = _ANY_SECTION.search(text, bounds.end())
+    for word in _BARE_WORD.finditer(
+        text, bounds.end(), following.start() if following else len(text)
+    ):
+        if not text[max(word.start() - 200, 0) : word.start()].rstrip().endswith(("<", ">", "=")):
+            line = text.count("\n", 0, word.start()) + 1
+            raise InputError(
+                f"{path}, line {line}: expected a bound, Generals, Binaries or End, found "
+                f"{word[1][:40]!r}, so SCIP would skip what it declares. Correct the word."
+            )
+
+
+@contextlib.contextmanager
+def _as_plain_text(path: Path) -> Iterator[Path]:
+    """After a byte-order mark, too, SCIP's LP reader would drop the objective."""
+    if _format(path) not in _TEXT_FORMATS or not _NOT_PLAIN.search(_content(path, _HEAD_BYTES)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, f"problem{_format(path)}")
+        copy.write_text(_text(path), encoding="utf-8")
+        yield copy
+
+
+def _format(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _text(path: Path) -> str:
+    return plain_spacing(decode(_content(path), path))
+
+
+def _content(path: Path, size: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            is_packed = file.peek(2).startswith(b"\x1f\x8b")
+            return (gzip.GzipFile(fileobj=file) if is_packed else file).read(size)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read ({error}). Copy it again.") from None

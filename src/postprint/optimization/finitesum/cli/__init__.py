@@ -1,0 +1,5 @@
+"""`postprint finitesum`."""
+
+from postprint.optimization.finitesum.cli.commands import app
+
+__all__ = ["app"]

@@ -1,0 +1,94 @@
+"""Plans worth weighing: small changes to good ones, in values that the table has tried."""
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.optimization.flownet.algorithm.minimize.region import Region
+
+_DRAWS = 1_000
+_ENOUGH = 30
+_FEW_VALUES = 12
+_EXPECTED_TOGETHER = 5.0
+
+
+def neighbors(centers: Floats, table: Floats, region: Region, rng: np.random.Generator) -> Floats:
+    """Return distinct allowed plans around `centers`, of which the first get most."""
+    free = np.flatnonzero(region.lower < region.upper)
+    if not len(free):
+        return centers[:0]
+    values = [np.unique(np.append(*pair)) for pair in zip(table.T, centers.T, strict=True)]
+    draws = np.arange(_DRAWS)
+
+    def starts() -> Floats:
+        return np.asarray(centers[(rng.random(_DRAWS) ** 2 * len(centers)).astype(int)])
+
+    def crossed(plans: Floats, others: Floats) -> Floats:
+        """Whole groups of columns come over together, so flags that belong together can."""
+        taken = rng.random(plans.shape) < 0.5 * rng.random((_DRAWS, 1))
+        return np.where(taken, others[rng.integers(len(others), size=_DRAWS)], plans)
+
+    def stepped(plans: Floats, columns: np.ndarray) -> Floats:
+        for column in np.unique(columns):
+            rows, known = columns == column, values[column]
+            steps = rng.normal(0, max(0.1 * len(known), 1.0), rows.sum()).round().astype(int)
+            place = np.searchsorted(known, plans[rows, column]) + steps
+            plans[rows, column] = known[np.clip(place, 0, len(known) - 1)]
+        return plans
+
+    giver, taker = rng.choice(free, (2, _DRAWS))
+    before = starts()
+    transferred = stepped(before.copy(), giver)  # what one column gains another loses
+    transferred[draws, taker] -= (transferred - before)[draws, giver]
+    plans = [
+        crossed(starts(), centers),
+        *(crossed(crossed(starts(), table), centers) for _ in range(3)),
+        stepped(starts(), giver),
+        moved := stepped(stepped(starts(), giver), taker),
+        transferred[_are_usable(transferred, values, region)],
+    ]
+    found = np.unique(np.clip(np.vstack(plans), region.lower, region.upper), axis=0)
+    found = found[region.contains(found)]
+    if len(found) < _ENOUGH and region.constraints:  # few random changes keep a weighted total
+        span = np.maximum(region.columns.high - region.columns.low, 1.0)
+        mended = [region.nearby(plan, span) for plan in moved[:_ENOUGH]]
+        found = np.unique(np.vstack([found, *(one for one in mended if one is not None)]), axis=0)
+    return found
+
+
+def _are_usable(plans: Floats, values: list[Floats], region: Region) -> Mask:
+    """Mark the plans with no fraction in a whole column, and no new value in a list of a few."""
+    usable = (plans == np.rint(plans))[:, region.columns.whole].all(axis=1)
+    for column, known in zip(plans.T, values, strict=True):
+        if len(known) <= _FEW_VALUES:
+            usable &= np.isin(column, known)
+    return np.asarray(usable)
+
+
+def are_plausible(plans: Floats, table: Floats) -> Mask:
+    """Mark the plans that join no two values which the table conspicuously keeps apart.
+
+    If no row has `gzip = 1` with `compression = 0`, though many have each, that pair is probably
+    not to be had.
+    """
+    cells = [
+        (index, value)
+        for index, values in enumerate(map(np.unique, table.T))
+        if len(values) <= _FEW_VALUES
+        for value in values
+    ]
+    if not cells:
+        return np.ones(len(plans), dtype=bool)
+    seen, asked = (
+        np.column_stack([rows[:, index] == value for index, value in cells]).astype(np.float32)
+        for rows in (table[:: len(table) // 20_000 + 1], plans)
+    )
+    counts = seen.sum(axis=0)
+    missed = (seen.T @ seen == 0) * np.outer(counts, counts) / len(seen)
+    column = np.array([index for index, _ in cells])
+    missed[column[:, None] == column] = 0
+    # Switches that stand for one category each miss several others, which adds to the evidence.
+    switch = np.bincount(column)[column] == 2
+    slight = missed * (missed >= 1) * np.outer(switch, switch)
+    together = np.maximum(slight.sum(axis=0), slight.sum(axis=1)[:, None]) * (slight > 0)
+    apart = (missed >= _EXPECTED_TOGETHER) | (together >= _EXPECTED_TOGETHER - 1)
+    return np.asarray(((asked @ apart) * asked).sum(axis=1) == 0)

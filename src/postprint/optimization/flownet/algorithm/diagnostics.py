@@ -1,0 +1,157 @@
+"""What can be wrong with a table or a fit: refusals first, then warnings."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.core.errors import InputError, Notice, listing, warn
+from postprint.optimization.flownet.algorithm.columns import Columns
+from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
+from postprint.optimization.flownet.algorithm.forms import Form
+from postprint.optimization.flownet.algorithm.observations import Observations, name_rows
+from postprint.optimization.flownet.algorithm.scoring import score
+from postprint.optimization.flownet.algorithm.screening import look_like_ids
+from postprint.optimization.flownet.algorithm.survey.first_look import Survey
+from postprint.optimization.flownet.options import Settings
+
+FEWEST_ROWS = 20
+MOST_COLUMNS = 100
+MANY_COLUMNS = 30
+
+
+def refuse_unfit_table(rows: Observations, whole: Mask, settings: Settings) -> None:
+    """Raise an `InputError` for a table from which nothing sound can be learned."""
+    count, width = rows.x.shape
+    if width > MOST_COLUMNS:
+        raise InputError(
+            f"{width:,} decision columns, and the limit is {MOST_COLUMNS}. Choose with --features."
+        )
+    if count < FEWEST_ROWS:
+        raise InputError(
+            f"{count} sample rows are too few: a fit needs {FEWEST_ROWS}, and 10 for each column "
+            "to be reliable. Add rows; `postprint flownet suggest` plans them."
+        )
+    for row, column in np.argwhere((rows.x != np.rint(rows.x)) & whole)[:1].tolist():
+        name = rows.names[column]
+        raise InputError(
+            f'{name_rows(rows.index, [row])}, column "{name}": expected a whole number, found '
+            f"{rows.x[row, column]:.12g}.\nCorrect it, or allow fractions with --continuous {name}."
+        )
+    if np.ptp(rows.observed) == 0:
+        raise InputError(
+            f'column "{rows.target}": every row has {rows.observed[0]:g}, so there is nothing to '
+            "learn. Check --target."
+        )
+    if not np.ptp(rows.x, axis=0).any():
+        raise InputError("every row has the same decision. Add rows that differ.")
+    if settings.log_target and (rows.observed <= 0).any():
+        raise InputError(
+            f'{rows.rows(rows.observed <= 0)}, column "{rows.target}": zero or less has no '
+            "logarithm. Leave out --log-target, or add a constant to the column."
+        )
+
+
+def table_warnings(
+    rows: Observations, columns: Columns, relations: Sequence[Constraint], plain: Form
+) -> list[Notice]:
+    """Warn of what can be seen before fitting."""
+    return [warn(*each) for each in _table_findings(rows, columns, relations, plain)]
+
+
+def _table_findings(
+    rows: Observations, columns: Columns, relations: Sequence[Constraint], plain: Form
+) -> Iterator[tuple[str, str]]:
+    count, width = len(rows.x), int(columns.varying.sum())
+    if count < 10 * width:
+        yield "few_rows", f"{count} rows for {width} columns is under 10 a column. Add rows."
+    if width > MANY_COLUMNS:
+        yield (
+            "many_columns",
+            f"with {width} columns, proving a plan best may pass the time limit. "
+            "--structure mconvex is always quick to solve.",
+        )
+    if not columns.varying.all():
+        plan = columns.plan(columns.low)
+        fixed = listing(f"{name} = {plan[name]:.12g}" for name in columns.named(~columns.varying))
+        yield "constant_column", f"the same in every row, and so fixed: {fixed}."
+    if (counting := look_like_ids(rows.x)).any():
+        names = ",".join(columns.named(counting))
+        yield (
+            "id_column",
+            f"{names} counts like an id, but is taken for a decision. If it is none, "
+            f"give --ignore {shlex.quote(names)}.",
+        )
+    if relations:
+        yield (
+            "dependent_columns",
+            f"every row has {listing(relation.text for relation in relations)}. The best plan "
+            "will too, unless your constraints say otherwise.",
+        )
+    for index in np.flatnonzero(columns.wide).tolist():
+        how = "read as levels" if index in plain.ranked else "solved as continuous, then rounded"
+        name = columns.names[index]
+        yield "wide_range", f'"{name}" spans too many whole numbers for a solver, and is {how}.'
+
+
+def slip_warnings(rows: Observations, x: Floats, slips: Mask) -> list[Notice]:
+    """Name the costs that were taken for slips, and the decisions that look like them."""
+    notices = []
+    if slips.any():
+        message = (
+            f'{rows.rows(slips)}: "{rows.target}" is enormously far from all like rows, and was '
+            "set aside as a slip. If it is real, use --loss squared."
+        )
+        notices.append(warn("outliers", message))
+    for index, name in enumerate(rows.names):
+        if (far := _far_from_other_rows(x[:, index])).any():
+            message = (
+                f'{rows.rows(far)}, column "{name}": over 10 standard deviations from the other '
+                "rows, which also widens the default bounds. Check for slips."
+            )
+            notices.append(warn("outliers", message))
+    return notices
+
+
+def fit_warnings(
+    rows: Observations,
+    cost: Floats,
+    ours: Floats,
+    trees: Floats,
+    weight: Floats,
+    survey: Survey,
+    settings: Settings,
+) -> list[Notice]:
+    """Warn of what the network's and the boosted trees' held-out predictions show."""
+    # In a noisy log most of the variance is beyond any model, but some of it must not be.
+    poor = 0.99 if survey.noisy else 0.5
+    if (
+        settings.structure == "auto" and not survey.noisy
+    ):  # it gives up accuracy on the dear rows on purpose
+        cost, ours, trees = map(survey.scale.score, (cost, ours, trees))
+        weight = weight * survey.focus
+    error, rival = (found.nmse if (found := score(cost, p, weight)) else 0 for p in (ours, trees))
+    notices = []
+    if error > max(2 * rival, rival + 0.02):
+        shape, flag = ("concave", "leave out") if settings.maximize else ("convex", "use")
+        message = (
+            f'"{rows.target}" does not look {shape}: boosted trees have {rival / error:.0%} of the '
+            f"network's squared error. If its direction is the wrong one, {flag} --maximize."
+        )
+        notices.append(warn("not_convex", message))
+    if error > poor:
+        message = (
+            "the model explains little of what tells good rows from bad. Add rows, or the columns "
+            "that drive the target."
+        )
+        notices.append(warn("poor_fit", message))
+    return notices
+
+
+def _far_from_other_rows(values: Floats) -> Mask:
+    count, deviation = len(values), values - values.mean()
+    distance = deviation * count / (count - 1)  # from the mean of the others
+    variance = (deviation @ deviation - deviation * distance) / (count - 1)
+    # In a column of two values, such as a rare switch, the others have no spread to go by.
+    return np.asarray((distance**2 > 100 * variance) & (len(np.unique(values)) > 2))

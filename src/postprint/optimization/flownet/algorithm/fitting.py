@@ -1,0 +1,224 @@
+"""From checked rows to a fitted model and its report."""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from postprint import __version__
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, Notice, listing
+from postprint.core.files import PathLike
+from postprint.core.runs import open_run
+from postprint.optimization.flownet.algorithm import diagnostics
+from postprint.optimization.flownet.algorithm.checking.judge import Evidence, Judge
+from postprint.optimization.flownet.algorithm.columns import (
+    Columns,
+    are_fractional,
+    find_relations,
+    select_columns,
+)
+from postprint.optimization.flownet.algorithm.forms import Form, plain_form
+from postprint.optimization.flownet.algorithm.learning import (
+    WIDEST_MCONVEX,
+    Learning,
+    learn,
+    unsuited_to_mconvex,
+)
+from postprint.optimization.flownet.algorithm.network import Network
+from postprint.optimization.flownet.algorithm.observations import Observations
+from postprint.optimization.flownet.algorithm.scoring import (
+    Scores,
+    boosted_trees,
+    gather_evidence,
+    score,
+)
+from postprint.optimization.flownet.algorithm.standardized import Samples
+from postprint.optimization.flownet.algorithm.structures import Structure
+from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
+from postprint.optimization.flownet.algorithm.survey.first_look import Survey
+from postprint.optimization.flownet.algorithm.training import History
+from postprint.optimization.flownet.options import Settings
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """How a fit went.
+
+    Attributes:
+        target: The target's name.
+        features: The decisions' names.
+        rows: The rows used, held-out ones included.
+        structure: The structure that was kept.
+        nodes: Its nodes.
+        arcs: Its arcs.
+        validation: Its errors, or `None` if no rows were held out.
+        candidates: The validation NMSE of each structure that was tried. One that fell far behind
+            is scored on fewer rows, and all but the winner after less training.
+        reference_nmse: That of boosted trees, which do not assume a convex cost.
+        log_volume: How far the supply map is from the M-convex case, where it is 0.
+        seconds: The time that the fit took; `None` after loading.
+        warnings: The warnings that were issued.
+        continuous: The decisions that take fractions.
+        ranked: The decisions that `auto` chose to model by rank.
+        logarithm: Whether `auto` chose to model the target's logarithm.
+    """
+
+    target: str
+    features: list[str]
+    rows: int
+    structure: Structure
+    nodes: int
+    arcs: int
+    validation: Scores | None
+    candidates: dict[str, float | None]
+    reference_nmse: float | None
+    log_volume: float
+    seconds: float | None
+    warnings: list[Notice]
+    continuous: list[str] = field(default_factory=list)
+    ranked: list[str] = field(default_factory=list)
+    logarithm: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model. With `keeps_sign`, it never predicts a sign that no row has."""
+
+    surrogate: Surrogate
+    report: FitReport
+    history: History
+    evidence: Evidence
+    keeps_sign: bool = False
+
+    @cached_property
+    def judge(self) -> Judge:
+        """What checks the model's plans against the table."""
+        with threadpool_limits(1):
+            return Judge(self.surrogate, self.evidence)
+
+
+def fit_rows(
+    rows: Observations,
+    settings: Settings,
+    *,
+    checkpoint: PathLike | None = None,
+    trained: tuple[Network, Form, Structure] | None = None,
+) -> Fit:
+    """Check a table, fit it, and diagnose the fit.
+
+    Args:
+        rows: The table.
+        settings: The options.
+        checkpoint: A folder that keeps each finished candidate, for a rerun to resume from.
+        trained: A network that was trained elsewhere, to be scored instead of fitting one.
+    """
+    started = time.perf_counter()
+    columns = _describe_columns(rows, settings)
+    target = Target(rows.target, bool(settings.maximize), bool(settings.log_target))
+    x, cost = columns.encode(rows.x), target.to_cost(rows.observed)
+    relations, plain = find_relations(x, columns), plain_form(x, columns)
+    if settings.structure == "mconvex" and (unsuited := unsuited_to_mconvex(plain, columns)).any():
+        raise InputError(
+            f"mconvex needs whole numbers with a range of at most {WIDEST_MCONVEX:,.0f}, unlike "
+            f"{listing(columns.named(unsuited))}. Use another --structure."
+        )
+    notices = diagnostics.table_warnings(rows, columns, relations, plain)
+
+    # The arrays are small, so threads only add waiting, and would make sums vary by machine.
+    with (
+        threadpool_limits(1),
+        _checkpoints(checkpoint, x, cost, rows.weight, columns, settings) as folder,
+    ):
+        if trained is None:
+            learned, survey, folds = learn(x, cost, rows.weight, columns, settings, folder)
+        else:
+            survey = Survey.of(x, cost)
+            learning = Learning(x, cost, rows.weight, columns, survey, settings)
+            learned, folds = learning.adopt(*trained), learning.folds
+        evidence = gather_evidence(
+            x,
+            cost,
+            rows.weight,
+            learned.predicted,
+            learned.held_out,
+            survey,
+            heed_all=settings.loss == "squared",
+        )
+        weight = rows.weight * ~evidence.slips
+        trees = boosted_trees(x, cost, weight, folds, settings.seed)
+
+    ours = learned.rivals[learned.structure]
+    scores, reference = score(cost, ours, weight), score(cost, trees, weight)
+    notices += diagnostics.slip_warnings(rows, x, evidence.slips)
+    if scores and reference:
+        notices += diagnostics.fit_warnings(rows, cost, ours, trees, weight, survey, settings)
+    surrogate = Surrogate(
+        network=learned.network,
+        structure=learned.structure,
+        columns=columns,
+        target=target,
+        x=x,
+        observed=rows.observed,
+        held_out=learned.held_out,
+        validation_rmse=scores.rmse if scores else None,
+        relations=tuple(relations),
+        form=learned.form,
+    )
+    rivals = {name: score(cost, predicted, weight) for name, predicted in learned.rivals.items()}
+    report = FitReport(
+        target=rows.target,
+        features=list(rows.names),
+        rows=len(x),
+        structure=learned.structure,
+        nodes=learned.network.nodes,
+        arcs=learned.network.arcs,
+        validation=scores,
+        candidates={name: found.nmse if found else None for name, found in rivals.items()},
+        reference_nmse=reference.nmse if reference else None,
+        log_volume=learned.network.log_volume,
+        seconds=time.perf_counter() - started,
+        warnings=notices,
+        continuous=columns.named(~columns.whole),
+        ranked=[columns.names[index] for index in sorted(learned.form.ranked)],
+        logarithm=learned.form.log,
+    )
+    return Fit(surrogate, report, learned.history, evidence, settings.structure == "auto")
+
+
+def _describe_columns(rows: Observations, settings: Settings) -> Columns:
+    continuous = select_columns(settings.continuous, rows.names, option="--continuous")
+    by_rank = select_columns(settings.levels, rows.names, option="--levels")
+    for index in np.flatnonzero(continuous & by_rank)[:1]:
+        raise InputError(f'"{rows.names[index]}" is in --continuous and --levels. Choose one.')
+    continuous |= are_fractional(rows.x) & ~by_rank
+    diagnostics.refuse_unfit_table(rows, ~continuous & ~by_rank, settings)
+    return Columns.of(rows.x, rows.names, whole=~continuous, by_rank=by_rank)
+
+
+@contextlib.contextmanager
+def _checkpoints(
+    folder: PathLike | None,
+    x: Floats,
+    cost: Floats,
+    weight: Floats,
+    columns: Columns,
+    settings: Settings,
+) -> Iterator[Path | None]:
+    if folder is None:
+        yield None
+        return
+    used = columns.varying
+    samples = Samples.standardize(x[:, used], cost, weight, whole=columns.whole[used])
+    units = [samples.origin, samples.spread, np.array([samples.center, samples.scale])]
+    parts = [samples.z, samples.y, samples.weight, *units]
+    table = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+    described = {**asdict(settings), "steps": None, "table": table, "version": __version__}
+    with open_run(folder, kind="flownet.fit", settings=described) as opened:
+        yield opened

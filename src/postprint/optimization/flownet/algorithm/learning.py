@@ -1,0 +1,281 @@
+"""From a table's arrays to one fitted network, and its predictions for rows held out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.core.progress import progress
+from postprint.optimization.flownet.algorithm.columns import Columns
+from postprint.optimization.flownet.algorithm.forms import Form, forms_to_try, plain_form
+from postprint.optimization.flownet.algorithm.network import Network
+from postprint.optimization.flownet.algorithm.selection import (
+    STRUCTURES,
+    Candidate,
+    fit_network,
+    folds,
+    race,
+)
+from postprint.optimization.flownet.algorithm.standardized import HUBER_THRESHOLD, Samples
+from postprint.optimization.flownet.algorithm.structures import Structure
+from postprint.optimization.flownet.algorithm.survey.first_look import Survey
+from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
+from postprint.optimization.flownet.algorithm.training import History, count_steps
+from postprint.optimization.flownet.options import Settings
+
+WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
+# Up to here, one held-out share has too few good rows to choose by.
+_FEW_PLANS, _FEW_NOISY_PLANS = 600, 3_000
+_SHORTEST_RUN = 500
+_PROMISING = 1.5  # the most error, over the survey's, at which a network gets full runs
+_SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its cost is real
+_CLEAN = 0.1  # with more error than this, full runs would all score alike
+_NEARLY_EXACT = 0.15
+_WIDE = 10  # columns
+_SHORT_RATES = {"stiff": 0.08, "mconvex": 0.12}  # at their usual rates, a short run ends too soon
+_ROWS_FOR_FOCUS = 300  # for each column, if none of the variance were explained
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """A network on all of a table's columns.
+
+    Attributes:
+        network: From `form.inputs(x)` to `form.outputs(cost)`.
+        form: The changes of scale around it.
+        structure: Its structure.
+        history: Its learning curve.
+        held_out: Marks the rows that some fit did not see.
+        predicted: Each row's cost by that fit if there is one, and otherwise by `network`.
+        rivals: The same for each structure that was tried; NaN where it was not held out.
+    """
+
+    network: Network
+    form: Form
+    structure: Structure
+    history: History
+    held_out: Mask
+    predicted: Floats
+    rivals: dict[Structure, Floats]
+
+
+def learn(
+    x: Floats,
+    cost: Floats,
+    weight: Floats,
+    columns: Columns,
+    settings: Settings,
+    checkpoints: Path | None,
+) -> tuple[Learned, Survey, list[Mask]]:
+    """Fit a table, and return the result with the survey and the folds that it rests on."""
+    survey = Survey.of(x, cost)
+    learning = Learning(x, cost, weight, columns, survey, settings, checkpoints=checkpoints)
+    learned = learning.fit()
+    rows = learned.held_out & ~survey.suspects
+    if settings.structure == "auto" and survey.noisy:
+        # Steep walls look like noise to the survey. But no network can predict true noise.
+        error = np.mean((learned.predicted - cost)[rows] ** 2)
+        if error < _NEARLY_EXACT * cost[rows].var():
+            exact, folder = Survey.of(x, cost, exact=True), checkpoints and checkpoints / "exact"
+            again = Learning(x, cost, weight, columns, exact, settings, checkpoints=folder)
+            other = again.fit()
+            squares = (exact.scale.score(other.predicted) - exact.scale.score(cost)) ** 2
+            weights = exact.focus * other.held_out * ~exact.suspects
+            if np.average(np.minimum(squares, 4), weights=weights) < exact.error / 2:
+                return other, exact, again.folds
+    return learned, survey, learning.folds
+
+
+class Learning:
+    """One table on its way to a model. `x` is in model units, and a lower `cost` is better."""
+
+    def __init__(
+        self,
+        x: Floats,
+        cost: Floats,
+        weight: Floats,
+        columns: Columns,
+        survey: Survey,
+        settings: Settings,
+        *,
+        checkpoints: Path | None = None,
+    ) -> None:
+        self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
+        self._survey, self._settings = survey, settings
+        self._checkpoints, self._attempt = checkpoints, ""
+        self._advance: Callable[[int], object] = lambda count: None
+        self._auto = settings.structure == "auto"
+        self._unexplained = survey.error
+        self._suspects = survey.suspects & (settings.loss == "auto")
+        self._forms = [plain_form(x, columns)]
+        if self._auto:
+            # A solver can minimize an exponential, but not maximize one.
+            may_log = not (survey.noisy or settings.maximize or settings.log_target)
+            self._forms = forms_to_try(x, cost, columns, may_log=may_log)
+        rng = np.random.default_rng(settings.seed)
+        few = _FEW_NOISY_PLANS if survey.noisy else _FEW_PLANS
+        self.folds = folds(x, settings.validation_fraction, rng, few=few if self._auto else 0)
+        seen = int(np.sum(~self.folds[0]))
+        self._steps = count_steps(seen, settings.batch_size, settings.epochs)
+        self._short = max(self._steps // 4, min(self._steps, _SHORTEST_RUN))
+        if self._auto and survey.noisy and not settings.epochs:  # stopping early is what smooths
+            self._short = self._steps = min(self._steps, max(_SHORTEST_RUN, x.size // 40))
+
+    def fit(self) -> Learned:
+        """Fit the structure that the settings name, or with `auto` the one that wins a race."""
+        races = (len(self._forms) + 2) * len(self.folds) if self._auto else 0
+        with progress("fitting", races * self._short + self._steps) as self._advance:
+            learned = self._race() if self._auto else self._named()
+            slips = find_slips(self._x, self._cost, learned.predicted)
+            if self._settings.loss != "auto" or not (slips & ~self._suspects).any():
+                return learned
+        # The network has shown up slips that the survey could not, but has been bent by them.
+        self._suspects, self._attempt = self._suspects | slips, "-again"
+        with progress("fitting again", races * self._short + self._steps) as self._advance:
+            return self._race() if self._auto else self._named()
+
+    def adopt(self, network: Network, form: Form, structure: Structure) -> Learned:
+        """Return a network that was trained elsewhere."""
+        used, row = self._columns.varying, form.inputs(self._x[:1])[0]
+        network = network.rounded().narrowed(used, row).widened(used, row)
+        return self._learned(form, structure, network, History.empty())
+
+    def _named(self) -> Learned:
+        [form], [held_out] = self._forms, self.folds
+        structure = next(one for one in STRUCTURES if one == self._settings.structure)
+        return self._learned(form, structure, *self._fit(form, structure, held_out, self._steps))
+
+    def _race(self) -> Learned:
+        """Settle the form with two structures, then try the others in that form, in short runs."""
+        field = [Candidate(form, one) for form in self._forms for one in ("stiff", "quadratic")]
+        form = self._winner(field, self._short).form
+        field = [candidate for candidate in field if candidate.form is form]
+        others: list[Structure] = ["general", "mconvex"]
+        field += [Candidate(form, one) for one in others if self._suits(form, one)]
+        field.sort(key=lambda candidate: STRUCTURES.index(candidate.structure))
+        winner = self._winner(field, self._short)
+        rivals = {one.structure: self._gathered(one.predictions) for one in field}
+
+        weight = (self._weight * self._survey.focus)[~np.isnan(rivals[winner.structure])]
+        error = 2 * np.concatenate(winner.losses).sum() / weight.sum()
+        self._unexplained = min(self._unexplained, error)
+        if len(self.folds) == 1:
+            fitted = self._fit(form, winner.structure, self.folds[0], self._steps)
+            learned = self._learned(form, winner.structure, *fitted)
+            return replace(learned, rivals=rivals | learned.rivals)
+
+        steps = self._short
+        if error < _PROMISING * self._survey.error and steps < self._steps:
+            # The cost may well be convex, so full runs are worth their time.
+            if min(error, 2 * self._survey.noise) < _CLEAN:
+                steps = self._steps
+                winner = self._winner(self._finalists(winner), steps)
+                form, rivals[winner.structure] = winner.form, self._gathered(winner.predictions)
+            elif winner.structure != "general":  # which would learn the noise
+                steps = self._steps
+        predicted, nothing = rivals[winner.structure], np.zeros(len(self._x), dtype=bool)
+        # A bargain that the network foresaw was real.
+        self._suspects = self._suspects & (
+            (self._cost > predicted) | find_slips(self._x, self._cost, predicted)
+        )
+        network, history = self._fit(form, winner.structure, nothing, steps, name="-all")
+        return Learned(network, form, winner.structure, history, ~nothing, predicted, rivals)
+
+    def _finalists(self, winner: Candidate) -> list[Candidate]:
+        """Add what gains most by a full run: `stiff` with no logarithm, and `mconvex` if wide."""
+        plain = next(form for form in self._forms if form.ranked is winner.form.ranked)
+        finalists = [Candidate(plain, "stiff")]
+        if self._columns.varying.sum() > _WIDE and self._suits(plain, "mconvex"):
+            finalists.append(Candidate(plain, "mconvex"))
+        if winner.form is not plain or winner.structure not in [one.structure for one in finalists]:
+            finalists.insert(0, Candidate(winner.form, winner.structure))
+        return finalists
+
+    def _winner(self, field: list[Candidate], steps: int) -> Candidate:
+        def run_fold(candidate: Candidate, fold: int) -> None:
+            form, held_out, score = candidate.form, self.folds[fold], self._survey.scale.score
+            name = f"-{fold}-{steps}"
+            network, _ = self._fit(form, candidate.structure, held_out, steps, name=name)
+            predicted = form.cost(network.evaluate(form.inputs(self._x[held_out])))
+            weight = (self._weight * self._survey.focus * ~self._suspects)[held_out]
+            error = np.abs(score(predicted) - score(self._cost[held_out]))
+            inner = error if self._survey.noisy else np.minimum(error, 1.0)
+            candidate.predictions.append(predicted)
+            candidate.losses.append(weight * inner * (error - inner / 2))
+
+        return race(field, len(self.folds), run_fold, noisy=self._survey.noisy)
+
+    def _fit(
+        self,
+        form: Form,
+        structure: Structure,
+        held_out: Mask,
+        steps: int,
+        *,
+        name: str = "",
+    ) -> tuple[Network, History]:
+        """Fit all rows but `held_out`. Those pick the best epoch, except in a `name`d run."""
+        samples, settings = self._samples(form), self._settings
+        if steps < self._steps and structure in _SHORT_RATES and not settings.learning_rate:
+            settings = replace(settings, learning_rate=_SHORT_RATES[structure])
+        file = f"{structure}{self._forms.index(form) or ''}{name}{self._attempt}.safetensors"
+        network, history = fit_network(
+            structure,
+            samples.take(~held_out),
+            samples.take(held_out & (not name)),
+            settings,
+            steps,
+            checkpoint=self._checkpoints / file if self._checkpoints else None,
+            advance=self._advance,
+        )
+        return network.widened(self._columns.varying, self._columns.low), history
+
+    def _samples(self, form: Form) -> Samples:
+        used = self._columns.varying
+        usual = HUBER_THRESHOLD if self._settings.loss == "huber" else np.inf
+        weight = self._weight * self._focus()
+        if self._auto and not form.log:
+            weight = weight * self._survey.damping
+        return Samples.standardize(
+            form.inputs(self._x)[:, used],
+            form.outputs(self._cost),
+            weight,
+            whole=_whole_inputs(form, self._columns)[used],
+            threshold=np.where(self._suspects, _SUSPECT_PULL, usual),
+        )
+
+    def _focus(self) -> Floats:
+        """Return weights that favor the good rows, as far as the table can spare the others."""
+        rows = len(self._x) / self._columns.varying.sum()
+        strength = (
+            min(1.0, rows / (_ROWS_FOR_FOCUS * self._unexplained + 1e-9)) if self._auto else 0.0
+        )
+        return np.asarray(self._survey.focus**strength)
+
+    def _suits(self, form: Form, structure: Structure) -> bool:
+        return structure != "mconvex" or not unsuited_to_mconvex(form, self._columns).any()
+
+    def _learned(
+        self, form: Form, structure: Structure, network: Network, history: History
+    ) -> Learned:
+        held_out, predicted = self.folds[0], form.cost(network.evaluate(form.inputs(self._x)))
+        rivals = {structure: np.where(held_out, predicted, np.nan)}
+        return Learned(network, form, structure, history, held_out, predicted, rivals)
+
+    def _gathered(self, predictions: Sequence[Floats]) -> Floats:
+        gathered = np.full(len(self._x), np.nan)
+        for held_out, predicted in zip(self.folds, predictions, strict=False):
+            gathered[held_out] = predicted
+        return gathered
+
+
+def unsuited_to_mconvex(form: Form, columns: Columns) -> Mask:
+    """Mark the columns that reach the network as fractions, or over too wide a range."""
+    span = np.ptp(form.inputs(np.array([columns.low, columns.high])), axis=0)
+    return np.asarray(columns.varying & ~_whole_inputs(form, columns) | (span > WIDEST_MCONVEX))
+
+
+def _whole_inputs(form: Form, columns: Columns) -> Mask:
+    return np.asarray(columns.whole | np.isin(np.arange(len(columns.names)), list(form.ranked)))

@@ -1,0 +1,143 @@
+"""Branch and bound on the decisions alone.
+
+A convex model's relaxation is tight, and cuts and presolve add little to it. What remains is to
+try many nearby boxes, which takes a general solver a millisecond each and `Relaxation` far less.
+"""
+
+import heapq
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.optimization.flownet.algorithm.minimize.dual_simplex import Relaxation, StalledError
+from postprint.optimization.flownet.algorithm.minimize.milp import (
+    LEAN_OPTIONS,
+    Program,
+    Solution,
+    Status,
+)
+
+_MOST_ROWS = 400  # beyond this, a sparse factorisation beats a whole inverse
+_WIDEST_RANGE = 1e10
+_MOST_OPEN_BOXES = 1_000_000
+# Finding no whole point in so many boxes means that the user's constraints are the hard part.
+_PATIENCE = 2_000
+_WHOLE_TOLERANCE = 1e-7
+
+
+@dataclass(order=True, slots=True)
+class _Box:
+    """Bounds on the decisions, cut from a parent by moving one `column` by `distance`."""
+
+    bound: float
+    lower: Floats = field(compare=False)
+    upper: Floats = field(compare=False)
+    column: int = field(default=-1, compare=False)
+    distance: float = field(default=1.0, compare=False)
+
+
+def solve_decisions(
+    program: Program, decisions: int, *, gap: float, time_limit: float, careful: bool = False
+) -> tuple[Solution, float]:
+    """Solve a program whose first variables are the `decisions`.
+
+    HiGHS takes the programs that do not suit this search, and those on which it stalls. With
+    `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
+
+    Returns:
+        The solution, whose `values` begin with the decisions, and the relaxation's optimum.
+    """
+    if program.has_crossed_limits():
+        return Solution("infeasible"), np.inf
+    suited = not careful and _suits_search(program, decisions)
+    search = _Search(program, decisions, gap) if suited else None
+    deadline = time.monotonic() + time_limit
+    start, nodes = None, 0
+    if search:
+        try:
+            return search.run(deadline), search.relaxed
+        except StalledError:
+            start, nodes = search.best, search.nodes
+    relaxed = program.relaxed().solve(time_limit=max(deadline - time.monotonic(), 0.0))
+    options = {**LEAN_OPTIONS, "mip_feasibility_tolerance": 1e-9 if careful else 1e-6}
+    seconds = max(deadline - time.monotonic(), 0.0)
+    solution = program.solve(time_limit=seconds, gap=gap, start=start, options=options)
+    return replace(solution, nodes=nodes + solution.nodes), relaxed.bound
+
+
+def _suits_search(program: Program, decisions: int) -> bool:
+    """Return whether a program is small and bounded, with only flows beside its decisions."""
+    other_entries = np.count_nonzero(program.matrix.indices >= decisions)
+    return bool(
+        len(program.low) <= _MOST_ROWS
+        and not program.whole[decisions:].any()
+        and other_entries <= 2 * (len(program.cost) - decisions)
+        and (program.upper - program.lower < _WIDEST_RANGE).all()
+    )
+
+
+class _Search:
+    """Dive towards the nearer whole value; when a dive ends, reopen the box of least bound."""
+
+    def __init__(self, program: Program, decisions: int, gap: float) -> None:
+        self._relaxation = Relaxation(program, decisions)
+        self._whole, self._gap = program.whole[:decisions], gap
+        self._open = [_Box(-np.inf, program.lower[:decisions], program.upper[:decisions])]
+        # How far the bound rose for a unit of movement, when each column was branched on before.
+        self._rise, self._tries = np.zeros(decisions), np.zeros(decisions)
+        self._objective = self._closed_bound = np.inf
+        self.best: Floats | None = None
+        self.relaxed = -np.inf
+        self.nodes = 0
+
+    def run(self, deadline: float) -> Solution:
+        while self._open and self._open[0].bound < self._objective - self._gap:
+            box: _Box | None = heapq.heappop(self._open)
+            while box and time.monotonic() < deadline:
+                box = self._explore(box)
+            if box:
+                heapq.heappush(self._open, box)
+                break
+            if len(self._open) > _MOST_OPEN_BOXES or (self.best is None and self.nodes > _PATIENCE):
+                raise StalledError
+        bound = min(self._closed_bound, self._open[0].bound if self._open else np.inf)
+        if bound == np.inf:
+            return Solution("infeasible", nodes=self.nodes)
+        proven = bound >= self._objective - self._gap
+        status: Status = "optimal" if proven else "time_limit"
+        return Solution(status, self.best, self._objective, bound, self.nodes)
+
+    def _explore(self, box: _Box) -> _Box | None:
+        """Solve a box. If it must be split, keep the farther half and return the nearer."""
+        cutoff = self._objective - self._gap
+        bound, point = self._relaxation.solve(box.lower, box.upper, cutoff)
+        self.nodes += 1
+        if box.column < 0:
+            self.relaxed = bound
+        elif bound < np.inf:
+            self._rise[box.column] += (bound - box.bound) / max(box.distance, 0.2)
+            self._tries[box.column] += 1
+        if bound < cutoff:
+            point = np.minimum(np.maximum(point, box.lower), box.upper)
+            fraction = np.abs(point - np.rint(point)) * self._whole
+            if fraction.max() > _WHOLE_TOLERANCE:
+                return self._split(box, bound, point, fraction)
+            self.best, self._objective = point, bound
+        self._closed_bound = min(self._closed_bound, bound)
+        return None
+
+    def _split(self, box: _Box, bound: float, point: Floats, fraction: Floats) -> _Box:
+        usual = max(self._rise.sum() / max(self._tries.sum(), 1), 1e-12)
+        score = (np.abs(self._rise) + usual) / (self._tries + 1) * np.sqrt(fraction)
+        column = int((score * (fraction > _WHOLE_TOLERANCE)).argmax())
+        floor = math.floor(point[column])
+        lower, upper = box.lower.copy(), box.upper.copy()
+        lower[column], upper[column] = floor + 1, floor
+        down = _Box(bound, box.lower, upper, column, point[column] - floor)
+        up = _Box(bound, lower, box.upper, column, 1 - down.distance)
+        nearer, farther = (down, up) if down.distance <= up.distance else (up, down)
+        heapq.heappush(self._open, farther)
+        return nearer

@@ -1,0 +1,109 @@
+"""Finding the columns of a log that nobody decides: its ids, and its other results."""
+
+import numpy as np
+import scipy.linalg
+import scipy.stats
+
+from postprint.core.arrays import Floats, Mask
+from postprint.optimization.flownet.algorithm.columns import Columns, find_relations
+
+_MOST_ROWS = 2_000
+_FEWEST_ROWS = 20
+_FEW_VALUES = 32
+# Decisions under a shared budget predict up to half of each other's variance, all alike.
+_WELL_PREDICTED, _PREDICTED = 0.6, 0.2
+_MARGIN = 0.15
+
+
+def look_like_ids(x: Floats) -> Mask:
+    """Mark the whole columns that count up or down, or that never repeat though chance would."""
+    if len(x) < _FEWEST_ROWS or np.count_nonzero(np.ptp(x, axis=0)) < 2:
+        return np.zeros(x.shape[1], dtype=bool)
+    steps, gaps = np.diff(x, axis=0), np.diff(np.sort(x, axis=0), axis=0)
+    in_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    counting = in_order & (np.mean(gaps > 0, axis=0) >= 0.9)
+    unique = (gaps > 0).all(axis=0) & (len(x) ** 2 > 16 * np.ptp(x, axis=0)) & ~counting
+    if unique.sum() > 1:  # a Latin hypercube
+        unique[:] = False
+    return np.asarray((counting | unique) & (x == np.rint(x)).all(axis=0))
+
+
+def look_like_results(x: Floats, target: Floats) -> dict[int, str]:
+    """Return the columns that nobody seems to have chosen, each with the reason."""
+    step = len(x) // _MOST_ROWS + 1
+    x, target = x[::step], target[::step]
+    used = np.flatnonzero(np.ptp(x, axis=0)).tolist() if len(x) >= _FEWEST_ROWS else []
+    parts = _parts_of_totals(x) if used else set()
+    free, found = [index for index in used if index not in parts], {}
+    while len(used) > 1 and free:
+        shares = _explained(x, free, used)
+        lopsided = {j: _lopsidedness(x[:, j]) for j in free if shares[j] >= _PREDICTED}
+        if not lopsided:
+            break
+        # Of columns that follow each other, those that people set are spread the more evenly.
+        index = max(lopsided, key=lopsided.__getitem__)
+        *rest, top = sorted(shares.values())
+        stands_out = len(rest) > 1 and top > np.median(rest) + _MARGIN
+        is_switch = len(np.unique(x[:, index])) == 2
+        evenest = min(_lopsidedness(x[:, j]) for j in used)
+        is_odd = is_switch or lopsided[index] > evenest + _MARGIN
+        if not (top >= _WELL_PREDICTED or stands_out or (is_odd and len(rest) < 2)):
+            break
+        found[index] = f"the other columns predict {shares[index]:.0%} of its variance"
+        free.remove(index)
+        used.remove(index)
+    for index in free if len(used) > 1 and np.ptp(target) else ():
+        counts = np.unique(x[:, index], return_counts=True)[1]
+        follows = np.corrcoef(x[:, index], target)[0, 1] ** 2
+        if len(counts) >= 6 and max(counts[0], counts[-1]) > 0.4 * len(x) and follows > 0.5:
+            found[index] = "it is mostly at one value, and the target follows it when it is not"
+    return found
+
+
+def _parts_of_totals(x: Floats) -> set[int]:
+    """Return the columns that share a fixed total, or are switches tied by an equation.
+
+    Others that an equation ties, as in `order = sales + leftover`, are more likely bookkeeping.
+    """
+    nothing = np.zeros(x.shape[1], dtype=bool)
+    columns = Columns.of(x, [str(j) for j in range(x.shape[1])], whole=nothing, by_rank=nothing)
+    parts = set()
+    for rule in find_relations(x, columns):
+        tied = np.flatnonzero(rule.coefficients).tolist()
+        if (rule.coefficients >= 0).all() or any(len(np.unique(x[:, j])) == 2 for j in tied):
+            parts.update(tied)
+    return parts
+
+
+def _lopsidedness(column: Floats) -> float:
+    """Return the Kolmogorov distance from an even spread: over a few values, or over the range."""
+    values, counts = np.unique(column, return_counts=True)
+    even = np.arange(1, len(values) + 1) / len(values)
+    if len(values) > _FEW_VALUES:
+        even = (values - values[0]) / np.ptp(values)
+    return float(np.abs(np.cumsum(counts) / len(column) - even).max())
+
+
+def _explained(x: Floats, wanted: list[int], used: list[int]) -> dict[int, float]:
+    """Return how much of each wanted column an additive fit on the other used ones predicts."""
+    ranks = scipy.stats.rankdata(x, axis=0) / len(x)
+    count = {index: len(np.unique(x[:, index])) for index in used}
+    bends = [0.0, 0.25, 0.5, 0.75] if len(x) >= 10 * len(used) else [0.0]
+    pieces = [(j, bend) for j in used for bend in (bends if count[j] > 3 else bends[:1])]
+    owner = np.array([index for index, _ in pieces])
+    design = np.column_stack([np.maximum(ranks[:, index], bend) for index, bend in pieces])
+    design -= design.mean(axis=0)
+    gram = design.T @ design + 1e-3 * np.eye(len(pieces))
+    switch = np.array([count[index] == 2 for index in owner])
+    shares = {}
+    for index in wanted:
+        # Switches imply each other, and a setting of a few values may need a switch to be on.
+        others = (owner != index) & ~(switch & (count[index] <= 12))
+        target = ranks[:, index] - ranks[:, index].mean()
+        pull = design[:, others].T @ target
+        fitted = pull @ scipy.linalg.solve(gram[np.ix_(others, others)], pull) if len(pull) else 0
+        freedom = max(1 - (others.sum() + 1) / len(x), 1e-6)
+        # Generalized cross-validation, less three standard errors of what chance explains.
+        chance = 3 * np.sqrt(2 * others.sum()) / len(x)
+        shares[index] = float(1 - (1 - fitted / (target @ target)) / freedom**2 * (1 + chance))
+    return shares

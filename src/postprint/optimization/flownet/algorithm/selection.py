@@ -1,0 +1,130 @@
+"""Choosing a form and a structure, by a race on held-out rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Mask
+from postprint.core.artifacts import open_artifact, save_artifact
+from postprint.optimization.flownet.algorithm.forms import Form
+from postprint.optimization.flownet.algorithm.network import Network
+from postprint.optimization.flownet.algorithm.standardized import Samples
+from postprint.optimization.flownet.algorithm.structures import Structure, initial_network
+from postprint.optimization.flownet.algorithm.training import History, train
+from postprint.optimization.flownet.options import Settings
+
+STRUCTURES: tuple[Structure, ...] = get_args(Structure)
+_MOST_FOLDS = 5
+MCONVEX_ALLOWANCE = 1.1  # it is solved at once and exactly, which is worth 10% more error
+_FORM_ALLOWANCE = 1.1  # as is a program in the table's own units
+_CHECKPOINT_KIND = "flownet.candidate"
+
+
+def folds(x: Floats, fraction: float, rng: np.random.Generator, *, few: int) -> list[Mask]:
+    """Return the held-out rows of each fold. Repeats of a plan stay together, or they would leak.
+
+    A table of no more than `few` plans gets enough folds to hold out every one.
+    """
+    groups = np.unique(x, axis=0, return_inverse=True)[1].ravel()
+    if groups.max() < 20:  # with so few decisions, training can spare none of them
+        groups = np.arange(len(x))
+    count = int(groups.max()) + 1
+    place = rng.permutation(count)[groups]
+    if count <= few:
+        parts = min(max(round(1 / fraction), 2), _MOST_FOLDS, count // 2)
+        return [place % parts == part for part in range(parts)]
+    return [place < (min(max(round(fraction * count), 2), count - 2) if fraction else 0)]
+
+
+def fit_network(
+    structure: Structure,
+    training: Samples,
+    watched: Samples,
+    settings: Settings,
+    steps: int,
+    *,
+    checkpoint: Path | None = None,
+    advance: Callable[[int], object] = lambda count: None,
+) -> tuple[Network, History]:
+    """Fit one structure. Each has its own random stream, so none depends on the others.
+
+    Args:
+        structure: The structure.
+        training: The rows to learn from.
+        watched: Rows that pick the best epoch. With none, the last is kept.
+        settings: The options.
+        steps: Steps of Adam. `quadratic` takes none.
+        checkpoint: A file that keeps the result, and answers in place of a second fit.
+        advance: Is told of the steps taken.
+    """
+    if checkpoint and checkpoint.exists():
+        with open_artifact(checkpoint, kind=_CHECKPOINT_KIND, newest_version=1) as saved:
+            return Network.from_arrays(saved.arrays), History(*saved.arrays["history"])
+    rng = np.random.default_rng([settings.seed, STRUCTURES.index(structure)])
+    network = initial_network(
+        structure, training, hidden=settings.hidden, parallel_arcs=settings.parallel_arcs, rng=rng
+    )
+    if structure == "quadratic":
+        return network.rounded(), History.empty()
+    network, history = train(
+        network,
+        structure,
+        training,
+        watched,
+        steps=steps,
+        batch_size=settings.batch_size,
+        learning_rate=settings.learning_rate,
+        rng=rng,
+        advance=advance,
+    )
+    if checkpoint:
+        arrays = {**network.to_arrays(), "history": history.to_array()}
+        save_artifact(
+            checkpoint, kind=_CHECKPOINT_KIND, format_version=1, settings={}, arrays=arrays
+        )
+    return network, history
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A form and a structure, with its predictions and losses on the held-out rows of each fold."""
+
+    form: Form
+    structure: Structure
+    predictions: list[Floats] = field(default_factory=list)
+    losses: list[Floats] = field(default_factory=list)
+
+    @property
+    def handicap(self) -> float:
+        """The factor on its loss, which favors what is simple to solve."""
+        allowance = MCONVEX_ALLOWANCE if self.structure == "mconvex" else 1.0
+        return float(_FORM_ALLOWANCE**self.form.changes / allowance)
+
+
+def race(
+    candidates: Sequence[Candidate],
+    folds: int,
+    run_fold: Callable[[Candidate, int], None],
+    *,
+    noisy: bool,
+) -> Candidate:
+    """Run the candidates fold by fold, dropping any that fall far behind, and return the best.
+
+    With `noisy` rows most of each loss is noise, which no handicap should multiply.
+    """
+    running = list(candidates)
+    for fold in range(folds):
+        losses = {}
+        for candidate in running:
+            if len(candidate.losses) == fold:
+                run_fold(candidate, fold)
+            handicap = candidate.handicap ** (0.1 if noisy else 1)
+            losses[candidate] = handicap * np.concatenate(candidate.losses[: fold + 1]).sum()
+        # One fold's loss can rest on a row or two, so the margin starts wide.
+        most = min(losses.values()) * math.exp(2.4 / (fold + 1))
+        running = [one for one in sorted(losses, key=losses.__getitem__) if losses[one] <= most]
+    return running[0]

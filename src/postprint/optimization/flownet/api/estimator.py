@@ -1,0 +1,311 @@
+"""The scikit-learn estimator, which is the way in to everything else."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import LinearConstraint
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
+
+from postprint.core import extras
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, check_choice, warn
+from postprint.core.files import PathLike
+from postprint.optimization.flownet.algorithm.checking.optimum import Optimum, find_optimum
+from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport, fit_rows
+from postprint.optimization.flownet.algorithm.minimize.region import Bounds, Region, Where
+from postprint.optimization.flownet.algorithm.network import Network
+from postprint.optimization.flownet.algorithm.observations import Observations, as_matrix
+from postprint.optimization.flownet.algorithm.standardized import Loss
+from postprint.optimization.flownet.algorithm.structures import Structure
+from postprint.optimization.flownet.algorithm.surrogate import Surrogate
+from postprint.optimization.flownet.algorithm.training import History
+from postprint.optimization.flownet.api import host_solvers
+from postprint.optimization.flownet.files import model_file
+from postprint.optimization.flownet.files.lp_export import Export, export_program
+from postprint.optimization.flownet.options import Settings
+
+if TYPE_CHECKING:
+    from postprint.optimization.flownet.api.torch_module import FlowNetwork
+
+Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
+
+
+class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Learn a convex cost of whole-number decisions, and find a plan worth acting on.
+
+    The model is a Deep Flow Network (Candogan and Foussoul, ICML 2026): the least cost of a flow
+    whose supplies are a linear map of the decision. The structures and the training are ours.
+
+    Args:
+        structure: `general` learns the supply map; `stiff` keeps it fixed, which resists noise;
+            `mconvex` feeds each column to one node, and is solved with no search; `quadratic` is
+            a convex quadratic fit, which takes no training. `auto` races all four. It also tries
+            ranks and the target's logarithm, and fits most closely where costs are low.
+        hidden: The sizes of the hidden layers.
+        parallel_arcs: Arcs each way between a terminal and the root. More give smoother curves.
+        epochs: Passes over the rows. By default 100, held to between 2,000 and 12,000 steps.
+        batch_size: Rows in a step.
+        learning_rate: Adam's peak rate. The default depends on the structure.
+        validation_fraction: The share of distinct decisions that is held out. On a small table,
+            `auto` holds out each such share in turn, and then fits all rows.
+        maximize: The target is a concave gain. `minimize` then returns the greatest.
+        continuous: Columns that take fractions, by name or position, or `"all"`. A column with
+            many fractions in it needs no mention.
+        levels: Columns such as 1, 10, 100, which are modelled by rank and keep to observed values.
+        log_target: Fit the target's logarithm. Predictions are converted back.
+        loss: `auto` learns the mean cost, and sets aside a few enormous slips. `squared` heeds
+            every row. `huber` learns a typical cost, whatever the bad days come to.
+        random_state: Seeds the split, the start and the order of rows.
+
+    Attributes:
+        n_features_in_: The number of columns.
+        feature_names_in_: Their names, if `X` had any. Otherwise constraints say `x0`, `x1`, ...
+
+    Examples:
+        >>> x = np.random.default_rng(0).integers(0, 20, (200, 2))
+        >>> cost = (x[:, 0] - 12) ** 2 + 3 * (x[:, 1] - 9) ** 2
+        >>> model = FlowNetRegressor(structure="quadratic").fit(x, cost)
+        >>> best = model.minimize("x0 + x1 <= 13")
+        >>> best.status, best.x
+        ('optimal', {'x0': 6, 'x1': 7})
+    """
+
+    def __init__(
+        self,
+        structure: Structure | Literal["auto"] = "auto",
+        *,
+        hidden: Sequence[int] = (8,),
+        parallel_arcs: int = 4,
+        epochs: int | None = None,
+        batch_size: int = 32,
+        learning_rate: float | None = None,
+        validation_fraction: float = 0.15,
+        maximize: bool = False,
+        continuous: str | Sequence[str | int] = (),
+        levels: str | Sequence[str | int] = (),
+        log_target: bool = False,
+        loss: Loss = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.structure = structure
+        self.hidden = hidden
+        self.parallel_arcs = parallel_arcs
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.maximize = maximize
+        self.continuous = continuous
+        self.levels = levels
+        self.log_target = log_target
+        self.loss = loss
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Learn the cost.
+
+        Args:
+            X: The decisions, shape `(rows, columns)`: at least 20 rows, at most 100 columns.
+            y: What each one cost.
+            sample_weight: Each row's weight in the loss.
+            checkpoint: A folder that keeps each finished structure, so that a long fit resumes.
+        """
+        rows = Observations.of(X, y, sample_weight)
+        return self._keep(fit_rows(rows, self._settings(), checkpoint=checkpoint), X)
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Return the predicted target of each row, in its own units."""
+        surrogate, x = self._surrogate, as_matrix(X)[0]
+        try:
+            validate_data(
+                self, X if hasattr(X, "columns") else x, reset=False, skip_check_array=True
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        if outside := self._rows_outside_range(x):
+            message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
+            warn("outside_range", message)
+        values = surrogate.predict(surrogate.columns.encode(x))
+        return surrogate.with_usual_sign(values) if self._fit.keeps_sign else values
+
+    def minimize(
+        self,
+        where: Where = (),
+        bounds: Bounds | None = None,
+        *,
+        constraints: Constraints = None,
+        trust: Literal["box", "hull"] = "box",
+        time_limit: float = 60,
+    ) -> Optimum:
+        """Return the allowed plan to bet on, with a verdict, an interval and plans to try next.
+
+        The model's optimum is proven, and then checked against the table. If the rows do not bear
+        it out, the answer is a plan nearer to the best of them, or the best row itself.
+
+        Args:
+            where: Linear constraints as text, such as `"3 <= a - 2*b <= 9"` or `"sum(*) == 128"`.
+            bounds: `(low, high)` by column name, or one number that fixes the column. An end that
+                is `None`, or not given, is that of the training range.
+            constraints: Linear constraints as SciPy writes them.
+            trust: With `hull`, the decision must be a mixture of training rows.
+            time_limit: Seconds after which the best decision so far is returned, with its gap.
+        """
+        if not (isinstance(time_limit, Real) and time_limit > 0):
+            raise InputError(f"time_limit: expected seconds above 0, found {time_limit!r}.")
+        region = self._region(where, bounds, constraints, trust)
+        with threadpool_limits(1):
+            return find_optimum(self._surrogate, self._fitted.judge, region, float(time_limit))
+
+    def export(
+        self,
+        path: PathLike,
+        where: Where = (),
+        bounds: Bounds | None = None,
+        *,
+        constraints: Constraints = None,
+    ) -> Export:
+        """Write the program of `minimize`'s `model_optimum` as a `.lp` or `.mps` file."""
+        return export_program(self._surrogate, self._region(where, bounds, constraints), path)
+
+    def add_to_highs(self, highs: Any, x: Any) -> Any:
+        """Add the model to a `highspy.Highs`, and return the target as a linear expression.
+
+        The expression equals the prediction when it is minimized or bounded above. Otherwise it
+        can exceed it. With `maximize`, the reverse holds.
+
+        Args:
+            highs: Your model. It gains flows and rows with names of their own. A column in
+                `report_.ranked` also adds binaries, and is held to the table's range.
+            x: Your variable, expression or fixed number for each column, in order or by name.
+        """
+        return host_solvers.add_to_highs(self._surrogate, highs, x)
+
+    def add_to_scip(self, model: Any, x: Any) -> Any:
+        """As `add_to_highs`, for a `pyscipopt.Model`."""
+        return host_solvers.add_to_scip(self._surrogate, model, x)
+
+    def add_to_pyomo(self, block: Any, x: Any) -> Any:
+        """As `add_to_highs`, for a Pyomo `ConcreteModel` or a block of one."""
+        return host_solvers.add_to_pyomo(self._surrogate, block, x)
+
+    def save_report(self, path: PathLike, optimum: Optimum) -> Path:
+        """Write one offline HTML page on this model and a decision that it gave."""
+        from postprint.optimization.flownet.display.page import (
+            build_report,  # matplotlib is slow to load
+        )
+
+        return build_report(self._fitted, optimum).save(path)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model and its training rows to one file, whole or not at all."""
+        parameters = self.get_params()
+        if not isinstance(self.random_state, Integral):
+            parameters["random_state"] = None
+        model_file.save_model(
+            path, self._fitted, parameters, named=hasattr(self, "feature_names_in_")
+        )
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a saved model. Nothing in the file is executed."""
+        fit, parameters, named = model_file.load_model(path)
+        model = cls(**parameters)
+        model._fit, model.n_features_in_ = fit, len(fit.report.features)
+        if named:
+            model.feature_names_in_ = np.array(fit.report.features, dtype=object)
+        return model
+
+    def to_torch(self) -> "FlowNetwork":
+        """Return a copy as a torch module (extra `torch`), unless it has `levels`."""
+        extras.require("torch", "to_torch")
+        from postprint.optimization.flownet.api.torch_module import FlowNetwork
+
+        return FlowNetwork._from_surrogate(self._surrogate, self.hidden, self.parallel_arcs)
+
+    @classmethod
+    def from_torch(cls, module: "FlowNetwork", X: ArrayLike, y: ArrayLike) -> Self:
+        """Return a trained module as an estimator, which can `minimize`, `export` and `save`.
+
+        Args:
+            module: Its supplies and capacities are rounded in the copy.
+            X: Rows that give the columns' names and ranges. Fractions make a column continuous.
+            y: Their targets. The validation scores come from a share of these rows, so they
+                flatter a module that was trained on them.
+        """
+        rows = Observations.of(X, y)
+        if len(rows.names) != module.n_features:
+            raise InputError(
+                f"X has {len(rows.names)} columns, but the module has {module.n_features}."
+            )
+        model = cls(**module._estimator_parameters(rows))
+        return model._keep(fit_rows(rows, model._settings(), trained=module._trained()), X)
+
+    @property
+    def structure_(self) -> Structure:
+        """The structure that was kept."""
+        return self._surrogate.structure
+
+    @property
+    def network_(self) -> Network:
+        """Its graph and parameters."""
+        return self._surrogate.network
+
+    @property
+    def report_(self) -> FitReport:
+        """Scores, sizes and warnings."""
+        return self._fitted.report
+
+    @property
+    def history_(self) -> History:
+        """Its learning curve; empty for `quadratic`."""
+        return self._fitted.history
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    @property
+    def _fitted(self) -> Fit:
+        check_is_fitted(self)
+        return self._fit
+
+    @property
+    def _surrogate(self) -> Surrogate:
+        return self._fitted.surrogate
+
+    def _rows_outside_range(self, x: Floats) -> int:
+        return int(self._surrogate.columns.outside_range(x).any(axis=1).sum())
+
+    def _keep(self, fit: Fit, X: ArrayLike) -> Self:
+        validate_data(self, X if hasattr(X, "columns") else fit.surrogate.x, skip_check_array=True)
+        self._fit = fit
+        return self
+
+    def _settings(self) -> Settings:
+        parameters = self.get_params()
+        state = parameters.pop("random_state")
+        try:
+            drawn = check_random_state(state).randint(2**31)
+        except ValueError as error:
+            raise InputError(f"random_state: {error}.") from None
+        return Settings(**parameters, seed=int(state if isinstance(state, Integral) else drawn))
+
+    def _region(
+        self, where: Where, bounds: Bounds | None, constraints: Constraints, trust: str = "box"
+    ) -> Region:
+        check_choice("trust", trust, ("box", "hull"))
+        hull = np.unique(self._surrogate.x, axis=0) if trust == "hull" else None
+        return Region.parse(self._surrogate.columns, where, bounds, constraints, hull=hull)

@@ -1,0 +1,5 @@
+"""`postprint flownet`."""
+
+from postprint.optimization.flownet.cli.commands import app
+
+__all__ = ["app"]

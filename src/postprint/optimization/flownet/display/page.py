@@ -1,0 +1,131 @@
+"""The HTML report, for the person who decides."""
+
+import numpy as np
+
+from postprint.core.reports import Report
+from postprint.optimization.flownet.algorithm.checking.optimum import Optimum, Plan
+from postprint.optimization.flownet.algorithm.checking.sensitivity import LEEWAY
+from postprint.optimization.flownet.algorithm.fitting import Fit
+from postprint.optimization.flownet.display import text
+from postprint.optimization.flownet.display.plots import plot_fit, plot_slices
+from postprint.optimization.flownet.files import bike_example
+
+_NEAREST_ROWS = 3
+_TITLES = {
+    "adopt": "Adopt this plan",
+    "try_first": "Try this plan first",
+    "keep_best_row": "Keep the best row",
+}
+
+
+def build_report(fit: Fit, optimum: Optimum) -> Report:
+    """Return the page for a model and one of its answers."""
+    target = fit.surrogate.target
+    title = _TITLES.get(
+        optimum.verdict or "", "The best predicted plan" if optimum.x else "No plan"
+    )
+    report = Report(title, f"For the {'highest' if target.maximize else 'lowest'} {target.name}")
+    if optimum.x is None:
+        report.paragraph(text.describe_failure(optimum))
+    else:
+        report.paragraph(text.advice(optimum, target))
+        if optimum.interval and optimum.baseline:
+            facts = {
+                f"Expected {target.name}": optimum.expected,
+                "80% range": text.span(*optimum.interval),
+                "Without a model": optimum.baseline["expected"],
+                "Typical allowed row": optimum.baseline["typical"],
+            }
+            report.facts({label: value for label, value in facts.items() if value is not None})
+        report.paragraph(" ".join(text.qualifications(optimum, target)))
+    report.warnings([*optimum.warnings, *fit.report.warnings])
+    if optimum.x is not None:
+        _add_plan(report, fit, optimum, optimum.x)
+        _add_rules(report, fit, optimum)
+        _add_trials(report, fit, optimum)
+    _add_model(report, fit, optimum)
+    return report
+
+
+def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
+    columns, target, judge = fit.surrogate.columns, fit.surrogate.target, fit.judge
+    beside: dict[str, tuple[Plan, float]] = {}
+    if best := optimum.best_observed:
+        beside["best allowed row"] = best["x"], best["observed"]
+    nearest = np.argsort(judge.distances(columns.point(plan)), kind="stable")[: _NEAREST_ROWS + 1]
+    others = [row for row in nearest if not best or columns.plan(judge.plans[row]) != best["x"]]
+    for place, row in enumerate(others[:_NEAREST_ROWS], start=1):
+        observed = float(target.from_cost(judge.cost[row]))
+        beside[f"nearest {place}"] = columns.plan(judge.plans[row]), observed
+    leeway = f"within {LEEWAY:.0%}"
+    rows: list[list[object]] = [
+        [
+            label,
+            text.exactly(plan[name]),
+            text.span(*optimum.leeway[name]) if optimum.leeway else None,
+            *(other[name] for other, _ in beside.values()),
+        ]
+        for name, label in bike_example.labels(columns.names, target.name).items()
+    ]
+    rows.append([f"{target.name}, measured", None, None, *(value for _, value in beside.values())])
+    report.heading("The plan, beside the nearest measured rows")
+    report.table(["decision", "plan", leeway, *beside], rows)
+    report.paragraph(
+        f'"{leeway.capitalize()}" is how far one decision can move before the expected '
+        f"{target.name} worsens by that much. If a rule needs it, one other decision makes up "
+        "for it. The nearest rows need not meet your rules."
+    )
+    report.figure(
+        plot_slices(fit, optimum),
+        "Each curve moves one decision within its bounds, and holds the others at the plan. It "
+        "ignores your other rules, so it can pass the plan. The gray rows are those nearest to the "
+        "plan in the other decisions, with repeats averaged.",
+    )
+
+
+def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
+    if not (optimum.rule_costs or text.split_binding(optimum)[1]):
+        return
+    report.heading("What the rules cost")
+    if optimum.rule_costs:
+        report.paragraph(
+            f"The expected improvement in {fit.surrogate.target.name} if a rule gave way:"
+        )
+        rows = [[cost["rule"], cost["one_unit"], cost["dropped"]] for cost in optimum.rule_costs]
+        report.table(["binding rule", "loosened by 1", "dropped"], rows)
+    if edges := text.split_binding(optimum)[1]:
+        report.paragraph(
+            f"The plan is at the edge of the table's range, so rows beyond it might show a better "
+            f"one: {'; '.join(edges)}."
+        )
+
+
+def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
+    if not optimum.trials:
+        return
+    labels = bike_example.labels(fit.surrogate.columns.names, fit.surrogate.target.name)
+    report.heading("What to measure next")
+    report.paragraph(f"{text.describe_trials(optimum)} Add the results, and run again.")
+    report.table(
+        ["decision", *(f"trial {number + 1}" for number in range(len(optimum.trials)))],
+        [[label, *(trial[name] for trial in optimum.trials)] for name, label in labels.items()],
+    )
+
+
+def _add_model(report: Report, fit: Fit, optimum: Optimum) -> None:
+    report.heading("The model")
+    report.paragraph(text.describe_fit(fit))
+    caption = "Each row's prediction against its observation. A good fit keeps to the line."
+    report.figure(plot_fit(fit), caption)
+    errors = {**fit.report.candidates, "boosted trees": fit.report.reference_nmse}
+    details = {
+        **{f"Held-out error over variance, {name}": error for name, error in errors.items()},
+        "Nodes": fit.report.nodes,
+        "Arcs": fit.report.arcs,
+        "Log volume of the supply map (0 if M-convex)": fit.report.log_volume,
+        "Gap to the proven bound": optimum.gap and round(optimum.gap, 9),
+        "Further gain if fractions were allowed": optimum.relaxation_gap,
+        "Linear programs solved": optimum.search_nodes,
+        "Distance to the rows' hull, in standard deviations": optimum.hull_distance,
+    }
+    report.details("The network and the proof", details)

@@ -1,0 +1,106 @@
+"""Pictures of a plan among the rows, and of how well the model fits them."""
+
+import math
+import textwrap
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from postprint.core import plots
+from postprint.core.text import format_number
+from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
+from postprint.optimization.flownet.algorithm.fitting import Fit
+from postprint.optimization.flownet.files import bike_example
+
+_MOST_POINTS = 2_000
+_NEAREST_PLANS = 40
+_LINE_POINTS = 41
+_LOG_SPAN = 20  # a target that spans a wider ratio is drawn on a logarithmic axis
+
+
+def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
+    """Draw the expected target along each decision, through the plan, with the nearest rows."""
+    surrogate, judge, columns = fit.surrogate, fit.judge, fit.surrogate.columns
+    point = columns.point(optimum.x or {})
+    lower, upper = columns.encode(np.array([optimum.bounds[name] for name in columns.names]).T)
+    lower, upper = (
+        np.maximum(lower, np.minimum(columns.low, point)),
+        np.minimum(upper, np.maximum(columns.high, point)),
+    )
+    inside = ((judge.plans >= lower) & (judge.plans <= upper)).all(axis=1)
+    beliefs = judge.near(point, inside)
+    offsets = np.abs(judge.positions.position(judge.plans) - judge.positions.position(point[None]))
+    labels = list(bike_example.labels(columns.names, surrogate.target.name).values())
+    observed = surrogate.target.from_cost(judge.cost)
+
+    varying = np.flatnonzero(columns.varying).tolist()
+    shown = [index for index in varying if lower[index] < upper[index]] or varying
+    across = min(len(shown), 4)
+    down = math.ceil(len(shown) / across)
+    size = (max(2.3 * across, 5.5), (1.9 if len(shown) > 1 else 2.8) * down + 0.6)
+    with plots.drawing(down, across, size=size, sharey=True) as (figure, panels):
+        drawn = []
+        for axes, index in zip(panels, shown, strict=False):
+            ranked = surrogate.form.ranked.get(index)
+            values = np.linspace(lower[index], upper[index], _LINE_POINTS)
+            values = np.rint(values) if columns.whole[index] else values
+            if ranked is not None:
+                values = ranked[(ranked >= lower[index]) & (ranked <= upper[index])]
+            line = np.repeat(point[None], len(values := np.union1d(values, point[index])), axis=0)
+            line[:, index] = values
+            low, expected, high = beliefs.targets(line)
+            place = surrogate.form.inputs(line)[:, index]
+            axes.fill_between(place, low, high, color=plots.SKY, alpha=0.3, lw=0, label="80% range")
+            axes.plot(place, expected, label="expected")
+
+            others = offsets.sum(axis=1) - offsets[:, varying.index(index)]
+            fitting = (judge.plans[:, index] >= lower[index]) & (
+                judge.plans[:, index] <= upper[index]
+            )
+            order = np.flatnonzero(fitting)[np.argsort(others[fitting], kind="stable")]
+            rows = order[: _MOST_POINTS if len(varying) == 1 else _NEAREST_PLANS]
+            at = surrogate.form.inputs(judge.plans[rows])[:, index]
+            axes.scatter(at, observed[rows], s=7, color=plots.GRAY, alpha=0.6, label="nearest rows")
+            here = values == point[index]
+            axes.plot(place[here], expected[here], "o", color=plots.RED, label="plan")
+            drawn += [observed[rows], low, high]
+
+            axes.set_xlabel(textwrap.fill(labels[index], 28, max_lines=2))
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=bool(columns.whole[index])))
+            if ranked is not None or index in columns.levels:
+                step = len(values) // 5 + 1
+                texts = [format_number(columns.value(index, value)) for value in values[::step]]
+                axes.set_xticks(place[::step], texts)
+        heights = np.concatenate(drawn)
+        if 0 < _LOG_SPAN * heights.min() < heights.max():
+            plots.label_log_axis(panels[0])
+        for axes in panels[len(shown) :]:
+            axes.set_visible(False)
+        figure.supylabel(surrogate.target.name[:60], fontsize="medium")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+    return figure
+
+
+def plot_fit(fit: Fit) -> Figure:
+    """Draw predictions against observations."""
+    surrogate, target = fit.surrogate, fit.surrogate.target
+    with plots.drawing(size=(4.6, 3.6)) as (figure, [axes]):
+        sound = ~fit.evidence.slips
+        ends = np.array([surrogate.observed[sound].min(), surrogate.observed[sound].max()])
+        for label, held_out, color in (
+            ("training", False, plots.SKY),
+            ("held out", True, plots.RED),
+        ):
+            rows = np.flatnonzero((surrogate.held_out == held_out) & sound)
+            if len(rows := rows[:: len(rows) // _MOST_POINTS + 1]):
+                cost = fit.evidence.unseen[rows] if held_out else surrogate.cost(surrogate.x[rows])
+                predicted = surrogate.with_usual_sign(target.from_cost(cost))
+                axes.scatter(surrogate.observed[rows], predicted, s=6, color=color, label=label)
+        axes.plot(ends, ends, color=plots.GRAY, linewidth=0.8)
+        axes.set(xlabel=f"observed {target.name}"[:60], ylabel=f"predicted {target.name}"[:60])
+        if target.log or surrogate.form.log:
+            plots.label_log_axis(axes, "x")
+            plots.label_log_axis(axes, "y")
+        axes.legend()
+    return figure

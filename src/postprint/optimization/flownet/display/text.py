@@ -1,0 +1,172 @@
+"""Fits and answers in words and tables, for the terminal and the report alike."""
+
+from postprint.core.errors import listing
+from postprint.core.text import format_number, format_table
+from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
+from postprint.optimization.flownet.algorithm.fitting import Fit
+from postprint.optimization.flownet.algorithm.minimize.region import TABLE_RANGE
+from postprint.optimization.flownet.algorithm.surrogate import Target
+from postprint.optimization.flownet.files import bike_example
+
+_NOTABLE_LUCK = 0.05
+_PROOFS = {
+    "optimal": "The plan is proven best for the model, among all allowed plans.",
+    "optimal_nearby": (
+        "The plan is proven best for the model among plans like the best rows. The rows do not "
+        "bear out what the model expects farther off."
+    ),
+    "feasible": "The plan is allowed, but is not the model's proven best.",
+    "time_limit": "Time ran out before any plan was proven best for the model.",
+}
+
+
+def describe_fit(fit: Fit) -> str:
+    """Say what was learned, and how well."""
+    report = fit.report
+    choices = [f'the "{report.structure}" structure']
+    if report.logarithm:
+        choices.append("a logarithmic scale")
+    if report.ranked:
+        choices.append(f"ranks for {listing(report.ranked)}")
+    if report.continuous:
+        choices.append(f"fractions in {listing(report.continuous)}")
+    decisions = "1 decision" if len(report.features) == 1 else f"{len(report.features)} decisions"
+    lines = [
+        f"Learned {fit.surrogate.target.modelled} from {report.rows:,} rows of {decisions}, with "
+        f"{'; '.join(choices)}."
+    ]
+    if report.validation:
+        rmse, r2 = format_number(report.validation.rmse), report.validation.r2
+        lines.append(f"On held-out rows: RMSE {rmse}, R2 {r2:.4f}.")
+    return "\n".join(lines)
+
+
+def describe_failure(optimum: Optimum) -> str:
+    """Say why there is no plan."""
+    if optimum.status == "infeasible":
+        rules = "".join(f"\n  {rule}" for rule in optimum.conflict)
+        if "training range" in rules:
+            rules += "\nWiden a training range with --bound NAME=LOW:HIGH."
+        return f"Infeasible: no plan meets all of these.{rules}"
+    if optimum.status == "unbounded":
+        return "Unbounded: the model improves without end. Give finite limits with --bound."
+    return "No plan was found in the time allowed."
+
+
+def describe_optimum(optimum: Optimum, target: Target) -> str:
+    """Say what to do, give the plan, and say what to make of it."""
+    if optimum.x is None:
+        return describe_failure(optimum)
+    lines = [advice(optimum, target), "", format_table(*decision_table(optimum, target)), ""]
+    lines += qualifications(optimum, target)
+    rules, edges = split_binding(optimum)
+    if rules:
+        lines.append(f"Binding: {'; '.join(rules)}.")
+    if edges:
+        lines.append(f"At the edge of the table's range: {listing(edges)}.")
+    return "\n".join(lines)
+
+
+def split_binding(optimum: Optimum) -> tuple[list[str], list[str]]:
+    """Return the binding rules, and apart from them the limits that only the table's range sets."""
+    rules = [rule for rule in optimum.binding if not rule.endswith(TABLE_RANGE)]
+    return rules, [rule.removesuffix(TABLE_RANGE) for rule in optimum.binding if rule not in rules]
+
+
+def advice(optimum: Optimum, target: Target) -> str:
+    """Return one sentence: what to do, what it gains, and how sure that is."""
+    baseline, expected = optimum.baseline, optimum.expected
+    if baseline is None or expected is None:  # the search loop gives no verdict
+        predicted = "" if optimum.predicted is None else f" ({format_number(optimum.predicted)})"
+        return f"This plan has the best predicted {target.name}{predicted}; measure it first."
+    outlook = f"{target.name} should be about {format_number(expected)}"
+    if expected == 0 and baseline["expected"]:  # it was held there, and no row has the other sign
+        outlook = f"{target.name} should come near 0 or pass it"
+    if optimum.verdict == "keep_best_row":
+        if (typical := baseline["typical"]) is not None and target.sign * (typical - expected) > 0:
+            outlook += (
+                f", {_difference(expected, typical)} a typical row's {format_number(typical)}"
+            )
+        return (
+            f"Keep the table's best row: {outlook}, and no other plan is likely enough to beat it."
+        )
+    if optimum.chance is None:
+        return (
+            f"Try this plan first: no row meets your rules, so it is the table's best row adjusted "
+            f"to them, and {outlook}."
+        )
+    chance = "over 99%" if optimum.chance > 0.99 else f"{optimum.chance:.0%}"
+    action = "Adopt this plan" if optimum.verdict == "adopt" else "Try this plan before adopting it"
+    other = "the best row, once adjusted to your rules"
+    rival = "the best allowed row" if optimum.best_observed else "that"
+    if baseline["measured"]:
+        other, rival = "the best allowed row", "that row"
+    return (
+        f"{action}: {outlook}, {_difference(expected, baseline['expected'])} the "
+        f"{format_number(baseline['expected'])} expected of {other}, and its chance of beating "
+        f"{rival} is {chance}."
+    )
+
+
+def qualifications(optimum: Optimum, target: Target) -> list[str]:
+    """Return the sentences on the plan's range, the best row's luck, and the proof."""
+    lines, best = [], optimum.best_observed
+    if optimum.interval and any(optimum.interval):
+        lines.append(f"80% range for the plan's mean {target.name}: {span(*optimum.interval)}.")
+    if best:
+        baseline, measured = (
+            optimum.baseline,
+            "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows",
+        )
+        if baseline and baseline["measured"]:
+            luck = target.sign * (baseline["expected"] - best["observed"])
+            if luck > _NOTABLE_LUCK * abs(baseline["expected"]):
+                measured += ", and that was partly luck"
+        lines.append(
+            f"The best allowed row measured {format_number(best['observed'])}, {measured}."
+        )
+    if optimum.verdict != "keep_best_row" or optimum.status != "feasible":
+        lines.append(_PROOFS[optimum.status])
+    else:
+        lines.append("The model's own optimum lies elsewhere, and the rows do not bear it out.")
+    return lines
+
+
+def describe_trials(optimum: Optimum) -> str:
+    """Say what the trials are for."""
+    count = len(optimum.trials)
+    if not count:
+        return "No untried plan was found that is worth measuring."
+    plans = "1 untried plan is" if count == 1 else f"{count} untried plans are"
+    first = ", this plan first" if optimum.trials[0] == optimum.x else ""
+    return f"{plans} worth measuring next{first}."
+
+
+def decision_table(optimum: Optimum, target: Target) -> tuple[list[str], list[list[object]]]:
+    """Return the columns and rows that show a plan beside the one that it is to beat."""
+    plans = {"plan": optimum.x or {}}
+    if optimum.best_observed and optimum.best_observed["x"] != optimum.x:
+        plans["best allowed row"] = optimum.best_observed["x"]
+    labels = bike_example.labels(list(plans["plan"]), target.name)
+    rows: list[list[object]] = [
+        [label, *(exactly(plan[name]) for plan in plans.values())] for name, label in labels.items()
+    ]
+    return ["decision", *plans], rows
+
+
+def exactly(value: float) -> float | str:
+    """Keep a decision's digits, where a table would round it to a plan that breaks the rules."""
+    return value if float(format_number(value).replace(",", "")) == value else f"{value:.8g}"
+
+
+def span(low: float, high: float) -> str:
+    """Write a range, or its one value."""
+    ends = format_number(low), format_number(high)
+    return ends[0] if ends[0] == ends[1] else " to ".join(ends)
+
+
+def _difference(value: float, other: float) -> str:
+    amount = format_number(abs(value - other), digits=3)
+    if value * other > 0:
+        amount = f"{format_number(100 * abs(value / other - 1), digits=3)}%"
+    return f"{amount} {'above' if value > other else 'below'}"

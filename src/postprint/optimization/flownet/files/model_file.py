@@ -1,0 +1,131 @@
+"""The model file. Every version that was ever released must keep loading."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from postprint.core.artifacts import Artifact, open_artifact, save_artifact
+from postprint.core.errors import check_choice
+from postprint.core.files import PathLike
+from postprint.optimization.flownet.algorithm.checking.judge import Evidence
+from postprint.optimization.flownet.algorithm.columns import Columns
+from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
+from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport
+from postprint.optimization.flownet.algorithm.forms import Form
+from postprint.optimization.flownet.algorithm.network import Network
+from postprint.optimization.flownet.algorithm.scoring import Scores, gather_evidence
+from postprint.optimization.flownet.algorithm.selection import STRUCTURES
+from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
+from postprint.optimization.flownet.algorithm.survey.first_look import Survey
+from postprint.optimization.flownet.algorithm.training import History
+
+KIND = "flownet.model"
+FORMAT_VERSION = 2  # version 1 has no form and no evidence
+
+
+def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named: bool) -> None:
+    """Write a fit, the estimator's parameters, and whether the user named the columns."""
+    surrogate, columns = fit.surrogate, fit.surrogate.columns
+    settings = {
+        "parameters": parameters,
+        "named": named,
+        "target": surrogate.target,
+        "levels": columns.levels,
+        "relations": surrogate.relations,
+        "form": surrogate.form,
+        "noisy": fit.evidence.noisy,
+        "keeps_sign": fit.keeps_sign,
+        # Without the time taken, the same table and seed give the same file.
+        "report": replace(fit.report, seconds=None),
+    }
+    arrays = {
+        **surrogate.network.to_arrays(),
+        "whole": columns.whole,
+        "x": surrogate.x,
+        "observed": surrogate.observed,
+        "held_out": surrogate.held_out,
+        "unseen": fit.evidence.unseen,
+        "weight": fit.evidence.weight,
+        "slips": fit.evidence.slips,
+        "history": fit.history.to_array(),
+    }
+    save_artifact(path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays)
+
+
+def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
+    """Return what `save_model` was given."""
+    with open_artifact(path, kind=KIND, newest_version=FORMAT_VERSION) as artifact:
+        settings = artifact.settings
+        report = FitReport(**settings["report"])
+        check_choice("structure", report.structure, STRUCTURES)
+        scores, errors = settings["report"]["validation"], dict(report.candidates)
+        report = replace(
+            report,
+            validation=scores and Scores(**scores),
+            candidates={name: errors[name] for name in STRUCTURES if name in errors},
+        )
+        surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
+        report = replace(report, continuous=surrogate.columns.named(~surrogate.columns.whole))
+        evidence = _evidence(artifact, surrogate)
+        fit = Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")))
+        parameters = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in dict(settings["parameters"]).items()
+        }
+        return fit, parameters, bool(settings["named"])
+
+
+def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
+    settings, arrays = artifact.settings, artifact.arrays
+    network, x, observed = Network.from_arrays(arrays), arrays["x"], arrays["observed"]
+    relations = tuple(
+        Constraint(**{**saved, "coefficients": np.array(saved["coefficients"], dtype=np.float64)})
+        for saved in settings["relations"]
+    )
+    by_column = [network.origin, arrays["whole"], *(each.coefficients for each in relations)]
+    if (
+        x.shape != (report.rows, len(report.features))
+        or {array.shape for array in by_column} != {x.shape[1:]}
+        or {observed.shape, arrays["held_out"].shape} != {x.shape[:1]}
+        or not (np.isfinite(x).all() and np.isfinite(observed).all())
+    ):
+        raise ValueError("the training rows do not match the network")
+    levels = {int(index): np.array(values) for index, values in dict(settings["levels"]).items()}
+    if any(x[:, index].max() != len(values) - 1 for index, values in levels.items()):
+        raise ValueError("the levels do not match the training rows")
+    form = settings.get("form", {"ranked": {}, "log": False})
+    ranked = {int(index): np.array(values, float) for index, values in form["ranked"].items()}
+    if any(not np.array_equal(np.unique(x[:, index]), values) for index, values in ranked.items()):
+        raise ValueError("the ranked values do not match the training rows")
+    return Surrogate(
+        network=network,
+        structure=report.structure,
+        columns=Columns(tuple(report.features), arrays["whole"], x.min(0), x.max(0), levels),
+        target=Target(**settings["target"]),
+        x=x,
+        observed=observed,
+        held_out=arrays["held_out"],
+        validation_rmse=report.validation.rmse if report.validation else None,
+        relations=relations,
+        form=Form(ranked, bool(form["log"])),
+    )
+
+
+def _evidence(artifact: Artifact, surrogate: Surrogate) -> Evidence:
+    x, cost = surrogate.x, surrogate.target.to_cost(surrogate.observed)
+    if artifact.format_version == 1:
+        with threadpool_limits(1):
+            predicted, survey = surrogate.cost(x), Survey.of(x, cost)
+        weight = np.ones(len(x))
+        return gather_evidence(
+            x, cost, weight, predicted, surrogate.held_out, survey, heed_all=False
+        )
+    unseen, weight, slips = (artifact.arrays[name] for name in ("unseen", "weight", "slips"))
+    if {unseen.shape, weight.shape, slips.shape} != {cost.shape} or not (
+        np.isfinite([unseen, weight]).all() and (weight > 0).all() and np.mean(slips) < 0.5
+    ):
+        raise ValueError("the held-out predictions do not match the training rows")
+    return Evidence(unseen, weight, slips.astype(bool), bool(artifact.settings["noisy"]))

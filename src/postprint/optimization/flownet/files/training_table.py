@@ -1,0 +1,160 @@
+"""From the user's tables to the arguments of `fit`, with all that is wrong told at once."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, listing, warn
+from postprint.core.tables import Table
+from postprint.optimization.flownet.algorithm.columns import are_fractional
+from postprint.optimization.flownet.algorithm.observations import name_rows
+from postprint.optimization.flownet.algorithm.screening import look_like_ids, look_like_results
+
+_FEW_BLANKS, _FEW_BLANKS_SHARE = 5, 0.1
+_CORRECT = "Correct the cell."
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingTable:
+    """The arguments of `FlowNetRegressor.fit`, with each row labeled by its line in `source`."""
+
+    x: pd.DataFrame
+    y: pd.Series
+    weight: Floats | None
+    source: Table
+
+
+def read_training_table(
+    tables: Sequence[Table],
+    target: str,
+    *,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    fractional: Sequence[str] = (),
+    weight: str | None = None,
+) -> TrainingTable:
+    """Pick the decisions, target and weights out of some tables, naming the line of any bad cell.
+
+    Args:
+        tables: The user's table, then any sheets of further rows. Their blank targets are trials
+            that are yet to be run.
+        target: The observed column.
+        features: The decisions; by default every other column of the first table, provided that
+            none looks like an id or a result.
+        ignore: Columns to leave out.
+        fractional: The decisions that need not be whole, or `["all"]`.
+        weight: The column of row weights. A further sheet without it gets the median weight.
+    """
+    table = tables[0]
+    target, weight = table.resolve(target), weight and table.resolve(weight)
+    chosen = list(dict.fromkeys(map(table.resolve, features)))
+    for name in {target, weight}.intersection(chosen):
+        raise InputError(f'--features: "{name}" is the target or the weight. Leave it out.')
+    ignored = list(dict.fromkeys(map(table.resolve, ignore)))
+    names = [name for name in chosen or table.columns if name not in (target, weight, *ignored)]
+    if not names or not len(table):
+        what = "rows" if names else "decision columns"
+        raise InputError(f"{table.path}: no {what}. Give a row for each plan, with its cost.")
+    everything = "all" in fractional and not table.has("all")
+    loose = set(names if everything else map(table.resolve, fractional))
+
+    columns: dict[str, Floats] = {}
+    faults: dict[str, str] = {}
+    for name in [target, *names]:
+        try:
+            columns[name] = _read_column(tables, name, whole=name not in (target, *loose))
+        except InputError as error:
+            faults[name] = str(error)
+    if not chosen:
+        faults |= dict(_not_decisions(table, pd.DataFrame(columns).iloc[: len(table)], target))
+    if faults:
+        raise InputError(_refusal(faults, names, ignored))
+    if weight:
+        own = _read_column([table], weight, whole=False)
+        further = [
+            _read_column([one], weight, whole=False)
+            if one.has(weight)
+            else np.full(len(one), np.nanmedian(own))
+            for one in tables[1:]
+        ]
+        columns[weight] = np.concatenate([own, *further])
+
+    labels = [*table.lines, *(f"{n} of {one.path}" for one in tables[1:] for n in one.lines)]
+    frame = _without_blank_rows(pd.DataFrame(columns, pd.Index(labels, name="line")), table)
+    return TrainingTable(
+        frame[names], frame[target], frame[weight].to_numpy() if weight else None, table
+    )
+
+
+def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
+    parts = [table.numbers(name, allow_missing=True, remedy=_CORRECT) for table in tables]
+    values, blank = np.concatenate(parts), np.isnan(parts[0])
+    if blank.sum() > _few(len(blank)):
+        raise InputError(
+            f"{tables[0].place(int(blank.argmax()), name)}: blank, as are {blank.sum():,} of "
+            f"{len(blank):,} cells. That is too many rows to leave out: fill them in, or "
+            "delete them."
+        )
+    known = values[~np.isnan(values)]
+    inexact = ((known != np.rint(known)) | (np.abs(known) >= 2**53)).any()
+    if whole and inexact and not are_fractional(known[:, None])[0]:
+        remedy = f"Correct the cell, or allow fractions with --continuous {shlex.quote(name)}."
+        for table in tables:
+            table.numbers(name, whole=True, allow_missing=True, remedy=remedy)
+    return values
+
+
+def _not_decisions(table: Table, frame: pd.DataFrame, target: str) -> Iterator[tuple[str, str]]:
+    rows = frame.dropna()
+    observed = rows.pop(target).to_numpy() if target in rows else np.zeros(len(rows))
+    if rows.empty:
+        return
+    ids = rows.columns[look_like_ids(rows.to_numpy())]
+    for name in ids:
+        yield name, f'{table.path}, column "{name}": it counts the rows, as an id does.'
+    rest = rows.drop(columns=ids)
+    for index, reason in look_like_results(rest.to_numpy(), observed).items():
+        place = f'{table.path}, column "{rest.columns[index]}"'
+        yield rest.columns[index], f"{place}: it looks like a result, not a choice: {reason}."
+
+
+def _refusal(faults: dict[str, str], decisions: list[str], ignored: list[str]) -> str:
+    lines, kept = list(faults.values()), [name for name in decisions if name not in faults]
+    if columns := [name for name in decisions if name in faults]:
+        lines.append(
+            f"These would remain, and must all be yours to choose: {listing(kept) or 'none'}."
+        )
+        names = [*ignored, *columns]
+        flags = [shlex.quote(",".join(names))]
+        if any("," in name for name in names):
+            flags = list(map(shlex.quote, names))
+        which = "that column" if len(columns) == 1 else "these columns"
+        lines.append(
+            f"Leave {which} out with --ignore {' --ignore '.join(flags)}, or name the decisions "
+            "with --features."
+        )
+    return "\n".join(lines)
+
+
+def _without_blank_rows(frame: pd.DataFrame, first: Table) -> pd.DataFrame:
+    blank = frame.isna().any(axis=1).to_numpy()
+    if blank[: len(first)].sum() > _few(len(first)):
+        counts = frame.iloc[: len(first)].isna().sum().sort_values(ascending=False, kind="stable")
+        where = listing(f'{count:,} in "{name}"' for name, count in counts.items() if count)
+        raise InputError(
+            f"{first.path}: too many rows have a blank cell to leave them out ({where}). Fill them "
+            "in, delete them, or leave columns out with --ignore."
+        )
+    if blank.any():
+        rows = name_rows(frame.index, np.flatnonzero(blank).tolist())
+        message = f"left out {blank.sum():,} of {len(blank):,} rows for a blank cell: {rows}."
+        warn("blank_rows", message)
+    return frame[~blank]
+
+
+def _few(rows: int) -> float:
+    return min(max(_FEW_BLANKS, _FEW_BLANKS_SHARE * rows), rows - 1)

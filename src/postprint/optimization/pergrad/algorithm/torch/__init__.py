@@ -1,0 +1,1 @@
+"""Per-example statistics in PyTorch, by hooks on each layer. Start at `tracking.py`."""

@@ -1,0 +1,90 @@
+"""A model's gradient noise over several batches: the work of `stats`."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from postprint.core.archives import write_arrays
+from postprint.core.checks import MAX_ITEMS, check_count
+from postprint.core.errors import warn
+from postprint.core.progress import progress
+from postprint.optimization.pergrad.algorithm.plans import Level
+from postprint.optimization.pergrad.api.sources import Source
+
+_LARGEST_NORMS = 5
+
+
+def survey(
+    source: Source, *, batches: int, level: Level, seed: int, out: Path | None
+) -> dict[str, Any]:
+    """Return the noise scale, each parameter's signal and noise, and the largest gradients.
+
+    Variances are always between examples. The token level adds its own mean square beside them.
+    """
+    check_count("--batches", batches, most=MAX_ITEMS)
+    workload, stream = source.load(seed)
+    chosen = list(itertools.islice(stream, batches))
+    if len(chosen) < batches:
+        warn("few_batches", f"the data ended after {len(chosen)} of {batches} batches.")
+    found = workload.measure(_counted(chosen, "examples"), "example")
+    trees = {"mean": found.mean, "variance": found.variance()}
+    if level == "token":
+        trees["token_square"] = workload.measure(_counted(chosen, "tokens"), level).stats["square"]
+    arrays = {
+        f"{kind}/{name}": workload.to_numpy(each)
+        for kind, tree in trees.items()
+        for name, each in tree.items()
+    }
+    norms = workload.to_numpy(found.norms)
+    if out:
+        header = {"kind": "pergrad.stats", "format_version": 1, "examples": found.count}
+        write_arrays(out, {**header, "norms": norms, **arrays})
+    parameters = [
+        {"name": leaf.name, "rule": leaf.rule, "level": leaf.level}
+        | _totals(arrays, leaf.name, found.count)
+        for leaf in workload.explain(chosen[0], level)
+    ]
+    largest = np.argsort(-norms, kind="stable")[:_LARGEST_NORMS].tolist()
+    return {
+        "examples": found.count,
+        "noise_scale": _noise_scale(parameters, found.count),
+        "parameters": parameters,
+        "largest_norms": [
+            {"index": index, "norm": float(norms[index])}
+            | ({"text": source.excerpt(index)} if source.excerpt else {})
+            for index in largest
+        ],
+    }
+
+
+def _counted(batches: Sequence[Any], label: str) -> Iterator[Any]:
+    with progress(label, len(batches), unit="batch") as advance:
+        for batch in batches:
+            yield batch
+            advance(1)
+
+
+def _totals(arrays: dict[str, Any], name: str, examples: int) -> dict[str, Any]:
+    """Return a parameter's figures, each summed over its elements."""
+    variance = float(arrays[f"variance/{name}"].sum(dtype=float))
+    mean_squared = float(np.square(arrays[f"mean/{name}"]).sum(dtype=float)) - variance / examples
+    totals = {"mean_squared": mean_squared, "variance": variance}
+    totals["snr"] = mean_squared / variance if variance else math.nan
+    if (tokens := arrays.get(f"token_square/{name}")) is not None:
+        totals["token_square"] = float(tokens.sum(dtype=float))
+    return totals
+
+
+def _noise_scale(parameters: Sequence[dict[str, Any]], examples: int) -> float | None:
+    noise, signal = (sum(row[key] for row in parameters) for key in ("variance", "mean_squared"))
+    if not signal * examples > noise:
+        warn(
+            "noisy_gradient",
+            f"the mean gradient of {examples:,} examples is mostly noise, so the noise scale and "
+            "the signal-to-noise ratios are rough. Raise --batches.",
+        )
+    return noise / signal if signal > 0 else None

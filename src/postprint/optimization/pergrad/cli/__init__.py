@@ -1,0 +1,5 @@
+"""`postprint pergrad`."""
+
+from postprint.optimization.pergrad.cli.commands import app
+
+__all__ = ["app"]

@@ -1,0 +1,25 @@
+"""Per-example gradient statistics in JAX, and optax optimizers built on them."""
+
+from postprint.core.extras import require
+
+require("pergrad", __name__)  # before the imports, whose own error would not name the extra
+
+from postprint.optimization.pergrad.algorithm.jax.optimizers import (
+    micro_adam,
+    micro_adam_msq,
+    micro_adam_var,
+    sign_sgd,
+)
+from postprint.optimization.pergrad.algorithm.jax.results import GradStats, Stat
+from postprint.optimization.pergrad.algorithm.jax.transform import explain, value_and_stats
+
+__all__ = [
+    "GradStats",
+    "Stat",
+    "explain",
+    "micro_adam",
+    "micro_adam_msq",
+    "micro_adam_var",
+    "sign_sgd",
+    "value_and_stats",
+]

@@ -1,0 +1,110 @@
+"""One HiGHS model for a whole game, to which a search adds rows and from which it takes them."""
+
+import functools
+from typing import Any
+
+import highspy
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import UnavailableError
+from postprint.optimization.stackelberg.algorithm.payoffs import Payoffs
+
+_STATUS = highspy.HighsModelStatus
+_NONE_FEASIBLE = (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible)
+_ENTRIES_PER_UNIT, _ROWS_PER_UNIT = 600, 60
+
+
+def work_of(rows: int, entries: int) -> float:
+    """Return the cost of one linear program, in units of the smallest."""
+    return 1 + rows / _ROWS_PER_UNIT + entries / _ENTRIES_PER_UNIT
+
+
+class Program:
+    """Minimizes a weighted sum of regret variables, which follow the strategy's columns.
+
+    Attributes:
+        work: What has been solved so far, by `work_of`. Limits count this and never time, so
+            that an answer does not depend on the machine.
+    """
+
+    def __init__(self, actions: int, types: int, resources: int | None) -> None:
+        self._actions, self._types, self._resources = actions, types, resources
+        self._sizes: list[tuple[int, int]] = [(1, actions)]  # rows and entries, at each depth
+        self.work = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_highs"}
+
+    @functools.cached_property
+    def _highs(self) -> Any:
+        highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+        highs.silent()
+        highs.setOptionValue("presolve", "off")
+        highs.setOptionValue("simplex_scale_strategy", 0)  # or the tolerance would move with it
+        highs.setOptionValue("small_matrix_value", 1e-12)
+        for side in ("primal", "dual"):
+            highs.setOptionValue(f"{side}_feasibility_tolerance", 1e-9)
+        upper = np.concatenate([np.ones(self._actions), np.full(self._types, np.inf)])
+        highs.addVars(len(upper), np.zeros(len(upper)), upper)
+        total = (1, 1) if self._resources is None else (0, min(self._resources, self._actions))
+        columns = np.arange(self._actions, dtype=np.int32)
+        highs.addRow(*total, self._actions, columns, np.ones(self._actions))
+        return highs
+
+    def start(self, weights: Floats) -> None:
+        """Weigh the first regret variables, and forget earlier searches, even interrupted ones."""
+        self._keep_rows(1)
+        del self._sizes[1:]
+        costs = np.zeros(self._types)
+        costs[: len(weights)] = weights
+        columns = np.arange(self._actions, self._actions + self._types, dtype=np.int32)
+        self._highs.changeColsCost(self._types, columns, costs)
+        self._highs.clearSolver()
+
+    def push(self, payoffs: Payoffs, type_: int, response: int, variable: int, goal: float) -> None:
+        """Make a type choose a response, and a regret variable cover the shortfall from `goal`."""
+        lower, columns, values = payoffs.preference_rows(type_, response)
+        constant, own_columns, own_values = payoffs.leader_row(type_, response)
+        count, entries = len(lower) + 1, values.size + len(own_values) + 1
+        self._highs.addRows(
+            count,
+            np.append(lower, goal - constant),
+            np.full(count, np.inf),
+            entries,
+            np.arange(count, dtype=np.int32) * values.shape[1],
+            np.concatenate([columns.ravel(), own_columns, [self._actions + variable]], dtype="i4"),
+            np.concatenate([values.ravel(), own_values, [1.0]]),
+        )
+        rows_before, entries_before = self._sizes[-1]
+        self._sizes.append((rows_before + count, entries_before + entries))
+
+    def pop(self) -> None:
+        """Undo the last `push`."""
+        self._sizes.pop()
+        self._keep_rows(self._sizes[-1][0])
+
+    def solve(self) -> tuple[float, Floats] | None:
+        """Return the least cost and its strategy, or `None` if no strategy gives the responses."""
+        highs = self._highs
+        self.work += work_of(*self._sizes[-1])
+        highs.run()
+        if highs.getModelStatus() not in (_STATUS.kOptimal, *_NONE_FEASIBLE):
+            highs.clearSolver()  # a poor basis, left by an earlier program
+            highs.setOptionValue("presolve", "on")
+            highs.run()
+            highs.setOptionValue("presolve", "off")
+        status = highs.getModelStatus()
+        if status in _NONE_FEASIBLE:
+            return None
+        if status != _STATUS.kOptimal:
+            raise UnavailableError(
+                f'the solver gave up ("{highs.modelStatusToString(status)}"). '
+                "Bring the largest payoffs nearer to the others."
+            )
+        strategy = np.array(highs.getSolution().col_value[: self._actions])
+        return highs.getObjectiveValue(), np.clip(strategy, 0, 1)
+
+    def _keep_rows(self, count: int) -> None:
+        rows = np.arange(count, self._highs.getNumRow(), dtype=np.int32)
+        self._highs.deleteRows(len(rows), rows)

@@ -1,0 +1,65 @@
+"""Strategies as people write them down: by name, and rounded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postprint.core.arrays import Floats
+from postprint.core.checks import check_number
+from postprint.core.errors import InputError
+from postprint.core.tables import quoted
+from postprint.optimization.stackelberg.algorithm.model import Model
+from postprint.optimization.stackelberg.algorithm.plans import Plan
+
+Strategy = Plan | Mapping[Any, float] | ArrayLike
+
+_MOST_DIGITS = 7
+
+
+def as_strategy(model: Model, given: Strategy) -> Floats:
+    """Return probabilities in the order of the game's actions. One left out of a mapping is 0."""
+    given = given.strategy if isinstance(given, Plan) else given
+    values = np.zeros(len(model.actions))
+    if hasattr(given, "items"):
+        for name, value in given.items():
+            values[model.actions.find(name)] = check_number("strategy", value)
+        return values
+    try:
+        return np.array(given, dtype=np.float64).reshape(values.shape)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"strategy: expected {len(values):,} probabilities, one for each {model.actions.kind}."
+        ) from None
+
+
+def check_strategy(model: Model, values: Floats, place: str) -> tuple[Floats, Floats]:
+    """Return the least and the most that each probability was before rounding.
+
+    They may have been rounded to decimals or to significant figures. Either way, they had as many
+    as the longest one shows, and at least one.
+    """
+    outside = ~((values >= -1e-9) & (values <= 1 + 1e-9))
+    if outside.any():
+        at = int(outside.argmax())
+        raise InputError(
+            f"{place}: expected a probability from 0 to 1 for {quoted(model.actions.all[at])}, "
+            f"found {values[at]:g}. Write 35% as 0.35."
+        )
+    sizes = 10.0 ** np.ceil(np.log10(np.clip(values, 1e-30, 0.5)) + 1e-12)  # 0.1 for 0.037
+    error = np.maximum(_rounding_error(values), sizes * _rounding_error(values / sizes))
+    low, high = np.clip(values - error, 0, 1), np.clip(values + error, 0, 1)
+    if model.resources is None and not low.sum() - 1e-9 <= 1 <= high.sum() + 1e-9:
+        raise InputError(f"{place}: the probabilities add up to {values.sum():g}. Make that 1.")
+    if model.resources is not None and low.sum() > model.resources + 1e-9:
+        raise InputError(
+            f"{place}: the coverage adds up to {values.sum():g}, but there are "
+            f"{model.resources} resources. Correct one or the other."
+        )
+    return low, high
+
+
+def _rounding_error(values: Floats) -> float:
+    fitting = (d for d in range(1, _MOST_DIGITS) if np.abs(values.round(d) - values).max() < 1e-12)
+    return 0.5 * 10.0 ** -next(fitting, _MOST_DIGITS)

@@ -1,0 +1,186 @@
+"""The claims, and how each is read off the trials."""
+
+from typing import Any
+
+import numpy as np
+
+from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
+from postprint.optimization.stackelberg.claims import experiments
+from postprint.optimization.stackelberg.claims.experiments import BASELINES
+
+claims = ClaimSet()
+
+_PARKS = "synthetic parks: 5 targets, 2 resources, 3 types, 12 contexts, 33 stumps"
+_RULES = "predict the type by Littlestone's rule or by plurality, then optimize; myopic; halving"
+_SAMPLES = [5, 20, 80]
+_SMALL = {"targets": 5, "types": 3, "resources": 2}
+_LARGE = {"targets": 20, "types": 5, "resources": 5}
+
+Rows = list[dict[str, Any]]
+
+
+def _online(run: Run) -> Rows:
+    return run.map(
+        experiments.online_trial, [{"seed": seed} for seed in run.seeds(quick=5, full=30)]
+    )
+
+
+def _timed(run: Run, size: dict[str, int]) -> Rows:
+    inputs = [{"seed": seed, **size} for seed in run.seeds(quick=5, full=30)]
+    return run.map(experiments.speed_trial, inputs, timed=True)
+
+
+def _means(rows: Rows) -> dict[str, float]:
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+
+def _by_rule(rows: Rows, measure: str) -> Rows:
+    means = _means([row[measure] for row in rows])
+    return [{"rule": rule, f"{measure} total regret": value} for rule, value in means.items()]
+
+
+def _ratio(rows: Rows, peer: str, setting: str = "") -> Measurement:
+    theirs, ours = ([row[f"{name} ms"] for row in rows] for name in (peer, "ours"))
+    return paired_ratio(theirs, ours, setting=setting, details=[_times(rows, peer)])
+
+
+def _times(rows: Rows, peer: str) -> dict[str, Any]:
+    medians = {f"{x} ms": np.median([row[f"{x} ms"] for row in rows]) for x in ("ours", peer)}
+    return {"targets": rows[0]["targets"], "types": rows[0]["types"], **medians}
+
+
+@claims.add(
+    kind="paper",
+    statement="SSOA's worst-case total regret equals the Stackelberg-Littlestone dimension.",
+    metric="largest difference",
+    bar="<= 1e-6",
+    paper="Theorems 3.8 and 3.9",
+)
+def worst_case_is_the_dimension(run: Run) -> Measurement:
+    """Play every order of contexts against every hypothesis, by recursion."""
+    rows = _online(run)
+    return exact(max(abs(x["worst"]["ssoa"] - x["sl"]) for x in rows), n=len(rows), setting=_PARKS)
+
+
+@claims.add(
+    kind="paper",
+    statement="No baseline has a lower worst-case total regret than SSOA, in any game.",
+    metric="largest excess of SSOA's worst case over a baseline's, to 9 decimals",
+    baseline=_RULES,
+    bar="<= 0",
+    paper="Theorem 3.11",
+)
+def ssoa_is_optimal(run: Run) -> Measurement:
+    """Compare exact worst cases, game by game."""
+    rows = _online(run)
+    excess = max(x["worst"]["ssoa"] - x["worst"][rule] for x in rows for rule in BASELINES)
+    details = _by_rule(rows, "worst")
+    return exact(round(excess, 9) + 0.0, n=len(rows), setting=_PARKS, details=details)
+
+
+@claims.add(
+    kind="ours",
+    statement="What SSOA loses when contexts come at random, and not from an adversary.",
+    metric="SSOA's mean total regret over 40 rounds",
+    baseline=_RULES,
+)
+def random_rounds(run: Run) -> Measurement:
+    """Give every rule the same 20 runs of each game."""
+    rows = _online(run)
+    setting = f"{_PARKS}; 20 runs each"
+    return mean([x["mean"]["ssoa"] for x in rows], setting=setting, details=_by_rule(rows, "mean"))
+
+
+@claims.add(
+    kind="paper",
+    statement="For permutations of n types, SL is n - (1 + 1/2 + ... + 1/n), below Littlestone's.",
+    metric="largest difference from the formula",
+    baseline="the Littlestone dimension, n - 1",
+    bar="<= 1e-9",
+    paper="Example 3",
+)
+def permutations(run: Run) -> Measurement:
+    """The leader gains 1 by matching the type."""
+    rows = run.map(experiments.permutation_trial, [{"n": n} for n in (3, 4, 5)])
+    error = max(abs(row["SL"] - row["formula"]) for row in rows)
+    return exact(error, n=len(rows), setting="n = 3, 4 and 5", details=rows)
+
+
+@claims.add(
+    kind="paper",
+    statement="Between two types that share an optimum, thresholds cost nothing to learn.",
+    metric="largest SL",
+    baseline="the Littlestone dimension, which grows",
+    bar="<= 0",
+    paper="Theorem 3.5",
+)
+def shared_optimum(run: Run) -> Measurement:
+    """The types respond differently to every pure action."""
+    rows = run.map(
+        experiments.threshold_trial, [{"contexts": count} for count in (3, 7, 15, 31, 63)]
+    )
+    largest = max(row["SL"] for row in rows)
+    return exact(largest, n=len(rows), setting="3 to 63 contexts on a line", details=rows)
+
+
+@claims.add(
+    kind="ours",
+    statement="From 80 samples, the guarded batch rule is within gamma in nearly all contexts.",
+    metric="cut-off loss at 80 samples",
+    baseline="the paper's minimax; a decision tree, then optimize; minimax over all types (blind)",
+    bar="<= 0.03",
+    paper="Theorem 4.7, for minimax",
+)
+def batch_learning(run: Run) -> Measurement:
+    """Draw a true stump and a sample, and score every context."""
+    inputs = [{"seed": seed, "sizes": _SAMPLES} for seed in run.seeds(quick=5, full=30)]
+    rows = run.map(experiments.batch_trial, inputs)
+    return mean(
+        [row["80"]["guarded"] for row in rows],
+        setting="synthetic parks of 200 contexts and 2 features; stumps; gamma 0.05; 3 draws each",
+        details=[{"samples": n, **_means([row[str(n)] for row in rows])} for n in _SAMPLES],
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="The search finds the same least regret as trying every profile of responses.",
+    metric="largest difference",
+    baseline="one scipy.optimize.linprog for each profile",
+    bar="<= 1e-9",
+)
+def search_is_exact(run: Run) -> Measurement:
+    """Use the games that are timed."""
+    rows = _timed(run, _SMALL)
+    error = max(row["enumeration error"] for row in rows)
+    return exact(error, n=len(rows), setting="security games of 5 targets and 3 types")
+
+
+@claims.add(
+    kind="speed",
+    statement="The search is faster than trying every profile of responses.",
+    metric="its CPU time / ours",
+    baseline="one scipy.optimize.linprog for each profile",
+    bar=">= 30",
+)
+def faster_than_enumeration(run: Run) -> Measurement:
+    """Time one round, from a game that has solved nothing."""
+    return _ratio(_timed(run, _SMALL), "enumeration", "security games of 5 targets and 3 types")
+
+
+@claims.add(
+    kind="speed",
+    statement="The search is faster than a mixed-integer program.",
+    metric="its CPU time / ours, at the worse size",
+    baseline="a big-M program in scipy.optimize.milp",
+    bar=">= 5",
+)
+def faster_than_milp(run: Run) -> Measurement:
+    """Time both sizes, and show that the answers agree."""
+    sizes = {"5 targets, 3 types": _timed(run, _SMALL), "20 targets, 5 types": _timed(run, _LARGE)}
+    details = [
+        _times(rows, "MILP") | {"largest difference": max(row["MILP error"] for row in rows)}
+        for rows in sizes.values()
+    ]
+    cases = {name: _ratio(rows, "MILP") for name, rows in sizes.items()}
+    return worst(cases, setting="security games with 2 and 5 resources", details=details)

@@ -1,0 +1,168 @@
+"""The experiments behind the claims. Each returns flat rows of figures."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from postprint.claims import Stopwatch
+from postprint.core.arrays import Floats
+from postprint.core.tables import as_table
+from postprint.optimization.stackelberg import BatchLeader, Game, Hypotheses, Plan, dimensions
+from postprint.optimization.stackelberg.algorithm.rules import move_online
+from postprint.optimization.stackelberg.algorithm.sl_dimension import MAX_STATES, Recursion
+from postprint.optimization.stackelberg.algorithm.version_space import Setting
+from postprint.optimization.stackelberg.claims.adversary import Rows, worst_total
+from postprint.optimization.stackelberg.claims.baselines import LinearGame
+from postprint.optimization.stackelberg.files import examples
+
+BASELINES = ("littlestone", "plurality", "myopic", "halving")
+GAMMA = 0.05
+
+
+def online_trial(seed: int, contexts: int = 12, runs: int = 20) -> dict[str, Any]:
+    """Return SL, and each rule's exact worst total regret and its mean over 40 random rounds."""
+    rng = np.random.default_rng(seed)
+    listed = {name: cells[:contexts] for name, cells in examples.park_contexts().items()}
+    columns = examples.park_payoffs(rng, listed["context"])
+    game = Game.from_table(columns, examples.RESOURCES)
+    setting = Setting(game, Hypotheses.stumps(listed, game.types))
+    recursion = Recursion(setting, MAX_STATES)
+    sl = setting.model.scale * recursion.solve(setting.everything)
+    depths, labels = recursion.littlestone(), setting.hypotheses._labels.tolist()
+    judge = park_judge(columns, contexts, len(game.types))
+
+    @functools.cache
+    def regrets(rule: str, context: int, rows: Rows) -> list[float]:
+        situation, space = setting.listed[context], sum(1 << row for row in rows)
+        solver, split = situation.solver, situation.split(space)
+        if rule == "littlestone":
+            guess = max(split, key=lambda j: (depths[split[j]], split[j].bit_count()))
+            strategy = solver.minimax([guess]).strategy
+        else:
+            strategy = move_online(rule, setting, recursion, situation, space).strategy
+        return played(context, strategy.tobytes(), tuple(split))
+
+    @functools.cache
+    def played(context: int, strategy: bytes, types: tuple[int, ...]) -> list[float]:
+        payoffs = setting.listed[context].solver.payoffs
+        return judge(context, payoffs.use_spare(np.frombuffer(strategy), [*types]))
+
+    truths = rng.integers(len(labels), size=runs)
+    days = rng.integers(contexts, size=(runs, 40)).tolist()
+    worst, mean = {}, {}
+    for rule in ("ssoa", *BASELINES):
+        worst[rule] = worst_total(labels, functools.partial(regrets, rule))
+        total = 0.0
+        for truth, order in zip(truths, days, strict=True):
+            rows = tuple(range(len(labels)))
+            for day in order:
+                total += regrets(rule, day, rows)[labels[truth][day]]
+                rows = tuple(row for row in rows if labels[row][day] == labels[truth][day])
+        mean[rule] = total / runs
+    return {"sl": sl, "worst": worst, "mean": mean}
+
+
+def park_judge(
+    columns: examples.Columns, contexts: int, types: int
+) -> Callable[[int, Floats], list[float]]:
+    """Return what gives a strategy's regret by type, from the table and SciPy's solver alone."""
+    tables = {name: np.reshape(cells, (contexts, -1)) for name, cells in columns.items()}
+    games = [
+        LinearGame.security({name: x[at] for name, x in tables.items()}, types, examples.RESOURCES)
+        for at in range(contexts)
+    ]
+    optima = [game.optima() for game in games]
+    return lambda at, strategy: list(optima[at] - games[at].payoffs(strategy))
+
+
+def matching_game(types: int) -> Game:
+    """Return a game in which type `j` always responds `j`, and the leader gains 1 by matching."""
+    return Game.from_matrices(np.eye(types), np.repeat(np.eye(types)[:, None], types, axis=1))
+
+
+def listed_class(labels: Any) -> Hypotheses:
+    """Return the class with a row of types for each hypothesis, and a column for each context."""
+    hypothesis, context = np.indices(np.shape(labels)).reshape(2, -1)
+    columns = {"hypothesis": hypothesis, "context": context, "type": np.ravel(labels)}
+    return Hypotheses.from_table(columns)
+
+
+def permutation_trial(n: int) -> dict[str, Any]:
+    """Return the dimensions of all permutations of `n` types over `n` contexts."""
+    found = dimensions(matching_game(n), listed_class(list(itertools.permutations(range(n)))))
+    formula = n - sum(1 / k for k in range(1, n + 1))
+    return {"n": n, "SL": found.sl, "formula": formula, "Littlestone": found.littlestone}
+
+
+def threshold_trial(contexts: int) -> dict[str, Any]:
+    """Return the dimensions of thresholds between two types that differ, but share an optimum."""
+    game = Game.from_matrices([[3, 2], [0, 1]], [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
+    found = dimensions(game, listed_class(np.tri(contexts + 1, contexts, -1, dtype=int)))
+    return {"contexts": contexts, "SL": found.sl, "Littlestone": found.littlestone}
+
+
+def batch_trial(seed: int, sizes: list[int], contexts: int = 200, draws: int = 3) -> dict[str, Any]:
+    """Return each learner's cut-off loss over all contexts, for each size of sample."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    rng, names = np.random.default_rng(seed), [f"day-{index}" for index in range(contexts)]
+    features = rng.random((contexts, 2))
+    game = Game.from_table(examples.park_payoffs(rng, names), examples.RESOURCES)
+    listed = {"context": names, "heat": features[:, 0], "rain": features[:, 1]}
+    hypotheses = Hypotheses.stumps(listed, game.types)
+    leaders = {rule: BatchLeader(game, hypotheses, GAMMA, rule) for rule in ("guarded", "minimax")}
+    model = game._model
+
+    @functools.cache
+    def against(guess: str | None, name: str) -> Plan:
+        return game.solve(guess, name)
+
+    def is_lost(plan: Plan, type_: str) -> bool:
+        regrets = model.solver(plan.context).regrets(np.array(list(plan.strategy.values())))
+        return bool(regrets[model.types.find(type_)] > GAMMA)
+
+    blind = [against(None, name) for name in names]
+    losses: dict[str, Any] = {}
+    for _, size in itertools.product(range(draws), sizes):
+        truth = np.array(list(examples.draw_truth(rng, hypotheses).values()))
+        seen = rng.integers(contexts, size=size)
+        plans = {
+            rule: leader.fit([names[at] for at in seen], truth[seen]).predict(names)
+            for rule, leader in leaders.items()
+        }
+        tree = DecisionTreeClassifier(random_state=seed).fit(features[seen], truth[seen])
+        guesses = zip(tree.predict(features), names, strict=True)
+        plans |= {"tree": [against(guess, name) for guess, name in guesses], "blind": blind}
+        row = losses.setdefault(str(size), dict.fromkeys(plans, 0.0))
+        for learner, made in plans.items():
+            row[learner] += np.mean(list(map(is_lost, made, truth))) / draws
+    return losses
+
+
+def speed_trial(seed: int, targets: int, types: int, resources: int) -> dict[str, Any]:
+    """Time one round's minimax. The peers get each type's optimum for free, and we do not."""
+    columns = examples.park_payoffs(np.random.default_rng(seed), ["day"], targets, types)
+    table, peer = as_table(columns), LinearGame.security(columns, types, resources)
+    optima = peer.optima()
+
+    def time(solve: Callable[[], float]) -> tuple[float, float]:
+        values, seconds = [], list[float]()
+        while len(seconds) < 5 and sum(seconds) < 0.3:
+            with Stopwatch() as watch:
+                values.append(solve())
+            seconds.append(watch.seconds)
+        return values[0], 1000 * min(seconds)
+
+    games = [Game.from_table(table, resources) for _ in range(5)]  # none has solved anything yet
+    ours, row = time(lambda: games.pop().solve().worst_regret), dict[str, Any]()
+    row |= {"targets": targets, "types": types, "ours ms": ours[1]}
+    peers: dict[str, Callable[[Floats], float]] = {"MILP": peer.solve_milp}
+    if targets**types <= 1_000:
+        peers["enumeration"] = peer.enumerate_profiles
+    for name, solve in peers.items():
+        value, row[f"{name} ms"] = time(functools.partial(solve, optima))
+        row[f"{name} error"] = abs(value - ours[0])
+    return row

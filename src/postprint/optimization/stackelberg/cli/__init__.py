@@ -1,0 +1,5 @@
+"""`postprint stackelberg`."""
+
+from postprint.optimization.stackelberg.cli.commands import app
+
+__all__ = ["app"]

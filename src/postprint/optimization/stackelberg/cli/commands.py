@@ -1,0 +1,253 @@
+"""`postprint stackelberg`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.errors import listing
+from postprint.core.files import check_output, check_output_folder, check_plot, together
+from postprint.core.serialization import plain
+from postprint.core.tables import TableOptions
+from postprint.optimization.stackelberg.cli.flags import (
+    LOG_HELP,
+    ClassFlags,
+    GameFlags,
+    Gamma,
+    Log,
+    MaxStates,
+    OnConflict,
+    Rosters,
+    RosterSeed,
+)
+
+if TYPE_CHECKING:
+    from postprint.optimization.stackelberg import Plan
+
+_PARK = "park.csv --resources 2 --stumps contexts.csv"
+
+app = method_app(
+    "stackelberg",
+    details="From payoff tables and a log: today's random plan, rosters, and what learning costs.",
+    example=[
+        f"postprint stackelberg plan {_PARK} --log log.csv --context q2-wet",
+        "postprint stackelberg demo",
+    ],
+)
+
+
+@verb(
+    app, example="postprint stackelberg solve park.csv --resources 2 --context q2-wet --rosters 7"
+)
+def solve(
+    *,
+    payoffs: GameFlags,
+    types: Annotated[
+        list[str] | None,
+        typer.Option("--type", metavar="NAME", help="A type that may come. By default, all."),
+    ] = None,
+    prior: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of type and probability: plan for the mean."),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Needed if the payoffs depend on it.")
+    ] = None,
+    rosters: Rosters = 0,
+    seed: RosterSeed = None,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Find the plan with the least regret against the worst type, or under a prior."""
+    from postprint.core.tables import read_table
+
+    check_plot(plot, inputs=[payoffs.game, prior])
+    game = payoffs.read(table)
+    named = flags.split_names(types, game.types) or None
+    found = game.solve(named, context, read_table(prior, table) if prior else None)
+    return _plan_result(found, found.sample(rosters, seed), [found.plot(plot)] if plot else [])
+
+
+@verb(app, example=f"postprint stackelberg dimensions {_PARK}")
+def dimensions(
+    *,
+    payoffs: GameFlags,
+    given: ClassFlags,
+    gamma: Gamma = 0.05,
+    max_states: MaxStates = 20_000,
+    table: TableOptions,
+) -> Result:
+    """Measure the most that learning can cost, and how hard the class is to learn from a sample."""
+    from postprint.optimization.stackelberg.api import complexity
+    from postprint.optimization.stackelberg.display import text
+
+    game = payoffs.read(table)
+    hypotheses = given.read(game, table)
+    found = complexity.dimensions(game, hypotheses, gamma, max_states)
+    return Result(found, text.describe_dimensions(found, len(hypotheses)))
+
+
+@verb(app, example=f"postprint stackelberg plan {_PARK} --log log.csv --context q2-wet --rosters 1")
+def plan(
+    *,
+    payoffs: GameFlags,
+    given: ClassFlags,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help=LOG_HELP)] = None,
+    context: Annotated[str, typer.Option(metavar="NAME", help="Today's context.")],
+    rule: Annotated[
+        Literal["auto", "ssoa", "halving", "myopic"],
+        typer.Option(help="auto is ssoa, which is optimal, or halving if the class is too large."),
+    ] = "auto",
+    on_conflict: OnConflict = "error",
+    max_states: MaxStates = 20_000,
+    rosters: Rosters = 0,
+    seed: RosterSeed = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the log with today's plan added. May be --log."),
+    ] = None,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Give today's plan from the log so far, and the most that learning can still cost."""
+    from postprint.optimization.stackelberg import OnlineLeader
+    from postprint.optimization.stackelberg.files.plan_tables import open_log, write_log
+
+    inputs = [payoffs.game, given.hypotheses, given.stumps]
+    check_plot(plot, inputs=[*inputs, log])
+    with open_log(log, out, table, inputs=inputs) as rows:
+        game = payoffs.read(table)
+        hypotheses = given.read(game, table)
+        leader = OnlineLeader(game, hypotheses, rule, on_conflict, max_states=max_states)
+        if rows is not None:
+            leader.observe_log(rows)
+        found = leader.act(context)
+        drawn = found.sample(rosters, seed, day=0 if rows is None else len(rows))
+        with together():
+            files = [found.plot(plot)] if plot else []
+            files += [write_log(out, rows, found)] if out else []
+    return _plan_result(found, drawn, files)
+
+
+@verb(app, example=f"postprint stackelberg replay {_PARK} --log log.csv --plot regret.png")
+def replay(
+    *,
+    payoffs: GameFlags,
+    given: ClassFlags,
+    log: Log,
+    on_conflict: OnConflict = "error",
+    max_states: MaxStates = 20_000,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Show what each rule would have lost on your log."""
+    from postprint.core.tables import read_table
+    from postprint.optimization.stackelberg.api import hindsight
+    from postprint.optimization.stackelberg.display import text
+
+    check_plot(plot, inputs=[payoffs.game, given.hypotheses, given.stumps, log])
+    game = payoffs.read(table)
+    hypotheses, rows = given.read(game, table), read_table(log, table)
+    found = hindsight.replay(game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states)
+    data = {name: value for name, value in vars(found).items() if name != "regrets"}
+    return _result(data, text.describe_replay(found), [found.plot(plot)] if plot else [])
+
+
+@verb(app, example=f"postprint stackelberg fit {_PARK} --log log.csv --out park.model")
+def fit(
+    *,
+    payoffs: GameFlags,
+    given: ClassFlags,
+    log: Log,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
+    gamma: Gamma = 0.05,
+    rule: Annotated[
+        Literal["guarded", "minimax"],
+        typer.Option(help="minimax always hedges; guarded only if regret stays within --gamma."),
+    ] = "guarded",
+    on_conflict: OnConflict = "error",
+    table: TableOptions,
+) -> Result:
+    """Keep the hypotheses that fit the log, and save a model that plans for any context."""
+    from postprint.core.tables import read_table
+    from postprint.optimization.stackelberg import BatchLeader
+
+    inputs = [payoffs.game, given.hypotheses, given.stumps, log]
+    check_output(out, inputs=inputs, kind="stackelberg.batch")
+    game = payoffs.read(table)
+    hypotheses = given.read(game, table)
+    leader = BatchLeader(game, hypotheses, gamma, rule, on_conflict).fit(read_table(log, table))
+    left, evidence = leader.remaining, leader._evidence
+    data = {
+        "rounds": evidence.rounds,
+        "conflicts": evidence.conflicts,
+        "hypotheses_left": len(left),
+        "remaining": left,
+    }
+    summary = (
+        f"After {evidence.rounds:,} rounds, {len(left):,} of {len(hypotheses):,} hypotheses are "
+        f"left: {listing((f'[{name}]' for name in left), limit=4)}."
+    )
+    return _result(data, summary, [leader.save(out)])
+
+
+@verb(app, example="postprint stackelberg predict park.model contexts.csv --out plans.csv")
+def predict(
+    *,
+    model: Annotated[Path, typer.Argument(metavar="FILE", help="A model that `fit` saved.")],
+    contexts: Annotated[
+        Path,
+        typer.Argument(metavar="CONTEXTS", help="A table of context and, for new ones, features."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a row for each context's plan.")
+    ] = None,
+    table: TableOptions,
+) -> Result:
+    """Give the plan for each context. With a response column added, --out's table is a log."""
+    from postprint.core.tables import WRITABLE_SUFFIXES, read_table
+    from postprint.optimization.stackelberg import BatchLeader
+    from postprint.optimization.stackelberg.display import text
+    from postprint.optimization.stackelberg.files.plan_tables import write_plans
+
+    if out:
+        check_output(out, inputs=[model, contexts], suffixes=WRITABLE_SUFFIXES)
+    leader, rows = BatchLeader.load(model), read_table(contexts, table)
+    plans = leader.predict(rows)
+    files = [write_plans(out, rows, plans)] if out else []
+    return _result({"plans": plans}, text.describe_predictions(plans), files)
+
+
+@verb(app, example="postprint stackelberg demo --out stackelberg-demo")
+def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed = 0) -> Result:
+    """Write a synthetic park's payoffs, contexts and log, and run the ordinary commands on them."""
+    from postprint.optimization.stackelberg.files.examples import RESOURCES, write_park
+
+    park, contexts, log = write_park(check_output_folder(out), seed)
+    game = [park, "--resources", RESOURCES]
+    learning = [*game, "--stumps", contexts, "--log", log]
+    today = ["--context", "q2-wet", "--rosters", 3, "--seed", seed]
+    return run_demo(
+        app,
+        intro="Synthetic data: a park with 5 targets, 2 patrols and 3 types of poacher.",
+        inputs=[park, contexts, log],
+        commands=[
+            ["solve", *game, *today],
+            ["dimensions", *game, "--stumps", contexts],
+            ["plan", *learning, *today, "--out", out / "next.csv", "--plot", out / "coverage.png"],
+            ["replay", *learning, "--plot", out / "regret.png"],
+            ["fit", *learning, "--out", out / "park.model"],
+            ["predict", out / "park.model", contexts, "--out", out / "plans.csv"],
+        ],
+    )
+
+
+def _plan_result(found: "Plan", rosters: list[list[str]], files: list[Path]) -> Result:
+    from postprint.optimization.stackelberg.display.text import describe_plan
+
+    return _result({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)
+
+
+def _result(data: dict[str, Any], summary: str, files: list[Path]) -> Result:
+    return Result({**data, "files": files}, summary + "".join(f"\nWrote {x}." for x in files))

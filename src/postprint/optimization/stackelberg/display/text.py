@@ -1,0 +1,106 @@
+"""What the verbs print."""
+
+from postprint.core.errors import listing
+from postprint.core.text import format_number, format_table
+from postprint.optimization.stackelberg.algorithm.plans import Plan
+from postprint.optimization.stackelberg.api.complexity import Dimensions
+from postprint.optimization.stackelberg.api.hindsight import Replay
+
+_SHOWN_ROWS, _SHOWN_ROSTERS = 60, 20
+
+
+def describe_plan(plan: Plan, rosters: list[list[str]]) -> str:
+    """Give the probabilities, the responses that they assume, and the rosters."""
+    where = f" for {plan.context}" if plan.context else ""
+    used = sorted((x for x in plan.strategy.items() if x[1] > 0), key=lambda each: -each[1])
+    header = ["action", "probability"] if plan.resources is None else ["target", "coverage"]
+    lines = [
+        f"The plan{where}, by the {plan.rule} rule:",
+        format_table(header, [(name, f"{value:.4f}") for name, value in used[:_SHOWN_ROWS]]),
+    ]
+    if len(used) > _SHOWN_ROWS:
+        lines.append(f"... and {len(used) - _SHOWN_ROWS:,} more. --json has them all.")
+    if unused := [name for name, value in plan.strategy.items() if value == 0]:
+        lines.append(f"Never: {listing(unused)}.")
+    rows = [(name, plan.responses[name], plan.regrets[name]) for name in plan.possible_types]
+    amount = format_number(plan.value)
+    amount = f"{amount} on average" if plan.rule == "prior" else f"at least {amount}"
+    lines += [
+        "",
+        format_table(["possible type", "assumed response", "regret"], rows),
+        f"The leader gets {amount}, if followers who are tied choose as assumed.",
+    ]
+    if (if_lost := format_number(plan.regret_if_ties_lost)) != format_number(plan.worst_regret):
+        lines += [
+            f"If they choose against you, regret can reach {if_lost}. Rounding breaks ties too,",
+            "so play --rosters or the full digits of --json, and not the table above.",
+        ]
+    if plan.hypotheses_left is not None:
+        cost = (
+            "No regret bound applies."
+            if plan.regret_bound is None
+            else f"Learning can still cost at most {format_number(plan.regret_bound)} in all, "
+            "if one is true."
+        )
+        lines.append(f"Hypotheses left: {plan.hypotheses_left:,}. {cost}")
+    if rosters:
+        lines += ["", "Rosters:"]
+        shown = enumerate(rosters[:_SHOWN_ROSTERS], 1)
+        lines += [f"{number:>3}. {', '.join(roster) or '(none)'}" for number, roster in shown]
+        if len(rosters) > _SHOWN_ROSTERS:
+            lines.append(f"... and {len(rosters) - _SHOWN_ROSTERS:,} more. --json has them all.")
+    return "\n".join(lines)
+
+
+def describe_dimensions(found: Dimensions, hypotheses: int) -> str:
+    """Set each dimension beside its classical twin."""
+    rows = [
+        ["online (SL, Littlestone)", found.sl, found.littlestone, ""],
+        ["samples, lower (SN, Natarajan)", found.sn, found.natarajan, _witness(found, "sn")],
+        ["samples, upper (SG, graph)", found.sg, found.graph, _witness(found, "sg")],
+    ]
+    states = f", which can reach {found.states:,} states" if found.states else ""
+    lines = [
+        f"Learning among {hypotheses:,} hypotheses{states}, costs at most "
+        f"{format_number(found.sl)} in all"
+        + (". No deterministic rule promises less." if found.exact else ", by the halving rule."),
+        format_table(["dimension", "in this game", "classical", "witness"], rows),
+    ]
+    if not found.witnesses_exact:
+        lines.append("The search for witnesses was cut short, so the last two rows may be higher.")
+    return "\n".join(lines)
+
+
+def _witness(found: Dimensions, name: str) -> str:
+    return listing(each["context"] for each in found.witnesses[name])
+
+
+def describe_replay(found: Replay) -> str:
+    """Give each rule's total, and the bound."""
+    bound = "No regret bound applies."
+    if found.regret_bound is not None:
+        rule = next(iter(found.regret_by_rule))
+        bound = (
+            f"If a hypothesis is true, {rule} loses at most {format_number(found.regret_bound)}."
+        )
+    return (
+        f"{format_table(['rule', 'total regret'], found.regret_by_rule.items())}\n"
+        f"Rounds: {found.rounds:,}. Conflicts: {found.conflicts:,}. {bound}"
+    )
+
+
+def describe_predictions(plans: list[Plan]) -> str:
+    """Give a line for each context."""
+    rows = [
+        (plan.context, listing(plan.possible_types, limit=3), plan.worst_regret, _largest(plan))
+        for plan in plans[:_SHOWN_ROWS]
+    ]
+    hidden = len(plans) - _SHOWN_ROWS
+    rest = f"\n... and {hidden:,} more contexts. --out writes them all." if hidden > 0 else ""
+    note = "\nPlans rest on ties, which rounding breaks. Play the full digits of --out or --json."
+    return format_table(["context", "possible types", "worst regret", "plan"], rows) + rest + note
+
+
+def _largest(plan: Plan) -> str:
+    ranked = sorted(plan.strategy.items(), key=lambda each: -each[1])
+    return listing((f"{name} {value:.2f}" for name, value in ranked if value > 0), limit=5)

@@ -1,0 +1,105 @@
+"""A leader's file: the game, the class, the tally of its log, and its options."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from postprint.core.artifacts import Artifact, open_artifact, save_artifact
+from postprint.core.checks import MAX_CEILING, check_count
+from postprint.core.errors import warn
+from postprint.core.files import PathLike
+from postprint.optimization.stackelberg.algorithm.evidence import Evidence
+from postprint.optimization.stackelberg.algorithm.features import Estimators, Stumps
+from postprint.optimization.stackelberg.algorithm.model import Model
+from postprint.optimization.stackelberg.algorithm.names import Names
+from postprint.optimization.stackelberg.algorithm.version_space import Setting
+from postprint.optimization.stackelberg.api.game import Game
+from postprint.optimization.stackelberg.api.hypotheses import Hypotheses
+
+_VERSION = 1
+_COUNTS = ("rounds", "untyped", "conflicts")
+
+
+def save_leader(
+    path: PathLike, kind: str, setting: Setting, evidence: Evidence, options: Mapping[str, Any]
+) -> Path:
+    """Write a leader of either kind."""
+    model, hypotheses = setting.model, setting.hypotheses
+    rules = hypotheses._rules
+    if isinstance(rules, Estimators):
+        warn(
+            "estimators_not_saved",
+            f"{path}: the file holds the estimators' predictions, not the estimators, so it will "
+            "know only the listed contexts. List every context that you will need.",
+        )
+    settings = {
+        "options": options,
+        "game": {
+            "types": model.types.all,
+            "actions": model.actions.all,
+            "responses": model.responses.all,
+            "contexts": None if model.contexts is None else model.contexts.all,
+            "resources": model.resources,
+        },
+        "hypotheses": {
+            "names": hypotheses.names,
+            "contexts": hypotheses.contexts,
+            "types": hypotheses._types.all,
+            "splits": rules.splits if isinstance(rules, Stumps) else None,
+        },
+        "log": {name: getattr(evidence, name) for name in _COUNTS},
+    }
+    arrays: dict[str, Any] = {"leader": model.leader, "follower": model.follower}
+    arrays |= {"labels": hypotheses._labels, "mistakes": evidence.mistakes}
+    save_artifact(path, kind=kind, format_version=_VERSION, settings=settings, arrays=arrays)
+    return Path(path)
+
+
+@contextlib.contextmanager
+def open_leader(
+    path: PathLike, kind: str
+) -> Iterator[tuple[Game, Hypotheses, Evidence, dict[str, Any]]]:
+    """Read a leader's parts. A fault in the block is reported as damage to the file."""
+    with open_artifact(path, kind=kind, newest_version=_VERSION) as saved:
+        hypotheses, mistakes = _read_hypotheses(saved), saved.arrays["mistakes"]
+        if mistakes.shape != (len(hypotheses),):
+            raise ValueError("its tally does not fit its hypotheses")
+        log = saved.settings["log"]
+        counts = [check_count(name, log[name], least=0, most=MAX_CEILING) for name in _COUNTS]
+        evidence = Evidence(mistakes.astype(np.int64), *counts)
+        yield _read_game(saved), hypotheses, evidence, saved.settings["options"]
+
+
+def _read_game(saved: Artifact) -> Game:
+    game = saved.settings["game"]
+    is_matrix = game["resources"] is None
+    model = Model(
+        Names("type", game["types"]),
+        Names("leader action" if is_matrix else "target", game["actions"]),
+        Names("follower action" if is_matrix else "target", game["responses"]),
+        None if game["contexts"] is None else Names("context", game["contexts"]),
+        saved.arrays["leader"].astype(np.float64),
+        saved.arrays["follower"].astype(np.float64),
+        game["resources"],
+    )
+    return Game(model)
+
+
+def _read_hypotheses(saved: Artifact) -> Hypotheses:
+    found, labels = saved.settings["hypotheses"], saved.arrays["labels"].astype(np.int16)
+    names = [str(name) for name in found["names"]]
+    contexts, types = Names("context", found["contexts"]), Names("type", found["types"])
+    if labels.shape != (len(names), len(contexts)) or labels.min() < 0:
+        raise ValueError("its labels do not fit its hypotheses")
+    rules = None
+    if found["splits"] is not None:
+        splits = [
+            (str(n), cut if isinstance(cut, str) else float(cut)) for n, cut in found["splits"]
+        ]
+        rules = Stumps(splits, len(types))
+        if len(rules.describe(types.all)) != len(names):
+            raise ValueError("its stumps do not fit its hypotheses")
+    return Hypotheses(names, contexts, types, labels, rules)

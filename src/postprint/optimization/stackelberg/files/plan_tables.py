@@ -1,0 +1,131 @@
+"""Write plans in a log's columns, and never over what the new file would not hold."""
+
+import contextlib
+import csv
+import filecmp
+import io
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from postprint.core.errors import InputError, PostprintWarning
+from postprint.core.files import PathLike, check_output, check_writable, read_input
+from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.runs import hold_lock
+from postprint.core.tables import (
+    WRITABLE_SUFFIXES,
+    Table,
+    TableOptions,
+    decompress,
+    read_table,
+    write_table,
+)
+from postprint.optimization.stackelberg.algorithm.plans import Plan
+from postprint.optimization.stackelberg.files.logs import plan_column
+
+
+@contextlib.contextmanager
+def open_log(
+    log: Path | None, out: Path | None, options: TableOptions, *, inputs: Iterable[Path | None]
+) -> Iterator[Table | None]:
+    """Yield the log, once `out` is known to lose nothing. One that is added to stays locked."""
+    if out:
+        check_writable(out, inputs=inputs, suffixes=WRITABLE_SUFFIXES)
+    if log and out and _is_same_file(log, out):
+        with hold_lock(out):
+            rows = read_table(log, options)
+            _check_holds_whole_file(rows)
+            yield rows
+        return
+    earlier = read_table(log, options) if log else None
+    if out:
+        _check_other_output(out, earlier)
+    yield earlier
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and first.samefile(second)
+
+
+def _check_other_output(out: Path, log: Table | None) -> None:
+    is_copy = False
+    if out.is_file() and out.stat().st_size:
+        if log is None:
+            refuse_unless_forced(out, "the file exists. To add to it, give it as --log too")
+        elif _count_seen_in(out) > _count_seen(log):
+            refuse_unless_forced(
+                out, f"it holds more rounds than {log.path}, and they would be lost"
+            )
+        else:  # as when yesterday's output was filled in, and copied over the log
+            is_copy = filecmp.cmp(out, log.path, shallow=False)
+    check_output(out, is_spent=is_copy)
+
+
+def _check_holds_whole_file(log: Table) -> None:
+    """Compare cell by cell, since the reader passes over titles, notes, totals and the like."""
+    remedy = "Give --out a new .csv file, and keep the log there."
+    try:
+        text = decompress(read_input(log.path), log.path).decode("utf-8-sig")
+    except UnicodeError:
+        text = None
+    if text is None or log.delimiter is None:
+        raise InputError(f"{log.path}: only CSV or TSV in UTF-8 can be added to in place. {remedy}")
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=log.delimiter, skipinitialspace=True
+    )
+    kept = itertools.chain([log.columns], zip(*map(log.text, log.columns), strict=True))
+    for row in map(_filled, reader):
+        if row and row != _filled(next(kept, ())):
+            raise InputError(
+                f"{log.path}, line {reader.line_num}: it holds something that is no part of the "
+                f"table, or that has no column name, and this would be lost. {remedy}"
+            )
+
+
+def _filled(cells: Iterable[str]) -> list[str]:
+    """Return the cells that are not blank, without the apostrophe that guards a formula."""
+    return [text.lstrip("'") for text in map(str.strip, cells) if text]
+
+
+def _count_seen(log: Table) -> int:
+    columns = [log.text(name) for name in ("type", "response") if log.has(name)]
+    return sum(map(any, zip(*columns, strict=True)))
+
+
+def _count_seen_in(path: Path) -> int:
+    with warnings.catch_warnings(action="ignore", category=PostprintWarning):
+        try:
+            return _count_seen(read_table(path))
+        except InputError:
+            return 0
+
+
+def write_log(path: PathLike, log: Table | None, plan: Plan) -> Path:
+    """Write a log with one more row: the plan, and blanks for what will be seen."""
+    if log is not None and _is_same_file(log.path, Path(path)):
+        _check_holds_whole_file(log)  # it may have been edited while the plan was sought
+    added: dict[str, Any] = {"context": plan.context, "type": None, "response": None}
+    added |= {plan_column(action): value for action, value in plan.strategy.items()}
+    if log is None:
+        return write_table(path, {name: [value] for name, value in added.items()})
+    columns: dict[str, list[Any]] = {name: [*log.text(name), None] for name in log.columns}
+    for name, value in added.items():
+        own = name if name in columns or not log.has(name) else log.resolve(name)
+        columns.setdefault(own, [None] * (len(log) + 1))[-1] = value
+    return write_table(path, columns, like=log)
+
+
+def write_plans(path: PathLike, contexts: Table, plans: list[Plan]) -> Path:
+    """Write a table of contexts with their plans, in the log's columns."""
+    added: dict[str, list[Any]] = {
+        "possible_types": [", ".join(plan.possible_types) for plan in plans],
+        "worst_regret": [plan.worst_regret for plan in plans],
+    }
+    for action in plans[0].strategy if plans else ():
+        added[plan_column(action)] = [plan.strategy[action] for plan in plans]
+    while any(map(contexts.has, added)):  # the user's own columns of those names are kept
+        added = {f"new_{name}": cells for name, cells in added.items()}
+    own = {name: contexts.text(name) for name in contexts.columns}
+    return write_table(path, own | added, like=contexts)

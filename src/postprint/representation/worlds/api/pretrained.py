@@ -1,0 +1,102 @@
+"""Probe any pretrained language model for the positions of named places."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from postprint.core.arrays import Floats
+from postprint.core.checks import check_seed
+from postprint.core.errors import InputError, listing
+from postprint.core.files import PathLike
+from postprint.core.progress import progress
+from postprint.models import hub
+from postprint.models.modes import seeded
+from postprint.representation.worlds.algorithm.world import World, check_world
+from postprint.representation.worlds.api.probing import Probe, probe_layers
+
+_AT_ONCE = 32
+
+
+def probe_pretrained(
+    model: PathLike, world: World, *, template: str = "{name}", seed: int = 0, device: str = "auto"
+) -> Probe:
+    """Probe each layer of a Hugging Face model at the last token of each entity's name.
+
+    The control is the same architecture with random weights.
+
+    Args:
+        model: A name on the hub, or a folder written by `save_pretrained`.
+        world: The entities, which the model reads by their `names`.
+        template: The text around a name, with `{name}` once.
+        seed: Seed of the folds, the shuffle and the control.
+        device: As `--device`.
+    """
+    check_world(world)
+    check_seed(seed)
+    if template.count("{name}") != 1:
+        raise InputError(
+            f'the template "{template}" must hold {{name}} once, as in "The city of {{name}}".'
+        )
+    tokenizer = hub.load_tokenizer(model)
+    sequences, places = _tokenize(tokenizer, world, template)
+    network = hub.load_model(model, device=device)
+    limit = getattr(network.config, "max_position_embeddings", None)
+    if (longest := max(map(len, sequences))) > (limit or longest):
+        raise InputError(f"a text has {longest:,} tokens, and {model} reads {limit:,}. Shorten it.")
+    layers, chosen = _read(network, sequences, places, "reading"), network.device
+    del network  # two large models may not fit
+    with seeded(seed):
+        untrained = hub.build_model(model).base_model
+    controls = _read(untrained.float().to(chosen), sequences, places, "reading untrained")
+    return probe_layers(layers, controls, world, seed)
+
+
+def _tokenize(tokenizer: Any, world: World, template: str) -> tuple[list[list[int]], list[int]]:
+    """Return each text's tokens, and the place of the last that holds a part of the name."""
+    before, _, after = template.partition("{name}")
+    encoded = tokenizer(
+        [before + name + after for name in world.names], return_offsets_mapping=True
+    )
+    if "offset_mapping" not in encoded:
+        raise InputError(
+            "this tokenizer cannot say where a name ends. Use a model with a fast one."
+        )
+    places, lost = [], []
+    for name, spans in zip(world.names, encoded["offset_mapping"], strict=True):
+        first, last = len(before), len(before) + len(name)
+        within = [at for at, (start, end) in enumerate(spans) if max(start, first) < min(end, last)]
+        places += within[-1:]
+        lost += [] if within else [name]
+    if lost:
+        raise InputError(
+            f"the tokenizer makes no token of {listing(map(repr, lost))}. Rename them."
+        )
+    return encoded["input_ids"], places
+
+
+@torch.inference_mode()
+def _read(network: Any, sequences: list[list[int]], places: list[int], label: str) -> list[Floats]:
+    body = (
+        network.get_encoder() if getattr(network.config, "is_encoder_decoder", False) else network
+    )
+    lengths = np.array([len(each) for each in sequences])
+    found: dict[int, Floats] = {}
+    with progress(label, len(sequences), unit="name") as advance:
+        for length in np.unique(lengths):  # texts of one length need no padding token
+            rows = np.flatnonzero(lengths == length).tolist()
+            for start in range(0, len(rows), _AT_ONCE):
+                batch = rows[start : start + _AT_ONCE]
+                tokens = torch.tensor([sequences[row] for row in batch], device=network.device)
+                try:
+                    states = body(input_ids=tokens, output_hidden_states=True).hidden_states
+                    at = list(range(len(batch))), [places[row] for row in batch]
+                    picked = torch.stack([state[at] for state in states], dim=1)
+                except (TypeError, ValueError, AttributeError) as error:
+                    raise InputError(
+                        f"{type(network).__name__} cannot read text alone ({error}). "
+                        "Name a language model."
+                    ) from error
+                found |= dict(zip(batch, picked.float().cpu().numpy(), strict=True))
+                advance(len(batch))
+    return list(np.stack([found[row] for row in range(len(sequences))], axis=1))

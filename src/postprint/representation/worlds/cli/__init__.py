@@ -1,0 +1,5 @@
+"""`postprint worlds`."""
+
+from postprint.representation.worlds.cli.commands import app
+
+__all__ = ["app"]

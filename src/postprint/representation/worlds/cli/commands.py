@@ -1,0 +1,301 @@
+"""`postprint worlds`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
+from postprint.core.errors import InputError
+from postprint.core.files import (
+    check_output,
+    check_output_folder,
+    check_plot,
+    together,
+    write_output,
+)
+from postprint.core.serialization import to_json
+from postprint.core.tables import TableOptions
+from postprint.representation.worlds.cli import flags as own
+from postprint.representation.worlds.options import MODEL_FILE, SIZES
+
+_TRAIN = "postprint worlds train --cities 200 --tasks all --out model --plot map.png"
+
+app = method_app(
+    "worlds",
+    details="Train them on geometric questions about points, decode the map inside, compare "
+    "models, and screen fine-tuning tasks for harm to new entities.",
+    example=[_TRAIN, "postprint worlds demo"],
+)
+
+
+@verb(
+    app,
+    example="postprint worlds generate --tasks distance,angle -n 1000 --format text --out d.jsonl",
+)
+def generate(
+    *,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write, such as .jsonl.")],
+    tasks: own.Tasks = None,
+    n: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Examples in all.")] = 10_000,
+    format: Annotated[str, typer.Option(metavar="NAME", help="compact or text.")] = "compact",
+    split: Annotated[str, typer.Option(metavar="NAME", help="train or evaluation.")] = "train",
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write each entity's id, token and position."),
+    ] = None,
+    entities: own.Entities,
+    seed: flags.Seed = 0,
+    table: TableOptions,
+) -> Result:
+    """Write examples as task, prompt and completion, for a trainer of your own."""
+    from postprint.core.tables import WRITABLE_SUFFIXES, write_table
+    from postprint.representation.worlds.algorithm import tokenization
+
+    check_output(out, inputs=[entities.world], suffixes=WRITABLE_SUFFIXES)
+    if key:
+        check_output(key, inputs=[entities.world, out], suffixes=WRITABLE_SUFFIXES)
+    world = entities.load(table)
+    rows = tokenization.generate(
+        world, own.task_names(tasks), n, format=format, split=split, seed=seed
+    )
+    with together():
+        files = [write_table(out, {column: [row[column] for row in rows] for column in rows[0]})]
+        if key:
+            files.append(write_table(key, world.to_frame().to_dict("list")))
+    first = rows[0]["prompt"] + rows[0]["completion"]
+    summary = f"{n:,} examples about {len(world):,} entities, such as: {first}"
+    return finish({"rows": n, "entities": len(world), "first": rows[0]}, summary, files)
+
+
+@verb(app, example=[_TRAIN, "postprint worlds train --world towns.csv --tasks distance --out m"])
+def train(
+    *,
+    out: own.Folder,
+    tasks: own.Tasks = None,
+    entities: own.Entities,
+    given: own.Training,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Train a model, and score it on sets of entities that it never saw together."""
+    check_plot(plot)
+    check_output(check_output_folder(out) / "metrics.json", inputs=[entities.world])
+    world = entities.load(table, given.size)
+    from postprint.representation.worlds.api import probing, training
+    from postprint.representation.worlds.display import text
+
+    model = training.train(world, own.task_names(tasks), out=out, **given.options)
+    scores = model.evaluate(seed=given.seed)
+    data = {
+        "tasks": scores,
+        "probe_r2": model.history[-1]["probe_r2"],
+        "layer": model.headline_layer,
+        "history": model.history,
+        "seconds": model.seconds,
+    }
+    with together():
+        files = [out / MODEL_FILE, write_output(out / "metrics.json", to_json(data) + "\n")]
+        summary = text.describe_training(model, scores)
+        return finish(data, summary, files, plot, lambda x: probing.probe(model).plot(x))
+
+
+@verb(
+    app,
+    example=[
+        "postprint worlds probe model --plot map.png",
+        'postprint worlds probe --model HuggingFaceTB/SmolLM2-135M --template "The city of {name}"',
+    ],
+)
+def probe(
+    *,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A folder that train wrote.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="ID", help="Or a pretrained model: hub name or folder.")
+    ] = None,
+    template: Annotated[
+        str, typer.Option(metavar="TEXT", help="With --model: the text around a name.")
+    ] = "{name}",
+    entities: own.Entities,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Decode positions from each layer, beside untrained and shuffled controls."""
+    check_plot(plot)
+    if (folder is None) == (model is None):
+        raise InputError("give either a folder that train wrote, or --model.")
+    if folder and (entities != own.Entities() or template != "{name}"):
+        raise InputError(f"{folder} has its own world. Choose a world or --template with --model.")
+    from postprint.representation.worlds.api import pretrained, probing
+    from postprint.representation.worlds.api.model import WorldModel
+    from postprint.representation.worlds.display import text
+
+    if folder:
+        found = probing.probe(WorldModel.load(folder, device=device), seed=seed)
+    else:
+        options: dict[str, Any] = {"template": template, "seed": seed, "device": device}
+        found = pretrained.probe_pretrained(str(model), entities.load(table), **options)
+    data = {"layers": found.layers, "layer": found.layer}
+    return finish(data, text.describe_probe(found), [], plot, found.plot)
+
+
+@verb(app, example="postprint worlds compare first second third --metric cka --plot matrix.png")
+def compare(
+    *,
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Two or more models of one world.")
+    ],
+    metric: own.Metric = "cka",
+    plot: flags.Plot = None,
+) -> Result:
+    """Show how alike the models' representations are, at each layer."""
+    check_plot(plot)
+    from postprint.representation.worlds.api import comparing
+    from postprint.representation.worlds.display import plots, text
+
+    matrices, names = comparing.similarity(folders, metric), [str(each) for each in folders]
+    layers = [{"layer": layer, "matrix": matrix} for layer, matrix in enumerate(matrices)]
+    short = [each.name for each in folders]
+    labels = short if len(set(short)) == len(short) else names
+    return finish(
+        {"metric": metric, "models": names, "layers": layers},
+        text.describe_matrices(matrices, names, metric),
+        [],
+        plot,
+        lambda x: plots.plot_matrices(x, matrices, labels, metric),
+    )
+
+
+@verb(app, example="postprint worlds converge --task-counts 1,2,3 --seeds 3 --out study --jobs 4")
+def converge(
+    *,
+    out: own.Folder,
+    task_counts: Annotated[
+        str, typer.Option(metavar="N,N", help="How many tasks a model has.")
+    ] = "1,2,3",
+    seeds: own.Seeds = 3,
+    tasks: own.Tasks = None,
+    metric: own.Metric = "cka",
+    entities: own.Entities,
+    given: own.Training,
+    jobs: flags.Jobs = 1,
+    cluster: flags.Cluster = None,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Train many models, and show whether those with more tasks agree more."""
+    check_plot(plot)
+    check_output(check_output_folder(out) / "convergence.json", inputs=[entities.world])
+    world, counts = entities.load(table, given.size), own.task_counts(task_counts)
+    from postprint.representation.worlds.api import converging
+    from postprint.representation.worlds.display import text
+
+    options = given.options
+    options |= {"metric": metric, "out": out, "jobs": jobs, "cluster": cluster}
+    found = converging.convergence(world, counts, seeds, tasks=own.task_names(tasks), **options)
+    data = _fields(found, omit=["matrices"])
+    with together():
+        files = [write_output(out / "convergence.json", to_json(data) + "\n")]
+        return finish(data, text.describe_convergence(found), files, plot, found.plot)
+
+
+@verb(app, example="postprint worlds adapt model --pairs --seeds 3 --plot atlantis.png")
+def adapt(
+    *,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")],
+    new: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of new entities. By default, Atlantis."),
+    ] = None,
+    scattered: Annotated[
+        bool, typer.Option("--scattered", help="Spread Atlantis over the whole world.")
+    ] = False,
+    tasks: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Tune on these only, with commas.")
+    ] = None,
+    pairs: Annotated[
+        bool, typer.Option("--pairs", help="Also tune on every two, to find divergent tasks.")
+    ] = False,
+    seeds: own.Seeds = 3,
+    define: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="The code of a task of yours. Repeatable."),
+    ] = None,
+    control: Annotated[
+        bool, typer.Option("--control/--no-control", help="Also pretrain with the new entities.")
+    ] = True,
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Of a fine-tune on one task.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="By default adaptation, by the model. A rerun resumes."),
+    ] = None,
+    seed: flags.Seed = 0,
+    device: flags.Device = "auto",
+    jobs: flags.Jobs = 1,
+    cluster: flags.Cluster = None,
+    plot: flags.Plot = None,
+    table: TableOptions,
+) -> Result:
+    """Fine-tune on new entities through each task, and show which tasks help or harm."""
+    check_plot(plot)
+    if new and scattered:
+        raise InputError("--scattered places Atlantis, which --new replaces. Give only one.")
+    from postprint.core.tables import read_table
+    from postprint.representation.worlds.api import adapting
+    from postprint.representation.worlds.api.model import WorldModel
+    from postprint.representation.worlds.display import text
+
+    model = WorldModel.load(folder, device=device)
+    if new:
+        world = model.world.with_entities(read_table(new, table))
+    else:
+        world = model.world.with_atlantis(SIZES[model.size].tuning.atlantis, scattered, seed)
+    names = list(model.tasks) if own.task_names(tasks) == ["all"] else own.task_names(tasks)
+    sets = [*([name] for name in names), *itertools.combinations(names if pairs else [], 2)]
+    out = out or (folder if folder.is_dir() else folder.parent) / "adaptation"
+    check_output(check_output_folder(out) / "adaptation.json", inputs=[new])
+    options: dict[str, Any] = {"define": flags.split_names(define) or None, "control": control}
+    options |= {"steps": steps, "seed": seed, "device": device, "jobs": jobs, "cluster": cluster}
+    found = adapting.adapt(model, world, sets, seeds, out=out, **options)
+    data = _fields(found, omit=["decoded", "world"])
+    with together():
+        files = [write_output(out / "adaptation.json", to_json(data) + "\n")]
+        return finish(data, text.describe_adaptation(found), files, plot, found.plot)
+
+
+@verb(app, example="postprint worlds demo --out worlds-demo")
+def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -> Result:
+    """Train models briefly on a generated spiral, find it inside them, and add new points."""
+    from postprint.representation.worlds.files.examples import write_example
+
+    points, newcomers = write_example(check_output_folder(out), seed)
+    world, model, study = ["--world", points, "--seed", seed], out / "model", out / "study"
+    tasks, singles = ["--tasks", "distance,compass"], ["--task-counts", 1, "--seeds", 1]
+    tuning = ["--tasks", "compass", "--seeds", 1, "--steps", 80, "--no-control", "--seed", seed]
+    return run_demo(
+        app,
+        intro="A synthetic world of 60 points along a spiral. Three models answer questions "
+        "about it, and never see a coordinate. The training is cut short, to take seconds.",
+        inputs=[points, newcomers],
+        commands=[
+            ["generate", *world, "-n", 70, "--format", "text", "--out", out / "examples.jsonl"],
+            ["train", *world, *tasks, "--steps", 300, "--out", model],
+            ["probe", model, "--plot", out / "map.png"],
+            ["converge", *world, *tasks, *singles, "--steps", 80, "--out", study],
+            ["compare", model, study / "models" / "distance-0", study / "models" / "compass-0"],
+            ["adapt", model, "--new", newcomers, *tuning],
+        ],
+    )
+
+
+def _fields(result: Any, omit: list[str]) -> dict[str, Any]:
+    names = [each.name for each in dataclasses.fields(result) if each.name not in omit]
+    return {name: getattr(result, name) for name in names}

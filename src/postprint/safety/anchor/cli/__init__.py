@@ -1,0 +1,5 @@
+"""`postprint anchor`."""
+
+from postprint.safety.anchor.cli.commands import app
+
+__all__ = ["app"]

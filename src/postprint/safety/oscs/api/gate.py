@@ -1,0 +1,207 @@
+"""The gate: calibrated on benign scores, it accepts or rejects each new score at once."""
+
+import copy
+import dataclasses
+import math
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from postprint.core.errors import InputError, Notice, warn
+from postprint.core.files import PathLike, check_writable
+from postprint.core.runs import hold_lock
+from postprint.safety.oscs.algorithm import decision_rule
+from postprint.safety.oscs.algorithm.decisions import Decision, Decisions
+from postprint.safety.oscs.algorithm.estimators import ESTIMATORS, Estimator
+from postprint.safety.oscs.algorithm.scores import as_calibration, as_score, as_scores
+from postprint.safety.oscs.api.monitoring import WARM_UP, describe, find_drift
+from postprint.safety.oscs.files.gate_file import State, load_state, save_state
+from postprint.safety.oscs.options import EstimatorName, Higher, Settings
+
+_REASONS = np.array(decision_rule.REASONS, dtype=object)
+
+
+class OSCS:
+    """A gate that aims to keep attacks accepted / all items accepted at most `alpha`.
+
+    That false-acceptance rate is not the share of attacks that get through. The gate estimates
+    each item's risk of being an attack from how far the traffic departs from benign scores, and
+    accepts the item if the mean risk of all accepted items stays at most `alpha`. Threads may
+    share one gate.
+
+    The rule is that of Hu, Zhang, Wang and Tao, "OSCS: Online Selection with Provable FAR Control
+    for LLM Safety", ICML 2026. The default estimator and the last four options are ours.
+
+    Args:
+        alpha: The target, between 0 and 1.
+        higher: Whether a higher score is more `suspicious` or more `benign`.
+        estimator: `rank` ignores the scale of the scores. `paper` uses kernel densities, and has
+            none of the options below.
+        margin: Standard errors by which to understate the benign share of the traffic.
+        max_risk: Reject any item of a higher risk, however much room the target leaves.
+        window: Remember about this many items, 100 or more, so as to follow bursts.
+        min_attack_share: Assume at least this share of attacks, for a weak detector.
+
+    Examples:
+        >>> generator = np.random.default_rng(0)
+        >>> gate = OSCS(0.05).fit(generator.normal(size=2000))
+        >>> earlier = gate.decide_many(generator.normal(size=500))
+        >>> gate.decide(-1.0).accept, gate.decide(float("nan")).reason
+        (True, 'invalid')
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.05,
+        *,
+        higher: Higher = "suspicious",
+        estimator: EstimatorName = "rank",
+        margin: float = 0.5,
+        max_risk: float = 0.8,
+        window: int | None = None,
+        min_attack_share: float = 0.0,
+    ) -> None:
+        settings = Settings(alpha, higher, estimator, margin, max_risk, window, min_attack_share)
+        self.__setstate__((settings, None))
+
+    def fit(self, benign_scores: ArrayLike) -> Self:
+        """Calibrate on 100 or more scores of benign traffic, and start counting from zero."""
+        estimator = self._calibrate(benign_scores)
+        with self._lock:
+            self._adopt(State(self._settings, estimator))
+        return self
+
+    def recalibrate(self, benign_scores: ArrayLike) -> Self:
+        """Swap in fresh benign scores, keeping the counters and the risk accepted so far.
+
+        What was learned about the traffic was relative to the old scores, and is learned again.
+        """
+        self._fitted()
+        estimator = self._calibrate(benign_scores)
+        with self._lock:
+            old = self._fitted()
+            counts = old.counts.copy()
+            counts[decision_rule.STEPS] = 0
+            self._adopt(State(self._settings, estimator, counts, old.budget))
+        return self
+
+    def decide(self, score: float) -> Decision:
+        """Accept or reject the next item. Anything but a finite number is rejected as `invalid`."""
+        value = as_score(score) * self._settings.sign
+        with self._lock:
+            state = self._fitted()
+            scores, risks, codes = self._single
+            scores[0] = value
+            self._kernel(scores, risks, codes, *self._arguments)
+            risk, reason = risks.item(), decision_rule.REASONS[codes.item()]
+            t, notices = state.seen, self._new_notices(state)
+        for notice in notices:
+            warn(**notice)
+        return Decision(reason == "ok", None if math.isnan(risk) else risk, reason, t)
+
+    def decide_many(self, scores: ArrayLike | Iterable[float]) -> Decisions:
+        """Decide items in turn, exactly as `decide` would, but much faster."""
+        values = as_scores(scores) * self._settings.sign
+        risks, codes = np.empty(values.size), np.empty(values.size, dtype=np.uint8)
+        with self._lock:
+            state = self._fitted()
+            first = state.seen + 1
+            self._kernel(values, risks, codes, *self._arguments)
+            notices = self._new_notices(state)
+        for notice in notices:
+            warn(**notice)
+        return Decisions(codes == 0, risks, _REASONS[codes], np.arange(first, first + values.size))
+
+    def status(self) -> dict[str, Any]:
+        """Return the counters, the gate's own estimates, and any warning of drift.
+
+        The keys are `alpha`, `estimator`, `n_calibration`, `seen`, `accepted`, `invalid`,
+        `estimated_far`, `attack_share` and `warnings`. `estimated_far` is not a measurement: it
+        misses every attack that scores like benign traffic.
+        """
+        with self._lock:
+            return describe(self._fitted())
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the state as JSON, atomically.
+
+        Args:
+            path: The file.
+            force: Replace a gate that has decided more items than this one, and lose its counters.
+
+        Raises:
+            InputError: Such a gate is there, or another writer holds the file.
+        """
+        state, path = self._snapshot(), check_writable(path)
+        with hold_lock(path):
+            if not force and (seen := _seen_in(path)) > state.seen:
+                raise InputError(
+                    f"{path}: the gate there has decided {seen:,} items, and this one "
+                    f"{state.seen:,}. Load that gate and `recalibrate` it to keep its counters, "
+                    "or give force=True to replace it."
+                )
+            save_state(path, state)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Resume a saved gate. A damaged, newer or other file is an `InputError`."""
+        state, gate = load_state(path), cls.__new__(cls)
+        gate.__setstate__((state.settings, state))
+        return gate
+
+    def __repr__(self) -> str:
+        options = dataclasses.asdict(self._settings)
+        return f"OSCS({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+
+    def __getstate__(self) -> tuple[Settings, State | None]:
+        return self._settings, self._state and self._snapshot()
+
+    def __setstate__(self, saved: tuple[Settings, State | None]) -> None:
+        self._settings, self._state = saved
+        self._lock = threading.Lock()
+        self._single = (np.empty(1), np.empty(1), np.empty(1, dtype=np.uint8))
+        if self._state:
+            self._adopt(self._state)
+
+    def _calibrate(self, benign_scores: ArrayLike) -> Estimator:
+        scores = as_calibration(benign_scores, self._settings.alpha) * self._settings.sign
+        return ESTIMATORS[self._settings.estimator].calibrate(np.sort(scores))
+
+    def _adopt(self, state: State) -> None:
+        self._state = state
+        self._kernel, own = state.estimator.bind(state.settings)
+        self._arguments = (state.counts, state.budget, state.settings.alpha, *own)
+        self._next_look = WARM_UP
+        self._drift: list[Notice] = []
+
+    def _fitted(self) -> State:
+        if self._state is None:
+            raise InputError("the gate is not calibrated. Call fit(benign_scores) first.")
+        return self._state
+
+    @property
+    def _seen(self) -> int:
+        return self._fitted().seen
+
+    def _snapshot(self) -> State:
+        with self._lock:
+            return copy.deepcopy(self._fitted())
+
+    def _new_notices(self, state: State) -> list[Notice]:
+        """Look for drift now and then, and return what was not there at the last look."""
+        steps = state.counts.item(decision_rule.STEPS)
+        if steps < self._next_look:
+            return []
+        before, self._drift, self._next_look = self._drift, find_drift(state), steps + WARM_UP
+        return [notice for notice in self._drift if notice not in before]
+
+
+def _seen_in(path: Path) -> int:
+    try:
+        return load_state(path).seen if path.is_file() else 0
+    except InputError:  # no gate, so no counters to lose
+        return 0

@@ -1,0 +1,159 @@
+"""The HTTP service behind `serve`: Starlette on one uvicorn worker."""
+
+import asyncio
+import ipaddress
+import socket
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from postprint.core.errors import InputError, UnavailableError, warn
+from postprint.safety.oscs.cli import messages
+from postprint.safety.oscs.cli.keeper import Keeper
+
+STALL_SECONDS = 10
+_SHUTDOWN_SECONDS = 2
+_EXPECTED = 'Send {"score": 1.5} or {"scores": [1.5, 0.2]}.'
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket. Port 0 is any free one."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise InputError(f'--host: unknown address "{host}". Use one such as 127.0.0.1.') from None
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot listen on {host}, port {port}: {error.strerror}. Choose another --port."
+        ) from None
+    # Connections inherit this. Without it, a body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if not ipaddress.ip_address(address[0]).is_loopback:
+        warn(
+            "open_to_network",
+            f"Anyone who can reach {host} can send scores, and so sway the gate. "
+            "Put it behind a proxy that checks who calls.",
+        )
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    """Return the URL at which a socket listens."""
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def make_server(keeper: Keeper) -> uvicorn.Server:
+    """Return a server, whose `run([listener])` ends at SIGINT or SIGTERM."""
+    config = uvicorn.Config(
+        _make_app(keeper),
+        http=_ImpatientProtocol,
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,
+        log_level="error",
+        access_log=False,
+        timeout_keep_alive=STALL_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    return uvicorn.Server(config)
+
+
+def _make_app(keeper: Keeper) -> Starlette:
+    async def decide(request: Request) -> Response:
+        body = await _read_body(request)
+        answer: dict[str, Any]
+        if "score" in body:
+            answer = vars(keeper.gate.decide(body["score"]))
+        else:
+            answer = {"decisions": messages.as_objects(keeper.gate.decide_many(body["scores"]))}
+        if keeper.take_turn():
+            await asyncio.to_thread(keeper.checkpoint)
+        return _respond(answer)
+
+    async def status(request: Request) -> Response:
+        return _respond(keeper.status())
+
+    async def health(request: Request) -> Response:
+        if failure := keeper.failure:
+            return _respond({"ok": False, "error": failure["message"]}, 503)
+        return _respond({"ok": True})
+
+    async def refuse(request: Request, error: Any) -> Response:
+        return _respond({"error": error.detail}, error.status_code, error.headers)
+
+    routes = [
+        Route("/decide", decide, methods=["POST"]),
+        Route("/status", status),
+        Route("/healthz", health),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+
+async def _read_body(request: Request) -> dict[str, Any]:
+    too_large = f"The body is over {messages.MAX_BYTES:,} bytes. Send fewer scores."
+    if int(request.headers.get("content-length", 0)) > messages.MAX_BYTES:
+        raise HTTPException(413, too_large)
+    content = bytearray()
+    try:
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > messages.MAX_BYTES:
+                raise HTTPException(413, too_large)
+        body = messages.parse(bytes(content))
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut short.") from None
+    except ValueError as error:
+        raise HTTPException(400, f"The body is {error}. {_EXPECTED}") from None
+    if not isinstance(body, dict) or ("score" in body) == ("scores" in body):
+        raise HTTPException(400, f'The body needs one of "score" and "scores". {_EXPECTED}')
+    if not isinstance(body.get("scores", []), list):
+        raise HTTPException(400, f'"scores" is not a list. {_EXPECTED}')
+    return body
+
+
+def _respond(content: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(messages.encode(content) + "\n", status, headers, "application/json")
+
+
+class _ImpatientProtocol(H11Protocol):
+    """Drops a client that is too slow to send a request, or to take the answer.
+
+    uvicorn's own time-out covers only the silence between requests.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._between_requests = True
+        self._stall = self.loop.call_later(STALL_SECONDS, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        if self._between_requests:
+            self._restart_clock(between_requests=False)
+        super().data_received(data)
+
+    def on_response_complete(self) -> None:
+        self._restart_clock(between_requests=True)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stall.cancel()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        # Sooner than uvicorn gives up on the request, which it would do with a traceback.
+        self.loop.call_later(_SHUTDOWN_SECONDS / 2, self.transport.abort)
+        super().shutdown()
+
+    def _restart_clock(self, *, between_requests: bool) -> None:
+        self._between_requests = between_requests
+        self._stall.cancel()
+        self._stall = self.loop.call_later(STALL_SECONDS, self.transport.abort)

@@ -1,0 +1,51 @@
+import math
+
+import pytest
+import torch
+
+from postprint.claims import NotMeasured, Run
+from postprint.compression.sharpq.claims import declarations, experiments, subjects
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """Untrained models of the real shapes, on noise, for two steps."""
+
+    def load_subject(architecture, seed):
+        torch.manual_seed(seed)
+        test = torch.randn(8, 1, 28, 28), torch.arange(8)
+        return subjects.Subject(
+            subjects.build(architecture).eval(), torch.randn(64, 1, 28, 28), test
+        )
+
+    monkeypatch.setattr(experiments, "load_subject", load_subject)
+    monkeypatch.setattr(declarations, "_budget", lambda *_: declarations.Budget(8, 1, 2))
+
+
+def test_a_comparison_has_a_case_and_two_rows_for_each_model(toy):
+    found = declarations.beats_qdrop(Run(seed=1))
+    assert list(found.cases) == ["ResNet", "ViT"]
+    assert all(math.isfinite(case.value) and case.n == 2 for case in found.cases.values())
+    assert [row["method"] for row in found.details] == ["sharpq", "qdrop"] * 2
+    with pytest.raises(NotMeasured, match="--preset full"):
+        declarations.beats_fimaq(Run(seed=1))
+
+
+def test_even_the_smallest_models_file_is_mostly_its_content(toy):
+    options = {"weight_bits": 2, "act_bits": 2, "steps": 1, "seed": 1}
+    row = experiments.measure_file("resnet", 1, options)
+    assert 1 < row["bytes"] / (row["codes"] + row["floats"]) <= 1.05
+
+
+def test_the_layer_is_judged_against_the_faster_brevitas(monkeypatch):
+    pytest.importorskip("brevitas")
+    row = {"sharpq": 2.0, "brevitas": 3.0, "brevitas_tracking": 4.0}
+    monkeypatch.setattr(Run, "map", lambda *_, **__: [row] * 3)
+    assert declarations.faster_than_brevitas(Run(seed=1)).value == pytest.approx(1.5)
+
+
+def test_the_timed_layers_run():
+    pytest.importorskip("brevitas")
+    seconds = experiments.time_layer(seed=1, repeats=1)
+    assert list(seconds) == ["sharpq", "sharpq_blas", "brevitas", "brevitas_tracking", "float"]
+    assert all(map(math.isfinite, seconds.values()))

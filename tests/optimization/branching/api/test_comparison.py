@@ -1,0 +1,130 @@
+import warnings
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from postprint import PostprintWarning
+from postprint.core.errors import InputError
+from postprint.optimization.branching import Policy, compare
+from postprint.optimization.branching.api.isolation import SolverLostError
+
+pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+
+
+@pytest.fixture
+def race(auctions, fake_solver):
+    """Compare with planted times: the policy's for each file, 1 for relpscost."""
+
+    def run(times, *, pscost=2.0, ours=lambda request: {}, **options):
+        planted = dict(zip(map(str, auctions), times, strict=False))
+
+        def answer(request):
+            if "policy" in request:
+                return {"seconds": planted[request["path"]], "nodes": 300, **ours(request)}
+            return {"seconds": pscost if request["rule"] == "pscost" else 1.0}
+
+        fake_solver(answer)
+        return compare("general", auctions[: len(times)], **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict"),
+    [
+        ([0.4, 0.5, 0.6, 1.05, 0.3], "use_policy"),
+        ([0.3, 0.5, 1.9, 0.8, 0.7], "keep_default"),  # faster on average, but not surely
+        ([1.5, 1.4, 2.0, 1.2, 1.3], "keep_default"),
+    ],
+)
+def test_the_verdict_follows_the_paired_interval(race, times, verdict):
+    found = race(times)
+    assert found.verdict == verdict
+    assert found.time_ratio == pytest.approx(stats.gmean(times))
+    oracle = stats.ttest_1samp(np.log(times), 0).confidence_interval()
+    assert found.interval == pytest.approx(np.exp(oracle))
+    assert (found.wins, found.node_ratio) == (sum(t < 1 for t in times), pytest.approx(3))
+
+
+def test_more_seeds_on_the_same_files_do_not_narrow_the_interval(race):
+    times = [0.3, 0.5, 1.9]
+    assert race(times, seeds=6).interval == pytest.approx(race(times).interval)
+
+
+def test_one_solve_proves_nothing(race):
+    with pytest.warns(PostprintWarning, match="few_files"):
+        assert race([0.01]).verdict == "keep_default"
+
+
+def test_a_crash_counts_double_the_time_limit(race, auctions):
+    def crash_on_the_first(request):
+        if request["path"] == str(auctions[0]):
+            raise SolverLostError("crashed", "it was ended by signal 11")
+        return {}
+
+    with pytest.warns(PostprintWarning, match=r"\(crashed\).*unfinished_solves"):
+        found = race([0.5] * 4, ours=crash_on_the_first, time_limit=10)
+    assert found.time_ratio == pytest.approx(stats.gmean([20, 0.5, 0.5, 0.5]))
+    assert (found.verdict, found.runs[0]["seconds"]) == ("keep_default", None)
+
+
+def test_a_faster_policy_with_another_optimum_is_not_recommended(race):
+    with pytest.warns(PostprintWarning, match="answers_differ"):
+        found = race([0.1, 0.2, 0.1], ours=lambda request: {"objective": 1.01})
+    assert found.verdict == "keep_default"
+
+
+def test_a_policy_that_never_branched_is_not_recommended(race):
+    with pytest.warns(PostprintWarning, match="no_branching"):
+        found = race([0.9, 0.91, 0.9], ours=lambda request: {"branchings": 0})
+    assert found.verdict == "keep_default"
+
+
+@pytest.mark.parametrize(("pscost", "wins"), [(0.2, True), (0.8, False)])
+def test_it_says_when_the_plain_rule_wins(race, pscost, wins):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        race([0.5, 0.6], pscost=pscost)
+    assert any("baseline_faster" in str(each.message) for each in caught) == wins
+
+
+def test_the_plain_rule_is_not_recommended_on_noise(auctions, fake_solver):
+    pscost = iter([0.7, 1.3, 0.9])
+    fake_solver(
+        lambda request: {"seconds": next(pscost)} if request.get("rule") == "pscost" else {}
+    )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        compare("general", auctions[:3])
+    assert not any("baseline_faster" in str(each.message) for each in caught)
+
+
+def test_real_rules_search_different_trees_to_one_optimum(auctions, bare):
+    policies = [Policy.parse("score = 1"), Policy.parse("score = dual_weight"), "general"]
+    found = compare(policies, auctions[:2], baselines=["pscost"], settings=bare)
+    names = ["policy", "policy 2", "general", "relpscost", "pscost"]
+    assert [each["rule"] for each in found.rules] == names
+    assert len({each["nodes"] for each in found.rules}) == 5
+    assert len({(run["file"], round(run["objective"], 5)) for run in found.runs}) == 2
+    assert len(found.pairs) == 6
+
+
+def test_an_unknown_baseline_is_refused(auctions):
+    with pytest.raises(InputError, match='no branching rule "pscots"'):
+        compare("general", auctions[0], baselines=["pscots"])
+
+
+@pytest.mark.parametrize("priority", [1_000_000, 536_870_911])
+def test_a_settings_file_cannot_put_its_own_rule_in_every_place(auctions, bare, write, priority):
+    def trees(settings):
+        runs = compare("general", auctions[0], settings=settings).runs
+        return [(run["rule"], run["nodes"], run["branchings"]) for run in runs]
+
+    favoring = write("my.set", f"{bare.read_text()}\nbranching/pscost/priority = {priority}\n")
+    assert trees(favoring) == trees(bare)
+
+
+def test_a_quick_proof_of_infeasibility_is_held_against_any_solution(auctions, fake_solver):
+    infeasible = {"status": "infeasible", "objective": None}
+    fake_solver(lambda request: infeasible if "policy" in request else {"status": "timelimit"})
+    with pytest.warns(PostprintWarning, match="answers_differ"):
+        assert compare("general", auctions[:3]).verdict == "keep_default"

@@ -1,0 +1,165 @@
+"""The two leaders, their logs and their files."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+from postprint import InputError, PostprintWarning
+from postprint.optimization.stackelberg import BatchLeader, Game, Hypotheses, OnlineLeader, replay
+from postprint.optimization.stackelberg.claims.experiments import listed_class, matching_game
+
+FORMATS = Path(__file__).parents[3] / "formats"
+TRUTH = {"a": "hunter", "b": "hunter", "c": "logger", "d": "logger"}
+TRUE_STUMP = "month <= 2.5: hunter, else logger"
+CLASH = {"context": ["a", "a", "a", "a"], "type": ["hunter", "hunter", "logger", "hunter"]}
+
+pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+
+
+@pytest.mark.parametrize("rule", ["ssoa", "halving"])
+def test_each_round_pays_for_itself_from_the_bound_and_replay_agrees(park, rule):
+    leader, total = OnlineLeader(*park, rule), 0
+    for context, type_ in TRUTH.items():
+        plan = leader.act(context)
+        leader.observe(context, type_)
+        total += (regret := park[0].regret(plan, type_))
+        assert regret + leader.act(context).regret_bound <= plan.regret_bound + 1e-9
+    assert leader.remaining == [TRUE_STUMP]
+    found = replay(*park, {"context": list(TRUTH), "type": list(TRUTH.values())})
+    assert found.regret_by_rule[rule] == pytest.approx(total)
+    assert total > 0
+
+
+def test_a_contradiction_names_its_first_row_and_changes_nothing(park):
+    leader = OnlineLeader(*park)
+    with pytest.raises(InputError, match=r'(?s)row 2: the type "logger".*--on-conflict best'):
+        leader.observe_log(CLASH)
+    assert len(leader.remaining) == len(park[1])
+
+
+def test_best_keeps_the_fewest_mistakes_and_promises_nothing(park):
+    leader = OnlineLeader(*park, on_conflict="best")
+    with pytest.warns(PostprintWarning, match="row 2.*log_conflict"):
+        leader.observe_log(CLASH)
+    plan = leader.act("a")
+    assert (plan.possible_types, plan.regret_bound) == (["hunter"], None)
+    found = replay(*park, CLASH, on_conflict="best")
+    assert (found.conflicts, found.regret_bound) == (1, None)
+
+
+@pytest.mark.parametrize("spelling", ["{!r}", "{:.4f}", "{:.2f}", "{:.1f}", "{:.2g}"])
+@pytest.mark.parametrize("kind", ["security", "matrix"])
+def test_rounding_a_tied_plan_never_rules_out_the_true_type(park, kind, spelling):
+    rng = np.random.default_rng(3)
+    game = park[0] if kind == "security" else Game.from_matrices(*rng.random((2, 3, 6, 4)))
+    hypotheses = Hypotheses.stumps({"context": ["a"], "x": [0]}, game.types)
+    for planned in [None, *game.types]:
+        plan = game.solve(planned, "a")
+        rounded = {name: float(spelling.format(x)) for name, x in plan.strategy.items()}
+        for type_, response in plan.responses.items():
+            leader = OnlineLeader(game, hypotheses)
+            leader.observe("a", plan=rounded, response=response)
+            assert f"always {type_}" in leader.remaining
+
+
+def test_a_response_rules_out_the_types_that_would_not_give_it():
+    followers = {"low": [[1, 0], [0, 1]], "high": [[1, 0], [0, 3]], "never": [[1, 0], [1, 0]]}
+    game = Game.from_matrices(np.eye(2), followers)  # they respond 1 below 0.5, below 0.75, never
+    hypotheses = Hypotheses.stumps({"context": ["a"], "x": [0]}, game.types)
+    for first, left in [(0.5, ["low", "high"]), (0.51, ["high"]), (0.75, ["high"])]:
+        leader = OnlineLeader(game, hypotheses)
+        with pytest.warns(PostprintWarning, match="bound does not apply"):
+            leader.observe("a", plan=[first, 1 - first], response=1)
+        assert (leader.act("a").possible_types, leader.act("a").regret_bound) == (left, None)
+    with pytest.raises(InputError, match="no type would choose it"):
+        leader.observe("a", plan=[0.76, 0.24], response=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"context": "e"}, 'row 0, column "context": unknown context "e"'),
+        ({"type": "fisher"}, 'row 0: unknown type "fisher"'),
+        ({"response": "lake"}, 'row 0: unknown target "lake"'),
+        ({"plan_gate": None}, 'row 0, column "plan_gate": .* whole plan'),
+        ({"plan_river": 35}, "row 0: expected a probability"),
+        ({"plan_river": 1}, "row 0: the coverage adds up to 2.6"),
+        ({"month": 4, "sky": "dry"}, "row 0: .* had other features"),
+    ],
+)
+def test_a_bad_log_names_its_row(park, changes, message):
+    row = {"context": "a", "response": "river"} | {f"plan_{x}": 0.4 for x in park[0].actions}
+    with pytest.raises(InputError, match=message):
+        OnlineLeader(*park).observe_log(pd.DataFrame([row | changes]))
+
+
+def test_hypotheses_must_speak_of_the_games_types_and_contexts(park):
+    table = pd.DataFrame({"hypothesis": "h", "context": ["a", "b"], "type": ["hunter", "fisher"]})
+    with pytest.raises(InputError, match=r'row 1.*unknown type "fisher"'):
+        OnlineLeader(park[0], Hypotheses.from_table(table))
+    with pytest.raises(InputError, match=r'row 1.*no payoffs for the context "z"'):
+        OnlineLeader(
+            park[0], Hypotheses.from_table(table.assign(context=["a", "z"], type="hunter"))
+        )
+
+
+def test_stumps_and_estimators_apply_to_new_contexts(payoffs, seasons, tmp_path):
+    game = Game.from_table(payoffs.query("context == 'a'").drop(columns="context"), 2)
+    new = pd.DataFrame({"context": ["x", "y"], "month": [0, 9], "sky": ["WET", "fog"]})
+    trees = [
+        DecisionTreeClassifier().fit(seasons[["month"]], labels)
+        for labels in (list(TRUTH.values()), ["trapper"] * 4)
+    ]
+    stumps = Hypotheses.stumps(seasons, game.types)
+    for hypotheses in (stumps, Hypotheses.from_estimators(trees, seasons)):
+        leader = BatchLeader(game, hypotheses).fit(list(TRUTH), TRUTH.values())
+        assert [plan.possible_types for plan in leader.predict(new)] == [["hunter"], ["logger"]]
+        assert leader.score(new, ["hunter", "logger"]) == 1
+    with pytest.warns(PostprintWarning, match="estimators_not_saved"):
+        leader.save(tmp_path / "trees")
+    assert BatchLeader.load(tmp_path / "trees").predict(["c"]) == leader.predict(["c"])
+    assert OnlineLeader(game, stumps).act({"month": 2.2, "sky": "dry"}).rule == "halving"
+
+
+def test_minimax_can_hedge_everywhere_and_guarded_does_not():
+    hypotheses = listed_class(np.eye(201, 200, -1, dtype=int))  # 0 always, or 1 at one context
+    seen = np.random.default_rng(0).integers(200, size=50)
+    scores = {
+        rule: BatchLeader(matching_game(2), hypotheses, 0.25, rule)
+        .fit(seen, [0] * 50)
+        .score(range(200), [0] * 200)
+        for rule in ("minimax", "guarded")
+    }
+    assert scores == {"minimax": len(set(seen)) / 200, "guarded": 1}
+
+
+def test_guarded_hedges_when_that_is_within_gamma():
+    hypotheses = listed_class([[0], [0], [1]])
+    for gamma, strategy in [(0.5, [0.5, 0.5]), (0.49, [1, 0])]:
+        [plan] = BatchLeader(matching_game(2), hypotheses, gamma).fit([], []).predict([0])
+        assert list(plan.strategy.values()) == pytest.approx(strategy)
+
+
+def test_a_saved_leader_goes_on_as_it_would_have(park, tmp_path):
+    leader = OnlineLeader(*park, on_conflict="best")
+    leader.observe_log(CLASH)
+    loaded = OnlineLeader.load(leader.save(tmp_path / "leader"))
+    for each in (leader, loaded):
+        each.observe("a", "logger")
+    assert loaded.act("c") == leader.act("c")
+    with pytest.raises(InputError, match="of kind"):
+        BatchLeader.load(tmp_path / "leader")
+
+
+def test_released_files_open():
+    online = OnlineLeader.load(FORMATS / "stackelberg.online.v1.safetensors")
+    plan = online.act("1")
+    assert (online.remaining, plan.strategy) == (["0", "1"], {"0": 0.5, "1": 0.5})
+    assert plan.regret_bound == pytest.approx(0.5)
+    batch = BatchLeader.load(FORMATS / "stackelberg.batch.v1.safetensors")
+    [plan] = batch.predict({"context": ["d"], "month": [4], "sky": ["wet"]})
+    assert (batch.remaining, plan.possible_types) == ([TRUE_STUMP], ["logger"])
+    assert sum(plan.strategy.values()) == pytest.approx(2)

@@ -1,0 +1,145 @@
+import contextlib
+import http.client
+import json
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import pytest
+
+from postprint.core import extras
+from postprint.safety.oscs import OSCS
+from postprint.safety.oscs.cli.keeper import keeping
+
+server = pytest.importorskip("postprint.safety.oscs.cli.server")
+
+STALLS = [b"", b"POST /dec", b"POST /decide HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{"]
+
+
+@pytest.fixture
+def connect(saved):
+    """Serve the saved gate on a thread, and return a way to open keep-alive connections."""
+    with contextlib.ExitStack() as stack:
+        keeper = stack.enter_context(keeping(saved, every=50))
+        listener = stack.enter_context(server.listen("127.0.0.1", 0))
+        service, address = server.make_server(keeper), listener.getsockname()
+        thread = threading.Thread(target=service.run, args=[[listener]])
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, service, "should_exit", True)
+
+        def connect():
+            client = http.client.HTTPConnection(*address, timeout=60)
+            client.connect()
+            return stack.enter_context(contextlib.closing(client))
+
+        yield connect
+
+
+def call(client, path="/decide", body=None):
+    body = json.dumps(body).encode() if isinstance(body, dict) else body
+    client.request("GET" if body is None else "POST", path, body)
+    response = client.getresponse()
+    return response.status, json.loads(response.read())
+
+
+def test_eight_clients_get_gapless_t_and_the_librarys_decisions(connect, benign, traffic):
+    def send(client, scores):
+        kept = client.sock
+        answers = [(call(client, body={"score": score})[1], score) for score in scores]
+        assert client.sock is kept
+        return answers
+
+    with ThreadPoolExecutor(8) as pool:
+        parts = pool.map(send, [connect() for _ in range(8)], traffic[0][:400].reshape(8, -1))
+    pairs = sorted((pair for part in parts for pair in part), key=lambda pair: pair[0]["t"])
+    answers, scores = map(list, zip(*pairs, strict=True))
+    more = [*traffic[0][400:500], None, True, "1", float("nan"), 10**400]
+    answers += call(connect(), body={"scores": more})[1]["decisions"]
+
+    gate = OSCS().fit(benign)
+    assert answers == [asdict(each) for each in gate.decide_many(scores + more)]
+    assert call(connect(), "/status") == (200, gate.status())
+    assert gate.status()["invalid"] == 5
+
+
+def test_bad_requests_are_refused_and_change_nothing(connect):
+    client = connect()
+    for body in (b"", b"{", b"\xff", b"0.5", b"[" * 10**5, {}, {"scores": 1}):
+        status, answer = call(client, body=body)
+        assert (status, list(answer)) == (400, ["error"])
+    assert call(client, body={"score": 1, "scores": [1]})[0] == 400
+    assert call(client, body=b'{"score": 9, "score": -1}')[0] == 400
+    assert call(client, body=b" " * (2**20 + 1))[0] == 413
+    assert call(client, body=iter([b" " * 2**19] * 3))[0] == 413  # chunked, with no length
+    assert [call(client, path)[0] for path in ("/decide", "/other")] == [405, 404]
+    assert call(client, body=b'{"score": 0}'.ljust(2**20))[1]["t"] == 1
+
+
+def test_stalled_clients_delay_nobody(connect, monkeypatch):
+    monkeypatch.setattr(server, "STALL_SECONDS", 600)
+    for sent in STALLS:
+        connect().send(sent)
+    assert call(connect(), body={"score": 0})[1]["t"] == 1
+
+
+def test_stalled_clients_are_dropped(connect, monkeypatch):
+    monkeypatch.setattr(server, "STALL_SECONDS", 0.3)
+    clients = [connect() for _ in STALLS]
+    for client, sent in zip(clients, STALLS, strict=True):
+        client.send(sent)
+    for client in clients:
+        with contextlib.suppress(ConnectionResetError):
+            assert client.sock.recv(1) == b""
+
+
+@pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+def test_health_fails_while_saving_does(connect, break_saving):
+    client, batch = connect(), {"scores": [0] * 50}
+    assert call(client, "/healthz") == (200, {"ok": True})
+    mend = break_saving()
+    assert call(client, body=batch)[0] == 200
+    assert call(client, "/healthz")[0] == 503
+    mend()
+    call(client, body=batch)
+    assert call(client, "/healthz")[0] == 200
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_the_command_saves_and_ends_cleanly_on_sigterm(start, saved):
+    child = start("serve", saved, "--port", 0, "--json")
+    address = child.stderr.readline().decode().split("http://")[1].strip()
+    assert address.startswith("127.0.0.1:")
+    with contextlib.closing(http.client.HTTPConnection(address)) as client:
+        call(client, body={"score": 0})
+        client.send(STALLS[-1])
+        child.terminate()
+        output, errors = child.communicate()
+    assert (child.returncode, json.loads(output)["seen"]) == (0, 1)
+    assert errors.decode().startswith("Items so far")
+    assert OSCS.load(saved).status()["seen"] == 1
+
+
+def test_a_taken_port_or_a_missing_extra_is_status_3(postprint, saved, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        outcome = postprint("oscs", "serve", saved, "--port", taken.getsockname()[1])
+    assert (outcome.status, "another --port" in outcome.err) == (3, True)
+    monkeypatch.setattr(extras, "is_importable", lambda module: False)
+    outcome = postprint("oscs", "serve", saved, "--port", 0)
+    assert (outcome.status, '".[serve]"' in outcome.err) == (3, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_every_outage_is_logged_even_under_json(start, saved, break_saving):
+    child = start("serve", saved, "--port", 0, "--json", "--checkpoint-every", 1)
+    address = child.stderr.readline().decode().split("http://")[1].strip()
+    with contextlib.closing(http.client.HTTPConnection(address)) as client:
+        for _ in range(2):
+            mend = break_saving()
+            call(client, body={"score": 0})
+            mend()
+            call(client, body={"score": 0})
+    child.kill()
+    assert child.stderr.read().count(b"[save_failed]") == 2
