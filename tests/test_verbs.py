@@ -1,22 +1,26 @@
-"""Run every verb of every method on its demo's files, then on bad files, and then onto a user's."""
+"""Run every verb of every method on its demo's files, beside Python, and then on bad files."""
 
 import contextlib
 import io
 import json
 import re
+import runpy
 import shlex
 import shutil
 import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from postprint import InputError, PostprintWarning
 from postprint.catalog import METHODS
 from postprint.cli import main
 from postprint.core.artifacts import save_artifact
 from postprint.core.receipts import RECEIPTS
+from postprint.core.serialization import plain
 
 TPOP_USER = "--user simulated-3 --profiles demo/profiles"
 # The verbs that a demo leaves out. They run after it, in this order.
@@ -77,6 +81,7 @@ MADE_IF_MISSING = {("run", "--state"), ("ask", "--state")}
 KEYED_BY_DATA = {"x", "names", "texts", "verdicts", "reasons", "upper_bounds", "competence"}
 KEYED_BY_DATA |= {"tasks", "values", "strategy", "responses", "regrets", "logit_bias"}
 KEYED_BY_DATA |= {"bounds", "leeway", "region", "trials"}
+FLAG = r"(?<![\w-])--[a-z]"
 USERS_TABLE = "my,own\nrows,here\n"
 # Locks, receipts, and the checkpoints that transformers keeps in a run's folder.
 NOT_OUTPUTS = r"\.lock$|/\.|/checkpoint-\d+/"
@@ -204,6 +209,62 @@ def test_json_keys_stay(session, verbs_of, keep_promises):
         if result is not None:
             found.setdefault(verb_of(arguments, verbs), set()).update(keys_of(result))
     keep_promises(session.name, "json", found, has_siblings)
+
+
+@pytest.fixture
+def twins(session, monkeypatch):
+    """Give a method's `in_python.py`, which pairs command lines with the same calls in Python.
+
+    `SAME` maps a command line to a function that returns part of its JSON. `REFUSED` maps one to
+    a call with the same fault, the flag that the shell is told of, and the argument that Python
+    is. `prepare()`, if there is one, first writes the files that the demo has not.
+    """
+    monkeypatch.chdir(session.folder)
+    monkeypatch.setenv("POSTPRINT_CACHE", str(session.cache))
+    folder = Path(__file__).parent / METHODS[session.name].field / session.name
+    found = runpy.run_path(folder / "in_python.py")
+    found.get("prepare", lambda: None)()
+    return found
+
+
+def assert_part_of(part, whole, place):
+    if isinstance(part, dict):
+        assert part, place
+        for key, value in part.items():
+            assert_part_of(value, whole[key], f"{place}: {key}")
+    elif isinstance(part, list):
+        for value, other in zip(part, whole, strict=True):
+            assert_part_of(value, other, place)
+    else:
+        assert part == (pytest.approx(whole, rel=1e-6) if isinstance(whole, float) else whole), (
+            place
+        )
+
+
+def test_the_command_and_python_give_the_same_numbers_and_warnings(session, twins):
+    done = {shlex.join(arguments): result for arguments, result in session.results}
+    codes_seen = set()
+    for line, call in twins["SAME"].items():
+        from_shell = done.get(line) or run_for_json(session.name, *shlex.split(line))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", PostprintWarning)
+            from_python = plain(call())
+        assert_part_of(from_python, from_shell, line)
+        issued = [x.message for x in caught if isinstance(x.message, PostprintWarning)]
+        assert {x.code for x in issued} == {x["code"] for x in from_shell["warnings"]}, line
+        assert [x.message for x in issued if re.search(FLAG, x.message)] == []
+        codes_seen |= {x.code for x in issued}
+    assert codes_seen, "Add a pair that warns."
+
+
+def test_an_error_names_the_flag_to_the_shell_and_the_argument_to_python(session, twins):
+    assert twins["REFUSED"]
+    for line, (call, flag, argument) in twins["REFUSED"].items():
+        status, _, err = run(session.name, *shlex.split(line), "--quiet")
+        assert (status, flag in err, f"`{argument}" in err) == (2, True, False), err
+        with pytest.raises(InputError, match=rf"\b{argument}\b") as refusal:
+            call()
+        assert not re.search(FLAG, str(refusal.value))
 
 
 def bad_inputs(good, scratch):

@@ -49,7 +49,7 @@ def run_check(
         out: Where to write the JSON.
         html: Where to write the scoreboard.
     """
-    check_choice("--preset", run.preset, get_args(Preset))
+    check_choice("preset", run.preset, get_args(Preset))
     if out:
         check_output(out)
     if html:

@@ -27,7 +27,7 @@ def select_claims(
     found = {name: _load(METHODS[name], notices) for name in names or METHODS}
     known = list(dict.fromkeys(claim.id for claims in found.values() for claim in claims))
     for wanted in only:
-        check_choice("--only", wanted, known)
+        check_choice("only", wanted, known)
     chosen = {
         name: [claim for claim in claims if not only or claim.id in only]
         for name, claims in found.items()

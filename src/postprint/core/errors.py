@@ -1,6 +1,7 @@
 """The errors and warnings that users meet.
 
-A message gives the place, the cause and the remedy, in that order.
+A message gives the place, the cause and the remedy, in that order. `voice` says how it
+names an argument.
 """
 
 import difflib
@@ -9,12 +10,16 @@ from collections.abc import Collection, Iterable
 from typing import TypedDict
 
 from postprint.core.controls import escape_controls
+from postprint.core.voice import voiced
 
 
 class PostprintError(Exception):
     """An expected failure. The command line prints its message and no traceback."""
 
     exit_status = 2
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(voiced(part) if isinstance(part, str) else part for part in parts))
 
     def __str__(self) -> str:
         return escape_controls(super().__str__())
@@ -56,6 +61,7 @@ class PostprintWarning(UserWarning):
 
 def warn(code: str, message: str) -> Notice:
     """Issue a `PostprintWarning`, and return it in the form that a result can keep."""
+    message = voiced(message)
     warnings.warn(PostprintWarning(code, message), stacklevel=3)
     return Notice(code=code, message=message)
 

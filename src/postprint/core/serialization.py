@@ -1,4 +1,4 @@
-"""Strict JSON from results: dataclasses, arrays and paths included, and never a NaN."""
+"""Results to strict JSON and back, and the hashes that saved work is keyed by."""
 
 import dataclasses
 import datetime
@@ -7,8 +7,12 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
-from typing import Any
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+_Record = TypeVar("_Record")
 
 
 def plain(value: Any) -> Any:
@@ -44,6 +48,59 @@ def to_json(value: Any, *, indent: int | None = 2, sort_keys: bool = False) -> s
     return json.dumps(plain(value), indent=indent, sort_keys=sort_keys, allow_nan=False)
 
 
+def rebuild(kind: type[_Record], saved: Mapping[str, Any]) -> _Record:
+    """Return the dataclass or named tuple that `plain` was given, as its annotations describe it.
+
+    Records inside it are rebuilt too, and lists become tuples where tuples are declared. A missing
+    or unknown field is a `TypeError`, which `open_artifact` reports as damage.
+
+    Examples:
+        >>> Span = dataclasses.make_dataclass("Span", [("ends", tuple[int, int] | None)])
+        >>> rebuild(Span, {"ends": [1, 2]})
+        Span(ends=(1, 2))
+    """
+    hints = typing.get_type_hints(kind)
+    return kind(**{name: _restore(hints.get(name), value) for name, value in dict(saved).items()})
+
+
+def _restore(hint: Any, value: Any) -> Any:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        restored = (_restore(part, value) for part in parts if value is not None)
+        return next((found for found in restored if found is not value), value)
+    if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
+        if isinstance(value, list):  # a named tuple is saved without its names
+            value = dict(zip(getattr(hint, "_fields", ()), value, strict=True))
+        return rebuild(typing.cast(Any, hint), value) if isinstance(value, Mapping) else value
+    if origin in (tuple, list, Sequence) and isinstance(value, list):
+        is_fixed = origin is tuple and parts[-1] is not ...
+        hints = parts if is_fixed else parts[:1] * len(value)
+        items = [_restore(*pair) for pair in zip(hints, value, strict=True)]
+        return tuple(items) if origin is tuple else items
+    if origin in (dict, Mapping) and isinstance(value, Mapping):
+        return {key: _restore(parts[1], item) for key, item in value.items()}
+    return value
+
+
+def hash_of(*parts: Any, length: int = 64) -> str:
+    """Return the SHA-256 of texts, bytes and arrays, end to end, in `length` hex digits.
+
+    A part may be an iterator of parts, so that large data is never held at once. Saved files hold
+    these hashes: the bytes that a caller passes must not change.
+
+    Examples:
+        >>> hash_of("ab", b"c", length=8) == hash_of(iter("abc"), length=8) == "ba7816bf"
+        True
+    """
+    found = hashlib.sha256()
+    for group in parts:
+        for part in group if isinstance(group, Iterator) else [group]:
+            if hasattr(part, "flags") and not part.flags.c_contiguous:
+                part = part.copy(order="C")
+            found.update(part.encode() if isinstance(part, str) else part)
+    return found.hexdigest()[:length]
+
+
 def digest(*parts: Any, length: int = 32) -> str:
-    """Return a short hash of anything that has a JSON form. Saved work is keyed by it."""
-    return hashlib.sha256(json.dumps(parts, default=plain).encode()).hexdigest()[:length]
+    """Return a short hash of anything that has a JSON form."""
+    return hash_of(json.dumps(parts, default=plain), length=length)

@@ -26,6 +26,6 @@ def choose_device(name: "str | torch.device" = "auto") -> "torch.device":
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError):  # each backend fails in its own way
         raise UnavailableError(
-            f'--device: "{name}" is not available to this torch. Use --device cpu.'
+            f'device: "{name}" is not available to this torch. Use `device="cpu"`.'
         ) from None
     return device

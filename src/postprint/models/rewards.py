@@ -74,7 +74,7 @@ class HFScorer:
         self._tokenizer = load_tokenizer(model)
         self._config = self._model.config.get_text_config()
         if template == "chat" and not self._tokenizer.chat_template:
-            raise InputError(f"{model}: it has no chat template. Use --template pair.")
+            raise InputError(f'{model}: it has no chat template. Use `template="pair"`.')
         if template == "auto":
             template = "chat" if self._tokenizer.chat_template else "pair"
         self._template, self._batch_size = template, batch_size
@@ -172,7 +172,7 @@ class HFScorer:
                 logits = self._model(**inputs, attention_mask=mask).logits
         except torch.OutOfMemoryError:
             raise UnavailableError(
-                f"{self.name}: {device} is out of memory. Lower --batch-size or --max-length."
+                f"{self.name}: {device} is out of memory. Lower `batch_size` or `max_length`."
             ) from None
         finally:
             self._config.pad_token_id = own
@@ -241,5 +241,5 @@ def _find_label(model: PathLike, names: Mapping[int, str], label: str | int | No
                 return int(column)
     cause = "it has several outputs" if label is None else f'it has no output "{label}"'
     raise InputError(
-        f"{model}: {cause}. Name the reward with --label: {listing(names.values(), limit=30)}."
+        f"{model}: {cause}. Name the reward with `label`: {listing(names.values(), limit=30)}."
     )

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import typing
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from postprint.core.errors import Notice, PostprintWarning
 from postprint.core.overwriting import guarding
 from postprint.core.progress import showing_progress
 from postprint.core.serialization import plain, to_json
+from postprint.core.voice import Shell, speaking_to, voiced
 
 
 @dataclass(frozen=True)
@@ -40,18 +41,26 @@ class Result:
 
 
 def finish(
-    data: Mapping[str, Any],
+    data: Any,
     summary: str,
-    files: Sequence[Path],
+    files: Iterable[Path | str | None],
     plot: Path | None = None,
     draw: Callable[[Path], object] | None = None,
+    *,
+    status: int = 0,
 ) -> Result:
-    """Draw the plot if one was asked for, and return a result that names all written files."""
+    """Draw the plot if one was asked for, and return a result that names all written files.
+
+    A `None` among `files` is an output that was not asked for.
+    """
+    written = [file for file in files if file]
     if plot and draw:
         draw(plot)
-        files = [*files, plot]
-    wrote = f"\nWrote {', '.join(map(str, files))}." if files else ""
-    return Result({**data, "files": files}, summary + wrote)
+        written.append(plot)
+    wrote = f"Wrote {', '.join(map(str, written))}." if written else ""
+    return Result(
+        {**plain(data), "files": written}, "\n".join(filter(None, [summary, wrote])), status
+    )
 
 
 @dataclass
@@ -67,6 +76,7 @@ class Session:
 current_session: ContextVar[Session | None] = ContextVar("current_session", default=None)
 
 _Verb = TypeVar("_Verb", bound=Callable[..., Result])
+_renamed: dict[str, Mapping[str, str]] = {}
 _OUTPUT_PARAMETERS = {"out", "plot", "html"}
 _Force = Annotated[
     bool, typer.Option("--force", help="Replace files that this command would otherwise keep.")
@@ -87,8 +97,18 @@ def make_app(summary: str, *, example: str | Sequence[str], **settings: Any) -> 
     )
 
 
-def method_app(name: str, *, example: str | Sequence[str], details: str = "") -> typer.Typer:
-    """Return the group that holds a method's verbs, which by default require its extra."""
+def method_app(
+    name: str,
+    *,
+    example: str | Sequence[str],
+    details: str = "",
+    renamed: Mapping[str, str] | None = None,
+) -> typer.Typer:
+    """Return the group that holds a method's verbs, which by default require its extra.
+
+    `renamed` gives the flag of each Python argument whose name differs from it, for messages.
+    """
+    _renamed[name] = {"random_state": "--seed", **(renamed or {})}
     return make_app(f"{METHODS[name].job}.\n\n{details}".strip(), example=example, name=name)
 
 
@@ -127,14 +147,14 @@ def verb(
             method = METHODS.get(str(app.info.name))
             if needs_extra and method and method.extra:
                 extras.require(method.extra, f"postprint {method.name}")
-            for group_name, group in groups.items():
-                values = {each.name: given.pop(each.name) for each in dataclasses.fields(group)}
-                given[group_name] = group(**values)
             words, force = invoked.command_path.partition(" ")[2], given.pop("force", False)
-            with guarding(
-                words, force=force, folder=given.get("out") if own_name == "demo" else None
-            ):
-                status = _run(lambda: function(**given), Session(json, quiet))
+            with speaking_to(_shell_of(invoked)):
+                for group_name, group in groups.items():
+                    values = {x.name: given.pop(x.name) for x in dataclasses.fields(group)}
+                    given[group_name] = group(**values)
+                folder = given.get("out") if own_name == "demo" else None
+                with guarding(words, force=force, folder=folder):
+                    status = _run(lambda: function(**given), Session(json, quiet))
             raise typer.Exit(status)
 
         command.__doc__ = function.__doc__
@@ -144,6 +164,29 @@ def verb(
         return function
 
     return register
+
+
+def _shell_of(invoked: typer.Context) -> Shell:
+    verbs = getattr(invoked.parent and invoked.parent.command, "commands", {})
+    words = invoked.command_path.split()
+    renamed = next((_renamed[word] for word in words if word in _renamed), {})
+
+    def spellings(parameters: Iterable[Any]) -> dict[str, tuple[str, ...]]:
+        options = [x for x in parameters if x.param_type_name == "option"]
+        flags = {x.opts[0]: (x.opts[0], *x.secondary_opts) for x in options}
+        names = {x.name: x.opts[0] for x in options}
+        names |= {flag.lstrip("-").replace("-", "_"): flag for flag in flags}
+        return {name: flags[flag] for name, flag in {**names, **renamed}.items() if flag in flags}
+
+    own = invoked.command.params
+    others = spellings(x for sibling in verbs.values() for x in sibling.params)
+    others |= {str(x.name): (x.human_readable_name,) for x in own if x.param_type_name != "option"}
+    values = [x if isinstance(x, list | tuple) else [x] for x in invoked.params.values()]
+    return Shell(
+        flags=spellings(own),
+        others={name: flags for name, flags in others.items() if name not in verbs},
+        typed={str(value) for group in values for value in group},
+    )
 
 
 def _run(work: Callable[[], Result], session: Session) -> int:
@@ -188,6 +231,7 @@ def _collecting_warnings(session: Session) -> Iterator[None]:
 
 
 def _add_notice(session: Session, notice: Notice) -> None:
+    notice = Notice(code=notice["code"], message=voiced(notice["message"]))  # if from a worker
     if notice not in session.notices:
         session.notices.append(notice)
         if not session.json:

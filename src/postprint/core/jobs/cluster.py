@@ -117,7 +117,7 @@ def _connect(address: str) -> Client:
         ) from error
     except (FileNotFoundError, PermissionError, IsADirectoryError, ssl.SSLError) as error:
         raise InputError(
-            f"--cluster: a TLS file cannot be used ({error.strerror}). {_TLS_REMEDY}"
+            f"cluster: a TLS file cannot be used ({error.strerror}). {_TLS_REMEDY}"
         ) from error
     except ValueError as error:
         raise InputError(

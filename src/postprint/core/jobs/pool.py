@@ -94,7 +94,7 @@ def open_pool(*, jobs: int = 1, cluster: str | None = None) -> Iterator[Pool]:
     """
     check_count("jobs", jobs, most=MAX_WORKERS)
     if jobs > 1 and cluster is not None:
-        raise InputError("--jobs starts local workers and --cluster uses yours. Give only one.")
+        raise InputError("`jobs` starts local workers and `cluster` uses yours. Give only one.")
     if jobs == 1 and cluster is None:
         yield Pool()
         return

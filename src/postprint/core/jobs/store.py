@@ -1,21 +1,33 @@
 """Finished jobs on disk, one JSON file each, so that a rerun does only what is missing."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from postprint import __version__
 from postprint.core.files import PathLike, check_output_folder, write_output
 from postprint.core.jobs.job import JobResult, encode, import_name
+from postprint.core.serialization import hash_of
+
+_Job = TypeVar("_Job", bound=Callable[..., Any])
+
+
+def stored_as(name: str) -> Callable[[_Job], _Job]:
+    """Fix the name that keys a function's saved values, so that users' stores outlive a move."""
+
+    def mark(function: _Job) -> _Job:
+        vars(function)["store_name"] = name
+        return function
+
+    return mark
 
 
 class JobStore:
     """The saved values of one function, keyed by its name, its inputs and postprint's version."""
 
     def __init__(self, folder: PathLike, function: Callable[..., Any]) -> None:
-        self._name = import_name(function)
+        self._name = getattr(function, "store_name", None) or import_name(function)
         self._folder = check_output_folder(folder)
 
     def load(self, arguments: Mapping[str, Any], *, alone: bool) -> JobResult | None:
@@ -33,4 +45,4 @@ class JobStore:
 
     def _path(self, arguments: Mapping[str, Any]) -> Path:
         key = encode([self._name, dict(arguments), __version__], sort_keys=True)
-        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+        return self._folder / f"{hash_of(key, length=32)}.json"

@@ -11,7 +11,7 @@ import numpy as np
 from postprint.core.checks import MAX_REPEATS, check_count, check_number, check_seed
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
-from postprint.core.jobs import Pool, open_pool
+from postprint.core.jobs import Pool, open_pool, stored_as
 from postprint.core.serialization import plain, to_json
 from postprint.core.statistics import Estimate, estimate_ratio
 from postprint.optimization.branching.algorithm.policy import Policy, as_policy
@@ -163,6 +163,7 @@ def run_comparison(
     return judge(results, labels, origins, time_limit=time_limit)
 
 
+@stored_as("postprint.optimization.branching.comparison:solve_in_turn")
 def solve_in_turn(requests: Sequence[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
     """Run one problem's solves as one job, so that the times compared come from one machine."""
     return {name: run_request(**request) for name, request in requests}

@@ -10,7 +10,7 @@ from typing import Any
 from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import PathLike, check_output, write_output
-from postprint.core.jobs import JobResult
+from postprint.core.jobs import JobResult, stored_as
 from postprint.optimization.branching.algorithm.policy import Policy, as_policy
 from postprint.optimization.branching.api.instances import GRACE_SECONDS, Instance, open_instance
 from postprint.optimization.branching.api.isolation import SolverLostError, ask_solver
@@ -115,6 +115,7 @@ def make_request(
     }
 
 
+@stored_as("postprint.optimization.branching.solving:run_request")
 def run_request(*, deadline: float | None, **request: Any) -> dict[str, Any]:
     """Return a `SolveResult`'s fields. A crash or a hang is a result too."""
     try:

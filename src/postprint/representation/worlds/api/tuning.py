@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from postprint.core.jobs import stored_as
 from postprint.representation.worlds.algorithm.evaluation import score_tasks
 from postprint.representation.worlds.algorithm.fitting import Fitter, own_threads
 from postprint.representation.worlds.algorithm.sampling import Examples, draw, stream
@@ -21,6 +22,7 @@ from postprint.representation.worlds.options import SIZES, Tuning
 EVALUATED = 500  # examples of each task
 
 
+@stored_as("postprint.representation.worlds.tuning:fine_tune")
 def fine_tune(
     *,
     file: Path,
