@@ -1,57 +1,52 @@
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
 import torch
 
-from postprint import PostprintWarning
-from postprint.models.checkpoints import TrainingCheckpoint
+from postprint.core.checkpoints import Checkpoints
+from postprint.models.checkpoints import TRAINING_KIND, TrainingCheckpoint
 
 SAVED = Path(__file__).parents[1] / "formats" / "training.checkpoint.v1.safetensors"
 
 
-def start(path, **options):
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+def train(folder, *, during_third_step=lambda: None):
+    """Take up to seven steps. Return the weights, and what was restored."""
     network = torch.nn.Linear(2, 1)
     network.load_state_dict({"weight": torch.tensor([[1.0, -2.0]]), "bias": torch.zeros(1)})
     optimizer = torch.optim.Adam(network.parameters(), lr=0.1)
-
-    def train(steps):
-        for _ in range(steps):
+    checkpoint = TrainingCheckpoint(Checkpoints(folder, TRAINING_KIND), "state", network, optimizer)
+    restored = checkpoint.restore()
+    step = restored[0]["step"] if restored else 0
+    best = {"layer/0": torch.ones(2)}
+    with checkpoint.autosaving(lambda: {"step": step}, best=best) as step_done:
+        while step < 7:
             optimizer.zero_grad()
             network(torch.ones(2)).square().backward()
             optimizer.step()
-        return network.weight.detach()
-
-    return train, TrainingCheckpoint(path, network, optimizer, **options)
+            if step == 2:  # the weights have moved, and the count has not
+                during_third_step()
+            step += 1
+            step_done()
+    return network.weight.detach(), restored
 
 
 @pytest.mark.parametrize("first_format", [False, True])
-def test_a_resumed_training_equals_an_unbroken_one(tmp_path, first_format):
-    train, checkpoint = start(tmp_path / "state")
-    train(3)
-    checkpoint.save({"step": 3}, best={"layer/0": torch.ones(2)})
-    expected = train(4)
+def test_an_interrupted_training_resumes_to_the_same_weights(tmp_path, first_format):
+    expected, restored = train(None)
+    assert restored is None
+    if first_format:
+        shutil.copy(SAVED, tmp_path / "state")
+    else:
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path, during_third_step=ctrl_c)
 
-    train, checkpoint = start(SAVED if first_format else tmp_path / "state")
-    position, more = checkpoint.restore()
-    assert (position, list(more), more["best"]["layer/0"].tolist()) == (
-        {"step": 3},
-        ["best"],
-        [1, 1],
-    )
-    torch.testing.assert_close(train(4), expected)
-
-
-def test_a_missing_or_damaged_checkpoint_means_a_fresh_start(tmp_path):
-    (tmp_path / "cut").write_bytes(SAVED.read_bytes()[:-1])
-    for path in (None, tmp_path / "missing", tmp_path / "cut"):
-        train, checkpoint = start(path)
-        assert checkpoint.restore() is None
-        assert train(0).tolist() == [[1, -2]]
-
-
-def test_a_checkpoint_that_cannot_be_written_warns_once(tmp_path):
-    (tmp_path / "file").touch()
-    _, checkpoint = start(tmp_path / "file" / "state")
-    with pytest.warns(PostprintWarning, match="no_checkpoint") as caught:
-        [checkpoint.save({}) for _ in range(2)]
-    assert len(caught) == 1
+    weights, (position, more) = train(tmp_path)
+    assert (position, list(more)) == ({"step": 3}, ["best"])
+    assert more["best"]["layer/0"].tolist() == [1, 1]
+    torch.testing.assert_close(weights, expected)

@@ -1,90 +1,89 @@
-"""A training's state in one file, so that an interrupted training can resume."""
+"""Tensors and a training's state in a checkpoint store, so that a training can resume."""
 
-import time
-from collections.abc import Mapping
-from pathlib import Path
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
-from postprint.core.artifacts import open_artifact, save_artifact
-from postprint.core.errors import InputError, PostprintError, warn
+from postprint.core.checkpoints import Checkpoints
 
-Weights = dict[str, torch.Tensor]
+Tensors = dict[str, torch.Tensor]
 
-_KIND, _FORMAT_VERSION = "training.checkpoint", 1
+TRAINING_KIND = "training.checkpoint"
+
+
+def to_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, NDArray[Any]]:
+    """Return tensors as a store takes them."""
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def to_tensors(arrays: Mapping[str, NDArray[Any]]) -> Tensors:
+    """Return a store's arrays as tensors, on the CPU."""
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def keep_tensors(store: Checkpoints, name: str, compute: Callable[[], Tensors]) -> Tensors:
+    """Return what was saved under this name, or else compute and save it."""
+    if saved := store.load(name):
+        return to_tensors(saved.arrays)
+    tensors = compute()
+    if store:
+        store.save(name, to_arrays(tensors))
+    return tensors
 
 
 class TrainingCheckpoint:
     """Keeps a network, its optimizer and how far training has come.
 
-    A checkpoint only saves time. So one that cannot be written is a warning, and one that cannot
-    be read means a fresh start. The caller makes sure that the path belongs to this training.
-
     Args:
-        path: The file, or `None` to keep nothing.
+        store: A store of the kind `TRAINING_KIND`.
+        name: This training's name there.
         network: What is trained.
         optimizer: Its state is kept; its rates and other settings are not.
-        seconds: How long after a save the next is due.
     """
 
     def __init__(
         self,
-        path: Path | None,
+        store: Checkpoints,
+        name: str,
         network: torch.nn.Module,
         optimizer: torch.optim.Optimizer,
-        *,
-        seconds: float = 60,
     ) -> None:
-        self._path, self._network, self._optimizer = path, network, optimizer
-        self._seconds, self._saved_at = seconds, time.monotonic()
+        self._store, self._name, self._network, self._optimizer = store, name, network, optimizer
 
-    @property
-    def is_due(self) -> bool:
-        """Whether it is time to save."""
-        return time.monotonic() - self._saved_at > self._seconds
+    def autosaving(
+        self, position: Callable[[], Mapping[str, Any]], *, seconds: float = 60, **more: Tensors
+    ) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        """Save by the clock, at Ctrl-C and at the end, as `Checkpoints.autosaving` does.
 
-    def save(self, position: Mapping[str, Any], **more: Weights) -> None:
-        """Write the state, with a `position` that JSON can hold and any `more` tensors."""
-        self._saved_at = time.monotonic()
-        if self._path is None:
-            return
-        groups = {"network": self._network.state_dict(), **more}
-        groups |= self._optimizer.state_dict()["state"]
-        arrays = {
-            f"{group}/{name}": tensor.detach().cpu().numpy()
-            for group, tensors in groups.items()
-            for name, tensor in tensors.items()
-        }
-        try:
-            save_artifact(
-                self._path,
-                kind=_KIND,
-                format_version=_FORMAT_VERSION,
-                settings=position,
-                arrays=arrays,
-            )
-        except PostprintError:
-            warn(
-                "no_checkpoint",
-                f"{self._path.parent}: cannot be written, so an interrupted training would start "
-                "again. Make room there; POSTPRINT_CACHE moves the cache.",
-            )
-            self._path = None
+        Args:
+            position: Returns how far training has come, in a form that JSON can hold.
+            seconds: How long after a save the next is due.
+            **more: Other groups of tensors, which the caller updates in place.
+        """
+        return self._store.autosaving(lambda: self._save(position(), more), seconds=seconds)
 
-    def restore(self) -> tuple[dict[str, Any], dict[str, Weights]] | None:
+    def restore(self) -> tuple[dict[str, Any], dict[str, Tensors]] | None:
         """Load the network and the optimizer, and return `position` and `more`, if any is saved."""
-        if self._path is None:
+        if not (saved := self._store.load(self._name)):
             return None
-        groups: dict[str, Weights] = {}
-        try:
-            with open_artifact(self._path, kind=_KIND, newest_version=_FORMAT_VERSION) as saved:
-                for key, array in saved.arrays.items():
-                    group, name = key.split("/", 1)
-                    groups.setdefault(group, {})[name] = torch.tensor(array)
-        except InputError:
-            return None
+        groups: dict[str, Tensors] = {}
+        for key, tensor in to_tensors(saved.arrays).items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = tensor
         self._network.load_state_dict(groups.pop("network"))
         state = {int(group): groups.pop(group) for group in list(groups) if group.isdigit()}
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
         return saved.settings, groups
+
+    def _save(self, position: Mapping[str, Any], more: Mapping[str, Tensors]) -> None:
+        groups = {"network": self._network.state_dict(), **more}
+        groups |= self._optimizer.state_dict()["state"]
+        tensors = {
+            f"{group}/{name}": tensor
+            for group, members in groups.items()
+            for name, tensor in members.items()
+        }
+        self._store.save(self._name, to_arrays(tensors), position)

@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(quantizer, photos, 
     def interrupted_once(self, generator):
         calls.append(generator)
         if len(calls) == training._CENTER_BATCHES + 4:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return draw(self, generator)
 
     monkeypatch.setattr(Batches, "draw", interrupted_once)
@@ -63,7 +64,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(quantizer, photos, 
         ivq.train_codec(photos, "image", **options)
     assert ivq.train_codec(photos, "image", **options, seed=1).fingerprint != expected
     assert ivq.train_codec(photos, "image", **options).fingerprint == expected
-    assert len(calls) == 3 * training._CENTER_BATCHES + 4 + 5 + 2
+    assert len(calls) == 3 * training._CENTER_BATCHES + 4 + 5 + 1
     assert not list(cache.rglob("*.state"))
 
 
@@ -73,14 +74,14 @@ def test_an_interrupt_after_the_gradient_keeps_the_finished_steps(photos, monkey
     def interrupted_once(share):
         shares.append(share)
         if len(shares) == 3:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return 1.0
 
     monkeypatch.setattr(training, "_one_cycle", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         ivq.train_codec(photos, "image", steps=4)
     ivq.train_codec(photos, "image", steps=4)
-    assert shares == [0, 0.25, 0.5, 0.5, 0.75]
+    assert shares == [0, 0.25, 0.5, 0.75]
 
 
 def test_the_schedule_is_torchs_one_cycle():

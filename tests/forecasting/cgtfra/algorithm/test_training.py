@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def steps(monkeypatch):
     def counted(self, batch):
         if len(taken) == taken.stop_at:
             taken.stop_at = None
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         taken.append(batch)
         step(self, batch)
 
@@ -57,18 +58,15 @@ def test_a_split_batch_has_the_gradients_of_a_whole_one():
     torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.parametrize(("seconds", "repeated"), [(300, 2), (-1, 0)])
-def test_an_interrupted_fit_resumes_exactly(
-    sales, tiny, steps, cache, monkeypatch, seconds, repeated
-):
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", seconds)
+@pytest.mark.parametrize("stop_at", [16, 19])  # within an epoch, and in the last batch
+def test_an_interrupted_fit_resumes_exactly(sales, tiny, steps, cache, stop_at):
     expected = Forecaster(5, **tiny).fit(sales).predict()
     assert len(steps) == 10
-    steps.stop_at = 17
+    steps.stop_at = stop_at
     with pytest.raises(KeyboardInterrupt):
         Forecaster(5, **tiny).fit(sales)
     assert Forecaster(5, **tiny).fit(sales).predict().equals(expected)
-    assert len(steps) == 20 + repeated
+    assert len(steps) == 20
     assert not list((cache / "cgtfra").iterdir())
 
 
@@ -82,7 +80,7 @@ def test_a_checkpoint_of_anything_else_is_not_resumed(sales, tiny, steps, cache,
         saved.write_bytes(saved.read_bytes()[:-9])
     sales.loc[3, "jam"] += change == "data"
     Forecaster(5, seed=int(change == "option"), **tiny).fit(sales)
-    assert len(steps) == 17
+    assert len(steps) == 18
 
 
 def test_a_backtest_keeps_its_finished_networks(sales, tiny, steps):

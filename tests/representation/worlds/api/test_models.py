@@ -1,4 +1,5 @@
 import dataclasses
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -131,11 +132,10 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny, world, tmp_path, monkeypatch
     def interrupted(self, batch):
         taken.append(self.done)
         if len(taken) == 11:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return step(self, batch)
 
     monkeypatch.setattr(Fitter, "step", interrupted)
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         worlds.train(world, "all", steps=14, device="cpu", out=tmp_path)
     with pytest.raises(InputError, match="no finished model"):
@@ -143,7 +143,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny, world, tmp_path, monkeypatch
     for _ in range(2):  # the second time it is only loaded
         resumed = worlds.train(world, "all", steps=14, device="cpu", out=tmp_path)
         assert torch.equal(weights(resumed), weights(whole))
-        assert (resumed.history, taken[11:]) == (whole.history, list(range(8, 14)))
+        assert (resumed.history, taken) == (whole.history, list(range(14)))
     with pytest.raises(InputError, match="steps was 14 and is now 15"):
         worlds.train(world, "all", steps=15, out=tmp_path)
 

@@ -1,7 +1,6 @@
 """Train a codec's network, so that an interrupted training can resume."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ import torch
 from postprint.compression.ivq.algorithm.batches import Batches
 from postprint.compression.ivq.algorithm.network import Network
 from postprint.compression.ivq.options import Design, Recipe
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError
 from postprint.core.progress import note, progress
 from postprint.models.checkpoints import TrainingCheckpoint
@@ -22,14 +22,17 @@ def train_network(
     recipe: Recipe,
     batches: Batches,
     device: torch.device | str = "cpu",
-    checkpoint: Path | None = None,
+    checkpoints: Checkpoints | None = None,
+    name: str = "",
 ) -> Network:
     """Return a trained network, on the CPU. The caller's random state is left as it was."""
     with seeded(recipe.seed), torch.enable_grad():
         network, generator = Network(design, recipe.options), np.random.default_rng(recipe.seed)
         sample = torch.cat([batches.draw(generator) for _ in range(_CENTER_BATCHES)])
         network.center.copy_(sample.mean(dim=(0, 1, 2)))
-        _Training(network.to(device), recipe, checkpoint).run(batches, device)
+        _Training(network.to(device), recipe).run(
+            batches, device, checkpoints or Checkpoints(), name
+        )
     network.zero_grad()
     return network.cpu().eval()
 
@@ -37,27 +40,29 @@ def train_network(
 class _Training:
     """After the first step, every draw depends on the seed and the step alone."""
 
-    def __init__(self, network: Network, recipe: Recipe, checkpoint: Path | None) -> None:
+    def __init__(self, network: Network, recipe: Recipe) -> None:
         self._network, self._recipe = network, recipe
         self._parameters = list(network.parameters())
         self._optimizer = torch.optim.Adam(self._parameters, fused=True)
-        self._checkpoint = TrainingCheckpoint(checkpoint, network, self._optimizer)
 
-    def run(self, batches: Batches, device: torch.device | str) -> None:
-        steps, done = self._recipe.steps, self._resume()
-        try:
-            with progress("training", steps - done) as advance:
-                while done < steps:
-                    batch = batches.draw(np.random.default_rng([self._recipe.seed, done]))
-                    self._step(batch.to(device), done)
-                    done += 1
-                    advance(1)
-                    if self._checkpoint.is_due:
-                        self._save(done)
-        except KeyboardInterrupt:  # at worst, one step is taken twice
-            self._save(done)
-            raise
-        self._save(steps)  # scoring the result can take long too
+    def run(
+        self, batches: Batches, device: torch.device | str, store: Checkpoints, name: str
+    ) -> None:
+        checkpoint = TrainingCheckpoint(store, name, self._network, self._optimizer)
+        steps, done = self._recipe.steps, 0
+        if saved := checkpoint.restore():
+            done = int(saved[0]["done"])
+            note(f"Resuming an unfinished training, after {done:,} steps.")
+        with (
+            progress("training", steps - done) as advance,
+            checkpoint.autosaving(lambda: {"done": done}) as step_done,
+        ):
+            while done < steps:
+                batch = batches.draw(np.random.default_rng([self._recipe.seed, done]))
+                self._step(batch.to(device), done)
+                done += 1
+                advance(1)
+                step_done()
 
     def _step(self, batch: torch.Tensor, step: int) -> None:
         self._optimizer.zero_grad()
@@ -67,17 +72,6 @@ class _Training:
         rate = self._recipe.learning_rate * _one_cycle(step / self._recipe.steps)
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
-
-    def _save(self, done: int) -> None:
-        if done:
-            self._checkpoint.save({"done": done})
-
-    def _resume(self) -> int:
-        if not (saved := self._checkpoint.restore()):
-            return 0
-        done = int(saved[0]["done"])
-        note(f"Resuming an unfinished training, after {done:,} steps.")
-        return done
 
 
 def _one_cycle(share: float) -> float:

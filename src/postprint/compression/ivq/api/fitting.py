@@ -1,16 +1,12 @@
 """Train a codec on files, and score it on a part of them that it did not see."""
 
 import dataclasses
-import hashlib
 import math
-import shutil
 import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from postprint import __version__
 from postprint.compression.ivq.algorithm.batches import Batches
@@ -21,9 +17,11 @@ from postprint.compression.ivq.files import audio, sources
 from postprint.compression.ivq.files.training_material import read_material
 from postprint.compression.ivq.options import MODALITIES, QUANTIZERS, TUNED, Design, Recipe
 from postprint.core.cache import cache_folder
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import check_count, check_number, check_seed
 from postprint.core.errors import check_choice, warn
-from postprint.core.serialization import to_json
+from postprint.core.serialization import hash_of, to_json
+from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
 
 
@@ -81,18 +79,14 @@ def train_codec(
     chosen = choose_device(device)
 
     material = read_material(paths, shape, seed)
-    digest = hashlib.sha256(to_json([__version__, plans, chosen.type]).encode())
-    for piece in material.pieces:
-        digest.update(str(piece.shape).encode())
-        digest.update(np.ascontiguousarray(piece).data)
-    # No lock is needed: equal trainings write equal states, and each write is atomic.
-    checkpoints = cache_folder("ivq", digest.hexdigest()[:24])
+    pieces = (part for piece in material.pieces for part in (str(piece.shape), piece))
+    key = hash_of(to_json([__version__, plans, chosen.type]), pieces, length=24)
     batches, codecs = Batches(shape, material.pieces), []
-    for index, (design, recipe) in enumerate(plans):
-        network = train_network(design, recipe, batches, chosen, checkpoints / f"{index}.state")
-        codecs.append(Codec(design, network))
-    found, *others = (evaluation.score(codec, material.items_to_score()) for codec in codecs)
-    shutil.rmtree(checkpoints, ignore_errors=True)
+    with Checkpoints(cache_folder("ivq", key), TRAINING_KIND) as checkpoints:
+        for index, (design, recipe) in enumerate(plans):
+            network = train_network(design, recipe, batches, chosen, checkpoints, f"{index}.state")
+            codecs.append(Codec(design, network))
+        found, *others = (evaluation.score(codec, material.items_to_score()) for codec in codecs)
 
     evaluation.warn_of_few_tokens(found)
     for other in others:

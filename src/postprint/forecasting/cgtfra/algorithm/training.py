@@ -4,12 +4,12 @@ import dataclasses
 import math
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from postprint.core.arrays import Integers
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError
 from postprint.core.progress import note, progress
 from postprint.forecasting.cgtfra.algorithm.predictors import Neural
@@ -18,7 +18,6 @@ from postprint.forecasting.cgtfra.algorithm.windows import Split, Windows, in_gr
 from postprint.models.checkpoints import TrainingCheckpoint
 
 EPOCH_WINDOWS = 20_000
-CHECKPOINT_SECONDS = 300
 _PATIENCE = 3
 
 
@@ -43,26 +42,30 @@ class Position:
 class Training:
     """One network's training. Every draw depends on the seed, the epoch and the batch alone."""
 
-    def __init__(
-        self, model: Neural, windows: Windows, split: Split, checkpoint: Path | None = None
-    ) -> None:
+    def __init__(self, model: Neural, windows: Windows, split: Split) -> None:
         self._model, self._windows, self._split = model, windows, split
         self._recipe, self._network = model.recipe, model.network
         self._optimizer = torch.optim.Adam(self._network.parameters(), fused=True)
-        self._checkpoint = TrainingCheckpoint(
-            checkpoint, self._network, self._optimizer, seconds=CHECKPOINT_SECONDS
-        )
         self._best = self._copy_weights()
         self._position = Position()
 
-    def run(self, label: str) -> None:
+    def run(self, label: str, store: Checkpoints) -> None:
         """Train to the end, and leave the best epoch's weights in the network."""
         recipe, origins = self._recipe, self._split.training
-        self._resume()
+        checkpoint = TrainingCheckpoint(store, label, self._network, self._optimizer)
+        if saved := checkpoint.restore():
+            self._position, self._best = Position(**saved[0]), saved[1]["best"]
+            note(f"Resuming an unfinished fit, after {self._position.epoch} epochs.")
         position, drawn = self._position, min(len(origins), EPOCH_WINDOWS)
         left = (recipe.epochs - position.epoch) * drawn - position.batch * recipe.batch_size
         self._announce(label, left)
-        with progress(label, left, unit="window") as advance, torch.enable_grad():
+        with (
+            progress(label, left, unit="window") as advance,
+            checkpoint.autosaving(
+                lambda: dataclasses.asdict(position), best=self._best
+            ) as step_done,
+            torch.enable_grad(),
+        ):
             while position.epoch < recipe.epochs and position.epochs_since_best < _PATIENCE:
                 order = np.random.default_rng([recipe.seed, position.epoch]).permutation(origins)
                 self._optimizer.param_groups[0]["lr"] = recipe.rate(position.epoch)
@@ -72,8 +75,7 @@ class Training:
                     self.step(batch)
                     position.batch += 1
                     advance(len(batch))
-                    if self._checkpoint.is_due:
-                        self._save()
+                    step_done()
                 self._end_epoch()
         self._network.load_state_dict(self._best)
         self._network.eval().zero_grad()
@@ -112,8 +114,7 @@ class Training:
         self._position.losses.append(loss)
         self._position.batch = 0
         if not self._position.epochs_since_best:
-            self._best = self._copy_weights()
-        self._save()
+            self._best.update(self._copy_weights())
 
     def _announce(self, label: str, windows_left: int) -> None:
         """Say how long training may take, from the time of a trial pass."""
@@ -126,16 +127,7 @@ class Training:
         note(f"Training {label} on {self._model.device}: up to about {_duration(seconds)}.")
 
     def _copy_weights(self) -> dict[str, torch.Tensor]:
-        return {name: each.clone() for name, each in self._network.state_dict().items()}
-
-    def _save(self) -> None:
-        self._checkpoint.save(dataclasses.asdict(self._position), best=self._best)
-
-    def _resume(self) -> None:
-        if saved := self._checkpoint.restore():
-            position, more = saved
-            self._position, self._best = Position(**position), more["best"]
-            note(f"Resuming an unfinished fit, after {self._position.epoch} epochs.")
+        return {name: value.clone() for name, value in self._network.state_dict().items()}
 
 
 def _duration(seconds: float) -> str:

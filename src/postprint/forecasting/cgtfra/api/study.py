@@ -1,24 +1,22 @@
 """One table, split in time, on which several models are fitted and compared."""
 
-import contextlib
-import hashlib
-import shutil
-from collections.abc import Collection, Iterator
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from postprint import __version__
 from postprint.core.cache import cache_folder
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.serialization import to_json
+from postprint.core.serialization import hash_of, to_json
 from postprint.forecasting.cgtfra.algorithm.panel import Panel
 from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor, Repeat, Ridge
 from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
 from postprint.forecasting.cgtfra.algorithm.training import Training
 from postprint.forecasting.cgtfra.algorithm.windows import Scaling, Shares, Windows, split_rows
 from postprint.forecasting.cgtfra.options import BASELINES, NETWORKS, Settings
+from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
 
 MANY_SERIES = 200
@@ -51,20 +49,14 @@ class Study:
         self._check_targets()
         self.validation: dict[str, float] = {}
         self._fitted: dict[str, Predictor] = {}
-        self._checkpoints: Path | None = None
+        self._checkpoints = Checkpoints()
 
-    @contextlib.contextmanager
-    def resumable(self) -> Iterator[None]:
-        """Keep checkpoints in the cache until the block succeeds.
-
-        No lock is needed: equal fits write equal states, and each write is atomic.
-        """
+    def resumable(self) -> Checkpoints:
+        """Keep checkpoints in the cache until a `with` block on the result succeeds."""
         facts = [__version__, self.settings, self.split, self.panel.grid, self.panel.names]
-        digest = hashlib.sha256(to_json([*facts, self._device.type]).encode())
-        digest.update(self.windows.observed.data)
-        self._checkpoints = cache_folder("cgtfra", digest.hexdigest()[:24])
-        yield
-        shutil.rmtree(self._checkpoints, ignore_errors=True)
+        key = hash_of(to_json([*facts, self._device.type]), self.windows.observed, length=24)
+        self._checkpoints = Checkpoints(cache_folder("cgtfra", key), TRAINING_KIND)
+        return self._checkpoints
 
     def facts(self) -> dict[str, Any]:
         """Return what every report says about the table and its windows."""
@@ -123,8 +115,7 @@ class Study:
         dated = self.panel.grid.frequency.is_dated
         recipe = self.settings.recipe(model, windows=len(split.training), dated=dated)
         neural = Neural(windows.n_series, split.lookback, split.horizon, recipe, self._device)
-        checkpoint = self._checkpoints / model if self._checkpoints else None
-        Training(neural, windows, split, checkpoint).run(model)
+        Training(neural, windows, split).run(model, self._checkpoints)
         return neural
 
     def _check_targets(self) -> None:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import torch
 
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import note, progress
 from postprint.core.runs import open_run
-from postprint.models.checkpoints import TrainingCheckpoint
+from postprint.models.checkpoints import TRAINING_KIND, TrainingCheckpoint
 from postprint.models.devices import choose_device
 from postprint.representation.worlds.algorithm import networks
 from postprint.representation.worlds.algorithm.fitting import Fitter, own_threads
@@ -82,14 +83,14 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.enter_context(own_threads(model._network))
         if out is None:
-            _fit(model, chosen, None)
+            _fit(model, chosen, Checkpoints())
             return model
         settings = {"world": fingerprint(world), "tasks": describe_tasks(world, chosen)}
         settings |= {name: getattr(model, name) for name in _SETTINGS}
         folder = stack.enter_context(open_run(out, kind="worlds.training", settings=settings))
         if (folder / MODEL_FILE).exists():
             return _load_finished(folder, model, device)
-        _fit(model, chosen, folder / CHECKPOINT_FILE)
+        _fit(model, chosen, Checkpoints(folder, TRAINING_KIND))
         model.save(folder / MODEL_FILE)
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return model
@@ -119,18 +120,23 @@ def draw_chunk(format: Format, tasks: Sequence[Task], size: Size, seed: int, ind
     return rows[stream(seed, "order", index).permutation(count)]
 
 
-def _fit(model: WorldModel, tasks: Sequence[Task], file: Path | None) -> None:
+def _fit(model: WorldModel, tasks: Sequence[Task], store: Checkpoints) -> None:
     size = SIZES[model.size]
     fitter, batch = Fitter(model._network, size.schedule, model.steps), size.schedule.batch_size
-    checkpoint = TrainingCheckpoint(
-        file, fitter.network, fitter.optimizer, seconds=SECONDS_BETWEEN_CHECKPOINTS
-    )
+    checkpoint = TrainingCheckpoint(store, CHECKPOINT_FILE, fitter.network, fitter.optimizer)
     if saved := checkpoint.restore():
         fitter.done, model.history, model.seconds = (saved[0][key] for key in _POSITION)
         note(f"Resuming at step {fitter.done:,} of {model.steps:,}.")
-    first, chunks = fitter.done // CHUNK, math.ceil(model.steps / CHUNK)
+    first, chunks = math.ceil(fitter.done / CHUNK), math.ceil(model.steps / CHUNK)
     started = time.process_time() - model.seconds
-    with progress("training", model.steps - fitter.done) as advance:
+
+    def position() -> dict[str, object]:
+        return dict(zip(_POSITION, (fitter.done, model.history, model.seconds), strict=True))
+
+    with (
+        progress("training", model.steps - fitter.done) as advance,
+        checkpoint.autosaving(position, seconds=SECONDS_BETWEEN_CHECKPOINTS) as chunk_done,
+    ):
         for index in range(first, chunks):
             rows, losses = draw_chunk(model._format, tasks, size, model.seed, index), []
             if index == first and model.size == "paper":
@@ -143,9 +149,7 @@ def _fit(model: WorldModel, tasks: Sequence[Task], file: Path | None) -> None:
                 loss = torch.stack(losses).mean().item()
                 model.history.append({"step": fitter.done, "loss": loss, "probe_r2": r2})
             model.seconds = time.process_time() - started
-            if checkpoint.is_due and index + 1 < chunks:
-                position = fitter.done, model.history, model.seconds
-                checkpoint.save(dict(zip(_POSITION, position, strict=True)))
+            chunk_done()
 
 
 def _estimate_time(fitter: Fitter, batch: Rows) -> None:
