@@ -180,7 +180,8 @@ def _shell_of(invoked: typer.Context) -> Shell:
 
     own = invoked.command.params
     others = spellings(x for sibling in verbs.values() for x in sibling.params)
-    others |= {str(x.name): (x.human_readable_name,) for x in own if x.param_type_name != "option"}
+    arguments = [x for x in own if x.param_type_name != "option"]
+    others |= {str(x.name): ((x.metavar or str(x.name).upper()).strip("[]."),) for x in arguments}
     values = [x if isinstance(x, list | tuple) else [x] for x in invoked.params.values()]
     return Shell(
         flags=spellings(own),
