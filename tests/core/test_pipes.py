@@ -12,7 +12,7 @@ from postprint.core import files
 from postprint.core.archives import read_arrays
 from postprint.core.errors import InputError
 from postprint.core.tables import limits, read_table
-from postprint.optimization.finitesum.algorithm.markov import read_chain
+from postprint.optimization.finitesum.files.readers import read_chain
 
 LIMIT = 2**16
 

@@ -14,5 +14,5 @@ def test_auto_falls_back_on_the_cpu(monkeypatch):
 def test_an_unknown_device_and_an_absent_one_are_told_apart():
     with pytest.raises(InputError, match="unknown device"):
         choose_device("gpu")
-    with pytest.raises(UnavailableError, match="--device cpu"):
+    with pytest.raises(UnavailableError, match='device="cpu"'):
         choose_device("cuda:99")

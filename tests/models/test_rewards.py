@@ -103,7 +103,7 @@ def test_the_same_tokens_are_scored_once(tmp_path):
 
 def test_several_labels_need_a_choice(tmp_path):
     model, tokenizer = save(tmp_path, labels=3)
-    with pytest.raises(InputError, match="--label: LABEL_0, LABEL_1, LABEL_2"):
+    with pytest.raises(InputError, match="`label`: LABEL_0, LABEL_1, LABEL_2"):
         HFScorer(tmp_path)
     expected = logits(model, tokenizer("Q a A b")["input_ids"])[2:]
     for label in ("label_2", 2):
@@ -151,5 +151,5 @@ def test_nothing_is_cut_silently(tmp_path):
 @pytest.mark.parametrize("template", ["chat", "{prompt}"])
 def test_a_template_that_cannot_work_is_refused(tmp_path, template):
     save(tmp_path)
-    with pytest.raises(InputError, match="--template"):
+    with pytest.raises(InputError, match="template"):
         HFScorer(tmp_path, template=template)

@@ -5,6 +5,7 @@ import re
 
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, read_input
+from postprint.core.voice import if_flags
 
 # Given a few Western European names, the detector often picks another Latin code page.
 _LOOKALIKES_OF_CP1252 = [
@@ -51,7 +52,7 @@ def decode(
         exclude_encodings=[] if encoding else _LOOKALIKES_OF_CP1252,
     )
     text = found.unicode_markup or ""
-    remedy = "give its --encoding" if has_flag else "save it as UTF-8"
+    remedy = (has_flag and if_flags("give its --encoding")) or "save it as UTF-8"
     is_guess = bool(text) and len(found.tried_encodings) > 1
     if is_guess and (stated := found.detector.sniffed_encoding or encoding):
         raise InputError(f"{path}: not valid {stated} text. Check that it is whole, and {remedy}.")
@@ -85,7 +86,7 @@ def _check_known(encoding: str) -> None:
         "".encode(encoding)
     except (LookupError, ValueError):
         raise InputError(
-            f'--encoding: unknown encoding "{encoding}". Try utf-8, utf-16-le, cp1252 or gbk.'
+            f'encoding: unknown encoding "{encoding}". Try utf-8, utf-16-le, cp1252 or gbk.'
         ) from None
 
 

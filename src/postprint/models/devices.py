@@ -19,9 +19,7 @@ def choose_device(name: "str | torch.device" = "auto") -> "torch.device":
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise InputError(
-            f'--device: unknown device "{name}". Use auto, cpu, cuda or mps.'
-        ) from None
+        raise InputError(f'device: unknown device "{name}". Use auto, cpu, cuda or mps.') from None
     try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError):  # each backend fails in its own way

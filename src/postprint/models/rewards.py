@@ -66,7 +66,7 @@ class HFScorer:
                 check_count(option, value)
         if template not in ("auto", "chat", "pair") and not is_text_template(template):
             raise InputError(
-                f'--template: found "{template}". Use auto, chat, pair, or a text with {{prompt}} '
+                f'template: found "{template}". Use auto, chat, pair, or a text with {{prompt}} '
                 "and {response} in it."
             )
         architecture = "AutoModelForSequenceClassification"

@@ -121,7 +121,7 @@ def _connect(address: str) -> Client:
         ) from error
     except ValueError as error:
         raise InputError(
-            f'--cluster: "{address}" is not an address ({error}). '
+            f'cluster: "{address}" is not an address ({error}). '
             "Write it as tls://HOST:PORT or tcp://HOST:PORT."
         ) from error
     except (TypeError, RuntimeError) as error:  # Dask has no errors of its own for these two

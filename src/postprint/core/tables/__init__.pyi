@@ -14,4 +14,5 @@ from .reading import read_table as read_table
 from .table import Table as Table
 from .values.moments import parse_date as parse_date
 from .writing import WRITABLE_SUFFIXES as WRITABLE_SUFFIXES
+from .writing import write_beside as write_beside
 from .writing import write_table as write_table

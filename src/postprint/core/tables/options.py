@@ -50,16 +50,16 @@ class TableOptions:
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
-            check_choice("--decimal", self.decimal, DECIMAL_MARKS)
+            check_choice("decimal", self.decimal, DECIMAL_MARKS)
         if self.header_line is not None and self.header_line < 0:
             raise InputError(
-                f"--header-line: expected a line number, found {self.header_line}. "
+                f"header_line: expected a line number, found {self.header_line}. "
                 "The first line is 1; use 0 for a table with no header."
             )
         character = self.delimiter_character
         if character is not None and (len(character) != 1 or character in '"\r\n'):
             raise InputError(
-                f"--delimiter: {self.delimiter!r} cannot separate cells. "
+                f"delimiter: {self.delimiter!r} cannot separate cells. "
                 "Give one character, or comma, semicolon, tab, bar or space."
             )
 

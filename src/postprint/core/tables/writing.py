@@ -64,6 +64,14 @@ def write_table(
     return write_output(path, gzip.compress(content, 6, mtime=0) if name[-3:] == ".gz" else content)
 
 
+def write_beside(path: PathLike, table: Table, added: Mapping[str, Collection[Any]]) -> Path:
+    """Write a user's table with more columns, which take `new_` before a name that it has."""
+    while any(map(table.has, added)):
+        added = {f"new_{name}": cells for name, cells in added.items()}
+    own = {name: table.text(name) for name in table.columns}
+    return write_table(path, {**own, **added}, like=table)
+
+
 def _plain_values(cells: Collection[Any]) -> list[Any]:
     """Return Python's own values, with `None` for each that is missing."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":

@@ -13,6 +13,7 @@ from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables import limits
 from postprint.core.tables.cells import Grid, Origin, fold, quoted, to_cell
 from postprint.core.tables.formats.merged_cells import Span, fill_merged
+from postprint.core.voice import if_flags
 
 _ZIP = b"PK\x03\x04"
 SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
@@ -153,12 +154,13 @@ def _guess_sheet(book: CalamineWorkbook, path: Path) -> CalamineSheet:
         sizes = (f"{quoted(x.name)} ({x.height:,} rows)" for x in sheets if x.height)
         raise InputError(
             f"{path}: the table could be on any of the sheets {listing(sizes)}.\n"
-            "Name one with --sheet, or save it as a file of its own."
+            + if_flags("Name one with --sheet, or save it", "Save one")
+            + " as a file of its own."
         )
     if others:
         warn(
             "sheet_guessed",
             f"{path}: read the sheet {quoted(chosen.name)}, and not "
-            f"{listing(quoted(x.name) for x in others)}. For another, give --sheet.",
+            f"{listing(quoted(x.name) for x in others)}." + if_flags(" For another, give --sheet."),
         )
     return chosen

@@ -10,6 +10,7 @@ from postprint.core.tables.cells import Grid, Origin, is_missing, quoted
 from postprint.core.tables.layout.headers import find_header, is_word, value_columns
 from postprint.core.tables.layout.summary_rows import is_summary_label
 from postprint.core.tables.values.columns import Column, RawTable
+from postprint.core.voice import if_flags
 
 _RULE = re.compile(r":?-*:?")
 _UNIT = re.compile(
@@ -101,7 +102,7 @@ def _check_widths(body: Grid, width: int) -> None:
             continue
         raise InputError(
             f"{body.origin.place(line)}: expected {width} cells, as in the header, found {found}.\n"
-            f"{remedy}. If the table is misread, give --delimiter or --header-line."
+            f"{remedy}." + if_flags(" If the table is misread, give --delimiter or --header-line.")
         )
 
 

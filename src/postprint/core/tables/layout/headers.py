@@ -7,6 +7,7 @@ from postprint.core.errors import InputError, warn
 from postprint.core.tables.cells import Grid, is_missing, quoted
 from postprint.core.tables.values.moments import parse_date
 from postprint.core.tables.values.numerals import form_of
+from postprint.core.voice import if_flags
 
 _SAMPLE_ROWS = 200
 
@@ -42,7 +43,7 @@ def find_header(grid: Grid, header_line: int | None) -> int:
         if header_line not in grid.lines:
             raise InputError(
                 f"{grid.origin.place(header_line)}: no row starts here, so it cannot be the "
-                "header. Correct --header-line."
+                "header. Correct `header_line`."
             )
         return grid.lines.index(header_line)
     header = _guess_header(grid)
@@ -50,7 +51,8 @@ def find_header(grid: Grid, header_line: int | None) -> int:
         warn(
             "title_skipped",
             f"{grid.origin.place(grid.lines[header])}: read as the header, leaving out what is "
-            f"above it ({quoted(max(grid.rows[0], key=len))}). If not, give --header-line.",
+            f"above it ({quoted(max(grid.rows[0], key=len))})."
+            + if_flags(" If not, give --header-line."),
         )
     return header
 
@@ -90,8 +92,11 @@ def _guess_header(grid: Grid) -> int:
         found = next(filter(is_value, rows[first_data]))
         raise InputError(
             f"{grid.origin.place(line)}: expected column names, found the value {quoted(found)}.\n"
-            f"Give --header-line 0 if the table has no header, or --header-line {line} if "
-            "this is it."
+            + if_flags(
+                f"Give --header-line 0 if the table has no header, or --header-line {line} if "
+                "this is it.",
+                otherwise="Put a row of names above the values, or pass a DataFrame.",
+            )
         )
     return header
 

@@ -13,6 +13,7 @@ from postprint.core.tables.layout.names import is_name
 from postprint.core.tables.layout.summary_rows import ROUNDING, Verdicts, find_summaries
 from postprint.core.tables.values.columns import Column, RawTable
 from postprint.core.tables.values.numerals import form_of
+from postprint.core.voice import if_flags
 
 # A sum of two terms is too often chance (1, 2, 3); a sum of eight hardly ever is.
 _SUSPICIOUS_TERMS = 3
@@ -58,11 +59,17 @@ def drop_totals(table: RawTable, are_totals: bool | None) -> RawTable:
     if doubtful:
         raise InputError(
             f"{place}: {these} of totals ({reason}), or data.\n"
-            f"Give --totals-row to leave {them} out, or --no-totals-row to keep every row."
+            + if_flags(
+                f"Give --totals-row to leave {them} out, or --no-totals-row to keep every row.",
+                otherwise="Delete any totals, or pass a DataFrame, of which every row is kept.",
+            )
         )
     warn(
         "totals_skipped",
-        f"{place}: left out as totals ({reason}). To keep {them}, give --no-totals-row.",
+        f"{place}: left out as totals ({reason})."
+        + if_flags(
+            f" To keep {them}, give --no-totals-row.", f" To keep {them}, pass a DataFrame."
+        ),
     )
     return _without(table, set(verdicts))
 

@@ -23,10 +23,12 @@ from postprint.core.tables.values.moments import (
 
 _Reading: TypeAlias = dict[str, datetime]
 
+# Each order is known by the argument that asks for it.
+_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = "`day_first=True`", "`day_first=False`", "`year_first=True`"
 _ORDERS: dict[str, Callable[[str], datetime | None]] = {
-    "--day-first": functools.partial(parse_date, day_first=True),
-    "--month-first": functools.partial(parse_date, day_first=False),
-    "--year-first": parse_year_first,
+    _DAY_FIRST: functools.partial(parse_date, day_first=True),
+    _MONTH_FIRST: functools.partial(parse_date, day_first=False),
+    _YEAR_FIRST: parse_year_first,
 }
 _SHORT_YEAR = re.compile(r"\d\d?(?:[-/.] ?(\w+)[-/.] ?\d\d?\b|年)")
 _BARE_NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -69,8 +71,8 @@ def read_dates(
 
 def _allowed_orders(day_first: bool | None, year_first: bool) -> list[str]:
     if year_first:
-        return ["--year-first"]
-    return list(_ORDERS) if day_first is None else ["--day-first" if day_first else "--month-first"]
+        return [_YEAR_FIRST]
+    return list(_ORDERS) if day_first is None else [_DAY_FIRST if day_first else _MONTH_FIRST]
 
 
 def _read_spelled(placed: PlacedColumn, orders: list[str]) -> _Reading:
@@ -95,7 +97,7 @@ def _read_spelled(placed: PlacedColumn, orders: list[str]) -> _Reading:
 
     is_guess = any(reading != best for reading in readings.values())
     complete = {order: x for order, x in readings.items() if len(x) == len(best)}
-    if short and "--year-first" in complete and len(complete) > 1:
+    if short and _YEAR_FIRST in complete and len(complete) > 1:
         complete = _place_year(complete, has_month_names=bool(short[1] and short[1].isalpha()))
     best = next(iter(complete.values()))
     two_way = next((x for x in best if any(y[x] != best[x] for y in complete.values())), None)
@@ -122,8 +124,8 @@ def _place_year(readings: dict[str, _Reading], *, has_month_names: bool) -> dict
     A reading wins if only it has the dates in order, and it spans the least time. Order alone
     would mislead, since 31/01/23 sorted as text is in order with the year first.
     """
-    first = {order: x for order, x in readings.items() if order == "--year-first"}
-    last = {order: x for order, x in readings.items() if order != "--year-first"}
+    first = {order: x for order, x in readings.items() if order == _YEAR_FIRST}
+    last = {order: x for order, x in readings.items() if order != _YEAR_FIRST}
     for ours, theirs in ((first, last), (last, first)):
         if not any(map(_is_in_order, theirs.values())) and any(
             _is_in_order(x) and _span(x) < min(map(_span, theirs.values())) for x in ours.values()
@@ -156,6 +158,6 @@ def _without_zone_names(placed: PlacedColumn) -> dict[str, str]:
     if len({_SEASON.sub("", name) for name in named}) > 1 and named.keys() != {"GMT", "BST"}:
         row = max(map(cells.index, named.values()))
         raise placed.refusal(row, "one zone throughout", "Write offsets, such as +01:00, instead.")
-    advice = "If clocks change within the table, give its --timezone."
+    advice = "If clocks change within the table, give its `timezone`."
     placed.report(min(map(cells.index, named.values())), "date_format", "local time", advice)
     return {cell: text for cell, (text, _) in split.items()}

@@ -10,8 +10,10 @@ from postprint.core.tables.cells import is_missing, quoted
 from postprint.core.tables.values.columns import ParsedColumn, PlacedColumn
 from postprint.core.tables.values.decimals import Certainty
 from postprint.core.tables.values.numerals import form_of, value_of
+from postprint.core.voice import if_flags
 
 _LARGEST_WHOLE = 2**53 - 1  # past this, floats skip whole numbers
+_AS_NUMBERS = "pass a DataFrame that holds the column as numbers"
 _MARK_NAMES = {".": "point", ",": "comma"}
 _INFINITY = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE)
 
@@ -62,7 +64,8 @@ def read_numbers(
 def report_guess(placed: PlacedColumn, decimal: str) -> None:
     """Show how the first number with a doubtful mark was read."""
     row = placed.column.first(lambda form: form.doubt) or 0
-    advice = f"If that is wrong, give --decimal {'comma' if decimal == '.' else 'point'}."
+    other = "comma" if decimal == "." else "point"
+    advice = f"If that is wrong, {if_flags(f'give --decimal {other}', _AS_NUMBERS)}."
     placed.report(row, "decimal_guessed", f"{placed.column.values(decimal)[row]:.15g}", advice)
 
 
@@ -70,7 +73,7 @@ def _expectation(cell: str, decimal: str) -> str:
     """Return what a cell that gave no finite number should have been."""
     form = form_of(cell)
     if form and form.decimal not in ("", decimal):
-        return f"a number with a decimal {_MARK_NAMES[decimal]} (see --decimal)"
+        return f"a number with a decimal {_MARK_NAMES[decimal]}" + if_flags(" (see --decimal)")
     return "a finite number" if form or _INFINITY.fullmatch(cell) else "a number"
 
 
@@ -80,7 +83,11 @@ def _ambiguity(placed: PlacedColumn) -> InputError:
     point, comma = (f"{value_of(cell, form_of(cell), mark):g}" for mark in _MARK_NAMES)
     return InputError(
         f"{placed.place(row)}: {quoted(cell)} could be {point} or {comma}, and the file does not "
-        f"show which.\nGive --decimal point for {point}, or --decimal comma for {comma}."
+        "show which.\n"
+        + if_flags(
+            f"Give --decimal point for {point}, or --decimal comma for {comma}.",
+            otherwise=f"To settle it, {_AS_NUMBERS}.",
+        )
     )
 
 
