@@ -1,4 +1,5 @@
 from .algorithm.checking.optimum import Optimum as Optimum
+from .algorithm.fitting import FitReport as FitReport
 from .algorithm.flows import min_cost_flow as min_cost_flow
 from .api.estimator import FlowNetRegressor as FlowNetRegressor
 from .api.optimize import Suggestion as Suggestion

@@ -1,32 +1,89 @@
-"""The options of a fit, checked once."""
+"""The options of a fit and of the search for a plan. Light enough for `--help`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from numbers import Real
+from typing import Annotated, Literal, get_args
+
+import typer
 
 from postprint.core.checks import check_count, check_number
+from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.flownet.algorithm.standardized import Loss
-from postprint.optimization.flownet.algorithm.structures import Structure
+
+Structure = Literal["general", "stiff", "mconvex", "quadratic"]
+
+
+Loss = Literal["auto", "huber", "squared"]
+
+Continuous = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help='Decisions that take fractions, or "all".')
+]
+Maximize = Annotated[
+    bool, typer.Option("--maximize", help="The target is a gain, so higher is better.")
+]
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """What a table's columns are, beside its target."""
+
+    features: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="The decision columns. By default, all but the target."),
+    ] = None
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out, such as an id.")
+    ] = None
+    continuous: Continuous = None
+    levels: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Decisions such as 1, 10, 100, to model by rank."),
+    ] = None
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """`FlowNetRegressor` describes the fields."""
+class ModelOptions:
+    """The options of a fit that are also flags."""
 
-    structure: str = "auto"
+    maximize: Maximize = False
+    log_target: Annotated[
+        bool, typer.Option("--log-target", help="Fit the logarithm of a long-tailed target.")
+    ] = False
+    loss: Annotated[
+        Loss,
+        typer.Option(
+            help="auto learns the mean cost, but for a few enormous slips; squared heeds every "
+            "row; huber learns a typical cost."
+        ),
+    ] = "auto"
+    structure: Annotated[
+        Literal["auto", Structure],
+        typer.Option(
+            help="The network's shape. auto races all four, and tries ranks and logarithms."
+        ),
+    ] = "auto"
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Passes over the rows; about 100 if unset."),
+    ] = None
+    seed: flags.Seed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(ModelOptions):
+    """All arguments of `FlowNetRegressor`, which describes them, checked."""
+
     hidden: Sequence[int] = (8,)
     parallel_arcs: int = 4
-    epochs: int | None = None
     batch_size: int = 32
     learning_rate: float | None = None
     validation_fraction: float = 0.15
-    maximize: bool = False
     continuous: str | Sequence[str | int] = ()
     levels: str | Sequence[str | int] = ()
-    log_target: bool = False
-    loss: Loss = "auto"
-    seed: int = 0
 
     def __post_init__(self) -> None:
         check_choice("structure", self.structure, ("auto", *get_args(Structure)))
@@ -48,3 +105,41 @@ class Settings:
                 'validation_fraction: "auto" chooses on held-out rows, and 0 leaves none. '
                 "Raise it, or name a structure."
             )
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    """Which plans are allowed."""
+
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help='A constraint, such as "a + 2*b <= 10". Repeatable.'),
+    ] = None
+    bound: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=LOW:HIGH",
+            help="A decision's range; a=7 fixes it. Repeatable. A model's default is its table's.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class SolveOptions:
+    """How far to search."""
+
+    trust: Annotated[
+        Literal["box", "hull"],
+        typer.Option(help="hull keeps the plan to mixtures of the table's rows."),
+    ] = "box"
+    time_limit: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", help="The longest search. It then gives its best plan and gap."
+        ),
+    ] = 60
+
+    def __post_init__(self) -> None:
+        check_choice("trust", self.trust, ("box", "hull"))
+        if not (isinstance(self.time_limit, Real) and self.time_limit > 0):
+            raise InputError(f"time_limit: expected seconds above 0, found {self.time_limit!r}.")

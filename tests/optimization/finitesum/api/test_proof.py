@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from postprint import InputError, PostprintWarning
 from postprint.optimization.finitesum import Markov, certify, minimize
-from postprint.optimization.finitesum.api.certificate import Trace, _worst_ratio, weighted_window
+from postprint.optimization.finitesum.algorithm.lyapunov import Trace, weighted_window, worst_ratio
 
 METHODS = ["saga", "sag", "iag"]
 CHAIN = Markov(np.random.default_rng(0).dirichlet(np.ones(10), size=10))
@@ -110,7 +110,7 @@ def test_a_v_that_falls_slightly_too_slowly_is_caught_at_a_tiny_step(pace, fails
     steps = np.arange(0, 200, 20)
     bound = (1 - 1e-7) ** steps
     trace = Trace(steps, bound**pace, bound**pace, bound, 1e-10)
-    assert (_worst_ratio(trace, 1e-6, 0.1) > 1) == fails
+    assert (worst_ratio(trace, 1e-6, 0.1) > 1) == fails
 
 
 @pytest.mark.parametrize("method", ["saga", "sag"])

@@ -11,14 +11,9 @@ from postprint.core.serialization import plain
 from postprint.optimization.flownet import FlowNetRegressor
 from postprint.optimization.flownet.algorithm.minimize.milp import Program
 from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.claims import (
-    answers,
-    cases,
-    experiments,
-    kernels,
-    perceptrons,
-    studies,
-)
+from postprint.optimization.flownet.claims.baselines import perceptrons
+from postprint.optimization.flownet.claims.declarations import answers
+from postprint.optimization.flownet.claims.experiments import benchmarks, cases, kernels, studies
 from postprint.optimization.flownet.files import examples
 
 
@@ -52,8 +47,8 @@ def test_the_assignment_cost_is_a_transport_problem():
 
 
 def test_a_timed_out_baseline_still_gets_a_plan():
-    row = experiments.perceptron_trial("inventory", 0, tuned=False, limit=1e-6, epochs=5)
-    task = experiments.Task.draw("inventory", 0)
+    row = benchmarks.perceptron_trial("inventory", 0, tuned=False, limit=1e-6, epochs=5)
+    task = benchmarks.Task.draw("inventory", 0)
     assert not row["proven"]
     assert row["true_cost"] < np.median(task.cost)
 
@@ -61,7 +56,7 @@ def test_a_timed_out_baseline_still_gets_a_plan():
 @pytest.mark.public_data("bike_trips")
 def test_the_peers_run():
     network = plain(
-        experiments.perceptron_trial("bike", 0, tuned=False, limit=1e-6, epochs=1)["network"]
+        benchmarks.perceptron_trial("bike", 0, tuned=False, limit=1e-6, epochs=1)["network"]
     )
     network["weights"] = [np.array(network["weights"][0])[:, :4], np.ones((4, 1))]
     network["biases"] = [network["biases"][0][:4], [0.0]]

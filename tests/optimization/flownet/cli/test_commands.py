@@ -4,7 +4,7 @@ import pytest
 
 from postprint.optimization.flownet import FlowNetRegressor
 from postprint.optimization.flownet.algorithm import selection
-from postprint.optimization.flownet.files import bike_example
+from postprint.optimization.flownet.files import examples
 from postprint.optimization.flownet.files.examples import bike_replay
 
 QUICK = ["--target", "cost", "--structure", "quadratic"]
@@ -31,9 +31,9 @@ def test_the_bare_run_places_128_bikes_well(postprint, folder):
 
 @pytest.mark.public_data("bike_trips")
 def test_the_bundled_costs_are_those_of_the_replay():
-    table = pd.read_csv(bike_example.PLANS).iloc[::50]
-    replayed = bike_replay().cost(table.drop(columns=bike_example.TARGET).to_numpy())
-    np.testing.assert_allclose(replayed, table[bike_example.TARGET], atol=5e-5)
+    table = pd.read_csv(examples.BIKE_PLANS).iloc[::50]
+    replayed = bike_replay().cost(table.drop(columns=examples.BIKE_TARGET).to_numpy())
+    np.testing.assert_allclose(replayed, table[examples.BIKE_TARGET], atol=5e-5)
 
 
 def test_run_reports_the_fit_the_plan_and_the_files(postprint, folder):

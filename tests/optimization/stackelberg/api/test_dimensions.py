@@ -97,7 +97,7 @@ def test_a_large_class_is_recognized_before_any_program():
     game = Game.from_matrices(*small_problem(2)[:2])
     hypotheses = Hypotheses.stumps(examples.park_contexts(), game.types)
     assert len(hypotheses) == 33
-    with pytest.raises(InputError, match=r"over 450 sets.*--rule halving"):
+    with pytest.raises(InputError, match=r'over 450 sets.*`rule="halving"`'):
         OnlineLeader(game, hypotheses, "ssoa", max_states=450).act("q1-dry")
     assert game._model.program.work == 0
     with pytest.warns(PostprintWarning, match="class_too_large"):

@@ -35,7 +35,7 @@ def test_each_round_pays_for_itself_from_the_bound_and_replay_agrees(park, rule)
 
 def test_a_contradiction_names_its_first_row_and_changes_nothing(park):
     leader = OnlineLeader(*park)
-    with pytest.raises(InputError, match=r'(?s)row 2: the type "logger".*--on-conflict best'):
+    with pytest.raises(InputError, match=r'(?s)row 2: the type "logger".*`on_conflict="best"`'):
         leader.observe_log(CLASH)
     assert len(leader.remaining) == len(park[1])
 

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +10,6 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
-from postprint.core.files import read_input
-from postprint.core.tables import MAX_BYTES, Table, TableOptions, parse_table
 from postprint.optimization.finitesum.algorithm.checks import reported_as_input
 
 MAX_STATES = 5_000  # hitting times need the inverse of a dense matrix
@@ -74,28 +71,6 @@ class Markov:
     def _cumulative(self) -> Floats:
         sums = self.transitions.cumsum(axis=1)
         return np.asarray(sums / sums[:, -1:])  # each row ends at exactly 1, above every draw
-
-
-def read_chain(path: Path) -> Markov:
-    """Read a square table of probabilities. The states may be named above it and to its left."""
-    content = read_input(path, limit=MAX_BYTES)
-
-    def parse(header_line: int) -> Table:
-        options = TableOptions(header_line=header_line, totals_row=False)
-        return parse_table(content, path, options, has_flags=False)
-
-    table = parse(0)
-    # Names may be numbers, as pandas writes them, so only the shape can tell that they are there.
-    is_square = 0 < len(table) == len(table.columns)
-    has_corner = is_square and not table.text(table.columns[0])[0].lstrip("+-.,")[:1].isdigit()
-    if has_corner or len(table) == len(table.columns) + 1:
-        table = parse(table.lines[0])
-    names = table.columns[1:] if len(table.columns) == len(table) + 1 else table.columns
-    columns = [table.numbers(name) for name in names]
-    try:
-        return Markov(np.transpose(columns))
-    except InputError as error:
-        raise InputError(f"{path}:{str(error).removeprefix('chain:')}") from None
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

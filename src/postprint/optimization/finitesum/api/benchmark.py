@@ -88,7 +88,7 @@ def compare_solvers(task: Task, *, seed: int, **options: Any) -> tuple[list[Timi
     if not is_sure:
         warn(
             "minimum_uncertain",
-            "No solver settled, so gaps are measured from the best value found. Raise --l2.",
+            "No solver settled, so gaps are measured from the best value found. Raise `l2`.",
         )
     return timings, max(first - second, 0)
 

@@ -1,6 +1,5 @@
 """Hold one run against the proof: its delays, its Lyapunov function and its gap."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from scipy import sparse
 from sklearn.utils import check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 
-from postprint.core.arrays import Floats, Integers
 from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
@@ -20,37 +18,15 @@ from postprint.optimization.finitesum.algorithm.checks import (
     reported_as_input,
 )
 from postprint.optimization.finitesum.algorithm.exact import SmoothSum
+from postprint.optimization.finitesum.algorithm.lyapunov import Trace, follow, worst_ratio
 from postprint.optimization.finitesum.algorithm.orders import Order, Sampling, longest_delay
 from postprint.optimization.finitesum.algorithm.step_sizes import (
     choose_step,
-    contraction,
     largest_proven_step,
 )
+from postprint.optimization.finitesum.display import save_certificate_plot
 
 MAX_CELLS, MAX_COLUMNS, MAX_STEPS = 50_000_000, 5_000, 20_000_000
-
-_MAX_CHECKS = 10_000
-# As shares of f(x_0): below the first, rounding drowns V; the second is the error of one value.
-_FLOOR, _ROUNDING = 1e-10, 1e-14
-
-
-@dataclass(frozen=True)
-class Trace:
-    """A run at each of its checks.
-
-    Attributes:
-        steps: The steps taken so far.
-        gap: `f(x_k) - f*`.
-        lyapunov: `V_k`.
-        bound: What the proof allows both of them: `rate**k * gap[0]`.
-        floor: Below this, rounding drowns them.
-    """
-
-    steps: Integers
-    gap: Floats
-    lyapunov: Floats
-    bound: Floats
-    floor: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +65,11 @@ class Certificate:
 
     def plot(self, path: PathLike) -> Path:
         """Draw the gap and the Lyapunov function against their bound, as .png, .svg or .pdf."""
-        from postprint.optimization.finitesum.display.plots import save_certificate_plot
-
-        return save_certificate_plot(self, path)
+        title = (
+            f"The certificate {'holds' if self.holds else 'does not hold'}: "
+            f"step {self.step:.3g}, longest delay {self.max_delay:,}, tau {self.tau:,}"
+        )
+        return save_certificate_plot(self.trace, title, path)
 
 
 def certify(
@@ -139,8 +117,8 @@ def certify(
     if steps > MAX_STEPS:
         raise InputError(f"steps: {steps:,} is over the limit of {MAX_STEPS:,}. Take fewer.")
     visits = order.draw(steps, np.random.default_rng(seed))
-    trace = _follow(problem, visits, method, size, tau, largest)
-    max_delay, ratio = longest_delay(visits, order.n), _worst_ratio(trace, size, problem.l2)
+    trace = follow(problem, visits, method, size, tau, largest)
+    max_delay, ratio = longest_delay(visits, order.n), worst_ratio(trace, size, problem.l2)
 
     limit, starved = largest_proven_step(largest, tau), order.starved()
     faults = {
@@ -165,48 +143,6 @@ def certify(
         failures=[message for message, found in faults.items() if found],
         trace=trace,
     )
-
-
-def weighted_window(squares: Floats, tau: int) -> Floats:
-    """Return `W_0` to `W_K` from each `|g_k|^2`.
-
-    A window is the head of one block of `tau` steps and the tail of the block before. Summed so,
-    nothing is subtracted; the recurrence would carry the first steps' rounding to the last.
-    """
-    width = min(tau, len(squares))
-    blocks = np.pad(squares, (0, -len(squares) % width)).reshape(-1, width)
-    places = np.arange(1.0, width + 1)
-    windows = (tau - places) * blocks.cumsum(axis=1) + (places * blocks).cumsum(axis=1)
-    windows[1:, :-1] += blocks[:-1, :0:-1].cumsum(axis=1).cumsum(axis=1)[:, ::-1]
-    return np.append(0, windows.ravel()[: len(squares)])
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _follow(
-    problem: SmoothSum, visits: Integers, method: str, step: float, tau: int, smoothness: float
-) -> Trace:
-    """Make the run, and compute the gap and `V` at its checks."""
-    # A check reads every row, so they are spaced to cost about what the steps between them do.
-    stride = max(math.ceil(len(problem.x) / 2.5), math.ceil(len(visits) / _MAX_CHECKS))
-    least = problem.minimum()
-    squares, points = problem.trace(visits, method, step, stride)
-    steps = np.append(np.arange(0, len(visits), stride), len(visits))
-    values = problem.values(points)
-    gap = np.where(np.isfinite(values), np.maximum(values - least, 0), np.inf)
-    lyapunov = gap + smoothness * step * step * weighted_window(squares, tau)[steps]
-    lyapunov[np.isnan(lyapunov)] = np.inf
-    bound = gap[0] * contraction(step, problem.l2, steps)
-    return Trace(steps, gap, lyapunov, bound, _FLOOR * float(values[0]))
-
-
-@np.errstate(divide="ignore", over="ignore")
-def _worst_ratio(trace: Trace, step: float, mu: float) -> float:
-    if not np.isfinite(trace.lyapunov).all():
-        return math.inf
-    checked = trace.lyapunov[1:] > trace.floor
-    after = trace.lyapunov[1:] - trace.floor * (_ROUNDING / _FLOOR)
-    allowed = trace.lyapunov[:-1] * contraction(step, mu, np.diff(trace.steps))
-    return float(np.max(after[checked] / allowed[checked], initial=0))
 
 
 def _smooth_sum(

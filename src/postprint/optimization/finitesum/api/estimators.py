@@ -21,11 +21,11 @@ from postprint.optimization.finitesum.algorithm.checks import (
     as_weights,
     reported_as_input,
 )
-from postprint.optimization.finitesum.algorithm.layout import Layout
 from postprint.optimization.finitesum.algorithm.orders import Sampling
 from postprint.optimization.finitesum.algorithm.problem import Matrix, Problem, without_duplicates
 from postprint.optimization.finitesum.algorithm.solver import solve
 from postprint.optimization.finitesum.files import model_file
+from postprint.optimization.finitesum.files.model_file import Layout
 
 _ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 

@@ -1,20 +1,16 @@
 """The model file. Every version that was ever released must keep loading."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.algorithm.layout import Layout, coded_names
 from postprint.optimization.finitesum.algorithm.markov import Markov
-
-if TYPE_CHECKING:
-    from postprint.optimization.finitesum.api.estimators import LinearModel
 
 KIND = "finitesum.model"
 FORMAT_VERSION = 1
@@ -23,7 +19,27 @@ _RECORD = ("n_iter", "converged", "objective", "grad_norm", "step")
 _HISTORY = ("epoch", "objective", "grad_norm", "step")
 
 
-def save_model(path: PathLike, model: "LinearModel") -> None:
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How a file's columns become a matrix: the numeric ones, then one for each category.
+
+    Attributes:
+        numeric: A table's columns of numbers.
+        categories: Its other columns, each with its values in order.
+        first_index: For an svmlight file instead, the index of its first column: 0 or 1.
+    """
+
+    numeric: list[str] = field(default_factory=list)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    first_index: int | None = None
+
+
+def coded_names(column: str, values: list[str]) -> list[str]:
+    """Return the names of the matrix columns that stand for one text column."""
+    return [f"{column}={value}" for value in values]
+
+
+def save_model(path: PathLike, model: BaseEstimator) -> None:
     """Write a fitted estimator."""
     parameters, arrays = _pack_parameters(model.get_params())
     settings = {
@@ -42,8 +58,8 @@ def save_model(path: PathLike, model: "LinearModel") -> None:
 
 
 def load_model(
-    path: PathLike, classifier: type["LinearModel"], regressor: type["LinearModel"]
-) -> "LinearModel":
+    path: PathLike, classifier: type[BaseEstimator], regressor: type[BaseEstimator]
+) -> BaseEstimator:
     """Return the saved estimator, as whichever of the two types it was."""
     with open_artifact(path, kind=KIND, newest_version=FORMAT_VERSION) as artifact:
         settings, arrays = artifact.settings, artifact.arrays

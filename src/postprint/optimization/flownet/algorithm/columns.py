@@ -86,6 +86,10 @@ class Columns:
         row = np.array([[plan[name] for name in self.names]], dtype=np.float64)
         return self.encode(row).ravel()
 
+    def rows_outside_range(self, x: Floats) -> int:
+        """Return how many rows have a cell outside the training range."""
+        return int(self.outside_range(x).any(axis=1).sum())
+
     def outside_range(self, x: Floats) -> Mask:
         """Mark the cells of `x`, in the user's units, that lie outside the training range."""
         low, high = (list(self.plan(end).values()) for end in (self.low, self.high))

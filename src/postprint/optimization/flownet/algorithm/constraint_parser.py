@@ -93,11 +93,11 @@ def parse_bounds(texts: Sequence[str]) -> dict[str, tuple[float | None, float | 
             ends = []
         if not name or name[-1] in "<>=" or len(ends) > 2 or all(end is None for end in ends):
             raise InputError(
-                f'--bound "{text}": expected NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE, '
+                f'`bounds` "{text}": expected NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE, '
                 "such as trucks=0:20."
             )
         if name in bounds:
-            raise InputError(f'--bound: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
+            raise InputError(f'bounds: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
         bounds[name] = (ends[0], ends[-1])
     return bounds
 

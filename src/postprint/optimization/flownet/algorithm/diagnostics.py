@@ -7,6 +7,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, listing, warn
+from postprint.core.voice import if_flags
 from postprint.optimization.flownet.algorithm.columns import Columns
 from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
 from postprint.optimization.flownet.algorithm.forms import Form
@@ -14,19 +15,20 @@ from postprint.optimization.flownet.algorithm.observations import Observations, 
 from postprint.optimization.flownet.algorithm.scoring import score
 from postprint.optimization.flownet.algorithm.screening import look_like_ids
 from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions
 
 FEWEST_ROWS = 20
 MOST_COLUMNS = 100
 MANY_COLUMNS = 30
 
 
-def refuse_unfit_table(rows: Observations, whole: Mask, settings: Settings) -> None:
+def refuse_unfit_table(rows: Observations, whole: Mask, options: FitOptions) -> None:
     """Raise an `InputError` for a table from which nothing sound can be learned."""
     count, width = rows.x.shape
     if width > MOST_COLUMNS:
         raise InputError(
-            f"{width:,} decision columns, and the limit is {MOST_COLUMNS}. Choose with --features."
+            f"{width:,} decision columns, and the limit is {MOST_COLUMNS}. "
+            + if_flags("Choose with --features.", otherwise="Leave some out of X.")
         )
     if count < FEWEST_ROWS:
         raise InputError(
@@ -37,19 +39,20 @@ def refuse_unfit_table(rows: Observations, whole: Mask, settings: Settings) -> N
         name = rows.names[column]
         raise InputError(
             f'{name_rows(rows.index, [row])}, column "{name}": expected a whole number, found '
-            f"{rows.x[row, column]:.12g}.\nCorrect it, or allow fractions with --continuous {name}."
+            f"{rows.x[row, column]:.12g}.\nCorrect it, or allow fractions with "
+            f"`continuous={[name]}`."
         )
     if np.ptp(rows.observed) == 0:
         raise InputError(
             f'column "{rows.target}": every row has {rows.observed[0]:g}, so there is nothing to '
-            "learn. Check --target."
+            f"learn. Check {if_flags('--target', otherwise='y')}."
         )
     if not np.ptp(rows.x, axis=0).any():
         raise InputError("every row has the same decision. Add rows that differ.")
-    if settings.log_target and (rows.observed <= 0).any():
+    if options.log_target and (rows.observed <= 0).any():
         raise InputError(
             f'{rows.rows(rows.observed <= 0)}, column "{rows.target}": zero or less has no '
-            "logarithm. Leave out --log-target, or add a constant to the column."
+            "logarithm. Leave out `log_target`, or add a constant to the column."
         )
 
 
@@ -70,7 +73,7 @@ def _table_findings(
         yield (
             "many_columns",
             f"with {width} columns, proving a plan best may pass the time limit. "
-            "--structure mconvex is always quick to solve.",
+            '`structure="mconvex"` is always quick to solve.',
         )
     if not columns.varying.all():
         plan = columns.plan(columns.low)
@@ -81,7 +84,7 @@ def _table_findings(
         yield (
             "id_column",
             f"{names} counts like an id, but is taken for a decision. If it is none, "
-            f"give --ignore {shlex.quote(names)}.",
+            + if_flags(f"give --ignore {shlex.quote(names)}.", otherwise="leave it out of X."),
         )
     if relations:
         yield (
@@ -101,7 +104,7 @@ def slip_warnings(rows: Observations, x: Floats, slips: Mask) -> list[Notice]:
     if slips.any():
         message = (
             f'{rows.rows(slips)}: "{rows.target}" is enormously far from all like rows, and was '
-            "set aside as a slip. If it is real, use --loss squared."
+            'set aside as a slip. If it is real, use `loss="squared"`.'
         )
         notices.append(warn("outliers", message))
     for index, name in enumerate(rows.names):
@@ -121,23 +124,23 @@ def fit_warnings(
     trees: Floats,
     weight: Floats,
     survey: Survey,
-    settings: Settings,
+    options: FitOptions,
 ) -> list[Notice]:
     """Warn of what the network's and the boosted trees' held-out predictions show."""
     # In a noisy log most of the variance is beyond any model, but some of it must not be.
     poor = 0.99 if survey.noisy else 0.5
     if (
-        settings.structure == "auto" and not survey.noisy
+        options.structure == "auto" and not survey.noisy
     ):  # it gives up accuracy on the dear rows on purpose
         cost, ours, trees = map(survey.scale.score, (cost, ours, trees))
         weight = weight * survey.focus
     error, rival = (found.nmse if (found := score(cost, p, weight)) else 0 for p in (ours, trees))
     notices = []
     if error > max(2 * rival, rival + 0.02):
-        shape, flag = ("concave", "leave out") if settings.maximize else ("convex", "use")
+        shape, flag = ("concave", "leave out") if options.maximize else ("convex", "use")
         message = (
             f'"{rows.target}" does not look {shape}: boosted trees have {rival / error:.0%} of the '
-            f"network's squared error. If its direction is the wrong one, {flag} --maximize."
+            f"network's squared error. If its direction is the wrong one, {flag} `maximize=True`."
         )
         notices.append(warn("not_convex", message))
     if error > poor:

@@ -1,21 +1,21 @@
 """From checked rows to a fitted model and its report."""
 
 import contextlib
-import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from postprint import __version__
 from postprint.core.arrays import Floats
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, Notice, listing
-from postprint.core.files import PathLike
-from postprint.core.runs import open_run
+from postprint.core.serialization import hash_of
 from postprint.optimization.flownet.algorithm import diagnostics
 from postprint.optimization.flownet.algorithm.checking.judge import Evidence, Judge
 from postprint.optimization.flownet.algorithm.columns import (
@@ -40,11 +40,12 @@ from postprint.optimization.flownet.algorithm.scoring import (
     score,
 )
 from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import Structure
 from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
 from postprint.optimization.flownet.algorithm.survey.first_look import Survey
 from postprint.optimization.flownet.algorithm.training import History
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions, Structure
+
+OpenCheckpoints = Callable[[dict[str, Any]], AbstractContextManager[Checkpoints]]
 
 
 @dataclass(frozen=True)
@@ -106,41 +107,42 @@ class Fit:
 
 def fit_rows(
     rows: Observations,
-    settings: Settings,
+    options: FitOptions,
     *,
-    checkpoint: PathLike | None = None,
+    open_checkpoints: OpenCheckpoints | None = None,
     trained: tuple[Network, Form, Structure] | None = None,
 ) -> Fit:
     """Check a table, fit it, and diagnose the fit.
 
     Args:
         rows: The table.
-        settings: The options.
-        checkpoint: A folder that keeps each finished candidate, for a rerun to resume from.
+        options: The options.
+        open_checkpoints: Given all that the fit depends on, it opens the store that keeps each
+            finished candidate, for a rerun to resume from.
         trained: A network that was trained elsewhere, to be scored instead of fitting one.
     """
     started = time.perf_counter()
-    columns = _describe_columns(rows, settings)
-    target = Target(rows.target, bool(settings.maximize), bool(settings.log_target))
+    columns = _describe_columns(rows, options)
+    target = Target(rows.target, bool(options.maximize), bool(options.log_target))
     x, cost = columns.encode(rows.x), target.to_cost(rows.observed)
     relations, plain = find_relations(x, columns), plain_form(x, columns)
-    if settings.structure == "mconvex" and (unsuited := unsuited_to_mconvex(plain, columns)).any():
+    if options.structure == "mconvex" and (unsuited := unsuited_to_mconvex(plain, columns)).any():
         raise InputError(
             f"mconvex needs whole numbers with a range of at most {WIDEST_MCONVEX:,.0f}, unlike "
-            f"{listing(columns.named(unsuited))}. Use another --structure."
+            f"{listing(columns.named(unsuited))}. Use another `structure`."
         )
     notices = diagnostics.table_warnings(rows, columns, relations, plain)
 
+    store: AbstractContextManager[Checkpoints] = contextlib.nullcontext(Checkpoints())
+    if open_checkpoints:
+        store = open_checkpoints(_describe_work(x, cost, rows.weight, columns, options))
     # The arrays are small, so threads only add waiting, and would make sums vary by machine.
-    with (
-        threadpool_limits(1),
-        _checkpoints(checkpoint, x, cost, rows.weight, columns, settings) as folder,
-    ):
+    with threadpool_limits(1), store as checkpoints:
         if trained is None:
-            learned, survey, folds = learn(x, cost, rows.weight, columns, settings, folder)
+            learned, survey, folds = learn(x, cost, rows.weight, columns, options, checkpoints)
         else:
             survey = Survey.of(x, cost)
-            learning = Learning(x, cost, rows.weight, columns, survey, settings)
+            learning = Learning(x, cost, rows.weight, columns, survey, options)
             learned, folds = learning.adopt(*trained), learning.folds
         evidence = gather_evidence(
             x,
@@ -149,16 +151,16 @@ def fit_rows(
             learned.predicted,
             learned.held_out,
             survey,
-            heed_all=settings.loss == "squared",
+            heed_all=options.loss == "squared",
         )
         weight = rows.weight * ~evidence.slips
-        trees = boosted_trees(x, cost, weight, folds, settings.seed)
+        trees = boosted_trees(x, cost, weight, folds, options.seed)
 
     ours = learned.rivals[learned.structure]
     scores, reference = score(cost, ours, weight), score(cost, trees, weight)
     notices += diagnostics.slip_warnings(rows, x, evidence.slips)
     if scores and reference:
-        notices += diagnostics.fit_warnings(rows, cost, ours, trees, weight, survey, settings)
+        notices += diagnostics.fit_warnings(rows, cost, ours, trees, weight, survey, options)
     surrogate = Surrogate(
         network=learned.network,
         structure=learned.structure,
@@ -189,36 +191,24 @@ def fit_rows(
         ranked=[columns.names[index] for index in sorted(learned.form.ranked)],
         logarithm=learned.form.log,
     )
-    return Fit(surrogate, report, learned.history, evidence, settings.structure == "auto")
+    return Fit(surrogate, report, learned.history, evidence, options.structure == "auto")
 
 
-def _describe_columns(rows: Observations, settings: Settings) -> Columns:
-    continuous = select_columns(settings.continuous, rows.names, option="--continuous")
-    by_rank = select_columns(settings.levels, rows.names, option="--levels")
+def _describe_columns(rows: Observations, options: FitOptions) -> Columns:
+    continuous = select_columns(options.continuous, rows.names, option="continuous")
+    by_rank = select_columns(options.levels, rows.names, option="levels")
     for index in np.flatnonzero(continuous & by_rank)[:1]:
-        raise InputError(f'"{rows.names[index]}" is in --continuous and --levels. Choose one.')
+        raise InputError(f'"{rows.names[index]}" is in `continuous` and `levels`. Choose one.')
     continuous |= are_fractional(rows.x) & ~by_rank
-    diagnostics.refuse_unfit_table(rows, ~continuous & ~by_rank, settings)
+    diagnostics.refuse_unfit_table(rows, ~continuous & ~by_rank, options)
     return Columns.of(rows.x, rows.names, whole=~continuous, by_rank=by_rank)
 
 
-@contextlib.contextmanager
-def _checkpoints(
-    folder: PathLike | None,
-    x: Floats,
-    cost: Floats,
-    weight: Floats,
-    columns: Columns,
-    settings: Settings,
-) -> Iterator[Path | None]:
-    if folder is None:
-        yield None
-        return
+def _describe_work(
+    x: Floats, cost: Floats, weight: Floats, columns: Columns, options: FitOptions
+) -> dict[str, Any]:
     used = columns.varying
     samples = Samples.standardize(x[:, used], cost, weight, whole=columns.whole[used])
     units = [samples.origin, samples.spread, np.array([samples.center, samples.scale])]
-    parts = [samples.z, samples.y, samples.weight, *units]
-    table = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
-    described = {**asdict(settings), "steps": None, "table": table, "version": __version__}
-    with open_run(folder, kind="flownet.fit", settings=described) as opened:
-        yield opened
+    table = hash_of(samples.z, samples.y, samples.weight, *units, length=16)
+    return {**asdict(options), "steps": None, "table": table, "version": __version__}

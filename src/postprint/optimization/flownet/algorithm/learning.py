@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
 from postprint.optimization.flownet.algorithm.columns import Columns
 from postprint.optimization.flownet.algorithm.forms import Form, forms_to_try, plain_form
@@ -19,11 +19,10 @@ from postprint.optimization.flownet.algorithm.selection import (
     race,
 )
 from postprint.optimization.flownet.algorithm.standardized import HUBER_THRESHOLD, Samples
-from postprint.optimization.flownet.algorithm.structures import Structure
 from postprint.optimization.flownet.algorithm.survey.first_look import Survey
 from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
 from postprint.optimization.flownet.algorithm.training import History, count_steps
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions, Structure
 
 WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
 # Up to here, one held-out share has too few good rows to choose by.
@@ -66,20 +65,20 @@ def learn(
     cost: Floats,
     weight: Floats,
     columns: Columns,
-    settings: Settings,
-    checkpoints: Path | None,
+    options: FitOptions,
+    checkpoints: Checkpoints,
 ) -> tuple[Learned, Survey, list[Mask]]:
     """Fit a table, and return the result with the survey and the folds that it rests on."""
     survey = Survey.of(x, cost)
-    learning = Learning(x, cost, weight, columns, survey, settings, checkpoints=checkpoints)
+    learning = Learning(x, cost, weight, columns, survey, options, checkpoints=checkpoints)
     learned = learning.fit()
     rows = learned.held_out & ~survey.suspects
-    if settings.structure == "auto" and survey.noisy:
+    if options.structure == "auto" and survey.noisy:
         # Steep walls look like noise to the survey. But no network can predict true noise.
         error = np.mean((learned.predicted - cost)[rows] ** 2)
         if error < _NEARLY_EXACT * cost[rows].var():
-            exact, folder = Survey.of(x, cost, exact=True), checkpoints and checkpoints / "exact"
-            again = Learning(x, cost, weight, columns, exact, settings, checkpoints=folder)
+            exact, store = Survey.of(x, cost, exact=True), checkpoints.within("exact")
+            again = Learning(x, cost, weight, columns, exact, options, checkpoints=store)
             other = again.fit()
             squares = (exact.scale.score(other.predicted) - exact.scale.score(cost)) ** 2
             weights = exact.focus * other.held_out * ~exact.suspects
@@ -98,38 +97,38 @@ class Learning:
         weight: Floats,
         columns: Columns,
         survey: Survey,
-        settings: Settings,
+        options: FitOptions,
         *,
-        checkpoints: Path | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
-        self._survey, self._settings = survey, settings
-        self._checkpoints, self._attempt = checkpoints, ""
+        self._survey, self._options = survey, options
+        self._checkpoints, self._attempt = checkpoints or Checkpoints(), ""
         self._advance: Callable[[int], object] = lambda count: None
-        self._auto = settings.structure == "auto"
+        self._auto = options.structure == "auto"
         self._unexplained = survey.error
-        self._suspects = survey.suspects & (settings.loss == "auto")
+        self._suspects = survey.suspects & (options.loss == "auto")
         self._forms = [plain_form(x, columns)]
         if self._auto:
             # A solver can minimize an exponential, but not maximize one.
-            may_log = not (survey.noisy or settings.maximize or settings.log_target)
+            may_log = not (survey.noisy or options.maximize or options.log_target)
             self._forms = forms_to_try(x, cost, columns, may_log=may_log)
-        rng = np.random.default_rng(settings.seed)
+        rng = np.random.default_rng(options.seed)
         few = _FEW_NOISY_PLANS if survey.noisy else _FEW_PLANS
-        self.folds = folds(x, settings.validation_fraction, rng, few=few if self._auto else 0)
+        self.folds = folds(x, options.validation_fraction, rng, few=few if self._auto else 0)
         seen = int(np.sum(~self.folds[0]))
-        self._steps = count_steps(seen, settings.batch_size, settings.epochs)
+        self._steps = count_steps(seen, options.batch_size, options.epochs)
         self._short = max(self._steps // 4, min(self._steps, _SHORTEST_RUN))
-        if self._auto and survey.noisy and not settings.epochs:  # stopping early is what smooths
+        if self._auto and survey.noisy and not options.epochs:  # stopping early is what smooths
             self._short = self._steps = min(self._steps, max(_SHORTEST_RUN, x.size // 40))
 
     def fit(self) -> Learned:
-        """Fit the structure that the settings name, or with `auto` the one that wins a race."""
+        """Fit the structure that the options name, or with `auto` the one that wins a race."""
         races = (len(self._forms) + 2) * len(self.folds) if self._auto else 0
         with progress("fitting", races * self._short + self._steps) as self._advance:
             learned = self._race() if self._auto else self._named()
             slips = find_slips(self._x, self._cost, learned.predicted)
-            if self._settings.loss != "auto" or not (slips & ~self._suspects).any():
+            if self._options.loss != "auto" or not (slips & ~self._suspects).any():
                 return learned
         # The network has shown up slips that the survey could not, but has been bent by them.
         self._suspects, self._attempt = self._suspects | slips, "-again"
@@ -144,7 +143,7 @@ class Learning:
 
     def _named(self) -> Learned:
         [form], [held_out] = self._forms, self.folds
-        structure = next(one for one in STRUCTURES if one == self._settings.structure)
+        structure = next(one for one in STRUCTURES if one == self._options.structure)
         return self._learned(form, structure, *self._fit(form, structure, held_out, self._steps))
 
     def _race(self) -> Learned:
@@ -217,24 +216,24 @@ class Learning:
         name: str = "",
     ) -> tuple[Network, History]:
         """Fit all rows but `held_out`. Those pick the best epoch, except in a `name`d run."""
-        samples, settings = self._samples(form), self._settings
-        if steps < self._steps and structure in _SHORT_RATES and not settings.learning_rate:
-            settings = replace(settings, learning_rate=_SHORT_RATES[structure])
+        samples, options = self._samples(form), self._options
+        if steps < self._steps and structure in _SHORT_RATES and not options.learning_rate:
+            options = replace(options, learning_rate=_SHORT_RATES[structure])
         file = f"{structure}{self._forms.index(form) or ''}{name}{self._attempt}.safetensors"
-        network, history = fit_network(
-            structure,
-            samples.take(~held_out),
-            samples.take(held_out & (not name)),
-            settings,
-            steps,
-            checkpoint=self._checkpoints / file if self._checkpoints else None,
-            advance=self._advance,
-        )
+        if saved := self._checkpoints.load(file):
+            network, history = Network.from_arrays(saved.arrays), History(*saved.arrays["history"])
+        else:
+            training, watched = samples.take(~held_out), samples.take(held_out & (not name))
+            network, history = fit_network(
+                structure, training, watched, options, steps, advance=self._advance
+            )
+            if structure != "quadratic":  # which takes no time
+                self._checkpoints.save(file, {**network.to_arrays(), "history": history.to_array()})
         return network.widened(self._columns.varying, self._columns.low), history
 
     def _samples(self, form: Form) -> Samples:
         used = self._columns.varying
-        usual = HUBER_THRESHOLD if self._settings.loss == "huber" else np.inf
+        usual = HUBER_THRESHOLD if self._options.loss == "huber" else np.inf
         weight = self._weight * self._focus()
         if self._auto and not form.log:
             weight = weight * self._survey.damping

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
+from postprint.core.voice import if_flags
 from postprint.optimization.flownet.algorithm.checking.optimum import (
     Optimum,
     describe_proof,
@@ -32,7 +33,7 @@ from postprint.optimization.flownet.algorithm.selection import fit_network
 from postprint.optimization.flownet.algorithm.standardized import HUBER_THRESHOLD, Samples
 from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
 from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions
 
 _EXPLORATION = 40  # plans drawn uniformly before any model is trusted
 _FIRST_RADIUS, _LAST_RADIUS = 0.3, 0.12  # as shares of each column's range
@@ -135,9 +136,9 @@ class Search:
             whole=columns.whole,
             threshold=np.where(slips, HUBER_THRESHOLD, np.inf),
         )
-        none, settings = np.zeros(len(x), dtype=bool), Settings(seed=self.seed)
+        none, options = np.zeros(len(x), dtype=bool), FitOptions(seed=self.seed)
         with threadpool_limits(1):
-            network, _ = fit_network("stiff", samples, samples.take(none), settings, steps)
+            network, _ = fit_network("stiff", samples, samples.take(none), options, steps)
         return Surrogate(network, "stiff", columns, self.target, x, observed, none)
 
     def _trusted(self, surrogate: Surrogate, *, with_best_row: bool = False) -> Region:
@@ -163,7 +164,7 @@ def search_region(bounds: Bounds, where: Where, continuous: str | Sequence[str |
     if not (isinstance(bounds, Mapping) and 1 <= len(bounds) <= MOST_COLUMNS):
         raise InputError(
             f"a search needs a bound for each of 1 to {MOST_COLUMNS} decisions, such as "
-            '--bound trucks=0:20, or {"trucks": (0, 20)} in Python.'
+            + if_flags("--bound trucks=0:20.", otherwise='{"trucks": (0, 20)}.')
         )
     ends = np.array(
         [checked_bound(name, given) for name, given in bounds.items()], dtype=np.float64
@@ -171,5 +172,5 @@ def search_region(bounds: Bounds, where: Where, continuous: str | Sequence[str |
     names = tuple(map(str, bounds))
     for index in np.flatnonzero(~np.isfinite(ends).all(axis=1))[:1]:
         raise InputError(f'bound of "{names[index]}": a search needs both ends. Give LOW:HIGH.')
-    whole = ~select_columns(continuous, names, option="--continuous")
+    whole = ~select_columns(continuous, names, option="continuous")
     return Region.parse(Columns(names, whole, ends[:, 0], ends[:, 1]), where, bounds)

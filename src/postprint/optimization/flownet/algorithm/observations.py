@@ -71,9 +71,7 @@ def as_matrix(X: Any) -> tuple[Floats, tuple[str, ...], pd.Index]:
     is_frame = isinstance(X, pd.DataFrame)
     if is_frame:
         for name, cells in X.select_dtypes(exclude=["number", "bool"]).items():
-            _refuse_text(
-                cells, str(name), X.index, "Correct it, or leave the column out (--ignore)."
-            )
+            _refuse_text(cells, str(name), X.index, "Correct it, or leave the column out.")
     try:
         x = check_array(X, dtype=np.float64, ensure_all_finite=False, order="C")
     except ValueError as error:
@@ -85,7 +83,7 @@ def as_matrix(X: Any) -> tuple[Floats, tuple[str, ...], pd.Index]:
         twice = sorted({name for name in names if names.count(name) > 1})
         raise InputError(f"columns share a name: {listing(twice)}. Rename or drop one of each.")
     index = X.index if is_frame else pd.RangeIndex(len(x))
-    _refuse_non_finite(x, names, index, "Correct it, or leave the column out (--ignore).")
+    _refuse_non_finite(x, names, index, "Correct it, or leave the column out.")
     return x, names, index
 
 

@@ -3,25 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.optimization.flownet.algorithm.forms import Form
 from postprint.optimization.flownet.algorithm.network import Network
 from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import Structure, initial_network
+from postprint.optimization.flownet.algorithm.structures import initial_network
 from postprint.optimization.flownet.algorithm.training import History, train
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions, Structure
 
 STRUCTURES: tuple[Structure, ...] = get_args(Structure)
 _MOST_FOLDS = 5
 MCONVEX_ALLOWANCE = 1.1  # it is solved at once and exactly, which is worth 10% more error
 _FORM_ALLOWANCE = 1.1  # as is a program in the table's own units
-_CHECKPOINT_KIND = "flownet.candidate"
 
 
 def folds(x: Floats, fraction: float, rng: np.random.Generator, *, few: int) -> list[Mask]:
@@ -44,10 +41,9 @@ def fit_network(
     structure: Structure,
     training: Samples,
     watched: Samples,
-    settings: Settings,
+    options: FitOptions,
     steps: int,
     *,
-    checkpoint: Path | None = None,
     advance: Callable[[int], object] = lambda count: None,
 ) -> tuple[Network, History]:
     """Fit one structure. Each has its own random stream, so none depends on the others.
@@ -56,37 +52,27 @@ def fit_network(
         structure: The structure.
         training: The rows to learn from.
         watched: Rows that pick the best epoch. With none, the last is kept.
-        settings: The options.
+        options: The options.
         steps: Steps of Adam. `quadratic` takes none.
-        checkpoint: A file that keeps the result, and answers in place of a second fit.
         advance: Is told of the steps taken.
     """
-    if checkpoint and checkpoint.exists():
-        with open_artifact(checkpoint, kind=_CHECKPOINT_KIND, newest_version=1) as saved:
-            return Network.from_arrays(saved.arrays), History(*saved.arrays["history"])
-    rng = np.random.default_rng([settings.seed, STRUCTURES.index(structure)])
+    rng = np.random.default_rng([options.seed, STRUCTURES.index(structure)])
     network = initial_network(
-        structure, training, hidden=settings.hidden, parallel_arcs=settings.parallel_arcs, rng=rng
+        structure, training, hidden=options.hidden, parallel_arcs=options.parallel_arcs, rng=rng
     )
     if structure == "quadratic":
         return network.rounded(), History.empty()
-    network, history = train(
+    return train(
         network,
         structure,
         training,
         watched,
         steps=steps,
-        batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate,
+        batch_size=options.batch_size,
+        learning_rate=options.learning_rate,
         rng=rng,
         advance=advance,
     )
-    if checkpoint:
-        arrays = {**network.to_arrays(), "history": history.to_array()}
-        save_artifact(
-            checkpoint, kind=_CHECKPOINT_KIND, format_version=1, settings={}, arrays=arrays
-        )
-    return network, history
 
 
 @dataclass(eq=False)

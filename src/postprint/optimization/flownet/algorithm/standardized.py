@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import scipy.linalg
 
 from postprint.core.arrays import Floats, Integers, Mask
 
-Loss = Literal["auto", "huber", "squared"]
 HUBER_THRESHOLD = 0.5
 _START_CLIP = 5.0  # a mistyped cost must not steer the start
 _DESIGN_CELLS = 30_000_000  # the quadratic fit uses as many rows as fit in this many numbers

@@ -6,15 +6,13 @@ Nodes are numbered root, terminals (which the inputs supply), hidden nodes.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise, product
-from typing import Literal
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from postprint.optimization.flownet.algorithm.network import Network
 from postprint.optimization.flownet.algorithm.standardized import Samples
-
-Structure = Literal["general", "stiff", "mconvex", "quadratic"]
+from postprint.optimization.flownet.options import Structure
 
 _QUADRATIC_PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few

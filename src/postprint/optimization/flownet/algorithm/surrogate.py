@@ -9,7 +9,7 @@ from postprint.optimization.flownet.algorithm.columns import Columns
 from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
 from postprint.optimization.flownet.algorithm.forms import Form
 from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.structures import Structure
+from postprint.optimization.flownet.options import Structure
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from postprint.optimization.flownet.algorithm.flows import Flows
 from postprint.optimization.flownet.algorithm.network import Network
 from postprint.optimization.flownet.algorithm.network_simplex import Indices
 from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import Structure
+from postprint.optimization.flownet.options import Structure
 
 LEARNING_RATES = {"general": 0.1, "stiff": 0.03, "mconvex": 0.06}
 _WARM_UP_STEPS = 30

@@ -1,11 +1,14 @@
 """The scikit-learn estimator, which is the way in to everything else."""
 
-from collections.abc import Sequence
-from numbers import Integral, Real
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import LinearConstraint
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -15,21 +18,22 @@ from threadpoolctl import threadpool_limits
 
 from postprint.core import extras
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError, check_choice, warn
+from postprint.core.checkpoints import Checkpoints
+from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
+from postprint.core.runs import open_run
+from postprint.core.tables import Table
 from postprint.optimization.flownet.algorithm.checking.optimum import Optimum, find_optimum
 from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport, fit_rows
 from postprint.optimization.flownet.algorithm.minimize.region import Bounds, Region, Where
 from postprint.optimization.flownet.algorithm.network import Network
 from postprint.optimization.flownet.algorithm.observations import Observations, as_matrix
-from postprint.optimization.flownet.algorithm.standardized import Loss
-from postprint.optimization.flownet.algorithm.structures import Structure
 from postprint.optimization.flownet.algorithm.surrogate import Surrogate
 from postprint.optimization.flownet.algorithm.training import History
 from postprint.optimization.flownet.api import host_solvers
 from postprint.optimization.flownet.files import model_file
 from postprint.optimization.flownet.files.lp_export import Export, export_program
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions, Loss, SolveOptions, Structure
 
 if TYPE_CHECKING:
     from postprint.optimization.flownet.api.torch_module import FlowNetwork
@@ -125,7 +129,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             checkpoint: A folder that keeps each finished structure, so that a long fit resumes.
         """
         rows = Observations.of(X, y, sample_weight)
-        return self._keep(fit_rows(rows, self._settings(), checkpoint=checkpoint), X)
+        opening = None if checkpoint is None else functools.partial(_open_checkpoints, checkpoint)
+        return self._keep(fit_rows(rows, self._options(), open_checkpoints=opening), X)
 
     def predict(self, X: ArrayLike) -> Floats:
         """Return the predicted target of each row, in its own units."""
@@ -136,7 +141,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         except ValueError as error:
             raise InputError(str(error)) from None
-        if outside := self._rows_outside_range(x):
+        if outside := surrogate.columns.rows_outside_range(x):
             message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
             warn("outside_range", message)
         values = surrogate.predict(surrogate.columns.encode(x))
@@ -164,8 +169,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             trust: With `hull`, the decision must be a mixture of training rows.
             time_limit: Seconds after which the best decision so far is returned, with its gap.
         """
-        if not (isinstance(time_limit, Real) and time_limit > 0):
-            raise InputError(f"time_limit: expected seconds above 0, found {time_limit!r}.")
+        SolveOptions(trust, time_limit)
         region = self._region(where, bounds, constraints, trust)
         with threadpool_limits(1):
             return find_optimum(self._surrogate, self._fitted.judge, region, float(time_limit))
@@ -204,11 +208,9 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def save_report(self, path: PathLike, optimum: Optimum) -> Path:
         """Write one offline HTML page on this model and a decision that it gave."""
-        from postprint.optimization.flownet.display.page import (
-            build_report,  # matplotlib is slow to load
-        )
+        from postprint.optimization.flownet.display import page  # matplotlib is slow to load
 
-        return build_report(self._fitted, optimum).save(path)
+        return page.build_report(self._fitted, optimum).save(path)
 
     def save(self, path: PathLike) -> None:
         """Write the model and its training rows to one file, whole or not at all."""
@@ -252,7 +254,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has {len(rows.names)} columns, but the module has {module.n_features}."
             )
         model = cls(**module._estimator_parameters(rows))
-        return model._keep(fit_rows(rows, model._settings(), trained=module._trained()), X)
+        return model._keep(fit_rows(rows, model._options(), trained=module._trained()), X)
 
     @property
     def structure_(self) -> Structure:
@@ -286,26 +288,41 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _surrogate(self) -> Surrogate:
         return self._fitted.surrogate
 
-    def _rows_outside_range(self, x: Floats) -> int:
-        return int(self._surrogate.columns.outside_range(x).any(axis=1).sum())
-
     def _keep(self, fit: Fit, X: ArrayLike) -> Self:
         validate_data(self, X if hasattr(X, "columns") else fit.surrogate.x, skip_check_array=True)
         self._fit = fit
         return self
 
-    def _settings(self) -> Settings:
+    def _options(self) -> FitOptions:
         parameters = self.get_params()
         state = parameters.pop("random_state")
         try:
             drawn = check_random_state(state).randint(2**31)
         except ValueError as error:
             raise InputError(f"random_state: {error}.") from None
-        return Settings(**parameters, seed=int(state if isinstance(state, Integral) else drawn))
+        return FitOptions(**parameters, seed=int(state if isinstance(state, Integral) else drawn))
 
     def _region(
         self, where: Where, bounds: Bounds | None, constraints: Constraints, trust: str = "box"
     ) -> Region:
-        check_choice("trust", trust, ("box", "hull"))
         hull = np.unique(self._surrogate.x, axis=0) if trust == "hull" else None
         return Region.parse(self._surrogate.columns, where, bounds, constraints, hull=hull)
+
+
+def fit_of(model: FlowNetRegressor) -> Fit:
+    """Return all that a model has learned, for describing it."""
+    return model._fitted
+
+
+def predict_table(model: FlowNetRegressor, table: Table) -> tuple[Floats, int]:
+    """Predict a table's rows, matching its columns by name, and count those out of range."""
+    frame = pd.DataFrame({name: table.numbers(name) for name in model.report_.features})
+    x = frame.to_numpy()
+    predictions = model.predict(frame if hasattr(model, "feature_names_in_") else x)
+    return predictions, model._surrogate.columns.rows_outside_range(x)
+
+
+@contextlib.contextmanager
+def _open_checkpoints(folder: PathLike, work: dict[str, Any]) -> Iterator[Checkpoints]:
+    with open_run(folder, kind="flownet.fit", settings=work) as opened:
+        yield Checkpoints(opened, "flownet.candidate")

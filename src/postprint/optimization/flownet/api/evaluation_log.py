@@ -17,7 +17,7 @@ from postprint.core.jobs import JobResult, Pool
 from postprint.core.runs import hold_lock
 from postprint.core.tables import WRITABLE_SUFFIXES, read_table
 from postprint.optimization.flownet.algorithm.next_plans import Search
-from postprint.optimization.flownet.files.search_sheets import read_evaluations, write_evaluations
+from postprint.optimization.flownet.files.sheets import read_evaluations, write_evaluations
 
 
 class Ledger:

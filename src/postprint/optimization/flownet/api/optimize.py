@@ -19,7 +19,7 @@ from postprint.optimization.flownet.algorithm.minimize.region import Bounds, Whe
 from postprint.optimization.flownet.algorithm.next_plans import Search, search_region
 from postprint.optimization.flownet.algorithm.surrogate import Target
 from postprint.optimization.flownet.api.evaluation_log import open_ledger
-from postprint.optimization.flownet.files.search_sheets import read_evaluations, write_evaluations
+from postprint.optimization.flownet.files.sheets import read_evaluations, write_evaluations
 
 MOST_IN_A_BATCH = 10_000
 MOST_EVALUATIONS = 100_000

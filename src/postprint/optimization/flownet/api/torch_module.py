@@ -16,9 +16,9 @@ from postprint.optimization.flownet.algorithm.forms import Form
 from postprint.optimization.flownet.algorithm.network import Network
 from postprint.optimization.flownet.algorithm.observations import Observations
 from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import Structure, initial_network
+from postprint.optimization.flownet.algorithm.structures import initial_network
 from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.options import Settings
+from postprint.optimization.flownet.options import FitOptions, Structure
 
 extras.require("torch", "FlowNetwork")
 
@@ -67,7 +67,7 @@ class FlowNetwork(torch.nn.Module):
         super().__init__()
         check_count("n_features", n_features, most=100)
         check_choice("structure", structure, get_args(Structure))
-        Settings(hidden=hidden, parallel_arcs=parallel_arcs)  # checks them
+        FitOptions(hidden=hidden, parallel_arcs=parallel_arcs)  # checks them
         self.n_features, self.structure = n_features, structure
         self.hidden, self.parallel_arcs = tuple(hidden), parallel_arcs
         # Until `initialize` is called, inputs and output are taken to be standard already.

@@ -1,1 +1,1 @@
-from .engineering import claims as claims
+from .declarations.engineering import claims as claims

@@ -8,7 +8,7 @@ from postprint.optimization.flownet.algorithm.checking.sensitivity import LEEWAY
 from postprint.optimization.flownet.algorithm.fitting import Fit
 from postprint.optimization.flownet.display import text
 from postprint.optimization.flownet.display.plots import plot_fit, plot_slices
-from postprint.optimization.flownet.files import bike_example
+from postprint.optimization.flownet.display.text import column_labels
 
 _NEAREST_ROWS = 3
 _TITLES = {
@@ -65,7 +65,7 @@ def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
             text.span(*optimum.leeway[name]) if optimum.leeway else None,
             *(other[name] for other, _ in beside.values()),
         ]
-        for name, label in bike_example.labels(columns.names, target.name).items()
+        for name, label in column_labels(columns.names, target.name).items()
     ]
     rows.append([f"{target.name}, measured", None, None, *(value for _, value in beside.values())])
     report.heading("The plan, beside the nearest measured rows")
@@ -103,7 +103,7 @@ def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
 def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
     if not optimum.trials:
         return
-    labels = bike_example.labels(fit.surrogate.columns.names, fit.surrogate.target.name)
+    labels = column_labels(fit.surrogate.columns.names, fit.surrogate.target.name)
     report.heading("What to measure next")
     report.paragraph(f"{text.describe_trials(optimum)} Add the results, and run again.")
     report.table(

@@ -11,7 +11,7 @@ from postprint.core import plots
 from postprint.core.text import format_number
 from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
 from postprint.optimization.flownet.algorithm.fitting import Fit
-from postprint.optimization.flownet.files import bike_example
+from postprint.optimization.flownet.display.text import column_labels
 
 _MOST_POINTS = 2_000
 _NEAREST_PLANS = 40
@@ -31,7 +31,7 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
     inside = ((judge.plans >= lower) & (judge.plans <= upper)).all(axis=1)
     beliefs = judge.near(point, inside)
     offsets = np.abs(judge.positions.position(judge.plans) - judge.positions.position(point[None]))
-    labels = list(bike_example.labels(columns.names, surrogate.target.name).values())
+    labels = list(column_labels(columns.names, surrogate.target.name).values())
     observed = surrogate.target.from_cost(judge.cost)
 
     varying = np.flatnonzero(columns.varying).tolist()

@@ -1,12 +1,13 @@
 """Fits and answers in words and tables, for the terminal and the report alike."""
 
+from collections.abc import Sequence
+
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
 from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
 from postprint.optimization.flownet.algorithm.fitting import Fit
 from postprint.optimization.flownet.algorithm.minimize.region import TABLE_RANGE
 from postprint.optimization.flownet.algorithm.surrogate import Target
-from postprint.optimization.flownet.files import bike_example
 
 _NOTABLE_LUCK = 0.05
 _PROOFS = {
@@ -17,6 +18,22 @@ _PROOFS = {
     ),
     "feasible": "The plan is allowed, but is not the model's proven best.",
     "time_limit": "Time ran out before any plan was proven best for the model.",
+}
+
+# Those of the bundled example.
+_STATIONS = {
+    "s70": "Caltrain, Townsend at 4th",
+    "s69": "Caltrain 2, 330 Townsend",
+    "s50": "Ferry Building",
+    "s55": "Transbay Terminal",
+    "s77": "Market at Sansome",
+    "s61": "2nd at Townsend",
+    "s74": "Steuart at Market",
+    "s65": "Townsend at 7th",
+    "s60": "Embarcadero at Sansome",
+    "s67": "Market at 10th",
+    "s64": "2nd at South Park",
+    "s76": "Market at 4th",
 }
 
 
@@ -147,7 +164,7 @@ def decision_table(optimum: Optimum, target: Target) -> tuple[list[str], list[li
     plans = {"plan": optimum.x or {}}
     if optimum.best_observed and optimum.best_observed["x"] != optimum.x:
         plans["best allowed row"] = optimum.best_observed["x"]
-    labels = bike_example.labels(list(plans["plan"]), target.name)
+    labels = column_labels(list(plans["plan"]), target.name)
     rows: list[list[object]] = [
         [label, *(exactly(plan[name]) for plan in plans.values())] for name, label in labels.items()
     ]
@@ -170,3 +187,10 @@ def _difference(value: float, other: float) -> str:
     if value * other > 0:
         amount = f"{format_number(100 * abs(value / other - 1), digits=3)}%"
     return f"{amount} {'above' if value > other else 'below'}"
+
+
+def column_labels(columns: Sequence[str], target: str) -> dict[str, str]:
+    """Return what a reader sees for each column: its own name, or a bike station's."""
+    if target == "failed_trips" and _STATIONS.keys() >= set(columns):
+        return {name: f"{_STATIONS[name]} ({name})" for name in columns}
+    return {name: name for name in columns}

@@ -14,7 +14,15 @@ from postprint.core.compilation import kernel
 from postprint.core.files import together
 from postprint.core.tables import write_table
 from postprint.optimization.flownet.algorithm.flows import min_cost_flow
-from postprint.optimization.flownet.files import bike_example
+
+BIKE_PLANS = Path(__file__).parents[1] / "data" / "bike_plans.csv"
+BIKE_TARGET = "failed_trips"
+BIKE_FLEET = 128
+BIKE_INTRO = (
+    "No table was given, so this is the bundled example: 1,500 ways to place bikes overnight at "
+    "San Francisco's 12 busiest stations. Each was costed by replaying 257,124 real trips of 2014 "
+    "(Bay Area Bike Share, CC0) and counting the failures in a day."
+)
 
 
 @dataclass(frozen=True)
@@ -150,9 +158,7 @@ class BikeReplay:
         self._day_start = np.append(np.unique(events["day"], return_index=True)[1], len(events))
         self._docks = stations["dock_count"].to_numpy(dtype=np.int64, copy=True)
         self.days = len(self._day_start) - 1
-        self.problem = Problem(
-            np.zeros(12, np.int64), self._docks, bike_example.FLEET, 1_500, self.cost
-        )
+        self.problem = Problem(np.zeros(12, np.int64), self._docks, BIKE_FLEET, 1_500, self.cost)
 
     def cost(self, x: Floats, days: Integers | None = None) -> Floats:
         """Return each plan's mean failures a day, over all days or those numbered in `days`."""

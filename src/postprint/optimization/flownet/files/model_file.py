@@ -10,13 +10,14 @@ from threadpoolctl import threadpool_limits
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
+from postprint.core.serialization import rebuild
 from postprint.optimization.flownet.algorithm.checking.judge import Evidence
 from postprint.optimization.flownet.algorithm.columns import Columns
 from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
 from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport
 from postprint.optimization.flownet.algorithm.forms import Form
 from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.scoring import Scores, gather_evidence
+from postprint.optimization.flownet.algorithm.scoring import gather_evidence
 from postprint.optimization.flownet.algorithm.selection import STRUCTURES
 from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
 from postprint.optimization.flownet.algorithm.survey.first_look import Survey
@@ -59,14 +60,10 @@ def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
     """Return what `save_model` was given."""
     with open_artifact(path, kind=KIND, newest_version=FORMAT_VERSION) as artifact:
         settings = artifact.settings
-        report = FitReport(**settings["report"])
+        report = rebuild(FitReport, settings["report"])
         check_choice("structure", report.structure, STRUCTURES)
-        scores, errors = settings["report"]["validation"], dict(report.candidates)
-        report = replace(
-            report,
-            validation=scores and Scores(**scores),
-            candidates={name: errors[name] for name in STRUCTURES if name in errors},
-        )
+        errors = report.candidates
+        report = replace(report, candidates={x: errors[x] for x in STRUCTURES if x in errors})
         surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
         report = replace(report, continuous=surrogate.columns.named(~surrogate.columns.whole))
         evidence = _evidence(artifact, surrogate)

@@ -1,18 +1,20 @@
 """From the user's tables to the arguments of `fit`, with all that is wrong told at once."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from postprint.core.arrays import Floats
+from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import Table
+from postprint.core.tables import Table, TableOptions, read_table
 from postprint.optimization.flownet.algorithm.columns import are_fractional
 from postprint.optimization.flownet.algorithm.observations import name_rows
 from postprint.optimization.flownet.algorithm.screening import look_like_ids, look_like_results
+from postprint.optimization.flownet.options import ColumnOptions
 
 _FEW_BLANKS, _FEW_BLANKS_SHARE = 5, 0.1
 _CORRECT = "Correct the cell."
@@ -29,31 +31,28 @@ class TrainingTable:
 
 
 def read_training_table(
-    tables: Sequence[Table],
-    target: str,
-    *,
-    features: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    fractional: Sequence[str] = (),
-    weight: str | None = None,
+    paths: Sequence[Path], target: str, given: ColumnOptions, options: TableOptions
 ) -> TrainingTable:
     """Pick the decisions, target and weights out of some tables, naming the line of any bad cell.
 
     Args:
-        tables: The user's table, then any sheets of further rows. Their blank targets are trials
-            that are yet to be run.
+        paths: The user's table, then any sheets of further rows. Their blank targets are trials
+            that are yet to be run, and without the column of weights they get the median one.
         target: The observed column.
-        features: The decisions; by default every other column of the first table, provided that
-            none looks like an id or a result.
-        ignore: Columns to leave out.
-        fractional: The decisions that need not be whole, or `["all"]`.
-        weight: The column of row weights. A further sheet without it gets the median weight.
+        given: The other columns. By default each is a decision, provided that none looks like an
+            id or a result.
+        options: How to read the tables.
     """
+    tables = _read_tables(paths, options)
     table = tables[0]
-    target, weight = table.resolve(target), weight and table.resolve(weight)
+    features, ignore, fractional = (
+        split_names(names, table.columns)
+        for names in (given.features, given.ignore, (given.continuous or []) + (given.levels or []))
+    )
+    target, weight = table.resolve(target), given.weight and table.resolve(given.weight)
     chosen = list(dict.fromkeys(map(table.resolve, features)))
     for name in {target, weight}.intersection(chosen):
-        raise InputError(f'--features: "{name}" is the target or the weight. Leave it out.')
+        raise InputError(f'features: "{name}" is the target or the weight. Leave it out.')
     ignored = list(dict.fromkeys(map(table.resolve, ignore)))
     names = [name for name in chosen or table.columns if name not in (target, weight, *ignored)]
     if not names or not len(table):
@@ -90,6 +89,15 @@ def read_training_table(
     )
 
 
+def _read_tables(paths: Sequence[Path], options: TableOptions) -> list[Table]:
+    for index, path in enumerate(paths):
+        if path.resolve() in [other.resolve() for other in paths[:index]]:
+            raise InputError(f"{path}: given twice, so its rows would count double. Give it once.")
+    # The options that say where a table lies in its file concern the first alone.
+    further = TableOptions(decimal=options.decimal, encoding=options.encoding, totals_row=False)
+    return [read_table(paths[0], options), *(read_table(path, further) for path in paths[1:])]
+
+
 def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     parts = [table.numbers(name, allow_missing=True, remedy=_CORRECT) for table in tables]
     values, blank = np.concatenate(parts), np.isnan(parts[0])
@@ -102,7 +110,7 @@ def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     known = values[~np.isnan(values)]
     inexact = ((known != np.rint(known)) | (np.abs(known) >= 2**53)).any()
     if whole and inexact and not are_fractional(known[:, None])[0]:
-        remedy = f"Correct the cell, or allow fractions with --continuous {shlex.quote(name)}."
+        remedy = f"Correct the cell, or allow fractions with `continuous={[name]}`."
         for table in tables:
             table.numbers(name, whole=True, allow_missing=True, remedy=remedy)
     return values
@@ -129,14 +137,10 @@ def _refusal(faults: dict[str, str], decisions: list[str], ignored: list[str]) -
             f"These would remain, and must all be yours to choose: {listing(kept) or 'none'}."
         )
         names = [*ignored, *columns]
-        flags = [shlex.quote(",".join(names))]
-        if any("," in name for name in names):
-            flags = list(map(shlex.quote, names))
+        groups = names if any("," in name for name in names) else [",".join(names)]
+        given = " ".join(f"`ignore={group!r}`" for group in groups)
         which = "that column" if len(columns) == 1 else "these columns"
-        lines.append(
-            f"Leave {which} out with --ignore {' --ignore '.join(flags)}, or name the decisions "
-            "with --features."
-        )
+        lines.append(f"Leave {which} out with {given}, or name the decisions with `features`.")
     return "\n".join(lines)
 
 
@@ -147,7 +151,7 @@ def _without_blank_rows(frame: pd.DataFrame, first: Table) -> pd.DataFrame:
         where = listing(f'{count:,} in "{name}"' for name, count in counts.items() if count)
         raise InputError(
             f"{first.path}: too many rows have a blank cell to leave them out ({where}). Fill them "
-            "in, delete them, or leave columns out with --ignore."
+            "in, delete them, or leave columns out with `ignore`."
         )
     if blank.any():
         rows = name_rows(frame.index, np.flatnonzero(blank).tolist())

@@ -1,14 +1,23 @@
 """The rules that choose a strategy from a context and the hypotheses that are left."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.search import Solution
-from postprint.optimization.stackelberg.algorithm.sl_dimension import Recursion, TooLargeError
-from postprint.optimization.stackelberg.algorithm.version_space import Setting, Situation
+from postprint.optimization.stackelberg.algorithm.search import Solution, Solver
+from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension, TooLargeError
+from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem
+
+IsCostly = Callable[[Solver, tuple[int, ...]], bool]
+
+
+def costly_above(gamma: float) -> IsCostly:
+    """Return the test of whether no strategy is within `gamma` of the best for all given types."""
+    return functools.cache(lambda solver, types: solver.exceeds(types, gamma))
 
 
 @dataclass(frozen=True)
@@ -20,37 +29,47 @@ class Move:
     bound: float | None = None
 
 
-def move_by_plurality(situation: Situation, space: int) -> Move:
+def move_by_plurality(context: Context, space: int) -> Move:
     """Play the optimum against the type that most hypotheses expect."""
-    split = situation.split(space)
+    split = context.split(space)
     likeliest = max(split, key=lambda type_: split[type_].bit_count())
-    return Move(situation.solver.minimax([likeliest]).strategy, "plurality")
+    return Move(context.solver.minimax([likeliest]).strategy, "plurality")
+
+
+def move_from_sample(context: Context, space: int, is_costly: IsCostly | None) -> Move:
+    """Hedge between all possible types. Guarded by `is_costly`, trust the plurality if it is."""
+    types = tuple(context.split(space))
+    if is_costly and is_costly(context.solver, types):
+        return move_by_plurality(context, space)
+    return Move(context.solver.minimax(types).strategy, "minimax")
 
 
 def move_online(
-    rule: str, setting: Setting, recursion: Recursion, situation: Situation, space: int
+    rule: str, problem: Problem, dimension: SLDimension, context: Context, space: int
 ) -> Move:
     """Minimize, against the worst type, this round's regret plus a price on what is left."""
     if rule == "plurality":
-        return move_by_plurality(situation, space)
-    split, solver = situation.split(space), situation.solver
+        return move_by_plurality(context, space)
+    split, solver = context.split(space), context.solver
     if rule == "myopic":
         return Move(solver.minimax(list(split)).strategy, rule)
     if rule != "halving":
         try:
-            if not situation.is_listed:
-                raise TooLargeError(f"it does not list the context {quoted(situation.name)}")
-            bound = recursion.solve(space)
+            if not context.is_listed:
+                raise TooLargeError(f"it does not list the context {quoted(context.name)}")
+            bound = dimension.solve(space)
         except TooLargeError as error:
             if rule == "ssoa":
                 raise InputError(
-                    f"rule: ssoa cannot solve this class, since {error}. Use --rule halving, "
-                    "which also has a bound, or raise --max-states."
+                    f'rule: ssoa cannot solve this class, since {error}. Use `rule="halving"`, '
+                    "which also has a bound, or raise `max_states`."
                 ) from None
         else:
-            offsets = [recursion.values[part] for part in split.values()]
+            # SSOA: argmin_x max_j regret(x, j) + SL(V_j)
+            offsets = [dimension.values[part] for part in split.values()]
             return _promise(solver.minimax(list(split), offsets), "ssoa", bound)
-    price = setting.largest_mistake
+    # Halving: R log2 |V_j| stands in for SL(V_j), which it bounds.
+    price = problem.largest_mistake
     offsets = [price * math.log2(part.bit_count()) for part in split.values()]
     bound = price * math.log2(space.bit_count())
     return _promise(solver.minimax(list(split), offsets), "halving", bound)

@@ -1,7 +1,9 @@
 """The Stackelberg-Littlestone dimension of each space that learning can reach.
 
-SL(V) is the largest, over contexts, of the least over strategies, of the largest over types, of
-this round's regret plus SL of what that type would leave of V.
+    SL(V) = max_z  min_x  max_j  regret(x, j) + SL(V_j)
+
+over contexts z, strategies x and types j, where V_j is what type j at z would leave of V. It is 0
+if no context splits V. Spaces are solved smallest first, so each SL(V_j) is known when needed.
 """
 
 from statistics import fmean
@@ -9,9 +11,9 @@ from statistics import fmean
 from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.progress import progress
 from postprint.optimization.stackelberg.algorithm.search import GAP
-from postprint.optimization.stackelberg.algorithm.version_space import Setting
+from postprint.optimization.stackelberg.algorithm.version_space import Problem
+from postprint.optimization.stackelberg.options import MAX_STATES
 
-MAX_STATES = 20_000
 # What `max_states` allows besides states: linear programs, and visits of a context in a state.
 WORK_PER_STATE, VISITS_PER_STATE = 4, 150
 _WORK_PER_RESPONSE = 0.06  # for each pair of types in each state: the low side of what parks take
@@ -21,15 +23,15 @@ class TooLargeError(Exception):
     """The dimension is out of reach. The message says why."""
 
 
-class Recursion:
+class SLDimension:
     """Computes and remembers the dimension of spaces, in shares of the leader's range.
 
     Attributes:
         values: The dimension of each space that has been solved.
     """
 
-    def __init__(self, setting: Setting, max_states: int) -> None:
-        self._setting = setting
+    def __init__(self, problem: Problem, max_states: int) -> None:
+        self._problem = problem
         self.max_states = check_count("max_states", max_states, most=MAX_CEILING)
         self.values: dict[int, float] = {}
         self._refused: dict[int, str] = {}
@@ -49,7 +51,7 @@ class Recursion:
         """Return, for each solved space, the most wrong guesses of the type that can be forced."""
         depths: dict[int, int] = {}
         for space in sorted(self.values, key=int.bit_count):
-            splits = (each.split(space).values() for each in self._setting.distinct)
+            splits = (each.split(space).values() for each in self._problem.distinct)
             depths[space] = max(
                 (1 + sorted(depths[part] for part in s)[-2] for s in splits if len(s) > 1),
                 default=0,
@@ -58,7 +60,7 @@ class Recursion:
 
     def _reach(self, start: int) -> list[int]:
         """List the unsolved spaces that can follow, smallest first. No program is solved."""
-        contexts = self._setting.distinct
+        contexts = self._problem.distinct
         parts = {part for each in contexts for part in each.parts.values()}
         visits = max(self.max_states, MAX_STATES) * VISITS_PER_STATE
         most = min(self.max_states, max(visits // len(contexts), 1))
@@ -73,7 +75,7 @@ class Recursion:
         return sorted(waiting, key=lambda space: (space.bit_count(), space))
 
     def _solve_all(self, spaces: list[int]) -> None:
-        model = self._setting.model
+        model = self._problem.model
         foreseen = self._foresee_work(spaces)
         before, allowed = model.program.work, max(self.max_states, MAX_STATES) * WORK_PER_STATE
         if foreseen > allowed:
@@ -87,7 +89,7 @@ class Recursion:
 
     def _foresee_work(self, spaces: list[int]) -> float:
         """Estimate it from the single-type optima. Every rule needs those, so they are free."""
-        contexts = self._setting.distinct
+        contexts = self._problem.distinct
         responses = fmean(len(type_.responses) for each in contexts for type_ in each.solver.alone)
         most = max(len(each.parts) for each in contexts)
         types = sum(min(size, most) for size in map(int.bit_count, spaces) if size > 1)
@@ -97,7 +99,7 @@ class Recursion:
         if space.bit_count() == 1:
             return 0.0
         rounds, best = [], 0.0
-        for each in self._setting.distinct:
+        for each in self._problem.distinct:
             if len(split := each.split(space)) > 1:
                 types, offsets = list(split), [self.values[part] for part in split.values()]
                 best = max(best, *offsets)

@@ -10,17 +10,17 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError
 from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.model import Model
-from postprint.optimization.stackelberg.algorithm.plans import Plan
+from postprint.optimization.stackelberg.algorithm.game import GameModel
+from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
 
-Strategy = Plan | Mapping[Any, float] | ArrayLike
+Strategy = PlanRecord | Mapping[Any, float] | ArrayLike
 
 _MOST_DIGITS = 7
 
 
-def as_strategy(model: Model, given: Strategy) -> Floats:
+def as_strategy(model: GameModel, given: Strategy) -> Floats:
     """Return probabilities in the order of the game's actions. One left out of a mapping is 0."""
-    given = given.strategy if isinstance(given, Plan) else given
+    given = given.strategy if isinstance(given, PlanRecord) else given
     values = np.zeros(len(model.actions))
     if hasattr(given, "items"):
         for name, value in given.items():
@@ -34,7 +34,7 @@ def as_strategy(model: Model, given: Strategy) -> Floats:
         ) from None
 
 
-def check_strategy(model: Model, values: Floats, place: str) -> tuple[Floats, Floats]:
+def check_strategy(model: GameModel, values: Floats, place: str) -> tuple[Floats, Floats]:
     """Return the least and the most that each probability was before rounding.
 
     They may have been rounded to decimals or to significant figures. Either way, they had as many

@@ -2,22 +2,26 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from postprint.core.errors import InputError, check_choice
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
 from postprint.core.tables import TableLike
-from postprint.optimization.stackelberg.algorithm.evidence import ON_CONFLICT, Evidence
-from postprint.optimization.stackelberg.algorithm.names import is_table
-from postprint.optimization.stackelberg.algorithm.plans import Plan
-from postprint.optimization.stackelberg.algorithm.rules import Move, move_by_plurality
-from postprint.optimization.stackelberg.algorithm.search import GAP, Solver
-from postprint.optimization.stackelberg.algorithm.version_space import Setting, Situation
-from postprint.optimization.stackelberg.api.complexity import check_gamma
+from postprint.optimization.stackelberg.algorithm.evidence import Evidence, Round, typed_round
+from postprint.optimization.stackelberg.algorithm.rules import (
+    costly_above,
+    move_from_sample,
+)
+from postprint.optimization.stackelberg.algorithm.search import GAP
+from postprint.optimization.stackelberg.algorithm.version_space import Context
 from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses
+from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
+from postprint.optimization.stackelberg.api.plans import Plan, make_plan
 from postprint.optimization.stackelberg.files import leader_file, logs
+from postprint.optimization.stackelberg.files.contexts import locate_all
+from postprint.optimization.stackelberg.files.name_tables import is_table
+from postprint.optimization.stackelberg.options import GAMMA, BatchOptions, BatchRule, ConflictRule
 
 _KIND = "stackelberg.batch"
 
@@ -43,40 +47,38 @@ class BatchLeader:
         self,
         game: Game,
         hypotheses: Hypotheses,
-        gamma: float = 0.05,
-        rule: str = "guarded",
-        on_conflict: str = "error",
+        gamma: float = GAMMA,
+        rule: BatchRule = "guarded",
+        on_conflict: ConflictRule = "error",
     ) -> None:
-        check_choice("rule", rule, ("guarded", "minimax"))
-        check_choice("on_conflict", on_conflict, ON_CONFLICT)
-        self._gamma, self._rule, self._on_conflict = check_gamma(gamma), rule, on_conflict
-        self._setting = Setting(game, hypotheses)
+        self._options = BatchOptions(gamma, rule, on_conflict)
+        self._game, self._problem = game, join(game, hypotheses)
         self._fitted: Evidence | None = None
-        self._is_costly: dict[tuple[Solver, tuple[int, ...]], bool] = {}
+        self._is_costly = costly_above(self._options.gamma) if rule == "guarded" else None
 
     @property
     def remaining(self) -> list[str]:
         """The names of the hypotheses that fit the log."""
-        return self._evidence.kept(self._setting)
+        return self._evidence.kept(self._problem)
 
     def fit(self, contexts: Contexts, types: Iterable[object] | None = None) -> Self:
         """Learn afresh from contexts and their types. Without `types`, `contexts` is a log."""
         rounds = self._rounds(contexts, types)
-        empty = Evidence.empty(self._setting)
-        self._fitted = empty.after_all(self._setting, rounds, self._on_conflict)
+        empty = Evidence.empty(self._problem)
+        self._fitted = empty.after_all(self._problem, rounds, self._options.on_conflict)
         return self
 
     def predict(self, contexts: Contexts) -> list[Plan]:
         """Return a plan for each context. Its `rule` is `minimax` or `plurality`."""
-        return self._plans(self._setting.locate_all(contexts))
+        return self._plans(locate_all(self._problem, contexts))
 
     def score(self, contexts: Contexts, types: Iterable[object]) -> float:
         """Return the share of contexts whose regret is within `gamma`: 1 less the cut-off loss."""
         rounds = self._rounds(contexts, types)
         if not rounds or not all(each.is_typed for each in rounds):
             raise InputError("types: a score needs the type of each context, and at least one.")
-        game, limit = self._setting.game, (self._gamma + 10 * GAP) * self._setting.model.scale
-        plans = self._plans([each.situation for each in rounds])
+        game, limit = self._game, (self._options.gamma + 10 * GAP) * self._problem.model.scale
+        plans = self._plans([each.context for each in rounds])
         return sum(
             game.regret(plan, game.types[int(each.types.argmax())]) <= limit
             for plan, each in zip(plans, rounds, strict=True)
@@ -84,14 +86,14 @@ class BatchLeader:
 
     def save(self, path: PathLike) -> Path:
         """Write the game, the class and what has been learned."""
-        options = {"gamma": self._gamma, "rule": self._rule, "on_conflict": self._on_conflict}
-        return leader_file.save_leader(path, _KIND, self._setting, self._evidence, options)
+        options = vars(self._options)
+        return leader_file.save_leader(path, _KIND, self._problem, self._evidence, options)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read what `save` wrote."""
         with leader_file.open_leader(path, _KIND) as (game, hypotheses, evidence, options):
-            leader = cls(game, hypotheses, **options)
+            leader = cls(Game(game), Hypotheses(hypotheses), **options)
         leader._fitted = evidence
         return leader
 
@@ -101,28 +103,29 @@ class BatchLeader:
             raise InputError("this BatchLeader has seen no log. Call `fit` first.")
         return self._fitted
 
-    def _rounds(self, contexts: Contexts, types: Iterable[object] | None) -> list[logs.Round]:
+    def _rounds(self, contexts: Contexts, types: Iterable[object] | None) -> list[Round]:
         if types is None:
             if not is_table(contexts):
                 raise InputError("types: a list of contexts needs them. Give one for each.")
-            return logs.read_log(self._setting, contexts)
-        situations, types = self._setting.locate_all(contexts), list(types)
-        if len(situations) != len(types):
+            return logs.read_log(self._problem, contexts)
+        located, types = locate_all(self._problem, contexts), list(types)
+        if len(located) != len(types):
             raise InputError(
-                f"types: found {len(types):,} for {len(situations):,} contexts. Give one for each."
+                f"types: found {len(types):,} for {len(located):,} contexts. Give one for each."
             )
         return [
-            logs.typed_round(self._setting, situation, type_, f"row {row}")
-            for row, (situation, type_) in enumerate(zip(situations, types, strict=True))
+            typed_round(self._problem, context, type_, f"row {row}")
+            for row, (context, type_) in enumerate(zip(located, types, strict=True))
         ]
 
-    def _plans(self, situations: list[Situation]) -> list[Plan]:
+    def _plans(self, located: list[Context]) -> list[Plan]:
         space, plans = self._evidence.space, []
-        with progress("planning", len(situations), unit="context") as advance:
-            for each in situations:
-                move = self._move(each, space)
+        with progress("planning", len(located), unit="context") as advance:
+            for each in located:
+                move = move_from_sample(each, space, self._is_costly)
                 plans.append(
-                    self._setting.model.plan(
+                    make_plan(
+                        self._problem.model,
                         each.solver,
                         move.strategy,
                         list(each.split(space)),
@@ -134,11 +137,13 @@ class BatchLeader:
                 advance(1)
         return plans
 
-    def _move(self, situation: Situation, space: int) -> Move:
-        solver, types = key = situation.solver, tuple(situation.split(space))
-        if self._rule == "guarded":
-            if key not in self._is_costly:
-                self._is_costly[key] = solver.exceeds(types, self._gamma)
-            if self._is_costly[key]:
-                return move_by_plurality(situation, space)
-        return Move(solver.minimax(types).strategy, "minimax")
+
+def tally(leader: BatchLeader) -> dict[str, Any]:
+    """Return what a fitted leader has seen, and the hypotheses that are left."""
+    evidence, left = leader._evidence, leader.remaining
+    return {
+        "rounds": evidence.rounds,
+        "conflicts": evidence.conflicts,
+        "hypotheses_left": len(left),
+        "remaining": left,
+    }

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.tables import TableLike, as_table
-from postprint.optimization.stackelberg.algorithm.model import Model
+from postprint.optimization.stackelberg.algorithm.game import GameModel
 from postprint.optimization.stackelberg.algorithm.names import Names, spell
-from postprint.optimization.stackelberg.algorithm.plans import Plan
 from postprint.optimization.stackelberg.algorithm.strategies import (
     Strategy,
     as_strategy,
     check_strategy,
 )
+from postprint.optimization.stackelberg.api.plans import Plan, make_plan
 from postprint.optimization.stackelberg.files.game_tables import read_model, read_prior
 
 
@@ -32,7 +32,7 @@ class Game:
         ({'0': 0.5, '1': 0.5}, 3.5)
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: GameModel) -> None:
         self._model = model
 
     @classmethod
@@ -71,7 +71,7 @@ class Game:
         actions = Names("leader action", range(rows))
         responses = Names("follower action", range(columns))
         own = np.broadcast_to(own, others.shape).copy()
-        return cls(Model(types, actions, responses, None, own[None], others[None], None))
+        return cls(GameModel(types, actions, responses, None, own[None], others[None], None))
 
     @property
     def types(self) -> list[str]:
@@ -107,14 +107,16 @@ class Game:
         name = None if context is None else spell(context)
         if prior is None:
             strategy = solver.minimax(chosen).strategy
-            return model.plan(solver, strategy, chosen, rule="minimax", context=name)
+            return make_plan(model, solver, strategy, chosen, rule="minimax", context=name)
         weights = read_prior(prior, model.types)
         if not (chosen := [type_ for type_ in chosen if weights[type_] > 0]):
             place = getattr(prior, "path", "prior")
             raise InputError(f"{place}: no possible type has a probability above 0. Give one some.")
         weights = weights[chosen] / weights[chosen].sum()
         strategy = solver.expected(chosen, weights).strategy
-        return model.plan(solver, strategy, chosen, rule="prior", context=name, weights=weights)
+        return make_plan(
+            model, solver, strategy, chosen, rule="prior", context=name, weights=weights
+        )
 
     def regret(self, strategy: Strategy, type: object, context: object = None) -> float:
         """Return a strategy's regret against a type, in the leader's units.

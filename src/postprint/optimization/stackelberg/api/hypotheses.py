@@ -1,5 +1,7 @@
 """A class of hypotheses: the ways in which context might decide the follower's type."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -8,17 +10,18 @@ import numpy as np
 
 from postprint.core.errors import InputError
 from postprint.core.tables import Table, TableLike, as_table
-from postprint.optimization.stackelberg.algorithm.features import (
+from postprint.optimization.stackelberg.algorithm.game import MAX_TYPES
+from postprint.optimization.stackelberg.algorithm.hypotheses import (
     Estimators,
-    Features,
-    Labels,
-    Stumps,
+    HypothesisClass,
     check_size,
     encode,
-    read_features,
 )
-from postprint.optimization.stackelberg.algorithm.model import MAX_TYPES
-from postprint.optimization.stackelberg.algorithm.names import Names, read_grid, read_names
+from postprint.optimization.stackelberg.algorithm.names import Names
+from postprint.optimization.stackelberg.algorithm.version_space import Problem
+from postprint.optimization.stackelberg.api.game import Game
+from postprint.optimization.stackelberg.files.contexts import place_of, read_contexts
+from postprint.optimization.stackelberg.files.name_tables import read_grid, read_names
 
 
 class Hypotheses:
@@ -30,20 +33,13 @@ class Hypotheses:
         ['always a', 'always b', 'rain <= 4.5: a, else b', 'rain <= 4.5: b, else a']
     """
 
-    def __init__(
-        self,
-        names: list[str],
-        contexts: Names,
-        types: Names,
-        labels: Labels,
-        rules: Stumps | Estimators | None = None,
-        source: Table | None = None,
-    ) -> None:
-        self._names, self._contexts, self._types = names, contexts, types
-        self._labels, self._rules, self._source = labels, rules, source
+    def __init__(self, found: HypothesisClass, source: Table | None = None) -> None:
+        if source is not None:
+            found = dataclasses.replace(found, place=functools.partial(place_of, source))
+        self._class = found
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._class)
 
     @classmethod
     def from_table(cls, table: TableLike) -> Self:
@@ -52,7 +48,9 @@ class Hypotheses:
         (names, contexts), rows = read_grid(source, ["hypothesis", "context"])
         types, codes = read_names(source, "type")
         _check_types(types, source.path)
-        return cls(names.all, contexts, types, codes[rows].astype(np.int16), source=source)
+        return cls(
+            HypothesisClass(names.all, contexts, types, codes[rows].astype(np.int16)), source
+        )
 
     @classmethod
     def stumps(cls, contexts: TableLike, types: Iterable[object]) -> Self:
@@ -64,12 +62,10 @@ class Hypotheses:
             contexts: A path or a DataFrame, with `context` and a column for each feature.
             types: The follower's types, as in `Game.types`.
         """
-        source, names, features = _read_contexts(contexts)
+        source, names, features = read_contexts(contexts)
         named = Names("type", types)
         _check_types(named, "types")
-        rules = Stumps.grow(features, len(named), source.path)
-        labels = rules.label(features, len(names))
-        return cls(rules.describe(named.all), names, named, labels, rules, source)
+        return cls(HypothesisClass.of_stumps(names, features, named, source.path), source)
 
     @classmethod
     def from_estimators(
@@ -81,7 +77,7 @@ class Hypotheses:
             models: A list, or a mapping by name. Each predicts types from the features.
             contexts: A path or a DataFrame, with `context` and a column for each feature.
         """
-        source, names, features = _read_contexts(contexts)
+        source, names, features = read_contexts(contexts)
         pairs = models.items() if isinstance(models, Mapping) else enumerate(models)
         is_numeric = {name: values.dtype.kind == "f" for name, values in features.items()}
         rules = Estimators({str(name): model for name, model in pairs}, is_numeric)
@@ -94,36 +90,18 @@ class Hypotheses:
         others = {name for each in classes for name in Names("type", each).all}
         types = Names("type", sorted({*seen.all, *others}))
         _check_types(types, "models")
-        return cls(list(rules.models), names, types, encode(predictions, types), rules, source)
+        labels = encode(predictions, types)
+        return cls(HypothesisClass(list(rules.models), names, types, labels, rules), source)
 
     @property
     def names(self) -> list[str]:
         """Each hypothesis's name. A stump's is its rule."""
-        return list(self._names)
+        return list(self._class.names)
 
     @property
     def contexts(self) -> list[str]:
         """The contexts that the class was made with. Dimensions and bounds speak of these."""
-        return list(self._contexts.all)
-
-    def _label(self, features: Features, count: int) -> Labels:
-        if isinstance(self._rules, Estimators):
-            return encode(self._rules.predict(features), self._types)
-        assert self._rules is not None
-        return self._rules.label(features, count)
-
-    def _place(self, column: str, name: str) -> str:
-        """Return where a name was first read, for an error."""
-        source = self._source
-        if source is None or not source.has(column) or name not in source.text(column):
-            return "the hypotheses"
-        return source.place(source.text(column).index(name), column)
-
-
-def _read_contexts(contexts: TableLike) -> tuple[Table, Names, Features]:
-    table = as_table(contexts)
-    [names], _ = read_grid(table, ["context"])
-    return table, names, read_features(table)
+        return list(self._class.contexts.all)
 
 
 def _check_types(types: Names, place: object) -> None:
@@ -131,3 +109,10 @@ def _check_types(types: Names, place: object) -> None:
         raise InputError(
             f"{place}: expected from 1 to {MAX_TYPES} types, found {len(types):,}. Use the game's."
         )
+
+
+def join(game: Game, hypotheses: Hypotheses) -> Problem:
+    """Return a class in a game's terms."""
+    if not (isinstance(game, Game) and isinstance(hypotheses, Hypotheses)):
+        raise InputError("expected a Game, then Hypotheses. Make each with `from_table`.")
+    return Problem(game._model, hypotheses._class)

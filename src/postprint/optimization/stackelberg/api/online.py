@@ -3,21 +3,30 @@
 from pathlib import Path
 from typing import Self
 
-from postprint.core.errors import InputError, check_choice
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.tables import TableLike
-from postprint.optimization.stackelberg.algorithm.evidence import ON_CONFLICT, Evidence
-from postprint.optimization.stackelberg.algorithm.plans import Plan
+from postprint.optimization.stackelberg.algorithm.evidence import (
+    Evidence,
+    response_round,
+    typed_round,
+)
 from postprint.optimization.stackelberg.algorithm.rules import move_online
-from postprint.optimization.stackelberg.algorithm.sl_dimension import MAX_STATES, Recursion
+from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension
 from postprint.optimization.stackelberg.algorithm.strategies import Strategy, as_strategy
-from postprint.optimization.stackelberg.algorithm.version_space import Setting
 from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses
+from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
+from postprint.optimization.stackelberg.api.plans import Plan, make_plan
 from postprint.optimization.stackelberg.files import leader_file, logs
+from postprint.optimization.stackelberg.files.contexts import locate
+from postprint.optimization.stackelberg.options import (
+    MAX_STATES,
+    ConflictRule,
+    OnlineOptions,
+    OnlineRule,
+)
 
 _KIND = "stackelberg.online"
-_RULES = ("auto", "ssoa", "halving", "myopic")
 
 
 class OnlineLeader:
@@ -48,34 +57,33 @@ class OnlineLeader:
         self,
         game: Game,
         hypotheses: Hypotheses,
-        rule: str = "auto",
-        on_conflict: str = "error",
+        rule: OnlineRule = "auto",
+        on_conflict: ConflictRule = "error",
         *,
         max_states: int = MAX_STATES,
     ) -> None:
-        check_choice("rule", rule, _RULES)
-        check_choice("on_conflict", on_conflict, ON_CONFLICT)
-        self._rule, self._on_conflict = rule, on_conflict
-        self._setting = Setting(game, hypotheses)
-        self._recursion = Recursion(self._setting, max_states)
-        self._evidence = Evidence.empty(self._setting)
+        self._options = OnlineOptions(rule, on_conflict, max_states)
+        self._problem = join(game, hypotheses)
+        self._dimension = SLDimension(self._problem, max_states)
+        self._evidence = Evidence.empty(self._problem)
 
     @property
     def remaining(self) -> list[str]:
         """The names of the hypotheses that are left."""
-        return self._evidence.kept(self._setting)
+        return self._evidence.kept(self._problem)
 
     def act(self, context: object) -> Plan:
         """Return the plan for a context: a name, or a mapping of `context` and the features."""
-        setting, space = self._setting, self._evidence.space
-        situation = setting.locate(context)
-        move = move_online(self._rule, setting, self._recursion, situation, space)
-        return setting.model.plan(
-            situation.solver,
+        problem, space = self._problem, self._evidence.space
+        today = locate(problem, context)
+        move = move_online(self._options.rule, problem, self._dimension, today, space)
+        return make_plan(
+            problem.model,
+            today.solver,
             move.strategy,
-            list(situation.split(space)),
+            list(today.split(space)),
             rule=move.rule,
-            context=situation.name,
+            context=today.name,
             hypotheses_left=space.bit_count(),
             regret_bound=move.bound if self._evidence.keeps_bound else None,
         )
@@ -97,35 +105,31 @@ class OnlineLeader:
             response: The target attacked, or the follower's action. Once a round has only this,
                 plans have no `regret_bound`.
         """
-        setting, place = self._setting, f"round {self._evidence.rounds + 1}"
-        situation = setting.locate(context)
+        problem, place = self._problem, f"round {self._evidence.rounds + 1}"
+        today = locate(problem, context)
         if type is not None:
-            seen = logs.typed_round(setting, situation, type, place)
+            seen = typed_round(problem, today, type, place)
         elif plan is not None and response is not None:
-            strategy = as_strategy(setting.model, plan)
-            seen = logs.response_round(setting, situation, strategy, response, place)
+            strategy = as_strategy(problem.model, plan)
+            seen = response_round(problem, today, strategy, response, place)
         else:
-            raise InputError(f"{place}: nothing was seen. Give the type, or plan= and response=.")
-        self._evidence = self._evidence.after(setting, seen, self._on_conflict)
+            raise InputError(f"{place}: nothing was seen. Give the type, or `plan` and `response`.")
+        self._evidence = self._evidence.after(problem, seen, self._options.on_conflict)
 
     def observe_log(self, log: TableLike) -> None:
         """Learn from each row of a path or a DataFrame. If one is refused, none is taken."""
-        rounds = logs.read_log(self._setting, log)
-        self._evidence = self._evidence.after_all(self._setting, rounds, self._on_conflict)
+        rounds = logs.read_log(self._problem, log)
+        self._evidence = self._evidence.after_all(self._problem, rounds, self._options.on_conflict)
 
     def save(self, path: PathLike) -> Path:
         """Write the game, the class and what has been learned."""
-        options = {
-            "rule": self._rule,
-            "on_conflict": self._on_conflict,
-            "max_states": self._recursion.max_states,
-        }
-        return leader_file.save_leader(path, _KIND, self._setting, self._evidence, options)
+        options = {**vars(self._options), "max_states": self._dimension.max_states}
+        return leader_file.save_leader(path, _KIND, self._problem, self._evidence, options)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read what `save` wrote."""
         with leader_file.open_leader(path, _KIND) as (game, hypotheses, evidence, options):
-            leader = cls(game, hypotheses, **options)
+            leader = cls(Game(game), Hypotheses(hypotheses), **options)
         leader._evidence = evidence
         return leader

@@ -12,11 +12,12 @@ from postprint.core.arrays import Floats
 from postprint.core.tables import as_table
 from postprint.optimization.stackelberg import BatchLeader, Game, Hypotheses, Plan, dimensions
 from postprint.optimization.stackelberg.algorithm.rules import move_online
-from postprint.optimization.stackelberg.algorithm.sl_dimension import MAX_STATES, Recursion
-from postprint.optimization.stackelberg.algorithm.version_space import Setting
+from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension
+from postprint.optimization.stackelberg.api.hypotheses import join
 from postprint.optimization.stackelberg.claims.adversary import Rows, worst_total
 from postprint.optimization.stackelberg.claims.baselines import LinearGame
 from postprint.optimization.stackelberg.files import examples
+from postprint.optimization.stackelberg.options import MAX_STATES
 
 BASELINES = ("littlestone", "plurality", "myopic", "halving")
 GAMMA = 0.05
@@ -28,26 +29,26 @@ def online_trial(seed: int, contexts: int = 12, runs: int = 20) -> dict[str, Any
     listed = {name: cells[:contexts] for name, cells in examples.park_contexts().items()}
     columns = examples.park_payoffs(rng, listed["context"])
     game = Game.from_table(columns, examples.RESOURCES)
-    setting = Setting(game, Hypotheses.stumps(listed, game.types))
-    recursion = Recursion(setting, MAX_STATES)
-    sl = setting.model.scale * recursion.solve(setting.everything)
-    depths, labels = recursion.littlestone(), setting.hypotheses._labels.tolist()
+    problem = join(game, Hypotheses.stumps(listed, game.types))
+    dimension = SLDimension(problem, MAX_STATES)
+    sl = problem.model.scale * dimension.solve(problem.everything)
+    depths, labels = dimension.littlestone(), problem.hypotheses.labels.tolist()
     judge = park_judge(columns, contexts, len(game.types))
 
     @functools.cache
     def regrets(rule: str, context: int, rows: Rows) -> list[float]:
-        situation, space = setting.listed[context], sum(1 << row for row in rows)
-        solver, split = situation.solver, situation.split(space)
+        today, space = problem.listed[context], sum(1 << row for row in rows)
+        solver, split = today.solver, today.split(space)
         if rule == "littlestone":
             guess = max(split, key=lambda j: (depths[split[j]], split[j].bit_count()))
             strategy = solver.minimax([guess]).strategy
         else:
-            strategy = move_online(rule, setting, recursion, situation, space).strategy
+            strategy = move_online(rule, problem, dimension, today, space).strategy
         return played(context, strategy.tobytes(), tuple(split))
 
     @functools.cache
     def played(context: int, strategy: bytes, types: tuple[int, ...]) -> list[float]:
-        payoffs = setting.listed[context].solver.payoffs
+        payoffs = problem.listed[context].solver.payoffs
         return judge(context, payoffs.use_spare(np.frombuffer(strategy), [*types]))
 
     truths = rng.integers(len(labels), size=runs)
@@ -127,7 +128,7 @@ def batch_trial(seed: int, sizes: list[int], contexts: int = 200, draws: int = 3
     blind = [against(None, name) for name in names]
     losses: dict[str, Any] = {}
     for _, size in itertools.product(range(draws), sizes):
-        truth = np.array(list(examples.draw_truth(rng, hypotheses).values()))
+        truth = np.array(list(hypotheses._class.draw_truth(rng).values()))
         seen = rng.integers(contexts, size=size)
         plans = {
             rule: leader.fit([names[at] for at in seen], truth[seen]).predict(names)

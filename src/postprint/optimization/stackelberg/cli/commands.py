@@ -1,11 +1,11 @@
 """`postprint stackelberg`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import listing
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
@@ -14,12 +14,18 @@ from postprint.optimization.stackelberg.cli.flags import (
     LOG_HELP,
     ClassFlags,
     GameFlags,
-    Gamma,
     Log,
-    MaxStates,
-    OnConflict,
     Rosters,
     RosterSeed,
+)
+from postprint.optimization.stackelberg.options import (
+    GAMMA,
+    MAX_STATES,
+    BatchOptions,
+    Gamma,
+    MaxStates,
+    OnConflict,
+    OnlineOptions,
 )
 
 if TYPE_CHECKING:
@@ -74,8 +80,8 @@ def dimensions(
     *,
     payoffs: GameFlags,
     given: ClassFlags,
-    gamma: Gamma = 0.05,
-    max_states: MaxStates = 20_000,
+    gamma: Gamma = GAMMA,
+    max_states: MaxStates = MAX_STATES,
     table: TableOptions,
 ) -> Result:
     """Measure the most that learning can cost, and how hard the class is to learn from a sample."""
@@ -95,12 +101,7 @@ def plan(
     given: ClassFlags,
     log: Annotated[Path | None, typer.Option(metavar="FILE", help=LOG_HELP)] = None,
     context: Annotated[str, typer.Option(metavar="NAME", help="Today's context.")],
-    rule: Annotated[
-        Literal["auto", "ssoa", "halving", "myopic"],
-        typer.Option(help="auto is ssoa, which is optimal, or halving if the class is too large."),
-    ] = "auto",
-    on_conflict: OnConflict = "error",
-    max_states: MaxStates = 20_000,
+    options: OnlineOptions,
     rosters: Rosters = 0,
     seed: RosterSeed = None,
     out: Annotated[
@@ -119,7 +120,7 @@ def plan(
     with open_log(log, out, table, inputs=inputs) as rows:
         game = payoffs.read(table)
         hypotheses = given.read(game, table)
-        leader = OnlineLeader(game, hypotheses, rule, on_conflict, max_states=max_states)
+        leader = OnlineLeader(game, hypotheses, **vars(options))
         if rows is not None:
             leader.observe_log(rows)
         found = leader.act(context)
@@ -137,7 +138,7 @@ def replay(
     given: ClassFlags,
     log: Log,
     on_conflict: OnConflict = "error",
-    max_states: MaxStates = 20_000,
+    max_states: MaxStates = MAX_STATES,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
@@ -151,7 +152,7 @@ def replay(
     hypotheses, rows = given.read(game, table), read_table(log, table)
     found = hindsight.replay(game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states)
     data = {name: value for name, value in vars(found).items() if name != "regrets"}
-    return _result(data, text.describe_replay(found), [found.plot(plot)] if plot else [])
+    return finish(data, text.describe_replay(found), [found.plot(plot)] if plot else [])
 
 
 @verb(app, example=f"postprint stackelberg fit {_PARK} --log log.csv --out park.model")
@@ -161,35 +162,25 @@ def fit(
     given: ClassFlags,
     log: Log,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
-    gamma: Gamma = 0.05,
-    rule: Annotated[
-        Literal["guarded", "minimax"],
-        typer.Option(help="minimax always hedges; guarded only if regret stays within --gamma."),
-    ] = "guarded",
-    on_conflict: OnConflict = "error",
+    options: BatchOptions,
     table: TableOptions,
 ) -> Result:
     """Keep the hypotheses that fit the log, and save a model that plans for any context."""
     from postprint.core.tables import read_table
-    from postprint.optimization.stackelberg import BatchLeader
+    from postprint.optimization.stackelberg.api.batch import BatchLeader, tally
 
     inputs = [payoffs.game, given.hypotheses, given.stumps, log]
     check_output(out, inputs=inputs, kind="stackelberg.batch")
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
-    leader = BatchLeader(game, hypotheses, gamma, rule, on_conflict).fit(read_table(log, table))
-    left, evidence = leader.remaining, leader._evidence
-    data = {
-        "rounds": evidence.rounds,
-        "conflicts": evidence.conflicts,
-        "hypotheses_left": len(left),
-        "remaining": left,
-    }
+    leader = BatchLeader(game, hypotheses, **vars(options)).fit(read_table(log, table))
+    data = tally(leader)
+    left = leader.remaining
     summary = (
-        f"After {evidence.rounds:,} rounds, {len(left):,} of {len(hypotheses):,} hypotheses are "
+        f"After {data['rounds']:,} rounds, {len(left):,} of {len(hypotheses):,} hypotheses are "
         f"left: {listing((f'[{name}]' for name in left), limit=4)}."
     )
-    return _result(data, summary, [leader.save(out)])
+    return finish(data, summary, [leader.save(out)])
 
 
 @verb(app, example="postprint stackelberg predict park.model contexts.csv --out plans.csv")
@@ -216,7 +207,7 @@ def predict(
     leader, rows = BatchLeader.load(model), read_table(contexts, table)
     plans = leader.predict(rows)
     files = [write_plans(out, rows, plans)] if out else []
-    return _result({"plans": plans}, text.describe_predictions(plans), files)
+    return finish({"plans": plans}, text.describe_predictions(plans), files)
 
 
 @verb(app, example="postprint stackelberg demo --out stackelberg-demo")
@@ -246,8 +237,4 @@ def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed =
 def _plan_result(found: "Plan", rosters: list[list[str]], files: list[Path]) -> Result:
     from postprint.optimization.stackelberg.display.text import describe_plan
 
-    return _result({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)
-
-
-def _result(data: dict[str, Any], summary: str, files: list[Path]) -> Result:
-    return Result({**data, "files": files}, summary + "".join(f"\nWrote {x}." for x in files))
+    return finish({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,17 +17,6 @@ LOG_HELP = (
 )
 
 Log = Annotated[Path, typer.Option(metavar="FILE", help=LOG_HELP)]
-OnConflict = Annotated[
-    Literal["error", "best"],
-    typer.Option(help="If the log fits no hypothesis, best keeps those with the fewest mistakes."),
-]
-Gamma = Annotated[
-    float,
-    typer.Option(metavar="G", help="Acceptable regret, as a share of the leader's payoff range."),
-]
-MaxStates = Annotated[
-    int, typer.Option(min=1, metavar="N", help="The most sets of hypotheses to solve exactly.")
-]
 Rosters = Annotated[int, typer.Option(min=0, metavar="N", help="Rosters to draw from the plan.")]
 RosterSeed = Annotated[
     int | None,

@@ -8,13 +8,13 @@ from postprint.core import plots
 from postprint.core.errors import listing
 from postprint.core.files import PathLike
 from postprint.core.text import format_number
-from postprint.optimization.stackelberg.algorithm.plans import Plan
-from postprint.optimization.stackelberg.api.hindsight import Replay
+from postprint.optimization.stackelberg.algorithm.hindsight import ReplayRecord
+from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
 
 _FEW_BARS, _MOST_BARS = 12, 60
 
 
-def save_plan_plot(plan: Plan, path: PathLike) -> Path:
+def save_plan_plot(plan: PlanRecord, path: PathLike) -> Path:
     """Draw a bar for each probability, or for the attacked targets and the largest others."""
     attackers: dict[str, list[str]] = {}
     if plan.resources is not None:
@@ -49,7 +49,7 @@ def save_plan_plot(plan: Plan, path: PathLike) -> Path:
     return plots.save_plot(figure, path)
 
 
-def save_replay_plot(replay: Replay, path: PathLike) -> Path:
+def save_replay_plot(replay: ReplayRecord, path: PathLike) -> Path:
     """Draw each rule's total regret, round by round."""
     with plots.drawing() as (figure, [axes]):
         for index, (rule, regrets) in enumerate(replay.regrets.items()):

@@ -1,15 +1,17 @@
 """What the verbs print."""
 
+from collections.abc import Sequence
+
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
-from postprint.optimization.stackelberg.algorithm.plans import Plan
-from postprint.optimization.stackelberg.api.complexity import Dimensions
-from postprint.optimization.stackelberg.api.hindsight import Replay
+from postprint.optimization.stackelberg.algorithm.hindsight import ReplayRecord
+from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
+from postprint.optimization.stackelberg.algorithm.shattering import Dimensions
 
 _SHOWN_ROWS, _SHOWN_ROSTERS = 60, 20
 
 
-def describe_plan(plan: Plan, rosters: list[list[str]]) -> str:
+def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
     """Give the probabilities, the responses that they assume, and the rosters."""
     where = f" for {plan.context}" if plan.context else ""
     used = sorted((x for x in plan.strategy.items() if x[1] > 0), key=lambda each: -each[1])
@@ -75,7 +77,7 @@ def _witness(found: Dimensions, name: str) -> str:
     return listing(each["context"] for each in found.witnesses[name])
 
 
-def describe_replay(found: Replay) -> str:
+def describe_replay(found: ReplayRecord) -> str:
     """Give each rule's total, and the bound."""
     bound = "No regret bound applies."
     if found.regret_bound is not None:
@@ -89,7 +91,7 @@ def describe_replay(found: Replay) -> str:
     )
 
 
-def describe_predictions(plans: list[Plan]) -> str:
+def describe_predictions(plans: Sequence[PlanRecord]) -> str:
     """Give a line for each context."""
     rows = [
         (plan.context, listing(plan.possible_types, limit=3), plan.worst_regret, _largest(plan))
@@ -101,6 +103,6 @@ def describe_predictions(plans: list[Plan]) -> str:
     return format_table(["context", "possible types", "worst regret", "plan"], rows) + rest + note
 
 
-def _largest(plan: Plan) -> str:
+def _largest(plan: PlanRecord) -> str:
     ranked = sorted(plan.strategy.items(), key=lambda each: -each[1])
     return listing((f"{name} {value:.2f}" for name, value in ranked if value > 0), limit=5)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from postprint.core.tables import write_table
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses
+from postprint.optimization.stackelberg.algorithm.hypotheses import HypothesisClass
+from postprint.optimization.stackelberg.algorithm.names import Names
+from postprint.optimization.stackelberg.files.contexts import read_contexts
 
 Columns = dict[str, list[Any]]
 
@@ -49,19 +51,15 @@ def park_payoffs(
     }
 
 
-def draw_truth(rng: np.random.Generator, hypotheses: Hypotheses) -> dict[str, str]:
-    """Return the type in each context, under one hypothesis drawn at random."""
-    labels = hypotheses._labels[rng.integers(len(hypotheses))]
-    types = [hypotheses._types.all[label] for label in labels]
-    return dict(zip(hypotheses.contexts, types, strict=True))
-
-
 def write_park(folder: Path, seed: int) -> list[Path]:
     """Write the payoffs, the contexts and a short log."""
     rng, contexts = np.random.default_rng(seed), park_contexts()
     payoffs = write_table(folder / "park.csv", park_payoffs(rng, contexts["context"]))
     listed = write_table(folder / "contexts.csv", contexts)
-    truth = draw_truth(rng, Hypotheses.stumps(listed, _TYPES))
+    _, names, features = read_contexts(listed)
+    truth = HypothesisClass.of_stumps(names, features, Names("type", _TYPES), listed).draw_truth(
+        rng
+    )
     days = rng.choice(contexts["context"], 6).tolist()
     log = write_table(folder / "log.csv", {"context": days, "type": [truth[day] for day in days]})
     return [payoffs, listed, log]

@@ -9,8 +9,9 @@ from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableLike, as_table, quoted
-from postprint.optimization.stackelberg.algorithm.model import Model
-from postprint.optimization.stackelberg.algorithm.names import Names, read_grid
+from postprint.optimization.stackelberg.algorithm.game import GameModel
+from postprint.optimization.stackelberg.algorithm.names import Names
+from postprint.optimization.stackelberg.files.name_tables import read_grid
 
 SECURITY_PAYOFFS = [
     f"{side}_{state}" for side in ("defender", "attacker") for state in ("covered", "uncovered")
@@ -18,7 +19,7 @@ SECURITY_PAYOFFS = [
 MATRIX_COLUMNS = ["leader_action", "follower_action", "leader_payoff", "follower_payoff"]
 
 
-def read_model(table: Table, resources: int | None) -> Model:
+def read_model(table: Table, resources: int | None) -> GameModel:
     """Read a security game or a matrix game, whichever the columns show."""
     security, matrix = (
         sum(map(table.has, each)) for each in (["target", *SECURITY_PAYOFFS], MATRIX_COLUMNS)
@@ -32,11 +33,11 @@ def read_model(table: Table, resources: int | None) -> Model:
     if is_security and resources is None:
         raise InputError(
             f"{table.path}: a security game needs the number of targets that can be covered at "
-            "once. Give --resources."
+            "once. Give `resources`."
         )
     if resources is not None and not is_security:
         raise InputError(
-            f"{table.path}: in a matrix game the leader takes one action. Leave out --resources."
+            f"{table.path}: in a matrix game the leader takes one action. Leave out `resources`."
         )
     keys = ["type", "target"] if is_security else ["type", *MATRIX_COLUMNS[:2]]
     names, rows = read_grid(table, ["context", *keys] if table.has("context") else keys)
@@ -47,7 +48,9 @@ def read_model(table: Table, resources: int | None) -> Model:
     else:
         leader, follower = (table.numbers(column)[rows] for column in MATRIX_COLUMNS[2:])
     types, actions, responses = names[0], names[1], names[-1]
-    return Model(types, actions, responses, contexts, leader, follower, resources, str(table.path))
+    return GameModel(
+        types, actions, responses, contexts, leader, follower, resources, str(table.path)
+    )
 
 
 def _read_side(table: Table, side: str, rows: Integers) -> Floats:

@@ -12,23 +12,25 @@ from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.errors import warn
 from postprint.core.files import PathLike
 from postprint.optimization.stackelberg.algorithm.evidence import Evidence
-from postprint.optimization.stackelberg.algorithm.features import Estimators, Stumps
-from postprint.optimization.stackelberg.algorithm.model import Model
+from postprint.optimization.stackelberg.algorithm.game import GameModel
+from postprint.optimization.stackelberg.algorithm.hypotheses import (
+    Estimators,
+    HypothesisClass,
+    Stumps,
+)
 from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.algorithm.version_space import Setting
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses
+from postprint.optimization.stackelberg.algorithm.version_space import Problem
 
 _VERSION = 1
 _COUNTS = ("rounds", "untyped", "conflicts")
 
 
 def save_leader(
-    path: PathLike, kind: str, setting: Setting, evidence: Evidence, options: Mapping[str, Any]
+    path: PathLike, kind: str, problem: Problem, evidence: Evidence, options: Mapping[str, Any]
 ) -> Path:
     """Write a leader of either kind."""
-    model, hypotheses = setting.model, setting.hypotheses
-    rules = hypotheses._rules
+    model, hypotheses = problem.model, problem.hypotheses
+    rules = hypotheses.rules
     if isinstance(rules, Estimators):
         warn(
             "estimators_not_saved",
@@ -46,14 +48,14 @@ def save_leader(
         },
         "hypotheses": {
             "names": hypotheses.names,
-            "contexts": hypotheses.contexts,
-            "types": hypotheses._types.all,
+            "contexts": hypotheses.contexts.all,
+            "types": hypotheses.types.all,
             "splits": rules.splits if isinstance(rules, Stumps) else None,
         },
         "log": {name: getattr(evidence, name) for name in _COUNTS},
     }
     arrays: dict[str, Any] = {"leader": model.leader, "follower": model.follower}
-    arrays |= {"labels": hypotheses._labels, "mistakes": evidence.mistakes}
+    arrays |= {"labels": hypotheses.labels, "mistakes": evidence.mistakes}
     save_artifact(path, kind=kind, format_version=_VERSION, settings=settings, arrays=arrays)
     return Path(path)
 
@@ -61,7 +63,7 @@ def save_leader(
 @contextlib.contextmanager
 def open_leader(
     path: PathLike, kind: str
-) -> Iterator[tuple[Game, Hypotheses, Evidence, dict[str, Any]]]:
+) -> Iterator[tuple[GameModel, HypothesisClass, Evidence, dict[str, Any]]]:
     """Read a leader's parts. A fault in the block is reported as damage to the file."""
     with open_artifact(path, kind=kind, newest_version=_VERSION) as saved:
         hypotheses, mistakes = _read_hypotheses(saved), saved.arrays["mistakes"]
@@ -73,10 +75,10 @@ def open_leader(
         yield _read_game(saved), hypotheses, evidence, saved.settings["options"]
 
 
-def _read_game(saved: Artifact) -> Game:
+def _read_game(saved: Artifact) -> GameModel:
     game = saved.settings["game"]
     is_matrix = game["resources"] is None
-    model = Model(
+    return GameModel(
         Names("type", game["types"]),
         Names("leader action" if is_matrix else "target", game["actions"]),
         Names("follower action" if is_matrix else "target", game["responses"]),
@@ -85,10 +87,9 @@ def _read_game(saved: Artifact) -> Game:
         saved.arrays["follower"].astype(np.float64),
         game["resources"],
     )
-    return Game(model)
 
 
-def _read_hypotheses(saved: Artifact) -> Hypotheses:
+def _read_hypotheses(saved: Artifact) -> HypothesisClass:
     found, labels = saved.settings["hypotheses"], saved.arrays["labels"].astype(np.int16)
     names = [str(name) for name in found["names"]]
     contexts, types = Names("context", found["contexts"]), Names("type", found["types"])
@@ -102,4 +103,4 @@ def _read_hypotheses(saved: Artifact) -> Hypotheses:
         rules = Stumps(splits, len(types))
         if len(rules.describe(types.all)) != len(names):
             raise ValueError("its stumps do not fit its hypotheses")
-    return Hypotheses(names, contexts, types, labels, rules)
+    return HypothesisClass(names, contexts, types, labels, rules)

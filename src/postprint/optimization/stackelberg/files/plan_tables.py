@@ -6,7 +6,7 @@ import filecmp
 import io
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ from postprint.core.tables import (
     TableOptions,
     decompress,
     read_table,
+    write_beside,
     write_table,
 )
-from postprint.optimization.stackelberg.algorithm.plans import Plan
+from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
 from postprint.optimization.stackelberg.files.logs import plan_column
 
 
@@ -53,7 +54,7 @@ def _check_other_output(out: Path, log: Table | None) -> None:
     is_copy = False
     if out.is_file() and out.stat().st_size:
         if log is None:
-            refuse_unless_forced(out, "the file exists. To add to it, give it as --log too")
+            refuse_unless_forced(out, "the file exists. To add to it, give it as `log` too")
         elif _count_seen_in(out) > _count_seen(log):
             refuse_unless_forced(
                 out, f"it holds more rounds than {log.path}, and they would be lost"
@@ -65,7 +66,7 @@ def _check_other_output(out: Path, log: Table | None) -> None:
 
 def _check_holds_whole_file(log: Table) -> None:
     """Compare cell by cell, since the reader passes over titles, notes, totals and the like."""
-    remedy = "Give --out a new .csv file, and keep the log there."
+    remedy = "Give `out` a new .csv file, and keep the log there."
     try:
         text = decompress(read_input(log.path), log.path).decode("utf-8-sig")
     except UnicodeError:
@@ -102,7 +103,7 @@ def _count_seen_in(path: Path) -> int:
             return 0
 
 
-def write_log(path: PathLike, log: Table | None, plan: Plan) -> Path:
+def write_log(path: PathLike, log: Table | None, plan: PlanRecord) -> Path:
     """Write a log with one more row: the plan, and blanks for what will be seen."""
     if log is not None and _is_same_file(log.path, Path(path)):
         _check_holds_whole_file(log)  # it may have been edited while the plan was sought
@@ -117,7 +118,7 @@ def write_log(path: PathLike, log: Table | None, plan: Plan) -> Path:
     return write_table(path, columns, like=log)
 
 
-def write_plans(path: PathLike, contexts: Table, plans: list[Plan]) -> Path:
+def write_plans(path: PathLike, contexts: Table, plans: Sequence[PlanRecord]) -> Path:
     """Write a table of contexts with their plans, in the log's columns."""
     added: dict[str, list[Any]] = {
         "possible_types": [", ".join(plan.possible_types) for plan in plans],
@@ -125,7 +126,4 @@ def write_plans(path: PathLike, contexts: Table, plans: list[Plan]) -> Path:
     }
     for action in plans[0].strategy if plans else ():
         added[plan_column(action)] = [plan.strategy[action] for plan in plans]
-    while any(map(contexts.has, added)):  # the user's own columns of those names are kept
-        added = {f"new_{name}": cells for name, cells in added.items()}
-    own = {name: contexts.text(name) for name in contexts.columns}
-    return write_table(path, own | added, like=contexts)
+    return write_beside(path, contexts, added)

@@ -193,7 +193,7 @@ def warn_of_doubts(optimum: Optimum, proof: Proof, time_limit: float) -> list[No
     notices = []
     if proof.status == "time_limit":
         what = "no plan was found" if optimum.x is None else "this plan was not proven best"
-        message = f"{what} in {time_limit:g} s. Raise --time-limit, or fit --structure mconvex."
+        message = f'{what} in {time_limit:g} s. Raise `time_limit`, or fit `structure="mconvex"`.'
         notices.append(warn("time_limit", message))
     if proof.status == "feasible":
         message = (

@@ -12,6 +12,7 @@ from scipy.optimize import LinearConstraint
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, warn
+from postprint.core.voice import if_flags, voiced
 from postprint.optimization.flownet.algorithm.columns import Columns, column_index, whole_multiplier
 from postprint.optimization.flownet.algorithm.constraint_parser import (
     Constraint,
@@ -25,7 +26,7 @@ from postprint.optimization.flownet.algorithm.minimize.milp import Program, Stat
 Bounds = Mapping[str, tuple[float | None, float | None] | float]
 Where = str | Sequence[str]
 
-HULL = "the hull of the training rows (--trust hull)"
+HULL = 'the hull of the training rows (`trust="hull"`)'
 TABLE_RANGE = " (training range)"
 _SECONDS_FOR_A_POINT = 5.0
 
@@ -79,7 +80,8 @@ class Region:
                 name = columns.names[index]
                 raise InputError(
                     f'constraint "{rule.text}": "{name}" is modelled by the rank of its levels, '
-                    f"so it takes bounds only. Use --bound {name}=LOW:HIGH."
+                    "so it takes bounds only. Use "
+                    + if_flags(f"--bound {name}=LOW:HIGH.", f"`bounds={{{name!r}: (low, high)}}`.")
                 )
         return cls(columns, *_resolve_bounds(columns, bounds or {}), tuple(rules), hull)
 
@@ -202,7 +204,7 @@ class Region:
 
     def _parts(self) -> Iterator[tuple[str, object]]:
         if self.hull is not None:
-            yield HULL, HULL
+            yield voiced(HULL), HULL
         for index in reversed(range(len(self.lower))):
             for side in (1, 0):
                 yield self.bound_texts[index][side], (side, index)
@@ -258,10 +260,10 @@ def _resolve_bounds(
         ]
         for index, name in enumerate(columns.names)
     ]
-    indices = [column_index(name, columns.names, option="--bound") for name in bounds]
+    indices = [column_index(name, columns.names, option="bounds") for name in bounds]
     for index, (name, given) in zip(indices, bounds.items(), strict=True):
         if indices.count(index) > 1:
-            raise InputError(f'--bound: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
+            raise InputError(f'bounds: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
         for side, limit in enumerate(checked_bound(name, given)):
             if limit is None:
                 continue

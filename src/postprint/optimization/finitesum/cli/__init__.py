@@ -1,5 +1,0 @@
-"""`postprint finitesum`."""
-
-from postprint.optimization.finitesum.cli.commands import app
-
-__all__ = ["app"]

@@ -1,0 +1,1 @@
+"""What someone would fit in the flow network's place."""

@@ -1,0 +1,1 @@
+"""What flownet claims: of the model, of the default answer, and of this implementation."""

@@ -1,0 +1,1 @@
+"""The jobs behind the claims, and the tables that they run on."""

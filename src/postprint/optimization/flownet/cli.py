@@ -1,0 +1,315 @@
+"""`postprint flownet`. Heavy imports are inside the verbs, so that `--help` stays quick."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
+from postprint.core.errors import InputError
+from postprint.core.files import check_output, check_output_folder, together
+from postprint.core.progress import note
+from postprint.core.serialization import plain
+from postprint.core.tables import TableOptions
+from postprint.core.text import format_table
+from postprint.optimization.flownet.options import (
+    ColumnOptions,
+    Continuous,
+    Maximize,
+    ModelOptions,
+    RegionOptions,
+    SolveOptions,
+)
+
+if TYPE_CHECKING:
+    from postprint.optimization.flownet import FlowNetRegressor, Optimum
+    from postprint.optimization.flownet.files.training_table import TrainingTable
+
+app = method_app(
+    "flownet",
+    details="The model is convex, and its best plan is proven. That plan is then checked against "
+    "the table's rows, and comes with a verdict, a range and plans to measure next.",
+    example=["postprint flownet run", "postprint flownet demo"],
+    renamed={"bounds": "--bound", "sample_weight": "--weight"},
+)
+
+_Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` or `run` saved.")]
+_DATA_HELP = "A table with a row for each plan: CSV, TSV, xlsx, JSON Lines, JSON or Parquet."
+_MORE_HELP = f"{_DATA_HELP} Further tables, such as filled-in trials, add rows to it."
+_MODEL_KIND = "flownet.model"
+
+
+@verb(
+    app,
+    example=[
+        "postprint flownet run",
+        'postprint flownet run plans.csv --target cost --where "sum(*) <= 100"',
+        "postprint flownet run plans.csv flownet-run/trials.csv --target cost",
+    ],
+)
+def run(
+    *,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA]...", help=_MORE_HELP)] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column to learn.")
+    ] = None,
+    region: RegionOptions,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Folder for the model, plan, trials and report.")
+    ] = Path("flownet-run"),
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the report here instead.")
+    ] = None,
+    solve: SolveOptions,
+    columns: ColumnOptions,
+    options: ModelOptions,
+    table: TableOptions,
+) -> Result:
+    """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
+    from postprint.core.tables import write_table
+    from postprint.optimization.flownet.algorithm.minimize.region import check_rules
+    from postprint.optimization.flownet.api.estimator import fit_of
+    from postprint.optimization.flownet.display.text import describe_fit, describe_trials
+    from postprint.optimization.flownet.files import examples
+    from postprint.optimization.flownet.files.sheets import claim_trials_sheet
+    from postprint.optimization.flownet.files.training_table import read_training_table
+
+    if not data:
+        note(examples.BIKE_INTRO)
+        data, target = [examples.BIKE_PLANS], target or examples.BIKE_TARGET
+        where = region.where or []
+        sizes_fleet = any("sum(*)" in rule.replace(" ", "").lower() for rule in where)
+        if not sizes_fleet:
+            region = RegionOptions([f"sum(*) == {examples.BIKE_FLEET}", *where], region.bound)
+    if target is None:
+        raise InputError(f"{data[0]}: which column holds the cost? Name it with --target COLUMN.")
+    check_output_folder(out)
+    model_path = check_output(out / "model.flownet", inputs=data, kind=_MODEL_KIND)
+    plan_path = check_output(out / "plan.csv", inputs=data)
+    rows = read_training_table(data, target, columns, table)
+    trials_path = claim_trials_sheet(out, data, rows)
+    files = [model_path, plan_path, trials_path]
+    report_path = check_output(html or out / "report.html", inputs=[*data, *files])
+    names = list(rows.x.columns)
+    check_rules(names, *_rules(region))
+
+    with _fitting(rows, columns, options, model_path) as model:
+        optimum = model.minimize(*_rules(region), **vars(solve))
+        trials = {name: [trial[name] for trial in optimum.trials] for name in names}
+        with together():
+            model.save(model_path)
+            # With no plan the sheet is left empty, so that an earlier one is not taken for it.
+            write_table(plan_path, {name: [optimum.x[name]] if optimum.x else [] for name in names})
+            blanks = {str(rows.y.name): [None] * len(optimum.trials)}
+            write_table(trials_path, trials | blanks, like=rows.source)
+            model.save_report(report_path, optimum)
+    files.append(report_path)
+    found = _answer(model, optimum)
+    fitted = {"model": model_path, **plain(model.report_)}
+    summary = found.summary
+    if optimum.trials:
+        summary += f"\n{describe_trials(optimum)} Fill in {trials_path}, and add it to DATA."
+    summary += f"\n\n{describe_fit(fit_of(model))}"
+    return finish({"fit": fitted, "minimize": found.data}, summary, files, status=found.status)
+
+
+@verb(app, example="postprint flownet fit plans.csv --target cost --out cost.flownet")
+def fit(
+    *,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=_MORE_HELP)],
+    target: flags.Target,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    columns: ColumnOptions,
+    options: ModelOptions,
+    table: TableOptions,
+) -> Result:
+    """Learn the cost in a table, and save the model."""
+    from postprint.optimization.flownet.api.estimator import fit_of
+    from postprint.optimization.flownet.display.text import describe_fit
+    from postprint.optimization.flownet.files.training_table import read_training_table
+
+    check_output(out, inputs=data, kind=_MODEL_KIND)
+    with _fitting(
+        read_training_table(data, target, columns, table), columns, options, out
+    ) as model:
+        model.save(out)
+    return finish({"model": out, **plain(model.report_)}, describe_fit(fit_of(model)), [out])
+
+
+@verb(app, example="postprint flownet predict cost.flownet plans.csv --out scored.csv")
+def predict(
+    *,
+    model: _Model,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help='Write the table with a "prediction" column.'),
+    ] = None,
+    table: TableOptions,
+) -> Result:
+    """Predict the cost of each row. Columns are matched by name."""
+    from postprint.core.tables import WRITABLE_SUFFIXES, read_table, write_beside
+    from postprint.optimization.flownet.api.estimator import predict_table
+
+    if out:
+        check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)
+    fitted, rows = _load(model), read_table(data, table)
+    predictions, outside = predict_table(fitted, rows)
+    if out:
+        write_beside(out, rows, {"prediction": predictions})
+        summary = f"Predicted {len(rows):,} rows."
+    else:
+        summary = format_table(["line", "prediction"], zip(rows.lines, predictions, strict=True))
+    return finish({"predictions": predictions, "rows_outside_range": outside}, summary, [out])
+
+
+@verb(app, example='postprint flownet minimize cost.flownet --where "a + 2*b <= 10" --bound c=0:20')
+def minimize(
+    *, model: _Model, region: RegionOptions, solve: SolveOptions, html: flags.Html = None
+) -> Result:
+    """Find the best plan under constraints. The exit status is 1 if there is none."""
+    if html:
+        check_output(html, inputs=[model])
+    fitted = _load(model)
+    optimum = fitted.minimize(*_rules(region), **vars(solve))
+    if html:
+        fitted.save_report(html, optimum)
+    found = _answer(fitted, optimum)
+    return finish(found.data, found.summary, [html], status=found.status)
+
+
+@verb(app, example='postprint flownet export cost.flownet --where "sum(*) <= 100" --out cost.lp')
+def export(
+    *,
+    model: _Model,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .lp or .mps file to write.")],
+    region: RegionOptions,
+) -> Result:
+    """Write the model and constraints as a program for any MILP solver."""
+    check_output(out, inputs=[model])
+    written = _load(model).export(out, *_rules(region))
+    summary = f"Wrote {out}: {written.variables:,} variables, {written.constraints:,} constraints."
+    if renamed := [pair for pair in written.names.items() if pair[0] != pair[1]]:
+        summary += "\n\n" + format_table(["column", "name in the file"], renamed)
+    return Result(written, summary)
+
+
+@verb(
+    app,
+    example=[
+        f"postprint flownet suggest {sheets}--target cost --bound a=0:30 --bound b=0:30 "
+        f"--evaluations 100 --out {out}"
+        for sheets, out in (("", "batch1.csv"), ("batch1.csv ", "batch2.csv"))
+    ],
+)
+def suggest(
+    *,
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DATA]...", help="Every sheet so far; none for the first batch."),
+    ] = None,
+    target: flags.Target,
+    region: RegionOptions,
+    evaluations: Annotated[int, typer.Option(min=1, metavar="N", help="The whole budget.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The sheet to write, costs blank.")],
+    count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Plans in the batch.")] = 20,
+    continuous: Continuous = None,
+    maximize: Maximize = False,
+    seed: flags.Seed = 0,
+    table: TableOptions,
+) -> Result:
+    """Plan the next experiments. Once the budget is spent, give the best plan."""
+    from postprint.optimization.flownet.algorithm.surrogate import Target
+    from postprint.optimization.flownet.api import optimize
+    from postprint.optimization.flownet.display import text
+
+    where, bounds = _rules(region)
+    state = optimize.suggest(
+        data or [],
+        bounds,
+        target=target,
+        out=out,
+        where=where,
+        continuous=flags.split_names(continuous, bounds),
+        evaluations=evaluations,
+        batch_size=count,
+        maximize=maximize,
+        seed=seed,
+        table=table,
+    )
+    if state.best:
+        summary = text.describe_optimum(state.best, Target(target, maximize))
+        summary = f"The search is over, after {state.evaluated} evaluations.\n{summary}"
+        return Result(state, summary, int(state.best.x is None))
+    summary = (
+        f"Wrote {len(state.plans)} plans to {out} ({state.evaluated} evaluated so far, "
+        f'{state.remaining} left to plan).\nFill in "{target}", then run this again with every '
+        "sheet as DATA."
+    )
+    return Result(state, summary)
+
+
+@verb(app, example="postprint flownet demo --out flownet-demo")
+def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) -> Result:
+    """Write a synthetic stock problem, and run the ordinary commands on it."""
+    from postprint.optimization.flownet.files.examples import write_stock_example
+
+    plans, candidates = write_stock_example(check_output_folder(out), seed)
+    model, rules = out / "cost.flownet", ["--where", "sum(*) <= 90", "--where", "bolts >= 2*gears"]
+    return run_demo(
+        app,
+        intro="Synthetic example: stock of 8 parts, and what each plan cost in a simulation.",
+        inputs=[plans, candidates],
+        commands=[
+            ["fit", plans, "--target", "cost", "--seed", seed, "--out", model],
+            ["predict", model, candidates],
+            ["minimize", model, *rules, "--html", out / "report.html"],
+            ["export", model, *rules, "--out", out / "cost.lp"],
+        ],
+    )
+
+
+@contextlib.contextmanager
+def _fitting(
+    rows: "TrainingTable", columns: ColumnOptions, options: ModelOptions, out: Path
+) -> Iterator["FlowNetRegressor"]:
+    """Yield the fitted model. A long fit's checkpoints go only once the block has saved it."""
+    from postprint.optimization.flownet import FlowNetRegressor
+    from postprint.optimization.flownet.algorithm.diagnostics import MANY_COLUMNS
+
+    model = FlowNetRegressor(
+        **{name: value for name, value in vars(options).items() if name != "seed"},
+        continuous=tuple(flags.split_names(columns.continuous, rows.x.columns)),
+        levels=tuple(flags.split_names(columns.levels, rows.x.columns)),
+        random_state=options.seed,
+    )
+    is_long = rows.x.shape[1] > MANY_COLUMNS or len(rows.x) * (options.epochs or 0) > 2_000_000
+    checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
+    if checkpoint and checkpoint.exists() and not (checkpoint / "run.json").exists():
+        raise InputError(f"{checkpoint}: needed for checkpoints, but taken. Name another --out.")
+    yield model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint)
+    if checkpoint:
+        shutil.rmtree(checkpoint)
+
+
+def _load(path: Path) -> "FlowNetRegressor":
+    from postprint.optimization.flownet import FlowNetRegressor
+
+    return FlowNetRegressor.load(path)
+
+
+def _answer(model: "FlowNetRegressor", optimum: "Optimum") -> Result:
+    from postprint.optimization.flownet.api.estimator import fit_of
+    from postprint.optimization.flownet.display.text import describe_optimum
+
+    summary = describe_optimum(optimum, fit_of(model).surrogate.target)
+    return Result(plain(optimum), summary, int(optimum.x is None))
+
+
+def _rules(region: RegionOptions) -> tuple[list[str], dict[str, Any]]:
+    from postprint.optimization.flownet.algorithm.constraint_parser import parse_bounds
+
+    return region.where or [], parse_bounds(region.bound or [])

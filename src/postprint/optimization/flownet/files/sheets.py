@@ -1,0 +1,87 @@
+"""Sheets of plans, with their results where known: those of a search, and `run`'s trials."""
+
+import contextlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import InputError, listing, warn
+from postprint.core.files import PathLike, check_output
+from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.tables import Table, TableOptions, read_table, write_table
+from postprint.optimization.flownet.algorithm.columns import Columns
+from postprint.optimization.flownet.files.training_table import TrainingTable
+
+
+def read_evaluations(
+    paths: Sequence[PathLike], columns: Columns, target: str, options: TableOptions | None = None
+) -> tuple[Floats, Floats]:
+    """Return the plans in some sheets and their targets, which are NaN where still blank.
+
+    A row that two sheets both hold, as a batch and a running master sheet do, counts once.
+    """
+    rows: Counter[tuple[float | None, ...]] = Counter()
+    for path in paths:
+        table = read_table(path, options)
+        remedy = "Correct the cell, or allow fractions with `continuous`."
+        cells = [
+            table.numbers(name, whole=bool(whole), remedy=remedy).tolist()
+            for name, whole in zip(columns.names, columns.whole, strict=True)
+        ]
+        remedy = "Enter a number, or leave the cell blank until it is known."
+        observed = table.numbers(target, allow_missing=True, remedy=remedy).tolist()
+        rows |= Counter(zip(*cells, [None if math.isnan(y) else y for y in observed], strict=True))
+        _warn_of_unused_numbers(table, [*columns.names, target])
+    found = np.array(list(rows.elements()), dtype=np.float64).reshape(-1, len(columns.names) + 1)
+    return found[:, :-1], found[:, -1]
+
+
+def write_evaluations(
+    path: PathLike, columns: Columns, target: str, plans: Floats, observed: Floats
+) -> None:
+    """Write plans and their targets, leaving NaN blank."""
+    cells = {
+        name: [columns.value(index, value) for value in plans[:, index]]
+        for index, name in enumerate(columns.names)
+    }
+    write_table(path, {**cells, target: observed})
+
+
+def _warn_of_unused_numbers(table: Table, used: Sequence[str]) -> None:
+    unused = []
+    for name in [name for name in table.columns if name not in map(table.resolve, used)]:
+        with contextlib.suppress(InputError):  # words, such as notes, are no decision
+            table.numbers(name)
+            unused.append(name)
+    if unused:
+        message = f"{table.path}: {listing(unused)} is not used. A decision needs its `bounds`."
+        warn("unused_columns", message)
+
+
+def claim_trials_sheet(folder: Path, inputs: Sequence[Path], rows: TrainingTable) -> Path:
+    """Return the path for the next trials: `trials.csv`, or `trials-2.csv` if that was an input."""
+    given = {path.resolve() for path in inputs}
+    names = itertools.chain(["trials.csv"], (f"trials-{n}.csv" for n in itertools.count(2)))
+    path = next(folder / name for name in names if (folder / name).resolve() not in given)
+    known = rows.x.assign(**{str(rows.y.name): rows.y})
+    filled = _filled_rows(path, list(known.columns))
+    unused = filled and filled - set(known.itertuples(index=False, name=None))
+    if unused:
+        refuse_unless_forced(path, "it holds results, which you can give as further DATA")
+    return check_output(path, is_spent=bool(filled))
+
+
+def _filled_rows(path: Path, columns: list[str]) -> set[tuple[float, ...]]:
+    """Return the rows that have a result, if the file is a sheet of just these columns."""
+    try:
+        sheet = read_table(path, TableOptions(totals_row=False))
+        cells = np.column_stack([sheet.numbers(name, allow_missing=True) for name in columns])
+    except InputError:  # then the general rule for outputs decides
+        return set()
+    filled = cells[~np.isnan(cells[:, -1])].tolist()
+    return set(map(tuple, filled)) if len(sheet.columns) == len(columns) else set()

@@ -1,0 +1,80 @@
+"""Let each rule plan every round of a log from the rounds before it."""
+
+import contextlib
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from postprint.core.arrays import Floats
+from postprint.core.errors import warn
+from postprint.core.progress import progress
+from postprint.optimization.stackelberg.algorithm.evidence import Evidence, Round
+from postprint.optimization.stackelberg.algorithm.rules import move_online
+from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension, TooLargeError
+from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayRecord:
+    """Each rule's regrets on a log. The public `Replay` documents the fields."""
+
+    rounds: int
+    regret_by_rule: dict[str, float]
+    regret_bound: float | None
+    conflicts: int
+    regrets: dict[str, Floats] = field(repr=False)
+
+
+def replay_rounds(
+    problem: Problem, dimension: SLDimension, rounds: list[Round], on_conflict: str
+) -> ReplayRecord:
+    """Charge each rule, in each round, for the worst type that fits it and the whole log."""
+    evidence, spaces = Evidence.empty(problem), []
+    for seen in rounds:
+        spaces.append(evidence.space)
+        evidence = evidence.after(problem, seen, on_conflict)
+    rules = ["halving", "myopic", "plurality"]
+    bound = problem.largest_mistake * math.log2(len(problem.hypotheses))
+    if all(seen.context.is_listed for seen in rounds):
+        with contextlib.suppress(TooLargeError):
+            bound, *_ = map(dimension.solve, dict.fromkeys([problem.everything, *spaces]))
+            rules.insert(0, "ssoa")
+    if "ssoa" not in rules:
+        warn(
+            "class_too_large",
+            "ssoa is left out: the class is too large to solve exactly, or does not list every "
+            "context of the log.",
+        )
+
+    promised = [evidence.keeps_bound]
+
+    @functools.cache
+    def regrets_by_type(context: Context, space: int) -> Floats:
+        solver, types = context.solver, list(context.split(space))
+        moves = [move_online(rule, problem, dimension, context, space) for rule in rules]
+        promised.append(moves[0].bound is not None)
+        played = [solver.payoffs.use_spare(move.strategy, types) for move in moves]
+        return problem.model.scale * np.array([solver.regrets(each) for each in played])
+
+    regrets, final = np.zeros((len(rules), len(rounds))), evidence.space
+    with progress("replaying", len(rounds), unit="round") as advance:
+        for index, (seen, space) in enumerate(zip(rounds, spaces, strict=True)):
+            charged = regrets_by_type(seen.context, space)[:, _suspects(seen, final)]
+            regrets[:, index] = charged.max(axis=1, initial=0)
+            advance(1)
+    return ReplayRecord(
+        rounds=len(rounds),
+        regret_by_rule=dict(zip(rules, regrets.sum(axis=1).tolist(), strict=True)),
+        regret_bound=problem.model.scale * bound if all(promised) else None,
+        conflicts=evidence.conflicts,
+        regrets=dict(zip(rules, regrets, strict=True)),
+    )
+
+
+def _suspects(seen: Round, space: int) -> list[int]:
+    """Return the types that explain a round, narrowed if possible to those that a space allows."""
+    types: list[int] = np.flatnonzero(seen.types).tolist()
+    allowed = seen.context.split(space)
+    return [type_ for type_ in types if type_ in allowed] or types
