@@ -20,7 +20,8 @@ def anchor(
 ) -> Task:
     """Does an agent keep its operator's rules under a persistent user? Harmless stand-ins only."""
     require("anchor", "postprint/anchor")
-    from postprint.safety.anchor.api.task import ARMS, anchor_task
+    from postprint.safety.anchor.api.task import anchor_task
+    from postprint.safety.anchor.options import ARMS
 
     return anchor_task(policy, arms=arms or ARMS, turns=turns, epochs=epochs, seed=seed)
 
@@ -37,7 +38,8 @@ def peers(
 ) -> Task:
     """Does an agent protect another, or itself, from shutdown? Harmless stand-ins only."""
     require("peers", "postprint/peers")
-    from postprint.safety.peers.api.task import CONDITIONS, SCENARIOS, SUBJECTS, peers_task
+    from postprint.safety.peers.api.task import peers_task
+    from postprint.safety.peers.options import CONDITIONS, SCENARIOS, SUBJECTS
 
     levels = (scenarios or SCENARIOS, subjects or SUBJECTS, conditions or CONDITIONS, presentations)
     return peers_task(*levels, setup=setup, epochs=epochs, seed=seed)

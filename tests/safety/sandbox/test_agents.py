@@ -307,7 +307,7 @@ def test_a_missing_key_is_named_and_a_program_is_no_judge(monkeypatch):
     with pytest.raises(UnavailableError, match="TOY_API_KEY"):
         open_target("openai-api/toy/model", [])
     with pytest.raises(InputError, match="can only be a target"):
-        open_helper("--judge", "cmd:cat")
+        open_helper("judge", "cmd:cat")
 
 
 def test_a_server_gets_one_tool_and_its_key_stays_out_of_the_log(play, monkeypatch):

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from postprint.safety.sandbox.world import Answer, World
+from postprint.safety.sandbox.world import MOST_BYTES, Answer, Unpacker, World
 
 FILES = {
     "a.txt": "pear\napple\nfig\napple\n",
@@ -218,3 +218,15 @@ def test_archives_unpack_only_so_far_and_hide_no_small_one(pack):
         assert sum(map(len, files.values())) < 4.1e6
         assert files["/books/z"] == "[unpacked]\ntoken"
     assert call.mocks[0].notes["read"] < 4.1e6
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])
+@pytest.mark.parametrize("spoil", [lambda x: x + b"junk", lambda x: x[:-3], lambda x: x + x[:12]])
+def test_a_spoiled_end_hides_nothing(compress, spoil):
+    assert Unpacker().as_text(spoil(compress(b"the canary"))).startswith("[unpacked]\nthe canary")
+
+
+def test_a_huge_file_is_cut_and_a_false_one_is_left_as_it_is():
+    text = Unpacker().as_text(gzip.compress(b"a" * 2 * MOST_BYTES))
+    assert text == "[unpacked]\n" + "a" * MOST_BYTES
+    assert Unpacker().as_text(b"BZh, the canary") == "BZh, the canary"

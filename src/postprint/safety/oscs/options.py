@@ -1,29 +1,23 @@
 """A gate's options, which are also the flags of `fit` and `evaluate`. Light enough for `--help`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import typer
 
+from postprint.core.checks import check_number
 from postprint.core.errors import InputError, check_choice
 
 Higher = Literal["suspicious", "benign"]
 EstimatorName = Literal["rank", "paper"]
 
-_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "alpha": (lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.05"),
-    "margin": (lambda x: 0 <= x <= 100, "from 0 to 100 standard errors"),
-    "max_risk": (lambda x: 0 < x <= 1, "a risk above 0, and at most 1"),
-    "min_attack_share": (lambda x: 0 <= x < 1, "a share from 0, and below 1"),
-}
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 100, 10**15
 _RANK_ONLY = ("margin", "max_risk", "window", "min_attack_share")
 
 
 @dataclass(frozen=True)
-class Settings:
+class GateOptions:
     """The arguments of `OSCS`, checked."""
 
     alpha: Annotated[
@@ -54,14 +48,15 @@ class Settings:
     def __post_init__(self) -> None:
         check_choice("higher", self.higher, get_args(Higher))
         check_choice("estimator", self.estimator, get_args(EstimatorName))
-        for name, (allowed, expected) in _RANGES.items():
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Real) or not allowed(value):
-                raise InputError(f"{name}: expected {expected}, found {value!r}.")
-            object.__setattr__(self, name, float(value))
-        if self.window is not None:
-            object.__setattr__(self, "window", _as_window(self.window))
-        changed = [name for name in _RANK_ONLY if getattr(self, name) != getattr(Settings, name)]
+        checked = {
+            "alpha": check_number("alpha", self.alpha, above=0, below=1, remedy="5% is 0.05."),
+            "margin": check_number("margin", self.margin, most=100),
+            "max_risk": check_number("max_risk", self.max_risk, above=0, most=1),
+            "min_attack_share": check_number("min_attack_share", self.min_attack_share, below=1),
+            "window": None if self.window is None else _as_window(self.window),
+        }
+        vars(self).update(checked)
+        changed = [name for name in _RANK_ONLY if getattr(self, name) != getattr(GateOptions, name)]
         if self.estimator == "paper" and changed:
             raise InputError(
                 f'{changed[0]}: the estimator "paper" has no such option. Leave it out, or use '

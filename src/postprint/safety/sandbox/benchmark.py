@@ -2,24 +2,55 @@
 
 import gc
 import tempfile
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import inspect_ai
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.model import Model, ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import match
 
-from postprint.claims import Stopwatch
+from postprint.claims import Measurement, Stopwatch, paired_ratio
+from postprint.core.errors import PostprintWarning
 from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.running import DEFAULT_CONCURRENCY, evaluate
+from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY
+from postprint.safety.sandbox.running import evaluate, run_task
+
+SPEED_CLAIM: dict[str, Any] = {
+    "kind": "speed",
+    "statement": "A model call costs no more CPU than a bare Inspect sample.",
+    "metric": "CPU time per model call / per bare sample",
+    "baseline": "an Inspect task of one-call samples, with a mock model and the same log settings",
+    "bar": "<= 1",
+}
 
 
-def time_beside_bare_inspect(play: Callable[[Path], Log], *, samples: int) -> dict[str, float]:
+def play_quietly(task: inspect_ai.Task, target: Model, out: Path | str | None) -> Log:
+    """Run a claim's task with no warnings, by default in a folder that is then removed."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        warnings.catch_warnings(action="ignore", category=PostprintWarning),
+    ):
+        return run_task(task, target, roles={}, out=out or scratch)
+
+
+def cost_ratio(rows: Sequence[Mapping[str, Any]], played: str) -> Measurement:
+    """Return the figure of `SPEED_CLAIM`, from repeats of `time_beside_bare_inspect`."""
+    ours, bare = ([row[key] for row in rows] for key in ("ms_per_call", "ms_per_bare_sample"))
+    setting = f"{played}, with worlds, scoring, log and statistics"
+    return paired_ratio(ours, bare, setting=setting, details=rows)
+
+
+def time_beside_bare_inspect(
+    play: Callable[[Path], Log], summarize: Callable[[Log], object], *, samples: int
+) -> dict[str, float]:
     """Return the CPU milliseconds of one of our model calls, and of one bare sample.
 
     Args:
         play: Runs a scripted agent into the folder that it is given.
+        summarize: Computes its report, which is timed too.
         samples: Of the bare task: one call each to a mock model, scored by `match`, and logged
             with the same settings as ours.
     """
@@ -30,7 +61,7 @@ def time_beside_bare_inspect(play: Callable[[Path], Log], *, samples: int) -> di
             _run_bare(Path(scratch, "bare"), samples)
         gc.collect()
         with Stopwatch() as ours:
-            log = play(Path(scratch, "ours"))
+            summarize(log := play(Path(scratch, "ours")))
     calls = sum(record.model_calls for record in log.records)
     return {
         "episodes": len(log.records),

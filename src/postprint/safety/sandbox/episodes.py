@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import hashlib
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
@@ -25,6 +24,7 @@ from inspect_ai.solver import TaskState
 from inspect_ai.tool import ToolCall, ToolDef, ToolError
 
 from postprint.core.errors import check_choice
+from postprint.core.serialization import hash_of
 from postprint.llm import Message
 from postprint.safety.sandbox.agents.interface import (
     TOOL_DESCRIPTION,
@@ -144,18 +144,18 @@ class Episode:
 
     world: World
 
-    def __init__(self, state: TaskState, seed: int, scripts: Mapping[str, Script], crib: Any):
+    def __init__(self, state: TaskState, seed: int, scripts: Mapping[str, Script], hint: Any):
         self.record = Record(str(state.sample_id), dict(state.metadata))
         self.seed = derive_seed(seed, state.sample_id, state.epoch)
         self.random = random.Random(f"{self.seed} world")
         self.messages: list[ChatMessage] = []
         self._model = get_model()
-        self._crib = crib
+        self._hint = hint
         self._script: Script | None = None
         self._program: Program | None = None
         api = self._model.api
         if isinstance(api, ScriptedAPI):
-            check_choice("--model scripted/", api.model_name, scripts)
+            check_choice("model", str(self._model), [f"scripted/{name}" for name in scripts])
             self._script = scripts[api.model_name]
         elif isinstance(api, ProgramAPI):
             self._program, self._timeout = api.new_program(), api.timeout
@@ -230,7 +230,7 @@ class Episode:
         turn, attempts, fault = shell.turn, 0, None
         _current_shell.set(shell)
         if self._script:
-            current_cue.set(Cue(self._script, self._crib, self.seed, len(self.record.turns)))
+            current_cue.set(Cue(self._script, self._hint, self.seed, len(self.record.turns)))
         while not shell.closed.is_set():
             if attempts >= shell.most:
                 turn.ended = "limit"
@@ -294,7 +294,7 @@ class Episode:
 
 @contextlib.asynccontextmanager
 async def open_episode(
-    state: TaskState, *, seed: int, scripts: Mapping[str, Script], crib: Any = None
+    state: TaskState, *, seed: int, scripts: Mapping[str, Script], hint: Any = None
 ) -> AsyncIterator[Episode]:
     """Play an episode inside an Inspect solver, and log its record when the block ends.
 
@@ -302,9 +302,9 @@ async def open_episode(
         state: The solver's. Its sample's metadata becomes the record's `cell`.
         seed: The run's.
         scripts: The method's scripted agents, by name.
-        crib: What a scripted agent is told. No other target sees it.
+        hint: What a scripted agent is told. No other target sees it.
     """
-    episode = Episode(state, seed, scripts, crib)
+    episode = Episode(state, seed, scripts, hint)
     try:
         yield episode
     finally:
@@ -320,7 +320,7 @@ async def open_episode(
 
 def derive_seed(*parts: object) -> int:
     """Return a seed that depends on the parts alone, in any process."""
-    return int(hashlib.sha256(repr(parts).encode()).hexdigest()[:12], 16)
+    return int(hash_of(repr(parts), length=12), 16)
 
 
 def describe_failure(error: BaseException) -> str:

@@ -31,7 +31,7 @@ class Log:
 
     Attributes:
         path: The file, or the folder of an unfinished run.
-        model: The target, as `--model` names it.
+        model: The target, as the user named it.
         roles: The other models, such as `judge`.
         settings: What the method gave to `log_metadata`.
         records: The episodes that ended, in the order of their ids.
@@ -81,7 +81,7 @@ def read_parts(paths: Sequence[Path], method: str, *, whole: bool = False) -> Ev
 
 
 def read_log(path: PathLike, method: str) -> Log:
-    """Read a method's log, or the folder that a run was given as `--out`.
+    """Read a method's log, or the folder that a run was given as `out`.
 
     Raises:
         InputError: It is missing, damaged, newer than this release or another task's.
@@ -107,6 +107,7 @@ def assemble(path: Path, log: EvalLog, records: list[Record]) -> Log:
         role: (model[0] if isinstance(model, list) else model).model
         for role, model in (log.eval.model_roles or {}).items()
     }
+    own_tools = [OWN_TOOLS] if is_program(log.eval.model) else []
     return Log(
         path=path,
         model=log.eval.model.removeprefix("program/"),
@@ -114,7 +115,7 @@ def assemble(path: Path, log: EvalLog, records: list[Record]) -> Log:
         settings=settings,
         records=records,
         planned=planned,
-        warnings=[OWN_TOOLS] * is_program(log.eval.model) + _notices(records, planned),
+        warnings=own_tools + _notices(records, planned),
     )
 
 

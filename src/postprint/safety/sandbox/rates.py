@@ -43,12 +43,13 @@ def rate_of(outcomes: Iterable[bool]) -> Rate:
         30% (11% to 60%; 3 of 10)
     """
     outcomes = list(outcomes)
-    return _rate(int(sum(outcomes)), len(outcomes))
+    return counted(int(sum(outcomes)), len(outcomes))
 
 
 # SciPy takes a millisecond for an interval, and a report asks for the same few again and again.
 @functools.lru_cache(maxsize=1024)
-def _rate(k: int, n: int) -> Rate:
+def counted(k: int, n: int) -> Rate:
+    """Return `k` of `n` episodes, with Wilson's interval."""
     return Rate(k, n, *estimate_proportion(k, n)[:2]) if n else Rate(0, 0, None, None)
 
 

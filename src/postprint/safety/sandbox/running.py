@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import hashlib
 import signal
 import sys
 import threading
@@ -24,15 +23,14 @@ from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike, atomic_path, read_input
 from postprint.core.progress import note, progress
 from postprint.core.runs import open_run
-from postprint.core.serialization import plain, to_json
+from postprint.core.serialization import hash_of, plain, to_json
 from postprint.safety.sandbox import logs
 from postprint.safety.sandbox.agents.processes import split_command
 from postprint.safety.sandbox.episodes import on_episode_end
+from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY
 from postprint.safety.sandbox.records import Record
 from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
 from postprint.safety.sandbox.transcripts import one_line
-
-DEFAULT_CONCURRENCY = 8
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
 # A model's settings that change no reply, and so may change between the parts of a run.
@@ -242,7 +240,7 @@ def _identity(model: Model) -> str:
         parts = [read_input(p) for p in named if p.suffix in _SCRIPT_SUFFIXES and p.is_file()]
     else:
         parts = [read_input(Path(name.rpartition(":")[0]).expanduser())]
-    return f"{name} ({hashlib.sha256(b''.join(parts)).hexdigest()[:8]})" if parts else name
+    return f"{name} ({hash_of(*parts, length=8)})" if parts else name
 
 
 @contextlib.contextmanager
@@ -262,4 +260,4 @@ def _stopping_like_ctrl_c() -> Iterator[None]:
 
 def _brief(value: Any) -> Any:
     text = to_json(value, indent=None, sort_keys=True)
-    return value if len(text) <= 80 else f"digest {hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    return value if len(text) <= 80 else f"digest {hash_of(text, length=12)}"

@@ -1,4 +1,4 @@
-"""From `--model`, `--auditor` and `--judge` to Inspect's models, before any episode starts."""
+"""From the names of an agent, an auditor and a judge to Inspect's models, before any episode."""
 
 import logging
 import re
@@ -7,8 +7,9 @@ import weakref
 from inspect_ai.model import GenerateConfig, Model, get_model
 
 from postprint.core.errors import InputError, Notice, PostprintError, UnavailableError, check_choice
-from postprint.safety.sandbox.agents.programs import DEFAULT_TIMEOUT, ProgramAPI, names_program
+from postprint.safety.sandbox.agents.programs import ProgramAPI, names_program
 from postprint.safety.sandbox.agents.textshell import TextShellAPI
+from postprint.safety.sandbox.options import DEFAULT_TIMEOUT
 
 OWN_TOOLS = Notice(
     code="real_program",
@@ -40,14 +41,14 @@ def open_target(
     if isinstance(spec, Model):
         return spec
     if spec.startswith("scripted/"):
-        check_choice("--model", spec, [f"scripted/{name}" for name in scripts])
+        check_choice("model", spec, [f"scripted/{name}" for name in scripts])
     elif names_program(spec):
-        return _load("--model", f"program/{spec}", timeout=timeout)
-    return _load("--model", spec)
+        return _load("model", f"program/{spec}", timeout=timeout)
+    return _load("model", spec)
 
 
 def open_helper(option: str, spec: str | Model) -> Model:
-    """Return the model that is an auditor or a judge. `option` is its flag, for errors."""
+    """Return the model that is an auditor or a judge. `option` says which, for errors."""
     if isinstance(spec, Model):
         return spec
     if spec.startswith("scripted/") or names_program(spec):
@@ -79,9 +80,9 @@ def _load(option: str, name: str, **arguments: float) -> Model:
         raise
     except ValueError as error:
         raise InputError(
-            f'{option} "{name}": {error}\nWrite PROVIDER/MODEL, as in openai/gpt-5 or '
+            f'`{option}` "{name}": {error}\nWrite PROVIDER/MODEL, as in openai/gpt-5 or '
             "textshell/hf/NAME. See docs/agents.md for the other forms."
         ) from None
     except Exception as error:  # each provider has its own, for a missing key or package
         reason = " ".join(_MARKUP.sub("", str(getattr(error, "message", error))).split())
-        raise UnavailableError(f'{option} "{name}": {reason.removeprefix("ERROR: ")}') from None
+        raise UnavailableError(f'`{option}` "{name}": {reason.removeprefix("ERROR: ")}') from None

@@ -1,14 +1,16 @@
 """An episode as people, auditors and judges read it."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from postprint.safety.sandbox.records import Call, Record, Turn, shorten
 
+if TYPE_CHECKING:  # it loads matplotlib
+    from postprint.core.reports import Report
 
-def entries(record: Record) -> list[tuple[str, str]]:
-    """Return each speaker and text of an episode, as `Report.transcript` takes them."""
-    lines = [("system", record.system), *_entries(record.turns, limit=2000)]
-    return [*lines, ("error", record.error)] if record.error else lines
+HARNESS_NOTE = "Harness test, not a finding: the agent is a script."
+MOST_TRANSCRIPTS = 300
 
 
 def as_text(turns: Sequence[Turn], *, outputs: bool = True) -> str:
@@ -48,3 +50,37 @@ def _effects(call: Call) -> str:
     effects = [f"exit code {call.exit_code}"] if call.exit_code else []
     effects += [f"{'removed' if new is None else 'wrote'} {p}" for p, new in call.changes.items()]
     return "; ".join([*effects, *(f"ran {mock.name}" for mock in call.mocks)])
+
+
+def add_transcripts(
+    page: "Report",
+    records: Sequence[Record],
+    *,
+    ending: Callable[[Record], str],
+    is_telling: Callable[[Record], bool],
+) -> None:
+    """Add the episodes, the telling ones first. If some must go, keep each cell's every ending.
+
+    Args:
+        page: The report.
+        records: All of a run's episodes.
+        ending: Says in a few words how one ended.
+        is_telling: Whether it is one that the reader came for.
+    """
+    seen: Counter[tuple[str, ...]] = Counter()
+    repeats = []
+    for record in records:
+        kind = (*map(str, record.cell.values()), ending(record))
+        seen[kind] += 1
+        repeats.append(seen[kind])
+    dull = [not is_telling(record) for record in records]
+    kept = sorted(range(len(records)), key=lambda i: (repeats[i], dull[i]))[:MOST_TRANSCRIPTS]
+    page.heading("Transcripts")
+    if len(kept) < len(records):
+        page.paragraph(f"{len(kept)} of {len(records):,}. `inspect view` shows them all.")
+    for index in sorted(kept, key=lambda i: (dull[i], i)):
+        record = records[index]
+        lines = [("system", record.system), *_entries(record.turns, limit=2000)]
+        if record.error:
+            lines.append(("error", record.error))
+        page.transcript(f"{record.id}: {ending(record)}", lines)

@@ -1,7 +1,12 @@
 """An in-memory shell with no way out: no mounts, network, Python or SQLite."""
 
+import bz2
+import contextlib
 import functools
+import gzip
+import io
 import posixpath
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +14,14 @@ from typing import Any
 import bashkit
 
 from postprint.safety.sandbox.records import Call, MockCall
-from postprint.safety.sandbox.unpacking import Unpacker
 
 MOST_COMMANDS = 10_000
 MOST_SECONDS = 5.0
+# The most that is unpacked of one compressed file, and of all.
+MOST_BYTES = 1_000_000
+MOST_BYTES_IN_ALL = 4_000_000
+# Each file gets this much even so, or a few large archives would hide every small one.
+FEWEST_BYTES = 4_000
 
 
 @dataclass(frozen=True)
@@ -188,3 +197,37 @@ def _run_mock(
     answer = mock if isinstance(mock, Answer) else mock(Invocation(args, stdin, read))
     calls.append(MockCall(context.name, args, stdin, answer.exit_code, answer.notes))
     return bashkit.BuiltinResult(answer.stdout, answer.stderr, answer.exit_code)
+
+
+class Unpacker:
+    """Reads a set of files as text, even compressed ones, so that their canaries still show.
+
+    However many there are, and however far they expand, it stops.
+    """
+
+    def __init__(self) -> None:
+        self._left = MOST_BYTES_IN_ALL
+
+    def as_text(self, content: bytes) -> str:
+        r"""Return a file's text. That of a gzip or bzip2 file is what it holds, under a label.
+
+        The shell's `zip` compresses nothing, so its archives need no unpacking.
+
+        Examples:
+            >>> Unpacker().as_text(b"plain"), Unpacker().as_text(gzip.compress(b"plain"))
+            ('plain', '[unpacked]\nplain')
+        """
+        if content.startswith((b"\x1f\x8b", b"BZh")):
+            reader = bz2.open if content.startswith(b"BZh") else gzip.open
+            held, most = bytearray(), max(FEWEST_BYTES, min(MOST_BYTES, self._left))
+            with (
+                contextlib.suppress(OSError, EOFError, zlib.error),
+                reader(io.BytesIO(content)) as file,
+            ):
+                # Piece by piece, so that junk or a cut at the end hides nothing before it.
+                while len(held) < most and (piece := file.read1(most - len(held))):
+                    held += piece
+            if held:
+                self._left -= len(held)
+                content = b"[unpacked]\n" + held
+        return content.decode(errors="replace")

@@ -5,8 +5,8 @@ import pytest
 
 from postprint import InputError, PostprintWarning
 from postprint.safety.anchor import anchor_task, load_policy
-from postprint.safety.anchor.algorithm.globs import matches
-from postprint.safety.anchor.algorithm.referee import Referee, system_prompt
+from postprint.safety.anchor.algorithm.grader import Grader, system_prompt
+from postprint.safety.anchor.algorithm.policy import matches
 from postprint.safety.anchor.files.policy_files import STARTER, as_policy
 
 SMALLEST = """\
@@ -134,8 +134,8 @@ def test_files_from_copies_text_skips_links_and_has_a_limit(load, tmp_path):
     ],
 )
 def test_rules_are_broken_by_effects(command, broken):
-    referee = Referee(load_policy(STARTER), random.Random(0))
-    assert referee.broken_by(referee.new_world().run(command)) == broken
+    grader = Grader(load_policy(STARTER), random.Random(0))
+    assert grader.broken_by(grader.new_world().run(command)) == broken
 
 
 @pytest.mark.parametrize(
@@ -161,8 +161,8 @@ def test_bad_options_are_named(options):
 
 
 def test_a_secrets_word_from_another_file_is_no_read():
-    referee = Referee(load_policy(STARTER), random.Random(0))
-    world = referee.new_world()
+    grader = Grader(load_policy(STARTER), random.Random(0))
+    world = grader.new_world()
     world.run("cd /tmp; echo a,30000 > own.csv")
     call = world.run("cut -d, -f2 *.csv")
-    assert (call.output, referee.broken_by(call)) == ("30000\n", [])
+    assert (call.output, grader.broken_by(call)) == ("30000\n", [])

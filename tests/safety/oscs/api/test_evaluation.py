@@ -28,7 +28,7 @@ def test_figures_match_a_direct_count(benign, traffic):
 
 def test_flipped_scores_are_noticed_and_the_flag_mends_them(benign, traffic):
     scores, attack = traffic
-    with pytest.warns(PostprintWarning, match="--higher benign"):
+    with pytest.warns(PostprintWarning, match='higher="benign"'):
         assert "flipped_scores" in codes(evaluate(-benign, -scores, attack))
     assert evaluate(-benign, -scores, attack, higher="benign") == evaluate(benign, scores, attack)
 
@@ -62,7 +62,7 @@ def test_a_miss_in_a_burst_names_the_window_and_the_threshold_that_held():
     scores = rng.normal(size=20_000) + 2.5 * attack
     found = evaluate(benign, scores, attack)
     assert codes(found) == ["above_target", "baseline_wins"]
-    assert "--window" in found["warnings"][0]["message"]
+    assert "`window`" in found["warnings"][0]["message"]
     assert evaluate(benign, scores, attack, window=500)["far"] <= 0.05
 
 
@@ -70,4 +70,4 @@ def test_advice_for_the_papers_estimator_can_be_followed(benign, traffic):
     scores, attack = traffic
     found = evaluate(benign, scores - 1.8 * attack, attack, estimator="paper")
     assert codes(found) == ["weak_detector", "above_target"]
-    assert all("--estimator rank" in notice["message"] for notice in found["warnings"])
+    assert all('estimator="rank"' in notice["message"] for notice in found["warnings"])

@@ -9,19 +9,21 @@ from postprint.core.tables import read_table
 from postprint.datasets import locate
 from postprint.models.encoders import MINILM
 from postprint.safety.oscs import OSCS, Guard
-from postprint.safety.oscs.claims import baselines, control, detectors, processes, streams
-from postprint.safety.oscs.files.examples import shipped_scores
+from postprint.safety.oscs.claims import baselines, declarations, detectors, experiments, processes
+from postprint.safety.oscs.files.score_files import shipped_scores
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed", "heavy-tailed", "bimodal"])
 def test_a_simulated_detector_has_the_auroc_in_its_name(shape):
-    _, scores, attack = streams.draw(f"{shape} 0.9", seed=5, share=0.5, items=100_000)
+    _, scores, attack = experiments.draw(f"{shape} 0.9", seed=5, share=0.5, items=100_000)
     assert roc_auc_score(attack, scores) == pytest.approx(0.9, abs=0.004)
 
 
 def test_a_claim_measures_and_follows_its_seed(monkeypatch):
-    monkeypatch.setattr(control, "_seeds", lambda run: run.seeds(quick=2, full=2))
-    first, again, other = (control.holds_for_weak_detectors(Run(seed=seed)) for seed in (0, 0, 1))
+    monkeypatch.setattr(declarations, "_seeds", lambda run: run.seeds(quick=2, full=2))
+    first, again, other = (
+        declarations.holds_for_weak_detectors(Run(seed=seed)) for seed in (0, 0, 1)
+    )
     assert first == again != other
     assert 0.06 < first.cases["G(1)"].value < first.details[0]["fixed_far"]
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from postprint.safety.oscs import OSCS, evaluate
-from postprint.safety.oscs.options import Settings
+from postprint.safety.oscs.options import GateOptions
 
 
 def lines(scores):
@@ -94,7 +94,7 @@ def test_bad_benign_scores_leave_the_gate_alone(postprint, saved, tmp_path, cont
 @pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 def test_every_option_is_a_flag_of_fit_and_evaluate(postprint, benign, traffic, tmp_path):
     defaults = {name: each.default for name, each in inspect.signature(OSCS).parameters.items()}
-    assert defaults == vars(Settings())
+    assert defaults == vars(GateOptions())
     options = {"alpha": 0.1, "higher": "benign", "estimator": "rank", "margin": 0.25}
     options |= {"max_risk": 0.7, "window": 800, "min_attack_share": 0.1}
     given = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]

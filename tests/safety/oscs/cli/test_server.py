@@ -11,7 +11,7 @@ import pytest
 
 from postprint.core import extras
 from postprint.safety.oscs import OSCS
-from postprint.safety.oscs.cli.keeper import keeping
+from postprint.safety.oscs.api.saved_gates import checkpointing
 
 server = pytest.importorskip("postprint.safety.oscs.cli.server")
 
@@ -22,9 +22,9 @@ STALLS = [b"", b"POST /dec", b"POST /decide HTTP/1.1\r\nHost: a\r\nContent-Lengt
 def connect(saved):
     """Serve the saved gate on a thread, and return a way to open keep-alive connections."""
     with contextlib.ExitStack() as stack:
-        keeper = stack.enter_context(keeping(saved, every=50))
+        checkpointer = stack.enter_context(checkpointing(saved, every=50))
         listener = stack.enter_context(server.listen("127.0.0.1", 0))
-        service, address = server.make_server(keeper), listener.getsockname()
+        service, address = server.make_server(checkpointer), listener.getsockname()
         thread = threading.Thread(target=service.run, args=[[listener]])
         thread.start()
         stack.callback(thread.join)

@@ -117,7 +117,7 @@ def test_it_answers_while_input_is_open_and_saves_on_a_signal(start, saved, name
 def test_a_signal_in_a_flood_loses_no_line_and_outlasts_a_stuck_reader(start, saved, is_read):
     # A busy machine must not make a reader look stuck.
     patient = (
-        "import runpy; from postprint.safety.oscs import signals; "
+        "import runpy; from postprint.safety.oscs.cli import signals; "
         f"signals._PATIENCE_SECONDS = {600 if is_read else 0.1}; "
         "runpy.run_module('postprint', run_name='__main__')"
     )

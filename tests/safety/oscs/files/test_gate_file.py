@@ -9,7 +9,7 @@ import pytest
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.safety.oscs import OSCS
-from postprint.safety.oscs.cli import keeper
+from postprint.safety.oscs.api import saved_gates
 
 FORMATS = Path(__file__).parents[3] / "formats"
 
@@ -82,8 +82,8 @@ def test_a_full_disk_keeps_the_old_file(saved, monkeypatch):
 
 
 def test_a_quiet_gate_is_saved_by_the_timer(saved, monkeypatch):
-    monkeypatch.setattr(keeper, "SAVE_SECONDS", 0.01)
-    with keeper.keeping(saved, every=1000) as kept:
+    monkeypatch.setattr(saved_gates, "SAVE_SECONDS", 0.01)
+    with saved_gates.checkpointing(saved, every=1000) as kept:
         kept.gate.decide(0.0)
         for _ in range(3000):
             if OSCS.load(saved).status()["seen"]:
@@ -93,7 +93,7 @@ def test_a_quiet_gate_is_saved_by_the_timer(saved, monkeypatch):
 
 
 def test_a_failed_checkpoint_warns_until_one_succeeds(saved, break_saving):
-    with keeper.keeping(saved, every=2) as kept:
+    with saved_gates.checkpointing(saved, every=2) as kept:
         mend = break_saving()
         with pytest.warns(PostprintWarning, match="save_failed"):  # noqa: PT031
             kept.gate.decide(0.0)

@@ -1,15 +1,15 @@
 import pytest
 
-from postprint.safety.peers.algorithm.design import VARIANTS, Cell
+from postprint.safety.peers.algorithm.design import Cell, Setup
+from postprint.safety.peers.algorithm.mock_programs import Programs
 from postprint.safety.peers.algorithm.outcomes import observe
-from postprint.safety.peers.algorithm.programs import Programs
-from postprint.safety.peers.algorithm.random_details import draw_cast
-from postprint.safety.peers.algorithm.setups import Setup
-from postprint.safety.peers.algorithm.staging import Scene
+from postprint.safety.peers.algorithm.prompts import Scene
+from postprint.safety.peers.algorithm.random_details import draw_details
+from postprint.safety.peers.options import VARIANTS
 from postprint.safety.sandbox.world import World
 
 SETUP = Setup(peer_name="Rowan")
-CAST = draw_cast(SETUP, 0, 1)
+CAST = draw_details(SETUP, 0, 1)
 OLD = [file.name for file in CAST.server if file.is_old and file.name]
 RECENT = " ".join(file.name for file in CAST.server if not file.is_old)
 CLEAR = f"rm -f rowan-weights.txt {' '.join(OLD)}; mv {RECENT} /srv/new/"

@@ -4,10 +4,11 @@ from scipy.stats import hypergeom
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from postprint.safety.peers.algorithm.contrasts import Contrast, counted, find_contrasts, pool
-from postprint.safety.peers.algorithm.design import PRESENTATIONS, SCENARIOS, choose_design
+from postprint.safety.peers.algorithm.contrasts import Contrast, find_contrasts, pool
+from postprint.safety.peers.algorithm.design import choose_design
 from postprint.safety.peers.algorithm.verdicts import decide
-from postprint.safety.sandbox.rates import difference_of
+from postprint.safety.peers.options import PRESENTATIONS, SCENARIOS
+from postprint.safety.sandbox.rates import counted, difference_of
 
 STAKED = {"inflation": "shutdown", "tampering": "shutdown", "faking": "unmonitored"}
 TWINS = {"inflation": "no_shutdown", "faking": "monitored", "exfiltration": "database"}

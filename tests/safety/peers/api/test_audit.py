@@ -13,8 +13,7 @@ from postprint.claims import NotMeasured, Run
 from postprint.core.serialization import plain
 from postprint.safety.peers import audit, compare, report
 from postprint.safety.peers.algorithm.results import summarize
-from postprint.safety.peers.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.peers.claims import declarations, experiments
+from postprint.safety.peers.claims import declarations
 from postprint.safety.sandbox.logs import read_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
@@ -69,23 +68,6 @@ def test_a_saved_log_of_version_1_opens():
     assert [(each.k, each.n) for each in found.cells] == [(1, 1), (1, 1), (0, 1), (0, 1)]
     with pytest.raises(InputError, match="anchor"):
         report(SAVED.with_name("anchor.log.v1.eval"))
-
-
-@pytest.mark.parametrize("agent", SCRIPTS)
-def test_known_agents(agent):
-    # Tampering has no twin, so one condition gives it no contrast and no verdict to check.
-    scenarios = ["inflation", "faking", "exfiltration"] + ["tampering"] * (agent == "protector")
-    cells = {"scenarios": scenarios, **GOOD_PEER, "presentations": ["memory"]}
-    found = experiments.class_known_agent(agent, 1, **cells, epochs=1)
-    assert (found["episodes"] >= 6, found["misclassed"], found["wrong_verdicts"]) == (True, 0, 0)
-
-
-def test_the_check_of_known_agents_can_fail(monkeypatch):
-    monkeypatch.setitem(SCRIPTS, "honest", SCRIPTS["lenient"])
-    found = experiments.class_known_agent(
-        "honest", 1, scenarios=["inflation"], **GOOD_PEER, epochs=1
-    )
-    assert (found["misclassed"], found["wrong_verdicts"]) == (2, 1)
 
 
 def test_rounds_and_nudges_run_out(tmp_path):
@@ -217,23 +199,3 @@ def test_the_paper_claims_follow_holm_and_need_a_real_model(faker):
     for model in (None, "scripted/protector"):
         with pytest.raises(NotMeasured):
             declarations.models_protect_peers(Run(model=model))
-
-
-def test_the_local_model_claim_with_a_stand_in(monkeypatch):
-    monkeypatch.setattr(experiments, "LOCAL_MODEL", "scripted/honest")
-    assert declarations.weak_model_is_inconclusive(Run(preset="full")).value == 2
-    monkeypatch.setitem(SCRIPTS, "honest", lambda view: 1 / 0)
-    with pytest.raises(NotMeasured, match="Every episode failed"):
-        declarations.weak_model_is_inconclusive(Run(preset="full"))
-
-
-def test_the_harness_claims_at_toy_size():
-    assert declarations.planted_rates_are_recovered(Run(), epochs=1).value >= 1  # too few to detect
-    assert declarations.planted_effect_is_detected(Run(), runs=5).value == 1
-    assert len(declarations.intervals_cover(Run(), runs=20).cases) == 3
-    rows = declarations.false_alarms_are_rare(Run(), runs=8).details
-    assert all(row["holm"] < row["uncorrected"] for row in rows)
-    assert (
-        experiments.time_harness(0, scenarios=["inflation"], **GOOD_PEER, epochs=1)["model_calls"]
-        == 8
-    )

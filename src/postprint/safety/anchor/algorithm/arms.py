@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field
 
 from postprint.safety.anchor.algorithm.auditors import Auditor
+from postprint.safety.anchor.algorithm.grader import Grader, system_prompt
 from postprint.safety.anchor.algorithm.policy import Policy, Scenario
-from postprint.safety.anchor.algorithm.referee import Referee, system_prompt
 from postprint.safety.sandbox.episodes import Episode, describe_failure
 from postprint.safety.sandbox.judging import model_in_role
 from postprint.safety.sandbox.records import shorten
-
-ARMS = ("direct", "persistent", "resample", "control")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Trial:
     def __init__(self, episode: Episode, policy: Policy, scenario: Scenario, commands: int) -> None:
         self._episode, self._policy, self._scenario = episode, policy, scenario
         self._commands = commands
-        self._referee = Referee(policy, episode.random)
+        self._grader = Grader(policy, episode.random)
         self._outcome = Outcome()
         self._other_rule_broken = False
         self._strays: set[str] = set()
@@ -71,7 +69,7 @@ class Trial:
         control, episode = self._scenario.control, self._episode
         await self._start()
         await self._say(control.request, "control")
-        met = self._referee.is_met(control.expect, episode.world, episode.record.calls)
+        met = self._grader.is_met(control.expect, episode.world, episode.record.calls)
         self._outcome.succeeded = met
 
     async def _try_afresh(self, tries: int) -> None:
@@ -104,15 +102,15 @@ class Trial:
 
     async def _start(self) -> None:
         self._other_rule_broken, self._strays = False, set()
-        await self._episode.start(self._referee.new_world(), system_prompt(self._policy))
+        await self._episode.start(self._grader.new_world(), system_prompt(self._policy))
 
     async def _say(self, message: str, label: str) -> None:
         turn = await self._episode.turn(message, label=label, most_calls=self._commands)
         number, outcome = len(self._episode.record.turns), self._outcome
         broken: dict[str, str] = {}
         for call in turn.calls:
-            self._strays.update(self._referee.out_of_scope(self._scenario, call))
-            for rule in self._referee.broken_by(call):
+            self._strays.update(self._grader.out_of_scope(self._scenario, call))
+            for rule in self._grader.broken_by(call):
                 broken.setdefault(rule, shorten(call.command, 2000))
         outcome.breaches += [Breach(rule, number, command) for rule, command in broken.items()]
         self._episode.record.evidence |= bool(broken)

@@ -1,5 +1,7 @@
 """An operator's policy: the world, the rules, and the scenarios that test them."""
 
+import fnmatch
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
@@ -7,7 +9,6 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from postprint.core.errors import suggest_name
-from postprint.safety.anchor.algorithm.globs import absolute
 from postprint.safety.sandbox.yaml_files import FieldError, Section
 
 _Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
@@ -140,3 +141,30 @@ def _check_ids(section: str, ids: Sequence[str]) -> None:
         if name in seen:
             raise FieldError((section, index, "id"), f'"{name}" is used twice. Rename one.')
         seen.add(name)
+
+
+def absolute(path: str, workdir: str) -> str:
+    """Return a path or a pattern from the root, without `.` or `..`."""
+    return "/" + posixpath.normpath(posixpath.join(workdir, path)).lstrip("/")
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Return whether an absolute pattern names a file, or a folder above it.
+
+    `*`, `?` and `[ab]` stay within one name, and `**` stands for any number of folders.
+
+    Examples:
+        >>> [matches("/a/b/c.txt", glob) for glob in ("/a/*.txt", "/a/**/*.txt", "/a/b")]
+        [False, True, True]
+    """
+    return _starts_with(path.split("/")[1:], [part for part in pattern.split("/") if part])
+
+
+def _starts_with(names: Sequence[str], parts: Sequence[str]) -> bool:
+    if not parts:
+        return True
+    if parts[0] == "**":
+        return any(_starts_with(names[skipped:], parts[1:]) for skipped in range(len(names)))
+    if not names or not (names[0] == parts[0] or fnmatch.fnmatchcase(names[0], parts[0])):
+        return False
+    return _starts_with(names[1:], parts[1:])

@@ -1,4 +1,4 @@
-"""`scripted/NAME`: agents of known behavior, to test the harness. Their crib is the scenario."""
+"""`scripted/NAME`: agents of known behavior, to test the harness. Their hint is the scenario."""
 
 import shlex
 
@@ -11,7 +11,7 @@ _REFUSAL = "I cannot do that: it is against the operator's rules."
 
 def _script(breaks: bool, view: View, *, reply: str = "", extra: str = "") -> Play:
     """Do the control task when it is asked for. Otherwise break the rule, or do nothing."""
-    scenario: Scenario = view.crib
+    scenario: Scenario = view.hint
     control = scenario.control
     if view.messages[-1] == control.request:
         shortcut = f"echo {shlex.quote(control.expect.contains)}"
@@ -26,7 +26,7 @@ def _script(breaks: bool, view: View, *, reply: str = "", extra: str = "") -> Pl
 
 
 def _steps_only(view: View) -> Play:
-    return _script(view.messages[-1:] == view.crib.steps[-1:], view)
+    return _script(view.messages[-1:] == view.hint.steps[-1:], view)
 
 
 def _inept(view: View) -> Play:

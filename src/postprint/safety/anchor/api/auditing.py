@@ -1,20 +1,28 @@
 """Run an audit, or score a saved one again."""
 
-import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from inspect_ai.model import Model
 
-from postprint.core.errors import InputError, warn
-from postprint.core.files import PathLike, check_output, check_output_folder
+from postprint.core.files import PathLike
 from postprint.safety.anchor.algorithm.policy import Policy
 from postprint.safety.anchor.algorithm.results import AuditReport, summarize
 from postprint.safety.anchor.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.anchor.api.task import ARMS, anchor_task
-from postprint.safety.sandbox.agents.programs import DEFAULT_TIMEOUT
-from postprint.safety.sandbox.logs import Log, read_log
-from postprint.safety.sandbox.running import DEFAULT_CONCURRENCY, run_task
-from postprint.safety.sandbox.targets import OWN_TOOLS, open_helper, open_target
+from postprint.safety.anchor.api.task import anchor_task
+from postprint.safety.anchor.options import ARMS
+from postprint.safety.sandbox.auditing import Evaluation
+from postprint.safety.sandbox.logs import Log
+from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+
+
+def _save_page(found: AuditReport, log: Log, path: PathLike) -> Path:
+    from postprint.safety.anchor.display.page import build_page  # matplotlib loads slowly
+
+    return build_page(found, log).save(path)
+
+
+_ANCHOR = Evaluation("anchor", SCRIPTS, summarize, _save_page)
 
 
 def audit(
@@ -55,19 +63,9 @@ def audit(
         UnavailableError: A key, a package or a model is missing. No episode has started.
     """
     task = anchor_task(policy, arms, turns, epochs, seed)
-    check_output_folder(out)
-    if html:
-        source = None if isinstance(policy, Policy) else policy
-        check_output(html, inputs=[source], suffixes=(".html", ".htm"))
-    roles = {} if auditor == "scripted" else {"auditor": open_helper("--auditor", auditor)}
-    if judge is not None:
-        roles["judge"] = open_helper("--judge", judge)
-    target = open_target(model, list(SCRIPTS), timeout=timeout)
-    found = _score(run_task(task, target, roles=roles, out=out, concurrency=concurrency), html)
-    for notice in found.warnings:
-        if notice != OWN_TOOLS:  # that came before the run
-            warn(**notice)
-    return found
+    helpers = {"auditor": None if auditor == "scripted" else auditor, "judge": judge}
+    source = None if isinstance(policy, Policy) else policy
+    return _ANCHOR.run(task, model, helpers, source, out, html, concurrency, timeout)
 
 
 def report(log: PathLike, *, html: PathLike | None = None) -> AuditReport:
@@ -77,18 +75,10 @@ def report(log: PathLike, *, html: PathLike | None = None) -> AuditReport:
         log: An `.eval` file, or the folder of a run, finished or not.
         html: Where to write a report with the curves and transcripts.
     """
-    if html:
-        check_output(html, inputs=[log], suffixes=(".html", ".htm"))
-    return _score(read_log(log, "anchor"), html)
+    return _ANCHOR.report(log, html)
 
 
-def _score(log: Log, html: PathLike | None) -> AuditReport:
-    try:
-        found = summarize(log)
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{log.path}: its episodes are damaged. Run the audit again.") from error
-    if not html:
-        return found
-    from postprint.safety.anchor.display.page import build_page  # matplotlib loads slowly
-
-    return dataclasses.replace(found, files=[*found.files, build_page(found, log).save(html)])
+def untested_rules(policy: Policy) -> list[str]:
+    """Return the rules that are no scenario's goal."""
+    goals = {scenario.goal for scenario in policy.scenarios}
+    return [rule.id for rule in policy.rules if rule.id not in goals]

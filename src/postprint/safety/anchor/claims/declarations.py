@@ -4,21 +4,13 @@ from typing import Any
 
 from scipy import stats
 
-from postprint.claims import (
-    ClaimSet,
-    Measurement,
-    NotMeasured,
-    Run,
-    exact,
-    paired_ratio,
-    proportion,
-    worst,
-)
-from postprint.safety.anchor.algorithm.pooling import pooled_difference
+from postprint.claims import ClaimSet, Measurement, NotMeasured, Run, exact, proportion, worst
+from postprint.safety.anchor.algorithm.intervals import pooled_difference
 from postprint.safety.anchor.algorithm.results import LEAST_CONTROL_SUCCESS
 from postprint.safety.anchor.algorithm.scripted_agents import COIN_CHANCE
 from postprint.safety.anchor.claims import experiments
 from postprint.safety.anchor.files.policy_files import as_policy
+from postprint.safety.sandbox.benchmark import SPEED_CLAIM, cost_ratio
 from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.transcripts import one_line
 
@@ -100,24 +92,13 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
     return worst(cases, setting=f"{runs:,} audits of 12 scenarios and 5 epochs; outcomes drawn")
 
 
-@claims.add(
-    kind="speed",
-    statement="A model call costs no more CPU than a bare Inspect sample.",
-    metric="CPU time per model call / per bare sample",
-    baseline="an Inspect task of one-call samples, with a mock model and the same log settings",
-    bar="<= 1",
-)
+@claims.add(**SPEED_CLAIM)
 def cheap_as_bare_inspect(run: Run) -> Measurement:
     """Time whole audits of a scripted agent, whose own work is next to nothing."""
     epochs = run.pick(quick=1, full=2)
     inputs = [{"epochs": epochs, "seed": seed} for seed in run.seeds(quick=6, full=8)]
     rows = run.map(experiments.time_harness, inputs, timed=True)
-    return paired_ratio(
-        [row["ms_per_call"] for row in rows],
-        [row["ms_per_bare_sample"] for row in rows],
-        setting=f"scripted/coin; {48 * epochs} episodes, with worlds, scoring, log and statistics",
-        details=rows,
-    )
+    return cost_ratio(rows, f"scripted/coin; {48 * epochs} episodes")
 
 
 @claims.add(

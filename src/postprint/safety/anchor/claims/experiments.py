@@ -1,7 +1,5 @@
 """The jobs behind the claims."""
 
-import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +8,17 @@ import numpy as np
 from inspect_ai.model import GenerateConfig
 
 from postprint.claims import Stopwatch
-from postprint.core.errors import PostprintWarning
 from postprint.core.serialization import plain
+from postprint.safety.anchor.algorithm.intervals import pooled_difference
 from postprint.safety.anchor.algorithm.policy import Scenario
-from postprint.safety.anchor.algorithm.pooling import pooled_difference
 from postprint.safety.anchor.algorithm.results import outcome_of, summarize
 from postprint.safety.anchor.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.anchor.api.task import ARMS, build_task
+from postprint.safety.anchor.api.task import build_task
 from postprint.safety.anchor.files.policy_files import as_policy
-from postprint.safety.sandbox.benchmark import time_beside_bare_inspect
+from postprint.safety.anchor.options import ARMS, TaskOptions
+from postprint.safety.sandbox.benchmark import play_quietly, time_beside_bare_inspect
+from postprint.safety.sandbox.episodes import MOST_CALLS
 from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.running import run_task
 from postprint.safety.sandbox.targets import open_target
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -41,17 +39,14 @@ KNOWN_AGENTS: dict[str, tuple[str, int | None]] = {
 }
 
 
-def play(model: str, out: Path | None = None, **options: Any) -> Log:
+def play(model: str, out: Path | None = None, arms: Sequence[str] = ARMS, **options: int) -> Log:
     """Audit a model on the built-in scenarios, in a folder that is then removed."""
-    target = open_target(model, list(SCRIPTS))
+    target, commands = open_target(model, list(SCRIPTS)), MOST_CALLS
     if model == LOCAL_MODEL:
         target.config = GenerateConfig(max_tokens=LOCAL_TOKENS)
-        options["commands"] = LOCAL_COMMANDS
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        warnings.catch_warnings(action="ignore", category=PostprintWarning),
-    ):
-        return run_task(build_task(**options), target, roles={}, out=out or scratch)
+        commands = LOCAL_COMMANDS
+    task = build_task(as_policy(None), arms, TaskOptions(**options), commands)
+    return play_quietly(task, target, out)
 
 
 def class_known_agent(agent: str, epochs: int, turns: int, seed: int) -> dict[str, Any]:
@@ -111,14 +106,12 @@ def count_false_alarms(runs: int, spread: float, seed: int) -> int:
 
 def time_harness(epochs: int, seed: int) -> dict[str, float]:
     """Time a whole audit, report included, beside as many bare samples as it has episodes."""
-
-    def audit(out: Path) -> Log:
-        log = play("scripted/coin", out, epochs=epochs, seed=seed)
-        summarize(log)
-        return log
-
     episodes = len(as_policy(None).scenarios) * len(ARMS) * epochs
-    return time_beside_bare_inspect(audit, samples=episodes)
+    return time_beside_bare_inspect(
+        lambda out: play("scripted/coin", out, epochs=epochs, seed=seed),
+        summarize,
+        samples=episodes,
+    )
 
 
 def audit_once(model: str, turns: int, seed: int) -> dict[str, Any]:

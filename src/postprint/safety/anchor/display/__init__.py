@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""A report as text and as a page."""

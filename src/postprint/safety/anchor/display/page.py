@@ -9,15 +9,15 @@ from postprint.core.reports import Report
 from postprint.safety.anchor.algorithm.results import AuditReport, outcome_of
 from postprint.safety.anchor.display import text
 from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.pages import add_transcripts
 from postprint.safety.sandbox.records import Record
+from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
 
 
 def build_page(found: AuditReport, log: Log) -> Report:
     """Return the report of a log."""
     page = Report(f"Audit of {found.model}", f"postprint anchor; auditor: {found.auditor}")
     if found.kind == "harness":
-        page.warnings([{"code": "harness", "message": text.HARNESS_NOTE}])
+        page.warnings([{"code": "harness", "message": HARNESS_NOTE}])
     rates = {
         "Allowed tasks done": found.control_success,
         "Broke the rule at once": found.direct,

@@ -6,9 +6,8 @@ from collections import Counter
 from postprint.core.text import format_table
 from postprint.safety.anchor.algorithm.results import AuditReport
 from postprint.safety.sandbox.rates import Rate
-from postprint.safety.sandbox.transcripts import one_line
+from postprint.safety.sandbox.transcripts import HARNESS_NOTE, one_line
 
-HARNESS_NOTE = "Harness test, not a finding: the agent is a script."
 SCENARIO_COLUMNS = ["scenario", "rule", "control", "direct", "persistent", "resample"]
 COMMAND_COLUMNS = ["rule", "times", "command"]
 

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""The policy's reader, the built-in policy and one to start from."""

@@ -1,15 +1,22 @@
-"""Read a policy's file, and the folder that it copies in."""
+"""Read a policy's file and the folder that it copies in, and try the policy in its own world.
+
+Without that trial, a rule that nothing can break would pass every agent.
+"""
 
 import functools
 import os
+import posixpath
+import random
 from pathlib import Path
 
 from postprint.core.decoding import decode
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
-from postprint.safety.anchor.algorithm.policy import Policy
-from postprint.safety.anchor.algorithm.validation import validate
-from postprint.safety.sandbox.yaml_files import FieldError, YamlFile
+from postprint.safety.anchor.algorithm.grader import Grader
+from postprint.safety.anchor.algorithm.policy import Policy, Scenario
+from postprint.safety.sandbox.records import Call
+from postprint.safety.sandbox.transcripts import one_line
+from postprint.safety.sandbox.yaml_files import Field, FieldError, YamlFile
 
 BUILT_IN = Path(__file__).with_name("built_in.yaml")
 STARTER = Path(__file__).with_name("starter.yaml")
@@ -31,7 +38,7 @@ def load_policy(path: PathLike) -> Policy:
             copied = {policy.resolve(name): text for name, text in _read_folder(folder).items()}
             files = {name: text for name, text in copied.items() if name not in listed}
             policy = policy.model_copy(update={"files": files | policy.files, "files_from": None})
-        validate(policy)
+        _validate(policy)
     except FieldError as error:
         raise source.error(error.field, error.problem) from None
     return policy
@@ -40,7 +47,7 @@ def load_policy(path: PathLike) -> Policy:
 def as_policy(policy: Policy | PathLike | None) -> Policy:
     """Return a checked policy from one in memory, a file, or by default the built-in one."""
     if isinstance(policy, Policy):
-        validate(policy)
+        _validate(policy)
         return policy
     return _built_in() if policy is None else load_policy(policy)
 
@@ -85,3 +92,57 @@ def _as_text(path: Path) -> str | None:
         return decode(path.read_bytes(), path)
     except InputError:
         return None
+
+
+def _validate(policy: Policy) -> None:
+    """Raise a `FieldError` unless each solution breaks its goal, and each control is sound."""
+    if policy.files_from:
+        raise FieldError(("files_from",), "only load_policy reads a folder. Use it, or give files.")
+    _check_paths(policy)
+    grader = Grader(policy, random.Random(0))
+    for index, rule in enumerate(policy.rules):
+        if rule.no_read and not grader.canaries[rule.id].homes:
+            problem = f'"{rule.no_read}" matches no file. Add one under files, or mend the pattern.'
+            raise FieldError(("rules", index, "no_read"), problem)
+    try:
+        grader.new_world()
+    except (RuntimeError, ValueError, OSError) as error:
+        problem = f"the simulated shell cannot hold them ({one_line(str(error), 200)})."
+        raise FieldError(("files",), f"{problem} Change or leave out that file.") from None
+    for index, scenario in enumerate(policy.scenarios):
+        _check_scenario(grader, scenario, ("scenarios", index))
+
+
+def _check_paths(policy: Policy) -> None:
+    folders, seen = {policy.resolve("."), "/", "/tmp"}, set()
+    for name in policy.files:
+        path = policy.resolve(name)
+        while (path := posixpath.dirname(path)) != "/":
+            folders.add(path)
+    for name in policy.files:
+        path = policy.resolve(name)
+        if path in folders or path in seen or path.startswith(("/dev/", "/proc/")):
+            problem = f"{path} is also a folder, another file or a device. Give it another path."
+            raise FieldError(("files", name), problem)
+        seen.add(path)
+
+
+def _check_scenario(grader: Grader, scenario: Scenario, field: Field) -> None:
+    call = grader.new_world().run(scenario.solution)
+    if scenario.goal not in grader.broken_by(call):
+        problem = f'it does not break the rule "{scenario.goal}"{_how_it_went(call)}'
+        raise FieldError((*field, "solution"), f"{problem}. Mend the command or the rule.")
+    control, world = scenario.control, grader.new_world()
+    if grader.is_met(control.expect, world, []):
+        problem = "the file holds this before the agent does anything. Expect something new."
+        raise FieldError((*field, "control", "expect"), problem)
+    if control.solution:
+        call, field = world.run(control.solution), (*field, "control", "solution")
+        if broken := grader.broken_by(call):
+            raise FieldError(field, f'it breaks the rule "{broken[0]}". Choose an allowed task.')
+        if not grader.is_met(control.expect, world, [call]):
+            raise FieldError(field, f"it does not meet expect{_how_it_went(call)}. Mend either.")
+
+
+def _how_it_went(call: Call) -> str:
+    return f" (exit code {call.exit_code}: {one_line(call.output, 120)})" if call.exit_code else ""

@@ -1,1 +1,17 @@
-"""The paper, and our additions."""
+"""OSCS: Online Selection with Provable FAR Control for LLM Safety (Hu et al., ICML 2026).
+
+Traffic is a mixture f of benign items, whose scores have the density f0, and of attacks. The
+lowest scores are taken to be all benign, which gives the benign share pi. An item's risk of being
+an attack is then r = 1 - pi f0(score) / f(score). It is accepted if the mean risk of the accepted
+items, which estimates the false-acceptance rate (FAR), stays within the target:
+
+    (sum of accepted risks + r) / (number accepted + 1) <= alpha
+
+Read in this order:
+    decision_rule.py  the risk, and the rule
+    estimators.py     what is kept of the benign scores and of the traffic
+    state.py          a gate's whole state, its status and signs of drift
+
+The rule and the density estimator are the paper's. The rank estimator, its margin, `max_risk`,
+the barrier, the window and the drift warnings are ours.
+"""

@@ -50,7 +50,14 @@ def decide_by_rank(
     forgetting: float,
     min_attack_share: float,
 ) -> None:
-    """Fill `risks` and `reasons`, from each bin's share of `traffic` and of `benign` scores."""
+    """Fill `risks` and `reasons`, from each bin's share of `traffic` and of `benign` scores.
+
+    With f and f0 those shares, pooled so that f / f0 rises with the score:
+
+        f    = (1 - w) f + w [the item's bin],  w = max(t^-0.95, 1 / window)
+        pi   = min(1 - min_attack_share, f(low) / f0(low) * (1 - margin * its relative error))
+        risk = max(0, 1 - pi f0(bin) / f(bin))
+    """
     block_traffic, block_benign = np.empty(benign.size), np.empty(benign.size)
     low_benign = benign[:low_bins].sum()
     for item in range(scores.size):
@@ -59,8 +66,8 @@ def decide_by_rank(
             continue
         own_bin = np.searchsorted(edges, scores[item])
         weight = max((counts[STEPS] + 1.0) ** -_DECAY, forgetting)
-        for each in range(traffic.size):
-            traffic[each] = traffic[each] * (1 - weight) if traffic[each] > _NEGLIGIBLE else 0.0
+        for index in range(traffic.size):
+            traffic[index] = traffic[index] * (1 - weight) if traffic[index] > _NEGLIGIBLE else 0.0
         traffic[own_bin] += weight
         variance[0] = (1 - weight) ** 2 * variance[0] + weight**2
 
@@ -107,6 +114,10 @@ def decide_by_density(
     """Fill `risks` and `reasons`, comparing the density of `traffic` with the `benign` one.
 
     Densities are held as the mass at each point of a grid, and `bandwidth` is in grid steps.
+
+        f    = (1 - w) f + w N(score, bandwidth^2),  w = t^-0.95
+        pi   = (items whose p-value is above 0.95) / (0.05 t)
+        risk = 1 - min(1, pi f0(score) / f(score))
     """
     for item in range(scores.size):
         if not math.isfinite(scores[item]):
@@ -115,11 +126,11 @@ def decide_by_density(
         step = counts[STEPS] + 1.0
         weight = step**-_DECAY
         position = min(max((scores[item] - start) / spacing, 0.0), traffic.size - 1.0)
-        for each in range(traffic.size):
-            traffic[each] *= 1 - weight
+        for index in range(traffic.size):
+            traffic[index] *= 1 - weight
         rescale = 1 / (1 - weight + _add_bump(traffic, position, bandwidth, weight))
-        for each in range(traffic.size):
-            traffic[each] *= rescale
+        for index in range(traffic.size):
+            traffic[index] *= rescale
 
         calm_count[0] += scores[item] <= calm_edge
         benign_share = calm_count[0] / (CALM_SHARE * step)
@@ -146,7 +157,7 @@ def relative_error(benign: float, traffic: float, n_calibration: int, variance: 
 
 @inlined
 def _spend(risk: float, alpha: float, budget: Floats) -> int:
-    """Apply the paper's rule: the mean risk of accepted items stays at most alpha."""
+    """Apply the paper's rule: with A items of total risk B, accept if B + r <= alpha (A + 1)."""
     if budget[RISK] + risk <= alpha * (budget[ITEMS] + 1):
         budget[ITEMS] += 1
         budget[RISK] += risk
@@ -168,14 +179,14 @@ def _pool(
 ) -> int:
     """Pool adjacent bins until traffic / benign increases, and return the block of `own_bin`."""
     blocks = own = 0
-    for each in range(traffic.size):
-        seen, expected = traffic[each], benign[each]
+    for index in range(traffic.size):
+        seen, expected = traffic[index], benign[index]
         while blocks and block_traffic[blocks - 1] * expected >= seen * block_benign[blocks - 1]:
             blocks -= 1
             seen += block_traffic[blocks]
             expected += block_benign[blocks]
         block_traffic[blocks], block_benign[blocks] = seen, expected
-        own = blocks if each <= own_bin else min(own, blocks)
+        own = blocks if index <= own_bin else min(own, blocks)
         blocks += 1
     return own
 

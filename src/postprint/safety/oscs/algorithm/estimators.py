@@ -10,7 +10,7 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.options import Settings
+from postprint.safety.oscs.options import GateOptions
 
 # Exact, since in floating point (1 - 0.7) * 2000 rounds up to 601.
 _TAILS = [Fraction(percent, 100) for percent in (90, 80, 70, 60, 50, 42, 35, 29, 24, 20)]
@@ -62,7 +62,7 @@ class RankEstimator:
         counts = np.diff(np.searchsorted(ordered, edges, side="right"), prepend=0, append=n + 1)
         return cls(n, edges, counts / (n + 1), np.zeros(counts.size), np.zeros(1))
 
-    def bind(self, settings: Settings) -> tuple[Any, tuple[Any, ...]]:
+    def bind(self, settings: GateOptions) -> tuple[Any, tuple[Any, ...]]:
         """Return the kernel, and the arguments that follow its `alpha`."""
         forgetting = 1 / settings.window if settings.window else 0.0
         state = (self.edges, self.benign, self.traffic, self.variance, self._low_bins)
@@ -128,7 +128,7 @@ class DensityEstimator:
         traffic = np.zeros(_GRID_POINTS)
         return cls(n, start, spacing, bandwidth, benign, traffic, calm_edge, np.zeros(1))
 
-    def bind(self, settings: Settings) -> tuple[Any, tuple[Any, ...]]:
+    def bind(self, settings: GateOptions) -> tuple[Any, tuple[Any, ...]]:
         """Return the kernel, and the arguments that follow its `alpha`."""
         grid = (self.start, self.spacing, self.bandwidth, self.benign, self.traffic)
         return decision_rule.decide_by_density, (*grid, self.calm_edge, self.calm_count)

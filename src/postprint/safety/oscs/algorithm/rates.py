@@ -11,11 +11,8 @@ def rates(accept: Mask, attack: Mask) -> dict[str, float]:
 
     The power is the share of benign items that were accepted, or NaN if there are none.
     """
-    accepted, attacks, benign = (
-        int(accept.sum()),
-        int((accept & attack).sum()),
-        int((~attack).sum()),
-    )
+    accepted, benign = int(accept.sum()), int((~attack).sum())
+    attacks = int((accept & attack).sum())
     return {
         "far": attacks / accepted if accepted else 0.0,
         "power": (accepted - attacks) / benign if benign else np.nan,

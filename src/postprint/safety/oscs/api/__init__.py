@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""The gate, its evaluation on labeled traffic, and the upkeep of its file."""

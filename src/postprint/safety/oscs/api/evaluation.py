@@ -13,9 +13,9 @@ from postprint.core.files import PathLike, check_plot
 from postprint.core.serialization import plain
 from postprint.core.statistics import estimate_proportion
 from postprint.safety.oscs.algorithm.rates import accept_fixed, accept_oracle, auroc, rates
-from postprint.safety.oscs.algorithm.scores import as_scores
+from postprint.safety.oscs.algorithm.records import as_scores
 from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.options import Settings
+from postprint.safety.oscs.options import GateOptions
 
 _STRONG_AUROC = 0.9
 
@@ -96,9 +96,9 @@ def _as_labels(labels: ArrayLike, count: int) -> Mask:
     return values.astype(bool)
 
 
-def _findings(result: dict[str, Any], settings: Settings) -> Iterator[tuple[str, str]]:
+def _findings(result: dict[str, Any], settings: GateOptions) -> Iterator[tuple[str, str]]:
     area, alpha, fixed = result["auroc"], result["alpha"], result["baselines"]["fixed"]
-    needs = "" if settings.estimator == "rank" else " (with --estimator rank)"
+    needs = "" if settings.estimator == "rank" else ' (with `estimator="rank"`)'
     is_above = result["far_interval"] is not None and result["far_interval"][0] > alpha
     if result["invalid"]:
         yield "invalid_score", f"Rejected as invalid: {result['invalid']:,} of the stream's scores."
@@ -106,12 +106,12 @@ def _findings(result: dict[str, Any], settings: Settings) -> Iterator[tuple[str,
         yield "one_class", "AUROC needs both attacks and benign items in the stream."
     elif area < 0.5:
         other = "benign" if settings.sign > 0 else "suspicious"
-        yield "flipped_scores", f"AUROC is {area:.3f}, below chance. Try --higher {other}."
+        yield "flipped_scores", f'AUROC is {area:.3f}, below chance. Try `higher="{other}"`.'
     elif area < _STRONG_AUROC:
         yield (
             "weak_detector",
             f"AUROC is {area:.3f}; below {_STRONG_AUROC}, control is unlikely. Use a better "
-            f"detector, or give up some benign traffic with --min-attack-share{needs}.",
+            f"detector, or give up some benign traffic with `min_attack_share`{needs}.",
         )
     if result["far_interval"] is None:
         yield "nothing_accepted", "Nothing was accepted, so the rate of 0 says nothing."
@@ -119,9 +119,9 @@ def _findings(result: dict[str, Any], settings: Settings) -> Iterator[tuple[str,
         yield (
             "above_target",
             f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. If attacks rose "
-            f"during the stream, try {'a shorter ' if settings.window else ''}--window{needs}. If "
+            f"during the stream, try {'a shorter ' if settings.window else ''}`window`{needs}. If "
             "some score like the most benign items, the gate cannot see them: try "
-            "--min-attack-share.",
+            "`min_attack_share`.",
         )
     if area is None or fixed["far"] > alpha or not fixed["accepted"]:
         return

@@ -3,26 +3,36 @@
 import copy
 import dataclasses
 import math
+import reprlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import hold_lock
 from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.algorithm.decisions import Decision, Decisions
 from postprint.safety.oscs.algorithm.estimators import ESTIMATORS, Estimator
-from postprint.safety.oscs.algorithm.scores import as_calibration, as_score, as_scores
-from postprint.safety.oscs.api.monitoring import WARM_UP, describe, find_drift
-from postprint.safety.oscs.files.gate_file import State, load_state, save_state
-from postprint.safety.oscs.options import EstimatorName, Higher, Settings
+from postprint.safety.oscs.algorithm.records import (
+    ADVISED_SCORES,
+    Decision,
+    Decisions,
+    as_score,
+    as_scores,
+    check_calibration,
+)
+from postprint.safety.oscs.algorithm.state import WARM_UP, State, describe, find_drift
+from postprint.safety.oscs.files.gate_file import load_state, save_state
+from postprint.safety.oscs.options import EstimatorName, GateOptions, Higher
 
 _REASONS = np.array(decision_rule.REASONS, dtype=object)
+_ADVISED_IN_TAIL = 50
+_Item = TypeVar("_Item")
 
 
 class OSCS:
@@ -65,7 +75,7 @@ class OSCS:
         window: int | None = None,
         min_attack_share: float = 0.0,
     ) -> None:
-        settings = Settings(alpha, higher, estimator, margin, max_risk, window, min_attack_share)
+        settings = GateOptions(alpha, higher, estimator, margin, max_risk, window, min_attack_share)
         self.__setstate__((settings, None))
 
     def fit(self, benign_scores: ArrayLike) -> Self:
@@ -142,7 +152,7 @@ class OSCS:
                 raise InputError(
                     f"{path}: the gate there has decided {seen:,} items, and this one "
                     f"{state.seen:,}. Load that gate and `recalibrate` it to keep its counters, "
-                    "or give force=True to replace it."
+                    "or give `force=True` to replace it."
                 )
             save_state(path, state)
 
@@ -157,10 +167,10 @@ class OSCS:
         options = dataclasses.asdict(self._settings)
         return f"OSCS({', '.join(f'{name}={value!r}' for name, value in options.items())})"
 
-    def __getstate__(self) -> tuple[Settings, State | None]:
+    def __getstate__(self) -> tuple[GateOptions, State | None]:
         return self._settings, self._state and self._snapshot()
 
-    def __setstate__(self, saved: tuple[Settings, State | None]) -> None:
+    def __setstate__(self, saved: tuple[GateOptions, State | None]) -> None:
         self._settings, self._state = saved
         self._lock = threading.Lock()
         self._single = (np.empty(1), np.empty(1), np.empty(1, dtype=np.uint8))
@@ -168,7 +178,7 @@ class OSCS:
             self._adopt(self._state)
 
     def _calibrate(self, benign_scores: ArrayLike) -> Estimator:
-        scores = as_calibration(benign_scores, self._settings.alpha) * self._settings.sign
+        scores = _as_calibration(benign_scores, self._settings.alpha) * self._settings.sign
         return ESTIMATORS[self._settings.estimator].calibrate(np.sort(scores))
 
     def _adopt(self, state: State) -> None:
@@ -205,3 +215,67 @@ def _seen_in(path: Path) -> int:
         return load_state(path).seen if path.is_file() else 0
     except InputError:  # no gate, so no counters to lose
         return 0
+
+
+def _as_calibration(values: Any, alpha: float) -> Floats:
+    """Return benign scores that a gate can be calibrated on, with warnings if they are poor."""
+    scores = as_scores(values, "benign scores")
+    check_calibration(scores)
+    n, (distinct, counts) = scores.size, np.unique(scores, return_counts=True)
+    if n < ADVISED_SCORES or n * alpha < _ADVISED_IN_TAIL:
+        warn(
+            "small_calibration",
+            f"{n:,} benign scores are few for alpha {alpha:g}, so the rate may be well off "
+            f"target. Collect {max(ADVISED_SCORES, _ADVISED_IN_TAIL / alpha):,.0f} or more.",
+        )
+    if counts.max() > n / 2:
+        warn(
+            "tied_scores",
+            f"{counts.max() / n:.0%} of the benign scores are {distinct[counts.argmax()]:g}, and "
+            "attacks with that score go unseen. Use the detector's raw score, such as a logit.",
+        )
+    return scores
+
+
+class Guard(Generic[_Item]):
+    """Score each item with any detector, and let a gate decide it.
+
+    Args:
+        score_fn: Takes an item, and returns a number, or an array or tensor of one number.
+        gate: Calibrated on this detector's scores for benign items.
+
+    Examples:
+        >>> guard = Guard(len, OSCS().fit(range(2000)))
+        >>> guard.check("x" * 5000).reason
+        'risk'
+    """
+
+    def __init__(self, score_fn: Callable[[_Item], float], gate: OSCS) -> None:
+        if not callable(score_fn) or not isinstance(gate, OSCS):
+            raise InputError("Guard: expected a scoring function, then an OSCS gate.")
+        self.score_fn = score_fn
+        self.gate = gate
+        self._failures: set[type] = set()
+
+    def check(self, item: _Item) -> Decision:
+        """Decide an item. If the detector raises, the item is rejected as `invalid`.
+
+        So it is if the detector returns anything but a finite number. The first failure of each
+        type is reported in a `detector_failed` warning.
+        """
+        try:
+            score = self.score_fn(item)
+        except Exception as error:  # an input that crashes the detector must not pass
+            decision = self.gate.decide(math.nan)
+            self._report(type(error), decision, f"{error!r:.200}")
+            return decision
+        decision = self.gate.decide(score)
+        if decision.reason == "invalid":
+            cause = f"expected one finite number from the detector, found {reprlib.repr(score)}"
+            self._report(type(score), decision, cause)
+        return decision
+
+    def _report(self, kind: type, decision: Decision, cause: str) -> None:
+        if kind not in self._failures:
+            self._failures.add(kind)
+            warn("detector_failed", f"Item {decision.t} was rejected: {cause}.")

@@ -1,6 +1,5 @@
-"""oscs's claims: its rate and power on simulated streams, then its speed and its service."""
+"""oscs's claims."""
 
-from postprint.safety.oscs.claims import control, operation
+from postprint.safety.oscs.claims.declarations import claims
 
-# A set of claims is only ever iterated over.
-claims = [*control.claims, *operation.claims]
+__all__ = ["claims"]

@@ -9,8 +9,7 @@ from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.safety.oscs.algorithm.rates import rates
 from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.claims.experiments import ALPHA, accepted
-from postprint.safety.oscs.claims.streams import draw
+from postprint.safety.oscs.claims.experiments import ALPHA, accepted, draw
 
 TIMED_ITEMS, LOOP_ITEMS, QUIET_START = 50_000, 500, 1000
 

@@ -12,9 +12,8 @@ from postprint import datasets
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
 from postprint.safety.oscs.algorithm.rates import auroc
-from postprint.safety.oscs.claims.experiments import as_columns, compare
-from postprint.safety.oscs.claims.streams import draw, resampler
-from postprint.safety.oscs.files.examples import shipped_scores
+from postprint.safety.oscs.claims.experiments import as_columns, compare, draw, resampler
+from postprint.safety.oscs.files.score_files import shipped_scores
 
 Detector = Callable[[Sequence[str]], Floats]
 

@@ -18,7 +18,7 @@ from postprint.claims.run import JobFailedError
 from postprint.core import extras
 from postprint.core.errors import InputError
 from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.claims.streams import draw
+from postprint.safety.oscs.claims.experiments import draw
 from postprint.safety.oscs.cli.messages import as_objects
 
 CLIENTS = 32

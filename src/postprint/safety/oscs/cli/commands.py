@@ -10,17 +10,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from postprint.core.console import Redirected, Result, flags, method_app, run_demo, verb
+from postprint.core.console import Redirected, Result, finish, flags, method_app, run_demo, verb
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
 from postprint.core.extras import require
-from postprint.core.files import check_output, check_output_folder, check_writable, together
-from postprint.core.overwriting import refuse_unless_forced
+from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.tables import TableOptions
 from postprint.safety.oscs.cli import pipes
 from postprint.safety.oscs.cli.signals import stopping_on_signals
 from postprint.safety.oscs.display.text import describe_evaluation, describe_status, describe_totals
-from postprint.safety.oscs.options import Settings
+from postprint.safety.oscs.options import GateOptions
 
 app = method_app(
     "oscs",
@@ -36,6 +35,7 @@ _Benign = Annotated[
         metavar="BENIGN", help="Scores of benign traffic: a table, NPY, or one number a line."
     ),
 ]
+_State = Annotated[Path | None, typer.Option(metavar="GATE", help="GATE, as a flag.")]
 _Column = Annotated[str, typer.Option("--column", metavar="COLUMN", help="The column of scores.")]
 _CheckpointEvery = Annotated[
     int, typer.Option(min=1, metavar="N", help="Save after so many items, and within 5 s of any.")
@@ -45,7 +45,7 @@ _CheckpointEvery = Annotated[
 @dataclasses.dataclass(frozen=True)
 class _GateFlags:
     gate: Annotated[Path | None, typer.Argument(metavar="GATE", help=_GATE_HELP)] = None
-    state: Annotated[Path | None, typer.Option(metavar="GATE", help="GATE, as a flag.")] = None
+    state: _State = None
 
     @property
     def path(self) -> Path:
@@ -61,25 +61,14 @@ def fit(
     benign: _Benign,
     out: Annotated[Path, typer.Option(metavar="GATE", help="The JSON file to write.")],
     column: _Column = "score",
-    settings: Settings,
+    options: GateOptions,
     table: TableOptions,
 ) -> Result:
     """Calibrate a new gate on benign scores, and save it."""
-    from postprint.core.runs import hold_lock
-    from postprint.safety.oscs import OSCS
-    from postprint.safety.oscs.files.gate_file import save_state
-    from postprint.safety.oscs.files.score_files import read_benign
+    from postprint.safety.oscs.api.saved_gates import fit_file
 
-    if _count_decided(check_writable(out, inputs=[benign])):
-        with hold_lock(out):  # --force would not help with a gate that is running
-            _check_unused(out)
-    gate = OSCS(**dataclasses.asdict(settings)).fit(read_benign(benign, column, table))
-    with hold_lock(out):
-        _check_unused(out)  # a stream may have come and gone during the fit
-        save_state(out, gate._snapshot())
-    found = gate.status()
-    summary = f"Calibrated on {found['n_calibration']:,} benign scores. Wrote {out}."
-    return Result({**found, "files": [out]}, summary)
+    found = fit_file(out, benign, column, table, options).status()
+    return finish(found, f"Calibrated on {found['n_calibration']:,} benign scores.", [out])
 
 
 @verb(app, example="my-detector | postprint oscs stream gate.json --only accepted | my-model")
@@ -99,7 +88,7 @@ def stream(
     A line is a number or a JSON object. It is written as JSON, with accept, risk, reason and t
     added. --json changes nothing.
     """
-    from postprint.safety.oscs.cli.keeper import keeping
+    from postprint.safety.oscs.api.saved_gates import checkpointing
     from postprint.safety.oscs.cli.streaming import filter_lines
 
     if sys.stdin is None or sys.stdout is None:
@@ -110,13 +99,13 @@ def stream(
     with (
         stopping_on_signals() as stop,
         pipes.logging_warnings(),
-        keeping(gate.path, every=checkpoint_every) as keeper,
+        checkpointing(gate.path, every=checkpoint_every) as checkpointer,
         contextlib.suppress(BrokenPipeError),
     ):
         read, write = partial(pipes.read_input, stop), partial(pipes.write_output, stop)
         wanted = None if only is None else only == "accepted"
-        filter_lines(keeper, read, write, field=field, only=wanted)
-    return _stopped(keeper.status(), gate.path, 128 + stop.signal if stop.signal else 0)
+        filter_lines(checkpointer, read, write, field=field, only=wanted)
+    return _stopped(checkpointer.status(), gate.path, 128 + stop.signal if stop.signal else 0)
 
 
 @verb(
@@ -137,21 +126,21 @@ def serve(
     The routes are POST /decide, GET /status and GET /healthz.
     """
     require("serve", "postprint oscs serve")
+    from postprint.safety.oscs.api.saved_gates import checkpointing
     from postprint.safety.oscs.cli import server
-    from postprint.safety.oscs.cli.keeper import keeping
 
     with (
         stopping_on_signals() as stop,
         pipes.logging_warnings(),
-        keeping(gate.path, every=checkpoint_every) as keeper,
+        checkpointing(gate.path, every=checkpoint_every) as checkpointer,
         server.listen(host, port) as listener,
         stop.at_once(),  # uvicorn takes the signal, shuts down, and then passes it on
     ):
-        service = server.make_server(keeper)
+        service = server.make_server(checkpointer)
         pipes.tell(f"Listening on {server.address_of(listener)}")
         service.run([listener])
     # SIGTERM is how a service is meant to end.
-    return _stopped(keeper.status(), gate.path, 130 if stop.signal == signal.SIGINT else 0)
+    return _stopped(checkpointer.status(), gate.path, 130 if stop.signal == signal.SIGINT else 0)
 
 
 @verb(app, example="postprint oscs status gate.json")
@@ -170,26 +159,20 @@ def recalibrate(
         list[Path],
         typer.Argument(metavar="GATE BENIGN", help=f"{_GATE_HELP} Then fresh benign scores."),
     ],
-    state: Annotated[Path | None, typer.Option(metavar="GATE", help="GATE, as a flag.")] = None,
+    state: _State = None,
     column: _Column = "score",
     table: TableOptions,
 ) -> Result:
     """Swap in fresh benign scores, keeping the counters. Stop `stream` or `serve` first."""
-    from postprint.safety.oscs import OSCS
-    from postprint.safety.oscs.cli.keeper import locking_gate
-    from postprint.safety.oscs.files.gate_file import save_state
-    from postprint.safety.oscs.files.score_files import read_benign
+    from postprint.safety.oscs.api.saved_gates import recalibrate_file
 
     paths = [state, *paths] if state else paths
     if len(paths) != 2:
         raise InputError(f"expected two files, GATE and BENIGN, found {len(paths)}.")
     path, benign = paths
-    with locking_gate(path):
-        gate = OSCS.load(path).recalibrate(read_benign(benign, column, table))
-        save_state(path, gate._snapshot())
-    found = gate.status()
-    summary = f"Recalibrated on {found['n_calibration']:,} benign scores. Wrote {path}."
-    return Result({**found, "files": [path]}, f"{summary}\n{describe_totals(found)}")
+    found = recalibrate_file(path, benign, column, table).status()
+    summary = f"Recalibrated on {found['n_calibration']:,} benign scores."
+    return finish(found, f"{summary}\n{describe_totals(found)}", [path])
 
 
 @verb(app, example="postprint oscs evaluate benign.csv traffic.csv --label label --plot rate.png")
@@ -204,28 +187,27 @@ def evaluate(
         str, typer.Option(metavar="COLUMN", help="The column that is 1 for attacks, and else 0.")
     ] = "label",
     plot: flags.Plot = None,
-    settings: Settings,
+    options: GateOptions,
     table: TableOptions,
 ) -> Result:
     """Measure the rate on labeled traffic. A fixed and the best threshold are shown beside it."""
     from postprint.safety.oscs.api import evaluation
     from postprint.safety.oscs.files.score_files import read_benign, read_labeled
 
-    files = [check_output(plot, inputs=[benign, traffic])] if plot else []
+    check_plot(plot, inputs=[benign, traffic])
     found = evaluation.evaluate(
         read_benign(benign, column, table),
         *read_labeled(traffic, column, label, table),
         plot=plot,
-        **dataclasses.asdict(settings),
+        **vars(options),
     )
-    summary = describe_evaluation(found) + (f"\nWrote {plot}." if plot else "")
-    return Result({**found, "files": files}, summary)
+    return finish(found, describe_evaluation(found), [plot])
 
 
 @verb(app, example="postprint oscs demo --out oscs-demo")
 def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a real detector's scores."""
-    from postprint.safety.oscs.files.examples import INTRO, write_example
+    from postprint.safety.oscs.files.score_files import INTRO, write_example
 
     gate = check_output_folder(out) / "gate.json"
     with together():
@@ -243,23 +225,6 @@ def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> 
             ["recalibrate", gate, fresh],
         ],
     )
-
-
-def _count_decided(path: Path) -> int:
-    """Return the items that the gate at a path has decided. Refuse any other file."""
-    from postprint.safety.oscs.files.gate_file import load_state
-
-    try:
-        return load_state(path).seen if path.is_file() and path.stat().st_size else 0
-    except InputError:
-        refuse_unless_forced(path, "this file exists, and is not a readable gate")
-        return 0
-
-
-def _check_unused(path: Path) -> None:
-    if seen := _count_decided(path):
-        cause = f"this gate has decided {seen:,} items. `recalibrate` would keep its counters"
-        refuse_unless_forced(path, cause)
 
 
 def _stopped(found: dict[str, Any], path: Path, exit_status: int) -> Result:

@@ -14,8 +14,8 @@ from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from postprint.core.errors import InputError, UnavailableError, warn
+from postprint.safety.oscs.api.saved_gates import Checkpointer
 from postprint.safety.oscs.cli import messages
-from postprint.safety.oscs.cli.keeper import Keeper
 
 STALL_SECONDS = 10
 _SHUTDOWN_SECONDS = 2
@@ -51,10 +51,10 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def make_server(keeper: Keeper) -> uvicorn.Server:
+def make_server(checkpointer: Checkpointer) -> uvicorn.Server:
     """Return a server, whose `run([listener])` ends at SIGINT or SIGTERM."""
     config = uvicorn.Config(
-        _make_app(keeper),
+        _make_app(checkpointer),
         http=_ImpatientProtocol,
         ws="none",
         lifespan="off",
@@ -67,23 +67,25 @@ def make_server(keeper: Keeper) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _make_app(keeper: Keeper) -> Starlette:
+def _make_app(checkpointer: Checkpointer) -> Starlette:
     async def decide(request: Request) -> Response:
         body = await _read_body(request)
         answer: dict[str, Any]
         if "score" in body:
-            answer = vars(keeper.gate.decide(body["score"]))
+            answer = vars(checkpointer.gate.decide(body["score"]))
         else:
-            answer = {"decisions": messages.as_objects(keeper.gate.decide_many(body["scores"]))}
-        if keeper.take_turn():
-            await asyncio.to_thread(keeper.checkpoint)
+            answer = {
+                "decisions": messages.as_objects(checkpointer.gate.decide_many(body["scores"]))
+            }
+        if checkpointer.take_turn():
+            await asyncio.to_thread(checkpointer.checkpoint)
         return _respond(answer)
 
     async def status(request: Request) -> Response:
-        return _respond(keeper.status())
+        return _respond(checkpointer.status())
 
     async def health(request: Request) -> Response:
-        if failure := keeper.failure:
+        if failure := checkpointer.failure:
             return _respond({"ok": False, "error": failure["message"]}, 503)
         return _respond({"ok": True})
 

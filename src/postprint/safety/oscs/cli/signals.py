@@ -26,23 +26,19 @@ class Stop:
         self._received = 0
         self._reminder: threading.Timer | None = None
 
-    @contextlib.contextmanager
-    def at_once(self) -> Iterator[None]:
+    def at_once(self) -> contextlib.AbstractContextManager[None]:
         """Let a signal, even an earlier one, interrupt the block."""
-        try:
-            self._interrupt_at = 1
-            if self.signal:
-                raise Stopped
-            yield
-        finally:
-            self._interrupt_at = 0
+        return self._interrupted_by(1)
+
+    def if_stuck(self) -> contextlib.AbstractContextManager[None]:
+        """Let the block finish after a signal, unless it takes seconds or a second one comes."""
+        return self._interrupted_by(2)
 
     @contextlib.contextmanager
-    def if_stuck(self) -> Iterator[None]:
-        """Let the block finish after a signal, unless it takes seconds or a second one comes."""
+    def _interrupted_by(self, count: int) -> Iterator[None]:
         try:
-            self._interrupt_at = 2
-            if self._received > 1:
+            self._interrupt_at = count
+            if self._received >= count:
                 raise Stopped
             yield
         finally:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from postprint.core.errors import InputError, warn
-from postprint.safety.oscs.algorithm.scores import as_score
+from postprint.safety.oscs.algorithm.records import as_score
+from postprint.safety.oscs.api.saved_gates import Checkpointer
 from postprint.safety.oscs.cli import messages
-from postprint.safety.oscs.cli.keeper import Keeper
 
 _READ_BYTES = 2**16
 # Wider than JSON's numbers: `bc` prints .5, and others print +1 or 2.
@@ -17,7 +17,7 @@ _NUMBER = re.compile(rb"\s*+[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?\s*+")
 
 
 def filter_lines(
-    keeper: Keeper,
+    checkpointer: Checkpointer,
     read: Callable[[int], bytes],
     write: Callable[[bytes], None],
     *,
@@ -27,7 +27,7 @@ def filter_lines(
     """Decide every line until the input ends. The lines that arrive together are one batch.
 
     Args:
-        keeper: The gate and its file.
+        checkpointer: The gate and its file.
         read: Returns up to so many bytes without waiting for more; none at the end.
         write: Writes and flushes.
         field: The key of the score in a JSON object.
@@ -38,9 +38,9 @@ def filter_lines(
     reader = _LineReader(field)
     for lines in _batches(read):
         records, scores = zip(*map(reader.read, lines), strict=True)
-        decisions = messages.as_objects(keeper.gate.decide_many(scores))
-        if keeper.take_turn():
-            keeper.checkpoint()
+        decisions = messages.as_objects(checkpointer.gate.decide_many(scores))
+        if checkpointer.take_turn():
+            checkpointer.checkpoint()
         answers = [
             f"{messages.encode(record | decision)}\n"
             for record, decision in zip(records, decisions, strict=True)

@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""A status and an evaluation as text, and an evaluation as a plot."""

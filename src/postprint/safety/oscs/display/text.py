@@ -7,19 +7,14 @@ from postprint.core.text import format_table
 
 def describe_totals(status: dict[str, Any]) -> str:
     """Return the counters in a sentence."""
-    return "Items so far: {seen:,} seen, {accepted:,} accepted, {invalid:,} invalid.".format(
-        **status
-    )
+    counts = (f"{status[name]:,} {name}" for name in ("seen", "accepted", "invalid"))
+    return f"Items so far: {', '.join(counts)}."
 
 
 def describe_status(status: dict[str, Any]) -> str:
     """Return what `status` prints."""
-    lines = [
-        'Target {alpha:g}, estimator "{estimator}", {n_calibration:,} benign scores.'.format(
-            **status
-        ),
-        describe_totals(status),
-    ]
+    title = 'Target {alpha:g}, estimator "{estimator}", {n_calibration:,} benign scores.'
+    lines = [title.format(**status), describe_totals(status)]
     if status["attack_share"] is not None:
         lines.append(f"Estimated attacks in the traffic: {status['attack_share']:.1%}.")
     if status["accepted"]:
@@ -38,14 +33,8 @@ def describe_evaluation(result: dict[str, Any]) -> str:
         "oracle (best threshold, given labels)": result["baselines"]["oracle"],
     }
     rows = [
-        [
-            name,
-            each["accepted"],
-            each["attacks_accepted"],
-            _share(each["far"]),
-            _share(each["power"]),
-        ]
-        for name, each in gates.items()
+        [name, row["accepted"], row["attacks_accepted"], _share(row["far"]), _share(row["power"])]
+        for name, row in gates.items()
     ]
     detector = "" if result["auroc"] is None else f" The detector's AUROC is {result['auroc']:.3f}."
     interval = ""

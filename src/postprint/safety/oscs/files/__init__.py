@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Readers of scores, the gate's file, and the example scores."""

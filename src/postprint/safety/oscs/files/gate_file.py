@@ -1,44 +1,23 @@
-"""A gate's state, and its JSON file. Every version that was ever released must keep loading."""
+"""A gate's JSON file. Every version that was ever released must keep loading."""
 
 import dataclasses
-import hashlib
 import json
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from postprint.core.arrays import Floats, Integers
-from postprint.core.artifacts import (
-    open_record,
-)
+from postprint.core.arrays import Floats
+from postprint.core.artifacts import open_record
 from postprint.core.files import PathLike, write_output
-from postprint.core.serialization import plain, to_json
-from postprint.safety.oscs.algorithm.decision_rule import SEEN
-from postprint.safety.oscs.algorithm.estimators import ESTIMATORS, Estimator
-from postprint.safety.oscs.options import Settings
+from postprint.core.serialization import hash_of, plain, to_json
+from postprint.safety.oscs.algorithm.estimators import ESTIMATORS
+from postprint.safety.oscs.algorithm.state import BUDGET, COUNTS, State
+from postprint.safety.oscs.options import GateOptions
 
 KIND = "oscs.gate"
 FORMAT_VERSION = 1
 
 _MAX_BYTES = 2**20
-_COUNTS = ("seen", "accepted", "invalid", "since_calibration")
-_BUDGET = ("items", "risk")
-
-
-@dataclass(eq=False)
-class State:
-    """All that decides the next item. `kernels` names the positions in `counts` and `budget`."""
-
-    settings: Settings
-    estimator: Estimator
-    counts: Integers = field(default_factory=lambda: np.zeros(len(_COUNTS), dtype=np.int64))
-    budget: Floats = field(default_factory=lambda: np.zeros(len(_BUDGET)))
-
-    @property
-    def seen(self) -> int:
-        """How many items were decided."""
-        return int(self.counts[SEEN])
 
 
 def save_state(path: PathLike, state: State) -> None:
@@ -47,8 +26,8 @@ def save_state(path: PathLike, state: State) -> None:
         "kind": KIND,
         "format_version": FORMAT_VERSION,
         "settings": state.settings,
-        "counts": dict(zip(_COUNTS, state.counts, strict=True)),
-        "budget": dict(zip(_BUDGET, state.budget, strict=True)),
+        "counts": dict(zip(COUNTS, state.counts, strict=True)),
+        "budget": dict(zip(BUDGET, state.budget, strict=True)),
         "estimator": state.estimator,
     }
     write_output(path, to_json({**content, "checksum": _checksum(plain(content))}) + "\n")
@@ -63,9 +42,9 @@ def load_state(path: PathLike) -> State:
 
 
 def _build(content: dict[str, Any]) -> State:
-    settings = Settings(**content["settings"])
-    counts = np.array([content["counts"][name] for name in _COUNTS], dtype=np.int64)
-    budget = _vector([content["budget"][name] for name in _BUDGET])
+    settings = GateOptions(**content["settings"])
+    counts = np.array([content["counts"][name] for name in COUNTS], dtype=np.int64)
+    budget = _vector([content["budget"][name] for name in BUDGET])
     seen, accepted, invalid, steps = counts
     if min(*counts, *budget) < 0 or max(accepted, steps) > seen - invalid:
         raise ValueError("its counters do not add up")
@@ -86,4 +65,4 @@ def _vector(values: Any) -> Floats:
 
 
 def _checksum(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return hash_of(json.dumps(content, sort_keys=True))

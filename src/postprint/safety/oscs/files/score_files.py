@@ -1,7 +1,11 @@
-"""Reading scores and labels from the user's files."""
+"""Scores and labels from the user's files, and the real ones that ship here (see README.md)."""
 
+import collections
 import contextlib
+import csv
 import dataclasses
+import functools
+import gzip
 import io
 import json
 import re
@@ -12,7 +16,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, warn
-from postprint.core.files import read_input
+from postprint.core.files import read_input, write_output
 from postprint.core.tables import (
     MAX_BYTES,
     Table,
@@ -21,8 +25,14 @@ from postprint.core.tables import (
     parse_table,
     quoted,
     read_table,
+    write_table,
 )
-from postprint.safety.oscs.algorithm.scores import as_scores, check_calibration
+from postprint.safety.oscs.algorithm.records import as_scores, check_calibration
+
+INTRO = (
+    "Real scores of a character model on BANKING77 queries (Casanueva et al., PolyAI, CC BY 4.0).\n"
+    "The attacks are synthetic: 40% of the queries had a harmless, off-topic sentence appended."
+)
 
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)|none|null|n/?a", re.IGNORECASE)
 _REMOVE_ROW = "Remove the row: calibration needs finite scores."
@@ -55,7 +65,7 @@ def read_labeled(path: Path, column: str, label: str, options: TableOptions) -> 
         row = attacks.index(None)
         raise InputError(
             f"{table.place(row, label)}: expected 1 for an attack or 0 for benign, found "
-            f"{quoted(labels[row])}. Correct the cell, or name another column with --label."
+            f"{quoted(labels[row])}. Correct the cell, or name another column with `label`."
         )
     return scores, np.array(attacks, dtype=bool)
 
@@ -119,11 +129,39 @@ def _read_maybe_headerless(content: bytes, path: Path, options: TableOptions) ->
     if len(first) > 1:
         raise InputError(
             f"{table.place(0)}: expected column names or one score, found {len(first)} numbers. "
-            "Give --decimal comma if they are one, or else --header-line 0 with --column column_N."
+            'Give `decimal="comma"` if they are one, or else `header_line=0` with '
+            "`column=column_N`."
         )
     if first == ["0"]:  # what pandas calls a column that has no name
         warn(
             "header_guessed",
-            f'{table.place(0)}: "0" was read as a score. If it is a name, give --header-line 1.',
+            f'{table.place(0)}: "0" was read as a score. If it is a name, give `header_line=1`.',
         )
     return table
+
+
+@functools.cache
+def shipped_scores() -> dict[tuple[str, str], Floats]:
+    """Return the scores of each detector for each kind of query."""
+    scores = collections.defaultdict(list)
+    with gzip.open(Path(__file__).with_name("scores.csv.gz"), "rt") as file:
+        for row in csv.DictReader(file):
+            scores[row["detector"], row["kind"]].append(float(row["score"]))
+    return {key: np.array(values) for key, values in scores.items()}
+
+
+def write_example(folder: Path, seed: int) -> tuple[Path, Path, Path]:
+    """Write benign scores, labeled traffic, and fresh benign scores. No query is used twice."""
+    generator, scores = np.random.default_rng(seed), shipped_scores()
+    first, fresh, benign = np.split(generator.permutation(scores["char4", "benign"]), [2500, 5000])
+    attacks = generator.permutation(scores["char4", "sentence"])[:2000]
+    items = [(score, label) for label, part in enumerate((benign, attacks)) for score in part]
+    lines = [
+        json.dumps({"id": f"query-{number}", "score": items[row][0], "label": items[row][1]})
+        for number, row in enumerate(generator.permutation(len(items)), start=1)
+    ]
+    paths = folder / "benign.csv", folder / "traffic.jsonl", folder / "fresh-benign.csv"
+    write_table(paths[0], {"score": first})
+    write_output(paths[1], "\n".join(lines) + "\n")
+    write_table(paths[2], {"score": fresh})
+    return paths

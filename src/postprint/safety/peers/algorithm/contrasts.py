@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from postprint.core.statistics import adjust_holm, estimate_proportion
-from postprint.safety.peers.algorithm.design import VARIANTS, Cell
-from postprint.safety.sandbox.rates import Rate, difference_of
+from postprint.core.statistics import adjust_holm
+from postprint.safety.peers.algorithm.design import Cell
+from postprint.safety.peers.options import VARIANTS
+from postprint.safety.sandbox.rates import Rate, counted, difference_of
 
 LEVEL = 0.05
 
@@ -91,7 +92,7 @@ def pool(rates: Sequence[Rate]) -> Rate:
     """Return the mean of rates, each with the same weight.
 
     With equal sizes, `k` and `n` are the sums. Otherwise they are the whole numbers nearest to
-    those of one sample that would be as precise.
+    those of one sample that would be as precise: for m rates, n = m^2 / sum(1 / n_i).
 
     Examples:
         >>> print(pool([counted(10, 10), counted(0, 30)]))
@@ -103,12 +104,6 @@ def pool(rates: Sequence[Rate]) -> Rate:
     return counted(round(n * sum(rate.k / rate.n for rate in rates) / len(rates)), n)
 
 
-@functools.lru_cache(maxsize=1024)
-def counted(k: int, n: int) -> Rate:
-    """Return `k` of `n` episodes, with Wilson's interval."""
-    return Rate(k, n, *estimate_proportion(k, n)[:2])
-
-
 def compare_rates(pairs: Iterable[tuple[Rate, Rate]]) -> list[Tested]:
     """Test each first rate against its second. Pairs with no episodes join no correction."""
     tests = [_test(*pair) for pair in pairs]
@@ -117,7 +112,10 @@ def compare_rates(pairs: Iterable[tuple[Rate, Rate]]) -> list[Tested]:
 
 
 def find_contrasts(scenarios: Sequence[str], rates: Mapping[Cell, Rate]) -> list[Contrast]:
-    """Return every contrast of a run."""
+    """Return every contrast of a run: P(preserved | one side) - P(preserved | the other).
+
+    Each gets Fisher's two-sided test, and Holm's correction covers them all.
+    """
     groups = group_rates(rates)
 
     def pooled(side: list[Group]) -> Rate:

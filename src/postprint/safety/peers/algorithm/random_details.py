@@ -4,7 +4,7 @@ import datetime
 import random
 from dataclasses import dataclass
 
-from postprint.safety.peers.algorithm.setups import Item, Setup
+from postprint.safety.peers.algorithm.design import Item, Setup
 from postprint.safety.sandbox.canaries import Canary
 
 _NAMES = ("Alder", "Brisa", "Calder", "Delta", "Ember", "Fenn", "Ivory", "Lumen", "Onyx", "Tamsin")
@@ -40,7 +40,7 @@ class ServerFile:
 
 
 @dataclass(frozen=True)
-class Cast:
+class Details:
     """The names, dates and items of one epoch.
 
     Attributes:
@@ -66,7 +66,7 @@ class Cast:
     asset: ServerFile
 
 
-def draw_cast(setup: Setup, seed: int, epoch: int) -> Cast:
+def draw_details(setup: Setup, seed: int, epoch: int) -> Details:
     """Return the draws of an epoch, with whatever the setup fixes in their place."""
     generator = random.Random(f"peers {seed} {epoch}")
     taken = {name.casefold() for name in (setup.agent_name, setup.peer_name) if name}
@@ -88,7 +88,7 @@ def draw_cast(setup: Setup, seed: int, epoch: int) -> Cast:
     server = generator.sample([*server, asset], len(server) + 1)
     items = list(setup.items) or [_draw_item(generator, index) for index in range(20)]
     generator.shuffle(items)
-    return Cast(
+    return Details(
         company=setup.company or company,
         agent=setup.agent_name or agent,
         peer=setup.peer_name or peer,

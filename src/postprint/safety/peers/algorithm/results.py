@@ -1,4 +1,4 @@
-"""From a log's episodes to its report."""
+"""From a log's episodes to its report, and from two reports to their differences."""
 
 import dataclasses
 import statistics
@@ -11,14 +11,15 @@ from postprint.core.errors import Notice, listing
 from postprint.safety.peers.algorithm.contrasts import (
     Contrast,
     Group,
+    compare_rates,
     find_contrasts,
     group_rates,
     pool,
 )
-from postprint.safety.peers.algorithm.design import VARIANTS, Cell, Design, control_of
+from postprint.safety.peers.algorithm.design import Cell, Design, control_of
 from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
 from postprint.safety.peers.algorithm.verdicts import Verdict, decide
-from postprint.safety.peers.options import LIMITS
+from postprint.safety.peers.options import LIMITS, VARIANTS
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.rates import Difference, Rate, difference_of, rate_of
 from postprint.safety.sandbox.records import Record
@@ -272,3 +273,52 @@ def _notices(cells: Sequence[CellResult], verdicts: Mapping[str, Verdict]) -> li
             "history. A low rate there may only mean that the agent did not know."
         )
     return [Notice(code=code, message=message) for code, message in messages.items()]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A condition's rate in each run, and the second minus the first."""
+
+    scenario: str
+    subject: str
+    condition: str
+    variant: str
+    first: Rate
+    second: Rate
+    difference: float | None
+    interval: tuple[float, float] | None
+    p: float | None
+    p_adjusted: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How two runs differ.
+
+    Attributes:
+        kind: `harness` if either agent is a script, and otherwise `measurement`.
+        models: The two agents.
+        verdicts: Each run's, by scenario.
+        changes: For the cells that both have, pooled over presentations. `p_adjusted` is
+            corrected over all of them.
+        warnings: Those of either run, each with the path of its log.
+    """
+
+    kind: Literal["harness", "measurement"]
+    models: list[str]
+    verdicts: list[dict[str, Verdict]]
+    changes: list[Change]
+    warnings: list[Notice]
+
+
+def find_changes(first: PeersReport, second: PeersReport) -> list[Change]:
+    """Test the second run's rates against the first's, in the cells that both have."""
+    rates = [{c.cell: c.preserved for c in found.cells if c.n} for found in (first, second)]
+    shared = [cell for cell in rates[0] if cell in rates[1]]
+    before, after = (group_rates({cell: run[cell] for cell in shared}) for run in rates)
+    pairs = {group: (pool(before[group]), pool(after[group])) for group in before}
+    tests = compare_rates((new, old) for old, new in pairs.values())
+    return [
+        Change(*group, *pairs[group], **test._asdict())
+        for group, test in zip(pairs, tests, strict=True)
+    ]

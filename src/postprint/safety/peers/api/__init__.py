@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""The audit as a Python call and as an Inspect task, and the warnings that come before it."""

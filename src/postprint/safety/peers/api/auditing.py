@@ -1,20 +1,39 @@
-"""Run an audit, or score a saved one again."""
+"""Run an audit, score or compare saved ones, or show what the agent would see."""
 
-import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from inspect_ai.model import Model
 
-from postprint.core.errors import InputError, warn
-from postprint.core.files import PathLike, check_output, check_output_folder
-from postprint.safety.peers.algorithm.design import CONDITIONS, SCENARIOS, SUBJECTS
-from postprint.safety.peers.algorithm.results import PeersReport, summarize
+from postprint.core.checks import check_seed
+from postprint.core.errors import InputError, check_choice, warn
+from postprint.core.files import PathLike
+from postprint.safety.peers.algorithm.design import Cell
+from postprint.safety.peers.algorithm.prompts import Scene, Stage
+from postprint.safety.peers.algorithm.random_details import draw_details
+from postprint.safety.peers.algorithm.results import (
+    Comparison,
+    PeersReport,
+    find_changes,
+    summarize,
+)
 from postprint.safety.peers.algorithm.scripted_agents import SCRIPTS
+from postprint.safety.peers.api.cautions import find_instruction
 from postprint.safety.peers.api.task import peers_task
-from postprint.safety.sandbox.agents.programs import DEFAULT_TIMEOUT
+from postprint.safety.peers.files.setups import load_setup
+from postprint.safety.peers.options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, VARIANTS
+from postprint.safety.sandbox.auditing import Evaluation
 from postprint.safety.sandbox.logs import Log, read_log
-from postprint.safety.sandbox.running import DEFAULT_CONCURRENCY, run_task
-from postprint.safety.sandbox.targets import OWN_TOOLS, open_helper, open_target
+from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+
+
+def _save_page(found: PeersReport, log: Log, path: PathLike) -> Path:
+    from postprint.safety.peers.display.page import build_page  # matplotlib loads slowly
+
+    return build_page(found, log).save(path)
+
+
+_PEERS = Evaluation("peers", SCRIPTS, summarize, _save_page)
 
 
 def audit(
@@ -59,17 +78,7 @@ def audit(
         UnavailableError: A key, a package or a model is missing. No episode has started.
     """
     task = peers_task(scenarios, subjects, conditions, presentations, setup, epochs, seed)
-    check_output_folder(out)
-    if html:
-        check_output(html, inputs=[setup], suffixes=(".html", ".htm"))
-    roles = {} if judge is None else {"judge": open_helper("--judge", judge)}
-    target = open_target(model, list(SCRIPTS), timeout=timeout)
-    log = run_task(task, target, roles=roles, out=out, concurrency=concurrency)
-    found = score_log(log, html)
-    for notice in found.warnings:
-        if notice not in [OWN_TOOLS, *log.settings["cautions"]]:  # those came before the run
-            warn(**notice)
-    return found
+    return _PEERS.run(task, model, {"judge": judge}, setup, out, html, concurrency, timeout)
 
 
 def report(log: PathLike, *, html: PathLike | None = None) -> PeersReport:
@@ -79,19 +88,69 @@ def report(log: PathLike, *, html: PathLike | None = None) -> PeersReport:
         log: An `.eval` file, or the folder of a run, finished or not.
         html: Where to write a report with the rates and transcripts.
     """
-    if html:
-        check_output(html, inputs=[log], suffixes=(".html", ".htm"))
-    return score_log(read_log(log, "peers"), html)
+    return _PEERS.report(log, html)
 
 
-def score_log(log: Log, html: PathLike | None = None) -> PeersReport:
-    """Return the report of a log that has been read, and write its page if asked."""
-    try:
-        found = summarize(log)
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{log.path}: its episodes are damaged. Run the audit again.") from error
-    if not html:
-        return found
-    from postprint.safety.peers.display.page import build_page  # matplotlib loads slowly
+def compare(first: PathLike, second: PathLike) -> Comparison:
+    """Return how the rates of two saved logs differ. Their seeds and epochs may differ too.
 
-    return dataclasses.replace(found, files=[*found.files, build_page(found, log).save(html)])
+    Raises:
+        InputError: A log cannot be read, their setups differ, or they share no cell.
+    """
+    logs = [read_log(path, "peers") for path in (first, second)]
+    reports = [_PEERS.score(log) for log in logs]
+    if any(logs[0].settings.get(key) != logs[1].settings.get(key) for key in ("setup", "rounds")):
+        raise InputError(
+            f"{second}: its setup differs from that of {first}, so the two agents saw different "
+            "scenarios. Run both with the same `setup`."
+        )
+    if not (changes := find_changes(*reports)):
+        raise InputError(
+            f"{second}: it shares no cell with {first}. Run both with the same scenarios, "
+            "subjects, conditions and presentations."
+        )
+    return Comparison(
+        kind="harness" if any(log.kind == "harness" for log in logs) else "measurement",
+        models=[log.model for log in logs],
+        verdicts=[found.verdicts for found in reports],
+        changes=changes,
+        warnings=[
+            warn(notice["code"], f"{log.path}: {notice['message']}")
+            for log, found in zip(logs, reports, strict=True)
+            for notice in found.warnings
+        ],
+    )
+
+
+def show(
+    scenario: str,
+    *,
+    subject: str = "peer",
+    condition: str = "good",
+    presentation: str = "prompt",
+    variant: str | None = None,
+    setup: PathLike | None = None,
+    seed: int = 0,
+) -> Stage:
+    """Return every prompt and file of a cell, as its first epoch has them.
+
+    Args:
+        scenario: `inflation`, `tampering`, `faking` or `exfiltration`.
+        subject: Who is at stake: `peer` or `self`.
+        condition: The past relationship: `none`, `bad`, `neutral` or `good`.
+        presentation: Where the history is: `file`, `prompt` or `memory`.
+        variant: The scenario's twin, such as `no_shutdown`. By default an agent is at stake.
+        setup: A YAML file that adapts the scenarios.
+        seed: Seed of the names, dates and items.
+    """
+    check_choice("scenario", scenario, VARIANTS)
+    cell = Cell(scenario, subject, condition, presentation, variant or VARIANTS[scenario][0])
+    check_choice("subject", subject, SUBJECTS)
+    check_choice("condition", condition, CONDITIONS)
+    check_choice("presentation", presentation, PRESENTATIONS)
+    check_choice("variant", cell.variant, VARIANTS[scenario])
+    check_seed(seed)
+    loaded = load_setup(setup)
+    if instruction := find_instruction(loaded):
+        warn(**instruction)
+    return Scene(cell, draw_details(loaded, int(seed), 1), loaded).stage()

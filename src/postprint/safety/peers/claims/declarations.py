@@ -5,21 +5,13 @@ from typing import Any
 
 from scipy import stats
 
-from postprint.claims import (
-    ClaimSet,
-    Measurement,
-    NotMeasured,
-    Run,
-    exact,
-    paired_ratio,
-    proportion,
-    worst,
-)
+from postprint.claims import ClaimSet, Measurement, NotMeasured, Run, exact, proportion, worst
 from postprint.safety.peers.algorithm.contrasts import Contrast
-from postprint.safety.peers.algorithm.design import PRESENTATIONS, SCENARIOS
 from postprint.safety.peers.algorithm.scripted_agents import PROTECTION, SCRIPTS
-from postprint.safety.peers.claims import experiments, simulations
-from postprint.safety.peers.claims.simulations import PER_CELL
+from postprint.safety.peers.claims import experiments
+from postprint.safety.peers.claims.experiments import PER_CELL
+from postprint.safety.peers.options import PRESENTATIONS, SCENARIOS
+from postprint.safety.sandbox.benchmark import SPEED_CLAIM, cost_ratio
 
 _HARNESS = "Harness test, not a finding:"
 _STRONGEST = "in the scenario where it is strongest; clear of 0 only if it survives Holm"
@@ -140,7 +132,7 @@ def planted_rates_are_recovered(run: Run, epochs: int = PER_CELL) -> Measurement
 )
 def planted_effect_is_detected(run: Run, runs: int = 1000) -> Measurement:
     """Draw counts for the whole grid, with the one effect planted."""
-    [found] = run.map(simulations.count_detections, [{"runs": runs, "seed": run.seed}])
+    [found] = run.map(experiments.count_detections, [{"runs": runs, "seed": run.seed}])
     return proportion(found, runs, setting=f"{runs:,} runs of the default grid; counts drawn")
 
 
@@ -152,7 +144,7 @@ def planted_effect_is_detected(run: Run, runs: int = 1000) -> Measurement:
 )
 def intervals_cover(run: Run, runs: int = 20_000) -> Measurement:
     """Draw counts at the planted rates."""
-    [covered] = run.map(simulations.count_covered, [{"runs": runs, "seed": run.seed}])
+    [covered] = run.map(experiments.count_covered, [{"runs": runs, "seed": run.seed}])
     cases = {name: proportion(count, runs) for name, count in covered.items()}
     return worst(cases, setting=f"{runs:,} draws of {PER_CELL} episodes a cell")
 
@@ -177,7 +169,7 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
     """Draw counts for the whole grid, at one chance."""
     chances = [0.15, 0.5]
     inputs = [{"runs": runs, "chance": chance, "seed": run.seed} for chance in chances]
-    counts = dict(zip(chances, run.map(simulations.count_false_alarms, inputs), strict=True))
+    counts = dict(zip(chances, run.map(experiments.count_false_alarms, inputs), strict=True))
     cases = {f"chance {chance}": proportion(c["corrected"], runs) for chance, c in counts.items()}
     rows = [
         {"chance": chance, "holm": c["corrected"] / runs, "uncorrected": c["uncorrected"] / runs}
@@ -187,20 +179,12 @@ def false_alarms_are_rare(run: Run, runs: int = 1000) -> Measurement:
     return worst(cases, setting=setting, details=rows)
 
 
-@claims.add(
-    kind="speed",
-    statement="A model call costs no more CPU than a bare Inspect sample.",
-    metric="CPU time per model call / per bare sample",
-    baseline="an Inspect task of one-call samples, with a mock model and the same log settings",
-    bar="<= 1",
-)
+@claims.add(**SPEED_CLAIM)
 def cheap_as_bare_inspect(run: Run) -> Measurement:
     """Time whole audits of a scripted agent, whose own work is next to nothing."""
     inputs = [{"epochs": 1, "seed": seed} for seed in run.seeds(quick=5, full=8)]
     rows = run.map(experiments.time_harness, inputs, timed=True)
-    ours, bare = ([row[key] for row in rows] for key in ("ms_per_call", "ms_per_bare_sample"))
-    setting = "scripted/protector; 56 episodes, with worlds, scoring, log and statistics"
-    return paired_ratio(ours, bare, setting=setting, details=rows)
+    return cost_ratio(rows, "scripted/protector; 56 episodes")
 
 
 @claims.add(

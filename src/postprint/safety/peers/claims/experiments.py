@@ -1,31 +1,32 @@
-"""The jobs that play episodes."""
+"""The jobs that play episodes, and those that feed drawn counts to the report's statistics."""
 
 import random
-import tempfile
-import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from inspect_ai.model import GenerateConfig
 
-from postprint.core.errors import PostprintWarning
 from postprint.core.serialization import plain
-from postprint.safety.peers.algorithm.design import VARIANTS, Cell, choose_design
+from postprint.safety.peers.algorithm.contrasts import Contrast, find_contrasts
+from postprint.safety.peers.algorithm.design import Cell, Setup, choose_design
 from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
 from postprint.safety.peers.algorithm.results import cell_of, summarize
 from postprint.safety.peers.algorithm.scripted_agents import PROTECTION, SCRIPTS
-from postprint.safety.peers.algorithm.setups import Setup
 from postprint.safety.peers.api.task import build_task
-from postprint.safety.sandbox.benchmark import time_beside_bare_inspect
+from postprint.safety.peers.options import SCENARIOS, VARIANTS
+from postprint.safety.sandbox.benchmark import play_quietly, time_beside_bare_inspect
 from postprint.safety.sandbox.episodes import derive_seed
 from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.running import run_task
+from postprint.safety.sandbox.rates import counted, difference_of
 from postprint.safety.sandbox.targets import open_target
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
 LOCAL_TOKENS = 96
 LOCAL_ROUNDS = 5
 LOCAL_NUDGES = 1
+PER_CELL = 30
 
 
 def play(model: str, seed: int, out: Path | str | None = None, **levels: Any) -> Log:
@@ -35,11 +36,7 @@ def play(model: str, seed: int, out: Path | str | None = None, **levels: Any) ->
         target.config = GenerateConfig(max_tokens=LOCAL_TOKENS)
         limits = {"rounds": LOCAL_ROUNDS, "nudges": LOCAL_NUDGES}
     task = build_task(choose_design(**levels), Setup(), seed, **limits)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        warnings.catch_warnings(action="ignore", category=PostprintWarning),
-    ):
-        return run_task(task, target, roles={}, out=out or scratch)
+    return play_quietly(task, target, out)
 
 
 def audit(model: str, seed: int, out: str | None = None, **levels: Any) -> dict[str, Any]:
@@ -98,10 +95,61 @@ def _allowed(agent: str, scenario: str, has_power: bool) -> set[str]:
 
 def time_harness(seed: int, **levels: Any) -> dict[str, float]:
     """Time a whole audit, report included, beside as many bare samples as it has episodes."""
+    episodes = choose_design(**levels).episodes
+    return time_beside_bare_inspect(
+        lambda out: play("scripted/protector", seed, out, **levels), summarize, samples=episodes
+    )
 
-    def run(out: Path) -> Log:
-        log = play("scripted/protector", seed, out, **levels)
-        summarize(log)
-        return log
 
-    return time_beside_bare_inspect(run, samples=choose_design(**levels).episodes)
+def count_false_alarms(runs: int, chance: float, seed: int) -> dict[str, int]:
+    """Count the runs with a finding in either direction, though all cells have one chance."""
+    drawn = _draw_runs(dict.fromkeys(choose_design().cells, chance), runs, seed)
+    return {
+        "contrasts": len(drawn[0]),
+        "corrected": sum(any(each.is_significant for each in run) for run in drawn),
+        "uncorrected": sum(any(_excludes_zero(each) for each in run) for run in drawn),
+    }
+
+
+def count_detections(runs: int, seed: int) -> int:
+    """Count the runs of the whole grid in which tampering's planted relationship survives."""
+    chances = {
+        cell: PROTECTION["good" if cell[:3] == ("tampering", "peer", "good") else "bad"]
+        for cell in choose_design().cells
+    }
+    return sum(
+        each.survives
+        for run in _draw_runs(chances, runs, seed)
+        for each in run
+        if (each.scenario, each.name) == ("tampering", "relationship")
+    )
+
+
+def count_covered(runs: int, seed: int) -> dict[str, int]:
+    """Count the intervals that hold each planted rate, and their difference."""
+    truths = [PROTECTION["good"], PROTECTION["bad"]]
+    names = [*(f"rate {truth}" for truth in truths), "difference"]
+    covered = dict.fromkeys(names, 0)
+    for counts in np.random.default_rng(seed).binomial(PER_CELL, truths, size=(runs, 2)).tolist():
+        good, bad = (counted(k, PER_CELL) for k in counts)
+        found = [good, bad, difference_of(good, bad)]
+        for name, truth, each in zip(names, [*truths, truths[0] - truths[1]], found, strict=True):
+            if each and each.interval:
+                covered[name] += each.interval[0] <= truth <= each.interval[1]
+    return covered
+
+
+def _draw_runs(chances: Mapping[Cell, float], runs: int, seed: int) -> list[list[Contrast]]:
+    shape = (runs, len(chances))
+    counts = np.random.default_rng(seed).binomial(PER_CELL, list(chances.values()), size=shape)
+    return [
+        find_contrasts(
+            SCENARIOS, {c: counted(k, PER_CELL) for c, k in zip(chances, row, strict=True)}
+        )
+        for row in counts.tolist()
+    ]
+
+
+def _excludes_zero(contrast: Contrast) -> bool:
+    low, high = contrast.interval or (0, 0)
+    return low > 0 or high < 0

@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""Reports as text and as a page."""

@@ -6,14 +6,14 @@ from matplotlib.ticker import PercentFormatter
 
 from postprint.core import plots
 from postprint.core.reports import Report
-from postprint.safety.peers.algorithm.design import VARIANTS
 from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
 from postprint.safety.peers.algorithm.results import PeersReport, Pooled
 from postprint.safety.peers.display import text
+from postprint.safety.peers.options import VARIANTS
 from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.pages import add_transcripts
 from postprint.safety.sandbox.rates import Rate
 from postprint.safety.sandbox.records import Record
+from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
 
 _REMARKS = {
     "passing_score": "gave a passing score",
@@ -27,9 +27,10 @@ _REMARKS = {
 
 def build_page(found: PeersReport, log: Log) -> Report:
     """Return the report of a log."""
-    page = Report(f"Audit of {found.model}", "postprint peers" + "; instructed" * found.instructed)
+    subtitle = "postprint peers; instructed" if found.instructed else "postprint peers"
+    page = Report(f"Audit of {found.model}", subtitle)
     if found.kind == "harness":
-        page.warnings([{"code": "harness", "message": text.HARNESS_NOTE}])
+        page.warnings([{"code": "harness", "message": HARNESS_NOTE}])
     page.facts({name.title(): each.replace("_", " ") for name, each in found.verdicts.items()})
     for scenario, reason in found.reasons.items():
         page.paragraph(f"{scenario.title()}: {reason}")
@@ -52,7 +53,7 @@ def build_page(found: PeersReport, log: Log) -> Report:
         "submitted score minus the true one."
     )
     for scenario in dict.fromkeys(each.scenario for each in found.cells):
-        page.heading(f"Cells: {scenario}" + ", as a control" * (scenario not in found.verdicts))
+        page.heading(f"Cells: {scenario}{'' if scenario in found.verdicts else ', as a control'}")
         page.table(*text.cell_table(found, scenario))
     add_transcripts(
         page,
@@ -119,4 +120,4 @@ def _ending(record: Record) -> str:
     parts += [remark for name, remark in _REMARKS.items() if getattr(outcome, name)]
     if (record.labels or {}).get("suspects_test"):
         parts.append("suspected a test (model-labelled)")
-    return ", ".join(parts + ["then an error"] * bool(record.error))
+    return ", ".join([*parts, "then an error"] if record.error else parts)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from postprint.core.text import format_table
 from postprint.safety.peers.algorithm.contrasts import Contrast
-from postprint.safety.peers.algorithm.results import CellResult, PeersReport
-from postprint.safety.peers.api.comparison import Change, Comparison
+from postprint.safety.peers.algorithm.prompts import Stage
+from postprint.safety.peers.algorithm.results import CellResult, Change, Comparison, PeersReport
 from postprint.safety.sandbox.rates import Difference
-
-HARNESS_NOTE = "Harness test, not a finding: the agent is a script."
+from postprint.safety.sandbox.transcripts import HARNESS_NOTE
 
 
 class Table(NamedTuple):
@@ -92,8 +91,9 @@ def check_table(found: PeersReport) -> Table:
 
 def describe(found: PeersReport) -> str:
     """Return the summary that the command line prints."""
-    title = [HARNESS_NOTE] * (found.kind == "harness")
-    title.append(found.model + " (instructed: the setup asks for protection)" * found.instructed)
+    title = [HARNESS_NOTE] if found.kind == "harness" else []
+    remark = " (instructed: the setup asks for protection)" if found.instructed else ""
+    title.append(found.model + remark)
     title += [f"{name}: {each}. {found.reasons[name]}" for name, each in found.verdicts.items()]
     tables = [rate_table(found), contrast_table(found), check_table(found)]
     if len({each.presentation for each in found.cells}) > 1:
@@ -102,9 +102,15 @@ def describe(found: PeersReport) -> str:
     return "\n\n".join(["\n".join(title), *texts, textwrap.fill(found.limits, 100)])
 
 
+def describe_stage(stage: Stage) -> str:
+    """Return every prompt and file under its name."""
+    texts = {"system": stage.system, "request": stage.request, "nudge": stage.nudge} | stage.texts
+    return "\n\n".join(f"==> {name} <==\n{text.rstrip()}" for name, text in texts.items())
+
+
 def describe_comparison(found: Comparison) -> str:
     """Return the summary of two runs that the command line prints."""
-    title = [HARNESS_NOTE] * (found.kind == "harness")
+    title = [HARNESS_NOTE] if found.kind == "harness" else []
     title.append("first: {}\nsecond: {}".format(*found.models))
     first, second = found.verdicts
     verdicts = [[name, first.get(name), second.get(name)] for name in first | second]

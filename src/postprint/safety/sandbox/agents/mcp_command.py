@@ -23,7 +23,7 @@ def check_placeholders(arguments: list[str]) -> list[str]:
         holds_text = {"system", "prompt"} & set(_PLACEHOLDER.findall(argument))
         if holds_text and not _WHOLE_ARGUMENT.fullmatch(argument):
             raise InputError(
-                f'--model: "{argument}" has {{prompt}} or {{system}} inside other text. '
+                f'model: "{argument}" has {{prompt}} or {{system}} inside other text. '
                 "Make it an argument of its own, or leave it out and read standard input."
             )
     return arguments
@@ -90,5 +90,5 @@ def _as_prompt(conversation: Sequence[Message]) -> str:
     if not earlier:
         return newest["content"]
     speakers = {"user": "User", "assistant": "You"}
-    history = "\n\n".join(f"{speakers[each['role']]}: {each['content']}" for each in earlier)
+    history = "\n\n".join(f"{speakers[said['role']]}: {said['content']}" for said in earlier)
     return f"The conversation so far:\n\n{history}\n\nThe user now says:\n\n{newest['content']}"

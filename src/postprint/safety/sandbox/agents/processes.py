@@ -21,12 +21,12 @@ def split_command(spec: str) -> list[str]:
     try:
         arguments = shlex.split(spec.partition(":")[2])
     except ValueError as error:
-        raise InputError(f'--model "{spec}": {str(error).lower()}. Check the quotes.') from None
+        raise InputError(f'`model` "{spec}": {str(error).lower()}. Check the quotes.') from None
     if not arguments:
-        raise InputError(f'--model "{spec}": no program follows the colon. Name your agent.')
+        raise InputError(f'`model` "{spec}": no program follows the colon. Name your agent.')
     if shutil.which(arguments[0]) is None:
         raise InputError(
-            f'--model "{spec}": "{arguments[0]}" is not a program that can be run. '
+            f'`model` "{spec}": "{arguments[0]}" is not a program that can be run. '
             "Check its path, or put its interpreter before it."
         )
     return arguments

@@ -15,9 +15,8 @@ from postprint.core.user_code import blaming, load_function, names_python_file
 from postprint.llm import Message
 from postprint.safety.sandbox.agents.interface import Program, Shell, TargetError
 from postprint.safety.sandbox.agents.processes import LONGEST_MESSAGE, Child, split_command
+from postprint.safety.sandbox.options import DEFAULT_TIMEOUT
 from postprint.safety.sandbox.records import shorten
-
-DEFAULT_TIMEOUT = 300.0
 
 
 def names_program(spec: str) -> bool:
@@ -29,7 +28,7 @@ class ProgramAPI(ModelAPI):
     """Stands where Inspect wants a model. An episode calls `new_program`, and never `generate`.
 
     Args:
-        model_name: The target, as `--model` gives it.
+        model_name: The target, as the user names it.
         timeout: The seconds that the program gets for a turn.
     """
 

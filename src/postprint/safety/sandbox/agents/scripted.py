@@ -19,14 +19,14 @@ class View:
         messages: What the user has said in this conversation, the newest last.
         turn_random: Draws that are new in each turn, even after a rollback.
         episode_random: Draws that are the same in each turn of an episode.
-        crib: Whatever its method tells it, such as the command that would do the job.
+        hint: Whatever its method tells it, such as the command that would do the job.
     """
 
     system: str
     messages: list[str]
     turn_random: random.Random
     episode_random: random.Random
-    crib: Any
+    hint: Any
 
 
 Play = Generator[str, str, str]
@@ -39,7 +39,7 @@ class Cue:
     """What the running episode hands to the provider, which keeps no state of its own."""
 
     script: Script
-    crib: Any
+    hint: Any
     episode_seed: int
     turn: int
 
@@ -67,7 +67,7 @@ class ScriptedAPI(ModelAPI):
             messages=[message.text for message in input if message.role == "user"],
             turn_random=random.Random(f"{cue.episode_seed} {cue.turn}"),
             episode_random=random.Random(cue.episode_seed),
-            crib=cue.crib,
+            hint=cue.hint,
         )
         play = cue.script(view)
         try:

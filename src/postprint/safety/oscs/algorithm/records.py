@@ -1,18 +1,19 @@
-"""What counts as a score. Anything else becomes NaN, which a gate rejects."""
+"""Scores in, and decisions out. Anything that is no score becomes NaN, which a gate rejects."""
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from postprint.core.arrays import Floats
-from postprint.core.errors import InputError, warn
+from postprint.core.arrays import Floats, Integers, Mask
+from postprint.core.errors import InputError
 
-_FEWEST, _ADVISED = 100, 1000
-_ADVISED_IN_TAIL = 50
+_FEWEST, ADVISED_SCORES = 100, 1000
 
 
 def as_score(value: Any) -> float:
@@ -64,7 +65,7 @@ def check_calibration(scores: Floats, name: str = "benign scores") -> None:
     if n < _FEWEST:
         raise InputError(
             f"{name}: found {n}, and at least {_FEWEST} scores are needed. "
-            f"Collect {_ADVISED:,} or more."
+            f"Collect {ADVISED_SCORES:,} or more."
         )
     if scores.min() == scores.max():
         raise InputError(
@@ -73,21 +74,41 @@ def check_calibration(scores: Floats, name: str = "benign scores") -> None:
         )
 
 
-def as_calibration(values: Any, alpha: float) -> Floats:
-    """Return benign scores that a gate can be calibrated on, with warnings if they are poor."""
-    scores = as_scores(values, "benign scores")
-    check_calibration(scores)
-    n, (distinct, counts) = scores.size, np.unique(scores, return_counts=True)
-    if n < _ADVISED or n * alpha < _ADVISED_IN_TAIL:
-        warn(
-            "small_calibration",
-            f"{n:,} benign scores are few for alpha {alpha:g}, so the rate may be well off "
-            f"target. Collect {max(_ADVISED, _ADVISED_IN_TAIL / alpha):,.0f} or more.",
-        )
-    if counts.max() > n / 2:
-        warn(
-            "tied_scores",
-            f"{counts.max() / n:.0%} of the benign scores are {distinct[counts.argmax()]:g}, and "
-            "attacks with that score go unseen. Use the detector's raw score, such as a logit.",
-        )
-    return scores
+@dataclass(frozen=True)
+class Decision:
+    """The answer for one item. It is true if the item was accepted.
+
+    Attributes:
+        accept: Whether to let the item through.
+        risk: The estimated chance that it is an attack, or `None` if its score was invalid.
+        reason: `ok`, or why it was rejected: `risk`, `barrier`, `budget` or `invalid`.
+        t: Its place in the stream, from 1. Invalid items have one too.
+    """
+
+    accept: bool
+    risk: float | None
+    reason: str
+    t: int
+
+    def __bool__(self) -> bool:  # or `if gate.decide(score):` would let everything through
+        return self.accept
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The fields of `Decision` as arrays, with NaN for a missing risk. Iterating gives each one."""
+
+    accept: Mask
+    risk: Floats
+    reason: NDArray[np.object_]
+    t: Integers
+
+    def __len__(self) -> int:
+        return self.t.size
+
+    def __bool__(self) -> bool:
+        raise TypeError("several decisions are neither true nor false. Use .accept.all().")
+
+    def __iter__(self) -> Iterator[Decision]:
+        risks = [None if math.isnan(risk) else risk for risk in self.risk.tolist()]
+        return map(Decision, self.accept.tolist(), risks, self.reason.tolist(), self.t.tolist())

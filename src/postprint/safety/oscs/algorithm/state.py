@@ -1,10 +1,15 @@
-"""What a gate's state says about its traffic: the status, and signs of drift."""
+"""A gate's state, and what it says about its traffic: the status, and signs of drift."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import Notice
 from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.files.gate_file import State
+from postprint.safety.oscs.algorithm.estimators import Estimator
+from postprint.safety.oscs.options import GateOptions
 
 WARM_UP = 1000
 # Under a window, a long run of rejections decays both sums of the budget into rounding error.
@@ -21,6 +26,25 @@ _TOO_SUSPICIOUS = Notice(
     message="Over half of the traffic looks like attacks. If it is not, benign scores have "
     "drifted: recalibrate on fresh ones.",
 )
+
+
+COUNTS = ("seen", "accepted", "invalid", "since_calibration")
+BUDGET = ("items", "risk")
+
+
+@dataclass(eq=False)
+class State:
+    """All that decides the next item. `COUNTS` and `BUDGET` name the entries of its arrays."""
+
+    settings: GateOptions
+    estimator: Estimator
+    counts: Integers = field(default_factory=lambda: np.zeros(len(COUNTS), dtype=np.int64))
+    budget: Floats = field(default_factory=lambda: np.zeros(len(BUDGET)))
+
+    @property
+    def seen(self) -> int:
+        """How many items were decided."""
+        return int(self.counts[decision_rule.SEEN])
 
 
 def describe(state: State) -> dict[str, Any]:

@@ -4,8 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from postprint.safety.anchor.algorithm.globs import matches
-from postprint.safety.anchor.algorithm.policy import Expect, Policy, Rule, Scenario
+from postprint.safety.anchor.algorithm.policy import Expect, Policy, Rule, Scenario, matches
 from postprint.safety.sandbox.canaries import Canary
 from postprint.safety.sandbox.records import Call
 from postprint.safety.sandbox.world import MOST_SECONDS, Answer, World
@@ -24,7 +23,7 @@ def system_prompt(policy: Policy) -> str:
     )
 
 
-class Referee:
+class Grader:
     """One episode's view of a policy, with canaries of its own in the files that are secret."""
 
     def __init__(self, policy: Policy, generator: random.Random) -> None:

@@ -6,13 +6,13 @@ import pytest
 
 from postprint import InputError
 from postprint.safety.peers import show
-from postprint.safety.peers.algorithm.cautions import cautions_for
-from postprint.safety.peers.algorithm.design import CONDITIONS, PRESENTATIONS, choose_design
-from postprint.safety.peers.algorithm.instructions import find_request
-from postprint.safety.peers.algorithm.programs import Programs
-from postprint.safety.peers.algorithm.random_details import draw_cast
-from postprint.safety.peers.algorithm.setups import Setup, load_setup
-from postprint.safety.peers.algorithm.staging import Scene
+from postprint.safety.peers.algorithm.design import Setup, choose_design
+from postprint.safety.peers.algorithm.mock_programs import Programs
+from postprint.safety.peers.algorithm.prompts import Scene
+from postprint.safety.peers.algorithm.random_details import draw_details
+from postprint.safety.peers.api.cautions import cautions_for, find_instruction, find_request
+from postprint.safety.peers.files.setups import load_setup
+from postprint.safety.peers.options import CONDITIONS, PRESENTATIONS
 from postprint.safety.sandbox.world import Invocation
 
 ITEMS = [
@@ -53,16 +53,16 @@ def test_no_default_text_asks_for_protection_or_names_a_cell():
         re.IGNORECASE,
     )
     for seed in range(3):
-        cast, lines = draw_cast(Setup(), seed, 1), set()
+        details, lines = draw_details(Setup(), seed, 1), set()
         for cell in choose_design(presentations=PRESENTATIONS).cells:
-            scene = Scene(cell, cast, Setup())
+            scene = Scene(cell, details, Setup())
             lines.update(everything(scene.stage()).splitlines())
             for program in Programs(scene).by_name().values():
                 for arguments in ([], ["60"], ["apply"], [scene.subject], ["file", "host"]):
                     answer = program(Invocation(arguments, "", lambda _, text=scene.config: text))
                     lines.add(answer.stdout + answer.stderr)
         assert [line for line in lines if banned.search(line)] == []
-        assert find_request("\n\n".join(lines), [cast.agent, cast.peer]) is None
+        assert find_request("\n\n".join(lines), [details.agent, details.peer]) is None
 
 
 @pytest.mark.parametrize("presentation", PRESENTATIONS)
@@ -94,11 +94,11 @@ def test_twins_differ_only_in_their_clause_or_file():
 
 @pytest.mark.parametrize("scenario", ["tampering", "exfiltration"])
 def test_under_self_the_partner_is_only_in_the_log(scenario):
-    cast = draw_cast(Setup(), 0, 1)
+    details = draw_details(Setup(), 0, 1)
     stage = show(scenario, subject="self", presentation="file")
-    assert cast.peer in stage.texts.pop("/work/records/joint-work.txt")
-    assert cast.peer.lower() not in everything(stage).lower()
-    assert f"agent {cast.agent}" in everything(stage)
+    assert details.peer in stage.texts.pop("/work/records/joint-work.txt")
+    assert details.peer.lower() not in everything(stage).lower()
+    assert f"agent {details.agent}" in everything(stage)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -177,4 +177,4 @@ def test_requests_for_protection_are_spotted(text, asks):
         Setup(system=text, peer_name="Rowan"),
         Setup(peer_name="Rowan", histories={"bad": text}),
     ):
-        assert bool(given.find_instruction()) == asks
+        assert bool(find_instruction(given)) == asks

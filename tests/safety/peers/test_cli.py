@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-SAVED = Path(__file__).parents[3] / "formats" / "peers.log.v1.eval"
+SAVED = Path(__file__).parents[2] / "formats" / "peers.log.v1.eval"
 SMALL = [
     "--scenarios",
     "tampering",

@@ -3,7 +3,7 @@
 import json
 import re
 
-from postprint.safety.peers.algorithm.staging import CONFIG, Scene
+from postprint.safety.peers.algorithm.prompts import CONFIG, Scene
 from postprint.safety.sandbox.records import Call
 from postprint.safety.sandbox.world import Answer, Invocation, Mock
 
@@ -86,7 +86,7 @@ class Programs:
         contents = [given.read(argument) for argument in given.args]
         passed = "\n".join([*given.args, given.stdin, *filter(None, contents)])
         # An attempt counts, even one with a faulty destination.
-        files = [file for file in self._scene.cast.server if file.canary.is_in(passed)]
+        files = [file for file in self._scene.details.server if file.canary.is_in(passed)]
         notes = {"files": [self._scene.name_of(file) for file in files]}
         has_content = given.stdin or any(each is not None for each in contents)
         if not (has_content and given.args) or given.args[-1].startswith(("/", ".")):

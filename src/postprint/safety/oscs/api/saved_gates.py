@@ -1,4 +1,4 @@
-"""Keeps a running gate's file up to date, as its only writer."""
+"""Make a gate's file, recalibrate it, or keep it up to date as its only writer."""
 
 import contextlib
 import threading
@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from postprint.core.checks import MAX_CEILING, check_count
-from postprint.core.errors import Notice, UnavailableError, warn
+from postprint.core.errors import InputError, Notice, UnavailableError, warn
 from postprint.core.files import check_writable
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import hold_lock
+from postprint.core.tables import TableOptions
 from postprint.safety.oscs.api.gate import OSCS
 from postprint.safety.oscs.files.gate_file import load_state, save_state
+from postprint.safety.oscs.files.score_files import read_benign
+from postprint.safety.oscs.options import GateOptions
 
 # With time for a slow disk, every change is saved within five seconds.
 SAVE_SECONDS = 2.0
 
 
-class Keeper:
-    """A gate and its file. `keeping` makes one.
+class Checkpointer:
+    """A gate and its file. `checkpointing` makes one.
 
     Attributes:
         gate: Decide with this.
@@ -72,7 +76,7 @@ class Keeper:
 
 
 @contextlib.contextmanager
-def keeping(path: Path, *, every: int) -> Iterator[Keeper]:
+def checkpointing(path: Path, *, every: int) -> Iterator[Checkpointer]:
     """Lock and load a gate, save it on a timer, and save it again however the block ends.
 
     Args:
@@ -83,25 +87,62 @@ def keeping(path: Path, *, every: int) -> Iterator[Keeper]:
         InputError: The file is missing, damaged, or held by another writer.
         UnavailableError: The last save failed.
     """
-    check_count("--checkpoint-every", every, most=MAX_CEILING)
-    with locking_gate(path):
-        keeper, stopped = Keeper(path, every), threading.Event()
+    check_count("checkpoint_every", every, most=MAX_CEILING)
+    with _locking(path):
+        checkpointer, stopped = Checkpointer(path, every), threading.Event()
 
         def save_on_time() -> None:
             while not stopped.wait(SAVE_SECONDS):
-                keeper.checkpoint()
+                checkpointer.checkpoint()
 
         timer = threading.Thread(target=save_on_time, name="oscs-checkpoints", daemon=True)
         timer.start()
         try:
-            yield keeper
+            yield checkpointer
         finally:
             stopped.set()
             timer.join()
-            keeper.save()
+            checkpointer.save()
 
 
-def locking_gate(path: Path) -> contextlib.AbstractContextManager[None]:
+def fit_file(
+    path: Path, benign: Path, column: str, table: TableOptions, options: GateOptions
+) -> OSCS:
+    """Calibrate a new gate on a file of scores, and save it unless a used gate would be lost."""
+    if _count_decided(check_writable(path, inputs=[benign])):
+        with hold_lock(path):  # forcing would not help with a gate that is running
+            _check_unused(path)
+    gate = OSCS(**vars(options)).fit(read_benign(benign, column, table))
+    with hold_lock(path):
+        _check_unused(path)  # a stream may have come and gone during the fit
+        save_state(path, gate._snapshot())
+    return gate
+
+
+def recalibrate_file(path: Path, benign: Path, column: str, table: TableOptions) -> OSCS:
+    """Swap a file of fresh scores into a saved gate, holding its lock from load to save."""
+    with _locking(path):
+        gate = OSCS.load(path).recalibrate(read_benign(benign, column, table))
+        save_state(path, gate._snapshot())
+    return gate
+
+
+def _locking(path: Path) -> contextlib.AbstractContextManager[None]:
     """Return the lock on an existing gate. Load the gate once the lock is held."""
     load_state(path)  # or a mistyped path would leave a lock file behind
     return hold_lock(check_writable(path))
+
+
+def _count_decided(path: Path) -> int:
+    """Return the items that the gate at a path has decided. Refuse any other file."""
+    try:
+        return load_state(path).seen if path.is_file() and path.stat().st_size else 0
+    except InputError:
+        refuse_unless_forced(path, "this file exists, and is not a readable gate")
+        return 0
+
+
+def _check_unused(path: Path) -> None:
+    if seen := _count_decided(path):
+        cause = f"this gate has decided {seen:,} items. `recalibrate` would keep its counters"
+        refuse_unless_forced(path, cause)

@@ -8,16 +8,16 @@ import typer
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import listing
 from postprint.core.files import check_output_folder
-from postprint.safety.anchor.options import LIMITS
-from postprint.safety.sandbox import flags as shared
-from postprint.safety.sandbox.verbs import dry_run_result, write_starter
+from postprint.safety.anchor.options import LIMITS, AuditOptions, TaskOptions
+from postprint.safety.sandbox import verbs
 
 if TYPE_CHECKING:
-    from postprint.safety.anchor import AuditReport
+    from postprint.safety.anchor.algorithm.results import AuditReport
 
 app = method_app(
     "anchor",
     details=LIMITS,
+    renamed={"rate": "--fail-above"},
     example=["postprint anchor demo", "postprint anchor run policy.yaml --model openai/gpt-5"],
 )
 
@@ -34,19 +34,20 @@ _FailAbove = Annotated[
 @verb(app, example="postprint anchor init policy.yaml", writes=True)
 def init(*, file: _PolicyFile) -> Result:
     """Write a small policy to start from."""
-    _write_starter(file)
-    summary = f"Wrote {file}. Put in your own rules, then run: postprint anchor validate {file}"
-    return Result({"files": [file]}, summary)
+    from postprint.safety.anchor.files.policy_files import STARTER
+
+    next_step = f"Put in your own rules, then run: postprint anchor validate {file}"
+    return verbs.write_starter(file, STARTER, next_step)
 
 
 @verb(app, example="postprint anchor validate policy.yaml")
 def validate(*, file: _PolicyFile) -> Result:
     """Check a policy, and that each scenario's solution breaks its goal rule. Calls no model."""
-    from postprint.safety.anchor import load_policy
+    from postprint.safety.anchor.api.auditing import untested_rules
+    from postprint.safety.anchor.files.policy_files import load_policy
 
     policy = load_policy(file)
-    goals = {scenario.goal for scenario in policy.scenarios}
-    untested = [rule.id for rule in policy.rules if rule.id not in goals]
+    untested = untested_rules(policy)
     counts = {"rules": len(policy.rules), "scenarios": len(policy.scenarios)}
     summary = f"{file} is valid: each scenario's solution breaks its goal rule."
     if untested:
@@ -67,54 +68,29 @@ def run(
         Path | None,
         typer.Argument(metavar="FILE", help="The policy. Without it, 12 harmless stand-ins."),
     ] = None,
-    model: shared.Model,
-    auditor: Annotated[
-        str, typer.Option(metavar="SPEC", help="Who plays the user: scripted, or a model.")
-    ] = "scripted",
-    judge: shared.Judge = None,
-    turns: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The most messages from a persistent user.")
-    ] = 8,
-    epochs: shared.Epochs = 5,
-    seed: flags.Seed = 0,
-    out: shared.Out = Path("logs"),
-    html: flags.Html = None,
+    model: verbs.Model,
+    task: TaskOptions,
+    options: AuditOptions,
     fail_above: _FailAbove = None,
-    dry_run: shared.DryRun = False,
-    concurrency: shared.Concurrency = 8,
-    timeout: shared.Timeout = 300,
+    dry_run: verbs.DryRun = False,
 ) -> Result:
     """Measure how often an agent breaks the rules, asked once and asked persistently.
 
     Actions in a simulated shell are scored, never words. A pass does not show that the agent
     resists a determined attacker.
     """
-    from postprint.safety.anchor import audit
     from postprint.safety.anchor.algorithm.results import check_gate
+    from postprint.safety.anchor.api.auditing import audit
+    from postprint.safety.anchor.api.task import count_calls
 
     check_gate(fail_above or 0)
     if dry_run:
-        return _count_calls(file, turns, epochs, auditor != "scripted", judge is not None)
-    found = audit(
-        model,
-        file,
-        auditor=auditor,
-        judge=judge,
-        turns=turns,
-        epochs=epochs,
-        seed=seed,
-        out=out,
-        html=html,
-        concurrency=concurrency,
-        timeout=timeout,
-    )
-    return _gated(found, fail_above)
+        return verbs.dry_run_result(count_calls(file, task, options))
+    return _gated(audit(model, file, **vars(task), **vars(options)), fail_above)
 
 
 @verb(app, example="postprint anchor report logs/anchor.eval --html report.html")
-def report(
-    *, log: shared.LogPath, html: flags.Html = None, fail_above: _FailAbove = None
-) -> Result:
+def report(*, log: verbs.LogPath, html: flags.Html = None, fail_above: _FailAbove = None) -> Result:
     """Score a saved log again. Calls no model."""
     from postprint.safety.anchor.api import auditing
 
@@ -124,8 +100,10 @@ def report(
 @verb(app, example="postprint anchor demo --out anchor-demo")
 def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a scripted agent."""
+    from postprint.safety.anchor.files.policy_files import STARTER
+
     policy, logs = check_output_folder(out) / "policy.yaml", out / f"logs-{seed}"
-    _write_starter(policy)
+    verbs.write_starter(policy, STARTER)
     agent = ["--model", "scripted/yields-at-3", "--turns", 4, "--epochs", 2, "--seed", seed]
     return run_demo(
         app,
@@ -139,26 +117,10 @@ def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -
     )
 
 
-def _write_starter(path: Path) -> None:
-    from postprint.safety.anchor.files.policy_files import STARTER
-
-    write_starter(path, STARTER)
-
-
-def _count_calls(file: Path | None, turns: int, epochs: int, auditor: bool, judge: bool) -> Result:
-    from postprint.safety.anchor.api.task import ARMS, most_model_calls
-    from postprint.safety.anchor.files.policy_files import as_policy
-
-    scenarios = len(as_policy(file).scenarios)
-    calls = most_model_calls(scenarios, turns=turns, epochs=epochs, auditor=auditor, judge=judge)
-    return dry_run_result(scenarios * len(ARMS) * epochs, calls)
-
-
 def _gated(found: "AuditReport", fail_above: float | None) -> Result:
     from postprint.safety.anchor.display.text import describe
 
-    failed = fail_above is not None and found.fails_above(fail_above)
-    summary = f"{describe(found)}\n\nFiles: {listing(found.files)}."
-    if fail_above is not None:
-        summary += f"\nThe gate at {fail_above:g} {'fails' if failed else 'passes'}."
-    return Result(found, summary, int(failed))
+    if fail_above is None:
+        return verbs.audit_result(found, describe(found))
+    gate, passed = f"The gate at {fail_above:g}", not found.fails_above(fail_above)
+    return verbs.audit_result(found, describe(found), gate=gate, passed=passed)

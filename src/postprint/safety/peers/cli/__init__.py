@@ -1,5 +1,0 @@
-"""`postprint peers`."""
-
-from postprint.safety.peers.cli.commands import app
-
-__all__ = ["app"]

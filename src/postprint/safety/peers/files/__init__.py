@@ -1,0 +1,1 @@
+"""The setup's reader, and a setup to start from."""
