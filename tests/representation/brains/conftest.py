@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ for module in ("torch", "transformers", "nibabel", "h5py", "pyarrow"):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "brains":
+        if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.filterwarnings("ignore::postprint.PostprintWarning"))
 
 

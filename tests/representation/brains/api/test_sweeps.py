@@ -1,10 +1,12 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 from postprint.core.errors import InputError
 from postprint.core.images import read_image, write_image
 from postprint.representation import brains
-from postprint.representation.brains.api import extraction
+from postprint.representation.brains.api import extraction, sweeping
 from postprint.representation.brains.files import example_model, examples
 
 
@@ -37,6 +39,15 @@ def test_a_stopped_sweep_resumes_to_the_same_table(study, passes):
     pd.testing.assert_frame_equal(resumed.results, sweep(study, "whole").results)
     alone = brains.align(brains.extract(study.model, study.stimuli, revision="b"), study.brain)
     assert resumed.results.query("revision == 'b'")["score"].tolist() == alone["score"].tolist()
+
+
+def test_a_saved_part_keeps_its_key(tmp_path, monkeypatch):
+    """Or users' finished sweeps would be done again."""
+    monkeypatch.setattr(sweeping, "__version__", "0.1.0")
+    saved = Path(__file__).parents[3] / "formats"
+    brains.sweep([saved / "brains.features.v1.npz"], None, saved / "brains.data.v1.npz", tmp_path)
+    assert (tmp_path / "parts/6524b06f58df5fabd6b3d4e2b4908d46.parquet").exists()
+    assert (tmp_path / "brain/ca48d2dac4d87c0bf7c9577d73b492d1.npz").exists()
 
 
 def test_only_what_changed_is_done_again(study, passes):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm import geometry
+from postprint.representation.brains.algorithm import alignment
 from postprint.representation.brains.algorithm.recordings import Recording
 
 
@@ -39,7 +39,7 @@ def region_ceiling(
 def _agreement(views: Sequence[Recording], metric: str, sigma: float | None) -> Ceiling:
     """Score each view against the mean of the others, and against the mean of all."""
     if metric == "rsa":
-        signed = [geometry.sign(each, metric, sigma) for each in views]
+        signed = [alignment.sign(each, metric, sigma) for each in views]
         # The ranks themselves, whose equal sums stay tied as those of unit vectors would not.
         ranks = [stats.rankdata(each) for each in signed]
         total = np.sum(ranks, axis=0)
@@ -47,7 +47,7 @@ def _agreement(views: Sequence[Recording], metric: str, sigma: float | None) -> 
         low = [each @ similarity.rank_signature(total - own) for each, own in pairs]
         return Ceiling(float(np.mean(low)), float(np.mean([each @ pooled for each in signed])))
     # The cosine with a sum of unit vectors follows from their cosines with each other.
-    cosines = geometry.compare(views, views, metric, sigma)
+    cosines = alignment.compare(views, views, metric, sigma)
     with_all, total = cosines.sum(axis=1), cosines.sum()
     with np.errstate(invalid="ignore", divide="ignore"):
         lower = (with_all - 1) / np.sqrt(total - 2 * with_all + 1)

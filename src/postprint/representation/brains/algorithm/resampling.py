@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers
+from postprint.core.progress import progress
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm import encoding, geometry
-from postprint.representation.brains.algorithm.features import Features, rows_for
+from postprint.representation.brains.algorithm import alignment, encoding, summary
+from postprint.representation.brains.algorithm.alignment import Activations, find_rows, rows_for
 from postprint.representation.brains.algorithm.recordings import Recording, Values
 
 # A permutation test is valid on any share of the stimuli, and its cost grows as their square.
@@ -22,6 +24,78 @@ def draw_counts(size: int, resamples: int, rng: np.random.Generator) -> Values:
     """Return how often each item is drawn in each resample. The first row draws each once."""
     counts = rng.multinomial(size, np.full(size, 1 / size), size=resamples)
     return np.vstack([np.ones(size), counts]).astype(np.float32)
+
+
+def bootstrap_shifts(
+    features: Activations,
+    recordings: Sequence[Recording],
+    table: pd.DataFrame,
+    sigma: float | None,
+    resamples: int,
+    seed: int,
+) -> dict[str, Floats]:
+    """Return how far each resample moves each region's score. The chosen layers stay."""
+    metric, columns = table["metric"].iloc[0], {name: table[name].to_numpy() for name in table}
+    by_name = {(each.subject, each.region): each for each in recordings}
+    regions: dict[str, list[tuple[Recording, str]]] = {}
+    for members in summary.find_groups(table, ["region"]):
+        firsts, _, choices, _ = summary.choose_layers(columns, members)
+        region, subjects = columns["region"][members[0]], pd.unique(columns["subject"][members])
+        owners = np.resize(subjects, len(choices))  # one subject has a choice for each half
+        layers = columns["layer"][firsts[choices]]
+        regions[region] = [(by_name[x, region], y) for x, y in zip(owners, layers, strict=True)]
+
+    rng = np.random.default_rng([seed, 2])
+    stimuli = sorted({name for recording in recordings for name in recording.stimulus_ids})
+    counts = draw_counts(len(stimuli), resamples, rng)
+    pairs = list(dict.fromkeys(pair for each in regions.values() for pair in each))
+    scores = _resample(features, stimuli, pairs, counts, metric, sigma, seed)
+    shifts = {}
+    for region, chosen in regions.items():
+        values = np.column_stack([scores[pair] for pair in chosen])
+        weights = np.isfinite(values).astype(np.float64)
+        if len({each.subject for each, _ in chosen}) > 1:
+            weights *= draw_counts(len(chosen), resamples, rng)
+        with np.errstate(invalid="ignore"):
+            means = (weights * np.nan_to_num(values)).sum(axis=1) / weights.sum(axis=1)
+        shifts[region] = means[1:] - means[0]
+    return shifts
+
+
+def _resample(
+    features: Activations,
+    stimuli: Sequence[str],
+    pairs: Sequence[tuple[Recording, str]],
+    counts: Values,
+    metric: str,
+    sigma: float | None,
+    seed: int,
+) -> dict[tuple[Recording, str], Floats]:
+    """Return each pair's score in each resample, preparing a layer once for a set of stimuli."""
+    groups: dict[tuple[tuple[str, ...], str], list[Recording]] = {}
+    for recording, layer in pairs:
+        groups.setdefault((recording.stimulus_ids, layer), []).append(recording)
+    scores = {}
+    with progress(f"resampling {metric}", len(pairs), unit="region") as advance:
+        for (ids, layer), recordings in groups.items():
+            values = rows_for(features, ids)[list(features.layers).index(layer)]
+            drawn = counts[:, find_rows(stimuli, ids, "the brain data")]
+            is_ridge = metric == "encoding"
+            model = (
+                encoding.Encoder(values, seed)
+                if is_ridge
+                else alignment.sign(values, metric, sigma)
+            )
+            for each in recordings:
+                if isinstance(model, encoding.Encoder):
+                    assert each.responses is not None
+                    found = resample_encoding(model, each.responses, drawn)
+                else:
+                    signed = alignment.sign(each, metric, sigma)
+                    found = resample_geometry(model, signed, drawn, center=metric == "rsa")
+                scores[each, layer] = found
+                advance(1)
+    return scores
 
 
 def resample_geometry(layer: Floats, region: Floats, counts: Values, *, center: bool) -> Floats:
@@ -62,7 +136,7 @@ def resample_encoding(encoder: encoding.Encoder, responses: Values, counts: Valu
 
 
 def permutation_test(
-    features: Features,
+    features: Activations,
     recordings: Sequence[Recording],
     metric: str,
     sigma: float | None,
@@ -85,12 +159,12 @@ def permutation_test(
         size = len(kept)
         summed = np.zeros((len(regions), size * size), dtype=np.float32)
         for each in [each for each in recordings if each.stimulus_ids == ids]:
-            square = similarity.as_square(geometry.sign(each.take(kept), kernel, sigma), size)
+            square = similarity.as_square(alignment.sign(each.take(kept), kernel, sigma), size)
             summed[regions.index(each.region)] += np.nan_to_num(square).ravel()
         for index, layer in enumerate(rows_for(features, [ids[row] for row in kept])):
             if metric == "encoding" and np.isfinite(layer).all():
                 layer = encoding.whiten(layer)
-            square = similarity.as_square(geometry.sign(layer, kernel, sigma), size)
+            square = similarity.as_square(alignment.sign(layer, kernel, sigma), size)
             if np.isfinite(square).all():
                 totals[index] += _shuffled_products(square.astype(np.float32), summed, orders)
                 seen[index] |= summed.any(axis=1)

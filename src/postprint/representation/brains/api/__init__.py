@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""Brain data, features and their scores, and the studies of many models."""

@@ -1,23 +1,31 @@
-"""Score every layer against every subject's regions."""
+"""One model against the brain data: every layer's score, then each region's, with its interval."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from scipy import stats
 
-from postprint.core.arrays import Floats, Integers
+from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
-from postprint.core.progress import progress
-from postprint.representation.brains.algorithm import geometry
-from postprint.representation.brains.algorithm.encoding import Encoder
-from postprint.representation.brains.algorithm.features import Features, as_features, rows_for
+from postprint.representation.brains.algorithm import resampling, summary
+from postprint.representation.brains.algorithm.alignment import (
+    fault_of,
+    rows_for,
+    score_layers,
+    split_halves,
+)
 from postprint.representation.brains.algorithm.recordings import Recording
-from postprint.representation.brains.algorithm.results import HALVES, normalize
-from postprint.representation.brains.api.data import BrainData, as_brain
-from postprint.representation.brains.options import DEFAULT_METRICS, check_metrics
+from postprint.representation.brains.algorithm.summary import HALVES, normalize
+from postprint.representation.brains.api.data import BrainData, as_brain, warn_of_ceilings
+from postprint.representation.brains.api.features import Features, as_features
+from postprint.representation.brains.files.study_tables import Results, read_results
+from postprint.representation.brains.options import DEFAULT_METRICS, check_metrics, check_resamples
+
+_COLUMNS = ["region", "metric", "best_layer", "depth", "score", "interval", "p"]
+_COLUMNS += ["ceiling_low", "ceiling_high", "normalized"]
 
 
 def align(
@@ -54,13 +62,13 @@ def align(
     parts = []
     for (ids, is_alone), recordings in groups.items():
         layers = rows_for(features, ids)
-        faults = [_fault(layer) for layer in layers]
+        faults = [fault_of(layer) for layer in layers]
         usable = [index for index, fault in enumerate(faults) if not fault]
-        subsets = [np.arange(len(ids)), *(_split(len(ids), seed) if is_alone else [])]
+        subsets = [np.arange(len(ids)), *(split_halves(len(ids), seed) if is_alone else [])]
         for metric in metrics:
             scores = np.full((3, len(layers), len(recordings)), np.nan)
             if chosen := [layers[index] for index in usable]:
-                found = _score(chosen, recordings, subsets, metric, sigma, seed)
+                found = score_layers(chosen, recordings, subsets, metric, sigma, seed)
                 scores[: len(subsets), usable] = found
             ceilings = brain._ceilings_of(metric, sigma if metric == "cka_rbf" else None)
             bounds = np.array([ceilings[each] for each in recordings])
@@ -72,48 +80,27 @@ def align(
     return table
 
 
+def summarize(results: Results) -> pd.DataFrame:
+    """Return each model's score in each region, with the choice of layer held out.
+
+    Each subject is scored at the layer that is best on the others. With one subject, each half
+    of the stimuli is scored at the layer that is best on the other half.
+
+    Args:
+        results: What `align` returned, or several such joined, or a sweep's folder.
+
+    Returns:
+        The columns `model`, `revision`, `modality`, `region`, `metric`, `best_layer`, `depth`,
+        `score`, `ceiling_low`, `ceiling_high` and `normalized`, and a sweep's descriptions of
+        the models. `best_layer` and its `depth` are the best over all subjects.
+    """
+    return summary.summarize(read_results(results))
+
+
 def check_brain(brain: BrainData, metrics: Sequence[str]) -> None:
     """Refuse a metric that the brain data cannot serve."""
     if "encoding" in metrics and any(each.responses is None for each in brain.recordings):
         raise InputError("encoding predicts voxels, but the brain data has RDMs. Use cka or rsa.")
-
-
-def _fault(layer: NDArray[Any]) -> str:
-    if not np.isfinite(layer).all():
-        return "the layer has values that are not finite"
-    return "" if (layer != layer[0]).any() else "the layer is the same for every stimulus"
-
-
-def _split(size: int, seed: int) -> list[Integers]:
-    order = np.random.default_rng([seed, 1]).permutation(size)
-    return [np.sort(order[: size // 2]), np.sort(order[size // 2 :])]
-
-
-def _score(
-    layers: Sequence[NDArray[Any]],
-    recordings: Sequence[Recording],
-    subsets: Sequence[Integers],
-    metric: str,
-    sigma: float | None,
-    seed: int,
-) -> Floats:
-    """Return scores of shape `(n_subsets, n_layers, n_recordings)`. The first subset is all."""
-    scores = np.empty((len(subsets), len(layers), len(recordings)))
-    if metric != "encoding":
-        sigma = sigma if metric == "cka_rbf" else None
-        scores[0] = geometry.compare(layers, recordings, metric, sigma)
-        for index, rows in enumerate(subsets[1:], start=1):
-            parts = [each.take(rows) for each in recordings]
-            scores[index] = geometry.compare([x[rows] for x in layers], parts, metric, sigma)
-        return scores
-    with progress("encoding", len(layers) * len(recordings), unit="fit") as advance:
-        for row, layer in enumerate(layers):
-            encoder = Encoder(layer, seed)
-            for column, each in enumerate(recordings):
-                assert each.responses is not None
-                scores[:, row, column] = encoder.score(each.responses, subsets)
-                advance(1)
-    return scores
 
 
 def _tabulate(
@@ -147,3 +134,64 @@ def _tabulate(
             **dict(zip(HALVES, halves, strict=True)),
         }
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """What `score` found.
+
+    Attributes:
+        regions: A row for each region and metric: `best_layer`, `depth`, `score`, `interval`,
+            `p`, `ceiling_low`, `ceiling_high` and `normalized`.
+        layers: The table of `align`.
+    """
+
+    regions: pd.DataFrame
+    layers: pd.DataFrame
+
+
+def score(
+    features: Features | PathLike,
+    brain: BrainData | PathLike,
+    metrics: str | Iterable[str] = DEFAULT_METRICS,
+    *,
+    sigma: float | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> Scores:
+    """Run `align` and `summarize` on one model, and add the uncertainty.
+
+    The 95% interval comes from resampling subjects and stimuli together. The p-value comes from
+    permuting stimuli, and is adjusted over each metric's regions by Benjamini and Hochberg's rule.
+
+    Args:
+        features: As in `align`.
+        brain: As in `align`.
+        metrics: As in `align`.
+        sigma: As in `align`.
+        resamples: Of the bootstrap, and of the permutation test. 0 leaves out both.
+        seed: Fixes every random draw.
+    """
+    check_resamples(resamples)
+    features, brain = as_features(features), as_brain(brain)
+    metrics = check_metrics(metrics, sigma)
+    layers = align(features, brain, metrics, sigma=sigma, seed=seed)
+    regions = summarize(layers).assign(interval=None, p=np.nan)
+    for metric in metrics if resamples else ():
+        rows = regions[(regions["metric"] == metric) & regions["score"].notna()]
+        width = sigma if metric == "cka_rbf" else None
+        if rows.empty:
+            continue
+        scored = layers[(layers["metric"] == metric) & layers["region"].isin(rows["region"])]
+        shifts = resampling.bootstrap_shifts(
+            features, brain.recordings, scored, width, resamples, seed
+        )
+        rng = np.random.default_rng([seed, 3])
+        raw = resampling.permutation_test(features, brain.recordings, metric, width, resamples, rng)
+        for index, region, value in zip(rows.index, rows["region"], rows["score"], strict=True):
+            low, high = np.clip(value + np.nanquantile(shifts[region], [0.025, 0.975]), -1, 1)
+            regions.at[index, "interval"] = (float(low), float(high))
+        values = rows["region"].map(raw).dropna()
+        regions.loc[values.index, "p"] = stats.false_discovery_control(values.to_numpy())
+    warn_of_ceilings(regions)
+    return Scores(regions[_COLUMNS], layers)

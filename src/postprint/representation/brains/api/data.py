@@ -1,6 +1,5 @@
 """Brain data: every subject's regions, however they were read."""
 
-import hashlib
 import os
 import re
 from collections import Counter
@@ -16,11 +15,18 @@ from postprint.core.archives import read_arrays
 from postprint.core.artifacts import reported_as_damage
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
+from postprint.core.serialization import hash_of
 from postprint.core.tables import TableLike, as_table
 from postprint.representation.brains.algorithm.ceilings import Ceiling, region_ceiling
 from postprint.representation.brains.algorithm.recordings import Recording, average_trials
 from postprint.representation.brains.files import inputs, rdms
-from postprint.representation.brains.options import DEFAULT_METRICS, check_metrics
+from postprint.representation.brains.options import (
+    DEFAULT_METRICS,
+    LOWEST_USABLE_CEILING,
+    NSD_ATLAS,
+    NSD_SUBJECTS,
+    check_metrics,
+)
 
 _KIND = "brains.data"
 
@@ -108,8 +114,8 @@ class BrainData:
     def from_nsd(
         cls,
         root: PathLike,
-        subjects: Sequence[int | str] = (1, 2, 5, 7),
-        atlas: str = "HCP_MMP1",
+        subjects: Sequence[int | str] = NSD_SUBJECTS,
+        atlas: str = NSD_ATLAS,
         *,
         images: str = "shared",
     ) -> "BrainData":
@@ -233,7 +239,9 @@ class BrainData:
             for each, ceiling in self._ceilings_of(metric, sigma).items()
         ]
         table = pd.DataFrame(rows, columns=["region", "metric", "ceiling_low", "ceiling_high"])
-        return table.groupby(["region", "metric"], sort=False, as_index=False).mean()
+        table = table.groupby(["region", "metric"], sort=False, as_index=False).mean()
+        warn_of_ceilings(table)
+        return table
 
     def _ceilings_of(self, metric: str, sigma: float | None) -> dict[Recording, Ceiling]:
         if (metric, sigma) not in self._ceilings:
@@ -246,10 +254,7 @@ class BrainData:
 
     def _fingerprint(self) -> str:
         header, arrays = self._content()
-        digest = hashlib.sha256(repr(header).encode())
-        for array in arrays.values():
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()[:32]
+        return hash_of(repr(header), *arrays.values(), length=32)
 
     def _content(self) -> tuple[dict[str, Any], dict[str, Any]]:
         sets = list(dict.fromkeys(each.stimulus_ids for each in self.recordings))
@@ -279,4 +284,20 @@ def _warn_if_sorted_as_text(names: list[str]) -> None:
             "file_order",
             f"the betas are in the order of their text, not of their numbers: {listing(names)}. "
             "Check that the trials are in that order too.",
+        )
+
+
+def warn_of_ceilings(regions: pd.DataFrame) -> None:
+    """Warn of regions whose data is too noisy to normalize by, or of unknown noise."""
+    if noisy := regions["region"][regions["ceiling_low"] < LOWEST_USABLE_CEILING].tolist():
+        warn(
+            "low_ceiling",
+            f"the lower ceiling of {listing(dict.fromkeys(noisy))} is under "
+            f"{LOWEST_USABLE_CEILING}, so scores there are not normalized.",
+        )
+    if unknown := regions["region"][regions["ceiling_low"].isna()].tolist():
+        warn(
+            "no_ceiling",
+            f"{listing(dict.fromkeys(unknown))}: a ceiling needs repeats, or for CKA and RSA a "
+            "second subject who saw the same stimuli.",
         )

@@ -17,7 +17,7 @@ from postprint.core.progress import progress
 from postprint.core.tables import TableLike
 from postprint.models.devices import choose_device
 from postprint.models.modes import evaluating
-from postprint.representation.brains.algorithm.features import Features, choose_layers, keep_layers
+from postprint.representation.brains.api.features import Features, choose_layers, keep_layers
 from postprint.representation.brains.files.inputs import as_ids
 from postprint.representation.brains.files.networks import (
     Network,
@@ -66,7 +66,7 @@ def extract(
         ids: The stimuli wanted, if not all, such as `BrainData.stimulus_ids`.
         batch_size: The most inputs in a pass.
         seed: Fixes the random weights.
-        device: As `--device`.
+        device: `auto` (CUDA, MPS, then CPU), `cpu`, `cuda:1` and so on.
     """
     check_choice("pool", pool, POOLS)
     if modality is not None:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.files import PathLike, atomic_path, check_output
 from postprint.core.tables import TableLike
-from postprint.representation.brains.algorithm.results import Results, summarize_metric
+from postprint.representation.brains.algorithm.summary import summarize_metric
+from postprint.representation.brains.files.study_tables import Results, read_results
 from postprint.representation.brains.files.volumes import Atlas, read_atlas
 from postprint.representation.brains.options import MAP_VALUES, MODALITIES
 
@@ -86,7 +87,7 @@ def region_map(
         metric: By default the first in the results.
     """
     named = read_atlas(atlas, labels)
-    summary, metric = summarize_metric(results, metric)
+    summary, metric = summarize_metric(read_results(results), metric)
     if unknown := [name for name in summary["region"].unique() if name not in named.regions]:
         if len(unknown) == summary["region"].nunique():
             raise InputError(

@@ -1,7 +1,6 @@
 """Score many models, a job for each, keeping every finished one."""
 
 import functools
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +13,19 @@ from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike, check_output, check_output_folder, together
 from postprint.core.jobs import JobResult, open_pool
 from postprint.core.runs import open_run
-from postprint.core.serialization import to_json
+from postprint.core.serialization import hash_of, to_json
 from postprint.core.tables import TableLike
-from postprint.representation.brains.algorithm import results
-from postprint.representation.brains.algorithm.features import Features
+from postprint.representation.brains.algorithm.summary import DESCRIPTIONS, summarize
 from postprint.representation.brains.api.alignment import align, check_brain
 from postprint.representation.brains.api.data import BrainData, as_brain
-from postprint.representation.brains.files.model_table import read_models
+from postprint.representation.brains.api.features import Features
 from postprint.representation.brains.files.stimuli import Stimuli, read_stimuli
+from postprint.representation.brains.files.study_tables import (
+    RESULTS_FILE,
+    read_models,
+    read_parquet,
+    write_parquet,
+)
 from postprint.representation.brains.options import DEFAULT_METRICS, POOLS, check_metrics
 
 _SUMMARY_FILE, _FAILURES_FILE = "summary.parquet", "failures.parquet"
@@ -88,12 +92,12 @@ def sweep(
     metrics = check_metrics(metrics, sigma)
     check_choice("pool", pool, POOLS)
     folder = check_output_folder(out)
-    for name in (results.RESULTS_FILE, _SUMMARY_FILE, _FAILURES_FILE):
+    for name in (RESULTS_FILE, _SUMMARY_FILE, _FAILURES_FILE):
         check_output(folder / name)
-    roster, brain = read_models(models), as_brain(brain)
+    listed, brain = read_models(models), as_brain(brain)
     check_brain(brain, metrics)
     shown = None if stimuli is None else read_stimuli(stimuli).select(brain.stimulus_ids)
-    to_run = roster[~roster["model"].str.lower().str.endswith(".npz")]
+    to_run = listed[~listed["model"].str.lower().str.endswith(".npz")]
     if shown is None and len(to_run):
         raise InputError("the models need stimuli. Give a table with id, and image or caption.")
     for modality in sorted(set(to_run["modality"]) - {""}):
@@ -114,7 +118,7 @@ def sweep(
         tasks = [
             {"folder": folder.absolute(), "model": row.source, **shared}
             | {"reading": reading | {"revision": row.revision, "modality": row.modality or None}}
-            for row in roster.itertuples()
+            for row in listed.itertuples()
         ]
         before = {path.name for path in folder.glob("parts/*.parquet")}
         try:
@@ -127,7 +131,7 @@ def sweep(
             _load_brain.cache_clear()
         for index, outcome in zip(again, retried, strict=True):
             outcomes[index] = outcome
-        return _gather(folder, roster, outcomes, before, untrained)
+        return _gather(folder, listed, outcomes, before, untrained)
 
 
 def score_model(
@@ -155,7 +159,7 @@ def score_model(
     settings = {**reading, "seed": reading["seed"] if reading["untrained"] else None}
     features_key = _hash(weights, stimuli_key, settings)
     part = folder / "parts" / f"{_hash(features_key, brain_key, scoring)}.parquet"
-    if _read_or_none(results.read_parquet, part) is not None:
+    if _read_or_none(read_parquet, part) is not None:
         return {"part": part.name, "skipped": True}
     cached = folder / "features" / f"{features_key}.npz"
     if (features := _read_or_none(Features.load, cached)) is None:
@@ -163,7 +167,7 @@ def score_model(
         if not networks.names_features(model):
             features.save(cached)
     table = align(features, _load_brain(brain), **scoring)
-    results.write_parquet(part, table.assign(params=float(features.params or "nan")))
+    write_parquet(part, table.assign(params=float(features.params or "nan")))
     return {"part": part.name, "skipped": False}
 
 
@@ -181,8 +185,7 @@ def _share(brain: BrainData, path: Path) -> None:
 
 
 def _hash(*content: Any) -> str:
-    text = to_json([__version__, *content], indent=None, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hash_of(to_json([__version__, *content], indent=None, sort_keys=True), length=32)
 
 
 def _read_or_none(read: Any, path: Path) -> Any:
@@ -194,32 +197,30 @@ def _read_or_none(read: Any, path: Path) -> Any:
 
 def _gather(
     folder: Path,
-    roster: pd.DataFrame,
+    listed: pd.DataFrame,
     outcomes: Sequence[JobResult],
     before: set[str],
     untrained: bool,
 ) -> Sweep:
     parts, failed = [], []
-    for row, outcome in zip(roster.to_dict("records"), outcomes, strict=True):
+    for row, outcome in zip(listed.to_dict("records"), outcomes, strict=True):
         if outcome.error is not None:
             failed.append(
                 {"model": row["model"], "revision": row["revision"], "error": outcome.error}
             )
             continue
-        labels = {name: row[name] for name in ("model", "revision", *results.DESCRIPTIONS)}
+        labels = {name: row[name] for name in ("model", "revision", *DESCRIPTIONS)}
         labels["model"] += " (untrained)" if untrained else ""
         if pd.isna(labels["params"]):
             del labels["params"]  # the count from the model itself stands
-        parts.append(
-            results.read_parquet(folder / "parts" / outcome.value["part"]).assign(**labels)
-        )
+        parts.append(read_parquet(folder / "parts" / outcome.value["part"]).assign(**labels))
     table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
     failures = pd.DataFrame(failed, columns=["model", "revision", "error"], dtype=str)
     with together():
-        files = [results.write_parquet(folder / _FAILURES_FILE, failures)]
+        files = [write_parquet(folder / _FAILURES_FILE, failures)]
         if parts:  # if all failed, as when the network is down, the last results are kept
-            files.insert(0, results.write_parquet(folder / results.RESULTS_FILE, table))
-            files.insert(1, results.write_parquet(folder / _SUMMARY_FILE, results.summarize(table)))
+            files.insert(0, write_parquet(folder / RESULTS_FILE, table))
+            files.insert(1, write_parquet(folder / _SUMMARY_FILE, summarize(table)))
     # A job that is run again, because its worker died holding the answer, finds its own part.
     values = [each.value for each in outcomes if each.error is None]
     skipped = sum(each["skipped"] and each["part"] in before for each in values)

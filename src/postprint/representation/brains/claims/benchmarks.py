@@ -17,9 +17,9 @@ from postprint.datasets import locate
 from postprint.models.modes import seeded
 from postprint.representation import similarity
 from postprint.representation.brains.algorithm import encoding
-from postprint.representation.brains.algorithm.features import Features
 from postprint.representation.brains.api.alignment import align
 from postprint.representation.brains.api.data import BrainData
+from postprint.representation.brains.api.features import Features
 from postprint.representation.brains.api.sweeping import sweep
 from postprint.representation.brains.files import example_model, examples
 

@@ -19,7 +19,8 @@ from postprint.claims import (
 )
 from postprint.core import extras
 from postprint.models.encoders import MINILM
-from postprint.representation.brains.api.trajectories import LEVEL, granger
+from postprint.representation.brains.algorithm.granger import LEVEL
+from postprint.representation.brains.api.studies import granger
 from postprint.representation.brains.claims import benchmarks, experiments
 from postprint.representation.brains.claims.experiments import Row
 from postprint.representation.brains.options import TRENDS

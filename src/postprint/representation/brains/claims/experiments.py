@@ -11,9 +11,10 @@ from scipy.special import expit
 from postprint.claims import NotMeasured
 from postprint.datasets import locate
 from postprint.datasets.pictures import load_pictures
-from postprint.representation.brains.algorithm import results
+from postprint.representation.brains.algorithm import summary
+from postprint.representation.brains.algorithm.granger import VERDICTS
+from postprint.representation.brains.api.studies import granger
 from postprint.representation.brains.api.sweeping import sweep
-from postprint.representation.brains.api.trajectories import VERDICTS, granger
 from postprint.representation.brains.files import examples
 
 Row = dict[str, Any]
@@ -31,8 +32,8 @@ def score_subjects(model: str, data_set: str, seed: int | None = None) -> list[R
     with tempfile.TemporaryDirectory() as out:
         table = _sweep([model], data_set, out, untrained=seed is not None, seed=seed or 0)
     columns, rows = {name: table[name].to_numpy() for name in table}, []
-    for members in results.find_groups(table, ["region"]):
-        firsts, scores, choices, _ = results.choose_layers(columns, members)
+    for members in summary.find_groups(table, ["region"]):
+        firsts, scores, choices, _ = summary.choose_layers(columns, members)
         for index, subject in enumerate(pd.unique(columns["subject"][members])):
             own_best = firsts[np.nanargmax(scores[:, index])]
             rows.append(
@@ -65,7 +66,7 @@ def follow_training(seed: int, pictures: int, checkpoints: int, steps_between: i
             held_out=len(data.y_test),
         )
         models = pd.DataFrame(rows).assign(model=f"{examples.write_model_file(folder)}:build")
-        scored, _ = results.model_scores(_sweep(models, "objects92", folder / "sweep"), None, None)
+        scored, _ = summary.model_scores(_sweep(models, "objects92", folder / "sweep"), None, None)
     return {name: scored[name].tolist() for name in ("score", "performance", "step")}
 
 

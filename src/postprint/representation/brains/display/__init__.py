@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""Each verb's result as text and as a plot."""

@@ -8,11 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from postprint.core import plots
-from postprint.representation.brains.algorithm.results import model_scores
-from postprint.representation.brains.api.inference import Scores
-from postprint.representation.brains.api.maps import RegionMap
-from postprint.representation.brains.api.trajectories import Precedence
-from postprint.representation.brains.files.model_table import label
+from postprint.representation.brains.algorithm.granger import Precedence
+from postprint.representation.brains.algorithm.summary import label, model_scores
 
 _MOST_BARS = 30
 _MOST_CURVES = 6
@@ -38,14 +35,14 @@ def plot_ceilings(path: Path, ceilings: pd.DataFrame) -> None:
     plots.save_plot(figure, path)
 
 
-def plot_layers(path: Path, scores: Scores) -> None:
+def plot_layers(path: Path, regions: pd.DataFrame, layers: pd.DataFrame) -> None:
     """Draw the best regions' scores along the model's depth, under their lower ceilings."""
-    ranked = scores.regions.groupby("region")["score"].mean().sort_values(ascending=False)
-    metrics = scores.regions["metric"].unique()
+    ranked = regions.groupby("region")["score"].mean().sort_values(ascending=False)
+    metrics = regions["metric"].unique()
     size = (max(6.4, 3.0 * len(metrics)), 3.6)
     with plots.drawing(1, len(metrics), size=size) as (figure, panels):
         for axes, metric in zip(panels, metrics, strict=True):
-            table = scores.layers[scores.layers["metric"] == metric]
+            table = layers[layers["metric"] == metric]
             for index, region in enumerate(ranked.index[:_MOST_CURVES]):
                 rows = table[table["region"] == region]
                 curve = rows.groupby("layer", sort=False)[["depth", "score"]].mean()
@@ -99,14 +96,15 @@ def plot_curves(path: Path, runs: Mapping[str, pd.DataFrame], found: Precedence)
     plots.save_plot(figure, path)
 
 
-def plot_map(path: Path, found: RegionMap, value: str) -> None:
+def plot_map(
+    path: Path, regions: pd.DataFrame, painted: np.ndarray, metric: str, value: str
+) -> None:
     """Draw the regions with the highest values, and for a volume its fullest slice."""
-    painted = found.paint(value)
-    best = found.regions.sort_values(value, ascending=False)[:_MOST_BARS]
+    best = regions.sort_values(value, ascending=False)[:_MOST_BARS]
     size = (7.2, max(3.0, 1.2 + 0.18 * len(best)))
     with plots.drawing(1, 1 + (painted.ndim == 3), size=size) as (figure, panels):
         panels[0].barh(best["region"], best[value], color=plots.BLUE)
-        panels[0].set(title=f"{found.metric}, by region", xlabel=value.replace("_", " "))
+        panels[0].set(title=f"{metric}, by region", xlabel=value.replace("_", " "))
         panels[0].invert_yaxis()
         if painted.ndim == 3:
             _draw_slice(panels[1], painted, is_signed=value == "modality_difference")

@@ -1,15 +1,13 @@
 """Results as people read them in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from postprint.core.text import format_number, format_table
-from postprint.representation.brains.api.data import BrainData
-from postprint.representation.brains.api.sweeping import Sweep
-from postprint.representation.brains.api.trajectories import LEVEL, Precedence
-from postprint.representation.brains.files.model_table import label
+from postprint.representation.brains.algorithm.granger import LEVEL, Precedence
+from postprint.representation.brains.algorithm.summary import label
 
 _MOST_ROWS = 24
 _VERDICTS = {
@@ -20,22 +18,20 @@ _VERDICTS = {
 }
 
 
-def describe_data(brain: BrainData, ceilings: pd.DataFrame) -> str:
+def describe_data(sizes: Mapping[str, Any], ceilings: pd.DataFrame) -> str:
     """Return the sizes of brain data, and its ceilings."""
-    sizes = (
-        f"Subjects: {len(brain.subjects)}. Regions: {len(brain.regions)}. "
-        f"Stimuli: {len(brain.stimulus_ids):,}. Voxels dropped: {brain.dropped_voxels:,}."
+    return (
+        f"Subjects: {len(sizes['subjects'])}. Regions: {len(sizes['regions'])}. "
+        f"Stimuli: {sizes['stimuli']:,}. Voxels dropped: {sizes['dropped_voxels']:,}.\n"
+        f"{describe_table(ceilings, best='ceiling_low')}"
     )
-    return f"{sizes}\n{describe_table(ceilings, best='ceiling_low')}"
 
 
-def describe_sweep(found: Sweep) -> str:
+def describe_sweep(done: int, skipped: int, failed: Sequence[Mapping[str, str]]) -> str:
     """Return the counts of a sweep, and its first failures."""
-    lines = [f"Scored {found.done:,}, had {found.skipped:,} already, {len(found.failed):,} failed."]
-    for each in found.failed[:_MOST_ROWS]:
-        lines.append(
-            f"  {label(each['model'], each['revision'])}: {' '.join(each['error'].split())}"
-        )
+    lines = [f"Scored {done:,}, had {skipped:,} already, {len(failed):,} failed."]
+    for row in failed[:_MOST_ROWS]:
+        lines.append(f"  {label(row['model'], row['revision'])}: {' '.join(row['error'].split())}")
     return "\n".join(lines)
 
 

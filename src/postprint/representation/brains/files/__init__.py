@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Readers of betas, stimuli, models and results, and the synthetic study."""

@@ -3,7 +3,7 @@
 # nibabel annotates only some of its functions.
 # mypy: allow-untyped-calls
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from postprint.core.files import atomic_path, write_output
 from postprint.core.images import Pixels, write_image
 from postprint.core.tables import write_table
 from postprint.models.modes import seeded
-from postprint.representation.brains.api.extraction import extract
+from postprint.representation.brains.algorithm.alignment import Activations
 from postprint.representation.brains.files import example_model
 
 PLANTED_LAYER = "block2"
@@ -35,8 +35,11 @@ _LABELS: dict[str, Any] = {
 _SESSIONS = 2
 
 
-def write_example(folder: Path, seed: int) -> list[Path]:
-    """Write the study, and return its files, apart from the pictures and checkpoints."""
+def write_example(folder: Path, seed: int, extract: Callable[..., Activations]) -> list[Path]:
+    """Write the study, and return its files, apart from the pictures and checkpoints.
+
+    `extract` reads the layer that is planted.
+    """
     rng = np.random.default_rng(seed)
     stimuli, ids = write_stimuli(folder, 40, rng)
     code = write_model_file(folder)

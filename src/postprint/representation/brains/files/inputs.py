@@ -2,18 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.core.arrays import Integers
 from postprint.core.artifacts import check_kind_and_version, reported_as_damage
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PathLike, atomic_path, check_writable
-from postprint.core.serialization import to_json
+from postprint.core.files import PathLike, atomic_path, check_writable, open_input
+from postprint.core.serialization import hash_of, to_json
 from postprint.core.tables import Table
 
 HEADER = "postprint"
@@ -42,16 +41,10 @@ def as_ids(values: Iterable[Any], place: str, *, distinct: bool = True) -> tuple
     return ids
 
 
-def find_rows(known: Sequence[str], wanted: Sequence[str], place: str) -> Integers:
-    """Return where each wanted id is among the known ones. All joins of stimuli go through here."""
-    rows = {name: row for row, name in enumerate(known)}
-    if missing := [name for name in wanted if name not in rows]:
-        raise InputError(
-            f"{place}: lacks {len(missing):,} of the {len(wanted):,} stimuli needed: "
-            f"{listing(missing, limit=5)}. It has {listing(known, limit=3)}.\n"
-            "Stimuli are joined by id: add those, or spell the ids alike."
-        )
-    return np.array([rows[name] for name in wanted], dtype=np.int64)
+def hash_file(path: Path) -> str:
+    """Return the SHA-256 of a file, which may be too large to hold."""
+    with open_input(path) as stream:
+        return hash_of(iter(lambda: stream.read(2**20), b""))
 
 
 def save_archive(

@@ -4,9 +4,8 @@
 # mypy: allow-untyped-calls
 
 import copy
-import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,12 @@ from torch import nn
 
 from postprint.core import user_code
 from postprint.core.errors import InputError
-from postprint.core.files import open_input, read_input
+from postprint.core.files import read_input
 from postprint.core.images import Pixels
+from postprint.core.serialization import hash_of
 from postprint.models import hub
 from postprint.models.modes import seeded
+from postprint.representation.brains.files.inputs import hash_file
 
 Preprocess = Callable[[Pixels], Any]
 
@@ -96,16 +97,11 @@ def open_network(
 
 def fingerprint(model: str, revision: str, seed: int) -> str:
     """Return a hash of a model's code and weights, or the commit that the hub has for it."""
-    digest = hashlib.sha256()
     if user_code.names_python_file(model):
         module, _ = _build(model, revision, seed)
-        digest.update(read_input(Path(model.rpartition(":")[0]).expanduser()))
-        digest.update(f"{model.rpartition(':')[2]}{[type(x) for x in module.children()]}".encode())
-        for name, value in module.state_dict().items():
-            if isinstance(value, torch.Tensor):
-                digest.update(f"{name}{value.shape}".encode())
-                digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        file, _, function = model.rpartition(":")
+        layers = f"{function}{[type(x) for x in module.children()]}"
+        return hash_of(read_input(Path(file).expanduser()), layers, _weights(module))
     source, branch = (model, "") if names_features(model) else _locate(model, revision)
     path = Path(source).expanduser()
     if branch and not path.exists():
@@ -115,10 +111,14 @@ def fingerprint(model: str, revision: str, seed: int) -> str:
     if path.is_dir():
         files = [x for x in sorted(path.iterdir()) if x.is_file() and x.stat().st_size]
         files = [x for x in files if not x.name.startswith(_TRAINING_STATE)]
-    for file in files:
-        with open_input(file) as stream:
-            digest.update(file.name.encode() + hashlib.file_digest(stream, "sha256").digest())
-    return digest.hexdigest()
+    return hash_of(file.name.encode() + bytes.fromhex(hash_file(file)) for file in files)
+
+
+def _weights(module: nn.Module) -> Iterator[Any]:
+    for name, value in module.state_dict().items():
+        if isinstance(value, torch.Tensor):
+            yield f"{name}{value.shape}"
+            yield value.cpu().contiguous().flatten().view(torch.uint8).numpy()
 
 
 def names_features(model: object) -> bool:

@@ -1,6 +1,5 @@
 """The stimuli: each id's picture and captions."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,9 @@ import numpy as np
 from postprint.core.errors import InputError, listing
 from postprint.core.files import open_input
 from postprint.core.images import Pixels, as_pictures, read_image
+from postprint.core.serialization import hash_of
 from postprint.core.tables import TableLike, as_table
+from postprint.representation.brains.algorithm.alignment import find_rows
 from postprint.representation.brains.files import inputs
 
 _BRICK = "imgBrick"  # NSD's pictures, in one HDF5 file
@@ -30,7 +31,7 @@ class Stimuli:
 
     def select(self, ids: Sequence[str]) -> "Stimuli":
         """Return those of some ids, or refuse ids that are missing."""
-        rows = inputs.find_rows(self.ids, ids, self.place)
+        rows = find_rows(self.ids, ids, self.place)
         images, captions = [self.images[row] for row in rows], [self.captions[row] for row in rows]
         return Stimuli(self.place, tuple(ids), tuple(images), tuple(captions))
 
@@ -54,16 +55,15 @@ class Stimuli:
 
     def fingerprint(self) -> str:
         """Return a hash of the ids, the captions and the pictures' bytes."""
-        digest = hashlib.sha256(repr((self.ids, self.captions)).encode())
+        return hash_of(repr((self.ids, self.captions)), self._contents())
+
+    def _contents(self) -> Iterator[str | Pixels]:
         for path, ids in self._by_file():
             if _is_brick(path):
-                for pixels in _read_brick(path, ids):
-                    digest.update(pixels.tobytes())
-                continue
-            with open_input(path) as stream:
-                content = hashlib.file_digest(stream, "sha256").hexdigest()
-            digest.update(repr([(name, content) for name in ids]).encode())
-        return digest.hexdigest()
+                yield from _read_brick(path, ids)
+            else:
+                content = inputs.hash_file(path)
+                yield repr([(name, content) for name in ids])
 
     def _by_file(self) -> Iterator[tuple[Path, list[str]]]:
         for path, rows in groupby(zip(self.images, self.ids, strict=True), key=lambda row: row[0]):

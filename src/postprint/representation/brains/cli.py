@@ -9,10 +9,16 @@ import typer
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import check_output, check_output_folder, check_plot, together
-from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
-from postprint.representation.brains.cli import flags as own
-from postprint.representation.brains.options import MAP_VALUES, NSD_IMAGES, TRENDS
+from postprint.representation.brains.options import (
+    MAP_VALUES,
+    NSD_ATLAS,
+    NSD_IMAGES,
+    NSD_SUBJECTS,
+    GrangerOptions,
+    ScoringOptions,
+    check_resamples,
+)
 
 _SCORE = "postprint brains score microsoft/resnet-50 --brain brain.npz --stimuli stimuli.csv"
 
@@ -20,7 +26,26 @@ app = method_app(
     "brains",
     details="Then ask whether alignment follows performance, comes first, and where it lies.",
     example=[_SCORE, "postprint brains demo"],
+    renamed={"metrics": "--metric", "regions": "--region", "subjects": "--subject"},
 )
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `sweep` wrote.")]
+_Labels = typer.Option("--labels", metavar="FILE", help="A table: value, region, perhaps network.")
+_Brain = Annotated[
+    list[Path], typer.Option(metavar="FILE", help="From `prepare`, or RDMs. Repeat for subjects.")
+]
+_Stimuli = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table: id, and image or caption.")
+]
+_Metric = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The metric. By default the sweep's first.")
+]
+_Regions = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Average over these only. Repeatable.")
+]
+_Models = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of the models, if not the sweep's.")
+]
 
 
 @verb(
@@ -48,7 +73,7 @@ def prepare(
         str | None,
         typer.Option(metavar="FILE", help="Region numbers. With --nsd a name: HCP_MMP1."),
     ] = None,
-    labels: Annotated[Path | None, own.Labels] = None,
+    labels: Annotated[Path | None, _Labels] = None,
     subject: Annotated[
         list[str] | None,
         typer.Option(
@@ -70,13 +95,11 @@ def prepare(
     paths, subjects = [*(betas or ()), *(more or ())], flags.split_names(subject)
     check_output(out, inputs=[*paths, trials, labels], suffixes=(".npz",), kind="brains.data")
     check_plot(plot)
-    from postprint.representation.brains.api import inference
     from postprint.representation.brains.api.data import BrainData
     from postprint.representation.brains.display import plots, text
 
     if nsd and not (paths or trials or labels):
-        chosen = subjects or ["1", "2", "5", "7"]
-        brain = BrainData.from_nsd(nsd, chosen, atlas or "HCP_MMP1", images=images)
+        brain = BrainData.from_nsd(nsd, subjects or NSD_SUBJECTS, atlas or NSD_ATLAS, images=images)
     elif paths and trials and atlas and labels and not nsd and len(subjects) < 2:
         tables = _read(trials, table), _read(labels, table)
         name = subjects[0] if subjects else out.stem
@@ -84,14 +107,10 @@ def prepare(
     else:
         raise InputError("give --betas, --trials, --atlas and --labels for one subject, or --nsd.")
     ceilings = brain.ceilings()
-    inference.warn_of_ceilings(ceilings)
-    data = {
-        "subjects": brain.subjects,
-        "regions": brain.regions,
-        "stimuli": len(brain.stimulus_ids),
-    }
-    data |= {"dropped_voxels": brain.dropped_voxels, "ceilings": _records(ceilings)}
-    summary = text.describe_data(brain, ceilings)
+    names = {"subjects": brain.subjects, "regions": brain.regions}
+    sizes = {"stimuli": len(brain.stimulus_ids), "dropped_voxels": brain.dropped_voxels}
+    data = {**names, **sizes, "ceilings": _records(ceilings)}
+    summary = text.describe_data(data, ceilings)
     with together():
         brain.save(out)
         return finish(data, summary, [out], plot, lambda x: plots.plot_ceilings(x, ceilings))
@@ -104,7 +123,9 @@ def score(
         str,
         typer.Argument(metavar="MODEL", help="A hub name, folder, file.py:name or features.npz."),
     ],
-    given: own.Scoring,
+    brain: _Brain,
+    stimuli: _Stimuli = None,
+    options: ScoringOptions,
     revision: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model's checkpoint.")
     ] = None,
@@ -119,21 +140,25 @@ def score(
 ) -> Result:
     """Score one model in each region, with intervals, p-values and noise ceilings."""
     check_plot(plot)
-    from postprint.representation.brains.api import alignment, extraction, inference
+    from postprint.representation.brains.api import alignment, extraction
     from postprint.representation.brains.display import plots, text
 
-    inference.check_resamples(resamples)
-    brain = _load_brain(given.brain)
-    alignment.check_brain(brain, given.metrics)
-    options = {"revision": revision, "modality": modality, **given.extraction}
-    stimuli = _read(given.stimuli, table)
-    features = extraction.extract(model, stimuli, ids=brain.stimulus_ids, **options)
-    found = inference.score(
-        features, brain, given.metrics, sigma=given.sigma, resamples=resamples, seed=given.seed
+    # What `score` would refuse is refused before the model is run.
+    check_resamples(resamples)
+    metrics, recorded = options.metrics, _load_brain(brain)
+    alignment.check_brain(recorded, metrics)
+    reading = {"revision": revision, "modality": modality, **options.extraction}
+    features = extraction.extract(
+        model, _read(stimuli, table), ids=recorded.stimulus_ids, **reading
+    )
+    found = alignment.score(
+        features, recorded, metrics, sigma=options.sigma, resamples=resamples, seed=options.seed
     )
     data = {"regions": _records(found.regions), "layers": _records(found.layers)}
     summary = text.describe_table(found.regions, omit=["depth"])
-    return finish(data, summary, [], plot, lambda x: plots.plot_layers(x, found))
+    return finish(
+        data, summary, [], plot, lambda x: plots.plot_layers(x, found.regions, found.layers)
+    )
 
 
 @verb(
@@ -146,7 +171,9 @@ def sweep(
         Path, typer.Argument(metavar="MODELS", help="A table: model, revision, performance ...")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write. A rerun resumes.")],
-    given: own.Scoring,
+    brain: _Brain,
+    stimuli: _Stimuli = None,
+    options: ScoringOptions,
     jobs: flags.Jobs = 1,
     cluster: flags.Cluster = None,
     plot: flags.Plot = None,
@@ -159,43 +186,44 @@ def sweep(
 
     found = sweeping.sweep(
         _read(models, table),
-        _read(given.stimuli, table),
-        _load_brain(given.brain),
+        _read(stimuli, table),
+        _load_brain(brain),
         out,
         jobs=jobs,
         cluster=cluster,
-        metrics=given.metrics,
-        sigma=given.sigma,
-        **given.extraction,
+        metrics=options.metrics,
+        sigma=options.sigma,
+        **options.extraction,
     )
-    result = finish(
+    return finish(
         {"done": found.done, "skipped": found.skipped, "failed": found.failed},
-        text.describe_sweep(found),
+        text.describe_sweep(found.done, found.skipped, found.failed),
         found.files,
         None if found.results.empty else plot,
         lambda x: plots.plot_models(x, found.results),
+        status=int(bool(found.failed)),
     )
-    return Result(result.data, result.summary, int(bool(found.failed)))
 
 
 @verb(app, example="postprint brains correlate sweep --plot performance.png")
 def correlate(
     *,
-    folder: own.Folder,
-    models: own.Models = None,
-    metric: own.Metric = None,
-    region: own.Regions = None,
+    folder: _Folder,
+    models: _Models = None,
+    metric: _Metric = None,
+    region: _Regions = None,
     seed: flags.Seed = 0,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Correlate the models' scores with their performance, within each modality."""
     check_plot(plot)
-    from postprint.representation.brains.api import performance
+    from postprint.representation.brains.algorithm import performance
+    from postprint.representation.brains.api import studies
     from postprint.representation.brains.display import plots, text
 
     regions = flags.split_names(region)
-    scored, name = performance.describe_models(folder, _read(models, table), metric, regions)
+    scored, name = studies.describe_models(folder, _read(models, table), metric, regions)
     found = performance.correlate(scored, seed)
     data = {"metric": name, "modalities": _records(found)}
     summary = f"{name} against performance:\n{text.describe_table(found)}"
@@ -211,35 +239,29 @@ def trajectory(
             metavar="DIR|FILE", help="A sweep, or a table: step, alignment, performance, run."
         ),
     ],
-    lags: Annotated[int, typer.Option(min=1, metavar="N", help="Earlier checkpoints used.")] = 1,
-    trend: Annotated[
-        str, typer.Option(metavar="NAME", help=f"The trend to remove: {', '.join(TRENDS)}.")
-    ] = TRENDS[0],
-    models: own.Models = None,
-    metric: own.Metric = None,
-    region: own.Regions = None,
+    options: GrangerOptions,
+    models: _Models = None,
+    metric: _Metric = None,
+    region: _Regions = None,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Test whether alignment or performance comes first in training."""
     check_plot(plot)
-    from postprint.representation.brains.api import performance, trajectories
+    from postprint.representation.brains.api import studies
     from postprint.representation.brains.display import plots, text
 
     if source.is_dir():
         regions = flags.split_names(region)
-        scored, _ = performance.describe_models(source, _read(models, table), metric, regions)
-        runs = trajectories.curves_of(scored)
+        scored, _ = studies.describe_models(source, _read(models, table), metric, regions)
+        runs = studies.curves_of(scored)
     elif models or metric or region:
         raise InputError("--models, --metric and --region choose from a sweep. Leave them out.")
     else:
-        runs = trajectories.read_curves(_read(source, table))
-    scores, results, steps = ([x[key] for x in runs.values()] for key in trajectories.CURVES)
-    found = trajectories.granger(scores, results, lags, trend, steps=steps)
-    data = plain(found)
-    data["runs"] = [{"run": name, **each} for name, each in zip(runs, found.runs, strict=True)]
+        runs = studies.read_curves(_read(source, table))
+    found = studies.granger_of_runs(runs, options.lags, options.trend)
     summary = text.describe_precedence(found)
-    return finish(data, summary, [], plot, lambda x: plots.plot_curves(x, runs, found))
+    return finish(found, summary, [], plot, lambda x: plots.plot_curves(x, runs, found))
 
 
 @verb(
@@ -249,19 +271,19 @@ def trajectory(
 )
 def map_regions(
     *,
-    folder: own.Folder,
+    folder: _Folder,
     atlas: Annotated[Path, typer.Option(metavar="FILE", help="Region numbers to paint over.")],
-    labels: Annotated[Path, own.Labels],
+    labels: Annotated[Path, _Labels],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The NIfTI or GIfTI file to write.")],
     value: Annotated[
         str, typer.Option(metavar="NAME", help=f"What to paint: {', '.join(MAP_VALUES)}.")
     ] = "score",
-    metric: own.Metric = None,
+    metric: _Metric = None,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Average the scores by region and network, and write them onto the atlas."""
-    check_choice("--value", value, MAP_VALUES)
+    check_choice("value", value, MAP_VALUES)
     check_output(out, inputs=[atlas, labels])
     check_plot(plot)
     from postprint.representation.brains.api import maps
@@ -271,17 +293,19 @@ def map_regions(
     tables = {"regions": found.regions, "networks": found.networks}
     data = {"metric": found.metric} | {name: _records(each) for name, each in tables.items()}
     summary = "\n\n".join(text.describe_table(x) for x in tables.values() if len(x))
+    shown = found.regions, found.paint(value), found.metric, value
     with together():
         found.save(out, value)
-        return finish(data, summary, [out], plot, lambda x: plots.plot_map(x, found, value))
+        return finish(data, summary, [out], plot, lambda x: plots.plot_map(x, *shown))
 
 
 @verb(app, example="postprint brains demo --out brains-demo")
 def demo(*, out: flags.DemoFolder = Path("brains-demo"), seed: flags.Seed = 0) -> Result:
     """Generate a small study with one layer planted in one region, and find it again."""
+    from postprint.representation.brains.api.extraction import extract
     from postprint.representation.brains.files import examples
 
-    files = examples.write_example(check_output_folder(out), seed)
+    files = examples.write_example(check_output_folder(out), seed, extract)
     stimuli, code, models, trials, labels, atlas, *betas = files
     space, folder = ["--atlas", atlas, "--labels", labels], out / "sweep"
     prepared = [out / f"{subject}.npz" for subject in examples.SUBJECTS]

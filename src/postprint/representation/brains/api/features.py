@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from postprint.core.archives import read_arrays
 from postprint.core.artifacts import reported_as_damage
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
+from postprint.representation.brains.algorithm.alignment import Activations
 from postprint.representation.brains.files import inputs
 from postprint.representation.brains.options import MODALITIES
 
@@ -21,7 +21,7 @@ _LABELS = ("model", "revision", "modality", "params", "depths")
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class Features(Activations):
     """What `extract` returns. Make one yourself from arrays of any other origin.
 
     Attributes:
@@ -35,9 +35,6 @@ class Features:
         depths: Each layer's place from 0, the input, to 1. By default they are evenly spaced.
     """
 
-    layers: Mapping[str, NDArray[Any]] = field(repr=False)
-    stimulus_ids: Sequence[str] = field(repr=False)
-    model: str = "model"
     revision: str = ""
     modality: str = "vision"
     params: int | None = None
@@ -93,14 +90,6 @@ def as_features(features: Features | PathLike) -> Features:
     if not isinstance(features, Features):
         raise InputError(f"features: expected Features, found {type(features).__name__}.")
     return features
-
-
-def rows_for(features: Features, ids: Sequence[str]) -> list[NDArray[Any]]:
-    """Return each layer's rows for some stimuli, joined by id."""
-    if tuple(ids) == features.stimulus_ids:
-        return list(features.layers.values())
-    rows = inputs.find_rows(features.stimulus_ids, ids, features.model)
-    return [values[rows] for values in features.layers.values()]
 
 
 def choose_layers(known: Collection[str], wanted: Sequence[str] | None, model: str) -> list[str]:

@@ -1,9 +1,7 @@
 """Tables of layer scores, and the one score that they give a model in a region."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,36 +9,20 @@ from numpy.typing import ArrayLike
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, check_choice, listing
-from postprint.core.files import PathLike, atomic_path, open_input
-from postprint.core.runs import check_run
 from postprint.representation.brains.options import LOWEST_USABLE_CEILING
 
-Results: TypeAlias = pd.DataFrame | PathLike
-
-RESULTS_FILE = "results.parquet"
 HALVES = ("first_half", "second_half")
 MODEL = ["model", "revision", "modality"]
 DESCRIPTIONS = ["family", "params", "performance", "run", "step"]
 
-_NEEDED = [*MODEL, "layer", "depth", "subject", "region", "metric", "score", *HALVES]
-_NEEDED += ["ceiling_low", "ceiling_high"]
 
+def summarize(table: pd.DataFrame) -> pd.DataFrame:
+    """Return each model's score in each region, from a table of its layers' scores.
 
-def summarize(results: Results) -> pd.DataFrame:
-    """Return each model's score in each region, with the choice of layer held out.
+    The choice of layer is held out. With l(s) the best layer on average without subject s:
 
-    Each subject is scored at the layer that is best on the others. With one subject, each half
-    of the stimuli is scored at the layer that is best on the other half.
-
-    Args:
-        results: What `align` returned, or several such joined, or a sweep's folder.
-
-    Returns:
-        The columns `model`, `revision`, `modality`, `region`, `metric`, `best_layer`, `depth`,
-        `score`, `ceiling_low`, `ceiling_high` and `normalized`, and a sweep's descriptions of
-        the models. `best_layer` and its `depth` are the best over all subjects.
+        score = mean over s of score(l(s), s)
     """
-    table = read_results(results)
     keys = [*MODEL, "region", "metric"]
     columns = {name: table[name].to_numpy() for name in table}
     described = [name for name in DESCRIPTIONS if name in table]
@@ -92,20 +74,21 @@ def choose_layers(
     return firsts, scores, np.nan_to_num(others, nan=-np.inf).argmax(axis=1), parts
 
 
-def model_scores(results: Results, metric: str | None, regions: Sequence[str] | None) -> Any:
+def model_scores(
+    table: pd.DataFrame, metric: str | None, regions: Sequence[str] | None
+) -> tuple[pd.DataFrame, str]:
     """Return each model's score by one metric, averaged over regions, and the metric's name."""
-    summary, metric = summarize_metric(results, metric)
+    summary, metric = summarize_metric(table, metric)
     regions = [regions] if isinstance(regions, str) else regions
     for region in regions or ():
-        check_choice("region", region, summary["region"].unique().tolist())
+        check_choice("regions", region, summary["region"].unique().tolist())
     kept = summary[summary["region"].isin(regions)] if regions else summary
     how = {name: "first" for name in DESCRIPTIONS if name in kept} | {"score": "mean"}
     return kept.groupby(MODEL, sort=False, as_index=False).agg(how), metric
 
 
-def summarize_metric(results: Results, metric: str | None) -> tuple[pd.DataFrame, str]:
+def summarize_metric(table: pd.DataFrame, metric: str | None) -> tuple[pd.DataFrame, str]:
     """Return the summary of one metric, by default the first, and that metric's name."""
-    table = read_results(results)
     known = table["metric"].unique().tolist()
     metric = known[0] if metric is None else metric.replace("-", "_")
     if metric not in known:
@@ -114,49 +97,6 @@ def summarize_metric(results: Results, metric: str | None) -> tuple[pd.DataFrame
             "Choose one of those, or sweep again with it."
         )
     return summarize(table[table["metric"] == metric]), metric
-
-
-def read_results(results: Results) -> pd.DataFrame:
-    """Return a table of layer scores, given as itself, as a Parquet file or as a sweep's folder."""
-    place, table = "results", results
-    if isinstance(results, str | os.PathLike):
-        path = Path(results)
-        check_run(path.parent if path.name == RESULTS_FILE else path)
-        if path.is_dir() and not (path := path / RESULTS_FILE).exists():
-            raise InputError(f"{results}: holds no {RESULTS_FILE}. Run a sweep into it to its end.")
-        place, table = str(path), read_parquet(path)
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"results: expected a DataFrame or a folder, found {type(table).__name__}."
-        )
-    if missing := [name for name in _NEEDED if name not in table]:
-        raise InputError(f"{place}: lacks {listing(missing)}. Give what align or sweep made.")
-    if table.empty:
-        raise InputError(f"{place}: has no scores. Check whether the sweep's models failed.")
-    table = table.assign(revision=table["revision"].fillna("")).reset_index(drop=True)
-    repeated = table[table.duplicated([*MODEL, "layer", "subject", "region", "metric"])]
-    if len(repeated):
-        raise InputError(
-            f"{place}: has the scores of {repeated['model'].iloc[0]} twice. "
-            "Give each model a name or a revision of its own."
-        )
-    return table
-
-
-def read_parquet(path: Path) -> pd.DataFrame:
-    """Return a Parquet file that we wrote, with its types."""
-    with open_input(path) as stream:
-        try:
-            return pd.read_parquet(stream, use_threads=False)
-        except (ValueError, OSError) as error:
-            raise InputError(f"{path}: damaged, or not Parquet. Run the sweep again.") from error
-
-
-def write_parquet(path: Path, table: pd.DataFrame) -> Path:
-    """Write a table atomically, with its types."""
-    with atomic_path(path) as temporary:
-        table.to_parquet(temporary, index=False)
-    return path
 
 
 def normalize(scores: ArrayLike, ceilings: ArrayLike) -> Floats:
@@ -170,3 +110,8 @@ def mean_of_finite(values: ArrayLike, axis: int | None = None) -> Any:
     array = np.asarray(values, dtype=np.float64)
     counts = np.isfinite(array).sum(axis=axis)
     return np.nansum(array, axis=axis) / np.where(counts > 0, counts, np.nan)
+
+
+def label(model: str, revision: str) -> str:
+    """Return a model's name with its revision, if it has one."""
+    return f"{model}@{revision}" if revision else model

@@ -8,9 +8,6 @@ from scipy import stats
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import TableLike
-from postprint.representation.brains.algorithm.results import DESCRIPTIONS, Results, model_scores
-from postprint.representation.brains.files.model_table import label, read_models
 
 FEWEST_MODELS = 8
 # With fewer, a bootstrap over families has too few distinct resamples to mean anything.
@@ -19,60 +16,11 @@ FEWEST_FAMILIES = 5
 _RESAMPLES = 2000
 
 
-def performance_correlation(
-    results: Results,
-    table: TableLike | None = None,
-    *,
-    metric: str | None = None,
-    regions: list[str] | None = None,
-    seed: int = 0,
-) -> pd.DataFrame:
-    """Correlate models' scores with their performance, within each modality.
-
-    Args:
-        results: What `align` returned for several models, joined, or a sweep's folder.
-        table: Has `model` and `performance`, and perhaps `revision`, `family` and `params`. By
-            default the table that the sweep was given.
-        metric: By default the first in the results.
-        regions: Those over which a model's scores are averaged. By default all.
-        seed: Fixes the bootstrap.
-
-    Returns:
-        A row for each modality: `n`, `pearson`, `spearman`, `partial` (Pearson's, given the
-        logarithm of `params`) and `interval` (Pearson's, at 95%, from resampling families).
-    """
-    return correlate(describe_models(results, table, metric, regions)[0], seed)
-
-
-def describe_models(
-    results: Results, table: TableLike | None, metric: str | None, regions: list[str] | None
-) -> tuple[pd.DataFrame, str]:
-    """Return the models that have a score and a performance, and the metric's name."""
-    models, metric = model_scores(results, metric, regions)
-    if table is not None:
-        roster = read_models(table)
-        keys = ["model", "revision", *(["modality"] if (roster["modality"] != "").all() else [])]
-        given = [x for x in DESCRIPTIONS if (roster[x].notna() & (roster[x] != "")).any()]
-        if roster.duplicated(keys).any():
-            raise InputError("the models: one is listed for each modality. Fill in that column.")
-        models = models.drop(columns=given, errors="ignore")
-        models = models.merge(roster[keys + given], on=keys, how="left")
-    models = models.reindex(columns=list(dict.fromkeys([*models, *DESCRIPTIONS])))
-    usable = models["score"].notna() & models["performance"].notna()
-    if not usable.any():
-        raise InputError(
-            'no model has both a score and a "performance". Give a table of the models with that '
-            f"column, and with their names as in the results: {listing(models['model'], limit=3)}."
-        )
-    if not usable.all():
-        names = map(label, models["model"][~usable], models["revision"][~usable])
-        warn("models_left_out", f"left out, with no score or no performance: {listing(names)}.")
-    texts = {name: models[name].astype(object).fillna("") for name in ("family", "run")}
-    return models.assign(**texts)[usable], str(metric)
-
-
 def correlate(models: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Return `performance_correlation` for what `describe_models` returned."""
+    """Return the correlations of the models' `score` and `performance`, a row a modality.
+
+    `partial` is Pearson's r of what is left of each after a regression on log(params).
+    """
     sizes = models["modality"].value_counts(sort=False)
     few = listing(f"{name} has {size}" for name, size in sizes[sizes < FEWEST_MODELS].items())
     if sizes.max() < FEWEST_MODELS:

@@ -1,5 +1,0 @@
-"""`postprint brains`."""
-
-from postprint.representation.brains.cli.commands import app
-
-__all__ = ["app"]
