@@ -4,7 +4,7 @@ from postprint.core import extras
 from postprint.optimization.branching.files.generators import generate
 
 if not extras.is_installed("branching"):
-    collect_ignore_glob = ["test_*.py"]
+    collect_ignore_glob = ["*test_*.py"]
 
 
 @pytest.fixture(scope="session")

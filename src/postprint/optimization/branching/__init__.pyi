@@ -1,10 +1,10 @@
-from .algorithm.policy import Policy as Policy
-from .api.comparison import Comparison as Comparison
+from .algorithm.comparison import Comparison as Comparison
+from .algorithm.evaluation import SolveResult as SolveResult
 from .api.comparison import compare as compare
-from .api.discovery import Discovery as Discovery
-from .api.discovery import discover as discover
 from .api.rule import PolicyRule as PolicyRule
 from .api.rule import attach as attach
-from .api.solving import SolveResult as SolveResult
+from .api.search import Discovery as Discovery
+from .api.search import discover as discover
+from .api.search import tune as tune
 from .api.solving import solve as solve
-from .api.tuning import tune as tune
+from .files.policies import Policy as Policy

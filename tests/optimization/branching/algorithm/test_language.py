@@ -10,8 +10,8 @@ from postprint.core.errors import InputError
 from postprint.optimization.branching import Policy
 from postprint.optimization.branching.algorithm import scoring
 from postprint.optimization.branching.algorithm.features import FEATURES
+from postprint.optimization.branching.algorithm.formula import BUILTINS, with_values
 from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.algorithm.policy import BUILTINS, with_values
 
 FORMATS = Path(__file__).parents[3] / "formats"
 ROWS = np.random.default_rng(0).choice([-2.5, -1, 0, 0, 0.25, 0.5, 1, 3], (len(FEATURES), 7))

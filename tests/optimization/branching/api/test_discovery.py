@@ -9,11 +9,8 @@ from postprint import PostprintWarning
 from postprint.core.errors import InputError, UnavailableError
 from postprint.llm import Completion, ScriptedModel
 from postprint.optimization.branching import Policy, discover
-from postprint.optimization.branching.algorithm import mutation
-from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
-from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.algorithm.policy import BUILTINS
-from postprint.optimization.branching.api.prompting import read_reply
+from postprint.optimization.branching.algorithm.features import FEATURES
+from postprint.optimization.branching.algorithm.formula import BUILTINS
 
 # A planted world: each of these features multiplies the nodes of a policy that uses it.
 EFFECTS = {"conflict": 0.3, "cand_share": 0.5, "obj": 0.7, "degree": 4.0}
@@ -87,10 +84,7 @@ def test_mutation_never_passes_off_a_models_program_as_its_own(auctions, fake_so
     assert not any("tanh" in row["program"] for row in found.history if row["origin"] == "mutation")
 
 
-@pytest.mark.parametrize("stop_at", [21, 60, 124])  # tuning, the screen, the final test
-def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(
-    auctions, fake_solver, tmp_path, stop_at
-):
+def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(auctions, fake_solver, tmp_path):
     def answer(request):
         if len(requests) == interrupt:
             raise KeyboardInterrupt
@@ -105,15 +99,17 @@ def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(
 
     requests, interrupt = fake_solver(answer), None
     unbroken, solves = run(new_model()), len(requests)
-    requests.clear()
-    model, interrupt = new_model(), stop_at
-    with pytest.raises(KeyboardInterrupt):
-        run(model)
-    assert run(model) == unbroken
-    assert model.calls == 7
-    assert len(requests) == solves + 1  # the solve that was interrupted
-    assert Policy.load(tmp_path / "p.branch") == unbroken.policy
-    assert [path.name for path in tmp_path.iterdir()] == ["p.branch"]
+    for stop_at in (21, 60, 124):  # tuning, the screen, the final test
+        requests.clear()
+        (tmp_path / "p.branch").unlink()
+        model, interrupt = new_model(), stop_at
+        with pytest.raises(KeyboardInterrupt):
+            run(model)
+        assert run(model) == unbroken
+        assert model.calls == 7
+        assert len(requests) == solves + 1  # the solve that was interrupted
+        assert Policy.load(tmp_path / "p.branch") == unbroken.policy
+        assert [path.name for path in tmp_path.iterdir()] == ["p.branch"]
 
 
 def test_a_resumed_run_refuses_other_settings_but_can_be_cut_short(auctions, fake_solver, tmp_path):
@@ -176,32 +172,3 @@ def test_few_files_are_filled_up_with_distinct_copies(auctions, bare):
     assert any("covers these files only" in str(each.message) for each in caught)
     assert len({name for names in found.split.values() for name in names}) == 4 + 4 + 8
     assert found.policy.origin == "builtin"
-
-
-def test_mutation_stays_within_the_language_and_uses_every_edit():
-    rng, terms = np.random.default_rng(0), mutation.BUILTIN_TERMS["start"]
-    allowed, changes = [name for name in FEATURES if name not in NATIVE_ONLY], set()
-    for _ in range(200):
-        parent, terms = terms, mutation.mutate(terms, allowed, rng)
-        policy = mutation.write_policy(terms)
-        assert set(policy.features) <= set(allowed)
-        assert policy._program.steps != mutation.write_policy(parent)._program.steps
-        assert mutation.reweigh(terms, policy) == terms
-        changes.add(len(terms) - len(parent))
-    assert changes == {-1, 0, 1}
-
-
-@pytest.mark.parametrize("name", BUILTINS)
-def test_the_builtin_terms_are_the_builtin_policies(name):
-    written, builtin = mutation.write_policy(mutation.BUILTIN_TERMS[name]), Policy.load(name)
-    assert written._program.steps == builtin._program.steps
-    assert written.parameters == builtin.parameters
-
-
-def test_a_reply_cannot_claim_another_origin_or_an_unreadable_feature():
-    header = '# postprint {"kind": "branching.policy", "format_version": 1, "origin": "user"}'
-    reply = Completion(f"<think>```\nscore = 1\n```</think>{fenced(f'{header}{chr(10)}{GOOD}')}")
-    policy = read_reply(reply, model="m", features=list(FEATURES))
-    assert (policy.origin, policy.features) == ("llm:m", ("conflict",))
-    with pytest.raises(PolicyError, match="not available"):
-        read_reply(reply, model="m", features=["frac"])

@@ -10,9 +10,14 @@ from pyscipopt import Model
 from postprint import PostprintWarning
 from postprint.core.errors import InputError
 from postprint.optimization.branching import Policy, compare, discover, solve, tune
+from postprint.optimization.branching.algorithm.evaluation import SolveResult
 from postprint.optimization.branching.api import isolation
-from postprint.optimization.branching.api.instances import open_instance, open_instances
-from postprint.optimization.branching.api.solving import SolveResult, make_request, run_request
+from postprint.optimization.branching.api.solving import (
+    make_request,
+    open_instance,
+    open_instances,
+    run_request,
+)
 from postprint.optimization.branching.files.generators import generate
 from postprint.optimization.branching.files.scip_settings import read_settings
 
@@ -183,6 +188,13 @@ def test_a_misspelled_section_does_not_silently_relax_the_problem(write, section
 def test_bounds_may_be_laid_out_freely(write, bounds, section):
     for text in (BOUNDED.format(bounds, section), BOUNDED.format(f"{bounds} {section}", "")):
         assert solve("start", write("p.lp", text)).objective == 1
+
+
+def test_no_result_replaces_the_policys_file(write):
+    problem, policy = write("p.lp", KNAPSACK), write("p.branch", "score = frac\n")
+    for run in (solve, compare):
+        with pytest.raises(InputError, match="also an input"):
+            run(policy, problem, out=policy)
 
 
 def test_no_output_replaces_the_settings_file(write):

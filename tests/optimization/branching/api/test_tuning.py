@@ -5,18 +5,16 @@ import pytest
 
 from postprint import PostprintWarning
 from postprint.core.errors import InputError, UnavailableError
-from postprint.core.jobs import Pool
 from postprint.optimization.branching import Policy, SolveResult, solve, tune
-from postprint.optimization.branching.api.evaluation import Evaluator
+from postprint.optimization.branching.algorithm.evaluation import Evaluator
+from postprint.optimization.branching.algorithm.tuning import minimize
 from postprint.optimization.branching.api.isolation import SolverLostError
-from postprint.optimization.branching.api.tuning import minimize
-from postprint.optimization.branching.files.scip_settings import Settings
 
 BACKWARDS = Policy.parse("w = param(-1, -1, 1)\nscore = w * dual_weight * centrality")
 
 
 def evaluator(objective):
-    return Evaluator(objective, Settings("default"), time_limit=60, seed=0, pool=Pool())
+    return Evaluator(objective, time_limit=60, run=pytest.fail)
 
 
 def crash(request):

@@ -7,8 +7,8 @@ from string import ascii_lowercase
 
 import numpy as np
 
+from postprint.optimization.branching.algorithm.formula import Formula
 from postprint.optimization.branching.algorithm.language import MAX_FEATURES, MAX_PARAMETERS
-from postprint.optimization.branching.algorithm.policy import Policy
 
 _GAIN, _CENTRALITY = "sqrt(pc_up * pc_down)", "centrality"
 _MOST_FACTORS = 3
@@ -38,7 +38,7 @@ BUILTIN_TERMS: dict[str, Terms] = {
 }
 
 
-def write_policy(terms: Terms) -> Policy:
+def write_policy(terms: Terms) -> Formula:
     """Return the policy that adds up some terms, with a parameter for each, in order."""
     lines, parts = [], []
     for name, term in zip(ascii_lowercase, terms, strict=False):
@@ -46,10 +46,10 @@ def write_policy(terms: Terms) -> Policy:
         product = " * ".join(term.factors)
         parts.append(f"{name}*{product}" if product == _CENTRALITY else f"{name}*norm({product})")
     total = "\n    + ".join(parts)
-    return Policy("\n".join([*lines, f"score = (\n    {total}\n)"]), "mutation")
+    return Formula("\n".join([*lines, f"score = (\n    {total}\n)"]), "mutation")
 
 
-def reweigh(terms: Terms, tuned: Policy) -> Terms:
+def reweigh(terms: Terms, tuned: Formula) -> Terms:
     """Return the terms with the weights that tuning gave their policy."""
     weights = zip(terms, tuned.parameters.values(), strict=True)
     return tuple(dataclasses.replace(term, weight=weight) for term, weight in weights)

@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""Discover, tune, compare, solve and attach, and the process in which SCIP runs."""

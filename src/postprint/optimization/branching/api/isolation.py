@@ -39,7 +39,7 @@ class SolverLostError(Exception):
 
 
 def ask_solver(task: str, arguments: dict[str, Any], *, deadline: float | None) -> dict[str, Any]:
-    """Call a function of `solver` in this thread's solver process, for at most `deadline` seconds.
+    """Call a function of `solver_process` in this thread's process, for at most `deadline` seconds.
 
     Raises:
         SolverLostError: The process crashed or ran late. The next call starts another.
@@ -57,7 +57,7 @@ def ask_solver(task: str, arguments: dict[str, Any], *, deadline: float | None) 
 
 
 class SolverProcess:
-    """A Python that runs `solver.serve`. It ends with this object, or with its parent."""
+    """A Python that runs `solver_process.serve`. It ends with this object, or with its parent."""
 
     def __init__(self) -> None:
         extras.require("branching", "Solving an integer program")

@@ -15,7 +15,7 @@ from postprint.optimization.branching.algorithm import (
     scoring,
 )
 from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
-from postprint.optimization.branching.algorithm.policy import Policy, as_policy
+from postprint.optimization.branching.files.policies import Policy, as_policy
 from postprint.optimization.branching.files.scip_settings import PRIORITY, rival_priorities
 
 _NAME = "postprint"

@@ -20,17 +20,21 @@ from pyscipopt import Model
 
 from postprint.core.errors import InputError, PostprintError, PostprintWarning
 from postprint.optimization.branching.algorithm import libscip
-from postprint.optimization.branching.algorithm.policy import Policy
 from postprint.optimization.branching.api.rule import attach, has_rule
+from postprint.optimization.branching.files.policies import Policy
 from postprint.optimization.branching.files.problem_files import check_lp_text, read_problem
-from postprint.optimization.branching.files.scip_settings import PRIORITY, Settings, apply_settings
+from postprint.optimization.branching.files.scip_settings import (
+    PRIORITY,
+    ScipSettings,
+    apply_settings,
+)
 
 _SEEDS = 2**30  # SCIP adds its own seeds to ours, in a C int
 
 
 def describe_solver(settings: list[Any], rules: list[str]) -> dict[str, Any]:
     """Check the settings and the names of SCIP's rules, and say which backend there is."""
-    with _new_model(Settings(*settings)) as model:
+    with _new_model(ScipSettings(*settings)) as model:
         for name in rules:
             if not has_rule(model, name):
                 raise InputError(
@@ -41,7 +45,7 @@ def describe_solver(settings: list[Any], rules: list[str]) -> dict[str, Any]:
 
 def describe_problem(path: str) -> dict[str, Any]:
     """Return the sizes of a problem as it is written."""
-    with _new_model(Settings("default")) as model:
+    with _new_model(ScipSettings("default")) as model:
         read_problem(model, Path(path))
         check_lp_text(Path(path))
         return {
@@ -65,7 +69,7 @@ def solve_problem(
     solution: str | None = None,
 ) -> dict[str, Any]:
     """Solve with a policy's text or one of SCIP's rules, and return a `SolveResult`'s fields."""
-    with _new_model(Settings(*settings)) as model:
+    with _new_model(ScipSettings(*settings)) as model:
         shift = int(model.getParam("randomization/randomseedshift"))
         model.setParam("randomization/randomseedshift", (shift + seed) % _SEEDS)
         if permutation:
@@ -126,7 +130,7 @@ def serve() -> None:
 
 
 @contextlib.contextmanager
-def _new_model(settings: Settings) -> Iterator[Model]:
+def _new_model(settings: ScipSettings) -> Iterator[Model]:
     model = Model()
     try:
         model.hideOutput()

@@ -1,58 +1,37 @@
-"""Solve one file by a policy, or by one of SCIP's own rules."""
+"""Check the user's problem files, and solve them by a policy or by one of SCIP's own rules."""
 
 import contextlib
+import os
+import re
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from postprint.core.checks import check_number, check_seed
-from postprint.core.errors import InputError, UnavailableError
-from postprint.core.files import PathLike, check_output, write_output
-from postprint.core.jobs import JobResult, stored_as
-from postprint.optimization.branching.algorithm.policy import Policy, as_policy
-from postprint.optimization.branching.api.instances import GRACE_SECONDS, Instance, open_instance
+from postprint.core.errors import InputError, UnavailableError, listing, warn
+from postprint.core.files import PathLike, check_output, read_input, write_output
+from postprint.core.jobs import JobResult, Pool, stored_as
+from postprint.core.progress import progress, showing_progress
+from postprint.core.serialization import hash_of
+from postprint.optimization.branching.algorithm.evaluation import (
+    Evaluator,
+    Instance,
+    Solve,
+    SolveResult,
+)
+from postprint.optimization.branching.algorithm.formula import Formula
 from postprint.optimization.branching.api.isolation import SolverLostError, ask_solver
-from postprint.optimization.branching.files.scip_settings import Settings, read_settings
+from postprint.optimization.branching.files.policies import Policy, as_policy
+from postprint.optimization.branching.files.scip_settings import ScipSettings, read_settings
+from postprint.optimization.branching.options import Objective
 
-DEFAULT_TIME_LIMIT = 300.0
+Files = PathLike | Iterable[PathLike]
 
-_FINISHED = {"optimal", "infeasible", "unbounded", "inforunbd"}
-_FINISHED |= {"gaplimit", "primallimit", "duallimit"}  # goals that a settings file can set
+# What a solve may take beyond its own limit: for compiling, and for reading a large file.
+GRACE_SECONDS, SECONDS_PER_BYTE = 60.0, 5e-6
 
-
-@dataclass(frozen=True)
-class SolveResult:
-    """How one solve ended.
-
-    Attributes:
-        status: SCIP's word (`optimal`, `infeasible`, `unbounded`, `timelimit` ...), or `crashed`
-            or `overdue` if it gave no answer. Then every figure is `None`.
-        objective: The best solution's value, or `None` without one.
-        gap: SCIP's relative gap: 0 at a proven optimum, and infinite without a solution.
-        nodes: The nodes of the search tree, over all restarts.
-        seconds: CPU time, without reading the file or compiling.
-        rule_seconds: The part of that spent in the policy.
-        branchings: How often the policy was asked to branch.
-        backend: `native` or `python`. Like the last two, it is `None` for SCIP's own rules.
-        error: What is known about a crash.
-    """
-
-    status: str
-    objective: float | None = None
-    gap: float | None = None
-    nodes: int | None = None
-    seconds: float | None = None
-    rule_seconds: float | None = None
-    branchings: int | None = None
-    backend: str | None = None
-    error: str | None = None
-
-    @property
-    def finished(self) -> bool:
-        """Whether SCIP settled the problem, and did not run into a limit of time or size."""
-        return self.status in _FINISHED
+_PROBLEM_NAME = re.compile(r"[^.].*\.(lp|mps|cip|opb|wbo|pip|fzn|osil|nl|zpl|cnf)(\.gz)?", re.I)
 
 
 def solve(
@@ -74,14 +53,14 @@ def solve(
         seed: Shifts SCIP's random seeds.
         out: Where to write the best solution, in SCIP's format. Without one, nothing is written.
     """
-    policy, chosen = as_policy(policy), read_settings(settings)
+    loaded, chosen = as_policy(policy), read_settings(settings)
     check_seed(seed)
     if time_limit is not None:
         check_number("time_limit", time_limit, above=0)
     if out is not None:
-        check_output(out, inputs=[path, settings])
+        check_output(out, inputs=[path, settings, *policy_files([policy])])
     instance = open_instance(Path(path))
-    request = make_request(instance, policy, chosen, seed=seed, time_limit=time_limit)
+    request = make_request(instance, loaded, chosen, seed=seed, time_limit=time_limit)
     with tempfile.TemporaryDirectory() as folder:
         solution = Path(folder, "best.sol")
         if out is not None:
@@ -92,10 +71,37 @@ def solve(
     return result
 
 
+def policy_files(policies: Iterable[Policy | PathLike]) -> list[PathLike]:
+    """Return the policies that were given as files, which no output may replace."""
+    return [policy for policy in policies if not isinstance(policy, Policy)]
+
+
+def make_evaluator(
+    objective: Objective,
+    settings: ScipSettings,
+    time_limit: float,
+    seed: int,
+    pool: Pool,
+    folder: Path | None = None,
+) -> Evaluator:
+    """Return an evaluator whose solves run in a pool, and are kept in a folder of checkpoints."""
+
+    def run(solves: Sequence[Solve]) -> list[SolveResult]:
+        requests = [
+            make_request(instance, policy, settings, seed=seed, time_limit=time, node_limit=nodes)
+            for policy, instance, time, nodes in solves
+        ]
+        with showing_progress(False):
+            jobs = pool.map(run_request, requests, store=folder and folder / "jobs")
+        return [SolveResult(**job_value(job, if_lost={"status": "crashed"})) for job in jobs]
+
+    return Evaluator(objective, time_limit, run)
+
+
 def make_request(
     instance: Instance,
-    rule: Policy | str,
-    settings: Settings,
+    rule: Formula | str,
+    settings: ScipSettings,
     *,
     seed: int,
     time_limit: float | None,
@@ -105,7 +111,7 @@ def make_request(
     return {
         "path": str(instance.path.absolute()),
         "permutation": instance.permutation,
-        **({"policy": rule.text} if isinstance(rule, Policy) else {"rule": rule}),
+        **({"policy": rule.text} if isinstance(rule, Formula) else {"rule": rule}),
         "settings": list(settings),
         "seed": int(seed),
         "time_limit": time_limit and float(time_limit),
@@ -133,9 +139,58 @@ def job_value(job: JobResult, *, if_lost: Any) -> Any:
     return if_lost
 
 
-def check_solver(settings: Settings, rules: Sequence[str] = ()) -> str:
+def check_solver(settings: ScipSettings, rules: Sequence[str] = ()) -> str:
     """Refuse settings or rules that SCIP does not know, and return the backend that it allows."""
     arguments = {"settings": list(settings), "rules": list(rules)}
     with contextlib.suppress(SolverLostError):
         return str(ask_solver("describe_solver", arguments, deadline=GRACE_SECONDS)["backend"])
     raise InputError(f"{settings.name}: SCIP failed on these settings. Check them.")
+
+
+def open_instances(files: Files) -> list[Instance]:
+    """Return the problems in some files and folders, each read once by SCIP to check it."""
+    paths = find_files(files)
+    distinct: dict[str, Instance] = {}
+    repeats = []
+    with progress("reading", len(paths), unit="file") as advance:
+        for path in paths:
+            instance = open_instance(path)
+            if distinct.setdefault(instance.digest, instance) is not instance:
+                repeats.append(path)
+            advance(1)
+    if repeats:
+        warn("repeated_files", f"Left out, as the same as earlier files: {listing(repeats)}.")
+    return list(distinct.values())
+
+
+def find_files(files: Files) -> list[Path]:
+    """Return the files named, with each folder replaced by the problem files directly in it."""
+    paths: list[Path] = []
+    for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files):
+        if not path.is_dir():
+            paths.append(path)
+            continue
+        inside = [each for each in path.iterdir() if _PROBLEM_NAME.fullmatch(each.name)]
+        if not inside:
+            raise InputError(
+                f"{path}: no .lp, .mps or other problem file is in this folder. Check the path."
+            )
+        paths += sorted(inside)
+    if not paths:
+        raise InputError("no problem files were given. Name some, or their folder.")
+    return paths
+
+
+def open_instance(path: Path) -> Instance:
+    """Check one file."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path}: a pipe or a device cannot be read twice. Save it to a file.")
+    content = read_input(path)
+    grace = GRACE_SECONDS + SECONDS_PER_BYTE * len(content)
+    try:
+        sizes = ask_solver("describe_problem", {"path": str(path.absolute())}, deadline=grace)
+    except SolverLostError as error:
+        raise InputError(
+            f"{path}: SCIP failed while reading this file ({error}). Check that it is whole."
+        ) from None
+    return Instance(path, hash_of(content, length=16), grace, sizes)

@@ -10,10 +10,14 @@ from pyscipopt import Model
 from postprint.claims import NotMeasured, Stopwatch
 from postprint.optimization.branching.algorithm import libscip, native_backend, python_backend
 from postprint.optimization.branching.algorithm.features import FEATURES, available_features
-from postprint.optimization.branching.algorithm.policy import Policy
 from postprint.optimization.branching.api.rule import PolicyRule
-from postprint.optimization.branching.claims.trials import problems
-from postprint.optimization.branching.files.scip_settings import PRIORITY, Settings, apply_settings
+from postprint.optimization.branching.claims.experiments import problems
+from postprint.optimization.branching.files.policies import Policy
+from postprint.optimization.branching.files.scip_settings import (
+    PRIORITY,
+    ScipSettings,
+    apply_settings,
+)
 
 _SHARED = np.isin(list(FEATURES), available_features("python"))
 
@@ -45,7 +49,7 @@ def time_backends(size: Sequence[int], nodes: int, seed: int) -> dict[str, float
         raise NotMeasured(f"This SCIP library does not export {missing}.")
     model = Model()
     model.hideOutput()
-    apply_settings(model, Settings("lean"))
+    apply_settings(model, ScipSettings("lean"))
     model.setParam("limits/totalnodes", nodes)
     with problems("setcover", size, 1, seed) as (path,):
         model.readProblem(str(path))

@@ -16,10 +16,10 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.optimization.branching.algorithm.policy import BUILTINS
-from postprint.optimization.branching.api.comparison import BASELINES, DEFAULT_RULE
-from postprint.optimization.branching.claims import plans, trials
-from postprint.optimization.branching.claims.plans import Race, nodes, plan_of, seconds
+from postprint.optimization.branching.algorithm.comparison import BASELINES, DEFAULT_RULE
+from postprint.optimization.branching.algorithm.formula import BUILTINS
+from postprint.optimization.branching.claims import experiments
+from postprint.optimization.branching.claims.experiments import Race, nodes, plan_of, seconds
 
 claims = ClaimSet()
 
@@ -47,14 +47,14 @@ def _table(by_settings: Mapping[str, Sequence[Race]]) -> list[dict[str, Any]]:
 def _setting(run: Run, family: str) -> str:
     chosen = plan_of(run).families[family]
     return (
-        f"{plans.policy_for(run, family)[1]} Tested on {chosen.files} unseen synthetic problems of "
-        f"size {chosen.test_size}, under {' and '.join(plan_of(run).settings)} settings"
+        f"{experiments.policy_for(run, family)[1]} Tested on {chosen.files} unseen synthetic "
+        f"problems of size {chosen.test_size}, under {' and '.join(plan_of(run).settings)} settings"
     )
 
 
 def _pooled_ratio(run: Run, family: str, *, with_table: bool = True) -> Measurement:
     """A file is one sample, under however many settings it is solved."""
-    by_settings = plans.family_races(run, family)
+    by_settings = experiments.family_races(run, family)
     ours, theirs = (
         gmean([seconds(rows, rule) for rows in by_settings.values()])
         for rule in ("policy", DEFAULT_RULE)
@@ -69,7 +69,7 @@ def _pooled_ratio(run: Run, family: str, *, with_table: bool = True) -> Measurem
 def _ratio_under_each(run: Run, baseline: str) -> dict[str, Measurement]:
     return {
         settings: paired_ratio(seconds(rows, "policy"), seconds(rows, baseline))
-        for settings, rows in plans.family_races(run, "auction").items()
+        for settings, rows in experiments.family_races(run, "auction").items()
     }
 
 
@@ -83,7 +83,7 @@ def _ratio_under_each(run: Run, baseline: str) -> dict[str, Measurement]:
 )
 def faster_on_auctions(run: Run) -> Measurement:
     """Race under each of the settings."""
-    table = _table(plans.family_races(run, "auction"))
+    table = _table(experiments.family_races(run, "auction"))
     cases = _ratio_under_each(run, DEFAULT_RULE)
     return worst(cases, setting=_setting(run, "auction"), details=table)
 
@@ -121,10 +121,10 @@ def faster_than_pscost(run: Run) -> Measurement:
 )
 def small_auctions(run: Run) -> Measurement:
     """Show how the gain depends on the size."""
-    plan, (program, _) = plan_of(run), plans.policy_for(run, "auction")
+    plan, (program, _) = plan_of(run), experiments.policy_for(run, "auction")
     files, size = plan.small_files, plan.small_auctions
     job = {"family": "auction", "size": size, "settings": "default", "rules": [DEFAULT_RULE]}
-    rows = plans.races(run, files, **job, policies={"policy": program})
+    rows = experiments.races(run, files, **job, policies={"policy": program})
     setting = f"{files} unseen auctions of size {size}, under default settings"
     return paired_ratio(seconds(rows, "policy"), seconds(rows, DEFAULT_RULE), setting=setting)
 
@@ -157,7 +157,7 @@ def _node_races(run: Run, policies: Mapping[str, str]) -> tuple[list[Race], str]
     plan = plan_of(run)
     files, size = plan.families["auction"].files, plan.small_auctions
     job = {"family": "auction", "size": size, "settings": "lean", "rules": []}
-    rows = plans.races(run, files, **job, policies=policies)
+    rows = experiments.races(run, files, **job, policies=policies)
     return rows, f"Tested on {files} unseen auctions of size {size}, under lean"
 
 
@@ -171,8 +171,8 @@ def _node_races(run: Run, policies: Mapping[str, str]) -> tuple[list[Race], str]
 def tuning_helps(run: Run) -> Measurement:
     """Tune six weights. The untuned `general`, which has four of the terms, stands beside it."""
     policies = {
-        "tuned": plans.tuned_skeleton(run),
-        "untuned": trials.SKELETON,
+        "tuned": experiments.tuned_skeleton(run),
+        "untuned": experiments.SKELETON,
         "general, untuned": BUILTINS["general"],
     }
     rows, tested = _node_races(run, policies)
@@ -198,9 +198,9 @@ def llm_helps(run: Run) -> Measurement:
     if run.llm is None:
         raise NotMeasured("Needs a capable chat model: give --llm SPEC.")
     plan = plan_of(run)
-    size, seed = plan.families["auction"].search_size, plans.search_seed(run)
+    size, seed = plan.families["auction"].search_size, experiments.search_seed(run)
     job = {"llm": run.llm, "size": size, "iterations": plan.llm_iterations, "seed": seed}
-    rows, tested = _node_races(run, run.map(trials.both_proposers, [job])[0])
+    rows, tested = _node_races(run, run.map(experiments.both_proposers, [job])[0])
     setting = f"One search each; up to {plan.llm_iterations} proposals by {run.llm}. {tested}"
     return paired_ratio(nodes(rows, "llm"), nodes(rows, "mutation"), setting=setting)
 
@@ -217,9 +217,9 @@ def same_optimum(run: Run) -> Measurement:
     plan = plan_of(run)
     size = plan.families["auction"].search_size
     job = {"family": "auction", "size": size, "settings": "lean", "rules": [DEFAULT_RULE]}
-    rows = plans.races(run, plan.odd_files, **job, policies=_ODD_POLICIES)
+    rows = experiments.races(run, plan.odd_files, **job, policies=_ODD_POLICIES)
     for family in plan.families:
-        rows += [row for each in plans.family_races(run, family).values() for row in each]
+        rows += [row for each in experiments.family_races(run, family).values() for row in each]
     errors = [
         abs(_optimum(row, name) / _optimum(row, DEFAULT_RULE) - 1)
         for row in rows
@@ -267,7 +267,7 @@ def rule_is_cheap(run: Run) -> Measurement:
     large = f"setcover {plan.large_cover}, lean, {plan.nodes} nodes after the root"
     cases = {large: mean([row["rule_share"] for row in _large_covers(run)])}
     for family in plan.families:
-        for settings, rows in plans.family_races(run, family).items():
+        for settings, rows in experiments.family_races(run, family).items():
             cases[f"{family}, {settings}"] = mean([_share(row) for row in rows])
     return worst(cases)
 

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Problem, policy and settings files, checkpoints, and generators of problems."""

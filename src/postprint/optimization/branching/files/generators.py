@@ -9,13 +9,7 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import (
-    PathLike,
-    check_output,
-    check_output_folder,
-    together,
-    write_output,
-)
+from postprint.core.files import PathLike, check_output, check_output_folder, together, write_output
 
 LARGEST_SIZE, MOST_ENTRIES = 100_000, 20_000_000
 
@@ -116,7 +110,7 @@ def _wrap(words: Iterable[str]) -> str:
 
 
 def _check_size(family: str, first: int, second: int) -> None:
-    found = f"--size {first},{second} ({FAMILIES[family].meaning})"
+    found = f"`size` {first},{second} ({FAMILIES[family].meaning})"
     least = 1 if family == "indset" else 2
     if not (2 <= first <= LARGEST_SIZE and least <= second <= LARGEST_SIZE):
         raise InputError(f"{found}: out of range. Give sizes from 2 to {LARGEST_SIZE:,}.")

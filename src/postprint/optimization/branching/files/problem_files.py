@@ -1,4 +1,4 @@
-"""Reading a problem file in the solver process, where SCIP alone would fail silently."""
+"""Problem files, where SCIP alone would fail silently, and text as SCIP and Python need it."""
 
 import contextlib
 import gzip
@@ -8,12 +8,13 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pyscipopt import Model
-
-from postprint.core.decoding import decode
+from postprint.core import decoding
 from postprint.core.errors import InputError, warn
-from postprint.optimization.branching.files.texts import plain_spacing
+
+if TYPE_CHECKING:
+    from pyscipopt import Model
 
 _TEXT_FORMATS = (".lp", ".mps", ".cip", ".opb", ".pip")
 _HEAD_BYTES = 65536
@@ -34,7 +35,7 @@ _ANY_SECTION = re.compile(
 )
 
 
-def read_problem(model: Model, path: Path) -> None:
+def read_problem(model: "Model", path: Path) -> None:
     """Read a file into a model, or raise an `InputError` with SCIP's complaint."""
     with _as_plain_text(path) as readable, tempfile.TemporaryFile() as complaints:
         standard_error = os.dup(2)
@@ -106,7 +107,7 @@ def _format(path: Path) -> str:
 
 
 def _text(path: Path) -> str:
-    return plain_spacing(decode(_content(path), path))
+    return plain_spacing(decoding.decode(_content(path), path))
 
 
 def _content(path: Path, size: int = -1) -> bytes:
@@ -116,3 +117,13 @@ def _content(path: Path, size: int = -1) -> bytes:
             return (gzip.GzipFile(fileobj=file) if is_packed else file).read(size)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read ({error}). Copy it again.") from None
+
+
+def read_text(path: Path, *, limit: int) -> str:
+    """Return a small file's text."""
+    return plain_spacing(decoding.read_text(path, limit=limit))
+
+
+def plain_spacing(text: str) -> str:
+    """Replace other line ends, and the no-break spaces of text that was pasted."""
+    return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")

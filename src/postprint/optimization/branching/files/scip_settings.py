@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from postprint.core.errors import InputError, listing, suggest_name
 from postprint.core.files import PathLike
-from postprint.optimization.branching.files.texts import read_text
+from postprint.optimization.branching.files.problem_files import read_text
 
 if TYPE_CHECKING:
     from pyscipopt import Model
@@ -24,27 +24,27 @@ _RULE_PRIORITY = re.compile(r"branching/[^/]+/priority")
 _REFUSED = "SCIP refuses this value. Check its type and range."
 
 
-class Settings(NamedTuple):
+class ScipSettings(NamedTuple):
     """A named set, or a file's name and text. The text travels to workers, and keys their jobs."""
 
     name: str
     text: str | None = None
 
 
-def read_settings(settings: PathLike) -> Settings:
-    """Return what `--settings` names."""
+def read_settings(settings: PathLike) -> ScipSettings:
+    """Return a named set, or read a file."""
     if isinstance(settings, str) and settings in NAMED_SETTINGS:
-        return Settings(settings)
+        return ScipSettings(settings)
     path = Path(settings)
     if not path.exists():
         raise InputError(
-            f'--settings: "{path}" is no file. Name a SCIP .set file, or one of '
+            f'settings: "{path}" is no file. Name a SCIP .set file, or one of '
             f"{listing(NAMED_SETTINGS)}."
         )
-    return Settings(path.name, read_text(path, limit=_LARGEST_FILE))
+    return ScipSettings(path.name, read_text(path, limit=_LARGEST_FILE))
 
 
-def apply_settings(model: "Model", settings: Settings) -> None:
+def apply_settings(model: "Model", settings: ScipSettings) -> None:
     """Change a model's parameters."""
     from pyscipopt.scip import PY_SCIP_PARAMSETTING
 

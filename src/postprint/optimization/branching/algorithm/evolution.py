@@ -1,42 +1,59 @@
 """The evolutionary loop: propose a skeleton, filter it, tune it, and rank it."""
 
 import dataclasses
-import json
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from postprint.core.artifacts import reported_as_damage
 from postprint.core.errors import InputError, warn
-from postprint.core.files import write_output
 from postprint.core.progress import note, progress
 from postprint.core.text import format_number
 from postprint.llm import ChatModel, Completion, Message
-from postprint.optimization.branching.algorithm import mutation
+from postprint.optimization.branching.algorithm import mutation, prompting
+from postprint.optimization.branching.algorithm.evaluation import Evaluation, Evaluator, Instance
+from postprint.optimization.branching.algorithm.formula import BUILTINS, Formula
 from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.algorithm.mutation import Term, Terms
-from postprint.optimization.branching.algorithm.policy import Policy
-from postprint.optimization.branching.api import prompting
-from postprint.optimization.branching.api.evaluation import Evaluation, Evaluator
-from postprint.optimization.branching.api.instances import Instance
-from postprint.optimization.branching.api.tuning import tune_values
+from postprint.optimization.branching.algorithm.mutation import Terms
+from postprint.optimization.branching.algorithm.tuning import tune_values
 
+TRAIN_SIZE, VALIDATION_SIZE, FEWEST_TEST_FILES, FILLED_TEST_SIZE = 4, 4, 4, 8
 POPULATION, BEST_PARENT_CHANCE, FILTER_FACTOR = 10, 0.7, 1.5
 SCREENED_FEATURES, PATIENCE = 3, 5
 TEMPERATURE, MAX_TOKENS = 0.7, 4096
 
 _RECENT_ERRORS, _MUTATION_TRIES = 3, 20
+_Record = TypeVar("_Record")
+
+
+class Journal(Protocol):
+    """Where a search keeps its state and the model's replies, by name. It prints as its place."""
+
+    def load(self, name: str, kind: type[_Record]) -> _Record | None:
+        """Return a record, if it was saved."""
+
+    def save(self, name: str, record: object) -> None:
+        """Keep a record."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """The three sets, and `general`'s evaluations on the first two, which choosing them gave."""
+
+    train: list[Instance]
+    validation: list[Instance]
+    test: list[Instance]
+    general: tuple[Evaluation, Evaluation]
 
 
 @dataclass(frozen=True)
 class Member:
     """A ranked policy. Mutation can edit it only if it has `terms`, which a model's has not."""
 
-    policy: Policy
+    policy: Formula
     terms: Terms | None
     train: Evaluation
     validation: Evaluation
@@ -75,31 +92,31 @@ class Evolution:
 
     Attributes:
         evaluator: Runs and counts the solves.
-        train: The problems that filter and tune.
-        validation: The problems that rank.
+        split: Its `train` problems filter and tune, and its `validation` problems rank.
         features: The features that the backend can read.
         llm: The model that proposes, or `None` for mutation.
         calls: Evaluations for tuning each survivor.
+        seed: Of the proposals and the tuning.
+        journal: Where checkpoints go.
         budget: The CPU seconds of solving after which the search stops.
         most_solves: The same as a number of solves.
         may_switch: Whether mutation takes over from a model that keeps failing, or the search ends.
-        folder: Where checkpoints go, if anywhere.
     """
 
     evaluator: Evaluator
-    train: Sequence[Instance]
-    validation: Sequence[Instance]
+    split: Split
     features: Sequence[str]
     llm: ChatModel | None
     calls: int
+    seed: int
+    journal: Journal
     budget: float = math.inf
     most_solves: float = math.inf
     may_switch: bool = True
-    folder: Path | None = None
 
-    def run(self, general: tuple[Evaluation, Evaluation], iterations: int) -> State:
-        """Search on from the last checkpoint, or from `general`, whose evaluations are given."""
-        state, has_switched = self._resume() or self._begin(*general), False
+    def run(self, iterations: int) -> State:
+        """Search on from the last checkpoint, or from the built-in policies."""
+        state, has_switched = self._resume() or self._begin(*self.split.general), False
         self._settle_model(state)
         with progress("searching", max(iterations - len(state.history), 0), unit="try") as advance:
             while len(state.history) < iterations and not self._is_spent():
@@ -122,10 +139,11 @@ class Evolution:
         name = self.llm.name if self.llm else None
         if name == state.model:
             return
-        if state.history or (self.folder and (self.folder / "reply-1.json").exists()):
+        reply = self.journal.load("reply-1", Completion)
+        if state.history or reply:
             raise InputError(
-                f"{self.folder}: this search was started with {state.model or 'no model'}, and now "
-                f"has {name or 'none'}.\nResume it as it was started, or delete the folder."
+                f"{self.journal}: this search was started with {state.model or 'no model'}, and "
+                f"now has {name or 'none'}.\nResume it as it was started, or delete the folder."
             )
         state.model = name
         self._save(state)
@@ -134,11 +152,9 @@ class Evolution:
         return self.evaluator.seconds >= self.budget or self.evaluator.solves >= self.most_solves
 
     def _begin(self, train: Evaluation, validation: Evaluation) -> State:
-        general = Member(
-            Policy.load("general"), mutation.BUILTIN_TERMS["general"], train, validation
-        )
-        policy = Policy.load("start")
-        (on_train,) = self.evaluator.evaluate([policy], self.train, train.caps)
+        general = Member(_builtin("general"), mutation.BUILTIN_TERMS["general"], train, validation)
+        policy = _builtin("start")
+        (on_train,) = self.evaluator.evaluate([policy], self.split.train, train.caps)
         start = self._rank(policy, mutation.BUILTIN_TERMS["start"], on_train, general)
         builtins = [general, start]
         state = State(_best_first(builtins), builtins, [each.policy.text for each in builtins])
@@ -147,8 +163,8 @@ class Evolution:
 
     def _iterate(self, state: State) -> None:
         number = len(state.history) + 1
-        rng = np.random.default_rng([self.evaluator.seed, number])
-        skeletons = {Policy(text)._program.steps for text in state.seen}
+        rng = np.random.default_rng([self.seed, number])
+        skeletons = {Formula(text)._program.steps for text in state.seen}
         terms: Terms | None = None
         if self.llm and state.strikes < PATIENCE:
             proposer = f"llm:{self.llm.name}"
@@ -180,7 +196,7 @@ class Evolution:
     def _try(
         self,
         state: State,
-        child: Policy,
+        child: Formula,
         terms: Terms | None,
         parent: Member,
         rng: np.random.Generator,
@@ -188,7 +204,7 @@ class Evolution:
     ) -> str:
         """Filter, tune and rank a new skeleton. Fill in its row, and return what became of it."""
         evaluator, caps = self.evaluator, parent.train.caps
-        (untuned,) = evaluator.evaluate([child], self.train, caps)
+        (untuned,) = evaluator.evaluate([child], self.split.train, caps)
         row["train"] = evaluator.typical(untuned.cost)
         if untuned.cost > parent.train.cost + math.log(FILTER_FACTOR):
             return "filtered"
@@ -196,7 +212,7 @@ class Evolution:
             child,
             untuned,
             evaluator,
-            self.train,
+            self.split.train,
             caps,
             calls=self.calls,
             rng=rng,
@@ -209,9 +225,11 @@ class Evolution:
         return "improved" if state.population[0] is member else "ranked"
 
     def _rank(
-        self, policy: Policy, terms: Terms | None, train: Evaluation, parent: Member
+        self, policy: Formula, terms: Terms | None, train: Evaluation, parent: Member
     ) -> Member:
-        (validation,) = self.evaluator.evaluate([policy], self.validation, parent.validation.caps)
+        (validation,) = self.evaluator.evaluate(
+            [policy], self.split.validation, parent.validation.caps
+        )
         return Member(policy, terms, train, validation)
 
     def _mutate(
@@ -235,21 +253,23 @@ class Evolution:
         # The sums over rows come last in the table, but help most often: try them while time lasts.
         for feature in reversed(self.features):
             policy = mutation.write_policy(mutation.start_with([feature]))
-            costs[feature] = self.evaluator.evaluate([policy], self.train, start.train.caps)[0].cost
+            costs[feature] = self.evaluator.evaluate([policy], self.split.train, start.train.caps)[
+                0
+            ].cost
             if self._is_spent():
                 break
         return sorted(costs, key=costs.__getitem__)[:SCREENED_FEATURES]
 
     def _ask_model(
         self, llm: ChatModel, state: State, parent: Member, rng: np.random.Generator
-    ) -> Policy | None:
-        def with_cost(member: Member) -> tuple[Policy, float]:
+    ) -> Formula | None:
+        def with_cost(member: Member) -> tuple[Formula, float]:
             return member.policy, self.evaluator.typical(member.validation.cost)
 
         others = [member for member in state.population if member is not parent]
         prompt = prompting.write_prompt(
             features=self.features,
-            instances=self.train,
+            instances=self.split.train,
             objective=self.evaluator.objective,
             parent=with_cost(parent),
             others=[with_cost(others[index]) for index in rng.permutation(len(others))[:2]],
@@ -257,7 +277,7 @@ class Evolution:
         )
         sample = int(rng.integers(2**31))
         for attempt in ("reply", "repair"):
-            reply = self._complete(llm, prompt, sample, f"{attempt}-{len(state.history) + 1}.json")
+            reply = self._complete(llm, prompt, sample, f"{attempt}-{len(state.history) + 1}")
             if reply.finish_reason == "prompt_too_long":  # and a repair's would be longer
                 break
             try:
@@ -271,33 +291,25 @@ class Evolution:
         self, llm: ChatModel, prompt: list[Message], sample: int, name: str
     ) -> Completion:
         """Keep each reply with the checkpoints: a model's cache is optional, and skips bad ones."""
-        path = self.folder and self.folder / name
-        if path and path.exists():
-            with reported_as_damage(path):
-                return Completion(**json.loads(path.read_bytes()))
-        (reply,) = llm.complete(
-            [prompt], temperature=TEMPERATURE, max_tokens=MAX_TOKENS, sample=sample
-        )
-        if path:
-            write_output(path, json.dumps(dataclasses.asdict(reply)))
+        if (reply := self.journal.load(name, Completion)) is None:
+            (reply,) = llm.complete(
+                [prompt], temperature=TEMPERATURE, max_tokens=MAX_TOKENS, sample=sample
+            )
+            self.journal.save(name, reply)
         return reply
 
     def _save(self, state: State) -> None:
         state.spent = self.evaluator.solves, self.evaluator.seconds, self.evaluator.failures
-        if self.folder:
-            write_output(self.folder / "search.json", json.dumps(state, default=_as_fields))
+        self.journal.save("search", state)
 
     def _resume(self) -> State | None:
-        path = self.folder and self.folder / "search.json"
-        if not (path and path.exists()):
-            return None
-        with reported_as_damage(path):
-            fields = json.loads(path.read_bytes())
-            for name in ("population", "builtins"):
-                fields[name] = [_read_member(**member) for member in fields[name]]
-            state = State(**fields)
+        if state := self.journal.load("search", State):
             self.evaluator.solves, self.evaluator.seconds, self.evaluator.failures = state.spent
         return state
+
+
+def _builtin(name: str) -> Formula:
+    return Formula(BUILTINS[name], "builtin")
 
 
 def _best_first(members: Sequence[Member]) -> list[Member]:
@@ -308,14 +320,33 @@ def _pick_parent(members: Sequence[Member], rng: np.random.Generator) -> Member:
     return members[0 if rng.random() < BEST_PARENT_CHANCE else int(rng.integers(len(members)))]
 
 
-def _as_fields(value: Any) -> dict[str, Any]:
-    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
-
-
-def _read_member(policy: Any, terms: Any, train: Any, validation: Any) -> Member:
-    return Member(
-        Policy(**policy),
-        terms and tuple(Term(**{**term, "factors": tuple(term["factors"])}) for term in terms),
-        Evaluation(**train),
-        Evaluation(**validation),
+def split_instances(problems: Sequence[Instance], evaluator: Evaluator, seed: int) -> Split:
+    """Draw the sets at random. Those for the search hold only problems that need branching."""
+    general, wanted = _builtin("general"), TRAIN_SIZE + VALIDATION_SIZE
+    order = np.random.default_rng(seed).permutation(len(problems))
+    usable, test = evaluator.probe(general, [problems[index] for index in order], enough=wanted)
+    searched, results = [each for each, _ in usable], [result for _, result in usable]
+    if len(test) < FEWEST_TEST_FILES:
+        files = [*test, *searched]
+        warn(
+            "few_files",
+            f"With only {len(files)} usable {'files' if files[1:] else 'file'}, shuffled copies "
+            "fill the sets, so the verdict covers these files only. Give at least 12 for one that "
+            "speaks of unseen problems.",
+        )
+        copies = _copies(files)
+        fillers = list(itertools.islice(copies, wanted - len(searched)))
+        searched += fillers
+        results += evaluator.solve_uncapped(general, fillers)
+        test += itertools.islice(copies, FILLED_TEST_SIZE - len(test))
+    evaluations = (
+        evaluator.summarize(results[:TRAIN_SIZE]),
+        evaluator.summarize(results[TRAIN_SIZE:]),
     )
+    return Split(searched[:TRAIN_SIZE], searched[TRAIN_SIZE:], test, evaluations)
+
+
+def _copies(files: Sequence[Instance]) -> Iterator[Instance]:
+    for permutation in itertools.count(1):
+        for each in files:
+            yield dataclasses.replace(each, permutation=permutation)

@@ -1,38 +1,91 @@
 """What a policy costs on a set of problems: the figure that tuning and discovery minimize."""
 
-import contextlib
 import math
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import NamedTuple
 
 import numpy as np
 
-from postprint.core.checks import MAX_ITEMS, check_count, check_number, check_seed
-from postprint.core.errors import InputError, UnavailableError, check_choice, listing, warn
-from postprint.core.files import PathLike
-from postprint.core.jobs import Pool
-from postprint.core.progress import note, showing_progress
-from postprint.core.runs import open_run
-from postprint.optimization.branching.algorithm.policy import Policy
-from postprint.optimization.branching.api.instances import Instance
-from postprint.optimization.branching.api.solving import (
-    SolveResult,
-    job_value,
-    make_request,
-    run_request,
-)
-from postprint.optimization.branching.files.scip_settings import Settings
-
-Objective = Literal["nodes", "time", "gap"]
+from postprint.core.errors import InputError, UnavailableError, listing, warn
+from postprint.core.progress import note
+from postprint.optimization.branching.algorithm.formula import Formula
+from postprint.optimization.branching.options import Objective
 
 CAP_FACTOR = 5
 # Added before the logarithm, so that the easiest problems do not dominate.
 _SHIFT = {"nodes": 10, "time": 0.01, "gap": 1e-3}
 # A gap has no natural cap, so its least one is simply very large.
 _LEAST_CAP = {"nodes": 500, "time": 1.0, "gap": 10.0}
+_FINISHED = {"optimal", "infeasible", "unbounded", "inforunbd"}
+_FINISHED |= {"gaplimit", "primallimit", "duallimit"}  # goals that a settings file can set
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A problem file, or a copy of it with its rows and columns shuffled.
+
+    Attributes:
+        path: The file as the user named it.
+        digest: A hash of its bytes.
+        grace: The seconds that a solve may take beyond its limit before it counts as hung.
+        sizes: Its numbers of `variables`, `binary` and `integer` ones, and `constraints`.
+        permutation: 0 for the file itself, or the copy's number.
+    """
+
+    path: Path
+    digest: str
+    grace: float
+    sizes: dict[str, int]
+    permutation: int = 0
+
+    @property
+    def name(self) -> str:
+        """What results call it."""
+        return f"{self.path} (copy {self.permutation})" if self.permutation else str(self.path)
+
+
+@dataclass(frozen=True)
+class SolveResult:
+    """How one solve ended.
+
+    Attributes:
+        status: SCIP's word (`optimal`, `infeasible`, `unbounded`, `timelimit` ...), or `crashed`
+            or `overdue` if it gave no answer. Then every figure is `None`.
+        objective: The best solution's value, or `None` without one.
+        gap: SCIP's relative gap: 0 at a proven optimum, and infinite without a solution.
+        nodes: The nodes of the search tree, over all restarts.
+        seconds: CPU time, without reading the file or compiling.
+        rule_seconds: The part of that spent in the policy.
+        branchings: How often the policy was asked to branch.
+        backend: `native` or `python`. Like the last two, it is `None` for SCIP's own rules.
+        error: What is known about a crash.
+    """
+
+    status: str
+    objective: float | None = None
+    gap: float | None = None
+    nodes: int | None = None
+    seconds: float | None = None
+    rule_seconds: float | None = None
+    branchings: int | None = None
+    backend: str | None = None
+    error: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether SCIP settled the problem, and did not run into a limit of time or size."""
+        return self.status in _FINISHED
+
+
+class Solve(NamedTuple):
+    """One solve that the evaluator asks for."""
+
+    policy: Formula
+    instance: Instance
+    time_limit: float
+    node_limit: int | None
 
 
 @dataclass(frozen=True)
@@ -54,40 +107,34 @@ class Evaluator:
 
     Attributes:
         objective: What a solve is charged for.
-        settings: SCIP's settings.
         time_limit: The most seconds for any solve.
-        seed: Shifts SCIP's random seeds.
-        pool: Where solves run.
-        store: The folder that keeps their results, if any.
+        run: Does some solves, perhaps in parallel.
         solves: The solves so far.
         seconds: Their CPU time. A solve that was lost counts as its time limit.
         failures: How many crashed or hung.
     """
 
     objective: Objective
-    settings: Settings
     time_limit: float
-    seed: int
-    pool: Pool
-    store: Path | None = None
+    run: Callable[[Sequence[Solve]], list[SolveResult]]
     solves: int = 0
     seconds: float = 0.0
     failures: int = 0
 
     def evaluate(
-        self, policies: Sequence[Policy], instances: Sequence[Instance], caps: Sequence[float]
+        self, policies: Sequence[Formula], instances: Sequence[Instance], caps: Sequence[float]
     ) -> list[Evaluation]:
         """Solve every problem by every policy, each within its cap."""
         capped = list(zip(instances, caps, strict=True))
         results = iter(self._solve([(policy, *pair) for policy in policies for pair in capped]))
         return [self.summarize([next(results) for _ in caps], caps) for _ in policies]
 
-    def solve_uncapped(self, policy: Policy, instances: Sequence[Instance]) -> list[SolveResult]:
+    def solve_uncapped(self, policy: Formula, instances: Sequence[Instance]) -> list[SolveResult]:
         """Solve by a policy that has no parent, so that only the time limit applies."""
         return self._solve([(policy, instance, None) for instance in instances])
 
     def probe(
-        self, policy: Policy, instances: Sequence[Instance], *, enough: int
+        self, policy: Formula, instances: Sequence[Instance], *, enough: int
     ) -> tuple[list[tuple[Instance, SolveResult]], list[Instance]]:
         """Solve problems in turn until `enough` needed branching. Return those, and the untried.
 
@@ -119,7 +166,10 @@ class Evaluator:
     def summarize(
         self, results: Sequence[SolveResult], caps: Sequence[float] | None = None
     ) -> Evaluation:
-        """Return the cost of some solves. One that is unfinished counts double its cap."""
+        """Return the cost of some solves. One that is unfinished counts double its cap.
+
+        With the amount in nodes, seconds or gap: cost = mean of log(min(amount, 2 cap) + shift).
+        """
         if caps is None:
             caps = [self._cap_after(self._amount(result)) for result in results]
         amounts, next_caps = [], []
@@ -143,23 +193,19 @@ class Evaluator:
                 "its cap.",
             )
 
-    def _solve(self, tasks: Sequence[tuple[Policy, Instance, float | None]]) -> list[SolveResult]:
+    def _solve(self, tasks: Sequence[tuple[Formula, Instance, float | None]]) -> list[SolveResult]:
         requests = [self._request(*task) for task in tasks]
-        with showing_progress(False):
-            jobs = self.pool.map(run_request, requests, store=self.store)
-        results = [SolveResult(**job_value(job, if_lost={"status": "crashed"})) for job in jobs]
+        results = self.run(requests)
         for request, result in zip(requests, results, strict=True):
             self.solves += 1
             self.failures += result.seconds is None
-            self.seconds += request["time_limit"] if result.seconds is None else result.seconds
+            self.seconds += request.time_limit if result.seconds is None else result.seconds
         return results
 
-    def _request(self, policy: Policy, instance: Instance, cap: float | None) -> dict[str, Any]:
-        return make_request(
-            instance,
+    def _request(self, policy: Formula, instance: Instance, cap: float | None) -> Solve:
+        return Solve(
             policy,
-            self.settings,
-            seed=self.seed,
+            instance,
             time_limit=cap if cap and self.objective == "time" else self.time_limit,
             node_limit=int(cap) if cap and self.objective == "nodes" else None,
         )
@@ -188,45 +234,6 @@ class Evaluator:
                 f"{unfinished} of {len(results)} tuning files are not solved within the limits, "
                 "and teach little. Raise the time limit, or use the objective gap.",
             )
-
-
-def check_conditions(objective: object, time_limit: object, calls: object, seed: object) -> None:
-    """Refuse the options that `tune` and `discover` share, if they are wrong."""
-    check_choice("objective", objective, get_args(Objective))
-    check_number("time_limit", time_limit, above=0)
-    check_count("calls", calls, most=MAX_ITEMS)
-    check_seed(seed)
-
-
-@contextlib.contextmanager
-def checkpoints_beside(
-    out: PathLike | None, *, kind: str, settings: Mapping[str, Any]
-) -> Iterator[Path | None]:
-    """Yield the folder that keeps unfinished work for `out`. It goes when the block succeeds."""
-    if out is None or (Path(out).exists() and not Path(out).is_file()):  # such as /dev/null
-        yield None
-        return
-    folder = Path(f"{out}.partial")
-    is_resumed = (folder / "run.json").exists()
-    if not is_resumed and folder.exists() and not _is_unused(folder):
-        raise InputError(
-            f"{folder}: this name is needed for checkpoints. Move it, or rename --out."
-        )
-    with open_run(folder, kind=kind, settings=settings):
-        if is_resumed:
-            note(f"Resuming unfinished work. To start afresh instead, delete {folder}")
-        try:
-            yield folder
-        except InputError:
-            if not is_resumed and not (folder / "search.json").exists():
-                # The user will change the input, which a kept folder would refuse.
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_unused(folder: Path) -> bool:
-    return folder.is_dir() and all(each.name == ".lock" for each in folder.iterdir())
 
 
 def _why_unusable(instance: Instance, result: SolveResult) -> str:

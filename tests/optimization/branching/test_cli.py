@@ -7,8 +7,8 @@ import pytest
 from postprint.llm import ScriptedModel
 from postprint.optimization.branching import Policy
 from postprint.optimization.branching.algorithm.features import FEATURES
-from postprint.optimization.branching.api import discovery
-from postprint.optimization.branching.display.text import describe_policy
+from postprint.optimization.branching.api import search
+from postprint.optimization.branching.display import describe_policy
 from postprint.optimization.branching.files import generators
 
 
@@ -102,7 +102,7 @@ def test_every_output_says_who_wrote_the_program(
 
     fake_solver(answer)
     model = ScriptedModel(["w = param(1, 0, 2)\nscore = w*obj"])
-    monkeypatch.setattr(discovery, "connect", lambda spec: model)
+    monkeypatch.setattr(search, "connect", lambda spec: model)
     policy, folder = tmp_path / "p.branch", auctions[0].parent
     short = ["--calls", 1, "--out", policy]
     found = postprint("branching", "discover", folder, "--iterations", 1, *short, *llm)

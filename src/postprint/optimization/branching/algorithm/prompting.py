@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from postprint.llm import Completion, Message
 from postprint.optimization.branching.algorithm import language
+from postprint.optimization.branching.algorithm.evaluation import Instance
 from postprint.optimization.branching.algorithm.features import FEATURES
+from postprint.optimization.branching.algorithm.formula import Formula
 from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.algorithm.policy import Policy
-from postprint.optimization.branching.api.instances import Instance
 
 _AIMS = {"nodes": "nodes", "time": "CPU seconds", "gap": "relative gap at the time limit"}
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)```", re.DOTALL)
@@ -38,8 +38,8 @@ def write_prompt(
     features: Sequence[str],
     instances: Sequence[Instance],
     objective: str,
-    parent: tuple[Policy, float],
-    others: Sequence[tuple[Policy, float]],
+    parent: tuple[Formula, float],
+    others: Sequence[tuple[Formula, float]],
     errors: Sequence[str],
 ) -> list[Message]:
     """Ask for a rewrite of `parent`. Of the user's problems, only the sizes are given away."""
@@ -77,7 +77,7 @@ def ask_for_repair(prompt: Sequence[Message], reply: Completion, error: str) -> 
     ]
 
 
-def read_reply(reply: Completion, *, model: str, features: Sequence[str]) -> Policy:
+def read_reply(reply: Completion, *, model: str, features: Sequence[str]) -> Formula:
     """Return the last program in a reply, or raise a `PolicyError`."""
     if not reply.complete:  # what is left of a program can be valid, and mean something else
         raise PolicyError(1, f"the reply was cut off ({reply.finish_reason}). Keep it short.")
@@ -85,11 +85,11 @@ def read_reply(reply: Completion, *, model: str, features: Sequence[str]) -> Pol
     blocks = _FENCED.findall(answer)
     text = next((each for each in reversed(blocks) if "score" in each), answer)
     # Not `Policy.parse`, which would let a header in the reply claim another origin.
-    policy = Policy(textwrap.dedent(text).strip(), f"llm:{model}")
+    policy = Formula(textwrap.dedent(text).strip(), f"llm:{model}")
     if lacking := [name for name in policy.features if name not in features]:
         raise PolicyError(1, f'the feature "{lacking[0]}" is not available. Use those listed.')
     return policy
 
 
-def _show(title: str, policy: Policy, cost: float) -> str:
+def _show(title: str, policy: Formula, cost: float) -> str:
     return f"{title} (cost {cost:.4g}):\n```\n{policy.text}\n```"

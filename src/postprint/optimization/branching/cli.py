@@ -5,24 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from postprint.core.console import Result, flags, method_app, run_demo, verb
-from postprint.core.files import check_output, check_output_folder, check_writable
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
+from postprint.core.errors import InputError
+from postprint.core.files import check_output_folder
 from postprint.core.serialization import plain
 from postprint.core.text import format_number, format_table
 from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
-from postprint.optimization.branching.cli.flags import (
-    Calls,
-    Files,
-    Objective,
-    PolicyName,
-    PolicyOut,
-    Settings,
-    SolveFlags,
-    parse_size,
+from postprint.optimization.branching.options import (
+    DiscoverOptions,
+    SettingsName,
+    SolveOptions,
+    TuneOptions,
 )
 
 if TYPE_CHECKING:
-    from postprint.optimization.branching import Policy
+    from postprint.optimization.branching.files.policies import Policy
 
 app = method_app(
     "branching",
@@ -30,6 +27,16 @@ app = method_app(
     "the time to the optimum, not the optimum, and suits only problems like those it was found on.",
     example=["postprint branching discover problems/ --out my.branch", "postprint branching demo"],
 )
+
+_Policy = Annotated[
+    str,
+    typer.Argument(metavar="POLICY", help="A .branch file, or a built-in policy: start, general."),
+]
+_Files = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILES...", help="MPS, LP or other files that SCIP reads, or folders."),
+]
+_PolicyOut = Annotated[Path, typer.Option(metavar="P.branch", help="The policy file to write.")]
 
 
 @verb(
@@ -40,88 +47,49 @@ app = method_app(
     ],
 )
 def discover(
-    *,
-    files: Files,
-    out: PolicyOut,
-    llm: Annotated[
-        str | None,
-        typer.Option(metavar="SPEC", help="hf/NAME or openai/MODEL. If unset, mutation proposes."),
-    ] = None,
-    iterations: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The most programs to propose.")
-    ] = 20,
-    budget: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="End the search after this much solver CPU time."),
-    ] = None,
-    calls: Calls = 24,
-    objective: Objective = "nodes",
-    search_settings: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Settings for the search alone. lean is much quicker."),
-    ] = None,
-    solving: SolveFlags,
+    *, files: _Files, out: _PolicyOut, options: DiscoverOptions, tuning: TuneOptions
 ) -> Result:
     """Search for a policy on 8 files, and test it against SCIP's default on the rest.
 
     Give 12 files or more. After an interrupt, the same command resumes.
     """
-    from postprint.optimization.branching.api import discovery
-    from postprint.optimization.branching.display import text
+    from postprint.optimization.branching import display
+    from postprint.optimization.branching.api import search
 
-    found = discovery.discover(
-        files,
-        llm=llm,
-        iterations=iterations,
-        calls=calls,
-        budget=budget,
-        objective=objective,
-        search_settings=search_settings,
-        out=out,
-        **vars(solving),
-    )
+    found = search.discover(files, out=out, **vars(options), **vars(tuning))
     names = ("proposals", "invalid", "duplicates", "history", "split", "solves", "search_seconds")
     data = {**_about(found.policy), **plain(found.comparison)}
     data |= {name: getattr(found, name) for name in names}
     summary = (
-        f"{text.describe_policy(found.policy)}\n{text.describe_search(found)}\n\n"
-        f"{text.describe_comparison(found.comparison)}\nWrote {out}."
+        f"{display.describe_policy(found.policy)}\n"
+        f"{display.describe_search(found.history, found.solves, found.search_seconds)}\n\n"
+        f"{display.describe_comparison(found.comparison)}"
     )
-    return Result({**data, "files": [out]}, summary)
+    return finish(data, summary, [out])
 
 
 @verb(app, example="postprint branching tune general train/ --out tuned.branch")
-def tune(
-    *,
-    policy: PolicyName,
-    files: Files,
-    out: PolicyOut,
-    calls: Calls = 24,
-    objective: Objective = "nodes",
-    solving: SolveFlags,
-) -> Result:
+def tune(*, policy: _Policy, files: _Files, out: _PolicyOut, options: TuneOptions) -> Result:
     """Tune a policy's parameters on some files. Then test it on others, with `compare`."""
-    from postprint.optimization.branching.api.tuning import run_tuning
-    from postprint.optimization.branching.display.text import describe_policy
+    from postprint.optimization.branching.api.search import run_tuning
+    from postprint.optimization.branching.display import describe_policy
 
-    if Path(policy).resolve() == out.resolve():  # tuned in place, so its program is kept
-        check_output(out, is_spent=True)
-    tuned = run_tuning(policy, files, calls=calls, objective=objective, out=out, **vars(solving))
+    tuned = run_tuning(policy, files, out=out, **vars(options))
     before, after = (format_number(each, digits=3) for each in (tuned.before, tuned.after))
     summary = (
-        f"{describe_policy(tuned.policy)}\nTypical {objective} on the files it was tuned on: "
-        f"{before} before, {after} after. Other files will gain less.\nWrote {out}."
+        f"{describe_policy(tuned.policy)}\nTypical {options.objective} on the files it was tuned "
+        f"on: {before} before, {after} after. Other files will gain less."
     )
     figures = {name: getattr(tuned, name) for name in ("before", "after", "instances", "solves")}
-    data = {**_about(tuned.policy), "objective": objective, **figures, "files": [out]}
-    return Result(data, summary)
+    data = {**_about(tuned.policy), "objective": options.objective, **figures}
+    return finish(data, summary, [out])
 
 
 @verb(app, example="postprint branching compare my.branch test/ --seeds 3")
 def compare(
     *,
-    policy: PolicyName,
-    files: Files,
+    policy: _Policy,
+    files: _Files,
     seeds: Annotated[
         int, typer.Option(min=1, metavar="N", help="Solves of each file by each rule.")
     ] = 1,
@@ -129,31 +97,28 @@ def compare(
         Path | None,
         typer.Option(metavar="FILE", help="Also write the JSON. Only then does a rerun resume."),
     ] = None,
-    solving: SolveFlags,
+    options: SolveOptions,
 ) -> Result:
     """Time a policy against SCIP's relpscost and pscost, and say whether to use it."""
-    from postprint.optimization.branching import Policy
-    from postprint.optimization.branching.algorithm.policy import describe_origin
     from postprint.optimization.branching.api import comparison
-    from postprint.optimization.branching.display.text import describe_comparison
+    from postprint.optimization.branching.display import describe_comparison, describe_origin
+    from postprint.optimization.branching.files.policies import Policy
 
     loaded = Policy.load(policy)
-    written = [check_writable(out, inputs=[policy])] if out else []
-    found = comparison.compare({"policy": loaded}, files, seeds=seeds, out=out, **vars(solving))
-    lines = [describe_comparison(found), describe_origin(loaded.origin)]
-    lines += [f"Wrote {path}." for path in written]
-    return Result({**_about(loaded), **plain(found), "files": written}, "\n".join(lines))
+    found = comparison.compare({"policy": policy}, files, seeds=seeds, out=out, **vars(options))
+    summary = f"{describe_comparison(found)}\n{describe_origin(loaded.origin)}"
+    return finish({**_about(loaded), **plain(found)}, summary, [out])
 
 
 @verb(app, example="postprint branching solve my.branch monday.mps --out monday.sol")
 def solve(
     *,
-    policy: PolicyName,
+    policy: _Policy,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Any file that SCIP reads.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.sol", help="Write the best solution here.")
     ] = None,
-    settings: Settings = "default",
+    settings: SettingsName = SolveOptions.settings,
     time_limit: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="The longest solve. It then gives its best solution."),
@@ -161,23 +126,20 @@ def solve(
     seed: flags.Seed = 0,
 ) -> Result:
     """Solve one file by a policy. The exit status is 1 if no solution is found."""
-    from postprint.optimization.branching import Policy
-    from postprint.optimization.branching.algorithm.policy import describe_origin
     from postprint.optimization.branching.api import solving
-    from postprint.optimization.branching.display.text import describe_solve
+    from postprint.optimization.branching.display import describe_origin, describe_solve
+    from postprint.optimization.branching.files.policies import Policy
 
-    loaded = Policy.load(policy)
-    if out:
-        check_writable(out, inputs=[policy])
+    origin = Policy.load(policy).origin
     found = solving.solve(
-        loaded, file, settings=settings, time_limit=time_limit, seed=seed, out=out
+        policy, file, settings=settings, time_limit=time_limit, seed=seed, out=out
     )
-    written = [out] if out and found.objective is not None else []
-    lines = [describe_solve(found), describe_origin(loaded.origin)]
-    if out:
-        lines.append(f"Wrote {out}." if written else f"With no solution, {out} was not written.")
-    data = {**plain(found), "origin": loaded.origin, "files": written}
-    return Result(data, "\n".join(lines), int(found.objective is None))
+    data = {**plain(found), "origin": origin}
+    summary = f"{describe_solve(found)}\n{describe_origin(origin)}"
+    if found.objective is not None:
+        return finish(data, summary, [out])
+    unwritten = f"\nWith no solution, {out} was not written." if out else ""
+    return Result(data, summary + unwritten, 1)
 
 
 @verb(app, example="postprint branching generate auction --out auctions -n 16 --size 50,200")
@@ -202,10 +164,11 @@ def generate(
     """Write synthetic problems to try the other verbs on."""
     from postprint.optimization.branching.files import generators
 
-    chosen = generators.FAMILIES[family].size if size is None else parse_size(size)
+    chosen = generators.FAMILIES[family].size if size is None else _parse_size(size)
     paths = generators.generate(family, out, count=count, size=chosen, seed=seed)
     data = {"family": family, "size": chosen, "synthetic": True, "files": paths}
-    return Result(data, f"Wrote {count} synthetic {family} problem{'s' * (count > 1)} to {out}.")
+    problems = "problem" if count == 1 else "problems"
+    return Result(data, f"Wrote {count} synthetic {family} {problems} to {out}.")
 
 
 @verb(app, example="postprint branching features")
@@ -215,7 +178,7 @@ def features() -> Result:
         {"name": name, "meaning": meaning, "native_only": name in NATIVE_ONLY}
         for name, meaning in FEATURES.items()
     ]
-    marked = [[name + " *" * (name in NATIVE_ONLY), meaning] for name, meaning in FEATURES.items()]
+    marked = [[f"{x} *" if x in NATIVE_ONLY else x, meaning] for x, meaning in FEATURES.items()]
     table = format_table(["feature", "meaning"], marked)
     return Result({"features": rows}, f"{table}\n\n* Only with the native backend.")
 
@@ -241,3 +204,13 @@ def demo(*, out: flags.DemoFolder = Path("branching-demo"), seed: flags.Seed = 0
 
 def _about(policy: "Policy") -> dict[str, Any]:
     return {"program": policy.text, "origin": policy.origin}
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    try:
+        first, second = map(int, text.split(","))
+    except ValueError:
+        raise InputError(
+            f'--size: expected two whole numbers, found "{text}". Write it as in 50,200.'
+        ) from None
+    return first, second

@@ -1,9 +1,6 @@
-"""The whole job: split the files, search on some, and test the winner on the others."""
+"""Search on the user's files: for a whole policy, which is then tested, or for its parameters."""
 
-import dataclasses
-import itertools
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,32 +8,26 @@ from typing import Any
 import numpy as np
 
 from postprint.core.checks import check_count, check_number
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import open_pool
-from postprint.core.progress import note
+from postprint.core.progress import note, progress
 from postprint.llm import ChatModel, connect
+from postprint.optimization.branching.algorithm.comparison import BASELINES, Comparison, Verdict
+from postprint.optimization.branching.algorithm.evolution import Evolution, split_instances
 from postprint.optimization.branching.algorithm.features import available_features
-from postprint.optimization.branching.algorithm.policy import Policy
-from postprint.optimization.branching.api.comparison import (
-    BASELINES,
-    Comparison,
-    Verdict,
-    run_comparison,
+from postprint.optimization.branching.algorithm.tuning import tune_values
+from postprint.optimization.branching.api.comparison import run_comparison
+from postprint.optimization.branching.api.solving import (
+    Files,
+    check_solver,
+    make_evaluator,
+    open_instances,
 )
-from postprint.optimization.branching.api.evaluation import (
-    Evaluation,
-    Evaluator,
-    Objective,
-    check_conditions,
-    checkpoints_beside,
-)
-from postprint.optimization.branching.api.evolution import Evolution
-from postprint.optimization.branching.api.instances import Files, Instance, open_instances
-from postprint.optimization.branching.api.solving import DEFAULT_TIME_LIMIT, check_solver
+from postprint.optimization.branching.files.checkpoints import JsonJournal, checkpoints_beside
+from postprint.optimization.branching.files.policies import Policy, as_policy
 from postprint.optimization.branching.files.scip_settings import read_settings
-
-TRAIN_SIZE, VALIDATION_SIZE, FEWEST_TEST_FILES, FILLED_TEST_SIZE = 4, 4, 4, 8
+from postprint.optimization.branching.options import DEFAULT_TIME_LIMIT, Objective, check_conditions
 
 
 @dataclass(frozen=True)
@@ -80,16 +71,6 @@ class Discovery:
     def duplicates(self) -> int:
         """The proposals whose skeleton had been tried before."""
         return sum(row["outcome"] == "duplicate" for row in self.history)
-
-
-@dataclass(frozen=True)
-class Split:
-    """The three sets, and `general`'s evaluations on the first two, which choosing them gave."""
-
-    train: list[Instance]
-    validation: list[Instance]
-    test: list[Instance]
-    general: tuple[Evaluation, Evaluation]
 
 
 def discover(
@@ -154,14 +135,14 @@ def discover(
         open_pool(jobs=jobs, cluster=cluster) as pool,
         checkpoints_beside(out, kind="branching.discovery", settings=conditions) as folder,
     ):
-        store: Path | None = folder and folder / "jobs"
-        evaluator = Evaluator(objective, searched, time_limit, seed, pool, store)
-        split = split_instances(problems, evaluator)
-        search = Evolution(evaluator, split.train, split.validation, features, model, calls)
-        search.budget, search.folder = budget or math.inf, folder
-        state = search.run(split.general, iterations)
+        evaluator = make_evaluator(objective, searched, time_limit, seed, pool, folder)
+        split = split_instances(problems, evaluator, seed)
+        search = Evolution(evaluator, split, features, model, calls, seed, JsonJournal(folder))
+        search.budget = budget or math.inf
+        state = search.run(iterations)
         evaluator.warn_of_failures()
-        policy = state.population[0].policy
+        best = state.population[0].policy
+        policy = Policy(best.text, best.origin)
         note(f"Testing the best policy against SCIP's own rules on {len(split.test)} problems.")
         comparison = run_comparison(
             {"policy": policy},
@@ -171,44 +152,108 @@ def discover(
             settings=tested,
             time_limit=time_limit,
             pool=pool,
-            store=store,
+            folder=folder,
         )
         if out is not None:
             policy.save(out)
-    names = {
-        part: [each.name for each in getattr(split, part)]
-        for part in ("train", "validation", "test")
-    }
+    parts = ("train", "validation", "test")
+    names = {part: [instance.name for instance in getattr(split, part)] for part in parts}
     return Discovery(policy, comparison, names, state.history, evaluator.solves, evaluator.seconds)
 
 
-def split_instances(problems: Sequence[Instance], evaluator: Evaluator) -> Split:
-    """Draw the sets at random. Those for the search hold only problems that need branching."""
-    general, wanted = Policy.load("general"), TRAIN_SIZE + VALIDATION_SIZE
-    order = np.random.default_rng(evaluator.seed).permutation(len(problems))
-    usable, test = evaluator.probe(general, [problems[index] for index in order], enough=wanted)
-    searched, results = [each for each, _ in usable], [result for _, result in usable]
-    if len(test) < FEWEST_TEST_FILES:
-        files = [*test, *searched]
-        warn(
-            "few_files",
-            f"With only {len(files)} usable file{'s' * (len(files) > 1)}, shuffled copies fill the "
-            "sets, so the verdict covers these files only. Give at least 12 for one that speaks of "
-            "unseen problems.",
+@dataclass(frozen=True)
+class Tuning:
+    """A tuned policy, and its typical nodes, seconds or gap on the files it was tuned on."""
+
+    policy: Policy
+    before: float
+    after: float
+    instances: list[str]
+    solves: int
+
+
+def tune(
+    policy: Policy | PathLike,
+    instances: Files,
+    *,
+    calls: int = 24,
+    objective: Objective = "nodes",
+    settings: PathLike = "default",
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    jobs: int = 1,
+    cluster: str | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+) -> Policy:
+    """Return the same formula with the parameter values that suit some problems best.
+
+    Args:
+        policy: A policy with parameters, its file, or a built-in name.
+        instances: Problem files, or folders of them. Each call solves all that need branching.
+        calls: How many sets of values to try, the current one included.
+        objective: What to minimize: `nodes`, CPU `time`, or the `gap` at the time limit.
+        settings: `default`, `paper`, `lean`, or a SCIP `.set` file.
+        time_limit: Seconds on the clock for each solve.
+        jobs: Local worker processes.
+        cluster: A Dask scheduler's address. Its workers must see the files at the same paths.
+        seed: Seed of the search and of SCIP.
+        out: Where to save the policy. Checkpoints are kept beside it, so a rerun resumes.
+    """
+    solving = settings, time_limit, jobs, cluster, seed
+    return run_tuning(policy, instances, calls, objective, *solving, out).policy
+
+
+def run_tuning(
+    policy: Policy | PathLike,
+    instances: Files,
+    calls: int,
+    objective: Objective,
+    settings: PathLike,
+    time_limit: float,
+    jobs: int,
+    cluster: str | None,
+    seed: int,
+    out: PathLike | None,
+) -> Tuning:
+    """Do the work of `tune`, and keep its figures."""
+    source = None if isinstance(policy, Policy) else Path(policy).resolve()
+    policy, chosen = as_policy(policy), read_settings(settings)
+    check_conditions(objective, time_limit, calls, seed)
+    if not policy.parameters:
+        raise InputError(
+            "the policy has no parameter to tune. Add one, such as w = param(1, 0, 2), and use it "
+            "in the score."
         )
-        copies = _copies(files)
-        fillers = list(itertools.islice(copies, wanted - len(searched)))
-        searched += fillers
-        results += evaluator.solve_uncapped(general, fillers)
-        test += itertools.islice(copies, FILLED_TEST_SIZE - len(test))
-    evaluations = (
-        evaluator.summarize(results[:TRAIN_SIZE]),
-        evaluator.summarize(results[TRAIN_SIZE:]),
-    )
-    return Split(searched[:TRAIN_SIZE], searched[TRAIN_SIZE:], test, evaluations)
-
-
-def _copies(files: Sequence[Instance]) -> Iterator[Instance]:
-    for permutation in itertools.count(1):
-        for each in files:
-            yield dataclasses.replace(each, permutation=permutation)
+    check_solver(chosen)
+    problems = open_instances(instances)
+    if out is not None:
+        is_in_place = source == Path(out).resolve()  # which keeps the program, so loses nothing
+        check_output(out, inputs=[settings, *(x.path for x in problems)], is_spent=is_in_place)
+    conditions = {
+        "policy": policy.text,
+        "files": [each.digest for each in problems],
+        "objective": objective,
+        "settings": chosen,
+        "time_limit": time_limit,
+        "seed": seed,
+    }
+    with (
+        open_pool(jobs=jobs, cluster=cluster) as pool,
+        checkpoints_beside(out, kind="branching.tuning", settings=conditions) as folder,
+        progress("tuning", calls, unit="call") as advance,
+    ):
+        evaluator = make_evaluator(objective, chosen, time_limit, seed, pool, folder)
+        usable, _ = evaluator.probe(policy, problems, enough=len(problems))
+        advance(1)
+        train = [instance for instance, _ in usable]
+        before = evaluator.summarize([result for _, result in usable])
+        rng = np.random.default_rng(seed)
+        best, after = tune_values(
+            policy, before, evaluator, train, before.caps, calls=calls, rng=rng, advance=advance
+        )
+        tuned = Policy(best.text, best.origin)
+        evaluator.warn_of_failures()
+        if out is not None:
+            tuned.save(out)
+    figures = evaluator.typical(before.cost), evaluator.typical(after.cost)
+    return Tuning(tuned, *figures, [each.name for each in train], evaluator.solves)

@@ -1,5 +1,0 @@
-"""`postprint branching`."""
-
-from postprint.optimization.branching.cli.commands import app
-
-__all__ = ["app"]
