@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from postprint.compression.c2r.algorithm import pool
-from postprint.compression.c2r.algorithm.labeled import label_images
+from postprint.compression.c2r.algorithm.labeled_images import label_images
 from postprint.compression.c2r.algorithm.networks import Builder, random_stream
 from postprint.compression.c2r.algorithm.training import train
 from postprint.compression.c2r.files.examples import load_digits

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import tracemalloc
 from pathlib import Path
 
@@ -11,9 +12,8 @@ from torch import nn
 
 from postprint import InputError, PostprintWarning
 from postprint.compression import c2r
-from postprint.compression.c2r.algorithm import pool
-from postprint.compression.c2r.algorithm.checkpoints import Checkpoints
-from postprint.compression.c2r.api import distillation, evaluation
+from postprint.compression.c2r.algorithm import distillation, evaluation, pool
+from postprint.compression.c2r.files import storage
 from postprint.compression.c2r.options import ATTACKS, METHODS, READINGS
 
 FORMATS = Path(__file__).parents[3] / "formats"
@@ -122,7 +122,7 @@ def interrupt(monkeypatch, owner, name, after):
     def wrapper(*arguments):
         if len(calls) == after and not pressed:
             pressed.append(True)
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         calls.append(name)
         return original(*arguments)
 
@@ -132,7 +132,7 @@ def interrupt(monkeypatch, owner, name, after):
 
 @pytest.mark.parametrize(
     ("reading", "finished", "side"),
-    [("real_anchors", 2, 8), ("self_attack", 2, 16), ("self_attack", 4, 8), ("self_attack", 5, 8)],
+    [("real_anchors", 2, 8), ("self_attack", 2, 16), ("self_attack", 3, 8), ("self_attack", 5, 8)],
 )
 def test_a_distillation_that_is_stopped_within_a_step_resumes_exactly(
     reading, finished, side, three, brief, monkeypatch, cache
@@ -158,7 +158,7 @@ def test_a_released_checkpoint_resumes(three, brief, monkeypatch, tmp_path):
     data = np.stack([across, across // 2, across.T, across.T // 2]), [0, 0, 1, 1]
     (folder := tmp_path / "work").mkdir()
     shutil.copy(FORMATS / "c2r.checkpoint.v1.safetensors", folder / "images")
-    monkeypatch.setattr(Checkpoints, "of", lambda *_: Checkpoints(folder))
+    monkeypatch.setattr(storage, "cache_folder", lambda *_: folder)
     steps = interrupt(monkeypatch, distillation, "cosine", after=9)
     monkeypatch.setattr(distillation, "LEARNING_RATE", 0)  # so that the file's pixels come out
     saved = load_file(folder / "images")["images"]
@@ -204,6 +204,7 @@ def test_the_saved_network_has_the_reported_accuracy(model_fn, three, brief, tmp
             c2r.load_model(*report["files"])
 
 
+@pytest.mark.filterwarnings("ignore:.*test_overlap")
 def test_adversarial_training_resists_better(three, brief):
     small = c2r.distill(*three, **brief | {"ipc": 10, "training_steps": 30}, method="random")
     options = {"attacks": "pgd", "eps": 0.2, "seeds": 1, "model_fn": own_network}

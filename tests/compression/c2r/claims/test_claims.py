@@ -3,7 +3,7 @@ import math
 import pytest
 
 from postprint.claims import NotMeasured, Run
-from postprint.compression.c2r.algorithm.labeled import label_images
+from postprint.compression.c2r.algorithm.labeled_images import label_images
 from postprint.compression.c2r.claims import claims, costs, declarations, experiments
 from postprint.compression.c2r.options import DEFAULT_READING
 

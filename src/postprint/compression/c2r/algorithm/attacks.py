@@ -33,7 +33,9 @@ def attack(name: str, model: nn.Module, x: Tensor, y: Tensor, eps: float) -> Ten
 def warn_of_few_classes(classes: int) -> None:
     """Say how AutoAttack is cut down for this many classes, if it is."""
     if classes < 10:
-        dropped = ", and its targeted DLR attack, which needs four, is left out" * (classes < 4)
+        dropped = (
+            ", and its targeted DLR attack, which needs four, is left out" if classes < 4 else ""
+        )
         warn(
             "autoattack_reduced",
             f"With {classes} classes, AutoAttack's targets are cut to {classes - 1}{dropped}.",
@@ -62,7 +64,7 @@ def _vmi(model: nn.Module, x: Tensor, y: Tensor, eps: float) -> Tensor:
         momentum += F.normalize((slope + variance).flatten(1), p=1, eps=1e-30).view(x.shape)
         if step + 1 < STEPS:
             nearby = (points + _noise(x, _VMI_REACH * eps) for _ in range(_VMI_NEIGHBORS))
-            variance = torch.stack([_slope(loss, each) for each in nearby]).mean(dim=0) - slope
+            variance = torch.stack([_slope(loss, near) for near in nearby]).mean(dim=0) - slope
         points = project(points + eps / 4 * momentum.sign(), x, eps)
     return points
 

@@ -129,7 +129,7 @@ def margin(logits: Tensor, y: Tensor) -> Tensor:
 
 
 def score(logits: Tensor, y: Tensor) -> Tensor:
-    """Return the hinge of the margin."""
+    """Return the perturbation score `max(0, 1 - g)`, where `g` is the margin."""
     return (1 - margin(logits, y)).clamp(min=0)
 
 

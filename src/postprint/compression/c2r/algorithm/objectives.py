@@ -1,11 +1,14 @@
-"""What the pixels minimize: `(1 - eta) (4 M + R) + eta` times the method's robust term."""
+"""What the pixels minimize: `(1 - eta) (4 M + R) + eta` times the method's robust term.
+
+`M` is the distance between synthetic and real class means, and `R` the cross-entropy, on real
+images, of a ridge classifier that is fitted to the synthetic ones.
+"""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from postprint.compression.c2r.algorithm.checkpoints import Tensors
 from postprint.compression.c2r.algorithm.contrastive import (
     TEMPERATURE,
     ContrastiveRobustnessLoss,
@@ -15,7 +18,8 @@ from postprint.compression.c2r.algorithm.contrastive import (
 from postprint.compression.c2r.algorithm.line_search import score, search
 from postprint.compression.c2r.algorithm.networks import embed
 from postprint.compression.c2r.algorithm.pool import Snapshot
-from postprint.compression.c2r.options import Settings
+from postprint.compression.c2r.options import DistillOptions
+from postprint.models.checkpoints import Tensors
 
 # The ridge term alone buys clean accuracy at the cost of robustness, so matching weighs more.
 _MATCHING_WEIGHT = 4
@@ -28,13 +32,13 @@ _TINY = 1e-8
 class Objective:
     """The loss of synthetic images, which lie class by class, as a pool's snapshots see them."""
 
-    def __init__(self, labels: Tensor, settings: Settings, pool: list[Snapshot]) -> None:
-        self._labels, self._settings, self._pool = labels, settings, pool
+    def __init__(self, labels: Tensor, options: DistillOptions, pool: list[Snapshot]) -> None:
+        self._labels, self._options, self._pool = labels, options, pool
         self._delta: Tensor | None = None
         self._losses = {snapshot: ContrastiveRobustnessLoss() for snapshot in pool}
 
     def memory(self) -> Tensors:
-        """Return what `self_attack` carries between steps. Later steps leave these tensors be."""
+        """Return what `self_attack` carries between steps."""
         queues = {
             f"queue/{place}/{label}": queue
             for place, loss in enumerate(self._losses.values())
@@ -60,22 +64,22 @@ class Objective:
         real, real_labels = _flatten(snapshot.clean)
         loss = _MATCHING_WEIGHT * mismatch(embeddings, snapshot.means)
         loss = loss + F.cross_entropy(_LOGIT_SCALE * (real - center) @ weights, real_labels)
-        settings = self._settings
-        if settings.method == "rome":
+        options = self._options
+        if options.method == "rome":
             # The attack's mean shift, added to the clean means, which rest on more images.
             shift = (snapshot.adversarial - snapshot.clean).mean(dim=1)
             robust = _MATCHING_WEIGHT * mismatch(embeddings, snapshot.means + shift)
-        elif settings.method != "c2r" or settings.reading == "networks_only":
+        elif options.method != "c2r" or options.reading == "networks_only":
             return loss
-        elif settings.reading == "self_attack":
+        elif options.reading == "self_attack":
             robust = self._among_themselves(images, embeddings, snapshot)
         else:
             robust = self._against_real(embeddings, snapshot, weights)
-        return (1 - settings.eta) * loss + settings.eta * robust
+        return (1 - options.robust_weight) * loss + options.robust_weight * robust
 
     def _among_themselves(self, images: Tensor, embeddings: Tensor, snapshot: Snapshot) -> Tensor:
         model, labels = snapshot.model, self._labels
-        found = search(model, images.clamp(0, 1), labels, self._settings.eps, self._delta)
+        found = search(model, images.clamp(0, 1), labels, self._options.eps, self._delta)
         self._delta = found.delta
         attacked = embed(model, images + found.delta)[0]
         priority = self._priority(score(found.logits, labels))
@@ -84,16 +88,16 @@ class Objective:
     def _against_real(self, embeddings: Tensor, snapshot: Snapshot, weights: Tensor) -> Tensor:
         hardest = hardest_half(self._priority(snapshot.scores))[..., None]
         real, labels = _flatten(snapshot.adversarial.take_along_dim(hardest, dim=1))
-        if self._settings.reading == "synthetic_anchors":
+        if self._options.reading == "synthetic_anchors":
             clean, _ = _flatten(snapshot.clean.take_along_dim(hardest, dim=1))
             return _contrast(embeddings, self._labels, torch.cat([real, clean]), labels.repeat(2))
-        if self._settings.reading == "fitted_classifier":
+        if self._options.reading == "fitted_classifier":
             center = snapshot.means.mean(dim=0)
             real, embeddings = (real - center) @ weights, (embeddings - center) @ weights
         return _contrast(real, labels, embeddings, self._labels)
 
     def _priority(self, scores: Tensor) -> Tensor:
-        return scores if self._settings.curriculum else torch.rand_like(scores)
+        return scores if self._options.curriculum else torch.rand_like(scores)
 
 
 def mismatch(embeddings: Tensor, means: Tensor) -> Tensor:

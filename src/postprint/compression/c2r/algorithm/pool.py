@@ -13,9 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.checkpoints import Checkpoints, Tensors
 from postprint.compression.c2r.algorithm.contrastive import ContrastiveRobustnessLoss
-from postprint.compression.c2r.algorithm.labeled import Labeled
+from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
 from postprint.compression.c2r.algorithm.line_search import WarmStarts, score, search
 from postprint.compression.c2r.algorithm.networks import (
     Builder,
@@ -24,9 +23,11 @@ from postprint.compression.c2r.algorithm.networks import (
     random_stream,
     unfused,
 )
-from postprint.compression.c2r.options import Settings
+from postprint.compression.c2r.options import DistillOptions
 from postprint.core.arrays import Integers
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
+from postprint.models.checkpoints import Tensors, keep_tensors
 
 PLAIN_STEPS, SNAPSHOTS, STEPS_A_SNAPSHOT = 20, 4, 10
 BATCH_SIZE, IMAGES_A_MEAN, IMAGES_A_BATCH = 64, 100, 32
@@ -55,16 +56,20 @@ class Snapshot:
 
 
 def build_pool(
-    real: Labeled, builder: Builder, settings: Settings, generation: int, checkpoints: Checkpoints
+    real: LabeledImages,
+    builder: Builder,
+    options: DistillOptions,
+    generation: int,
+    checkpoints: Checkpoints,
 ) -> list[Snapshot]:
-    """Return the snapshots of `settings.pool` networks. Methods share first weights and batches."""
+    """Return the snapshots of `options.pool` networks. Methods share first weights and batches."""
     snapshots = []
-    with progress("training the pool", settings.pool, unit="network") as advance:
-        for member in range(settings.pool):
-            with random_stream(builder.device, settings.seed, 1, generation, member) as generator:
+    with progress("training the pool", options.pool, unit="network") as advance:
+        for member in range(options.pool):
+            with random_stream(builder.device, options.seed, 1, generation, member) as generator:
                 model = builder.build()
-                compute = functools.partial(_record, model, real, builder, settings, generator)
-                tensors = checkpoints.keep(f"pool-{generation}-{member}", compute)
+                compute = functools.partial(_record, model, real, builder, options, generator)
+                tensors = keep_tensors(checkpoints, f"pool-{generation}-{member}", compute)
             for index in range(SNAPSHOTS):
                 twin = copy.deepcopy(model).eval().requires_grad_(False)
                 twin.load_state_dict({x: tensors[f"{index}/model/{x}"] for x in twin.state_dict()})
@@ -76,15 +81,15 @@ def build_pool(
 
 def _record(
     model: nn.Module,
-    real: Labeled,
+    real: LabeledImages,
     builder: Builder,
-    settings: Settings,
+    options: DistillOptions,
     generator: np.random.Generator,
 ) -> Tensors:
     tensors: Tensors = {}
-    for index in _train(model, real, builder.device, settings, generator):
+    for index in _train(model, real, builder.device, options, generator):
         tensors |= {f"{index}/model/{name}": x.clone() for name, x in model.state_dict().items()}
-        cached = _cache(model.eval(), real, builder.device, settings, generator)
+        cached = _cache(model.eval(), real, builder.device, options, generator)
         tensors |= {f"{index}/{name}": x for name, x in zip(_CACHED, cached, strict=True)}
     model.zero_grad()
     return tensors
@@ -92,26 +97,26 @@ def _record(
 
 def _train(
     model: nn.Module,
-    real: Labeled,
+    real: LabeledImages,
     device: torch.device,
-    settings: Settings,
+    options: DistillOptions,
     generator: np.random.Generator,
 ) -> Iterator[int]:
     """Train the model, and pause at each snapshot with its number."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0.03, momentum=0.9)
-    warm_starts, contrastive = WarmStarts(settings.eps), ContrastiveRobustnessLoss()
+    warm_starts, contrastive = WarmStarts(options.eps), ContrastiveRobustnessLoss()
     for step in range(-PLAIN_STEPS, SNAPSHOTS * STEPS_A_SNAPSHOT):
         rows = real.draw_balanced(BATCH_SIZE, generator)
         x, y = real.batch(rows, device)
         model.train()
-        if step >= 0 and settings.method == "c2r":
+        if step >= 0 and options.method == "c2r":
             found = warm_starts.attack(model, x, y, rows.tolist())
             scores = score(found.logits, y)
             embeddings, logits = embed(model, torch.cat([x, x + found.delta]))
-            priority = scores if settings.curriculum else torch.rand_like(scores)
-            loss = (1 - settings.eta) * F.cross_entropy(logits[: len(x)], y)
-            loss = loss + settings.eta * contrastive(*embeddings.chunk(2), y, priority)
-        elif step >= 0 and settings.method == "guard":
+            priority = scores if options.curriculum else torch.rand_like(scores)
+            loss = (1 - options.robust_weight) * F.cross_entropy(logits[: len(x)], y)
+            loss = loss + options.robust_weight * contrastive(*embeddings.chunk(2), y, priority)
+        elif step >= 0 and options.method == "guard":
             loss = guard_loss(model, x, y)
         else:
             loss = F.cross_entropy(model(x), y)
@@ -141,9 +146,9 @@ def guard_loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
 @torch.no_grad()
 def _cache(
     model: nn.Module,
-    real: Labeled,
+    real: LabeledImages,
     device: torch.device,
-    settings: Settings,
+    options: DistillOptions,
     generator: np.random.Generator,
 ) -> list[Tensor]:
     size = chunk_size(real.shape, device)
@@ -161,8 +166,8 @@ def _cache(
     for x, y in batches(real.draw_from_each(IMAGES_A_BATCH, generator)):
         embeddings, logits = embed(model, x)
         clean.append(embeddings)
-        if settings.attacks_real_images:
-            _, logits, embeddings = search(model, x, y, settings.eps, embeddings=True)
+        if options.attacks_real_images:
+            _, logits, embeddings = search(model, x, y, options.eps, embeddings=True)
         adversarial.append(embeddings)
         scores.append(score(logits, y))
     return [means, *map(by_class, (clean, adversarial, scores))]

@@ -1,4 +1,4 @@
-"""Train a fresh network on a set, and find which test images it gets right under attack."""
+"""Train a fresh network on a set, plainly or adversarially."""
 
 import math
 
@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from postprint.compression.c2r.algorithm.attacks import attack
-from postprint.compression.c2r.algorithm.labeled import Labeled
-from postprint.compression.c2r.algorithm.networks import chunk_size
+from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
 from postprint.compression.c2r.options import Training
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
@@ -17,7 +16,7 @@ from postprint.core.progress import progress
 
 def train(
     model: nn.Module,
-    images: Labeled,
+    images: LabeledImages,
     recipe: Training,
     generator: np.random.Generator,
     device: torch.device,
@@ -48,23 +47,6 @@ def train(
         )
     model.zero_grad()
     return model.eval()
-
-
-def find_correct(
-    model: nn.Module, test: Labeled, device: torch.device, name: str = "clean", eps: float = 0.0
-) -> Tensor:
-    """Return which images the model gets right both as they are and under the named attack."""
-    size, parts = chunk_size(test.shape, device), []
-    with progress(name, len(test.rows), unit="image") as advance, torch.no_grad():
-        for start in range(0, len(test.rows), size):
-            x, y = test.batch(test.rows[start : start + size], device)
-            right = model(x).argmax(dim=1) == y
-            if name != "clean" and eps > 0 and right.any():
-                attacked = attack(name, model, x[right], y[right], eps)
-                right[right.clone()] = model(attacked).argmax(dim=1) == y[right]
-            parts.append(right.cpu())
-            advance(len(x))
-    return torch.cat(parts)
 
 
 def shift_randomly(x: Tensor, share: float, generator: np.random.Generator) -> Tensor:

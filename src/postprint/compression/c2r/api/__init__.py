@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""`distill`, `evaluate` and `DistilledSet`, and the same work on files for the commands."""

@@ -1,38 +1,48 @@
-"""Distill a set: start from random real images, and move their pixels down the objective."""
+"""Distill a set from arrays; or from files, and then score it beside random images."""
 
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from postprint.compression.c2r.algorithm.checkpoints import Checkpoints, Tensors
-from postprint.compression.c2r.algorithm.labeled import Labeled, label_images, to_pixels
-from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction, random_stream
-from postprint.compression.c2r.algorithm.objectives import Objective
+from postprint.compression.c2r.algorithm.distillation import distill_images
+from postprint.compression.c2r.algorithm.labeled_images import (
+    LabeledImages,
+    label_images,
+    to_pixels,
+)
+from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction
 from postprint.compression.c2r.algorithm.pool import Snapshot, build_pool
-from postprint.compression.c2r.algorithm.training import cosine
-from postprint.compression.c2r.files.storage import DistilledSet
+from postprint.compression.c2r.api.distilled_set import DistilledSet, as_labeled
+from postprint.compression.c2r.api.evaluation import score_set
+from postprint.compression.c2r.files.sources import (
+    check_apart,
+    conform,
+    read_source,
+    warn_of_overlap,
+)
+from postprint.compression.c2r.files.storage import open_checkpoints, plan_export
 from postprint.compression.c2r.options import (
     DEFAULT_EPS,
     DEFAULT_READING,
     MAX_DISTILLED,
-    Settings,
+    AttackProtocol,
+    DistillOptions,
+    RunOptions,
     Training,
-    default_eta,
     default_training_steps,
 )
-from postprint.core.errors import InputError, listing, warn
-from postprint.core.progress import progress
+from postprint.core.checkpoints import Checkpoints
+from postprint.core.errors import InputError, PostprintWarning, warn
+from postprint.core.files import together
 from postprint.models.devices import choose_device
 
-STEPS_A_POOL = 500
-LEARNING_RATE = 0.64
-CHECKPOINT_SECONDS = 60
-_NOISE_OF_REPEATS = 0.03
+_SHARED = ("method", "ipc", "eps", "adversarial_training", "baselines", "n_test", "seeds", "files")
 
 
 def distill(
@@ -79,11 +89,11 @@ def distill(
         seed: Fixes the starting images and every later draw.
         device: Where to work.
     """
-    settings = Settings(
+    options = DistillOptions(
         method=method,
         ipc=ipc,
         eps=eps,
-        eta=default_eta(ipc) if eta is None else eta,
+        eta=eta,
         steps=steps,
         width=width,
         pool=pool,
@@ -93,30 +103,79 @@ def distill(
     )
     real = label_images(images, labels)
     real.check_trainable("images")
-    training, chosen = plan_training(real, settings, training_steps), choose_device(device)
-    checkpoints = Checkpoints()
-    if model_fn is None:
-        checkpoints = Checkpoints.of(real.fingerprint(), settings, chosen.type)
-    distilled = make_set(real, settings, training, chosen, checkpoints, model_fn)
-    checkpoints.clear()
-    return distilled
+    training, chosen = _plan_training(real, options, training_steps), choose_device(device)
+    inputs = real.fingerprint(), options, chosen.type
+    with Checkpoints() if model_fn else open_checkpoints(*inputs) as checkpoints:
+        return make_set(real, options, training, chosen, checkpoints, model_fn)
 
 
-def plan_training(real: Labeled, settings: Settings, steps: int | None) -> Training:
+def distill_files(
+    data: Path, out: Path, options: DistillOptions, protocol: AttackProtocol, run: RunOptions
+) -> dict[str, Any]:
+    """Write the set and its pictures, and return its evaluation with `random` as a baseline."""
+    check_apart(data, [run.export_images, run.plot])
+    chosen, place, origin = choose_device(run.device), str(data), {}
+    real, test = read_source(data, (run.image_size, run.image_size) if run.image_size else None)
+    started = time.perf_counter()
+    real.check_trainable(place)
+    if test is None:
+        origin = {"held_out": {"data": real.fingerprint(), "seed": options.seed}}
+        real, test = real.hold_out(options.seed)
+        if not len(test.rows):
+            raise InputError(f"{place}: every class has one image, so none is left to test on.")
+    test = conform(test, real, f"{place}, test split").sample(run.n, options.seed)
+    warn_of_overlap(test, real, place)
+    training = _plan_training(real, options, run.training_steps)
+    if run.export_images:
+        plan_export(
+            run.export_images, real.classes, np.arange(len(real.classes)).repeat(options.ipc)
+        )
+
+    with open_checkpoints(real.fingerprint(), options, chosen.type) as checkpoints:
+        made = make_set(real, options, training, chosen, checkpoints)
+        made = dataclasses.replace(made, recipe=made.recipe | origin)
+        with together():
+            files = [made.save(out)]
+            if run.export_images:
+                made.export_images(run.export_images)
+                files.append(run.export_images)
+            if run.plot:
+                files.append(made.plot(run.plot))
+
+        def score(small: DistilledSet) -> dict[str, Any]:
+            images = as_labeled(small)
+            return score_set(images, small.recipe, test, protocol, chosen, checkpoints=checkpoints)
+
+        report = score(DistilledSet.load(out) if out.is_file() else made)  # a pipe cannot be reread
+        if options.method != "random":
+            plain = dataclasses.replace(options, method="random")
+            with warnings.catch_warnings(action="ignore", category=PostprintWarning):  # said once
+                other = score(make_set(real, plain, training, chosen, Checkpoints()))
+            report["baselines"] = {"random": {x: other[x] for x in other if x not in _SHARED}}
+            if (lead := other["worst_case"]["value"] - report["worst_case"]["value"]) > 0:
+                warn(
+                    "baseline_wins",
+                    f"Random images were more robust on this test, by {100 * lead:.1f} points in "
+                    'the worst case. If more `seeds` agree, use `method="random"`.',
+                )
+    return report | {"seconds": time.perf_counter() - started, "files": files}
+
+
+def _plan_training(real: LabeledImages, options: DistillOptions, steps: int | None) -> Training:
     """Return the recipe's training, unless the set would be too large."""
-    count = len(real.classes) * settings.ipc
+    count = len(real.classes) * options.ipc
     if count > MAX_DISTILLED:
         raise InputError(
-            f"ipc: {settings.ipc:,} images of {len(real.classes):,} classes pass the limit of "
+            f"ipc: {options.ipc:,} images of {len(real.classes):,} classes pass the limit of "
             f"{MAX_DISTILLED:,}. Ask for fewer, and check that the labels are classes."
         )
     steps = default_training_steps(count) if steps is None else steps
-    return Training(steps=steps, width=settings.width)
+    return Training(steps=steps, width=options.width)
 
 
 def make_set(
-    real: Labeled,
-    settings: Settings,
+    real: LabeledImages,
+    options: DistillOptions,
     training: Training,
     device: torch.device,
     checkpoints: Checkpoints,
@@ -124,102 +183,10 @@ def make_set(
     get_pool: Callable[..., list[Snapshot]] = build_pool,
 ) -> DistilledSet:
     """Return what `distill` does, for checked input. `get_pool` lets sets share their pools."""
-    builder = Builder(real.shape, len(real.classes), settings.width, device, model_fn)
-    images, labels = starting_images(real, settings, device)
-    if settings.method != "random":
-        _Descent(images, labels, settings, checkpoints).run(
-            lambda generation: get_pool(real, builder, settings, generation, checkpoints)
-        )
+    builder = Builder(real.shape, len(real.classes), options.width, device, model_fn)
+    images, labels = distill_images(real, builder, options, checkpoints, get_pool)
     recipe = {
-        "distillation": {**dataclasses.asdict(settings), "own_network": model_fn is not None},
+        "distillation": {**dataclasses.asdict(options), "own_network": model_fn is not None},
         "training": dataclasses.asdict(training),
     }
     return DistilledSet(to_pixels(images), labels.cpu().numpy(), real.classes, recipe)
-
-
-def starting_images(
-    real: Labeled, settings: Settings, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Return random real images, class by class, and their labels. Repeats get noise."""
-    generator = np.random.default_rng([settings.seed, 0])
-    rows = real.draw_from_each(settings.ipc, generator).ravel()
-    images, labels = real.batch(rows, device)
-    sizes = zip(real.classes, map(len, real.members), strict=True)
-    if small := [f"{name} ({size})" for name, size in sizes if size < settings.ipc]:
-        warn(
-            "small_classes",
-            f"Some classes have fewer than {settings.ipc:,} images to start from: "
-            f"{listing(small)}. Theirs are repeated, with noise.",
-        )
-        repeats = np.setdiff1d(np.arange(len(rows)), np.unique(rows, return_index=True)[1])
-        noise = generator.normal(0, _NOISE_OF_REPEATS, (len(repeats), *images.shape[1:]))
-        images[repeats] += torch.from_numpy(noise).float().to(device)
-    return images.clamp(0, 1), labels
-
-
-class _Descent:
-    """Adam on the pixels, in place. A resumed descent ends exactly where an unbroken one does."""
-
-    def __init__(
-        self, images: Tensor, labels: Tensor, settings: Settings, checkpoints: Checkpoints
-    ) -> None:
-        self._images, self._settings, self._checkpoints = images, settings, checkpoints
-        self._labels = labels
-        self._optimizer = torch.optim.Adam([images.requires_grad_()])
-
-    def run(self, get_pool: Callable[[int], list[Snapshot]]) -> None:
-        steps, state, saved_at = self._settings.steps, self._resume(), time.monotonic()
-        first = int(state.get("done", 0))
-        objective = None
-        try:
-            with progress("distilling", steps - first) as advance:
-                for step in range(first, steps):
-                    generation, age = divmod(step, STEPS_A_POOL)
-                    if objective is None or age == 0:
-                        objective = None  # so that two pools are never held
-                        objective = Objective(self._labels, self._settings, get_pool(generation))
-                        if age:
-                            objective.recall(state)
-                    self._step(objective, step)
-                    # A copy, since an interrupt can leave the next step half taken.
-                    state = self._copy_state(step + 1) | objective.memory()
-                    advance(1)
-                    if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                        self._checkpoints.save("images", state)
-                        saved_at = time.monotonic()
-        except KeyboardInterrupt:
-            if state:
-                self._checkpoints.save("images", state)
-            raise
-        self._checkpoints.save("images", state)  # scoring the result can take long too
-
-    def _step(self, objective: Objective, step: int) -> None:
-        with random_stream(self._images.device, self._settings.seed, 2, step) as generator:
-            loss = objective(self._images, generator)
-            (self._images.grad,) = torch.autograd.grad(loss, self._images)
-        if not self._images.grad.isfinite().all():
-            raise InputError(
-                f"distillation diverged at step {step + 1:,}. If the network is your own, add "
-                "normalization layers to it."
-            )
-        # Long runs at a high rate end in noise, and small images do so sooner. Sides of 16 and 32
-        # were tuned, so others take the nearer one's rate.
-        steps, side = self._settings.steps, min(max(min(self._images.shape[2:]), 16), 32)
-        first_rate = LEARNING_RATE * (side / 32) ** 2 / steps**0.5
-        self._optimizer.param_groups[0]["lr"] = first_rate * cosine(step / steps)
-        self._optimizer.step()
-        self._images.detach().clamp_(0, 1)
-
-    def _copy_state(self, done: int) -> Tensors:
-        state = {"images": self._images, "done": torch.tensor(done)}
-        state |= self._optimizer.state[self._images]
-        return {name: each.detach().clone() for name, each in state.items()}
-
-    def _resume(self) -> Tensors:
-        saved = self._checkpoints.load("images")
-        if saved is None:
-            return {}
-        self._images.detach().copy_(saved["images"])
-        adam = {name: saved[name].clone() for name in ("step", "exp_avg", "exp_avg_sq")}
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": {0: adam}})
-        return saved

@@ -10,8 +10,8 @@ from torch import nn
 
 from postprint.claims import Stopwatch
 from postprint.compression.c2r.algorithm.attacks import attack
-from postprint.compression.c2r.algorithm.checkpoints import Checkpoints
-from postprint.compression.c2r.algorithm.labeled import Labeled
+from postprint.compression.c2r.algorithm.distillation import starting_images
+from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
 from postprint.compression.c2r.algorithm.line_search import perturbation_score, score
 from postprint.compression.c2r.algorithm.networks import Builder, embed, random_stream
 from postprint.compression.c2r.algorithm.pool import build_pool
@@ -19,7 +19,8 @@ from postprint.compression.c2r.algorithm.training import train
 from postprint.compression.c2r.api import distillation
 from postprint.compression.c2r.claims import experiments
 from postprint.compression.c2r.claims.experiments import CPU, Data, Row
-from postprint.compression.c2r.options import DEFAULT_ATTACKS, Settings, Training
+from postprint.compression.c2r.options import DEFAULT_ATTACKS, DistillOptions, Training
+from postprint.core.checkpoints import Checkpoints
 
 ITERATIONS, POOL = 500, 4
 TIMED_ITERATIONS, TIMED_PEER_ITERATIONS = 30, 3
@@ -54,9 +55,9 @@ def time_distillation(data: Data, seed: int) -> Row:
     }
 
 
-def _time_usual_loop(real: Labeled, builder: Builder, settings: Settings) -> float:
+def _time_usual_loop(real: LabeledImages, builder: Builder, settings: DistillOptions) -> float:
     """Time one iteration of distribution matching as it is usually written, after a warm-up."""
-    images, _ = distillation.starting_images(real, settings, CPU)
+    images, _ = starting_images(real, settings, CPU)
     optimizer = torch.optim.SGD([images.requires_grad_()], lr=1, momentum=0.5)
 
     def iterate(generator: np.random.Generator) -> None:

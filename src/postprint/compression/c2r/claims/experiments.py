@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from postprint.compression.c2r.algorithm.checkpoints import Checkpoints
-from postprint.compression.c2r.algorithm.labeled import Labeled, label_images
+from postprint.compression.c2r.algorithm.evaluation import find_correct
+from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, label_images
 from postprint.compression.c2r.algorithm.networks import Builder, random_stream
 from postprint.compression.c2r.algorithm.pool import Snapshot, build_pool
-from postprint.compression.c2r.algorithm.training import find_correct, train
+from postprint.compression.c2r.algorithm.training import train
 from postprint.compression.c2r.api.distillation import make_set
-from postprint.compression.c2r.files.storage import DistilledSet, as_labeled
-from postprint.compression.c2r.options import READINGS, Settings, Training
+from postprint.compression.c2r.api.distilled_set import DistilledSet, as_labeled
+from postprint.compression.c2r.options import READINGS, DistillOptions, Training
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.images import Pixels
 from postprint.datasets.pictures import load_pictures
 
@@ -60,13 +61,13 @@ def scale_of(data: Data, quick: bool) -> Scale:
     return SCALES[data]._replace(pool=2, networks=2, test_images=1_000) if quick else SCALES[data]
 
 
-def load_data(data: Data) -> dict[str, Labeled]:
+def load_data(data: Data) -> dict[str, LabeledImages]:
     """Return the `real` images to distill, `validation` images beside them, and `test` images."""
     return _load_data(data, SCALES[data], REAL_IMAGES)
 
 
 @functools.lru_cache(maxsize=1)  # resizing takes as long as a short job
-def _load_data(data: Data, scale: Scale, real: int) -> dict[str, Labeled]:
+def _load_data(data: Data, scale: Scale, real: int) -> dict[str, LabeledImages]:
     pictures = load_pictures(data, train=real + scale.test_images, test=scale.test_images)
 
     def resized(pixels: Pixels) -> Pixels:
@@ -82,10 +83,10 @@ def _load_data(data: Data, scale: Scale, real: int) -> dict[str, Labeled]:
     }
 
 
-def settings_of(data: Data, seed: int, quick: bool = False) -> Settings:
+def settings_of(data: Data, seed: int, quick: bool = False) -> DistillOptions:
     """Return the settings that every arm starts from."""
     scale = scale_of(data, quick)
-    return Settings(
+    return DistillOptions(
         eps=scale.levels / 255, steps=STEPS, width=scale.width, pool=scale.pool, seed=seed
     )
 
@@ -105,7 +106,7 @@ class _Trial:
         self._arms = [dataclasses.replace(self._settings, **ARMS[arm]) for arm in arms]
         self._training = Training(steps=TRAINING_STEPS, width=self._scale.width)
         self._pools: dict[tuple[str, bool], list[Snapshot]] = {}
-        self._sets: dict[Settings, Labeled] = {}
+        self._sets: dict[DistillOptions, LabeledImages] = {}
 
     def score(
         self,
@@ -140,7 +141,7 @@ class _Trial:
             rows.append({name: 100 * float(x.double().mean()) for name, x in right.items()})
         return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
-    def _distill(self, changes: Row) -> Labeled:
+    def _distill(self, changes: Row) -> LabeledImages:
         settings = dataclasses.replace(self._settings, **changes)
         if settings not in self._sets:
             real = self._splits["real"]
@@ -152,9 +153,9 @@ class _Trial:
 
     def _pool(
         self,
-        real: Labeled,
+        real: LabeledImages,
         builder: Builder,
-        settings: Settings,
+        settings: DistillOptions,
         generation: int,
         kept: Checkpoints,
     ) -> list[Snapshot]:
@@ -166,5 +167,5 @@ class _Trial:
         return self._pools[_pool_key(settings)]
 
 
-def _pool_key(settings: Settings) -> tuple[str, bool]:
+def _pool_key(settings: DistillOptions) -> tuple[str, bool]:
     return "dm" if settings.method == "rome" else settings.method, settings.curriculum

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Labeled images from folders and `.npz` files, saved sets and networks, and the demo's digits."""

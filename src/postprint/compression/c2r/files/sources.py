@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from postprint.compression.c2r.algorithm.labeled import Labeled, label_images
-from postprint.compression.c2r.files.storage import DistilledSet, unpack_set
+from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, label_images
+from postprint.compression.c2r.files.storage import unpack_set
 from postprint.compression.c2r.options import MIN_SIDE
 from postprint.core.archives import read_arrays
 from postprint.core.errors import InputError, listing, warn
@@ -27,8 +27,8 @@ Size = tuple[int, int]
 class Source(NamedTuple):
     """A file's or a folder's images. `test` is its test split, if it has one."""
 
-    train: Labeled
-    test: Labeled | None
+    train: LabeledImages
+    test: LabeledImages | None
 
 
 def read_source(path: Path, size: Size | None = None) -> Source:
@@ -45,34 +45,21 @@ def read_source(path: Path, size: Size | None = None) -> Source:
     return Source(train, _read_folder(test_folder, _size_of(train)) if test_folder else None)
 
 
-def read_test_images(path: Path, like: Labeled, held_out: Mapping[str, Any] | None) -> Labeled:
-    """Return the images to score a set on, with the set's size, channels and classes.
-
-    They are the test split, or the tenth that was held out if the set was distilled from these
-    very images, or else all.
-    """
+def read_test_source(path: Path, like: LabeledImages) -> Source:
+    """Return images at a set's size. Of a folder that has a test split, only that is read."""
     test_folder = _find_splits(path)[1] if path.is_dir() else None
-    whole, test = read_source(test_folder or path, _size_of(like))
-    if test is None and held_out and held_out.get("data") == whole.fingerprint():
-        test = whole.hold_out(held_out["seed"])[1]
-        warn(
-            "held_out_only",
-            f"{path}: the set was distilled from these images, so only the {len(test.rows):,} "
-            "that were held out are scored.",
-        )
-    test = conform(test or whole, like, str(path))
-    warn_of_overlap(test, like, str(path))
-    return test
+    return read_source(test_folder or path, _size_of(like))
 
 
-def read_set(path: Path) -> DistilledSet | Labeled:
-    """Return what `distill` saved, or else any labeled images to train on."""
+def read_set(path: Path) -> tuple[LabeledImages, dict[str, Any] | None]:
+    """Return what `distill` saved, with its recipe, or else any labeled images to train on."""
     if path.is_dir():
-        return _read_folder(_find_splits(path)[0], None)
+        return _read_folder(_find_splits(path)[0], None), None
     arrays = read_arrays(path)
-    if "header" in arrays:
-        return DistilledSet(*unpack_set(path, arrays))
-    return _from_arrays(path, arrays, None).train
+    if "header" not in arrays:
+        return _from_arrays(path, arrays, None).train, None
+    pixels, labels, classes, recipe = unpack_set(path, arrays)
+    return LabeledImages(pixels, labels, classes, np.arange(len(pixels))), recipe
 
 
 def check_apart(source: Path, outputs: Sequence[Path | None]) -> None:
@@ -82,7 +69,7 @@ def check_apart(source: Path, outputs: Sequence[Path | None]) -> None:
             raise InputError(f"{output}: lies in the input {source}. Choose a place outside it.")
 
 
-def conform(test: Labeled, like: Labeled, place: str) -> Labeled:
+def conform(test: LabeledImages, like: LabeledImages, place: str) -> LabeledImages:
     """Return test images with the size, channels and class numbers of a training set."""
     test = test.relabeled(like.classes, place)
     if test.shape == like.shape:
@@ -94,7 +81,7 @@ def conform(test: Labeled, like: Labeled, place: str) -> Labeled:
     return dataclasses.replace(test, pixels=_stack(test.pixels, _size_of(like), like.shape[2]))
 
 
-def warn_of_overlap(test: Labeled, seen: Labeled, place: str) -> None:
+def warn_of_overlap(test: LabeledImages, seen: LabeledImages, place: str) -> None:
     """Warn if over a tenth of the test images are copies of training images."""
     known = {hash(seen.pixels[row].tobytes()) for row in seen.rows}
     copies = sum(hash(test.pixels[row].tobytes()) in known for row in test.rows)
@@ -107,7 +94,7 @@ def warn_of_overlap(test: Labeled, seen: Labeled, place: str) -> None:
 
 
 def _from_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], size: Size | None) -> Source:
-    def read(suffix: str, size: Size | None) -> Labeled | None:
+    def read(suffix: str, size: Size | None) -> LabeledImages | None:
         x, y = f"x{suffix}", f"y{suffix}"
         if x not in arrays and y not in arrays:
             return None
@@ -156,7 +143,7 @@ def _find_splits(folder: Path) -> tuple[Path, Path | None]:
     return folder, None
 
 
-def _read_folder(folder: Path, size: Size | None) -> Labeled:
+def _read_folder(folder: Path, size: Size | None) -> LabeledImages:
     sizes: set[Size] = set()
 
     def prepare(pixels: Pixels) -> Pixels:
@@ -190,7 +177,7 @@ def _default_size(sizes: Sequence[Size]) -> Size:
     return sizes[0] if is_small else (DEFAULT_SIDE, DEFAULT_SIDE)
 
 
-def _size_of(images: Labeled) -> Size:
+def _size_of(images: LabeledImages) -> Size:
     return images.shape[0], images.shape[1]
 
 

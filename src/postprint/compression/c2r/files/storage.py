@@ -1,22 +1,19 @@
-"""What is saved: a distilled set with its recipe, and a network that was trained on one."""
+"""What is saved: a distilled set with its recipe, a network trained on one, and unfinished work."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch import nn
 
-from postprint.compression.c2r.algorithm.labeled import Labeled, to_floats
+from postprint import __version__
 from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction, random_stream
 from postprint.compression.c2r.options import MAX_SIDE, MAX_WIDTH, Training
-from postprint.core.archives import read_arrays, write_arrays
 from postprint.core.arrays import Integers
 from postprint.core.artifacts import (
     check_kind_and_version,
@@ -24,80 +21,27 @@ from postprint.core.artifacts import (
     reported_as_damage,
     save_artifact,
 )
+from postprint.core.cache import cache_folder
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import MAX_SEED, check_count
 from postprint.core.errors import InputError, listing
-from postprint.core.files import PathLike, check_output, check_output_folder, find_files, together
-from postprint.core.images import SUFFIXES, Pixels, write_image
-from postprint.core.serialization import to_json
+from postprint.core.files import PathLike, check_output, check_output_folder, find_files
+from postprint.core.images import SUFFIXES, Pixels
+from postprint.core.progress import note
+from postprint.core.serialization import digest
+from postprint.models.checkpoints import to_arrays, to_tensors
 
-_SET_KIND, MODEL_KIND = "c2r.set", "c2r.model"
+SET_KIND, MODEL_KIND = "c2r.set", "c2r.model"
+_CHECKPOINT_KIND = "c2r.checkpoint"
 _CPU = torch.device("cpu")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class DistilledSet(Dataset[tuple[Tensor, int]]):
-    """A few images of each class, and how to train on them.
-
-    As a torch `Dataset`, it yields an image in [0, 1], shape `(channels, height, width)`, and its
-    label.
-
-    Attributes:
-        images: uint8, shape `(n, height, width, channels)`, exactly as the file holds them.
-        labels: Each image's place in `classes`.
-        classes: The classes' names.
-        recipe: The `distillation` settings, and the `training` that `evaluate` follows.
-    """
-
-    images: Pixels
-    labels: Integers
-    classes: tuple[str, ...]
-    recipe: dict[str, Any]
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return to_floats(self.images[index][None], _CPU)[0], int(self.labels[index])
-
-    def __repr__(self) -> str:
-        return (
-            f"DistilledSet({len(self)} images of {self.images.shape[1:]}: {listing(self.classes)})"
-        )
-
-    def save(self, path: PathLike) -> Path:
-        """Write an `.npz` file with `x`, `y`, `classes` and a JSON `header`, atomically."""
-        header = to_json({"kind": _SET_KIND, "format_version": 1, "recipe": self.recipe})
-        return write_arrays(
-            check_output(path),
-            {"x": self.images, "y": self.labels, "classes": self.classes, "header": header},
-        )
-
-    @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Return the set that `save` wrote.
-
-        Raises:
-            InputError: The file is damaged, newer, or of another kind.
-        """
-        return cls(*unpack_set(path, read_arrays(path)))
-
-    def export_images(self, folder: PathLike) -> list[Path]:
-        """Write the images as PNG files, in a sub-folder for each class."""
-        paths = plan_export(folder, self.classes, self.labels)
-        images = self.images[..., 0] if self.images.shape[3] == 1 else self.images
-        with together():
-            return [write_image(path, image) for path, image in zip(paths, images, strict=True)]
-
-    def plot(self, path: PathLike) -> Path:
-        """Draw the images, a row for each class, as a `.png`, `.svg` or `.pdf`."""
-        from postprint.compression.c2r.display.plots import draw_set
-
-        return draw_set(as_labeled(self), path)
-
-
-def as_labeled(images: DistilledSet) -> Labeled:
-    """Return a set in the form that training takes."""
-    return Labeled(images.images, images.labels, images.classes, np.arange(len(images)))
+def open_checkpoints(*inputs: Any) -> Checkpoints:
+    """Return the store, in the cache, of the work that these inputs fix."""
+    folder = cache_folder("c2r", digest(__version__, inputs))
+    if folder.is_dir():
+        note("Resuming unfinished work.")
+    return Checkpoints(folder, _CHECKPOINT_KIND)
 
 
 def unpack_set(
@@ -108,7 +52,7 @@ def unpack_set(
         raise InputError(f"{path}: has no header, so distill did not write it. Check the path.")
     with reported_as_damage(path):
         header = dict(json.loads(arrays["header"].item()))
-    check_kind_and_version(path, header, kind=_SET_KIND, newest_version=1)
+    check_kind_and_version(path, header, kind=SET_KIND, newest_version=1)
     with reported_as_damage(path):
         x, y, names, recipe = arrays["x"], arrays["y"], arrays["classes"], dict(header["recipe"])
         if not (x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] in (1, 3) and x.size):
@@ -149,7 +93,7 @@ def save_model(path: Path, model: nn.Module, builder: Builder, classes: Sequence
         kind=MODEL_KIND,
         format_version=1,
         settings={"shape": builder.shape, "classes": classes, "width": width},
-        arrays={name: each.cpu().numpy() for name, each in model.state_dict().items()},
+        arrays=to_arrays(model.state_dict()),
     )
     return path
 
@@ -176,7 +120,7 @@ def load_model(path: PathLike, *, model_fn: ModelFunction | None = None) -> nn.M
     with random_stream(_CPU, 0):
         model = Builder(shape, classes, width, _CPU, model_fn, fuse=False).build()
     try:
-        model.load_state_dict({name: torch.tensor(x) for name, x in saved.arrays.items()})
+        model.load_state_dict(to_tensors(saved.arrays))
     except RuntimeError:
         raise InputError(
             f"{path}: its weights do not fit this network. Pass the model_fn that trained it, or "

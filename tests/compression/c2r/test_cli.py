@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from postprint.compression import c2r
-from postprint.compression.c2r.algorithm import labeled
-from postprint.compression.c2r.api import evaluation, reporting
+from postprint.compression.c2r.algorithm import labeled_images
+from postprint.compression.c2r.api import distillation, evaluation
 from postprint.compression.c2r.files import sources
 
 SMALL = ["--ipc", 2, "--steps", 3, "--width", 4, "--pool", 1, "--training-steps", 8]
@@ -35,7 +35,7 @@ def test_reported_figures_are_those_of_the_saved_file(distill, postprint, folder
     assert codes(again) == {"held_out_only"}
     small, exported = (
         c2r.DistilledSet.load(tmp_path / "set.npz"),
-        sources.read_set(tmp_path / "export"),
+        sources.read_set(tmp_path / "export")[0],
     )
     assert small.classes == exported.classes == ("one", "two", "zero")
     np.testing.assert_array_equal(exported.pixels, small.images)
@@ -44,20 +44,22 @@ def test_reported_figures_are_those_of_the_saved_file(distill, postprint, folder
 
 
 def test_no_test_image_is_used_in_distillation(distill, folder, monkeypatch):
-    used, scored, batch = set(), set(), labeled.Labeled.batch
-    make_set = reporting.make_set
+    used, scored, batch = set(), set(), labeled_images.LabeledImages.batch
+    make_set = distillation.make_set
 
     def watching(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(labeled.Labeled, "batch", lambda *x: used.update(x[1]) or batch(*x))
+            patch.setattr(
+                labeled_images.LabeledImages, "batch", lambda *x: used.update(x[1]) or batch(*x)
+            )
             return make_set(*arguments)
 
     def scoring(images, recipe, test, *arguments, **options):
         scored.update(test.rows)
         return evaluation.score_set(images, recipe, test, *arguments, **options)
 
-    monkeypatch.setattr(reporting, "make_set", watching)
-    monkeypatch.setattr(reporting, "score_set", scoring)
+    monkeypatch.setattr(distillation, "make_set", watching)
+    monkeypatch.setattr(distillation, "score_set", scoring)
     assert distill(folder).status == 0
     assert (len(used) > 40, len(scored), used & scored) == (True, 6, set())
 

@@ -1,8 +1,7 @@
-"""Labeled images as uint8 pixels, from which only a batch at a time becomes floats."""
+"""LabeledImages images as uint8 pixels, from which only a batch at a time becomes floats."""
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +12,16 @@ from torch import Tensor
 
 from postprint.compression.c2r.options import MAX_SIDE, MIN_SIDE
 from postprint.core.arrays import Integers
-from postprint.core.checks import check_count
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.images import Pixels
+from postprint.core.serialization import hash_of
 
 _ROWS_AT_ONCE = 256
 _DARK_LEVEL = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Labeled:
+class LabeledImages:
     """Some rows of a stack of images. A part shares its pixels with the whole.
 
     Attributes:
@@ -64,24 +63,22 @@ class Labeled:
         ]
         return np.array([rows[generator.integers(len(rows))] for rows in groups])
 
-    def hold_out(self, seed: int) -> tuple["Labeled", "Labeled"]:
+    def hold_out(self, seed: int) -> tuple["LabeledImages", "LabeledImages"]:
         """Return nine tenths of each class, and the rest. A class of one image keeps it."""
         generator = np.random.default_rng(seed)
         parts = [generator.permutation(x)[: max(len(x) // 10, len(x) > 1)] for x in self.members]
         held = np.sort(np.concatenate(parts))
         return self.part(np.setdiff1d(self.rows, held)), self.part(held)
 
-    def sample(self, limit: int | None, seed: int) -> "Labeled":
+    def sample(self, limit: int | None, seed: int) -> "LabeledImages":
         """Return at most `limit` of the images, drawn at random."""
-        if limit is not None:
-            check_count("-n", limit)
         return self.part(np.sort(np.random.default_rng(seed).permutation(self.rows)[:limit]))
 
-    def part(self, rows: Integers) -> "Labeled":
+    def part(self, rows: Integers) -> "LabeledImages":
         """Return these rows of the stack."""
         return dataclasses.replace(self, rows=rows)
 
-    def relabeled(self, classes: Sequence[str], place: str) -> "Labeled":
+    def relabeled(self, classes: Sequence[str], place: str) -> "LabeledImages":
         """Return the same images, numbered by the `classes` that a network learns."""
         numbers = {name: number for number, name in enumerate(classes)}
         if unseen := [name for name in self.classes if name not in numbers]:
@@ -90,15 +87,13 @@ class Labeled:
                 f"them, or use the training set's names: {listing(classes)}."
             )
         labels = np.array([numbers[name] for name in self.classes])[self.labels]
-        return Labeled(self.pixels, labels, tuple(classes), self.rows)
+        return LabeledImages(self.pixels, labels, tuple(classes), self.rows)
 
     def fingerprint(self) -> str:
         """Return a hash of the images and their labels."""
-        digest = hashlib.sha256(str((self.shape, self.classes)).encode())
-        for start in range(0, len(self.rows), _ROWS_AT_ONCE):
-            rows = self.rows[start : start + _ROWS_AT_ONCE]
-            digest.update(self.pixels[rows].tobytes() + self.labels[rows].astype("<i8").tobytes())
-        return digest.hexdigest()[:24]
+        groups = np.split(self.rows, range(_ROWS_AT_ONCE, len(self.rows), _ROWS_AT_ONCE))
+        parts = (x for rows in groups for x in (self.pixels[rows], self.labels[rows].astype("<i8")))
+        return hash_of(str((self.shape, self.classes)), parts, length=24)
 
     def check_trainable(self, place: str) -> None:
         """Raise an `InputError` unless a classifier can be trained on these images."""
@@ -119,7 +114,7 @@ def label_images(
     names: Any = None,
     *,
     places: tuple[str, str] = ("images", "labels"),
-) -> Labeled:
+) -> LabeledImages:
     """Check images and labels. Classes are the labels that occur, in sorted order.
 
     Args:
@@ -155,7 +150,7 @@ def label_images(
     classes = tuple(
         x.decode(errors="replace") if type(x) is bytes else str(x) for x in found.tolist()
     )
-    return Labeled(pixels, numbers.astype(np.int64), classes, np.arange(len(pixels)))
+    return LabeledImages(pixels, numbers.astype(np.int64), classes, np.arange(len(pixels)))
 
 
 def as_pixels(images: Any, place: str) -> Pixels:
