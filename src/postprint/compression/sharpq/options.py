@@ -10,19 +10,19 @@ SAMPLES_PER_STEP = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class QuantizeOptions:
     """The options of `quantize` that decide its result."""
 
-    weight_bits: int
-    act_bits: int | None
-    method: str
-    steps: int
-    rank: int
+    weight_bits: int = 4
+    act_bits: int | None = 4
+    method: str = "sharpq"
+    steps: int = 200
+    rank: int = 8
     har: bool
-    blocks: tuple[str, ...] | None
-    skip: tuple[str, ...]
-    softmax_quantizer: str
-    seed: int
+    blocks: tuple[str, ...] | None = None
+    skip: tuple[str, ...] = ()
+    softmax_quantizer: str = "uniform"
+    seed: int = 0
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)

@@ -4,6 +4,7 @@ from torch import nn
 
 from postprint import InputError
 from postprint.compression.sharpq.algorithm.tracing import activation_cache
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import Replay, call
 from postprint.compression.sharpq.algorithm.tracing.batches import (
     Batch,
     gather,
@@ -11,7 +12,7 @@ from postprint.compression.sharpq.algorithm.tracing.batches import (
     split,
 )
 from postprint.compression.sharpq.algorithm.tracing.blocks import find_blocks, trace
-from postprint.compression.sharpq.algorithm.tracing.partial_forward import Replay, call
+from postprint.compression.sharpq.files.activation_spill import disk_spill
 
 
 class Tangled(nn.Module):
@@ -64,7 +65,8 @@ def test_replay_gives_the_models_own_output_from_every_block(memory, monkeypatch
     model, inputs = Tangled(), torch.randn(9, 4)
     blocks, expected = blocks_of(model, inputs), model(inputs)
     assert {each.name: each.last_reader for each in blocks} == {"a": 3, "b": 4, "c": 3, "d": 4}
-    with activation_cache.Shelf() as kept:
+    with disk_spill() as spill:
+        kept = activation_cache.ActivationCache(spill)
         replay = Replay(model, [Batch((inputs,), {})], kept)
         for block in blocks:
             module = model.get_submodule(block.name)

@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.block_problem import Problem
-from postprint.compression.sharpq.algorithm.fisher import FisherSubspace, Subspace
-from postprint.compression.sharpq.algorithm.losses import FimaQ
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Shelf
+from postprint.compression.sharpq.algorithm.fisher_subspace import FisherSubspace, Subspace
+from postprint.compression.sharpq.algorithm.losses import FimaQ, Problem
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import ActivationCache
 from postprint.compression.sharpq.algorithm.tracing.batches import Batch
 from postprint.compression.sharpq.algorithm.tracing.outputs import probe_direction, read_prediction
 
@@ -18,18 +17,18 @@ def seeded():
 
 
 def problem_with(remainder, targets):
-    shelf = Shelf()
+    cache = ActivationCache()
     return Problem(
         module=nn.Identity(),
         original=nn.Identity(),
         batches=[Batch((targets,), {})],
         inputs=[],
         float_inputs=[],
-        targets=[shelf.keep(targets)],
+        targets=[cache.keep(targets)],
         channel_axis=-1,
         remainder=lambda _, output: remainder(output),
         frozen=set(),
-        shelf=shelf,
+        cache=cache,
     )
 
 

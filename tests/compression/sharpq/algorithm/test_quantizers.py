@@ -5,13 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.gptq import round_with_feedback
-from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer, CoinFlips
-from postprint.compression.sharpq.algorithm.ranges import fit_activations, fit_grid, fit_log2
+from postprint.compression.sharpq.algorithm import learned_rounding
+from postprint.compression.sharpq.algorithm.block_methods import round_with_feedback
+from postprint.compression.sharpq.algorithm.quantizers import (
+    ActivationQuantizer,
+    CoinFlips,
+    fit_activations,
+    fit_grid,
+    fit_log2,
+)
 from postprint.compression.sharpq.algorithm.rectification import start_quantizer
-from postprint.compression.sharpq.algorithm.tracing import fast_linear
 from postprint.compression.sharpq.algorithm.tracing.layers import Layer
-from postprint.compression.sharpq.files.bit_packing import pack, unpack
+from postprint.compression.sharpq.files.weights_file import pack, unpack
 
 
 @pytest.fixture(autouse=True)
@@ -132,9 +137,11 @@ def test_gptq_matches_a_column_by_column_solver():
 @pytest.mark.parametrize("shape", [(256,), (3, 256), (300, 256), (7, 41, 256)])
 @pytest.mark.parametrize("bias", [True, False])
 def test_the_faster_product_has_the_values_and_gradients_of_linear(shape, bias, monkeypatch):
-    monkeypatch.setattr(fast_linear, "_is_faster", lambda: True)
+    monkeypatch.setattr(learned_rounding, "_is_faster", lambda: True)
     large, inputs = nn.Linear(256, 260, bias=bias), torch.randn(shape, requires_grad=True)
-    forwards = fast_linear.faster_forwards([Layer("large", large), Layer("small", nn.Linear(8, 8))])
+    forwards = learned_rounding.faster_forwards(
+        [Layer("large", large), Layer("small", nn.Linear(8, 8))]
+    )
     assert list(forwards) == ["large"]
     found, expected = forwards["large"](inputs), large(inputs)
     assert found.is_contiguous()  # models call `view` on it

@@ -12,7 +12,9 @@ from torch import nn
 
 from postprint import InputError
 from postprint.compression import sharpq
-from postprint.compression.sharpq.algorithm import reconstruction
+from postprint.compression.sharpq.api import quantize
+from postprint.core.checkpoints import Checkpoints
+from postprint.models.checkpoints import to_tensors
 
 FORMATS = Path(__file__).parents[3] / "formats"
 
@@ -130,6 +132,8 @@ def test_export_refuses_what_onnx_cannot_hold(make_transformer, tmp_path):
 
 def test_a_finished_block_in_the_first_format_is_restored():
     block = nn.Linear(2, 1)
-    report = reconstruction._restore(block, FORMATS / "sharpq.block.v1.safetensors")
+    saved = Checkpoints(FORMATS, quantize._BLOCK_KIND).load("sharpq.block.v1.safetensors")
+    block.load_state_dict(to_tensors(saved.arrays))
+    report = saved.settings
     assert (block.weight.tolist(), block.bias.tolist()) == ([[1, -2]], [0.5])
     assert (report["error_before"], report["error_after"]) == (0.25, 0.125)

@@ -5,23 +5,25 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
+from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.block_problem import Problem
-from postprint.compression.sharpq.algorithm.fisher import FisherSubspace
-from postprint.compression.sharpq.algorithm.gptq import round_with_feedback
+from postprint.compression.sharpq.algorithm.fisher_subspace import FisherSubspace
 from postprint.compression.sharpq.algorithm.learned_rounding import learn, unrounded
-from postprint.compression.sharpq.algorithm.losses import FimaQ, Objective, SquaredGradient
+from postprint.compression.sharpq.algorithm.losses import FimaQ, Objective, Problem, SquaredGradient
+from postprint.compression.sharpq.algorithm.quantizers import Grid
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import call, intercept
 from postprint.compression.sharpq.algorithm.tracing.layers import Layer, quantized_layers
-from postprint.compression.sharpq.algorithm.tracing.partial_forward import call, intercept
-from postprint.compression.sharpq.options import Settings
+from postprint.compression.sharpq.options import QuantizeOptions
 
 _GPTQ_ROWS_PER_BATCH = 8192
+_DAMPING = 0.01
+_COLUMNS_AT_ONCE = 128
 
 
 def improve(
     problem: Problem,
     layers: Sequence[Layer],
-    settings: Settings,
+    options: QuantizeOptions,
     *,
     is_stem: bool,
     seed: int,
@@ -32,15 +34,15 @@ def improve(
     Args:
         problem: The block and its data.
         layers: Its quantized layers that are called, in that order, named from the block.
-        settings: They name the method.
+        options: They name the method.
         is_stem: The block holds only the model's first layer.
         seed: The block's own.
         advance: Told of progress, as a share of the block.
     """
-    if settings.method == "rtn" or not quantized_layers(problem.module):
+    if options.method == "rtn" or not quantized_layers(problem.module):
         return True
-    method, generator = settings.method, torch.Generator().manual_seed(seed)
-    fit = partial(learn, steps=settings.steps, seed=seed)
+    method, generator = options.method, torch.Generator().manual_seed(seed)
+    fit = partial(learn, steps=options.steps, seed=seed)
     if method == "gptq":
         for layer in layers:
             if id(layer.weight) not in problem.frozen:
@@ -52,7 +54,7 @@ def improve(
         outcomes = [fit(x, Objective(x, generator), drop=False, advance=share) for x in parts]
         return all(outcomes)
     objectives: dict[str, Callable[[Problem, torch.Generator], Objective]] = {
-        "sharpq": partial(FisherSubspace, rank=settings.rank, steps=settings.steps),
+        "sharpq": partial(FisherSubspace, rank=options.rank, steps=options.steps),
         "qdrop": Objective,
         "brecq": SquaredGradient,
         "fimaq": FimaQ,
@@ -63,7 +65,7 @@ def improve(
 
 
 def _layer_problem(problem: Problem, layer: Layer) -> Problem:
-    block, original, keep = problem.module, problem.original, problem.shelf.keep
+    block, original, keep = problem.module, problem.original, problem.cache.keep
     inputs = [keep(intercept(block, layer.name, partial(call, block, x))) for x in problem.inputs]
     float_inputs = [
         keep(intercept(original, layer.name, partial(call, original, each)))
@@ -91,3 +93,37 @@ def _solve_gptq(problem: Problem, layer: Layer, generator: torch.Generator) -> N
         hessian = hessian + rows.mT @ rows
     matrix = unrounded(layer, problem.original)
     layer.set_matrix(round_with_feedback(matrix, hessian, layer.quantizer.grid))
+
+
+def round_with_feedback(matrix: Tensor, hessian: Tensor, grid: Grid) -> Tensor:
+    """GPTQ: round a column at a time, and spread its error over the columns still to come.
+
+    Args:
+        matrix: Shape `(outputs, columns)`.
+        hessian: The inputs' second moment in each group, shape `(groups, columns, columns)`.
+        grid: Of each output.
+    """
+    groups, columns = len(hessian), matrix.shape[1]
+    factor = _inverse_factor(hessian).to(matrix)
+    weights = matrix.clone().view(groups, -1, columns)
+    for start in range(0, columns, _COLUMNS_AT_ONCE):
+        end, errors = min(start + _COLUMNS_AT_ONCE, columns), []
+        for at in range(start, end):
+            column = weights[:, :, at : at + 1]
+            rounded = grid.nearest(column.flatten(0, 1)).view(column.shape)
+            errors.append((column - rounded) / factor[:, at, at, None, None])
+            weights[:, :, at + 1 : end] -= errors[-1] * factor[:, None, at, at + 1 : end]
+            column.copy_(rounded)
+        weights[:, :, end:] -= torch.cat(errors, 2) @ factor[:, start:end, end:]
+    return weights.view(matrix.shape)
+
+
+def _inverse_factor(hessian: Tensor) -> Tensor:
+    """Return the upper Cholesky factor of the damped inverse."""
+    hessian = hessian.cpu().double().nan_to_num(0, 0, 0)
+    diagonal = hessian.diagonal(dim1=1, dim2=2)
+    scale = diagonal.mean(1, keepdim=True)
+    diagonal += torch.where(scale > 0, _DAMPING * scale, 1.0)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian))
+    factor: Tensor = torch.linalg.cholesky(inverse, upper=True)
+    return factor

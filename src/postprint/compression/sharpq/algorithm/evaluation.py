@@ -1,51 +1,19 @@
 """How close a model's predictions are to the labels, and to a reference model's."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from postprint.compression.sharpq.algorithm.report import Scores
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch, read_batches, split
-from postprint.compression.sharpq.algorithm.tracing.blocks import explaining_failure, trace
-from postprint.compression.sharpq.algorithm.tracing.layers import check_model
+from postprint.compression.sharpq.algorithm.tracing.batches import Batch
+from postprint.compression.sharpq.algorithm.tracing.blocks import explaining_failure
 from postprint.compression.sharpq.algorithm.tracing.outputs import Prediction, read_prediction
 from postprint.core.errors import InputError
-from postprint.models.modes import evaluating
 
 Predictor = Callable[[Batch], Any]
-
-
-def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) -> Scores:
-    """Score a model on data, and compare it with a reference if one is given.
-
-    Args:
-        model: Any model, quantized or not.
-        data: As the `calibration` of `quantize`. Labels are the last item of each tuple, or
-            `labels` in each dict. One `(inputs, labels)` pair will also do.
-        reference: The float model.
-
-    Returns:
-        A dict of `samples`; `agreement`, the share of top classes that are the reference's; `kl`,
-        the mean divergence from the reference in nats; `relative_error`, the norm of the outputs'
-        difference over that of the reference's; and `accuracy` and `accuracy_float`. Each is
-        `None` if the labels, the logits or the reference that it needs are missing.
-    """
-    check_model(model)
-    if reference is not None:
-        check_model(reference, place="reference")
-    batches = read_batches(data, model, place="data")
-    first = next(batches)
-    with evaluating(model, reference):
-        size = trace(model, first[:1], place="data").batch_size
-        return score(
-            split(itertools.chain([first], batches), size),
-            lambda batch: batch.run(model),
-            None if reference is None else lambda batch: batch.run(reference),
-        )
 
 
 @torch.no_grad()

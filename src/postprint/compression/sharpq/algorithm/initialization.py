@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.quantizers import Grid, LayerQuantizer
-from postprint.compression.sharpq.algorithm.ranges import fit_activations, fit_log2
+from postprint.compression.sharpq.algorithm.quantizers import (
+    Grid,
+    LayerQuantizer,
+    fit_activations,
+    fit_log2,
+)
 from postprint.compression.sharpq.algorithm.rectification import (
     observe,
     rescaling_is_exact,
@@ -22,7 +26,7 @@ from postprint.compression.sharpq.algorithm.tracing.layers import (
     quantized_layers,
     tied_weights,
 )
-from postprint.compression.sharpq.options import Settings
+from postprint.compression.sharpq.options import QuantizeOptions
 from postprint.core.errors import InputError, warn
 from postprint.core.progress import progress
 
@@ -57,24 +61,24 @@ def choose_layers(model: nn.Module, skip: Sequence[str]) -> list[Layer]:
 
 
 def round_to_nearest(
-    model: nn.Module, batches: Sequence[Batch], traced: Trace, settings: Settings
+    model: nn.Module, batches: Sequence[Batch], traced: Trace, options: QuantizeOptions
 ) -> None:
     """Give a float model its quantizers, and move its weights to their grids."""
-    layers, sample = choose_layers(model, settings.skip), batches[0][:2]
-    operands = attention.expose_operands(model, sample) if settings.act_bits else []
-    skipped = matching_modules(model, settings.skip, option="skip")
+    layers, sample = choose_layers(model, options.skip), batches[0][:2]
+    operands = attention.expose_operands(model, sample) if options.act_bits else []
+    skipped = matching_modules(model, options.skip, option="skip")
     operands = [name for name in operands if not is_inside(name, skipped)]
     observed = batches[: count_covering(batches, _OBSERVED_SAMPLES)]
-    seen = observe(model, layers, operands, observed, probe=settings.har, seed=settings.seed)
+    seen = observe(model, layers, operands, observed, probe=options.har, seed=options.seed)
 
     names = {layer.name for layer in find_layers(model)}
     called = [name for name in traced.calls if name in names]
     edges, tied = called[:1] + called[-1:], tied_weights(model)
 
     def start(layer: Layer, *, rectify: bool) -> LayerQuantizer:
-        bits = settings.weight_bits, settings.act_bits
+        bits = options.weight_bits, options.act_bits
         if layer.name in edges:
-            bits = _EDGE_BITS, settings.act_bits and _EDGE_BITS
+            bits = _EDGE_BITS, options.act_bits and _EDGE_BITS
         is_free = rectify and id(layer.weight) not in tied
         sensitivity = seen.sensitivities.get(layer.name) if is_free else None
         return start_quantizer(layer, seen.sampled(layer.name), sensitivity, bits)
@@ -82,7 +86,7 @@ def round_to_nearest(
     quantizers = {}
     with progress("choosing grids", len(layers), unit="layer") as advance:
         for layer in layers:
-            quantizers[layer.name] = start(layer, rectify=settings.har)
+            quantizers[layer.name] = start(layer, rectify=options.har)
             advance(1)
     divisors = {name: each.divisor for name, each in quantizers.items() if each.divisor is not None}
     if divisors and not rescaling_is_exact(model, divisors, sample):
@@ -96,10 +100,10 @@ def round_to_nearest(
     _attach(layers, quantizers)
     for name in operands:
         values = seen.sampled(name)
-        if values is not None and settings.act_bits:
-            is_log2 = settings.softmax_quantizer == "log2" and name.endswith(".probability")
+        if values is not None and options.act_bits:
+            is_log2 = options.softmax_quantizer == "log2" and name.endswith(".probability")
             fit = fit_log2 if is_log2 else fit_activations
-            model.set_submodule(name, fit(values, settings.act_bits).eval())
+            model.set_submodule(name, fit(values, options.act_bits).eval())
 
 
 def _attach(layers: Sequence[Layer], quantizers: dict[str, LayerQuantizer]) -> None:

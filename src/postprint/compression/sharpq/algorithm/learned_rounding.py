@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.block_problem import Problem
-from postprint.compression.sharpq.algorithm.losses import Objective
+from postprint.compression.sharpq.algorithm.losses import Objective, Problem
 from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer, CoinFlips
 from postprint.compression.sharpq.algorithm.tracing.blocks import standing_in
-from postprint.compression.sharpq.algorithm.tracing.fast_linear import faster_forwards
 from postprint.compression.sharpq.algorithm.tracing.layers import Layer, joined, quantized_layers
 from postprint.compression.sharpq.algorithm.tracing.outputs import first_float
 from postprint.compression.sharpq.options import SAMPLES_PER_STEP
@@ -24,6 +22,9 @@ from postprint.compression.sharpq.options import SAMPLES_PER_STEP
 _OFFSET_RATE, _STEP_RATE, _BIAS_RATE = 0.02, 0.005, 0.001
 _STEPS_PER_REFRESH = 16
 _MEAN_ROWS = 2048
+# Below these, setting up the kernel costs more than it saves.
+_LEAST_WEIGHTS = 2**16
+_LEAST_ROWS = 256
 
 
 class Learner:
@@ -219,3 +220,34 @@ def _times(matrix: Tensor, mean: Tensor) -> Tensor:
 
 def _zeros(like: Tensor) -> Tensor:
     return torch.zeros(like.shape, device=like.device, requires_grad=True)
+
+
+def faster_forwards(layers: Iterable[Layer]) -> dict[str, Callable[..., Tensor]]:
+    """Return a stand-in for the `forward` of each large plain `nn.Linear` on a CPU, by name.
+
+    torch gives a linear layer to its BLAS, and a convolution to oneDNN. On AMD processors the
+    second is nearly twice as fast, and a linear layer is a convolution with a kernel of one.
+    """
+    if not _is_faster():
+        return {}
+    return {
+        layer.name: partial(_as_convolution, module)
+        for layer in layers
+        if type(module := layer.module) is nn.Linear and "forward" not in vars(module)
+        if module.weight.is_cpu and module.weight.numel() >= _LEAST_WEIGHTS
+    }
+
+
+def _is_faster() -> bool:
+    """The gain is from AVX-512, which the BLAS uses only on Intel's processors."""
+    has_onednn: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _as_convolution(module: nn.Linear, input: Tensor) -> Tensor:
+    if input.numel() < _LEAST_ROWS * module.in_features:
+        return nn.functional.linear(input, module.weight, module.bias)
+    picture = input.reshape(1, -1, 1, module.in_features).permute(0, 3, 1, 2)
+    # Dilating a kernel of one changes nothing, but keeps torch from going back to its BLAS.
+    output = nn.functional.conv2d(picture, module.weight[..., None, None], module.bias, dilation=2)
+    return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], -1)

@@ -1,27 +1,103 @@
-"""The losses of the baselines, and the form that every loss takes.
+"""A block's reconstruction problem, the form that every loss on it takes, and the baselines'.
 
 Each loss `L` is quadratic in a block's error `e`, so it is given by its slope `dL/de / 2` alone:
 that is what back-propagation needs, and `L` is the slope's inner product with `e`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.block_problem import Problem
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Kept
-from postprint.compression.sharpq.algorithm.tracing.outputs import Prediction, probe_direction
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import ActivationCache, Cached
+from postprint.compression.sharpq.algorithm.tracing.batches import Batch
+from postprint.compression.sharpq.algorithm.tracing.outputs import (
+    Prediction,
+    first_float,
+    probe_direction,
+    read_prediction,
+)
 from postprint.core.errors import InputError
 
 # From a batch's number and its error, as `(samples, positions, channels)`.
 Slope = Callable[[int, Tensor], Tensor]
 # The block's output on a batch, as it stands now.
 Forward = Callable[[int], Any]
-
 _FIMAQ_TEMPERATURE = 20.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What is cached for one module. Each list has an entry for each calibration batch.
+
+    Attributes:
+        module: The quantized module.
+        original: The same module in float.
+        inputs: Its `(args, kwargs)` from the quantized blocks before it.
+        float_inputs: Those in the float model.
+        targets: Its outputs in the float model.
+        channel_axis: Where an output has its channels.
+        remainder: Gives the model's output on a batch, in float from this module's output on.
+        frozen: The `id` of each weight that other modules share, and so must not change.
+    """
+
+    module: nn.Module
+    original: nn.Module
+    batches: Sequence[Batch]
+    inputs: Sequence[Cached]
+    float_inputs: Sequence[Cached]
+    targets: Sequence[Cached]
+    channel_axis: int
+    remainder: Callable[[int, Any], Any]
+    frozen: set[int]
+    cache: ActivationCache
+
+    def as_positions(self, values: Tensor) -> Tensor:
+        """Arrange an output as `(samples, positions, channels)`."""
+        moved = (values if values.ndim > 1 else values[:, None]).movedim(self.channel_axis, -1)
+        return moved.reshape(len(moved), -1, moved.shape[-1])
+
+    def target(self, index: int) -> Tensor:
+        """Return the float output on a batch, by position."""
+        return self.as_positions(main_value(self.targets[index].take()))
+
+    def has_one_shape(self) -> bool:
+        """Return whether all samples have the same positions."""
+        return len({self.target(index).shape[1:] for index in range(len(self.batches))}) == 1
+
+    def error(self, index: int, output: Any) -> Tensor:
+        """Return the output less its target, by position, and zero at padding."""
+        error = self.as_positions(main_value(output)) - self.target(index)
+        mask = self.batches[index].mask
+        is_padded = mask is not None and mask.shape == error.shape[:2]
+        return error * mask[..., None].to(error) if mask is not None and is_padded else error
+
+    def predict(self, index: int, output: Any) -> Prediction:
+        """Pass an output through the rest of the float model."""
+        return read_prediction(self.remainder(index, output), self.batches[index].mask)
+
+    def gradient(self, index: int, output: Any, direct: Callable[[Prediction], Tensor]) -> Tensor:
+        """Back-propagate `direct(prediction)` to this module's output, by position."""
+        main = main_value(output)
+        leaf = main.detach().requires_grad_()
+        # A copy, since the model may go on to change it in place.
+        output = pytree.tree_map(lambda each: leaf.clone() if each is main else each, output)
+        prediction = self.predict(index, output)
+        if not prediction.values.requires_grad:  # the prediction does not depend on this module
+            return self.as_positions(torch.zeros_like(main))
+        (gradient,) = torch.autograd.grad(prediction.values, leaf, direct(prediction))
+        return self.as_positions(gradient.nan_to_num(0, 0, 0))
+
+
+def main_value(output: Any) -> Tensor:
+    """Return the tensor that a block is judged by."""
+    value = first_float(output)
+    assert value is not None  # or the module would not have become a block
+    return value
 
 
 class Objective:
@@ -58,7 +134,7 @@ class SquaredGradient(Objective):
 
     def refresh(self, forward: Forward) -> None:
         """Take the gradients."""
-        indices, keep = range(len(self._problem.batches)), self._problem.shelf.keep
+        indices, keep = range(len(self._problem.batches)), self._problem.cache.keep
         self._weights = [keep(self._probe(index, forward(index)).square()) for index in indices]
         self._mean = sum(float(each.take().mean()) for each in self._weights) / len(indices)
 
@@ -80,7 +156,7 @@ class FimaQ(Objective):
         self._gradients: list[Tensor] = []
         self._errors: list[Tensor] = []
         self._references = [
-            problem.shelf.keep(problem.predict(index, target.take()).values)
+            problem.cache.keep(problem.predict(index, target.take()).values)
             for index, target in enumerate(problem.targets)
         ]
 
@@ -94,7 +170,7 @@ class FimaQ(Objective):
             gradient = problem.gradient(index, output, partial(_divergence_slope, reference.take()))
             gradient_sum = gradient_sum + gradient.abs().sum(0).flatten()
             error_sum = error_sum + error.abs().sum(0).flatten()
-            errors[index] = problem.shelf.keep(error)
+            errors[index] = problem.cache.keep(error)
         self._gradients.append(gradient_sum)
         self._errors.append(error_sum)
         rows, deltas = torch.stack(self._gradients), torch.stack(self._errors).cpu().double()
@@ -114,7 +190,7 @@ class FimaQ(Objective):
         return combined(self._terms, index, error)
 
 
-def inverse_value(term: Slope, errors: Mapping[int, Kept]) -> float:
+def inverse_value(term: Slope, errors: Mapping[int, Cached]) -> float:
     """Return one over a term's mean on these batches, or 0 if it sees no error."""
     taken = ((index, kept.take()) for index, kept in errors.items())
     value = sum(float((term(index, error) * error).sum()) for index, error in taken) / len(errors)

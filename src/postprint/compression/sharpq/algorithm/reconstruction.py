@@ -3,27 +3,27 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 from torch import nn
 
 from postprint.compression.sharpq.algorithm.block_methods import improve
-from postprint.compression.sharpq.algorithm.block_problem import Problem
+from postprint.compression.sharpq.algorithm.losses import Problem
 from postprint.compression.sharpq.algorithm.report import BlockReport
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Shelf
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import (
+    ActivationCache,
+    Replay,
+    call,
+)
 from postprint.compression.sharpq.algorithm.tracing.batches import Batch
 from postprint.compression.sharpq.algorithm.tracing.blocks import Block, Trace
 from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers, tied_weights
-from postprint.compression.sharpq.algorithm.tracing.partial_forward import Replay, call
-from postprint.compression.sharpq.options import Settings
-from postprint.core.artifacts import open_artifact, save_artifact
+from postprint.compression.sharpq.options import QuantizeOptions
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import warn
 from postprint.core.progress import note, progress
-
-_KIND = "sharpq.block"
+from postprint.models.checkpoints import to_arrays, to_tensors
 
 
 def reconstruct(
@@ -32,8 +32,9 @@ def reconstruct(
     blocks: Sequence[Block],
     batches: Sequence[Batch],
     traced: Trace,
-    settings: Settings,
-    checkpoints: Path | None,
+    options: QuantizeOptions,
+    cache: ActivationCache,
+    checkpoints: Checkpoints,
 ) -> list[BlockReport]:
     """Improve a model that was rounded to nearest, and return each block's error.
 
@@ -43,18 +44,19 @@ def reconstruct(
         blocks: In the order in which they run.
         batches: The calibration data.
         traced: The float model's trace.
-        settings: They name the method.
-        checkpoints: A folder to save each finished block in, and to resume from.
+        options: They name the method.
+        cache: Holds the activations of the block at hand.
+        checkpoints: Keeps each finished block, and resumes from those.
     """
-    if settings.method == "rtn":  # there is only the report to make
-        batches, checkpoints = batches[:1], None
-    elif settings.method != "gptq":
+    if options.method == "rtn":  # there is only the report to make
+        batches, checkpoints = batches[:1], Checkpoints()
+    elif options.method != "gptq":
         for layer in quantized_layers(model):
             if traced.calls[layer.name]:
                 layer.ensure_bias()
     reports, frozen = [], tied_weights(model)
-    with Shelf() as shelf, progress("reconstructing", 100 * len(blocks), unit="%") as advance:
-        exact, rounded = Replay(original, batches, shelf), Replay(model, batches, shelf)
+    with progress("reconstructing", 100 * len(blocks), unit="%") as advance:
+        exact, rounded = Replay(original, batches, cache), Replay(model, batches, cache)
         for number, block in enumerate(blocks):
             twin, float_inputs = original.get_submodule(block.name), exact.inputs_of(block)
             problem = Problem(
@@ -63,25 +65,25 @@ def reconstruct(
                 batches=batches,
                 inputs=rounded.inputs_of(block),
                 float_inputs=float_inputs,
-                targets=(targets := [shelf.keep(call(twin, each)) for each in float_inputs]),
+                targets=(targets := [cache.keep(call(twin, each)) for each in float_inputs]),
                 channel_axis=block.channel_axis,
                 remainder=partial(_remainder, rounded, original, block),
                 frozen=frozen,
-                shelf=shelf,
+                cache=cache,
             )
-            path = checkpoints / f"block-{number}.safetensors" if checkpoints else None
-            meter = _Meter(advance)
-            if path and path.exists():
-                reports.append(_restore(problem.module, path))
+            part, meter = f"block-{number}.safetensors", _Meter(advance)
+            if saved := checkpoints.load(part):
+                problem.module.load_state_dict(to_tensors(saved.arrays))
+                reports.append(cast(BlockReport, saved.settings))
                 note(f"Resumed {block.name}.")
             else:
-                seed = int(np.random.SeedSequence([settings.seed, number]).generate_state(1)[0])
-                reports.append(_fit_block(problem, block, traced, settings, seed, meter.add))
-                if path:
-                    _save(problem.module, reports[-1], path)
+                seed = int(np.random.SeedSequence([options.seed, number]).generate_state(1)[0])
+                reports.append(_fit_block(problem, block, traced, options, seed, meter.add))
+                if checkpoints:
+                    checkpoints.save(part, to_arrays(problem.module.state_dict()), reports[-1])
             meter.add(1.0)
             exact.finish(block, targets)
-            rounded.finish(block, [shelf.keep(call(problem.module, x)) for x in problem.inputs])
+            rounded.finish(block, [cache.keep(call(problem.module, x)) for x in problem.inputs])
             del problem, float_inputs  # their space is needed for the next block's
     return reports
 
@@ -105,7 +107,7 @@ def _fit_block(
     problem: Problem,
     block: Block,
     traced: Trace,
-    settings: Settings,
+    options: QuantizeOptions,
     seed: int,
     advance: Callable[[float], object],
 ) -> BlockReport:
@@ -113,7 +115,7 @@ def _fit_block(
     inside = {layer.name: layer for layer in quantized_layers(problem.module)}
     called = [name[len(block.name) :].lstrip(".") for name in block.layers if traced.calls[name]]
     layers = [inside[name] for name in called if name in inside]
-    if not improve(problem, layers, settings, is_stem=block.is_stem, seed=seed, advance=advance):
+    if not improve(problem, layers, options, is_stem=block.is_stem, seed=seed, advance=advance):
         warn("block_diverged", f'Learning diverged in "{block.name}", so it was not kept.')
     return BlockReport(
         name=block.name,
@@ -127,15 +129,3 @@ def _fit_block(
 def _relative_error(problem: Problem) -> float:
     error = problem.error(0, call(problem.module, problem.inputs[0]))
     return float(error.norm() / problem.target(0).norm().clamp(min=1e-30))
-
-
-def _save(module: nn.Module, report: BlockReport, path: Path) -> None:
-    arrays = {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
-    save_artifact(path, kind=_KIND, format_version=1, settings=report, arrays=arrays)
-
-
-def _restore(module: nn.Module, path: Path) -> BlockReport:
-    with open_artifact(path, kind=_KIND, newest_version=1) as saved:
-        for name, tensor in module.state_dict().items():
-            tensor.copy_(torch.from_numpy(saved.arrays[name].copy()))
-        return cast(BlockReport, saved.settings)

@@ -15,8 +15,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.quantizers import LayerQuantizer
-from postprint.compression.sharpq.algorithm.ranges import fit_activations, fit_grid
+from postprint.compression.sharpq.algorithm.quantizers import (
+    LayerQuantizer,
+    fit_activations,
+    fit_grid,
+)
 from postprint.compression.sharpq.algorithm.tracing.batches import Batch, count_covering
 from postprint.compression.sharpq.algorithm.tracing.layers import Layer, joined
 from postprint.compression.sharpq.algorithm.tracing.outputs import (
@@ -127,7 +130,8 @@ def start_quantizer(
 ) -> LayerQuantizer:
     """Return the quantizer whose rounding will cost the least in the layer's outputs.
 
-    It is judged by the error that learning will leave: a bias takes away the mean, for one.
+    The cost is `sum_o sensitivity_o Var(error_o)`, of the error that learning will leave: a bias
+    takes away the mean, for one.
 
     Args:
         layer: In float.

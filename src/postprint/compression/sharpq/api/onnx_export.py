@@ -64,14 +64,14 @@ def export(model: nn.Module, path: PathLike, data: Any) -> dict[str, Any]:
     if not quantized_layers(model):
         raise InputError("model: it is not quantized. Give one from quantize or load.")
     if any(isinstance(module, Log2Quantizer) for module in model.modules()):
-        raise InputError("model: ONNX has no log2 quantizer. Quantize with the uniform one.")
+        raise InputError("ONNX has no log2 quantizer. Quantize the model with the uniform one.")
     batches = list(read_batches(data, model, place="data"))
     size = trace(model, batches[0][:1], place="data").batch_size
     graph, names = _build_graph(model, batches[0][:1])
     _narrow_weights(graph)
     stored = [each.const_value for each in graph.graph.initializers.values()]
     if sum(each.nbytes for each in stored if each is not None) > _MOST_BYTES:
-        raise InputError("model: too large for an ONNX file, which holds 2 GB. Use it with load.")
+        raise InputError("The model is too large for an ONNX file, which holds 2 GB. Use `load`.")
     content = ir.to_proto(graph).SerializeToString()
     session = _open_session(content)
 
@@ -179,7 +179,7 @@ def _build_graph(model: nn.Module, sample: Batch) -> tuple[ir.Model, list[str]]:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(
-            f"model: torch cannot export it to ONNX ({cause}).\nUse the saved folder with load."
+            f"torch cannot export the model to ONNX ({cause}).\nUse the saved folder with `load`."
         ) from error
     assert program is not None
     return program.model, names

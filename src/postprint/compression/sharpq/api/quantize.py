@@ -1,10 +1,9 @@
-"""`quantize`: from a float model and a few hundred inputs to a quantized model and its report."""
+"""`quantize`, from a float model and a few hundred inputs to a quantized one; and `evaluate`."""
 
 import contextlib
 import datetime
-import hashlib
+import itertools
 import random
-import shutil
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -20,9 +19,11 @@ from postprint.compression.sharpq.algorithm.reconstruction import reconstruct
 from postprint.compression.sharpq.algorithm.report import (
     BlockReport,
     Report,
+    Scores,
     list_floats,
     list_layers,
 )
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import ActivationCache
 from postprint.compression.sharpq.algorithm.tracing.batches import (
     Batch,
     gather,
@@ -41,14 +42,19 @@ from postprint.compression.sharpq.algorithm.tracing.blocks import (
 from postprint.compression.sharpq.algorithm.tracing.layers import check_model, working_copy
 from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
 from postprint.compression.sharpq.files import model_folder
-from postprint.compression.sharpq.options import SAMPLES_PER_STEP, Settings
+from postprint.compression.sharpq.files.activation_spill import disk_spill
+from postprint.compression.sharpq.options import SAMPLES_PER_STEP, QuantizeOptions
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import note
 from postprint.core.runs import open_run
+from postprint.core.serialization import hash_of
 from postprint.models.devices import choose_device
+from postprint.models.modes import evaluating
 
 _RUN_RECORD, _CHECKPOINTS = "run.json", "unfinished"
+_BLOCK_KIND = "sharpq.block"
 
 
 @dataclass(frozen=True)
@@ -122,10 +128,10 @@ def quantize(
         device: `auto`, `cpu`, `cuda` or `mps`.
 
     Raises:
-        InputError: A setting, the model or the data is unusable. This is found before any work.
+        InputError: An option, the model or the data is unusable. This is found before any work.
     """
     started = time.monotonic()
-    settings = Settings(
+    options = QuantizeOptions(
         weight_bits=weight_bits,
         act_bits=act_bits,
         method=method,
@@ -138,7 +144,7 @@ def quantize(
         seed=seed,
     )
     check_model(model)
-    choose_layers(model, settings.skip)
+    choose_layers(model, options.skip)
     beside, folder = model_folder.processor_files(processor), None
     if out is not None:
         folder = model_folder.check_destination(out, marker=_RUN_RECORD, beside=beside)
@@ -146,15 +152,15 @@ def quantize(
         raise InputError(f"{folder / _CHECKPOINTS}: this name is needed for checkpoints. Move it.")
     original = working_copy(model, choose_device(device))
     with without_caches(original):
-        job = _prepare(original, calibration, evaluation, settings)
+        job = _prepare(original, calibration, evaluation, options)
     inputs = model_folder.describe_inputs(job.batches[0].prepared_for(original))
 
-    with _holding(folder, job):
-        quantized, block_reports = _work(job, folder)
+    checkpoints = Checkpoints(folder and folder / _CHECKPOINTS, _BLOCK_KIND)
+    with _holding(folder, job), checkpoints:
+        quantized, block_reports = _work(job, folder, checkpoints)
         report = _report(job, quantized, block_reports, _state_bytes(model), started)
         if folder:
             model_folder.save(folder, quantized, model_folder.Record(report, inputs), beside)
-            shutil.rmtree(folder / _CHECKPOINTS, ignore_errors=True)
     if report["agreement"] is not None and report["agreement"] < 0.5:
         warn(
             "low_agreement",
@@ -164,12 +170,41 @@ def quantize(
     return Result(quantized, report, inputs, beside)
 
 
+def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) -> Scores:
+    """Score a model on data, and compare it with a reference if one is given.
+
+    Args:
+        model: Any model, quantized or not.
+        data: As the `calibration` of `quantize`. Labels are the last item of each tuple, or
+            `labels` in each dict. One `(inputs, labels)` pair will also do.
+        reference: The float model.
+
+    Returns:
+        A dict of `samples`; `agreement`, the share of top classes that are the reference's; `kl`,
+        the mean divergence from the reference in nats; `relative_error`, the norm of the outputs'
+        difference over that of the reference's; and `accuracy` and `accuracy_float`. Each is
+        `None` if the labels, the logits or the reference that it needs are missing.
+    """
+    check_model(model)
+    if reference is not None:
+        check_model(reference, place="reference")
+    batches = read_batches(data, model, place="data")
+    first = next(batches)
+    with evaluating(model, reference):
+        size = trace(model, first[:1], place="data").batch_size
+        return score(
+            split(itertools.chain([first], batches), size),
+            lambda batch: batch.run(model),
+            None if reference is None else lambda batch: batch.run(reference),
+        )
+
+
 @dataclass(frozen=True)
 class _Job:
     """A checked request."""
 
     original: nn.Module
-    settings: Settings
+    options: QuantizeOptions
     traced: Trace
     blocks: list[Block]
     batches: list[Batch]
@@ -177,12 +212,14 @@ class _Job:
     evaluated_on: str
 
 
-def _prepare(original: nn.Module, calibration: Any, evaluation: Any, settings: Settings) -> _Job:
+def _prepare(
+    original: nn.Module, calibration: Any, evaluation: Any, options: QuantizeOptions
+) -> _Job:
     samples = list(split(read_batches(calibration, original, place="calibration"), 1))
-    random.Random(settings.seed).shuffle(samples)
+    random.Random(options.seed).shuffle(samples)
     largest = max(samples, key=lambda each: sum(tensor.numel() for tensor in each.tensors))
     traced = trace(original, largest, place="calibration")
-    blocks = find_blocks(original, largest, traced, settings.blocks)
+    blocks = find_blocks(original, largest, traced, options.blocks)
     if len(samples) < SAMPLES_PER_STEP:
         warn(
             "few_samples",
@@ -198,11 +235,11 @@ def _prepare(original: nn.Module, calibration: Any, evaluation: Any, settings: S
     else:
         place, tests = "calibration", gather(samples, size)
     batches = gather(samples, size)
-    if settings.method == "fimaq" and len({_shapes(batch) for batch in batches}) > 1:
+    if options.method == "fimaq" and len({_shapes(batch) for batch in batches}) > 1:
         raise InputError("method: fimaq needs samples of one shape. Pad them, or use sharpq.")
     _try_out(original, batches, "calibration", with_labels=False)
     _try_out(original, tests, "calibration" if evaluation is None else place, with_labels=True)
-    return _Job(original, settings, traced, blocks, batches, tests, place)
+    return _Job(original, options, traced, blocks, batches, tests, place)
 
 
 def _try_out(model: nn.Module, batches: list[Batch], place: str, *, with_labels: bool) -> None:
@@ -214,31 +251,34 @@ def _try_out(model: nn.Module, batches: list[Batch], place: str, *, with_labels:
         check_labels(batch.labels, prediction, place=place)
 
 
-def _work(job: _Job, folder: Path | None) -> tuple[nn.Module, list[BlockReport]]:
+def _work(
+    job: _Job, folder: Path | None, checkpoints: Checkpoints
+) -> tuple[nn.Module, list[BlockReport]]:
     original, device = job.original, next(job.original.parameters()).device
     if folder and (folder / model_folder.RECORD).exists():
         note(f"{folder} holds this run, finished.")
         finished = model_folder.load(folder, original).to(device)
         return finished, model_folder.read_record(folder).report["blocks"]
     _announce(job)
-    model, checkpoints = working_copy(original, device), folder and folder / _CHECKPOINTS
-    with without_caches(original), without_caches(model):
-        round_to_nearest(model, job.batches, job.traced, job.settings)
+    model = working_copy(original, device)
+    with without_caches(original), without_caches(model), disk_spill() as spill:
+        round_to_nearest(model, job.batches, job.traced, job.options)
+        cache = ActivationCache(spill)
         return model, reconstruct(
-            model, original, job.blocks, job.batches, job.traced, job.settings, checkpoints
+            model, original, job.blocks, job.batches, job.traced, job.options, cache, checkpoints
         )
 
 
 def _report(
     job: _Job, model: nn.Module, blocks: list[BlockReport], size: int, started: float
 ) -> Report:
-    settings, packed = job.settings, model_folder.packed_size(model)
+    options, packed = job.options, model_folder.packed_size(model)
     return Report(
-        method=settings.method,
-        weight_bits=settings.weight_bits,
-        act_bits=settings.act_bits,
+        method=options.method,
+        weight_bits=options.weight_bits,
+        act_bits=options.act_bits,
         layers=list_layers(model),
-        left_in_float=list_floats(model, with_attention=settings.act_bits is not None),
+        left_in_float=list_floats(model, with_attention=options.act_bits is not None),
         blocks=blocks,
         bytes_original=size,
         bytes_packed=packed,
@@ -255,11 +295,11 @@ def _announce(job: _Job) -> None:
     started = time.monotonic()
     job.batches[0].run(job.original)
     seconds = (time.monotonic() - started) / len(job.batches[0])
-    samples, method = sum(map(len, job.batches)), job.settings.method
+    samples, method = sum(map(len, job.batches)), job.options.method
     passes = 4 * min(samples, 64) + min(samples, 256) + 2 * sum(map(len, job.test_batches))
     passes += 0 if method == "rtn" else 4 * samples
     if method not in ("rtn", "gptq"):
-        passes += 4 * job.settings.steps * min(samples, SAMPLES_PER_STEP)
+        passes += 4 * job.options.steps * min(samples, SAMPLES_PER_STEP)
     probes = {"sharpq": 4 * min(samples, 64), "brecq": samples, "fimaq": 5 * samples}
     left = datetime.timedelta(seconds=seconds * (passes + probes.get(method, 0) * len(job.blocks)))
     note(
@@ -276,7 +316,7 @@ def _holding(folder: Path | None, job: _Job) -> contextlib.AbstractContextManage
         "model": _digest(tensors_in(list(job.original.state_dict().values()))),
         "calibration": _digest(tensor for batch in job.batches for tensor in batch.tensors),
     }
-    return open_run(folder, kind="sharpq.run", settings=asdict(job.settings) | digests)
+    return open_run(folder, kind="sharpq.run", settings=asdict(job.options) | digests)
 
 
 def _as_names(patterns: Sequence[str]) -> tuple[str, ...]:
@@ -293,7 +333,5 @@ def _state_bytes(model: nn.Module) -> int:
 
 
 def _digest(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+    flat = (tensor.cpu().contiguous().view(-1) for tensor in tensors)
+    return hash_of((values.view(torch.uint8).numpy() for values in flat), length=16)

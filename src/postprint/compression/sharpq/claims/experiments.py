@@ -17,15 +17,14 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from postprint.claims import Stopwatch, run_isolated
-from postprint.compression.sharpq.algorithm.evaluation import evaluate
+from postprint.compression.sharpq import cli
 from postprint.compression.sharpq.algorithm.learned_rounding import Learner
 from postprint.compression.sharpq.algorithm.rectification import start_quantizer
 from postprint.compression.sharpq.algorithm.tracing.layers import Layer, working_copy
 from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
 from postprint.compression.sharpq.api.onnx_export import export
-from postprint.compression.sharpq.api.quantize import Result, quantize
+from postprint.compression.sharpq.api.quantize import Result, evaluate, quantize
 from postprint.compression.sharpq.claims.subjects import build, load_subject
-from postprint.compression.sharpq.cli import commands
 from postprint.compression.sharpq.files.model_folder import WEIGHTS, load
 from postprint.core.errors import PostprintWarning
 from postprint.core.images import write_image
@@ -139,7 +138,7 @@ def run_quantize(arguments: list[str]) -> Row:
     """Run `postprint sharpq quantize`, and return how much smaller the model became."""
     torch.set_num_threads(1)
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        commands.app(["quantize", *arguments, "--json", "--quiet"], standalone_mode=False)
+        cli.app(["quantize", *arguments, "--json", "--quiet"], standalone_mode=False)
     return {"ratio": json.loads(output.getvalue())["ratio"]}
 
 

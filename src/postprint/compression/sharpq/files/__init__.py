@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Models and data as a command names them, a quantized model's folder, and the demo's files."""

@@ -1,6 +1,5 @@
 """The demo's files: a small ResNet, trained on scikit-learn's handwritten digits."""
 
-import io
 import math
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
+from postprint.core.archives import write_arrays
 from postprint.core.files import write_output
 from postprint.core.user_code import load_function
 from postprint.models.modes import seeded
@@ -62,15 +62,12 @@ def write_example(folder: Path, seed: int) -> list[Path]:
         model = load_function(f"{code}:untrained")()
         train(model, torch.from_numpy(x[:1297]), torch.from_numpy(y[:1297]), epochs=5)
     weights = safetensors.torch.save(model.state_dict())
-    files = [code, write_output(folder / "digits.safetensors", weights)]
-    for name, arrays in {
-        "calibration": {"x": x[:256]},
-        "test": {"x": x[1297:], "y": y[1297:]},
-    }.items():
-        content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **arrays)
-        files.append(write_output(folder / f"{name}.npz", content.getvalue()))
-    return files
+    return [
+        code,
+        write_output(folder / "digits.safetensors", weights),
+        write_arrays(folder / "calibration.npz", {"x": x[:256]}),
+        write_arrays(folder / "test.npz", {"x": x[1297:], "y": y[1297:]}),
+    ]
 
 
 def train(model: nn.Module, inputs: Tensor, labels: Tensor, *, epochs: int) -> None:

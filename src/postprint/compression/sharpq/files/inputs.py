@@ -17,7 +17,6 @@ from postprint.compression.sharpq.algorithm.tracing.outputs import read_predicti
 from postprint.compression.sharpq.files import model_folder
 from postprint.core import images, user_code
 from postprint.core.archives import read_arrays
-from postprint.core.checks import check_count
 from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError, PostprintError, listing, warn
 from postprint.core.files import read_input
@@ -78,8 +77,6 @@ def read_data(
     path: Path, source: Source, *, limit: int | None = None, seed: int = 0
 ) -> list[Batch]:
     """Return a folder of pictures, an `.npz` file or lines of text, as a model's inputs."""
-    if limit is not None:
-        check_count("--samples", limit)
     if path.is_dir():
         return _read_pictures(path, source, limit, seed)
     if path.suffix.lower() in images.SUFFIXES:

@@ -22,14 +22,12 @@ from postprint.compression.sharpq.algorithm.tracing.layers import (
     working_copy,
 )
 from postprint.compression.sharpq.files.weights_file import read_weights, write_weights
-from postprint.core.artifacts import (
-    open_record,
-    save_record,
-)
+from postprint.core.artifacts import open_record, save_record
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, check_output_folder, together, write_output
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import check_run
+from postprint.core.voice import if_flags
 from postprint.models import hub
 
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
@@ -60,8 +58,10 @@ def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
     read_record(folder)
     if model is None and not (folder / CONFIGURATION).exists():
         raise InputError(
-            f"{folder}: holds a plain torch model, whose code is not saved. Give a fresh "
-            "instance: load(path, model), or --model file.py:factory."
+            f"{folder}: holds a plain torch model, whose code is not saved. "
+            + if_flags(
+                "Give --model file.py:factory.", otherwise="Give a fresh instance as `model`."
+            )
         )
     if model is None:
         model = hub.build_model(folder)

@@ -30,7 +30,6 @@ from postprint.compression.sharpq.algorithm.tracing.layers import (
     joined,
     quantized_layers,
 )
-from postprint.compression.sharpq.files.bit_packing import pack, packed_length, unpack
 from postprint.core.artifacts import open_artifact, reported_as_damage, save_artifact
 from postprint.core.errors import InputError
 
@@ -38,6 +37,7 @@ _KIND = "sharpq.model"
 _VERSION = 1
 
 Arrays = dict[str, NDArray[Any]]
+Bytes = NDArray[np.uint8]
 
 
 def write_weights(path: Path, model: nn.Module) -> None:
@@ -177,3 +177,34 @@ def _fill(model: nn.Module, layout: dict[str, Any], arrays: Arrays) -> None:
         codes = torch.from_numpy(unpack(packed, grid.bits, count)).to(grid.step)
         grid.zero_point.copy_(codes[:rows, None])
         layer.set_matrix(grid.decode(codes[rows:].view(rows, -1)))
+
+
+def packed_length(count: int, bits: int) -> int:
+    """Return the bytes that `count` codes take."""
+    return (count * bits + 7) // 8
+
+
+def pack(codes: Bytes, bits: int) -> Bytes:
+    """Lay codes of `bits` bits end to end in bytes, the lowest bit first.
+
+    Examples:
+        >>> pack(np.array([1, 2, 3, 0, 3], dtype=np.uint8), 2).tolist()
+        [57, 3]
+    """
+    # Eight codes fill `bits` bytes exactly, and fit in one 64-bit word.
+    words = np.zeros((len(codes) + 7) // 8, dtype="<u8")
+    for place in range(8):
+        column = codes[place::8].astype("<u8")
+        words[: len(column)] |= column << np.uint64(place * bits)
+    return words.view(np.uint8).reshape(-1, 8)[:, :bits].ravel()[: packed_length(len(codes), bits)]
+
+
+def unpack(packed: Bytes, bits: int, count: int) -> Bytes:
+    """Return the first `count` codes."""
+    groups = (count + 7) // 8
+    padded = np.zeros((groups, 8), dtype=np.uint8)
+    padded[:, :bits] = np.pad(packed, (0, groups * bits - len(packed))).reshape(groups, bits)
+    words, codes = padded.view("<u8")[:, 0], np.empty((groups, 8), dtype=np.uint8)
+    for place in range(8):
+        codes[:, place] = (words >> np.uint64(place * bits)) & np.uint64(2**bits - 1)
+    return codes.ravel()[:count]

@@ -1,32 +1,31 @@
-"""Where activations wait between uses: in memory up to a limit, and on disk beyond it."""
+"""Cached activations, and running a model from the middle with them.
 
-import contextlib
-import itertools
-import shutil
-import tempfile
+A model's `forward` cannot be cut. So it runs from the start, with each finished block replaced by
+its cached output, and only the glue between them is computed again.
+"""
+
 import weakref
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.core.cache import cache_folder
-from postprint.core.errors import InputError, UnavailableError
-from postprint.core.runs import hold_lock
+from postprint.compression.sharpq.algorithm.tracing.batches import Batch
+from postprint.compression.sharpq.algorithm.tracing.blocks import Block, standing_in
+from postprint.core.errors import InputError
 
 MEMORY_BYTES = 2**30
 
-_Reader = Callable[[], Tensor]
+Reader = Callable[[], Tensor]
 
 
-class Kept:
-    """Nested tensors on the shelf. Their space is freed when this object is."""
+class Cached:
+    """Nested tensors in the cache. Their space is freed when this object is."""
 
-    def __init__(self, tree: Any, store: Callable[[Tensor], _Reader]) -> None:
+    def __init__(self, tree: Any, store: Callable[[Tensor], Reader]) -> None:
         leaves, self._layout = pytree.tree_flatten(tree)
         self._leaves = [_Leaf(each, store) if isinstance(each, Tensor) else each for each in leaves]
 
@@ -42,24 +41,22 @@ class Kept:
                 leaf.read = None
 
 
-class Shelf(contextlib.AbstractContextManager["Shelf"]):
-    """Keeps tensors until the `with` block ends."""
+class ActivationCache:
+    """Keeps tensors in memory, and gives those past `MEMORY_BYTES` to `spill`, if there is one."""
 
-    def __init__(self) -> None:
-        self._held = 0
-        self._folder: Path | None = None
-        self._cleanup = contextlib.ExitStack()
-        self._numbers = itertools.count()
+    def __init__(self, spill: Callable[[Tensor], Reader] | None = None) -> None:
+        self._spill, self._held = spill, 0
 
-    def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
+    def keep(self, tree: Any) -> Cached:
+        """Copy the tensors of nested tuples, lists and dicts to the cache."""
+        return Cached(tree, self._store)
 
-    def keep(self, tree: Any) -> Kept:
-        """Copy the tensors of nested tuples, lists and dicts to the shelf."""
-        return Kept(tree, self._store)
-
-    def _store(self, tensor: Tensor) -> _Reader:
-        if self._held + tensor.nbytes > MEMORY_BYTES and tensor.dtype == torch.float32:
+    def _store(self, tensor: Tensor) -> Reader:
+        if (
+            self._spill
+            and self._held + tensor.nbytes > MEMORY_BYTES
+            and tensor.dtype == torch.float32
+        ):
             return self._spill(tensor)
         copy = tensor.to("cpu", copy=True)
         self._held += copy.nbytes
@@ -69,46 +66,76 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
     def _release(self, size: int) -> None:
         self._held -= size
 
-    def _spill(self, tensor: Tensor) -> _Reader:
-        parent = cache_folder("sharpq")  # the system's temporary folder is often memory itself
-        try:
-            if self._folder is None:
-                self._folder = self._cleanup.enter_context(_scratch_folder(parent))
-            path = self._folder / f"{next(self._numbers)}.npy"
-            np.save(path, tensor.cpu().numpy())
-        except OSError as error:
-            raise UnavailableError(
-                f"{parent}: activations could not be written ({error.strerror or error}).\n"
-                "Free some space, set POSTPRINT_CACHE to a larger disk, or use fewer samples."
-            ) from error
-
-        def read() -> Tensor:
-            return torch.from_numpy(np.load(path))
-
-        weakref.finalize(read, path.unlink, missing_ok=True)
-        return read
-
-
-@contextlib.contextmanager
-def _scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yield a new folder, after removing those that killed runs left: no process locks them."""
-    parent.mkdir(parents=True, exist_ok=True)
-    for folder in {file.parent for file in parent.glob("activations-*/*.npy")}:
-        with contextlib.suppress(InputError), hold_lock(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="activations-", dir=parent) as name,
-        hold_lock(Path(name)),
-    ):
-        yield Path(name)
-
 
 class _Leaf:
-    def __init__(self, tensor: Tensor, store: Callable[[Tensor], _Reader]) -> None:
+    def __init__(self, tensor: Tensor, store: Callable[[Tensor], Reader]) -> None:
         self.shape, self.dtype, self.device = tensor.shape, tensor.dtype, tensor.device
-        self.read: _Reader | None = store(tensor.detach())
+        self.read: Reader | None = store(tensor.detach())
 
     def take(self) -> Tensor:
         if self.read is None:
             return torch.full(self.shape, torch.nan, dtype=self.dtype, device=self.device)
         return self.read().to(self.device)
+
+
+class Replay:
+    """The outputs of the finished blocks of one model, for each calibration batch."""
+
+    def __init__(self, model: nn.Module, batches: Sequence[Batch], cache: ActivationCache) -> None:
+        self._model, self._batches, self._cache = model, batches, cache
+        self._finished: list[tuple[Block, list[Cached]]] = []
+
+    def inputs_of(self, block: Block) -> list[Cached]:
+        """Return the `(args, kwargs)` of the next block, and free what no later one reads."""
+        runs = [partial(self.run, self._model, index) for index in range(len(self._batches))]
+        inputs = [self._cache.keep(intercept(self._model, block.name, run)) for run in runs]
+        for earlier, outputs in self._finished:
+            if earlier.last_reader <= len(self._finished):
+                for output in outputs:
+                    output.forget()
+        return inputs
+
+    def finish(self, block: Block, outputs: list[Cached]) -> None:
+        """Record the next block's outputs."""
+        self._finished.append((block, outputs))
+
+    def run(self, model: nn.Module, index: int, given: dict[str, Any] | None = None) -> Any:
+        """Return a model's output on a batch, with the `given` outputs for further blocks."""
+        sources = {block.name: outputs[index].take for block, outputs in self._finished}
+        sources |= {
+            name: partial(lambda value: value, each) for name, each in (given or {}).items()
+        }
+        forwards = {name: partial(_ignoring_arguments, each) for name, each in sources.items()}
+        with standing_in(model, forwards):
+            return self._batches[index].run(model)
+
+
+def intercept(model: nn.Module, name: str, run: Callable[[], object]) -> Any:
+    """Return the `(args, kwargs)` with which `run` first calls a module, and stop it there."""
+
+    def stop(_: nn.Module, args: Any, kwargs: Any) -> None:
+        raise _Reached(args, kwargs)
+
+    with model.get_submodule(name).register_forward_pre_hook(stop, prepend=True, with_kwargs=True):
+        try:
+            run()
+        except _Reached as reached:
+            return reached.args
+    raise InputError(
+        f'model: "{name}" runs for some inputs and not for others. Name the modules that '
+        "always run in `blocks`."
+    )
+
+
+def call(module: nn.Module, inputs: Cached) -> Any:
+    """Run a module on cached `(args, kwargs)`."""
+    args, kwargs = inputs.take()
+    return module(*args, **kwargs)
+
+
+class _Reached(BaseException):
+    """Not an `Exception`, which the model's own code might catch."""
+
+
+def _ignoring_arguments(source: Callable[[], Any], /, *_: object, **__: object) -> Any:
+    return source()

@@ -1,8 +1,12 @@
 """Dynamic Fisher-subspace compensation (DFSC): weigh a block's error by what it does downstream.
 
-The loss has two terms, each divided by its value at the last refresh. One takes the Fisher matrix
-to be the product of a matrix over positions and a low-rank and diagonal one over channels. The
-other is each sample's own probes.
+With `e` the block's error and `g` a probe, whose second moment is the Fisher matrix, the loss is
+
+    L1 / L1' + lambda L2 / L2',    L1 = `Subspace`'s metric of e,    L2 = mean <g, e>^2,
+
+where a prime marks the value at the last refresh. `L1` takes the Fisher matrix to be the product of
+a matrix over positions and a low-rank and diagonal one over channels. `L2` uses each sample's own
+probes.
 
 A loss that looks in few directions is easily met on the calibration data and nowhere else. So the
 more weights a block has for each value that the loss sees, the more it becomes squared error.
@@ -17,15 +21,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.block_problem import Problem
 from postprint.compression.sharpq.algorithm.losses import (
     Forward,
     Objective,
+    Problem,
     Slope,
     combined,
     inverse_value,
 )
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Kept
+from postprint.compression.sharpq.algorithm.tracing.activation_cache import Cached
 from postprint.compression.sharpq.algorithm.tracing.batches import count_covering
 from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers
 
@@ -99,7 +103,7 @@ class FisherSubspace(Objective):
         self._count = count_covering(batches, probed)
         self._turns = itertools.cycle(range(len(batches)))
         self._moments: list[Tensor] = []
-        self._probes: list[deque[Kept]] = [deque(maxlen=2) for _ in batches]
+        self._probes: list[deque[Cached]] = [deque(maxlen=2) for _ in batches]
         self._terms: list[tuple[Slope, float]] = []
 
     def refresh(self, forward: Forward) -> None:
@@ -107,11 +111,11 @@ class FisherSubspace(Objective):
         problem, errors, sums = self._problem, {}, [torch.zeros(())] * 3
         for index in itertools.islice(self._turns, self._count):
             output = forward(index)
-            errors[index] = problem.shelf.keep(problem.error(index, output))
+            errors[index] = problem.cache.keep(problem.error(index, output))
             probe = self._probe(index, output)
             sums = [total + part for total, part in zip(sums, self._sums(probe), strict=True)]
             if self._sample_weight:
-                self._probes[index].append(problem.shelf.keep(probe))
+                self._probes[index].append(problem.cache.keep(probe))
         energy = float(sums[1].sum())
         if not 0 < energy < math.inf:
             return

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from postprint.compression.sharpq.options import METHODS
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.compression.sharpq.options import METHODS, QuantizeOptions
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import check_output, check_output_folder
 
@@ -21,6 +21,8 @@ app = method_app(
 )
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `quantize` wrote.")]
+_Method = Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}.")]
+_Steps = Annotated[int, typer.Option(min=1, metavar="N", help="Steps for each block.")]
 _Architecture = Annotated[
     str | None,
     typer.Option("--model", metavar="FILE.py:NAME", help="What builds a plain torch model."),
@@ -44,8 +46,8 @@ def quantize(
     bits: Annotated[
         str, typer.Option(metavar="wNaN", help="Weight and activation bits; w4 for weights only.")
     ] = "w4a4",
-    method: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}.")] = "sharpq",
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Steps for each block.")] = 200,
+    method: _Method = QuantizeOptions.method,
+    steps: _Steps = QuantizeOptions.steps,
     samples: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most calibration inputs to read.")
     ] = 512,
@@ -61,17 +63,17 @@ def quantize(
 ) -> Result:
     """Quantize a model, save it packed, and measure what was lost."""
     weight_bits, act_bits = _parse_bits(bits)
-    check_choice("--method", method, METHODS)
+    check_choice("method", method, METHODS)
     check_output_folder(out)
-    from postprint.compression.sharpq.api import quantize as pipeline
-    from postprint.compression.sharpq.display import text as summaries
-    from postprint.compression.sharpq.files import inputs as reading
+    from postprint.compression.sharpq import display
+    from postprint.compression.sharpq.api.quantize import quantize
+    from postprint.compression.sharpq.files import inputs
 
-    source = reading.open_model(model)
+    source = inputs.open_model(model)
     if out.resolve() == Path(model).resolve():
         raise InputError(f"{out}: this is also MODEL, and would be lost. Name a new folder.")
-    data = reading.read_data(calibration, source, limit=samples, seed=seed)
-    report = pipeline.quantize(
+    data = inputs.read_data(calibration, source, limit=samples, seed=seed)
+    report = quantize(
         source.model,
         data,
         weight_bits=weight_bits,
@@ -79,14 +81,14 @@ def quantize(
         method=method,
         steps=steps,
         skip=flags.split_names(skip),
-        evaluation=reading.read_data(evaluation, source) if evaluation else None,
-        processor=reading.find_processor(source),
+        evaluation=inputs.read_data(evaluation, source) if evaluation else None,
+        processor=inputs.find_processor(source),
         out=out,
         seed=seed,
         device=device,
     ).report
     files = sorted(path for path in out.iterdir() if not path.name.startswith("."))
-    return Result({**report, "files": files}, f"{summaries.describe_report(report)}\nWrote {out}.")
+    return finish(report, display.describe_report(report), files)
 
 
 @verb(app, example="postprint sharpq evaluate resnet-w4a4 photos --reference microsoft/resnet-50")
@@ -101,36 +103,32 @@ def evaluate(
     device: flags.Device = "auto",
 ) -> Result:
     """Measure a saved model's accuracy, and how far it is from the float model."""
-    from postprint.compression.sharpq.algorithm import evaluation
-    from postprint.compression.sharpq.display import text as summaries
-    from postprint.compression.sharpq.files import inputs as reading
-    from postprint.compression.sharpq.files import model_folder
+    from postprint.compression.sharpq import display
+    from postprint.compression.sharpq.api.quantize import evaluate
+    from postprint.compression.sharpq.files import inputs, model_folder
     from postprint.models.devices import choose_device
 
     report, chosen = model_folder.read_record(folder).report, choose_device(device)
-    original = reading.open_model(reference) if reference else None
-    source = reading.open_quantized(folder, reading.open_model(model) if model else original)
-    batches = reading.read_data(data, source)
+    original = inputs.open_model(reference) if reference else None
+    source = inputs.open_quantized(folder, inputs.open_model(model) if model else original)
+    batches = inputs.read_data(data, source)
     if original is None and batches[0].labels is None:
         raise InputError(f"{data}: has no labels to score. Give --reference, the float model.")
     compared = original.model.to(chosen) if original else None
-    scores = evaluation.evaluate(source.model.to(chosen), batches, compared)
+    scores = evaluate(source.model.to(chosen), batches, compared)
     widths = {key: value for key, value in report.items() if key == "method" or "_bits" in key}
-    return Result({**widths, **scores}, summaries.describe_scores(scores))
+    return Result({**widths, **scores}, display.describe_scores(scores))
 
 
 @verb(app, example="postprint sharpq show resnet-w4a4 --plot blocks.png")
 def show(*, folder: _Folder, plot: flags.Plot = None) -> Result:
     """Show a saved model's report, with the error of each block."""
-    from postprint.compression.sharpq.display import text as summaries
+    from postprint.compression.sharpq import display
     from postprint.compression.sharpq.files import model_folder
 
     report = model_folder.read_record(folder).report
-    parts = [summaries.describe_report(report), summaries.describe_blocks(report)]
-    if plot:
-        summaries.plot_blocks(plot, report)
-        parts.append(f"Wrote {plot}.")
-    return Result({**report, "files": [plot] if plot else []}, "\n\n".join(parts))
+    summary = f"{display.describe_report(report)}\n\n{display.describe_blocks(report)}"
+    return finish(report, summary, [], plot, lambda path: display.plot_blocks(path, report))
 
 
 @verb(app, example="postprint sharpq export resnet-w4a4 --out resnet.onnx --eval photos")
@@ -147,22 +145,21 @@ def export(
 ) -> Result:
     """Write a saved model as ONNX, and compare ONNX Runtime's outputs with torch's."""
     check_output(out, suffixes=(".onnx",))
+    from postprint.compression.sharpq import display
     from postprint.compression.sharpq.api import onnx_export
-    from postprint.compression.sharpq.display import text as summaries
-    from postprint.compression.sharpq.files import inputs as reading
-    from postprint.compression.sharpq.files import model_folder
+    from postprint.compression.sharpq.files import inputs, model_folder
 
-    inputs = model_folder.read_record(folder).inputs
-    source = reading.open_quantized(folder, reading.open_model(model) if model else None)
+    shapes = model_folder.read_record(folder).inputs
+    source = inputs.open_quantized(folder, inputs.open_model(model) if model else None)
     if evaluation:
-        data = reading.read_data(evaluation, source, limit=256, seed=seed)
+        data = inputs.read_data(evaluation, source, limit=256, seed=seed)
     else:
-        data = [reading.random_inputs(inputs, seed)]
+        data = [inputs.random_inputs(shapes, seed)]
     found = onnx_export.export(source.model, out, data)
-    compared = summaries.describe_scores(found, "samples" if evaluation else "random inputs")
-    size = summaries.describe_size(found["bytes"])
-    summary = f"ONNX Runtime was compared with torch. {compared}\nWrote {out}, {size}."
-    return Result({**found, "files": [out]}, summary)
+    compared = display.describe_scores(found, "samples" if evaluation else "random inputs")
+    size = display.describe_size(found["bytes"])
+    summary = f"The file has {size}. ONNX Runtime was compared with torch. {compared}"
+    return finish(found, summary, [out])
 
 
 @verb(app, example="postprint sharpq demo --out sharpq-demo")

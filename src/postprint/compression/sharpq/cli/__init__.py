@@ -1,5 +1,0 @@
-"""`postprint sharpq`."""
-
-from postprint.compression.sharpq.cli.commands import app
-
-__all__ = ["app"]
