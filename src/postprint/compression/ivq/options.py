@@ -1,9 +1,12 @@
 """What a codec is made of and how it trains. Nothing heavy is imported, for `--help`'s sake."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import typer
 
 from postprint.core.checks import check_count
+from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice
 
 MODALITIES = ("audio", "image")
@@ -12,6 +15,40 @@ SIZES = ("small", "base")
 LATENT_WIDTH = 24
 MAX_LAYERS = 32
 MIN_RATE, MAX_RATE = 1_000, 384_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """The options of `train_codec`, which checks them."""
+
+    quantizer: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(QUANTIZERS)}.")] = (
+        "ivq"
+    )
+    layers: Annotated[
+        int, typer.Option(metavar="N", help="Codes of 6 bits for each latent vector.")
+    ] = 4
+    size: Annotated[
+        str, typer.Option(metavar="NAME", help=f"The network's size: {' or '.join(SIZES)}.")
+    ] = "small"
+    steps: Annotated[int, typer.Option(metavar="N", help="Training steps.")] = 2000
+    sample_rate: Annotated[
+        int | None,
+        typer.Option(metavar="HZ", help="Code audio at this rate, not the files' up to 16000."),
+    ] = None
+    patch: Annotated[
+        int | None, typer.Option(metavar="N", help="Pixels a side for one latent vector, if not 4.")
+    ] = None
+    codebook_dim: Annotated[
+        int | None, typer.Option(metavar="N", help="Quantize in this many dimensions.")
+    ] = None
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="X", help="The peak rate, if not the tuned one.")
+    ] = None
+    baseline: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also train this quantizer, to compare.")
+    ] = None
+    seed: flags.Seed = 0
+    device: flags.Device = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +66,9 @@ class Design:
     """
 
     modality: str
-    quantizer: str = "ivq"
-    layers: int = 4
-    size: str = "small"
+    quantizer: str = TrainOptions.quantizer
+    layers: int = TrainOptions.layers
+    size: str = TrainOptions.size
     codebook_dim: int | None = None
     sample_rate: int | None = None
     patch: int | None = None
@@ -64,26 +101,20 @@ class Recipe(NamedTuple):
     options: dict[str, Any]
 
 
-class Tuned(NamedTuple):
-    """A quantizer's best settings, on data cut from the claims' training files."""
-
-    learning_rate: float
-    options: dict[str, Any]
-
-
-TUNED = {
+# Each quantizer's best peak rate and options, on data cut from the claims' training files.
+TUNED: dict[str, dict[str, tuple[float, dict[str, Any]]]] = {
     "audio": {
-        "ivq": Tuned(0.015, {"commitment_weight": 0.08}),
-        "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
-        "vq_ema": Tuned(0.015, {"commitment_weight": 0.08, "rotation_trick": False}),
-        "fsq": Tuned(0.007, {}),
-        "lfq": Tuned(0.007, {"entropy_loss_weight": 0.001}),
+        "ivq": (0.015, {"commitment_weight": 0.08}),
+        "ivq_hier": (0.015, {"commitment_weight": 0.08}),
+        "vq_ema": (0.015, {"commitment_weight": 0.08, "rotation_trick": False}),
+        "fsq": (0.007, {}),
+        "lfq": (0.007, {"entropy_loss_weight": 0.001}),
     },
     "image": {
-        "ivq": Tuned(0.015, {"commitment_weight": 0.08}),
-        "ivq_hier": Tuned(0.015, {"commitment_weight": 0.08}),
-        "vq_ema": Tuned(0.015, {"commitment_weight": 0.25, "rotation_trick": False}),
-        "fsq": Tuned(0.012, {}),
-        "lfq": Tuned(0.018, {"entropy_loss_weight": 0.001}),
+        "ivq": (0.015, {"commitment_weight": 0.08}),
+        "ivq_hier": (0.015, {"commitment_weight": 0.08}),
+        "vq_ema": (0.015, {"commitment_weight": 0.25, "rotation_trick": False}),
+        "fsq": (0.012, {}),
+        "lfq": (0.018, {"entropy_loss_weight": 0.001}),
     },
 }

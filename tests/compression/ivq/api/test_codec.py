@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from postprint import InputError, PostprintWarning
 from postprint.compression.ivq import Codec
-from postprint.compression.ivq.algorithm import spectra
+from postprint.compression.ivq.algorithm import spectra, tiles
 from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.files import bitstream, tiles
+from postprint.compression.ivq.files import bitstream
 from postprint.compression.ivq.options import Design
 from postprint.core.artifacts import open_artifact, save_artifact
 

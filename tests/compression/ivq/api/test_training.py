@@ -11,9 +11,9 @@ from PIL import Image
 from postprint import InputError, PostprintWarning
 from postprint.compression import ivq
 from postprint.compression.ivq.algorithm import training
-from postprint.compression.ivq.algorithm.batches import Batches
 from postprint.compression.ivq.algorithm.network import run_channels_last
-from postprint.compression.ivq.files import sources, training_material
+from postprint.compression.ivq.algorithm.training import Batches
+from postprint.compression.ivq.files import sources, training_data
 from postprint.compression.ivq.options import QUANTIZERS, Design
 
 pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
@@ -94,21 +94,21 @@ def test_the_schedule_is_torchs_one_cycle():
 
 
 def test_what_is_held_out_is_not_trained_on(photos, recordings):
-    many = training_material.read_material(sources.list_files(photos, "image"), IMAGE, seed=0)
+    many = training_data.read_training_data(sources.list_files(photos, "image"), IMAGE, seed=0)
     (held,) = many.items_to_score()
     assert len(many.pieces) == 9
     assert not any(np.array_equal(held.values, piece) for piece in many.pieces)
-    few = training_material.read_material(sources.list_files(recordings, "audio"), AUDIO, seed=0)
+    few = training_data.read_training_data(sources.list_files(recordings, "audio"), AUDIO, seed=0)
     assert [len(piece) for piece in few.pieces] == [14_400] * 3
     tail = next(few.items_to_score()).values
     np.testing.assert_array_equal(tail, soundfile.read(recordings / "a.wav")[0][14_400:])
 
 
 def test_too_much_material_is_sampled(photos, monkeypatch):
-    monkeypatch.setattr(training_material, "MAX_BYTES", 20_000)
-    monkeypatch.setattr(training_material, "_PIECE_SIDE", 16)
+    monkeypatch.setattr(training_data, "MAX_BYTES", 20_000)
+    monkeypatch.setattr(training_data, "_PIECE_SIDE", 16)
     with pytest.warns(PostprintWarning, match="training_sampled"):
-        found = training_material.read_material(sources.list_files(photos, "image"), IMAGE, seed=0)
+        found = training_data.read_training_data(sources.list_files(photos, "image"), IMAGE, seed=0)
     assert 15_000 < sum(piece.nbytes for piece in found.pieces) < 21_000
 
 

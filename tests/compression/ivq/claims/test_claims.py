@@ -5,7 +5,7 @@ import pytest
 
 from postprint.claims import NotMeasured, Run
 from postprint.compression.ivq import usage
-from postprint.compression.ivq.algorithm.batches import Batches
+from postprint.compression.ivq.algorithm.training import Batches
 from postprint.compression.ivq.api import evaluation
 from postprint.compression.ivq.claims import declarations, experiments
 from postprint.compression.ivq.files import bitstream, sources

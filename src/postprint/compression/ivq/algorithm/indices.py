@@ -4,13 +4,15 @@ from typing import TypedDict
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError
 
 BITS = 6
 CODES = 1 << BITS
+
+Codes = NDArray[np.uint8]
 
 
 class Usage(TypedDict):

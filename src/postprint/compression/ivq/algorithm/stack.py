@@ -99,6 +99,7 @@ class Stack(nn.Module):
         return total, indices, torch.stack(losses) + shared
 
     def _distance_loss(self, residual: Tensor, chosen: Tensor) -> Tensor:
+        """Return `commitment_weight mse(r, sg(q)) + mse(sg(r), q)`, where `sg` stops gradients."""
         chosen = chosen.to(residual.dtype)
         commitment = functional.mse_loss(residual, chosen.detach(), reduction="sum")
         codebook = functional.mse_loss(chosen, residual.detach(), reduction="sum")

@@ -18,7 +18,11 @@ _TEMPERATURE = 0.2
 
 
 def paper_loss(codebooks: Tensor) -> Tensor:
-    """Return the loss of the authors' code. Its negative term has no lower bound."""
+    """Return the loss of the authors' code. Its negative term has no lower bound.
+
+    It is `NCE(C_l, C_m)` over pairs of layers, where `NCE` is `_contrast`, plus in the first layer
+    `-NCE(C, C[inverse]) + NCE(C, flip(C[reverse])) + NCE(C, C[inverse reverse])`.
+    """
     first = codebooks[0]
     inverse, reverse, both = _relatives(first)
     terms = _contrast(first, torch.stack([inverse, reverse.flip(-1), both]))

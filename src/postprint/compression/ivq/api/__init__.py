@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""`train_codec`, `Codec` and `evaluate`."""

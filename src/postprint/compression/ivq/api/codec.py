@@ -1,7 +1,6 @@
 """A trained codec: recordings or pictures to bitstreams and back."""
 
 import dataclasses
-import hashlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,13 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from postprint.compression.ivq.algorithm import spectra
+from postprint.compression.ivq.algorithm import spectra, tiles
+from postprint.compression.ivq.algorithm.indices import Codes
 from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.files import audio, bitstream, sources, tiles
+from postprint.compression.ivq.files import audio, bitstream, sources
 from postprint.compression.ivq.options import Design
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.files import PathLike, check_output, read_input, write_output
 from postprint.core.images import write_image
+from postprint.core.serialization import hash_of, rebuild
+from postprint.models.checkpoints import to_arrays
 
 _KIND = "ivq.codec"
 
@@ -33,10 +35,8 @@ class Codec:
     def __init__(self, design: Design, network: Network) -> None:
         self.design, self._network = design, network.eval()
         self.report: dict[str, Any] | None = None
-        digest = hashlib.sha256()
-        for name, array in sorted(self._arrays().items()):
-            digest.update(name.encode() + array.tobytes())
-        self.fingerprint = digest.digest()[:8]
+        named = (part for pair in sorted(self._arrays().items()) for part in pair)
+        self.fingerprint = bytes.fromhex(hash_of(named, length=16))
 
     def encode(self, array: ArrayLike, sample_rate: int | None = None) -> bytes:
         """Return the bitstream of a recording or a picture.
@@ -83,7 +83,7 @@ class Codec:
     def load(cls, path: PathLike) -> Self:
         """Open a saved codec."""
         with open_artifact(path, kind=_KIND, newest_version=1) as saved:
-            design = Design(**saved.settings)
+            design = rebuild(Design, saved.settings)
             with torch.random.fork_rng(devices=[]):
                 # The file's own width, so that it opens whatever the sizes come to mean.
                 network = Network(design, width=len(saved.arrays["encoder.0.bias"]))
@@ -95,7 +95,7 @@ class Codec:
         return cls(design, network)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: each.numpy() for name, each in self._network.state_dict().items()}
+        return to_arrays(self._network.state_dict())
 
     def _encode_and_announce(self, item: sources.Item) -> bytes:
         for code in item.conversions:
@@ -114,10 +114,10 @@ class Codec:
             codes = tiles.encode_pixels(self._network, item.values, header.grid(design))
         return bitstream.pack(design, self.fingerprint, header, codes)
 
-    def _unpack(self, data: bytes, place: str) -> tuple[bitstream.Header, bitstream.Codes]:
+    def _unpack(self, data: bytes, place: str) -> tuple[bitstream.Header, Codes]:
         return bitstream.unpack(self.design, self.fingerprint, data, place)
 
-    def _restore(self, header: bitstream.Header, codes: bitstream.Codes) -> NDArray[Any]:
+    def _restore(self, header: bitstream.Header, codes: Codes) -> NDArray[Any]:
         own_rate = self.design.sample_rate
         if not own_rate:
             return tiles.decode_pixels(self._network, codes, *header.size)

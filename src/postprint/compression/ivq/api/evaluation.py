@@ -2,44 +2,27 @@
 
 import math
 import time
-import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from postprint.compression.ivq.algorithm import spectra
 from postprint.compression.ivq.algorithm.indices import CODES, count_codes, summarize_counts
+from postprint.compression.ivq.algorithm.scoring import (
+    Evaluation,
+    Example,
+    compare_pixels,
+    compare_spectra,
+    measure_stoi,
+)
 from postprint.compression.ivq.api.codec import Codec
 from postprint.compression.ivq.files import audio, sources
-from postprint.core.arrays import Integers
 from postprint.core.errors import warn
 from postprint.core.files import PLOT_SUFFIXES, PathLike, check_output, together
 
-_EXAMPLES, _EXAMPLE_FRAMES, _EXAMPLE_SIDE = 4, 375, 192
 ENOUGH_TOKENS = 3_000
-_PIECE_FRAMES, _PIECE_ROWS, _STOI_SECONDS = 4_096, 128, 30
-
-
-@dataclass(frozen=True)
-class Example:
-    """The start of a spectrogram, in dB, or the middle of a picture, before and after coding."""
-
-    name: str
-    original: NDArray[Any]
-    decoded: NDArray[Any]
-
-
-@dataclass
-class Evaluation:
-    """The figures, how often each layer took each code, and a few things to look at."""
-
-    counts: Integers
-    scores: dict[str, Any] = field(default_factory=dict)
-    examples: list[Example] = field(default_factory=list)
+_EXAMPLES = 4
 
 
 def evaluate(
@@ -85,11 +68,11 @@ def score(codec: Codec, items: Iterable[sources.Item], *, stoi: bool = True) -> 
         decoded = codec._restore(header, codes)
         if design.sample_rate:
             pair = _level_pair(item, decoded, design.sample_rate)
-            errors, example = _compare_spectra(*pair, spectra.count_hop(design.sample_rate))
-            heard += _measure_stoi(*pair, design.sample_rate) if stoi else []
+            errors, example = compare_spectra(*pair, spectra.count_hop(design.sample_rate))
+            heard += measure_stoi(*pair, design.sample_rate) if stoi else []
             extent += len(decoded) / item.rate
         else:
-            errors, example = _compare_pixels(item.values, decoded)
+            errors, example = compare_pixels(item.values, decoded)
             extent += math.prod(header.size)
         files, size = files + 1, size + len(data)
         squares, values = squares + errors[0], values + errors[1]
@@ -131,52 +114,9 @@ def warn_of_few_tokens(found: Evaluation) -> None:
         )
 
 
-_Comparison = tuple[tuple[float, int], tuple[NDArray[Any], NDArray[Any]]]
-
-
 def _level_pair(
     item: sources.Item, decoded: spectra.Samples, rate: int
 ) -> tuple[spectra.Samples, spectra.Samples]:
     """Both get the original's gain, so that an error of level counts."""
     original, gain = audio.level(item.values, item.rate, rate)
     return original, audio.resample(decoded, item.rate, rate) / np.float32(gain or 1)
-
-
-def _compare_spectra(original: spectra.Samples, decoded: spectra.Samples, hop: int) -> _Comparison:
-    def decibels(samples: spectra.Samples, start: int, most: int) -> NDArray[Any]:
-        cut = spectra.cut_frames(samples, hop, start, min(start + most, frames))
-        return (spectra.analyze(torch.from_numpy(cut), hop) * spectra.DECIBELS_PER_UNIT).numpy()
-
-    frames, squares, values = -(-len(original) // hop), 0.0, 0
-    for start in range(0, frames, _PIECE_FRAMES):
-        errors = decibels(original, start, _PIECE_FRAMES) - decibels(decoded, start, _PIECE_FRAMES)
-        squares, values = squares + float(np.square(errors).sum()), values + errors.size
-    shown = decibels(original, 0, _EXAMPLE_FRAMES), decibels(decoded, 0, _EXAMPLE_FRAMES)
-    return (squares, values), shown
-
-
-def _compare_pixels(original: NDArray[Any], decoded: NDArray[Any]) -> _Comparison:
-    squares = 0.0
-    for start in range(0, len(original), _PIECE_ROWS):
-        rows = slice(start, start + _PIECE_ROWS)
-        squares += float(np.square(original[rows].astype(np.int32) - decoded[rows]).sum())
-    top, left = (max(side - _EXAMPLE_SIDE, 0) // 2 for side in original.shape[:2])
-    middle = slice(top, top + _EXAMPLE_SIDE), slice(left, left + _EXAMPLE_SIDE)
-    return (squares, original.size), (original[middle].copy(), decoded[middle].copy())
-
-
-def _measure_stoi(
-    original: spectra.Samples, decoded: spectra.Samples, rate: int
-) -> list[tuple[float, int]]:
-    """Return the STOI and the length of each piece that has enough sound for one."""
-    import pystoi
-
-    count, found = math.ceil(len(original) / (rate * _STOI_SECONDS)), []
-    pieces = zip(np.array_split(original, count), np.array_split(decoded, count), strict=True)
-    for clean, coded in pieces:
-        if len(clean) > 0.4 * rate and clean.any():
-            with warnings.catch_warnings(record=True, action="always") as complaints:
-                value = float(pystoi.stoi(clean, coded, rate))
-            if not any(each.category is RuntimeWarning for each in complaints):
-                found.append((value, len(clean)))
-    return found

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from postprint import __version__
-from postprint.compression.ivq.algorithm.batches import Batches
-from postprint.compression.ivq.algorithm.training import train_network
+from postprint.compression.ivq.algorithm.training import Batches, train_network
 from postprint.compression.ivq.api import evaluation
 from postprint.compression.ivq.api.codec import Codec
 from postprint.compression.ivq.files import audio, sources
-from postprint.compression.ivq.files.training_material import read_material
+from postprint.compression.ivq.files.training_data import read_training_data
 from postprint.compression.ivq.options import MODALITIES, QUANTIZERS, TUNED, Design, Recipe
 from postprint.core.cache import cache_folder
 from postprint.core.checkpoints import Checkpoints
@@ -78,22 +77,22 @@ def train_codec(
         plans.append(plan(shape, baseline, steps, seed))
     chosen = choose_device(device)
 
-    material = read_material(paths, shape, seed)
-    pieces = (part for piece in material.pieces for part in (str(piece.shape), piece))
+    data = read_training_data(paths, shape, seed)
+    pieces = (part for piece in data.pieces for part in (str(piece.shape), piece))
     key = hash_of(to_json([__version__, plans, chosen.type]), pieces, length=24)
-    batches, codecs = Batches(shape, material.pieces), []
+    batches, codecs = Batches(shape, data.pieces), []
     with Checkpoints(cache_folder("ivq", key), TRAINING_KIND) as checkpoints:
         for index, (design, recipe) in enumerate(plans):
             network = train_network(design, recipe, batches, chosen, checkpoints, f"{index}.state")
             codecs.append(Codec(design, network))
-        found, *others = (evaluation.score(codec, material.items_to_score()) for codec in codecs)
+        found, *others = (evaluation.score(codec, data.items_to_score()) for codec in codecs)
 
     evaluation.warn_of_few_tokens(found)
     for other in others:
         _warn_if_beaten(found.scores, other.scores)
     codecs[0].report = {
         **found.scores,
-        "evaluated_on": "held_out" if material.is_held_out else "training",
+        "evaluated_on": "held_out" if data.is_held_out else "training",
         "steps": steps,
         "baseline": others[0].scores if others else None,
         "seconds": time.perf_counter() - started,
@@ -112,12 +111,12 @@ def plan(
     """Return the design and the recipe of a quantizer, as tuned where nothing else is given."""
     name = str(quantizer).replace("-", "_")
     check_choice("quantizer", name, QUANTIZERS)
-    tuned = TUNED[shape.modality][name]
+    tuned_rate, options = TUNED[shape.modality][name]
     if learning_rate is None:
-        learning_rate = tuned.learning_rate * (1 if shape.size == "small" else 0.3)
+        learning_rate = tuned_rate * (1 if shape.size == "small" else 0.3)
     check_number("learning_rate", learning_rate, above=0)
     design = dataclasses.replace(shape, quantizer=name, codebook_dim=codebook_dim)
-    return design, Recipe(steps, seed, float(learning_rate), dict(tuned.options))
+    return design, Recipe(steps, seed, float(learning_rate), dict(options))
 
 
 def _choose_rate(paths: Sequence[Path]) -> int:
@@ -134,5 +133,5 @@ def _warn_if_beaten(own: dict[str, Any], other: dict[str, Any]) -> None:
         warn(
             "baseline_wins",
             f"{other['quantizer']} did better on these files, by {lead:.2f} dB on one seed. Use "
-            f"--quantizer {other['quantizer']} if reconstruction is all that counts.",
+            f'`quantizer="{other["quantizer"]}"` if reconstruction is all that counts.',
         )

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from postprint.claims import Stopwatch
 from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.batches import Batches
 from postprint.compression.ivq.algorithm.bottlenecks import Bottleneck
 from postprint.compression.ivq.algorithm.indices import count_codes, summarize_counts
 from postprint.compression.ivq.algorithm.layers import GroupedResidualIVQ, ResidualIVQ
 from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.algorithm.training import train_network
+from postprint.compression.ivq.algorithm.scoring import Evaluation
+from postprint.compression.ivq.algorithm.training import Batches, train_network
 from postprint.compression.ivq.api import evaluation
 from postprint.compression.ivq.api.codec import Codec
 from postprint.compression.ivq.api.fitting import plan
@@ -59,9 +59,7 @@ def train_and_score(data: str, quantizer: str, options: Row, steps: int, seed: i
     return {**found.scores, **_count_enough_tokens(codec, test, found)}
 
 
-def _count_enough_tokens(
-    codec: Codec, test: list[sources.Item], found: evaluation.Evaluation
-) -> Row:
+def _count_enough_tokens(codec: Codec, test: list[sources.Item], found: Evaluation) -> Row:
     """Recordings with too few tokens are coded again, from starts spread over one token."""
     counts, rate, framings = found.counts.copy(), codec.design.sample_rate, 1
     if rate:

@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""A codec's scores as text, and as a plot and a page."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 
 from postprint.compression.ivq.algorithm.indices import CODES
-from postprint.compression.ivq.api.evaluation import Evaluation, Example
+from postprint.compression.ivq.algorithm.scoring import Evaluation, Example
 from postprint.compression.ivq.display import text
 from postprint.core.files import PathLike
 from postprint.core.plots import drawing, save_plot

@@ -39,7 +39,7 @@ def describe_scores(scores: Mapping[str, Any]) -> str:
     """Return the figures of `train` or `evaluate`, with a row for the baseline if there is one."""
     compared = [scores, scores["baseline"]] if scores.get("baseline") else [scores]
     labels = list(headline_figures(scores))
-    rows = [[each["quantizer"], *map(headline_figures(each).get, labels)] for each in compared]
+    rows = [[row["quantizer"], *map(headline_figures(row).get, labels)] for row in compared]
     part = "a held-out tenth: " if scores.get("evaluated_on") == "held_out" else ""
     tables = format_table(["quantizer", *labels], rows), format_table(*usage_table(scores))
     return "\n\n".join([f"Scored on {part}{describe_extent(scores)}.", *tables])
@@ -53,7 +53,4 @@ def describe_file(facts: Mapping[str, Any]) -> str:
     else:
         original = f"{facts['width']:,} x {facts['height']:,} pixels"
     ((unit, rate),) = headline_figures(facts).items()
-    return (
-        f"{original} in {facts['bytes']:,} bytes: {format_cell(rate)} {unit}.\n"
-        f"Wrote {facts['files'][0]}."
-    )
+    return f"{original} in {facts['bytes']:,} bytes: {format_cell(rate)} {unit}."

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Recordings and pictures, the training data cut from them, and the `.ivq` bitstream."""

@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from postprint.compression.ivq.options import MAX_RATE, MIN_RATE, Design
 from postprint.core import images
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.files import PathLike, find_files
+from postprint.core.files import PathLike, find_files, read_input, write_output
 from postprint.core.progress import progress
 
 Files = PathLike | Iterable[PathLike]
@@ -142,3 +143,11 @@ def _recording(name: str, samples: NDArray[Any], rate: int, channels: int, desig
 def _picture(name: str, pixels: NDArray[Any], is_gray: bool, has_alpha: bool) -> Item:
     needs = {"gray_to_color": is_gray, "alpha_dropped": has_alpha}
     return Item(name, pixels, 0, tuple(code for code, needed in needs.items() if needed))
+
+
+def write_example(folder: Path) -> list[Path]:
+    """Copy scikit-learn's two photographs, and the file with their credits, for the demo."""
+    spec = find_spec("sklearn")  # importing it would take longer than the training
+    source = Path(str(spec and spec.origin)).parent / "datasets" / "images"
+    names = ("china.jpg", "flower.jpg", "README.txt")
+    return [write_output(folder / name, read_input(source / name)) for name in names]

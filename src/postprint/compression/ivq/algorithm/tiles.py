@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from postprint.compression.ivq.algorithm import spectra
+from postprint.compression.ivq.algorithm.indices import Codes
 from postprint.compression.ivq.algorithm.network import Network, run_channels_last
-from postprint.compression.ivq.files.bitstream import Codes
 from postprint.core.images import Pixels
 from postprint.core.progress import progress
 

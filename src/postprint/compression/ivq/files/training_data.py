@@ -19,7 +19,7 @@ _PIECE_SECONDS, _PIECE_SIDE = 4, 128
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingData:
     """Pieces to train on, and what to score on: whole `files`, or the `tails` of a few."""
 
     design: Design
@@ -34,7 +34,7 @@ class Material:
         yield from (sources.read_item(file, self.design) for file in self.files)
 
 
-def read_material(paths: Sequence[Path], design: Design, seed: int) -> Material:
+def read_training_data(paths: Sequence[Path], design: Design, seed: int) -> TrainingData:
     """Hold out a tenth of the files or, of fewer than ten, the last tenth of each."""
     generator = np.random.default_rng(seed)
     pieces: dict[str, list[NDArray[Any]]] = {}
@@ -67,7 +67,7 @@ def read_material(paths: Sequence[Path], design: Design, seed: int) -> Material:
     is_held_out = bool(held or tails)
     if not is_held_out:
         warn("not_held_out", "Too little to hold any out: the scores are of the training files.")
-    return Material(design, training, held if is_held_out else names, tails, is_held_out)
+    return TrainingData(design, training, held if is_held_out else names, tails, is_held_out)
 
 
 def _thin(

@@ -1,13 +1,14 @@
 """`postprint ivq`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from postprint.compression.ivq.display import text
-from postprint.compression.ivq.options import MODALITIES, QUANTIZERS, SIZES
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.compression.ivq.options import MODALITIES, TrainOptions
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import check_choice
 from postprint.core.files import check_output, check_output_folder, check_writable
 
@@ -37,61 +38,20 @@ def train(
     folder: _Folder,
     modality: Annotated[str, typer.Option(metavar="NAME", help="What to code: audio or image.")],
     out: Annotated[Path, typer.Option(metavar="CODEC", help="The file to write.")],
-    quantizer: Annotated[
-        str, typer.Option(metavar="NAME", help=f"{', '.join(QUANTIZERS)}.")
-    ] = "ivq",
-    layers: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Codes of 6 bits for each latent vector.")
-    ] = 4,
-    size: Annotated[
-        str, typer.Option(metavar="NAME", help=f"The network's size: {' or '.join(SIZES)}.")
-    ] = "small",
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Training steps.")] = 2000,
-    sample_rate: Annotated[
-        int | None,
-        typer.Option(metavar="HZ", help="Code audio at this rate, not the files' up to 16000."),
-    ] = None,
-    patch: Annotated[
-        int | None, typer.Option(metavar="N", help="Pixels a side for one latent vector, if not 4.")
-    ] = None,
-    codebook_dim: Annotated[
-        int | None, typer.Option(metavar="N", help="Quantize in this many dimensions.")
-    ] = None,
-    learning_rate: Annotated[
-        float | None, typer.Option(metavar="X", help="The peak rate, if not the tuned one.")
-    ] = None,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Also train this quantizer, to compare.")
-    ] = None,
-    seed: flags.Seed = 0,
-    device: flags.Device = "auto",
+    options: TrainOptions,
 ) -> Result:
     """Train a codec, and score it on a held-out tenth. A rerun resumes."""
-    check_choice("--modality", modality, MODALITIES)
+    check_choice("modality", modality, MODALITIES)
     check_writable(out, inputs=[folder])
     from postprint.compression.ivq.api import fitting
     from postprint.compression.ivq.files import sources
 
     files = sources.list_files(folder, modality)
     check_output(out, inputs=files, kind="ivq.codec")
-    codec = fitting.train_codec(
-        files,
-        modality,
-        quantizer=quantizer,
-        layers=layers,
-        size=size,
-        steps=steps,
-        sample_rate=sample_rate,
-        patch=patch,
-        codebook_dim=codebook_dim,
-        learning_rate=learning_rate,
-        baseline=baseline,
-        seed=seed,
-        device=device,
-    )
+    codec = fitting.train_codec(files, modality, **dataclasses.asdict(options))
     codec.save(out)
     report = codec.report or {}
-    return Result({**report, "files": [out]}, f"{text.describe_scores(report)}\nWrote {out}.")
+    return finish(report, text.describe_scores(report), [out])
 
 
 @verb(app, example="postprint ivq encode speech.codec talk.wav --out talk.ivq")
@@ -106,7 +66,7 @@ def encode(
     from postprint.compression.ivq.api.codec import Codec
 
     facts = Codec.load(codec).encode_file(file, out)
-    return Result(facts, text.describe_file(facts))
+    return finish(facts, text.describe_file(facts), [out])
 
 
 @verb(app, example="postprint ivq decode speech.codec talk.ivq --out decoded.wav")
@@ -121,7 +81,7 @@ def decode(
     from postprint.compression.ivq.api.codec import Codec
 
     facts = Codec.load(codec).decode_file(file, out)
-    return Result(facts, text.describe_file(facts))
+    return finish(facts, text.describe_file(facts), [out])
 
 
 @verb(app, example="postprint ivq evaluate speech.codec other-recordings --html report.html")
@@ -135,35 +95,24 @@ def evaluate(
     from postprint.compression.ivq.api.codec import Codec
 
     scores = evaluation.evaluate(Codec.load(codec), folder, plot=plot, html=html)
-    written = [f"Wrote {path}." for path in scores["files"]]
-    return Result(scores, "\n".join([text.describe_scores(scores), *written]))
+    return finish(scores, text.describe_scores(scores), scores["files"])
 
 
 @verb(app, example="postprint ivq demo --out ivq-demo")
 def demo(*, out: flags.DemoFolder = Path("ivq-demo"), seed: flags.Seed = 0) -> Result:
     """Train an image codec on two photographs, and send one through it."""
-    from postprint.compression.ivq.files import examples
+    from postprint.compression.ivq.files import sources
 
     photos, codec = check_output_folder(out) / "photos", out / "photos.codec"
-    files, stream = examples.write_example(photos), out / "china.ivq"
+    files, stream = sources.write_example(photos), out / "china.ivq"
+    brief = ["--steps", 200, "--seed", seed]
     return run_demo(
         app,
         intro="An image codec trains briefly on scikit-learn's two photographs, and then codes one "
         "of them. Score your own codec on files that it has not seen.",
         inputs=files,
         commands=[
-            [
-                "train",
-                photos,
-                "--modality",
-                "image",
-                "--steps",
-                200,
-                "--seed",
-                seed,
-                "--out",
-                codec,
-            ],
+            ["train", photos, "--modality", "image", *brief, "--out", codec],
             ["encode", codec, files[0], "--out", stream],
             ["decode", codec, stream, "--out", out / "china.png"],
             ["evaluate", codec, photos, "--plot", out / "reconstructions.png"],
