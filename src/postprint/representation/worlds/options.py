@@ -1,6 +1,13 @@
 """The model sizes with their recipes, and the other choices. Light enough for `--help`."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from postprint.core.console import flags
+from postprint.core.errors import check_choice
 
 FORMATS = ("compact", "text")
 ALL_CITIES = 5075
@@ -126,3 +133,42 @@ def default_steps(size: str, tasks: int, entities: int) -> int:
     if size == "paper":
         return 42_000_000 // SIZES[size].schedule.batch_size
     return (1000 + 400 * max(tasks - 2, 0)) * (1 + entities // 3000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorldOptions:
+    """Which world is meant."""
+
+    world: Annotated[
+        Path | None,
+        typer.Option("--world", metavar="FILE", help="A table: id, x, y or name, lon, lat."),
+    ] = None
+    cities: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Or this many cities: by default 200, or 5075 for paper."),
+    ] = None
+    world_seed: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Which cities: by default 0, whatever --seed is."),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """The options that `train` and `convergence` both take."""
+
+    size: Annotated[
+        str, typer.Option(metavar="NAME", help="small, or paper, which needs a GPU.")
+    ] = "small"
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help="compact or text. By default the size's.")
+    ] = None
+    steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Batches of 128 for a model.")
+    ] = None
+    seed: flags.Seed = 0
+    device: flags.Device = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("size", self.size, SIZES)
+        check_choice("format", self.format or FORMATS[0], FORMATS)

@@ -9,8 +9,9 @@ from scipy import spatial
 from postprint import InputError, PostprintWarning
 from postprint.representation import worlds
 from postprint.representation.worlds import Task, World
-from postprint.representation.worlds.algorithm import sampling, tasks
+from postprint.representation.worlds.algorithm import sampling
 from postprint.representation.worlds.algorithm.tasks import BUILT_IN
+from postprint.representation.worlds.api import task_lookup
 
 
 def points(arity, n=150):
@@ -205,7 +206,7 @@ def test_coincident_points_are_drawn_again():
 
 
 def test_a_task_of_the_users(world, monkeypatch):
-    monkeypatch.setattr(tasks, "REGISTERED", {})
+    monkeypatch.setattr(task_lookup, "REGISTERED", {})
     worlds.register_task(Task("east", 2, lambda p: (p[:, 1, 0] - p[:, 0, 0]) / 1000, "number"))
     bins = [int(row["completion"].replace(" ", "")) for row in worlds.generate(world, "east", 300)]
     assert np.median(bins) == pytest.approx(50, abs=6)  # negative answers are not clipped to 0

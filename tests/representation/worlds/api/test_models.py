@@ -12,12 +12,12 @@ from postprint.core.progress import showing_progress
 from postprint.representation import worlds
 from postprint.representation.worlds import Task, WorldModel
 from postprint.representation.worlds.algorithm import evaluation, networks
-from postprint.representation.worlds.algorithm.fitting import Fitter
 from postprint.representation.worlds.algorithm.questions import Question, calibrate
 from postprint.representation.worlds.algorithm.sampling import draw
-from postprint.representation.worlds.algorithm.tasks import find_tasks
 from postprint.representation.worlds.algorithm.tokenization import make_format
+from postprint.representation.worlds.algorithm.training import Fitter, draw_chunk
 from postprint.representation.worlds.api import training
+from postprint.representation.worlds.api.task_lookup import find_tasks
 from postprint.representation.worlds.options import SIZES
 
 FORMATS = Path(__file__).parents[3] / "formats"
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*text_on_cpu")
 
 
 def setup(world, size, name):
-    format = make_format(name, world, [calibrate(world, task) for task in ALL])
+    format = make_format(name, world.tokens, [calibrate(world.positions, task) for task in ALL])
     return networks.build(size, SIZES[size].shape, format, 0), format
 
 
@@ -38,7 +38,7 @@ def weights(model):
 @pytest.mark.parametrize("name", ["compact", "text"])
 def test_the_packed_loss_and_gradients_are_those_of_torchs_attention(world, name):
     network, format = setup(world, "small", name)
-    batch = training.draw_chunk(format, ALL, SIZES["small"], 0, 0)[:24]
+    batch = draw_chunk(format, world.positions, ALL, SIZES["small"], 0, 0)[:24]
     losses = network.loss(batch), networks.Decoder.loss(network, batch)
     ours, expected = (torch.autograd.grad(x, list(network.parameters())) for x in losses)
     torch.testing.assert_close(*losses)
@@ -166,7 +166,7 @@ def test_a_folder_is_not_reused_for_changed_code_or_over_a_saved_model(
 
 
 def test_the_papers_model_takes_steps(world, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(training, "CHUNK", 2)
+    monkeypatch.setattr(f"{draw_chunk.__module__}.CHUNK", 2)
     chunk = training.draw_chunk
     monkeypatch.setattr(training, "draw_chunk", lambda *given: chunk(*given)[:4])
     with pytest.warns(PostprintWarning, match="text_on_cpu"), showing_progress():
@@ -187,7 +187,9 @@ def test_the_papers_epochs_repeat_one_data_set(tiny, world):
         dataclasses.replace(SIZES["paper"], rows_per_task=64),
         setup(world, "small", "text"),
     )
-    chunks = [training.draw_chunk(format, ALL[:1], size, 0, x).tokens.tolist() for x in range(4)]
+    chunks = [
+        draw_chunk(format, world.positions, ALL[:1], size, 0, x).tokens.tolist() for x in range(4)
+    ]
     assert sorted(chunks[0] + chunks[1]) == sorted(chunks[2] + chunks[3])
     assert sorted(chunks[0]) != sorted(chunks[1])
 

@@ -7,13 +7,19 @@ from postprint import InputError, PostprintError
 from postprint.representation import worlds
 from postprint.representation.worlds import Task
 from postprint.representation.worlds.algorithm import geometry
-from postprint.representation.worlds.algorithm.agreement import Agreement
-from postprint.representation.worlds.algorithm.fitting import Fitter
-from postprint.representation.worlds.api import training, tuning
-from postprint.representation.worlds.api.comparing import compare_layers
-from postprint.representation.worlds.api.converging import neighboring
+from postprint.representation.worlds.algorithm.adaptation import (
+    normalized_improvement,
+    screen,
+    tuning_examples,
+)
+from postprint.representation.worlds.algorithm.convergence import (
+    Agreement,
+    compare_layers,
+    neighboring,
+)
+from postprint.representation.worlds.algorithm.training import Fitter, draw_chunk
+from postprint.representation.worlds.api import studies
 from postprint.representation.worlds.api.model import definitions
-from postprint.representation.worlds.api.screening import normalized_improvement, screen
 from postprint.representation.worlds.options import SIZES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no_gap|text_on_cpu)")
@@ -99,7 +105,7 @@ def test_the_screen_blames_only_the_task_that_spoils_its_pairs(world, harm):
         ]
         for tuned, gain in gains.items()
     }
-    found = screen(runs, None, world)
+    found = worlds.Adaptation(**screen(runs, None), world=world)
     assert [row["value"] for row in found.transfer] == pytest.approx(list(alone.values()))
     assert [row["value"] for row in found.interference] == pytest.approx([harm] * 3 + [0.1] * 3)
     assert [row["value"] for row in found.task_interference] == pytest.approx([harm] + [0.1] * 3)
@@ -108,8 +114,13 @@ def test_the_screen_blames_only_the_task_that_spoils_its_pairs(world, harm):
 
 def test_new_entities_are_in_fine_tuning_alone(model, world):
     tasks, size = definitions(model), SIZES["small"]
-    assert training.draw_chunk(model._format, tasks, size, 0, 0).tokens.max() < model._format.size
-    groups = tuning.tuning_examples(world.with_atlantis(), 40, tasks, ["compass"], size.tuning, 0)
+    assert (
+        draw_chunk(model._format, world.positions, tasks, size, 0, 0).tokens.max()
+        < model._format.size
+    )
+    groups = tuning_examples(
+        world.with_atlantis().positions, 40, tasks, ["compass"], size.tuning, 0
+    )
     with_new = {task.name: 0 for task in tasks}
     for group in groups:
         with_new[group.task] += (group.entities >= 40).any(axis=1).sum()
@@ -118,7 +129,7 @@ def test_new_entities_are_in_fine_tuning_alone(model, world):
 
 
 def test_tuning_helps_a_lie_does_not_and_no_step_is_no_gain(model, world, monkeypatch):
-    monkeypatch.setattr(tuning, "EVALUATED", 200)
+    monkeypatch.setattr(studies, "EVALUATED", 200)
     grown, before = (
         world.with_entities({"id": list("abc"), "x": [0.1] * 3, "y": [0.7, 0.8, 0.9]}),
         model.representations(),

@@ -6,11 +6,11 @@ import pytest
 from postprint.claims import NotMeasured, Run
 from postprint.core import extras
 from postprint.representation import worlds
-from postprint.representation.worlds.algorithm import questions, tasks
+from postprint.representation.worlds.algorithm import adaptation, questions
+from postprint.representation.worlds.algorithm.convergence import neighboring
 from postprint.representation.worlds.algorithm.tasks import BUILT_IN
-from postprint.representation.worlds.api import screening
-from postprint.representation.worlds.api.converging import neighboring
-from postprint.representation.worlds.claims import benchmarks, claims, declarations, views
+from postprint.representation.worlds.api import task_lookup
+from postprint.representation.worlds.claims import benchmarks, claims, declarations, models
 from postprint.representation.worlds.claims.experiments import PLANTED
 
 
@@ -22,11 +22,11 @@ def test_every_study_runs_at_toy_size(tiny, monkeypatch, tmp_path):
         "SEEDS": {"maps": 1, "convergence": 2, "adaptation": 1},
     }
     for name, value in sizes.items():
-        monkeypatch.setattr(views, name, value)
+        monkeypatch.setattr(models, name, value)
     # After one step, no task is answered better for old cities than for new ones.
-    monkeypatch.setattr(screening, "normalized_improvement", lambda _, after, old: after["value"])
-    monkeypatch.setattr(views, "BUILT_IN", list(BUILT_IN)[:6])  # the fewest with disjoint triples
-    monkeypatch.setattr(tasks, "BUILT_IN", dict(list(BUILT_IN.items())[:6]))
+    monkeypatch.setattr(adaptation, "normalized_improvement", lambda _, after, old: after["value"])
+    monkeypatch.setattr(models, "BUILT_IN", list(BUILT_IN)[:6])  # the fewest with disjoint triples
+    monkeypatch.setattr(task_lookup, "BUILT_IN", dict(list(BUILT_IN.items())[:6]))
     run = Run(preset="full", seed=1, store=tmp_path)
     for claim in claims:
         if claim.measure and claim.kind != "speed":
@@ -40,7 +40,7 @@ def test_every_study_runs_at_toy_size(tiny, monkeypatch, tmp_path):
 @pytest.mark.parametrize(("shift", "flagged"), [(-0.3, True), (-0.01, False), (0.1, False)])
 def test_the_harmless_control_fails_just_when_it_is_flagged(monkeypatch, shift, flagged):
     rows = [{"interference": {"angle": shift + noise}} for noise in (-0.02, 0, 0.01, 0.02)]
-    monkeypatch.setattr(views, "adaptations", lambda run: (rows, ""))
+    monkeypatch.setattr(models, "adaptations", lambda run: (rows, ""))
     assert (declarations.true_task_is_not_divergent(Run()).value < 0) == flagged
 
 

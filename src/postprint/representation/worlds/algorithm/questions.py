@@ -1,16 +1,16 @@
 """What a model must keep of a task in order to be asked it: all but the task's code."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
+from postprint.core.serialization import hash_of
 from postprint.representation.worlds.algorithm.sampling import draw, stream
 from postprint.representation.worlds.algorithm.tasks import MAX_LABELS, Task, as_labels
-from postprint.representation.worlds.algorithm.world import World
 
 _SAMPLE, _SAMPLE_IF_LABELED = 20_000, 400
 
@@ -34,10 +34,10 @@ class Question:
     cap: float = 1.0
 
 
-def calibrate(world: World, task: Task) -> Question:
+def calibrate(positions: Floats, task: Task) -> Question:
     """Find a task's range or labels from a fixed sample, which also shows that it can be drawn."""
     count = _SAMPLE_IF_LABELED if task.labels else _SAMPLE
-    groups = draw(world.positions, [task], count, stream(0, "calibration"))
+    groups = draw(positions, [task], count, stream(0, "calibration"))
     answers = np.concatenate([group.answers for group in groups])
     arities = (task.arities[0], task.arities[-1])
     if task.kind == "number":
@@ -62,12 +62,14 @@ def calibrate(world: World, task: Task) -> Question:
     return Question(task.name, arities, tuple(labels))
 
 
-def describe_tasks(world: World, tasks: Sequence[Task], first_new: int | None = None) -> list[str]:
+def describe_tasks(
+    positions: Floats, tasks: Sequence[Task], first_new: int | None = None
+) -> list[str]:
     """Return each task's name with a digest of its answers, so that a rerun sees changed code."""
     described = []
     for task in tasks:
-        groups = draw(world.positions, [task], 200, stream(0, "digest"), first_new=first_new)
+        groups = draw(positions, [task], 200, stream(0, "digest"), first_new=first_new)
         answers = np.concatenate([group.answers for group in groups]).tolist()
         text = " ".join(each if isinstance(each, str) else f"{each:.5g}" for each in answers)
-        described.append(f"{task.name}:{hashlib.sha256(text.encode()).hexdigest()[:8]}")
+        described.append(f"{task.name}:{hash_of(text, length=8)}")
     return described

@@ -35,6 +35,11 @@ def stream(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
+def derive_seed(seed: int, *purpose: str | int) -> int:
+    """Return the seed of one part of a study."""
+    return int(stream(seed, *purpose).integers(2**31))
+
+
 def is_reserved(entities: Integers) -> Mask:
     """Return which sets of entities are kept for evaluation, in any order and for every task."""
     return np.asarray(_mix(_mix(entities.astype(np.uint64)).sum(axis=1)) % _RESERVED_ONE_IN == 0)

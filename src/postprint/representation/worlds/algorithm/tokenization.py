@@ -9,15 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Integers
-from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, check_choice, warn
-from postprint.representation.worlds.algorithm.questions import Question, calibrate
-from postprint.representation.worlds.algorithm.sampling import SPLITS, Examples, draw, stream
-from postprint.representation.worlds.algorithm.tasks import Tasks, find_tasks
-from postprint.representation.worlds.algorithm.world import World, check_world
+from postprint.representation.worlds.algorithm.questions import Question
+from postprint.representation.worlds.algorithm.sampling import Examples
 from postprint.representation.worlds.options import FORMATS
 
-MOST_ROWS = 10_000_000
 LONGEST_TEXT = 160
 
 _START, _END = "\x02", "\x03"
@@ -62,12 +58,12 @@ class Compact:
     longest = 16
     end = None
 
-    def __init__(self, world: World, questions: Sequence[Question]) -> None:
-        self.world, self.questions = world, {each.name: each for each in questions}
+    def __init__(self, entities: Sequence[str], questions: Sequence[Question]) -> None:
+        self.entities, self.questions = entities, {each.name: each for each in questions}
         labels = [label for each in questions for label in each.labels]
         self.words = list(dict.fromkeys([*"0123456789=", *self.questions, *labels]))
         # Entities come last: they are never an answer, and new ones are appended.
-        self.outputs, self.size = len(self.words), len(self.words) + len(world)
+        self.outputs, self.size = len(self.words), len(self.words) + len(entities)
 
     def prompts(self, task: str, entities: Integers) -> Rows:
         """Return the questions, up to the `=`."""
@@ -91,7 +87,7 @@ class Compact:
 
     def spell(self, examples: Examples) -> list[tuple[str, str]]:
         """Return each prompt and completion, with a space between tokens."""
-        rows, words = self.encode(examples), [*self.words, *self.world.tokens]
+        rows, words = self.encode(examples), [*self.words, *self.entities]
         cut, spelled = int(rows.given[0]), ([words[x] for x in row] for row in rows.tokens.tolist())
         return [(" ".join(row[:cut]), " " + " ".join(row[cut:])) for row in spelled]
 
@@ -110,7 +106,7 @@ class Compact:
 
     def mentions(self, task: str) -> tuple[Rows, int]:
         """Return a row for each entity, and how many of its last tokens represent it."""
-        asked = self.prompts(task, np.arange(len(self.world))[:, None])
+        asked = self.prompts(task, np.arange(len(self.entities))[:, None])
         return Rows(asked.tokens[:, :-1], asked.lengths - 1, asked.given - 1), 1
 
 
@@ -122,8 +118,8 @@ class Text:
     end = ord(_END)
     outputs = size = 128
 
-    def __init__(self, world: World, questions: Sequence[Question]) -> None:
-        self.world, self.questions = world, {each.name: each for each in questions}
+    def __init__(self, entities: Sequence[str], questions: Sequence[Question]) -> None:
+        self.entities, self.questions = entities, {each.name: each for each in questions}
         for each in questions:
             if not each.labels and each.cap - each.low < 10:
                 warn(
@@ -166,10 +162,10 @@ class Text:
     def mentions(self, task: str) -> tuple[Rows, int]:
         """Return a row for each entity, which its last digit and the next mark represent."""
         head, _, rest = self._template(task, self.questions[task].arities[0]).partition("{}")
-        return _characters([head + token + rest[0] for token in self.world.tokens]), 2
+        return _characters([head + token + rest[0] for token in self.entities]), 2
 
     def _prompts(self, task: str, entities: Integers) -> list[str]:
-        template, tokens = self._template(task, entities.shape[1]), self.world.tokens
+        template, tokens = self._template(task, entities.shape[1]), self.entities
         return [template.format(*(tokens[each] for each in row)) for row in entities.tolist()]
 
     def _template(self, task: str, arity: int) -> str:
@@ -181,43 +177,10 @@ class Text:
 Format: TypeAlias = Compact | Text
 
 
-def make_format(name: str, world: World, questions: Sequence[Question]) -> Format:
-    """Return one of `FORMATS`, for these entities and questions."""
+def make_format(name: str, entities: Sequence[str], questions: Sequence[Question]) -> Format:
+    """Return one of `FORMATS`, for these entities' tokens and these questions."""
     check_choice("format", name, FORMATS)
-    return Compact(world, questions) if name == "compact" else Text(world, questions)
-
-
-def generate(
-    world: World,
-    tasks: Tasks,
-    n: int,
-    *,
-    format: str = "compact",
-    split: str = "train",
-    seed: int = 0,
-) -> list[dict[str, str]]:
-    """Return `n` shuffled examples as `task`, `prompt` and `completion`, as TRL's trainers take.
-
-    Args:
-        world: The entities, which appear by their `tokens`.
-        tasks: As in `train`. Each gets an equal share.
-        n: How many examples. They are drawn independently, so some may repeat.
-        format: `compact` or `text`.
-        split: `train` or `evaluation`, which share no set of entities.
-        seed: Seed of the draw.
-    """
-    check_world(world)
-    check_choice("split", split, SPLITS)
-    check_count("n", n, most=MOST_ROWS)
-    check_seed(seed)
-    chosen, rng = find_tasks(tasks), stream(seed, "generate", split)
-    spelling = make_format(format, world, [calibrate(world, task) for task in chosen])
-    rows = [
-        {"task": group.task, "prompt": prompt, "completion": completion}
-        for group in draw(world.positions, chosen, n, rng, split=split)
-        for prompt, completion in spelling.spell(group)
-    ]
-    return [rows[row] for row in rng.permutation(n)]
+    return Compact(entities, questions) if name == "compact" else Text(entities, questions)
 
 
 def _label_numbers(question: Question, answers: NDArray[np.str_]) -> Integers:

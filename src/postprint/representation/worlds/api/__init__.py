@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""Worlds, training, probing, and the two studies: `convergence` and `adapt`."""

@@ -1,28 +1,77 @@
 """Teach a model new entities through one or two tasks, and see which tasks do harm."""
 
-import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.jobs import JobResult, Pool, open_pool
 from postprint.core.jobs.store import JobStore
-from postprint.core.serialization import digest
+from postprint.core.serialization import digest, hash_of
+from postprint.models.checkpoints import to_arrays
 from postprint.models.devices import choose_device
+from postprint.representation.worlds.algorithm.adaptation import Row, TaskSet, screen
 from postprint.representation.worlds.algorithm.questions import describe_tasks
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import Tasks, find_tasks
-from postprint.representation.worlds.algorithm.world import World, check_world, fingerprint
+from postprint.representation.worlds.algorithm.sampling import derive_seed, draw, stream
 from postprint.representation.worlds.api.model import WorldModel, as_model, definitions
-from postprint.representation.worlds.api.screening import Adaptation, Row, TaskSet, screen
-from postprint.representation.worlds.api.studies import check_results, derive_seed, open_study
+from postprint.representation.worlds.api.studies import (
+    check_results,
+    fine_tune,
+    open_study,
+    pretrain_control,
+)
+from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
 from postprint.representation.worlds.api.training import warn_if_slow
-from postprint.representation.worlds.api.tuning import fine_tune, pretrain_control
+from postprint.representation.worlds.api.world import World, check_world, fingerprint
 from postprint.representation.worlds.options import SIZES
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Adaptation:
+    """What `adapt` found. Each `value` is a mean over seeds, with a 95% `interval`.
+
+    A normalized improvement (NI) is 0 for no gain on the new entities, and 1 if they are answered
+    as well as the old. It is NaN for a task that the model answers no better on the old.
+
+    Attributes:
+        improvement: For the `tasks` of each fine-tune, the mean NI of every task, as `values`.
+        transfer: For each `task` tuned on alone, the mean NI of the others.
+        interference: For each pair of `tasks`, the mean over the others of its NI less that of
+            the better of the two alone.
+        task_interference: For each `task` with two or more pairs, their mean interference. Pairs
+            with a worse task that is divergent are left out.
+        divergent: The tasks for which that whole interval is below 0.
+        integration_error: For the `tasks` of each fine-tune, how far a probe that was fitted on
+            old entities misplaces the new, and as `old`, held-out old ones. The first row, with no
+            tasks, is before tuning.
+        control: That `value` and `old` for a model that was pretrained with the new entities.
+        unparseable: The largest share of a task's answers that could not be parsed.
+        decoded: The new entities' positions for each row of `integration_error`, by the first seed.
+        world: The old entities, and then the new.
+    """
+
+    improvement: list[Row]
+    transfer: list[Row]
+    interference: list[Row]
+    task_interference: list[Row]
+    divergent: list[str]
+    integration_error: list[Row]
+    control: Row | None
+    unparseable: float
+    decoded: Floats
+    world: World
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the matrix of NI, and where the best and the worst fine-tune put the entities."""
+        from postprint.representation.worlds.display.plots import plot_adaptation
+
+        positions = self.world.positions
+        plot_adaptation(path, self.improvement, self.integration_error, positions, self.decoded)
 
 
 def adapt(
@@ -71,9 +120,9 @@ def adapt(
     draw(new_world.positions, tasks, 16 * len(tasks), trial, split="evaluation", first_new=old)
     warn_if_slow(model.format, choose_device(device))
 
-    data = digest(fingerprint(new_world), describe_tasks(new_world, tasks, old))
-    weights = b"".join(x.cpu().numpy().tobytes() for x in model._network.state_dict().values())
-    identity = digest(hashlib.sha256(weights).hexdigest(), fingerprint(model.world))
+    data = digest(fingerprint(new_world), describe_tasks(new_world.positions, tasks, old))
+    weights = hash_of(*to_arrays(model._network.state_dict()).values())
+    identity = digest(weights, fingerprint(model.world))
     plan = [
         {"tuned": tuned, "steps": steps, "seed": derive_seed(seed, "tuning", repeat)}
         for tuned in [(), *sets]
@@ -97,7 +146,7 @@ def adapt(
             check_results(results, ["the control"])
             pretrained = results[0].value
     runs = {x: values[at * seeds : (at + 1) * seeds] for at, x in enumerate([(), *sets])}
-    found = screen(runs, pretrained, new_world)
+    found = Adaptation(**screen(runs, pretrained), world=new_world)
     if unknown := [name for name, x in found.improvement[0]["values"].items() if math.isnan(x)]:
         warn(
             "no_gap",

@@ -1,9 +1,9 @@
-"""Do models with no task in common agree more, the more tasks each has learned?"""
+"""How alike models are; and whether they agree more, the more tasks each has learned."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_REPEATS, check_count, check_seed
@@ -12,16 +12,19 @@ from postprint.core.files import PathLike
 from postprint.core.jobs import map_jobs
 from postprint.models.devices import choose_device
 from postprint.representation.similarity import METRICS
-from postprint.representation.worlds.algorithm.agreement import Agreement
+from postprint.representation.worlds.algorithm.convergence import (
+    compare_layers,
+    neighboring,
+    summarize,
+)
 from postprint.representation.worlds.algorithm.questions import calibrate, describe_tasks
-from postprint.representation.worlds.algorithm.tasks import Task, Tasks, find_tasks
-from postprint.representation.worlds.algorithm.world import World, check_world, fingerprint
-from postprint.representation.worlds.api.comparing import similarity
-from postprint.representation.worlds.api.studies import check_results, derive_seed, open_study
-from postprint.representation.worlds.api.training import train, warn_if_slow
+from postprint.representation.worlds.algorithm.sampling import derive_seed
+from postprint.representation.worlds.api.model import WorldModel, all_representations, as_model
+from postprint.representation.worlds.api.studies import check_results, open_study, train_model
+from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
+from postprint.representation.worlds.api.training import warn_if_slow
+from postprint.representation.worlds.api.world import World, check_world, fingerprint
 from postprint.representation.worlds.options import FORMATS, SIZES, default_steps
-
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,34 @@ class Convergence:
         """Draw each layer's agreement against the number of tasks."""
         from postprint.representation.worlds.display.plots import plot_convergence
 
-        plot_convergence(path, self)
+        plot_convergence(path, self.groups, self.metric)
+
+
+def similarity(models: Iterable[WorldModel | PathLike], metric: str = "cka") -> Floats:
+    """Return the similarity of every two models at each layer, shape `(layers, models, models)`.
+
+    Args:
+        models: Two or more of one world and one size, or their folders.
+        metric: `cka` (linear and unbiased), `cka_biased` (the paper's), `cka_rbf`, `rsa`, or
+            `neighbors` (the overlap of the 10 nearest). A layer that is constant scores NaN.
+    """
+    check_choice("metric", metric, METRICS)
+    given = [models] if isinstance(models, str | os.PathLike | WorldModel) else list(models)
+    if len(given) < 2:
+        raise InputError(f"expected two or more models to compare, found {len(given)}.")
+    names = [f"model {n}" if isinstance(x, WorldModel) else x for n, x in enumerate(given, start=1)]
+    loaded = [as_model(each) for each in given]
+    for name, model in zip(names, loaded, strict=True):
+        if fingerprint(model.world) != fingerprint(loaded[0].world):
+            raise InputError(
+                f"{name}: was trained on another world than {names[0]}. "
+                "Train both on the same table, or on the same draw of cities."
+            )
+        if model.layers != loaded[0].layers:
+            raise InputError(
+                f"{name}: has other layers than {names[0]}. Compare models of one size."
+            )
+    return compare_layers([all_representations(model) for model in loaded], metric)
 
 
 def convergence(
@@ -97,11 +127,15 @@ def convergence(
     chosen = find_tasks(tasks)
     counts = _check_counts(list(task_counts), len(chosen))
     for task in chosen:
-        calibrate(world, task)
+        calibrate(world.positions, task)
     warn_if_slow(format, choose_device(device))
 
     options: dict[str, Any] = {"size": size, "format": format, "steps": steps}
-    settings = {"world": fingerprint(world), "tasks": describe_tasks(world, chosen), "seed": seed}
+    settings = {
+        "world": fingerprint(world),
+        "tasks": describe_tasks(world.positions, chosen),
+        "seed": seed,
+    }
     plan = {
         f"{'+'.join(task.name for task in run)}-{repeat}": run
         for count in counts
@@ -122,51 +156,14 @@ def convergence(
     return Convergence(metric, groups, gains, models, matrices)
 
 
-def neighboring(tasks: Sequence[_Item], count: int) -> list[list[_Item]]:
-    """Return the run of `count` tasks that starts at each one, so that all appear equally often.
-
-    Examples:
-        >>> ["".join(run) for run in neighboring("abcd", 2)]
-        ['ab', 'bc', 'cd', 'da']
-    """
-    return [[*tasks, *tasks][start : start + count] for start in range(len(tasks))]
-
-
-def train_model(
-    *, world: World, tasks: list[Task], seed: int, out: Path, options: dict[str, Any]
-) -> dict[str, Any]:
-    """Train one model into its folder, unless it is there."""
-    model = train(world, tasks, seed=seed, out=out, **options)
-    return {"tasks": model.tasks, "seed": seed, "probe_r2": model.history[-1]["probe_r2"]}
-
-
-def summarize(
-    matrices: Floats, task_sets: Sequence[Sequence[str]], seed: int
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Return the `groups` and `gains` of `Convergence`."""
-    agreement, counts = Agreement(task_sets, seed), sorted(set(map(len, task_sets)))
-    groups, gains = [], []
-    for count in counts:
-        pairs = agreement.disjoint(count)
-        for layer, matrix in enumerate(matrices):
-            row: dict[str, Any] = {"tasks_per_model": count, "layer": layer}
-            value, interval, _ = agreement.estimate(matrix, pairs)
-            same = agreement.estimate(matrix, agreement.repeated(count)).value
-            groups.append(row | {"value": value, "interval": interval, "same_tasks": same})
-            if count > counts[0]:
-                gain = agreement.estimate(matrix, pairs, agreement.disjoint(counts[0]))
-                gains.append(row | {"value": gain.value, "interval": gain.interval})
-    return groups, gains
-
-
 def _check_counts(counts: list[int], tasks: int) -> list[int]:
     for count in counts:
-        check_count("a task count", count)
+        check_count("task_counts", count)
     if not counts:
-        raise InputError("task counts: none is given. Give some, such as 1,2,3.")
+        raise InputError("task_counts: none is given. Give some, such as 1,2,3.")
     if 2 * max(counts) > tasks:
         raise InputError(
             f"two models of {max(counts)} tasks each, with none in common, need {2 * max(counts)} "
-            f"tasks, and there are {tasks}. Lower --task-counts, or add tasks."
+            f"tasks, and there are {tasks}. Lower `task_counts`, or add tasks."
         )
     return sorted(set(map(int, counts)))

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,14 +16,18 @@ from postprint.core.checks import MAX_ITEMS, check_count, check_seed
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import check_run
+from postprint.core.serialization import rebuild
+from postprint.core.voice import if_flags
+from postprint.models.checkpoints import to_arrays, to_tensors
 from postprint.models.devices import choose_device
 from postprint.representation.worlds.algorithm import evaluation, networks
 from postprint.representation.worlds.algorithm.evaluation import Score
 from postprint.representation.worlds.algorithm.questions import Question
 from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import BUILT_IN, REGISTERED, Task
+from postprint.representation.worlds.algorithm.tasks import BUILT_IN, Task
 from postprint.representation.worlds.algorithm.tokenization import Format, make_format
-from postprint.representation.worlds.algorithm.world import World, find_entity
+from postprint.representation.worlds.api.task_lookup import REGISTERED
+from postprint.representation.worlds.api.world import World, find_entity
 from postprint.representation.worlds.options import MODEL_FILE, SIZES, Shape
 
 _KIND = "worlds.model"
@@ -35,6 +39,7 @@ class WorldModel:
     """A Transformer that has learned tasks about a world. `train` and `load` make one.
 
     Attributes:
+        world: The entities that it knows.
         size: `small` or `paper`.
         seed: Of its first weights and its examples.
         steps: How long it was trained.
@@ -42,6 +47,7 @@ class WorldModel:
         history: The `step`, `loss` and `probe_r2` at about ten points of the training.
     """
 
+    world: World
     size: str
     seed: int
     steps: int
@@ -54,11 +60,6 @@ class WorldModel:
 
     def __repr__(self) -> str:
         return f"<WorldModel of {len(self.world):,} entities: {', '.join(self.tasks)}>"
-
-    @property
-    def world(self) -> World:
-        """The entities that it knows."""
-        return self._format.world
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -117,7 +118,7 @@ class WorldModel:
         """Write the model and its world into a folder, or to a `.safetensors` file."""
         file = check_writable(_file_of(path))
         world = {x.name: getattr(self.world, x.name) for x in dataclasses.fields(self.world)}
-        arrays = {name: each.cpu().numpy() for name, each in self._network.state_dict().items()}
+        arrays = to_arrays(self._network.state_dict())
         arrays["world"] = world.pop("positions")
         settings = {name: getattr(self, name) for name in _RECORDED} | {
             "format": self.format,
@@ -140,20 +141,21 @@ class WorldModel:
             )
         with open_artifact(file, kind=_KIND, newest_version=1) as saved:
             settings, arrays = saved.settings, dict(saved.arrays)
-            world = World(positions=arrays.pop("world"), **_with_tuples(settings["world"]))
+            world = rebuild(World, {**settings["world"], "positions": arrays.pop("world")})
             if world.positions.shape != (len(world), 2) or len(world.tokens) != len(world):
                 raise ValueError("its positions do not match its entities")
             check_choice("size", settings["size"], SIZES)
-            questions = [Question(**_with_tuples(each)) for each in settings["questions"]]
-            shape, format = Shape(**settings["shape"]), settings["format"]
-            spelling = make_format(format, world, questions)
+            questions = [rebuild(Question, x) for x in settings["questions"]]
+            shape, format = rebuild(Shape, settings["shape"]), settings["format"]
+            spelling = make_format(format, world.tokens, questions)
             network = networks.build(settings["size"], shape, spelling, 0)
             try:
-                network.load_state_dict({name: torch.tensor(x) for name, x in arrays.items()})
+                network.load_state_dict(to_tensors(arrays))
             except RuntimeError:
                 raise ValueError("its weights do not fit its network") from None
             recorded = {name: settings[name] for name in _RECORDED}
-        return cls(**recorded, _shape=shape, _format=spelling, _network=network.to(chosen))
+        network.to(chosen)
+        return cls(**recorded, world=world, _shape=shape, _format=spelling, _network=network)
 
 
 def as_model(model: WorldModel | PathLike, device: str = "auto") -> WorldModel:
@@ -177,9 +179,9 @@ def definitions(model: WorldModel, given: Sequence[Task] = ()) -> list[Task]:
         check_choice("define", task.name, model.tasks)
     for name, question in model._format.questions.items():
         if name not in known:
+            remedy = if_flags("Give --define file.py:name.", otherwise="Call register_task.")
             raise InputError(
-                f'the task "{name}" is yours, and a saved model holds no code. '
-                "Give it with --define file.py:name, or call register_task."
+                f'the task "{name}" is yours, and a saved model holds no code. {remedy}'
             )
         arities, is_number = known[name].arities, known[name].kind == "number"
         if (arities[0], arities[-1]) != question.arities or is_number == bool(question.labels):
@@ -195,19 +197,15 @@ def untrained_copy(model: WorldModel) -> WorldModel:
 
 def grown_copy(model: WorldModel, world: World, seed: int) -> WorldModel:
     """Return a copy that can read the new entities of a larger world, and knows nothing of them."""
-    format = make_format(model.format, world, list(model._format.questions.values()))
+    format = make_format(model.format, world.tokens, list(model._format.questions.values()))
     network = copy.deepcopy(model._network)
     fresh = networks.build(model.size, model._shape, format, seed).embedding.to(network.device)
     with torch.no_grad():
         fresh.weight[: model._format.size] = network.embedding.weight
     network.embedding = fresh
-    return dataclasses.replace(model, _format=format, _network=network)
+    return dataclasses.replace(model, world=world, _format=format, _network=network)
 
 
 def _file_of(path: PathLike) -> Path:
     path = Path(path)
     return path if path.suffix == ".safetensors" or path.is_file() else path / MODEL_FILE
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in dict(fields).items()}

@@ -1,4 +1,4 @@
-"""Decode positions from representations with ridge regression, beside two controls."""
+"""Ask whether a map has formed, in one of our models, a pretrained one, or any representations."""
 
 import os
 from collections.abc import Sequence
@@ -6,25 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
-from sklearn.linear_model import RidgeCV
 
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_seed
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, listing
 from postprint.core.files import PathLike
-from postprint.representation.worlds.algorithm.sampling import stream
-from postprint.representation.worlds.algorithm.world import World, check_world, fingerprint
+from postprint.core.progress import progress
+from postprint.models import hub
+from postprint.models.modes import seeded
+from postprint.representation.worlds.algorithm.probing import score_layers
 from postprint.representation.worlds.api.model import (
     WorldModel,
     all_representations,
     as_model,
     untrained_copy,
 )
+from postprint.representation.worlds.api.world import World, check_world, fingerprint
 
-FOLDS = 5
-# As multiples of the mean eigenvalue, so that the features' scale does not matter.
-PENALTIES = np.logspace(-5, 4, 10)
+_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Probe:
         """Draw the true positions beside those decoded from `layer`."""
         from postprint.representation.worlds.display.plots import plot_map
 
-        plot_map(path, self)
+        plot_map(path, self.world.positions, self.decoded[self.layer], self.layers[self.layer])
 
 
 def probe(
@@ -74,7 +75,7 @@ def probe(
         if world is not None and fingerprint(world) != fingerprint(model.world):
             raise InputError("the model was trained on another world. Leave the world out.")
         layers, controls = map(all_representations, (model, untrained_copy(model)))
-        return probe_layers(layers, controls, model.world, seed, model.headline_layer)
+        return _probe_layers(layers, controls, model.world, seed, model.headline_layer)
     check_world(world)
     assert world is not None
     array = np.asarray(model_or_array)
@@ -85,10 +86,10 @@ def probe(
         )
     if array.dtype.kind not in "biuf":
         raise InputError(f"expected numbers as representations, found {array.dtype}.")
-    return probe_layers(list(array.reshape(-1, *array.shape[-2:])), None, world, seed)
+    return _probe_layers(list(array.reshape(-1, *array.shape[-2:])), None, world, seed)
 
 
-def probe_layers(
+def _probe_layers(
     layers: Sequence[Floats],
     controls: Sequence[Floats] | None,
     world: World,
@@ -96,64 +97,90 @@ def probe_layers(
     headline: int | None = None,
 ) -> Probe:
     """Probe each layer, and the same layer of an untrained model if there is one."""
-    truth, rows, decoded = world.positions, [], []
-    shuffled = stream(seed, "shuffle").permutation(truth)
-    for layer, features in enumerate(layers):
-        if not np.isfinite(features).all():
-            raise InputError(f"layer {layer} holds NaN or infinity. Give finite representations.")
-        decoded.append(cross_decode(features, truth, seed))
-        control = None if controls is None else held_out_r2(controls[layer], truth, seed)
-        rows.append(
-            {
-                "layer": layer,
-                "r2": _r2(decoded[-1], truth),
-                "error": mean_distance(decoded[-1], truth),
-                "control_r2": control,
-                "shuffled_r2": held_out_r2(features, shuffled, seed),
-                "rank": participation_ratio(features),
-            }
-        )
+    rows, decoded = score_layers(layers, controls, world.positions, seed)
     best = int(np.argmax(np.array([row["r2"] for row in rows])))
-    return Probe(rows, best if headline is None else headline, np.array(decoded), world)
+    return Probe(rows, best if headline is None else headline, decoded, world)
 
 
-def decode(features: Floats, positions: Floats, others: Floats) -> Floats:
-    """Fit a ridge, with the penalty of least leave-one-out error, and apply it to `others`."""
-    features = features.astype(np.float64, copy=False)
-    spread = np.square(features - features.mean(axis=0)).sum() / min(features.shape)
-    if not np.ptp(features, axis=0).any():
-        return np.tile(positions.mean(axis=0), (len(others), 1))
-    return np.asarray(RidgeCV(PENALTIES * spread).fit(features, positions).predict(others))
+def probe_pretrained(
+    model: PathLike, world: World, *, template: str = "{name}", seed: int = 0, device: str = "auto"
+) -> Probe:
+    """Probe each layer of a Hugging Face model at the last token of each entity's name.
+
+    The control is the same architecture with random weights.
+
+    Args:
+        model: A name on the hub, or a folder written by `save_pretrained`.
+        world: The entities, which the model reads by their `names`.
+        template: The text around a name, with `{name}` once.
+        seed: Seed of the folds, the shuffle and the control.
+        device: As `--device`.
+    """
+    check_world(world)
+    check_seed(seed)
+    if template.count("{name}") != 1:
+        raise InputError(
+            f'the template "{template}" must hold {{name}} once, as in "The city of {{name}}".'
+        )
+    tokenizer = hub.load_tokenizer(model)
+    sequences, places = _tokenize(tokenizer, world, template)
+    network = hub.load_model(model, device=device)
+    limit = getattr(network.config, "max_position_embeddings", None)
+    if (longest := max(map(len, sequences))) > (limit or longest):
+        raise InputError(f"a text has {longest:,} tokens, and {model} reads {limit:,}. Shorten it.")
+    layers, chosen = _read(network, sequences, places, "reading"), network.device
+    del network  # two large models may not fit
+    with seeded(seed):
+        untrained = hub.build_model(model).base_model
+    controls = _read(untrained.float().to(chosen), sequences, places, "reading untrained")
+    return _probe_layers(layers, controls, world, seed)
 
 
-def cross_decode(features: Floats, positions: Floats, seed: int = 0) -> Floats:
-    """Return each entity's position, decoded by a ridge that was fitted without it."""
-    folds = stream(seed, "folds").permutation(len(positions)) % FOLDS
-    decoded = np.empty_like(positions)
-    for fold in range(FOLDS):
-        held = folds == fold
-        decoded[held] = decode(features[~held], positions[~held], features[held])
-    return decoded
+def _tokenize(tokenizer: Any, world: World, template: str) -> tuple[list[list[int]], list[int]]:
+    """Return each text's tokens, and the place of the last that holds a part of the name."""
+    before, _, after = template.partition("{name}")
+    encoded = tokenizer(
+        [before + name + after for name in world.names], return_offsets_mapping=True
+    )
+    if "offset_mapping" not in encoded:
+        raise InputError(
+            "this tokenizer cannot say where a name ends. Use a model with a fast one."
+        )
+    places, lost = [], []
+    for name, spans in zip(world.names, encoded["offset_mapping"], strict=True):
+        first, last = len(before), len(before) + len(name)
+        within = [at for at, (start, end) in enumerate(spans) if max(start, first) < min(end, last)]
+        places += within[-1:]
+        lost += [] if within else [name]
+    if lost:
+        raise InputError(
+            f"the tokenizer makes no token of {listing(map(repr, lost))}. Rename them."
+        )
+    return encoded["input_ids"], places
 
 
-def held_out_r2(features: Floats, positions: Floats, seed: int = 0) -> float:
-    """Return the R² of `cross_decode`."""
-    return _r2(cross_decode(features, positions, seed), positions)
-
-
-def mean_distance(decoded: Floats, truth: Floats) -> float:
-    """Return how far decoded positions are from the true ones, on average."""
-    return float(np.linalg.norm(decoded - truth, axis=1).mean())
-
-
-def participation_ratio(features: Floats) -> float:
-    """Return how many directions share the variance: `(Σλ)² / Σλ²`, or 0 if there is none."""
-    shifted = features.astype(np.float64) - features[0]
-    eigenvalues = np.linalg.svd(shifted - shifted.mean(axis=0), compute_uv=False) ** 2
-    return float(eigenvalues.sum() ** 2 / (eigenvalues @ eigenvalues)) if eigenvalues.any() else 0.0
-
-
-def _r2(decoded: Floats, truth: Floats) -> float:
-    varies = np.ptp(truth, axis=0) > 0
-    errors = np.square(decoded - truth).mean(axis=0)
-    return float(np.mean(1 - errors[varies] / truth.var(axis=0)[varies]))
+@torch.inference_mode()
+def _read(network: Any, sequences: list[list[int]], places: list[int], label: str) -> list[Floats]:
+    body = (
+        network.get_encoder() if getattr(network.config, "is_encoder_decoder", False) else network
+    )
+    lengths = np.array([len(each) for each in sequences])
+    found: dict[int, Floats] = {}
+    with progress(label, len(sequences), unit="name") as advance:
+        for length in np.unique(lengths):  # texts of one length need no padding token
+            rows = np.flatnonzero(lengths == length).tolist()
+            for start in range(0, len(rows), _AT_ONCE):
+                batch = rows[start : start + _AT_ONCE]
+                tokens = torch.tensor([sequences[row] for row in batch], device=network.device)
+                try:
+                    states = body(input_ids=tokens, output_hidden_states=True).hidden_states
+                    at = list(range(len(batch))), [places[row] for row in batch]
+                    picked = torch.stack([state[at] for state in states], dim=1)
+                except (TypeError, ValueError, AttributeError) as error:
+                    raise InputError(
+                        f"{type(network).__name__} cannot read text alone ({error}). "
+                        "Name a language model."
+                    ) from error
+                found |= dict(zip(batch, picked.float().cpu().numpy(), strict=True))
+                advance(len(batch))
+    return list(np.stack([found[row] for row in range(len(sequences))], axis=1))

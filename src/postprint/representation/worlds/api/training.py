@@ -1,9 +1,6 @@
-"""Pretraining, in chunks that each depend on the seed alone, so that a run can resume exactly."""
+"""`train`; and `generate`, which gives the same examples to a trainer of your own."""
 
 import contextlib
-import datetime
-import math
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,26 +10,29 @@ from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
-from postprint.core.progress import note, progress
+from postprint.core.progress import note
 from postprint.core.runs import open_run
-from postprint.models.checkpoints import TRAINING_KIND, TrainingCheckpoint
+from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
 from postprint.representation.worlds.algorithm import networks
-from postprint.representation.worlds.algorithm.fitting import Fitter, own_threads
+from postprint.representation.worlds.algorithm.probing import held_out_r2
 from postprint.representation.worlds.algorithm.questions import calibrate, describe_tasks
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import Task, Tasks, find_tasks
-from postprint.representation.worlds.algorithm.tokenization import Format, Rows, make_format
-from postprint.representation.worlds.algorithm.world import World, check_world, fingerprint
+from postprint.representation.worlds.algorithm.sampling import SPLITS, draw, stream
+from postprint.representation.worlds.algorithm.tasks import Task
+from postprint.representation.worlds.algorithm.tokenization import make_format
+from postprint.representation.worlds.algorithm.training import (
+    CHECKPOINT_FILE,
+    Fitter,
+    draw_chunk,
+    own_threads,
+    pretrain,
+)
 from postprint.representation.worlds.api.model import WorldModel
-from postprint.representation.worlds.api.probing import held_out_r2
-from postprint.representation.worlds.options import MODEL_FILE, SIZES, Size, default_steps
+from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
+from postprint.representation.worlds.api.world import World, check_world, fingerprint
+from postprint.representation.worlds.options import MODEL_FILE, SIZES, default_steps
 
-CHUNK = 100  # steps
-SECONDS_BETWEEN_CHECKPOINTS = 2.0
-CHECKPOINT_FILE = "checkpoint.safetensors"
-
-_POSITION = ("done", "history", "seconds")
+MOST_ROWS = 10_000_000
 _SETTINGS = ("size", "format", "steps", "seed")
 
 
@@ -66,12 +66,13 @@ def train(
     chosen, recipe, place = find_tasks(tasks), SIZES[size], choose_device(device)
     steps = default_steps(size, len(chosen), len(world)) if steps is None else steps
     check_count("steps", steps)
-    questions = [calibrate(world, task) for task in chosen]
-    spelling = make_format(format or recipe.format, world, questions)
+    questions = [calibrate(world.positions, task) for task in chosen]
+    spelling = make_format(format or recipe.format, world.tokens, questions)
     # What the evaluation could not draw is refused now, not after the training.
     draw(world.positions, chosen, 16 * len(chosen), stream(0, "trial"), split="evaluation")
     warn_if_slow(spelling.name, place)
     model = WorldModel(
+        world=world,
         size=size,
         seed=int(seed),
         steps=int(steps),
@@ -85,7 +86,7 @@ def train(
         if out is None:
             _fit(model, chosen, Checkpoints())
             return model
-        settings = {"world": fingerprint(world), "tasks": describe_tasks(world, chosen)}
+        settings = {"world": fingerprint(world), "tasks": describe_tasks(world.positions, chosen)}
         settings |= {name: getattr(model, name) for name in _SETTINGS}
         folder = stack.enter_context(open_run(out, kind="worlds.training", settings=settings))
         if (folder / MODEL_FILE).exists():
@@ -94,6 +95,41 @@ def train(
         model.save(folder / MODEL_FILE)
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     return model
+
+
+def generate(
+    world: World,
+    tasks: Tasks,
+    n: int,
+    *,
+    format: str = "compact",
+    split: str = "train",
+    seed: int = 0,
+) -> list[dict[str, str]]:
+    """Return `n` shuffled examples as `task`, `prompt` and `completion`, as TRL's trainers take.
+
+    Args:
+        world: The entities, which appear by their `tokens`.
+        tasks: As in `train`. Each gets an equal share.
+        n: How many examples. They are drawn independently, so some may repeat.
+        format: `compact` or `text`.
+        split: `train` or `evaluation`, which share no set of entities.
+        seed: Seed of the draw.
+    """
+    check_world(world)
+    check_choice("split", split, SPLITS)
+    check_count("n", n, most=MOST_ROWS)
+    check_seed(seed)
+    chosen, rng = find_tasks(tasks), stream(seed, "generate", split)
+    spelling = make_format(
+        format, world.tokens, [calibrate(world.positions, task) for task in chosen]
+    )
+    rows = [
+        {"task": group.task, "prompt": prompt, "completion": completion}
+        for group in draw(world.positions, chosen, n, rng, split=split)
+        for prompt, completion in spelling.spell(group)
+    ]
+    return [rows[row] for row in rng.permutation(n)]
 
 
 def warn_if_slow(format: str, device: torch.device) -> None:
@@ -106,59 +142,14 @@ def warn_if_slow(format: str, device: torch.device) -> None:
         )
 
 
-def draw_chunk(format: Format, tasks: Sequence[Task], size: Size, seed: int, index: int) -> Rows:
-    """Return the shuffled examples of one chunk of steps.
-
-    A fixed data set is a fixed list of chunks, which each epoch visits in a new order.
-    """
-    count, source = CHUNK * size.schedule.batch_size, index
-    if size.rows_per_task:
-        chunks = math.ceil(size.rows_per_task * len(tasks) / count)
-        source = int(stream(seed, "epoch", index // chunks).permutation(chunks)[index % chunks])
-    groups = draw(format.world.positions, tasks, count, stream(seed, "examples", source))
-    rows = Rows.join([format.encode(group) for group in groups])
-    return rows[stream(seed, "order", index).permutation(count)]
-
-
 def _fit(model: WorldModel, tasks: Sequence[Task], store: Checkpoints) -> None:
-    size = SIZES[model.size]
-    fitter, batch = Fitter(model._network, size.schedule, model.steps), size.schedule.batch_size
-    checkpoint = TrainingCheckpoint(store, CHECKPOINT_FILE, fitter.network, fitter.optimizer)
-    if saved := checkpoint.restore():
-        fitter.done, model.history, model.seconds = (saved[0][key] for key in _POSITION)
-        note(f"Resuming at step {fitter.done:,} of {model.steps:,}.")
-    first, chunks = math.ceil(fitter.done / CHUNK), math.ceil(model.steps / CHUNK)
-    started = time.process_time() - model.seconds
-
-    def position() -> dict[str, object]:
-        return dict(zip(_POSITION, (fitter.done, model.history, model.seconds), strict=True))
-
-    with (
-        progress("training", model.steps - fitter.done) as advance,
-        checkpoint.autosaving(position, seconds=SECONDS_BETWEEN_CHECKPOINTS) as chunk_done,
-    ):
-        for index in range(first, chunks):
-            rows, losses = draw_chunk(model._format, tasks, size, model.seed, index), []
-            if index == first and model.size == "paper":
-                _estimate_time(fitter, rows[:batch])
-            for step in range(min(CHUNK, model.steps - fitter.done)):
-                losses.append(fitter.step(rows[step * batch : (step + 1) * batch]))
-                advance(1)
-            if (index + 1) % max(chunks // 10, 1) == 0 or index + 1 == chunks:
-                r2 = held_out_r2(model.representations(), model.world.positions)
-                loss = torch.stack(losses).mean().item()
-                model.history.append({"step": fitter.done, "loss": loss, "probe_r2": r2})
-            model.seconds = time.process_time() - started
-            chunk_done()
-
-
-def _estimate_time(fitter: Fitter, batch: Rows) -> None:
-    for _ in range(2):  # the first pass pays for setting up
-        started = time.monotonic()
-        fitter.differentiate(batch).item()
-    left = fitter.steps - fitter.done
-    duration = datetime.timedelta(seconds=round(left * (time.monotonic() - started)))
-    note(f"{left:,} steps will take about {duration} on {fitter.network.device}.")
+    size, positions = SIZES[model.size], model.world.positions
+    model.history, model.seconds = pretrain(
+        Fitter(model._network, size.schedule, model.steps),
+        lambda index: draw_chunk(model._format, positions, tasks, size, model.seed, index),
+        lambda: held_out_r2(model.representations(), positions),
+        store,
+    )
 
 
 def _load_finished(folder: Path, wanted: WorldModel, device: str) -> WorldModel:

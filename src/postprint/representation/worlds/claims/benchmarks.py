@@ -14,12 +14,17 @@ from torch import nn
 from postprint.claims import Stopwatch
 from postprint.models.hub import quiet_transformers
 from postprint.representation.worlds.algorithm import networks
-from postprint.representation.worlds.algorithm.fitting import CLIP, Fitter, own_threads
 from postprint.representation.worlds.algorithm.questions import calibrate
-from postprint.representation.worlds.algorithm.tasks import find_tasks
 from postprint.representation.worlds.algorithm.tokenization import Compact, Rows
-from postprint.representation.worlds.algorithm.world import World
-from postprint.representation.worlds.api.training import CHUNK, draw_chunk
+from postprint.representation.worlds.algorithm.training import (
+    CHUNK,
+    CLIP,
+    Fitter,
+    draw_chunk,
+    own_threads,
+)
+from postprint.representation.worlds.api.task_lookup import find_tasks
+from postprint.representation.worlds.api.world import World
 from postprint.representation.worlds.options import SIZES
 
 _SIZE = SIZES["small"]
@@ -38,8 +43,9 @@ class _ForTrainer(nn.Module):
 def time_training(*, steps: int, seed: int) -> dict[str, float]:
     """Return the CPU seconds and the final loss of each side, all after one unmeasured run."""
     world, tasks = World.cities(200, seed), find_tasks("all")
-    format, size = Compact(world, [calibrate(world, x) for x in tasks]), _SIZE.schedule.batch_size
-    chunks = [draw_chunk(format, tasks, _SIZE, seed, x) for x in range(math.ceil(steps / CHUNK))]
+    format = Compact(world.tokens, [calibrate(world.positions, x) for x in tasks])
+    size, numbers = _SIZE.schedule.batch_size, range(math.ceil(steps / CHUNK))
+    chunks = [draw_chunk(format, world.positions, tasks, _SIZE, seed, x) for x in numbers]
     batches = [x[at : at + size] for x in chunks for at in range(0, len(x), size)][:steps]
     row = {}
     for side in ("ours", "trainer", "trainer_packed"):

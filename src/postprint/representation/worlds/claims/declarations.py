@@ -16,7 +16,7 @@ from postprint.claims import (
     worst,
 )
 from postprint.core import extras
-from postprint.representation.worlds.claims import benchmarks, views
+from postprint.representation.worlds.claims import benchmarks, models
 from postprint.representation.worlds.claims.experiments import PLANTED
 from postprint.representation.worlds.options import ALL_CITIES
 
@@ -37,9 +37,9 @@ _INTERFERENCE = "mean NI of its pairs, less the better single task's"
 )
 def map_forms(run: Run) -> Measurement:
     """Train on 200 cities."""
-    rows, setting = views.maps(run)
+    rows, setting = models.maps(run)
     r2 = [row["layers"][0]["r2"] for row in rows]
-    return mean(r2, setting=setting, details=views.layer_means(rows))
+    return mean(r2, setting=setting, details=models.layer_means(rows))
 
 
 @claims.add(
@@ -52,9 +52,9 @@ def map_forms(run: Run) -> Measurement:
 )
 def map_of_all_cities(run: Run) -> Measurement:
     """Train on every city."""
-    rows, setting = views.maps(run, whole=True)
+    rows, setting = models.maps(run, whole=True)
     r2 = [max(layer["r2"] for layer in row["layers"]) for row in rows]
-    return mean(r2, setting=setting, details=views.layer_means(rows))
+    return mean(r2, setting=setting, details=models.layer_means(rows))
 
 
 @claims.add(
@@ -65,7 +65,7 @@ def map_of_all_cities(run: Run) -> Measurement:
 )
 def controls_find_nothing(run: Run) -> Measurement:
     """Read the controls of the two claims above."""
-    rows = views.maps(run)[0] + (views.maps(run, whole=True)[0] if run.preset == "full" else [])
+    rows = models.maps(run)[0] + (models.maps(run, whole=True)[0] if run.preset == "full" else [])
     r2 = [x[key] for row in rows for x in row["layers"] for key in ("control_r2", "shuffled_r2")]
     return exact(max(r2), n=len(r2), setting="the models of the claims above")
 
@@ -78,7 +78,7 @@ def controls_find_nothing(run: Run) -> Measurement:
 )
 def map_in_a_minute(run: Run) -> Measurement:
     """Time the models of `map_forms`."""
-    rows, setting = views.maps(run)
+    rows, setting = models.maps(run)
     return mean([row["seconds"] for row in rows], setting=setting)
 
 
@@ -90,7 +90,7 @@ def map_in_a_minute(run: Run) -> Measurement:
 )
 def all_cities_in_three_minutes(run: Run) -> Measurement:
     """Time the models of `map_of_all_cities`."""
-    rows, setting = views.maps(run, whole=True)
+    rows, setting = models.maps(run, whole=True)
     return mean([row["seconds"] for row in rows], setting=setting)
 
 
@@ -103,7 +103,7 @@ def all_cities_in_three_minutes(run: Run) -> Measurement:
 )
 def tasks_shape_geometry(run: Run) -> Measurement:
     """Compare the single-task models."""
-    study = views.Population(run)
+    study = models.Population(run)
     pairs = study.agreement.repeated(1), study.agreement.disjoint(1)
     found = study.agreement.estimate(study.matrices[0], *pairs)
     return Measurement(*found, study.setting, study.single_tasks())
@@ -119,7 +119,7 @@ def tasks_shape_geometry(run: Run) -> Measurement:
 )
 def more_tasks_converge(run: Run) -> Measurement:
     """Confirm on fresh seeds what a pilot saw."""
-    study = views.Population(run)
+    study = models.Population(run)
     chosen = "layer 0 was chosen after a pilot, in which it alone converged; these seeds are fresh"
     return Measurement(*study.gain(0), f"{study.setting}; {chosen}", study.groups())
 
@@ -134,7 +134,7 @@ def more_tasks_converge(run: Run) -> Measurement:
 )
 def converge_without_booleans(run: Run) -> Measurement:
     """Leave out every model that has inside or crossing."""
-    study, without = views.Population(run), ("inside", "crossing")
+    study, without = models.Population(run), ("inside", "crossing")
     setting = "layer 0 of the models above that have neither inside nor crossing"
     return Measurement(*study.gain(0, without), setting, study.groups(without))
 
@@ -149,7 +149,7 @@ def converge_without_booleans(run: Run) -> Measurement:
 )
 def converge_at_every_layer(run: Run) -> Measurement:
     """Hold each layer to the bar."""
-    study = views.Population(run)
+    study = models.Population(run)
     cases = {f"layer {x}": Measurement(*study.gain(x)) for x in range(len(study.matrices))}
     setting = "the models above; no loss reaches the last layer at an entity's position"
     return worst(cases, setting=setting)
@@ -165,14 +165,14 @@ def converge_at_every_layer(run: Run) -> Measurement:
 )
 def distance_transfers_worst(run: Run) -> Measurement:
     """Compare the single-task fine-tunes."""
-    rows, setting = views.adaptations(run)
-    transfer = views.by_task(rows, "transfer")
+    rows, setting = models.adaptations(run)
+    transfer = models.by_task(rows, "transfer")
     cases = {
         task: paired_difference(transfer["distance"], values)
         for task, values in transfer.items()
         if task != "distance"
     }
-    return worst(cases, setting=setting, details=views.task_table(transfer, "transfer"))
+    return worst(cases, setting=setting, details=models.task_table(transfer, "transfer"))
 
 
 @claims.add(
@@ -185,8 +185,8 @@ def distance_transfers_worst(run: Run) -> Measurement:
 )
 def distance_harms_integration(run: Run) -> Measurement:
     """Compare the two-task fine-tunes."""
-    rows, setting = views.adaptations(run)
-    errors = [views.integration_errors(row) for row in rows]
+    rows, setting = models.adaptations(run)
+    errors = [models.integration_errors(row) for row in rows]
     sides = ([each[key] for each in errors] for key in ("with_distance", "without_distance"))
     return paired_ratio(*sides, setting=setting, details=errors)
 
@@ -201,9 +201,11 @@ def distance_harms_integration(run: Run) -> Measurement:
 )
 def distance_is_divergent(run: Run) -> Measurement:
     """Apply the screen to distance."""
-    rows, setting = views.adaptations(run)
-    found = views.by_task(rows, "interference")
-    return mean(found["distance"], setting=setting, details=views.task_table(found, "interference"))
+    rows, setting = models.adaptations(run)
+    found = models.by_task(rows, "interference")
+    return mean(
+        found["distance"], setting=setting, details=models.task_table(found, "interference")
+    )
 
 
 @claims.add(
@@ -215,7 +217,7 @@ def distance_is_divergent(run: Run) -> Measurement:
 )
 def planted_task_is_divergent(run: Run) -> Measurement:
     """Apply the screen to a task that lies about the new cities."""
-    rows, setting = views.adaptations(run)
+    rows, setting = models.adaptations(run)
     planted = [row["planted"] for row in rows]
     lie = f"in fine-tuning, {PLANTED.name} answers as if Atlantis lay near Australia"
     return mean(planted, setting=f"{setting}; {lie}")
@@ -229,9 +231,9 @@ def planted_task_is_divergent(run: Run) -> Measurement:
 )
 def true_task_is_not_divergent(run: Run) -> Measurement:
     """Apply the screen's rule to the task that the planted one imitates."""
-    rows, setting = views.adaptations(run)
-    found = {PLANTED.name: views.by_task(rows, "interference")[PLANTED.name]}
-    details = views.task_table(found, "interference")
+    rows, setting = models.adaptations(run)
+    found = {PLANTED.name: models.by_task(rows, "interference")[PLANTED.name]}
+    details = models.task_table(found, "interference")
     return exact(details[0]["high"], n=len(rows), setting=setting, details=details)
 
 
@@ -244,7 +246,7 @@ def true_task_is_not_divergent(run: Run) -> Measurement:
 )
 def pretraining_places_better(run: Run) -> Measurement:
     """Compare with the control."""
-    rows, _ = views.adaptations(run)
+    rows, _ = models.adaptations(run)
     details: list[dict[str, Any]] = [
         {"best_fine_tune": np.min([each["value"] for each in row["integration"][1:]])}
         | {"control": row["control"]["value"], "control_old_cities": row["control"]["old"]}

@@ -8,12 +8,11 @@ from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.representation.worlds.algorithm import geometry
 from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.algorithm.world import ATLANTIS, ATLANTIS_DEVIATION, World
-from postprint.representation.worlds.api.adapting import adapt
+from postprint.representation.worlds.api.adapting import Adaptation, adapt
 from postprint.representation.worlds.api.model import all_representations
 from postprint.representation.worlds.api.probing import probe
-from postprint.representation.worlds.api.screening import Adaptation
 from postprint.representation.worlds.api.training import train
+from postprint.representation.worlds.api.world import ATLANTIS, ATLANTIS_DEVIATION, World
 
 Row = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""Scores, maps and the studies' results, as text and as plots."""

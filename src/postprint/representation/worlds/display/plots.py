@@ -1,7 +1,7 @@
 """Pictures: true against decoded positions, and the studies' matrices and curves."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,30 +11,25 @@ from matplotlib.colors import hsv_to_rgb
 from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
 from postprint.core.plots import GRAY, RED, drawing, save_plot
-
-if TYPE_CHECKING:
-    from postprint.representation.worlds.api.converging import Convergence
-    from postprint.representation.worlds.api.probing import Probe
-    from postprint.representation.worlds.api.screening import Adaptation
+from postprint.representation.worlds.algorithm.adaptation import Row
 
 _MOST_LABELED = 12
 
 
-def plot_map(path: PathLike, found: "Probe") -> None:
+def plot_map(path: PathLike, truth: Floats, decoded: Floats, row: Row) -> None:
     """Draw each entity where it is, and in the same color where the probe puts it."""
-    truth, row = found.world.positions, found.layers[found.layer]
     shares = (truth - truth.min(axis=0)) / np.maximum(np.ptp(truth, axis=0), 1e-9)
     hue, brightness = 0.85 * shares[:, 0], 0.5 + 0.5 * shares[:, 1]
     colors = hsv_to_rgb(np.column_stack([hue, np.full(len(truth), 0.85), brightness]))
+    layer = row["layer"]
     titles = [
         "True positions",
-        f"Decoded from layer {found.layer}, held out: R² {row['r2']:.3f}, error {row['error']:.0f}",
+        f"Decoded from layer {layer}, held out: R² {row['r2']:.3f}, error {row['error']:.0f}",
     ]
     width, height = np.ptp(truth, axis=0)
     rows, columns, size = (2, 1, (7.0, 6.0)) if width > 1.5 * height else (1, 2, (9.0, 4.4))
     with drawing(rows, columns, size=size, sharex=True, sharey=True) as (figure, panels):
-        sides = truth, found.decoded[found.layer]
-        for axes, positions, title in zip(panels, sides, titles, strict=True):
+        for axes, positions, title in zip(panels, (truth, decoded), titles, strict=True):
             _dots(axes, positions, c=colors, s=np.clip(4000 / len(truth), 2, 24), linewidths=0)
             axes.set(title=title, aspect="equal" if min(width, height) > 36 else "auto")
         save_plot(figure, path)
@@ -56,12 +51,12 @@ def plot_matrices(path: PathLike, matrices: Floats, names: Sequence[str], metric
         save_plot(figure, path)
 
 
-def plot_convergence(path: PathLike, found: "Convergence") -> None:
+def plot_convergence(path: PathLike, groups: Sequence[Row], metric: str) -> None:
     """Draw each layer's agreement against the number of tasks."""
-    layers = len(found.matrices)
+    layers = len({row["layer"] for row in groups})
     with drawing() as (figure, [axes]):
         for layer in range(layers):
-            rows = [row for row in found.groups if row["layer"] == layer]
+            rows = [row for row in groups if row["layer"] == layer]
             counts = np.array([row["tasks_per_model"] for row in rows])
             margins = np.array([row["interval"][1] - row["value"] for row in rows])
             axes.errorbar(
@@ -71,31 +66,37 @@ def plot_convergence(path: PathLike, found: "Convergence") -> None:
                 marker="o",
                 label=f"layer {layer}",
             )
-        axes.set(xticks=counts, xlabel="tasks per model", ylabel=found.metric)
+        axes.set(xticks=counts, xlabel="tasks per model", ylabel=metric)
         axes.set_title("Agreement of models with no task in common, with 95% intervals")
         figure.legend(loc="outside right upper")
         save_plot(figure, path)
 
 
-def plot_adaptation(path: PathLike, found: "Adaptation") -> None:
+def plot_adaptation(
+    path: PathLike,
+    improvement: Sequence[Row],
+    errors: Sequence[Row],
+    truth: Floats,
+    decoded: Floats,
+) -> None:
     """Draw the matrix of improvements, and the new entities after the best and worst fine-tune."""
-    tuned = ["+".join(row["tasks"]) for row in found.improvement]
-    values = np.array([list(row["values"].values()) for row in found.improvement])
-    order = 1 + np.argsort([row["value"] for row in found.integration_error[1:]])
-    old, new = np.split(found.world.positions, [-found.decoded.shape[1]])
+    tuned = ["+".join(row["tasks"]) for row in improvement]
+    values = np.array([list(row["values"].values()) for row in improvement])
+    order = 1 + np.argsort([row["value"] for row in errors[1:]])
+    old, new = np.split(truth, [-decoded.shape[1]])
     with drawing(2, 2, size=(11, max(5.5, 0.26 * len(tuned) + 1.5))) as (figure, panels):
         panels[0].remove()
         panels[2].remove()
         matrix = figure.add_subplot(panels[1].get_gridspec()[:, 0])  # type: ignore[index]
-        _heat(matrix, values, tuned, list(found.improvement[0]["values"]))
+        _heat(matrix, values, tuned, list(improvement[0]["values"]))
         matrix.set(title="Normalized improvement", xlabel="scored on", ylabel="tuned on")
         for axes, word, at in [(panels[1], "Best", order[0]), (panels[3], "Worst", order[-1])]:
             _dots(axes, old, color=GRAY, s=5, alpha=0.5, linewidths=0, label="old")
-            lines = list(np.stack([new, found.decoded[at]], axis=1))
+            lines = list(np.stack([new, decoded[at]], axis=1))
             axes.add_collection(LineCollection(lines, colors=RED, linewidths=0.4, alpha=0.4))
             _dots(axes, new, color="black", marker="x", s=12, linewidths=0.7, label="new, true")
-            _dots(axes, found.decoded[at], color=RED, s=12, label="new, decoded")
-            error = found.integration_error[at]["value"]
+            _dots(axes, decoded[at], color=RED, s=12, label="new, decoded")
+            error = errors[at]["value"]
             axes.set_title(f"{word} placed: {tuned[at - 1]}, error {error:.0f}")
             axes.set_aspect("equal", adjustable="datalim")
         figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower right", ncols=3)

@@ -6,11 +6,13 @@ import numpy as np
 
 from postprint.claims import Run
 from postprint.core.statistics import Estimate, estimate_mean
-from postprint.representation.worlds.algorithm.agreement import Agreement
+from postprint.representation.worlds.algorithm.convergence import (
+    Agreement,
+    compare_layers,
+    neighboring,
+)
+from postprint.representation.worlds.algorithm.sampling import derive_seed
 from postprint.representation.worlds.algorithm.tasks import BUILT_IN
-from postprint.representation.worlds.api.comparing import compare_layers
-from postprint.representation.worlds.api.converging import neighboring
-from postprint.representation.worlds.api.studies import derive_seed
 from postprint.representation.worlds.claims import experiments
 from postprint.representation.worlds.claims.experiments import Row
 from postprint.representation.worlds.options import ALL_CITIES, SIZES, default_steps

@@ -1,65 +1,56 @@
-"""From fine-tunes' scores to transfer, interference and the tasks that are divergent."""
+"""A fine-tune's data and measures; and from those, transfer, interference and divergent tasks."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.files import PathLike
 from postprint.core.statistics import estimate_mean
-from postprint.representation.worlds.algorithm.world import World
+from postprint.representation.worlds.algorithm.probing import cross_decode, decode, mean_distance
+from postprint.representation.worlds.algorithm.sampling import Examples, draw, stream
+from postprint.representation.worlds.algorithm.tasks import Task
+from postprint.representation.worlds.options import Tuning
 
 TaskSet = tuple[str, ...]
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Adaptation:
-    """What `adapt` found. Each `value` is a mean over seeds, with a 95% `interval`.
+def tuning_examples(
+    positions: Floats,
+    old: int,
+    tasks: Sequence[Task],
+    tuned: Sequence[str],
+    tuning: Tuning,
+    seed: int,
+) -> list[Examples]:
+    """Return a fine-tune's data. A task's examples are the same alone and in a pair."""
+    groups = draw(positions[:old], tasks, tuning.old, stream(seed, "old"))
+    count = tuning.eliciting * len(tasks)
+    groups += draw(positions, tasks, count, stream(seed, "eliciting"), first_new=old)
+    for task in tasks:
+        if task.name in tuned:
+            rng = stream(seed, "new", task.name)
+            groups += draw(positions, [task], tuning.new, rng, first_new=old)
+    return groups
 
-    A normalized improvement (NI) is 0 for no gain on the new entities, and 1 if they are answered
-    as well as the old. It is NaN for a task that the model answers no better on the old.
 
-    Attributes:
-        improvement: For the `tasks` of each fine-tune, the mean NI of every task, as `values`.
-        transfer: For each `task` tuned on alone, the mean NI of the others.
-        interference: For each pair of `tasks`, the mean over the others of its NI less that of
-            the better of the two alone.
-        task_interference: For each `task` with two or more pairs, their mean interference. Pairs
-            with a worse task that is divergent are left out.
-        divergent: The tasks for which that whole interval is below 0.
-        integration_error: For the `tasks` of each fine-tune, how far a probe that was fitted on
-            old entities misplaces the new, and as `old`, held-out old ones. The first row, with no
-            tasks, is before tuning.
-        control: That `value` and `old` for a model that was pretrained with the new entities.
-        unparseable: The largest share of a task's answers that could not be parsed.
-        decoded: The new entities' positions for each row of `integration_error`, by the first seed.
-        world: The old entities, and then the new.
-    """
-
-    improvement: list[Row]
-    transfer: list[Row]
-    interference: list[Row]
-    task_interference: list[Row]
-    divergent: list[str]
-    integration_error: list[Row]
-    control: Row | None
-    unparseable: float
-    decoded: Floats
-    world: World
-
-    def plot(self, path: PathLike) -> None:
-        """Draw the matrix of NI, and where the best and the worst fine-tune put the entities."""
-        from postprint.representation.worlds.display.plots import plot_adaptation
-
-        plot_adaptation(path, self)
+def integration(features: Floats, truth: Floats, old: int) -> dict[str, Any]:
+    """Return where a probe that was fitted on the old entities puts the new, and its errors."""
+    decoded = decode(features[:old], truth[:old], features[old:])
+    return {
+        "decoded": decoded,
+        "error": mean_distance(decoded, truth[old:]),
+        "old_error": mean_distance(cross_decode(features[:old], truth[:old]), truth[:old]),
+    }
 
 
 def normalized_improvement(before: Row, after: Row, standard: Row) -> float:
-    """Return how much of the way from `before` to `standard` a score has come: errors in logs."""
+    """Return how much of the way from `before` (b) to `standard` (s) a score (e) has come.
+
+    That is `log(b / e) / log(b / s)` for an error, and `(e - b) / (s - b)` for an accuracy.
+    """
     b, e, s = before["value"], after["value"], standard["value"]
     is_error = before["metric"] == "error"
     noise = 1.96 * math.hypot(before["standard_error"], standard["standard_error"])
@@ -70,8 +61,8 @@ def normalized_improvement(before: Row, after: Row, standard: Row) -> float:
     return math.log(b / e) / math.log(b / s) if e > 0 and s > 0 else math.nan
 
 
-def screen(runs: Mapping[TaskSet, Sequence[Row]], control: Row | None, world: World) -> Adaptation:
-    """Summarize what `fine_tune` gave for each set of tasks and each seed, the empty set first."""
+def screen(runs: Mapping[TaskSet, Sequence[Row]], control: Row | None) -> Row:
+    """Return `Adaptation`'s figures, from each set of tasks' runs by seed, the empty set first."""
     names, sets = list(runs[()][0]["new"]), [each for each in runs if each]
     gains = {  # (seeds, tasks)
         tuned: np.array(
@@ -93,27 +84,26 @@ def screen(runs: Mapping[TaskSet, Sequence[Row]], control: Row | None, world: Wo
     }
     of_tasks = _blame(pairs, names)
     scores = [x for each in runs.values() for run in each for x in run["new"].values()]
-    return Adaptation(
-        improvement=[
+    return {
+        "improvement": [
             {"tasks": x, "values": dict(zip(names, _mean(gains[x], axis=0).tolist(), strict=True))}
             for x in sets
         ],
-        transfer=[
+        "transfer": [
             {"task": x[0], **_over_seeds(on_others(gains[x], x))} for x in sets if len(x) == 1
         ],
-        interference=[{"tasks": pair, **_over_seeds(values)} for pair, values in pairs.items()],
-        task_interference=of_tasks,
-        divergent=[row["task"] for row in of_tasks if row["interval"][1] < 0],
-        integration_error=[
+        "interference": [{"tasks": pair, **_over_seeds(values)} for pair, values in pairs.items()],
+        "task_interference": of_tasks,
+        "divergent": [row["task"] for row in of_tasks if row["interval"][1] < 0],
+        "integration_error": [
             {"tasks": tuned, **_over_seeds(run["error"] for run in each)}
             | {"old": float(np.mean([run["old_error"] for run in each]))}
             for tuned, each in runs.items()
         ],
-        control=control and {"value": control["error"], "old": control["old_error"]},
-        unparseable=max(score["unparseable"] for score in scores),
-        decoded=np.array([each[0]["decoded"] for each in runs.values()]),
-        world=world,
-    )
+        "control": control and {"value": control["error"], "old": control["old_error"]},
+        "unparseable": max(score["unparseable"] for score in scores),
+        "decoded": np.array([each[0]["decoded"] for each in runs.values()]),
+    }
 
 
 def _blame(pairs: Mapping[TaskSet, Floats], names: Sequence[str]) -> list[Row]:

@@ -1,19 +1,56 @@
-"""Mean similarities between groups of models, with intervals that resample the models.
+"""Do models with no task in common agree? Mean similarities, with intervals over the models.
 
 Pairs that share a model are not independent, so pairs are never resampled.
 """
 
 import math
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import stats
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.statistics import CONFIDENCE, UNBOUNDED, Estimate
+from postprint.representation.similarity import compare
 from postprint.representation.worlds.algorithm.sampling import stream
 
 _RESAMPLES = 2000
+_Item = TypeVar("_Item")
+
+
+def neighboring(tasks: Sequence[_Item], count: int) -> list[list[_Item]]:
+    """Return the run of `count` tasks that starts at each one, so that all appear equally often.
+
+    Examples:
+        >>> ["".join(run) for run in neighboring("abcd", 2)]
+        ['ab', 'bc', 'cd', 'da']
+    """
+    return [[*tasks, *tasks][start : start + count] for start in range(len(tasks))]
+
+
+def compare_layers(representations: Sequence[Sequence[Floats]], metric: str) -> Floats:
+    """Return `similarity`'s matrices from each model's representations at each layer."""
+    return np.array([compare(layer, layer, metric) for layer in zip(*representations, strict=True)])
+
+
+def summarize(
+    matrices: Floats, task_sets: Sequence[Sequence[str]], seed: int
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return the `groups` and `gains` of `Convergence`."""
+    agreement, counts = Agreement(task_sets, seed), sorted(set(map(len, task_sets)))
+    groups, gains = [], []
+    for count in counts:
+        pairs = agreement.disjoint(count)
+        for layer, matrix in enumerate(matrices):
+            row: dict[str, Any] = {"tasks_per_model": count, "layer": layer}
+            value, interval, _ = agreement.estimate(matrix, pairs)
+            same = agreement.estimate(matrix, agreement.repeated(count)).value
+            groups.append(row | {"value": value, "interval": interval, "same_tasks": same})
+            if count > counts[0]:
+                gain = agreement.estimate(matrix, pairs, agreement.disjoint(counts[0]))
+                gains.append(row | {"value": gain.value, "interval": gain.interval})
+    return groups, gains
 
 
 class Agreement:

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from postprint.representation.worlds.algorithm.tasks import find_tasks
+from postprint.representation.worlds.api.task_lookup import find_tasks
 
 CODE = """
 from postprint.representation.worlds import Task

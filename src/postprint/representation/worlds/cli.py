@@ -1,9 +1,8 @@
 """`postprint worlds`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
-import dataclasses
 import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,8 +17,10 @@ from postprint.core.files import (
 )
 from postprint.core.serialization import to_json
 from postprint.core.tables import TableOptions
-from postprint.representation.worlds.cli import flags as own
-from postprint.representation.worlds.options import MODEL_FILE, SIZES
+from postprint.representation.worlds.options import MODEL_FILE, SIZES, TrainOptions, WorldOptions
+
+if TYPE_CHECKING:
+    from postprint.representation.worlds.api.world import World
 
 _TRAIN = "postprint worlds train --cities 200 --tasks all --out model --plot map.png"
 
@@ -30,6 +31,19 @@ app = method_app(
     example=[_TRAIN, "postprint worlds demo"],
 )
 
+_Tasks = Annotated[
+    list[str] | None,
+    typer.Option("--tasks", metavar="NAMES", help="Names or file.py:name, with commas; or all."),
+]
+_Metric = Annotated[
+    str,
+    typer.Option("--metric", metavar="NAME", help="cka, cka_biased, cka_rbf, rsa or neighbors."),
+]
+_Seeds = Annotated[
+    int, typer.Option("--seeds", min=1, metavar="N", help="Repeats. Intervals need two.")
+]
+_Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder. A rerun resumes.")]
+
 
 @verb(
     app,
@@ -38,7 +52,7 @@ app = method_app(
 def generate(
     *,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The table to write, such as .jsonl.")],
-    tasks: own.Tasks = None,
+    tasks: _Tasks = None,
     n: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Examples in all.")] = 10_000,
     format: Annotated[str, typer.Option(metavar="NAME", help="compact or text.")] = "compact",
     split: Annotated[str, typer.Option(metavar="NAME", help="train or evaluation.")] = "train",
@@ -46,21 +60,19 @@ def generate(
         Path | None,
         typer.Option(metavar="FILE", help="Also write each entity's id, token and position."),
     ] = None,
-    entities: own.Entities,
+    entities: WorldOptions,
     seed: flags.Seed = 0,
     table: TableOptions,
 ) -> Result:
     """Write examples as task, prompt and completion, for a trainer of your own."""
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
-    from postprint.representation.worlds.algorithm import tokenization
+    from postprint.representation.worlds.api import training
 
     check_output(out, inputs=[entities.world], suffixes=WRITABLE_SUFFIXES)
     if key:
         check_output(key, inputs=[entities.world, out], suffixes=WRITABLE_SUFFIXES)
-    world = entities.load(table)
-    rows = tokenization.generate(
-        world, own.task_names(tasks), n, format=format, split=split, seed=seed
-    )
+    world = _load_world(entities, table)
+    rows = training.generate(world, _task_names(tasks), n, format=format, split=split, seed=seed)
     with together():
         files = [write_table(out, {column: [row[column] for row in rows] for column in rows[0]})]
         if key:
@@ -73,22 +85,22 @@ def generate(
 @verb(app, example=[_TRAIN, "postprint worlds train --world towns.csv --tasks distance --out m"])
 def train(
     *,
-    out: own.Folder,
-    tasks: own.Tasks = None,
-    entities: own.Entities,
-    given: own.Training,
+    out: _Folder,
+    tasks: _Tasks = None,
+    entities: WorldOptions,
+    options: TrainOptions,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Train a model, and score it on sets of entities that it never saw together."""
     check_plot(plot)
     check_output(check_output_folder(out) / "metrics.json", inputs=[entities.world])
-    world = entities.load(table, given.size)
+    world = _load_world(entities, table, options.size)
     from postprint.representation.worlds.api import probing, training
     from postprint.representation.worlds.display import text
 
-    model = training.train(world, own.task_names(tasks), out=out, **given.options)
-    scores = model.evaluate(seed=given.seed)
+    model = training.train(world, _task_names(tasks), out=out, **vars(options))
+    scores = model.evaluate(seed=options.seed)
     data = {
         "tasks": scores,
         "probe_r2": model.history[-1]["probe_r2"],
@@ -98,7 +110,7 @@ def train(
     }
     with together():
         files = [out / MODEL_FILE, write_output(out / "metrics.json", to_json(data) + "\n")]
-        summary = text.describe_training(model, scores)
+        summary = text.describe_training(data, model.steps, len(model.world))
         return finish(data, summary, files, plot, lambda x: probing.probe(model).plot(x))
 
 
@@ -120,7 +132,7 @@ def probe(
     template: Annotated[
         str, typer.Option(metavar="TEXT", help="With --model: the text around a name.")
     ] = "{name}",
-    entities: own.Entities,
+    entities: WorldOptions,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
     plot: flags.Plot = None,
@@ -130,9 +142,9 @@ def probe(
     check_plot(plot)
     if (folder is None) == (model is None):
         raise InputError("give either a folder that train wrote, or --model.")
-    if folder and (entities != own.Entities() or template != "{name}"):
+    if folder and (entities != WorldOptions() or template != "{name}"):
         raise InputError(f"{folder} has its own world. Choose a world or --template with --model.")
-    from postprint.representation.worlds.api import pretrained, probing
+    from postprint.representation.worlds.api import probing
     from postprint.representation.worlds.api.model import WorldModel
     from postprint.representation.worlds.display import text
 
@@ -140,9 +152,9 @@ def probe(
         found = probing.probe(WorldModel.load(folder, device=device), seed=seed)
     else:
         options: dict[str, Any] = {"template": template, "seed": seed, "device": device}
-        found = pretrained.probe_pretrained(str(model), entities.load(table), **options)
+        found = probing.probe_pretrained(str(model), _load_world(entities, table), **options)
     data = {"layers": found.layers, "layer": found.layer}
-    return finish(data, text.describe_probe(found), [], plot, found.plot)
+    return finish(data, text.describe_probe(found.layers), [], plot, found.plot)
 
 
 @verb(app, example="postprint worlds compare first second third --metric cka --plot matrix.png")
@@ -151,15 +163,15 @@ def compare(
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Two or more models of one world.")
     ],
-    metric: own.Metric = "cka",
+    metric: _Metric = "cka",
     plot: flags.Plot = None,
 ) -> Result:
     """Show how alike the models' representations are, at each layer."""
     check_plot(plot)
-    from postprint.representation.worlds.api import comparing
+    from postprint.representation.worlds.api import converging
     from postprint.representation.worlds.display import plots, text
 
-    matrices, names = comparing.similarity(folders, metric), [str(each) for each in folders]
+    matrices, names = converging.similarity(folders, metric), [str(each) for each in folders]
     layers = [{"layer": layer, "matrix": matrix} for layer, matrix in enumerate(matrices)]
     short = [each.name for each in folders]
     labels = short if len(set(short)) == len(short) else names
@@ -175,15 +187,15 @@ def compare(
 @verb(app, example="postprint worlds converge --task-counts 1,2,3 --seeds 3 --out study --jobs 4")
 def converge(
     *,
-    out: own.Folder,
+    out: _Folder,
     task_counts: Annotated[
         str, typer.Option(metavar="N,N", help="How many tasks a model has.")
     ] = "1,2,3",
-    seeds: own.Seeds = 3,
-    tasks: own.Tasks = None,
-    metric: own.Metric = "cka",
-    entities: own.Entities,
-    given: own.Training,
+    seeds: _Seeds = 3,
+    tasks: _Tasks = None,
+    metric: _Metric = "cka",
+    entities: WorldOptions,
+    options: TrainOptions,
     jobs: flags.Jobs = 1,
     cluster: flags.Cluster = None,
     plot: flags.Plot = None,
@@ -192,17 +204,17 @@ def converge(
     """Train many models, and show whether those with more tasks agree more."""
     check_plot(plot)
     check_output(check_output_folder(out) / "convergence.json", inputs=[entities.world])
-    world, counts = entities.load(table, given.size), own.task_counts(task_counts)
+    world, counts = _load_world(entities, table, options.size), _task_counts(task_counts)
     from postprint.representation.worlds.api import converging
     from postprint.representation.worlds.display import text
 
-    options = given.options
-    options |= {"metric": metric, "out": out, "jobs": jobs, "cluster": cluster}
-    found = converging.convergence(world, counts, seeds, tasks=own.task_names(tasks), **options)
+    study: dict[str, Any] = {"metric": metric, "out": out, "jobs": jobs, "cluster": cluster}
+    study |= vars(options)
+    found = converging.convergence(world, counts, seeds, tasks=_task_names(tasks), **study)
     data = _fields(found, omit=["matrices"])
     with together():
         files = [write_output(out / "convergence.json", to_json(data) + "\n")]
-        return finish(data, text.describe_convergence(found), files, plot, found.plot)
+        return finish(data, text.describe_convergence(data), files, plot, found.plot)
 
 
 @verb(app, example="postprint worlds adapt model --pairs --seeds 3 --plot atlantis.png")
@@ -222,7 +234,7 @@ def adapt(
     pairs: Annotated[
         bool, typer.Option("--pairs", help="Also tune on every two, to find divergent tasks.")
     ] = False,
-    seeds: own.Seeds = 3,
+    seeds: _Seeds = 3,
     define: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE.py:NAME", help="The code of a task of yours. Repeatable."),
@@ -258,7 +270,7 @@ def adapt(
         world = model.world.with_entities(read_table(new, table))
     else:
         world = model.world.with_atlantis(SIZES[model.size].tuning.atlantis, scattered, seed)
-    names = list(model.tasks) if own.task_names(tasks) == ["all"] else own.task_names(tasks)
+    names = list(model.tasks) if _task_names(tasks) == ["all"] else _task_names(tasks)
     sets = [*([name] for name in names), *itertools.combinations(names if pairs else [], 2)]
     out = out or (folder if folder.is_dir() else folder.parent) / "adaptation"
     check_output(check_output_folder(out) / "adaptation.json", inputs=[new])
@@ -268,13 +280,13 @@ def adapt(
     data = _fields(found, omit=["decoded", "world"])
     with together():
         files = [write_output(out / "adaptation.json", to_json(data) + "\n")]
-        return finish(data, text.describe_adaptation(found), files, plot, found.plot)
+        return finish(data, text.describe_adaptation(data), files, plot, found.plot)
 
 
 @verb(app, example="postprint worlds demo --out worlds-demo")
 def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -> Result:
     """Train models briefly on a generated spiral, find it inside them, and add new points."""
-    from postprint.representation.worlds.files.examples import write_example
+    from postprint.representation.worlds.files import write_example
 
     points, newcomers = write_example(check_output_folder(out), seed)
     world, model, study = ["--world", points, "--seed", seed], out / "model", out / "study"
@@ -296,6 +308,32 @@ def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -
     )
 
 
-def _fields(result: Any, omit: list[str]) -> dict[str, Any]:
-    names = [each.name for each in dataclasses.fields(result) if each.name not in omit]
-    return {name: getattr(result, name) for name in names}
+def _load_world(chosen: WorldOptions, table: TableOptions, size: str = "small") -> "World":
+    from postprint.core.tables import read_table
+    from postprint.representation.worlds.api.world import World
+
+    if chosen.world is None:
+        count = SIZES[size].cities if chosen.cities is None else chosen.cities
+        return World.cities(count, chosen.world_seed or 0)
+    if chosen != WorldOptions(world=chosen.world):
+        raise InputError("--cities and --world-seed choose cities. With --world, leave them out.")
+    return World.from_table(read_table(chosen.world, table))
+
+
+def _task_names(given: list[str] | None) -> list[str]:
+    """Return what `--tasks` names, which by default is all."""
+    return ["all"] if given is None else flags.split_names(given)
+
+
+def _task_counts(text: str) -> list[int]:
+    """Return the numbers of `--task-counts`."""
+    try:
+        return [int(part) for part in flags.split_names([text])]
+    except ValueError:
+        raise InputError(
+            f'--task-counts: expected numbers such as 1,2,3, found "{text}".'
+        ) from None
+
+
+def _fields(result: object, omit: list[str]) -> dict[str, Any]:
+    return {name: value for name, value in vars(result).items() if name not in omit}

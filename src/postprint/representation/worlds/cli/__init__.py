@@ -1,5 +1,0 @@
-"""`postprint worlds`."""
-
-from postprint.representation.worlds.cli.commands import app
-
-__all__ = ["app"]
