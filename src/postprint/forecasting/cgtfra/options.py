@@ -1,18 +1,25 @@
-"""The options of a fit, and the defaults that depend on the table."""
+"""A table's layout, the options of a fit, and the defaults that depend on the table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
+
+import typer
 
 from postprint.core.checks import MAX_SEED, check_count, check_number, check_seed
+from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice, warn
-from postprint.forecasting.cgtfra.algorithm.grids import Frequency
 
 PARTS = ("fmr", "dgl", "cal")
 NETWORKS = ("cgtfra", "itransformer")
 BASELINES = ("ridge", "seasonal_naive", "naive")
 MODELS = (*NETWORKS, *BASELINES, "auto")
+NAME_LISTS = ("time_col", "id_col", "columns")
 HEADS = 8
+
+Duplicates = Literal["error", "mean", "sum", "last"]
+Loss = Literal["mae", "mse"]
+Widths = Literal["scaled", "fixed"]
 
 _FEW_WINDOWS = 4_000
 _LARGEST = {"d_model": 4_096, "layers": 64}
@@ -45,24 +52,118 @@ class Recipe:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What the user chose. `Forecaster` describes the fields; `None` leaves one to the table."""
+class Layout:
+    """How the table is laid out, where it does not show that."""
+
+    time_col: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The dates or steps; none to count the rows."),
+    ] = None
+    id_col: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="In a long table, what names the series."),
+    ] = None
+    value_col: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="In a long table, the values.")
+    ] = None
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="The series to use. By default all.")
+    ] = None
+    duplicates: Annotated[
+        Duplicates | None, typer.Option(help="What a repeated stamp gives. By default an error.")
+    ] = None
+    day_first: Annotated[
+        bool | None,
+        typer.Option(
+            "--day-first/--month-first",
+            "--dayfirst",
+            help="Whether 01/02/2024 is in February or in January.",
+            show_default=False,
+        ),
+    ] = None
+    year_first: Annotated[
+        bool | None, typer.Option("--year-first", help="Read 24/01/02 as 2 January 2024.")
+    ] = None
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The stamps' zone, such as Europe/Berlin.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        # Python users may give one name for a list, a column's number, or a ZoneInfo.
+        for name in NAME_LISTS:
+            object.__setattr__(self, name, as_names(getattr(self, name)))
+        for name in ("value_col", "timezone"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
+        if self.duplicates is not None:
+            check_choice("duplicates", self.duplicates, get_args(Duplicates))
+        if self.year_first and self.day_first is not None:
+            raise InputError("`year_first` and `day_first` both give the order. Give only one.")
+
+
+def _parse_parts(given: str | Sequence[str]) -> Sequence[str]:
+    names = flags.split_names([given] if isinstance(given, str) else list(given))
+    return () if names == ["none"] else tuple(names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """How to fit. `Forecaster` describes the fields; `None` leaves one to the table."""
+
+    lookback: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="L", help="Rows read; by default 2 horizons or 4 seasons."),
+    ] = None
+    parts: Annotated[
+        Sequence[str],
+        typer.Option(parser=_parse_parts, metavar="A,B", help="cgtfra's parts, or none."),
+    ] = PARTS
+    freq: Annotated[
+        str | None,
+        typer.Option(metavar="ALIAS", help="The rows' frequency: 15min, h, D, B, W, MS, QS ..."),
+    ] = None
+    season: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Rows in a season; by default from the frequency."),
+    ] = None
+    d_model: Annotated[
+        int | None, typer.Option(metavar="D", help="Token width: 128, or 64 for a short table.")
+    ] = None
+    layers: Annotated[int, typer.Option(min=1, metavar="N", help="Transformer layers.")] = 2
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The most passes: 4, or 20 for a short table."),
+    ] = None
+    learning_rate: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="The first rate: 5e-4, or 1e-3 for a short table."),
+    ] = None
+    lr_decay: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FACTOR",
+            help="The rate's factor for each epoch: 0.5, or 0.9 for a short table.",
+        ),
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Windows in a step: 64, or 32 for a short table."),
+    ] = None
+    loss: Annotated[Loss, typer.Option(help="What training lowers.")] = "mae"
+    align_weight: Annotated[
+        float, typer.Option(metavar="WEIGHT", help="Weight of the alignment loss.")
+    ] = 0.1
+    intervals: Annotated[
+        Widths, typer.Option(help="scaled intervals widen after a volatile window.")
+    ] = "scaled"
+    seed: flags.Seed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastOptions(FitOptions):
+    """The options of a fit with its horizon, checked."""
 
     horizon: int
-    lookback: int | None = None
-    parts: tuple[str, ...] = PARTS
-    freq: str | None = None
-    season: int | None = None
-    d_model: int | None = None
-    layers: int = 2
-    epochs: int | None = None
-    learning_rate: float | None = None
-    lr_decay: float | None = None
-    batch_size: int | None = None
-    loss: str = "mae"
-    align_weight: float = 0.1
-    intervals: str = "scaled"
-    seed: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", check_parts(self.parts))
@@ -72,8 +173,8 @@ class Settings:
             if getattr(self, name) is not None:
                 check_size(name, getattr(self, name), least=least)
         check_seed(self.seed)
-        check_choice("loss", self.loss, ("mae", "mse"))
-        check_choice("intervals", self.intervals, ("scaled", "fixed"))
+        check_choice("loss", self.loss, get_args(Loss))
+        check_choice("intervals", self.intervals, get_args(Widths))
         check_number("align_weight", self.align_weight)
         for name in ("learning_rate", "lr_decay"):
             value = getattr(self, name)
@@ -87,10 +188,9 @@ class Settings:
                     f"Use a multiple of {HEADS}."
                 )
 
-    @property
-    def frequency(self) -> Frequency | None:
-        """The frequency that `freq` names."""
-        return Frequency.parse(self.freq) if self.freq else None
+    def as_saved(self) -> dict[str, Any]:
+        """Return the fields in the order of the model file."""
+        return {"horizon": self.horizon, **vars(self)}
 
     def choose_lookback(self, season: int, rows: int) -> int:
         """Return the lookback: two horizons or four seasons, if the table is long enough."""
@@ -100,7 +200,7 @@ class Settings:
         """Return the recipe of a network that has this many training windows."""
         few = windows < _FEW_WINDOWS
         return Recipe(
-            parts=self.parts if model == "cgtfra" else (),
+            parts=tuple(self.parts) if model == "cgtfra" else (),
             calendar_tokens=dated and model == "itransformer",
             d_model=self.d_model or (64 if few else 128),
             layers=self.layers,
@@ -127,13 +227,13 @@ def check_parts(parts: str | Iterable[str]) -> tuple[str, ...]:
         check_choice("parts", part, PARTS)
     if "cal" in chosen and "dgl" not in chosen:
         warn("nothing_to_align", '"cal" was left out: it aligns attention with the graph of "dgl".')
-        chosen = tuple(part for part in chosen if part != "cal")
+        chosen.remove("cal")
     return tuple(part for part in PARTS if part in chosen)
 
 
-def as_names(names: Any) -> tuple[str, ...]:
-    """Return one name, several or `None` as a tuple without repeats."""
+def as_names(names: Any) -> list[str]:
+    """Return one name, several or `None` as a list without repeats."""
     if names is None:
-        return ()
+        return []
     several = isinstance(names, Iterable) and not isinstance(names, str)
-    return tuple(dict.fromkeys(map(str, names if several else [names])))
+    return list(dict.fromkeys(map(str, names if several else [names])))

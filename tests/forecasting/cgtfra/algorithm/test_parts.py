@@ -6,7 +6,7 @@ from scipy import fft, special, stats
 from postprint import InputError
 from postprint.forecasting.cgtfra import DynamicGraph, FrequencyMaskResample, alignment_loss
 from postprint.forecasting.cgtfra.algorithm.network import Dropout, Network
-from postprint.forecasting.cgtfra.options import Settings
+from postprint.forecasting.cgtfra.options import ForecastOptions
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +84,7 @@ def test_wrong_shapes_are_explained(call):
 
 
 def test_the_backbone_is_torchs_own_encoder_between_two_linear_maps():
-    recipe = Settings(horizon=4, d_model=16, layers=1).recipe(
+    recipe = ForecastOptions(horizon=4, d_model=16, layers=1).recipe(
         "itransformer", windows=9, dated=False
     )
     network, windows = Network(3, 10, 4, recipe).eval(), 5 + 3 * torch.randn(2, 3, 10)

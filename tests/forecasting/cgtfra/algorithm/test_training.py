@@ -11,7 +11,7 @@ from postprint.forecasting.cgtfra.algorithm.predictors import Neural
 from postprint.forecasting.cgtfra.algorithm.scoring import Errors
 from postprint.forecasting.cgtfra.algorithm.training import Training
 from postprint.forecasting.cgtfra.claims.experiments import open_study
-from postprint.forecasting.cgtfra.options import Settings
+from postprint.forecasting.cgtfra.options import ForecastOptions
 
 
 @pytest.fixture
@@ -36,12 +36,13 @@ def steps(monkeypatch):
 
 def test_the_default_schedules():
     long, short = (
-        Settings(horizon=96).recipe("cgtfra", windows=n, dated=True) for n in (4000, 3999)
+        ForecastOptions(horizon=96).recipe("cgtfra", windows=n, dated=True) for n in (4000, 3999)
     )
     assert list(map(long.rate, range(long.epochs))) == [5e-4, 5e-4, 2.5e-4, 1.25e-4]
     assert list(map(short.rate, range(3))) == pytest.approx([1e-3, 9e-4, 8.1e-4])
     lookbacks = [
-        Settings(horizon=6).choose_lookback(*x) for x in ((1, 999), (24, 999), (96, 9999), (12, 36))
+        ForecastOptions(horizon=6).choose_lookback(*x)
+        for x in ((1, 999), (24, 999), (96, 9999), (12, 36))
     ]
     assert lookbacks == [12, 96, 336, 7]
 
@@ -49,7 +50,7 @@ def test_the_default_schedules():
 def test_a_split_batch_has_the_gradients_of_a_whole_one():
     study, gradients = open_study("planted", 0, d_model=8), []
     study.windows.observed[0, 50:70] = np.nan
-    recipe = study.settings.recipe("cgtfra", windows=1, dated=False)
+    recipe = study.options.recipe("cgtfra", windows=1, dated=False)
     for chunk in (32, 5):
         model = Neural(8, 48, 12, recipe, torch.device("cpu"))
         model.network.chunk = chunk

@@ -9,15 +9,14 @@ from postprint.forecasting.cgtfra import backtest
 from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
 from postprint.forecasting.cgtfra.algorithm.scoring import estimate_gap
 from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.files.layout import Layout
 from postprint.forecasting.cgtfra.files.reading import read_panel
-from postprint.forecasting.cgtfra.options import Settings
+from postprint.forecasting.cgtfra.options import ForecastOptions, Layout
 
 
 def study_of(table, **options):
     options.pop("device", None)
     return Study(
-        read_panel(table, Layout()), Settings(horizon=5, **options), (0.7, 0.1, 0.2), "cpu"
+        read_panel(table, Layout()), ForecastOptions(horizon=5, **options), (0.7, 0.1, 0.2), "cpu"
     )
 
 

@@ -138,7 +138,7 @@ def test_a_winning_baseline_is_named_and_auto_uses_it(sales, tiny, codes):
     assert chosen.predict().equals(Forecaster(5, model="ridge", **tiny).fit(sales).predict())
     with pytest.raises(InputError, match="no graph"):
         chosen.graph()
-    with pytest.warns(UserWarning, match="ridge beat cgtfra.*--model auto"):
+    with pytest.warns(UserWarning, match="ridge beat cgtfra.*model='auto'"):
         Forecaster(5, **tiny).fit(sales)
 
 

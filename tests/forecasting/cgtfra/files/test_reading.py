@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from postprint import InputError
 from postprint.forecasting.cgtfra.algorithm.grids import Frequency
-from postprint.forecasting.cgtfra.files.layout import Layout
 from postprint.forecasting.cgtfra.files.reading import read_panel
+from postprint.forecasting.cgtfra.options import Layout
 
 ALIASES = {
     "15min": 96,
@@ -164,7 +164,7 @@ def test_missing_dates_are_added_and_reported(read, recwarn):
 
 def test_an_ambiguous_order_needs_its_flag(read):
     stamps = ["01/01/2024", "01/02/2024", "01/03/2024"]
-    with pytest.raises(InputError, match="--day-first or --month-first"):
+    with pytest.raises(InputError, match=r"day_first=True.*day_first=False"):
         read(stamps)
     assert following(read(stamps, day_first=True)) == ["2024-04-01"]
     assert following(read(stamps, day_first=False)) == ["2024-01-04"]
@@ -187,7 +187,7 @@ def test_clock_changes_leave_no_gap(read, start, alias, backward):
 
 def test_local_times_without_their_zone(read):
     autumn = pd.date_range("2024-10-27", periods=6, freq="h", tz="Europe/Berlin").tz_localize(None)
-    with pytest.raises(InputError, match=r"(?s)line 5.*02:00.*line 4.*--duplicates.*--timezone"):
+    with pytest.raises(InputError, match=r"(?s)line 5.*02:00.*line 4.*`duplicates`.*`timezone`"):
         read(autumn)
     with pytest.raises(InputError, match="did not occur in Europe/Berlin"):
         read(pd.date_range("2024-03-31", periods=6, freq="h"), timezone="Europe/Berlin")
@@ -203,7 +203,7 @@ def test_duplicates_merge_by_rule(read, rule, merged):
 
 def test_irregular_stamps_need_a_frequency(read, codes):
     jittered = ["2024-01-01 " + time for time in ("00:00:02", "00:59:58", "02:00:01", "03:00:05")]
-    with pytest.raises(InputError, match="--freq"):
+    with pytest.raises(InputError, match="`freq`"):
         read(jittered)
     assert following(read(jittered, "h")) == ["2024-01-01T04:00:00"]
     assert "stamps_rounded" in codes()
@@ -271,7 +271,7 @@ def test_a_table_whose_time_runs_across_is_refused(sales):
 def test_a_remark_is_not_taken_for_a_name_when_a_stamp_repeats(read, sales):
     table = sales.assign(remark=["fine"] * 199 + ["again"])
     table.loc[199, "date"] = table.date[198]
-    with pytest.raises(InputError, match=r"(?s)line 201.*2024-07-17.*--duplicates"):
+    with pytest.raises(InputError, match=r"(?s)line 201.*2024-07-17.*`duplicates`"):
         read(table)
 
 
@@ -300,17 +300,17 @@ def test_no_header_loses_no_row(tmp_path, codes, text, names):
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({101: [1, 5, 2], 102: [7, 1, 2]}, {}, "--header-line"),
+        ({101: [1, 5, 2], 102: [7, 1, 2]}, {}, "Put a row of names above"),
         ({"a": []}, {}, "no rows"),
         ({"a": list("xyz")}, {}, "no column of numbers"),
-        ({"a": [1, 7, "5 kg"]}, {}, r"(?s)line 4.*--columns"),
-        ({"time": [0.5, 1, 1.5], "a": 1}, {}, "--time-col none"),
+        ({"a": [1, 7, "5 kg"]}, {}, r"(?s)line 4.*`columns`"),
+        ({"time": [0.5, 1, 1.5], "a": 1}, {}, "time_col='none'"),
         ({"date": ["2024-01-01", "soon", "2024-01-03"], "a": 1}, {}, "line 3.*expected a date"),
         (["2024-01-01", "2024-01-02", "2024-01-03", "2924-01-04"], {}, "line 5.*since 2024-01-03"),
         ({"unique_id": ["a", ""], "ds": [1, 2], "y": 1}, {}, "line 3.*name of a series"),
-        ({"date": "2024-01-01", "Hour": [0, 1], "a": 1}, {}, "--time-col date,Hour"),
-        ({"unique_id": "a", "ds": 1, "shop": [1, 2], "y": 1}, {}, "name them all with --id-col"),
-        ({"a": [1, 2], "b": 1}, {"value_col": "a", "columns": ("b",)}, "--columns alone"),
+        ({"date": "2024-01-01", "Hour": [0, 1], "a": 1}, {}, r"time_col=\['date', 'Hour'\]"),
+        ({"unique_id": "a", "ds": 1, "shop": [1, 2], "y": 1}, {}, "name them all with `id_col`"),
+        ({"a": [1, 2], "b": 1}, {"value_col": "a", "columns": ("b",)}, "`columns` alone"),
         ({"a": [1, 2]}, {"freq": "D"}, "step numbers"),
         ({"a": [1, 2]}, {"freq": "fortnight"}, "unknown frequency"),
         ({"a": [1, 2]}, {"timezone": "../Mars"}, "unknown zone"),
@@ -336,7 +336,7 @@ def test_stamps_that_run_backward_are_put_in_order(read, form):
 @pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 def test_the_year_can_be_said_to_come_first(read):
     stamps = pd.date_range("2021-01-01", periods=30, freq="MS").strftime("%y/%m/%d")
-    with pytest.raises(InputError, match="--year-first"):
+    with pytest.raises(InputError, match="year_first=True"):
         read(stamps)
     assert following(read(stamps, year_first=True))[0].startswith("2023-07-01")
 
@@ -346,5 +346,5 @@ def test_the_year_can_be_said_to_come_first(read):
 )
 def test_stamps_that_cannot_be_read_are_not_passed_over(read, form):
     stamps = pd.date_range("2024-01-01", periods=9)[::-1].strftime(form)
-    with pytest.raises(InputError, match=r'column "when".*looks like a time.*\n.*--time-col none'):
+    with pytest.raises(InputError, match=r'column "when".*looks like a time.*\n.*time_col=.none'):
         read(stamps)

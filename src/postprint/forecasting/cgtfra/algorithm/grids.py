@@ -1,16 +1,16 @@
-"""Regular grids of time: their frequency, and the stamp of any row, past or future."""
+"""Regular grids of time, and the panel of series on one that every table becomes."""
 
 import datetime
 import re
 import zoneinfo
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from postprint.core.arrays import Integers
+from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError
 
 SECOND = 1_000_000
@@ -83,7 +83,7 @@ class Frequency:
                 days = (FIRST_BUSINESS_DAY, LAST_BUSINESS_DAY) if months[1] else (1, MONTH_END)
                 return cls("month", count * _MONTHS[months[2]], day=days[months[3] == "E"])
         raise InputError(
-            f'--freq: unknown frequency "{text}". Use one such as 15min, h, D, B (business days), '
+            f'freq: unknown frequency "{text}". Use one such as 15min, h, D, B (business days), '
             "W, MS (month starts), ME (month ends), QS or YS."
         )
 
@@ -199,5 +199,39 @@ def find_zone(name: str) -> datetime.tzinfo:
         return zoneinfo.ZoneInfo(name)
     except (ValueError, KeyError, OSError):
         raise InputError(
-            f'--timezone: unknown zone "{name}". Use a name such as Europe/Berlin, or +02:00.'
+            f'timezone: unknown zone "{name}". Use a name such as Europe/Berlin, or +02:00.'
         ) from None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Values `(rows, series)`, with NaN where one is missing.
+
+    Attributes:
+        values: In the table's own units.
+        names: The series' names.
+        grid: The rows' stamps.
+        source: The table's name, to open a message.
+    """
+
+    values: Floats
+    names: tuple[str, ...]
+    grid: Grid
+    source: str
+
+    def stamps(self) -> Any:
+        """Return a pandas index of every row's stamp."""
+        return self.grid.stamps(np.arange(len(self.values)))
+
+    def select(self, kept: Mask) -> Self:
+        """Return some of the series."""
+        names = tuple(name for name, is_kept in zip(self.names, kept, strict=True) if is_kept)
+        return replace(self, values=self.values[:, kept], names=names)
+
+    def from_row(self, first: int) -> Self:
+        """Return the later rows. Gaps in the first take the last value before it."""
+        values, earlier = self.values[first:].copy(), self.values[first::-1]
+        latest = (~np.isnan(earlier)).argmax(axis=0)
+        values[0] = earlier[latest, np.arange(len(self.names))]
+        start = self.grid.start + first * self.grid.frequency.count
+        return replace(self, values=values, grid=replace(self.grid, start=start))

@@ -73,7 +73,7 @@ def check_levels(level: Any) -> tuple[float, ...]:
     for each in levels:
         if not (isinstance(each, Real) and 1 <= float(each) <= LEVELS[-1]):
             raise InputError(
-                f"--level: expected a percentage from 1 to {LEVELS[-1]}, found {each!r}. "
+                f"level: expected a percentage from 1 to {LEVELS[-1]}, found {each!r}. "
                 "Use, for example, 80,95."
             )
     return tuple(sorted(set(map(float, levels))))

@@ -43,6 +43,41 @@ class Errors:
             return np.asarray(self.by_series[1 if metric == "mae" else 2] / self.by_series[0])
 
 
+@dataclass(frozen=True)
+class Difference:
+    """A model's error less ridge's, with its 95% interval; `None` if the test is too short."""
+
+    value: float
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """One model's test errors.
+
+    Attributes:
+        model: Its name.
+        fitted: The same, or for `auto` the model that it chose.
+        mse: In units of each series' training variance.
+        mae: In units of each series' training standard deviation.
+        mase: Each series' MAE over its training seasonal naive MAE, averaged over series.
+        coverage: For each level, the share of test values inside the prediction interval.
+        difference: In MAE, from ridge. Below 0 is better than ridge.
+        mse_difference: The same in MSE.
+        validation_mae: What `auto` chooses by.
+    """
+
+    model: str
+    fitted: str
+    mse: float
+    mae: float
+    mase: float
+    coverage: dict[str, float]
+    difference: Difference
+    mse_difference: Difference
+    validation_mae: float
+
+
 def measure_errors(
     predictor: Predictor,
     windows: Windows,

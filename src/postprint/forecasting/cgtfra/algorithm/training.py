@@ -86,7 +86,7 @@ class Training:
         self._optimizer.step()
 
     def accumulate_gradients(self, batch: Integers) -> None:
-        """Set the gradients to those of a batch's loss, in passes that fit in memory."""
+        """Find the gradient of `error + align_weight * misalignment`, a few windows at a time."""
         self._optimizer.zero_grad()
         targets = self._model.tensor(self._windows.targets(batch))
         known = ~targets.isnan()
@@ -109,7 +109,7 @@ class Training:
         if not math.isfinite(loss):
             raise InputError(
                 f"{self._windows.panel.source}: training diverged in epoch "
-                f"{self._position.epoch + 1}. Lower --learning-rate, or look for extreme values."
+                f"{self._position.epoch + 1}. Lower `learning_rate`, or look for extreme values."
             )
         self._position.losses.append(loss)
         self._position.batch = 0

@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, warn
-from postprint.forecasting.cgtfra.algorithm.panel import Panel
-from postprint.forecasting.cgtfra.options import Settings
+from postprint.forecasting.cgtfra.algorithm.grids import Panel
+from postprint.forecasting.cgtfra.options import ForecastOptions
 
 Shares = str | Sequence[float]
 
@@ -76,18 +76,18 @@ def check_shares(shares: Shares) -> Shares:
         values = []
     if len(values) != 3 or not min(values) > 0 or not math.isclose(sum(values), 1, abs_tol=1e-6):
         raise InputError(
-            f"--split: expected three positive shares that add up to 1, or ett_hour, found "
+            f"split: expected three positive shares that add up to 1, or ett_hour, found "
             f"{shares!r}. Use, for example, 0.7,0.1,0.2."
         )
     return tuple(values)
 
 
-def split_rows(panel: Panel, shares: Shares, settings: Settings, season: int) -> Split:
+def split_rows(panel: Panel, shares: Shares, options: ForecastOptions, season: int) -> Split:
     """Divide the rows. A part that is too short for a window takes rows from training."""
-    horizon, rows = settings.horizon, len(panel.values)
+    horizon, rows = options.horizon, len(panel.values)
 
     def divide(rows: int) -> Split:
-        lookback = settings.choose_lookback(season, rows)
+        lookback = options.choose_lookback(season, rows)
         if isinstance(shares, str):
             return Split(*_ETT_HOUR, lookback, horizon)
         test = max(int(rows * shares[2]), horizon) if shares[2] else 0
@@ -104,12 +104,12 @@ def split_rows(panel: Panel, shares: Shares, settings: Settings, season: int) ->
     if isinstance(shares, str):
         if not (suffices(rows) and len(split.test)):
             raise InputError(
-                f"{panel.source}: --split ett_hour needs 14,400 rows, and a window that fits its "
+                f"{panel.source}: `split='ett_hour'` needs 14,400 rows, and a window that fits its "
                 f"parts; found {rows:,} rows and a horizon of {horizon:,}. Give shares instead."
             )
     elif not suffices(rows):
         needed = rows + bisect.bisect(range(rows, 2**50), False, key=suffices)
-        shorten = "--horizon or --lookback" if settings.lookback else "--horizon"
+        shorten = "`horizon` or `lookback`" if options.lookback else "`horizon`"
         raise InputError(
             f"{panel.source}: a horizon of {horizon:,} needs {needed:,} rows, found {rows:,}.\n"
             f"Give more history, or a shorter {shorten}."

@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""`Forecaster` and `backtest`, and the fit of several models that both rest on."""

@@ -14,47 +14,17 @@ from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
 from postprint.forecasting.cgtfra.algorithm.intervals import Intervals, check_levels
-from postprint.forecasting.cgtfra.algorithm.scoring import Errors, estimate_gap, measure_errors
+from postprint.forecasting.cgtfra.algorithm.scoring import (
+    Difference,
+    Errors,
+    Score,
+    estimate_gap,
+    measure_errors,
+)
 from postprint.forecasting.cgtfra.algorithm.windows import Shares, check_shares
 from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.files.layout import Layout
 from postprint.forecasting.cgtfra.files.reading import Data, read_panel
-from postprint.forecasting.cgtfra.options import MODELS, Settings, as_names
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A model's error less ridge's, with its 95% interval; `None` if the test is too short."""
-
-    value: float
-    interval: tuple[float, float] | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Score:
-    """One model's test errors.
-
-    Attributes:
-        model: Its name.
-        fitted: The same, or for `auto` the model that it chose.
-        mse: In units of each series' training variance.
-        mae: In units of each series' training standard deviation.
-        mase: Each series' MAE over its training seasonal naive MAE, averaged over series.
-        coverage: For each level, the share of test values inside the prediction interval.
-        difference: In MAE, from ridge. Below 0 is better than ridge.
-        mse_difference: The same in MSE.
-        validation_mae: What `auto` chooses by.
-    """
-
-    model: str
-    fitted: str
-    mse: float
-    mae: float
-    mase: float
-    coverage: dict[str, float]
-    difference: Difference
-    mse_difference: Difference
-    validation_mae: float
+from postprint.forecasting.cgtfra.options import MODELS, ForecastOptions, Layout, as_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,22 +57,17 @@ class Backtest:
         """Return the scores with a row for each model, and a column for each number."""
         rows = []
         for score in self.scores:
-            low, high = score.difference.interval or (np.nan, np.nan)
+            difference = score.difference
+            low, high = difference.interval or (np.nan, np.nan)
             errors = {"mse": score.mse, "mae": score.mae, "mase": score.mase}
             coverage = {f"coverage_{level}": share for level, share in score.coverage.items()}
-            gap = {
-                "difference": score.difference.value,
-                "difference_lo": low,
-                "difference_hi": high,
-            }
+            gap = {"difference": difference.value, "difference_lo": low, "difference_hi": high}
             rows.append({"model": score.model, **errors, **coverage, **gap})
         return pd.DataFrame(rows)
 
     def plot(self, path: PathLike) -> Path:
         """Draw the errors, the differences and the coverage, as a .png, .svg or .pdf."""
-        from postprint.forecasting.cgtfra.display.plots import (
-            plot_backtest,  # matplotlib loads slowly
-        )
+        from postprint.forecasting.cgtfra.display.plots import plot_backtest
 
         return plot_backtest(path, self.table(), self.n_origins)
 
@@ -136,14 +101,14 @@ def backtest(
         'ridge'
     """
     started = time.perf_counter()
-    settings, layout = _sort_options({**options, "horizon": horizon})
+    fitting, layout = _sort_options({**options, "horizon": horizon})
     names, shares, levels = as_names(models), check_shares(split), check_levels(level)
     if not names:
-        raise InputError("--models: none was named. Name one or more, such as cgtfra,ridge.")
+        raise InputError("models: none was named. Name one or more, such as cgtfra,ridge.")
     for name in names:
-        check_choice("--models", name, MODELS)
-    panel = read_panel(df, layout, settings.frequency)
-    study = Study(panel, settings, shares, device)
+        check_choice("models", name, MODELS)
+    panel = read_panel(df, layout, fitting.freq)
+    study = Study(panel, fitting, shares, device)
     study.check_size(names)
     with study.resumable():
         chosen = {name: study.resolve(name) for name in names}
@@ -166,8 +131,8 @@ def backtest(
             mae=own.mean("mae"),
             mase=float(frame["mase"].mean()),
             coverage={f"{each:g}": x for each, x in zip(levels, shares_covered, strict=True)},
-            difference=_difference(own, errors["ridge"], "mae", settings),
-            mse_difference=_difference(own, errors["ridge"], "mse", settings),
+            difference=_difference(own, errors["ridge"], "mae", fitting),
+            mse_difference=_difference(own, errors["ridge"], "mse", fitting),
             validation_mae=study.validate(model),
         )
         scores.append(score)
@@ -188,21 +153,21 @@ def score_on_test(study: Study, model: str, levels: Sequence[float] = ()) -> Err
     """Return a model's test errors, and the coverage of intervals set on the validation rows."""
     predictor, intervals = study.fitted(model), None
     if levels:
-        kind = study.settings.intervals
+        kind = study.options.intervals
         intervals = Intervals.calibrate(predictor, study.windows, study.split, kind)
     return measure_errors(predictor, study.windows, study.split.test, intervals, levels)
 
 
-def _sort_options(options: dict[str, Any]) -> tuple[Settings, Layout]:
-    fitting, reading = ([each.name for each in dataclasses.fields(x)] for x in (Settings, Layout))
+def _sort_options(options: dict[str, Any]) -> tuple[ForecastOptions, Layout]:
+    fitting, reading = (
+        [each.name for each in dataclasses.fields(x)] for x in (ForecastOptions, Layout)
+    )
     if "model" in options:
         raise InputError('backtest compares several models. Give models=["cgtfra", "ridge"].')
     for name in options:
         check_choice("backtest's options", name, [*fitting, *reading])
-    for name in options.keys() & {"time_col", "id_col", "columns"}:
-        options[name] = as_names(options[name])
     return (
-        Settings(**{name: options[name] for name in fitting if name in options}),
+        ForecastOptions(**{name: options[name] for name in fitting if name in options}),
         Layout(**{name: options[name] for name in reading if name in options}),
     )
 
@@ -215,7 +180,7 @@ def _seasonal_errors(study: Study) -> Floats:
     return np.asarray(np.where(totals > 0, totals, np.nan) / (~np.isnan(changes)).sum(axis=1))
 
 
-def _difference(own: Errors, ridge: Errors, metric: str, settings: Settings) -> Difference:
+def _difference(own: Errors, ridge: Errors, metric: str, options: ForecastOptions) -> Difference:
     gaps = (own.sums(metric) - ridge.sums(metric))[None]
-    gap = estimate_gap(gaps, own.by_origin[0], block=settings.horizon, seed=settings.seed)
+    gap = estimate_gap(gaps, own.by_origin[0], block=options.horizon, seed=options.seed)
     return Difference(gap.value, gap.interval if np.isfinite(gap.interval).all() else None)

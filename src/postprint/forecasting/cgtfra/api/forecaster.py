@@ -1,6 +1,5 @@
 """The forecaster that Python users meet."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
@@ -9,12 +8,22 @@ import pandas as pd
 
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike
+from postprint.forecasting.cgtfra.algorithm.fitted import Fit, FitReport
 from postprint.forecasting.cgtfra.algorithm.intervals import check_levels
-from postprint.forecasting.cgtfra.api.fitting import Fit, FitReport, fit_panel
-from postprint.forecasting.cgtfra.files.layout import Layout
+from postprint.forecasting.cgtfra.api.fitting import fit_panel, read_newer, warn_of_weaknesses
 from postprint.forecasting.cgtfra.files.model_file import load_fit, save_fit
 from postprint.forecasting.cgtfra.files.reading import Data, read_panel
-from postprint.forecasting.cgtfra.options import MODELS, PARTS, Settings, as_names, check_size
+from postprint.forecasting.cgtfra.options import (
+    MODELS,
+    PARTS,
+    Duplicates,
+    ForecastOptions,
+    Layout,
+    Loss,
+    Widths,
+    as_names,
+    check_size,
+)
 
 Level = float | Iterable[float] | None
 
@@ -72,14 +81,14 @@ class Forecaster:
         learning_rate: float | None = None,
         lr_decay: float | None = None,
         batch_size: int | None = None,
-        loss: str = "mae",
+        loss: Loss = "mae",
         align_weight: float = 0.1,
-        intervals: str = "scaled",
+        intervals: Widths = "scaled",
         seed: int = 0,
         device: str = "auto",
     ) -> None:
         check_choice("model", model, MODELS)
-        self._settings = Settings(
+        self._options = ForecastOptions(
             horizon=horizon,
             lookback=lookback,
             parts=as_names(parts),
@@ -100,7 +109,7 @@ class Forecaster:
         self._fit: Fit | None = None
 
     def __repr__(self) -> str:
-        return f"Forecaster(horizon={self._settings.horizon}, model={self._model!r})"
+        return f"Forecaster(horizon={self._options.horizon}, model={self._model!r})"
 
     @property
     def report_(self) -> FitReport:
@@ -115,7 +124,7 @@ class Forecaster:
         value_col: str | None = None,
         *,
         columns: Sequence[str] | None = None,
-        duplicates: str = "error",
+        duplicates: Duplicates = "error",
         day_first: bool | None = None,
         year_first: bool | None = None,
         timezone: str | None = None,
@@ -145,10 +154,9 @@ class Forecaster:
             year_first=year_first,
             timezone=timezone,
         )
-        panel = read_panel(df, layout, self._settings.frequency)
-        with fit_panel(panel, layout, self._settings, self._model, self._device) as fit:
+        panel = read_panel(df, layout, self._options.freq)
+        with fit_panel(panel, layout, self._options, self._model, self._device) as fit:
             self._fit = fit
-        fit.warn_of_weaknesses()
         return self
 
     def predict(self, df: Data | None = None, level: Level = (80, 95)) -> pd.DataFrame:
@@ -159,7 +167,7 @@ class Forecaster:
                 default the fitted table.
             level: The intervals' levels, in percent, up to 99.
         """
-        return self._fitted.forecast(self._fitted.read(df), check_levels(level))
+        return self._fitted.forecast(read_newer(self._fitted, df), check_levels(level))
 
     def graph(self, df: Data | None = None, *, top: int | None = None) -> pd.DataFrame:
         """Return edges with `source`, `target`, `weight` and `influence`, most influential first.
@@ -175,18 +183,15 @@ class Forecaster:
         """
         if top is not None:
             check_size("top", top)
-        return self._fitted.graph(self._fitted.read(df), top or 20).edges().iloc[:top]
+        return self._fitted.graph(read_newer(self._fitted, df), top or 20).edges().iloc[:top]
 
     def plot(self, path: PathLike, df: Data | None = None, level: Level = (80, 95)) -> Path:
         """Draw what `predict` returns, after the recent history, as a .png, .svg or .pdf."""
-        from postprint.forecasting.cgtfra.display.plots import (
-            plot_forecast,  # matplotlib loads slowly
-        )
+        from postprint.forecasting.cgtfra.display.plots import plot_forecast
 
-        panel, levels = self._fitted.read(df), check_levels(level)
-        return plot_forecast(
-            path, panel, self._fitted.forecast(panel, levels), levels, self.report_
-        )
+        panel, levels = read_newer(self._fitted, df), check_levels(level)
+        forecasts = self._fitted.forecast(panel, levels)
+        return plot_forecast(path, panel, forecasts, levels, self.report_)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, with no pickle. It includes the validation rows."""
@@ -196,8 +201,9 @@ class Forecaster:
     def load(cls, path: PathLike, *, device: str = "auto") -> Self:
         """Return the model that `save` or `postprint cgtfra fit` wrote."""
         fit = load_fit(path, device)
-        forecaster = cls(**dataclasses.asdict(fit.settings), model=fit.report.model, device=device)
+        forecaster = cls(**vars(fit.options), model=fit.report.model, device=device)
         forecaster._fit = fit
+        warn_of_weaknesses(fit)
         return forecaster
 
     @property

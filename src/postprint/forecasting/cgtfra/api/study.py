@@ -10,12 +10,12 @@ from postprint.core.cache import cache_folder
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.serialization import hash_of, to_json
-from postprint.forecasting.cgtfra.algorithm.panel import Panel
+from postprint.forecasting.cgtfra.algorithm.grids import Panel
 from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor, Repeat, Ridge
 from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
 from postprint.forecasting.cgtfra.algorithm.training import Training
 from postprint.forecasting.cgtfra.algorithm.windows import Scaling, Shares, Windows, split_rows
-from postprint.forecasting.cgtfra.options import BASELINES, NETWORKS, Settings
+from postprint.forecasting.cgtfra.options import BASELINES, NETWORKS, ForecastOptions
 from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
 
@@ -32,20 +32,20 @@ class Study:
         validation: The validation MAE of each model that has been scored.
     """
 
-    def __init__(self, panel: Panel, settings: Settings, shares: Shares, device: str) -> None:
-        self.settings, self._device = settings, choose_device(device)
-        self.season = settings.season or panel.grid.frequency.season
-        self.split = split = split_rows(panel, shares, settings, self.season)
+    def __init__(self, panel: Panel, options: ForecastOptions, shares: Shares, device: str) -> None:
+        self.options, self._device = options, choose_device(device)
+        self.season = options.season or panel.grid.frequency.season
+        self.split = split = split_rows(panel, shares, options, self.season)
         if self.season >= split.training_end:
             warn(
                 "season_too_long",
                 f"The {split.training_end:,} training rows do not hold a season of "
-                f"{self.season:,}, so seasonal_naive repeats the last value. Give --season.",
+                f"{self.season:,}, so seasonal_naive repeats the last value. Give `season`.",
             )
             self.season = 1
         self.panel = _without_late_series(panel, split.validation_end)
         self.scaling = Scaling.measure(self.panel.values, split)
-        self.windows = Windows(self.panel, self.scaling, settings.horizon)
+        self.windows = Windows(self.panel, self.scaling, options.horizon)
         self._check_targets()
         self.validation: dict[str, float] = {}
         self._fitted: dict[str, Predictor] = {}
@@ -53,7 +53,13 @@ class Study:
 
     def resumable(self) -> Checkpoints:
         """Keep checkpoints in the cache until a `with` block on the result succeeds."""
-        facts = [__version__, self.settings, self.split, self.panel.grid, self.panel.names]
+        facts = [
+            __version__,
+            self.options.as_saved(),
+            self.split,
+            self.panel.grid,
+            self.panel.names,
+        ]
         key = hash_of(to_json([*facts, self._device.type]), self.windows.observed, length=24)
         self._checkpoints = Checkpoints(cache_folder("cgtfra", key), TRAINING_KIND)
         return self._checkpoints
@@ -76,7 +82,7 @@ class Study:
         if count > MOST_SERIES and set(models) & set(NETWORKS):
             raise InputError(
                 f"{source}: {count:,} series are more than the {MOST_SERIES:,} that a network "
-                "takes.\nChoose some with --columns, or use a baseline such as ridge."
+                "takes.\nChoose some with `columns`, or use a baseline such as ridge."
             )
         if count > MANY_SERIES and set(models) - set(BASELINES):
             advice = "Only baselines are tried." if count > MOST_SERIES else "ridge is far quicker."
@@ -113,7 +119,7 @@ class Study:
         if model in BASELINES:
             return Repeat(self.season if model == "seasonal_naive" else 1)
         dated = self.panel.grid.frequency.is_dated
-        recipe = self.settings.recipe(model, windows=len(split.training), dated=dated)
+        recipe = self.options.recipe(model, windows=len(split.training), dated=dated)
         neural = Neural(windows.n_series, split.lookback, split.horizon, recipe, self._device)
         Training(neural, windows, split).run(model, self._checkpoints)
         return neural

@@ -54,7 +54,7 @@ def time_epochs(seed: int, data: str = "ETTh1") -> dict[str, float]:
     """Time an epoch of cgtfra and one of the peer's bare layers, batch by batch in turn."""
     study = open_study(data, seed)
     windows, split = study.windows, study.split
-    recipe = study.settings.recipe("cgtfra", windows=len(split.training), dated=True)
+    recipe = study.options.recipe("cgtfra", windows=len(split.training), dated=True)
     model = Neural(windows.n_series, split.lookback, split.horizon, recipe, torch.device("cpu"))
     ours = Training(model, windows, split)
     model.network.train()

@@ -9,16 +9,15 @@ from sklearn.metrics import roc_auc_score
 from postprint.core.tables import TableOptions, read_table
 from postprint.datasets import locate
 from postprint.forecasting.cgtfra.algorithm.graphs import measure_graph
+from postprint.forecasting.cgtfra.algorithm.grids import Panel
 from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
-from postprint.forecasting.cgtfra.algorithm.panel import Panel
 from postprint.forecasting.cgtfra.algorithm.predictors import Neural
 from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
 from postprint.forecasting.cgtfra.api.backtesting import score_on_test
 from postprint.forecasting.cgtfra.api.study import Study
 from postprint.forecasting.cgtfra.files import examples
-from postprint.forecasting.cgtfra.files.layout import Layout
 from postprint.forecasting.cgtfra.files.reading import read_panel
-from postprint.forecasting.cgtfra.options import Settings
+from postprint.forecasting.cgtfra.options import ForecastOptions, Layout
 
 # For each benchmark: its data set, its file, its lookback and its horizon.
 _PUBLIC = {
@@ -35,7 +34,7 @@ def load_benchmark(data: str) -> Panel:
     data_set, file, _, _ = _PUBLIC[data]
     is_bare = data == "exchange"
     table = read_table(locate(data_set) / file, TableOptions(header_line=0 if is_bare else None))
-    return read_panel(table, Layout(time_col=("none",) if is_bare else ()))
+    return read_panel(table, Layout(time_col=["none"] if is_bare else None))
 
 
 def open_study(data: str, seed: int, **options: Any) -> Study:
@@ -47,7 +46,7 @@ def open_study(data: str, seed: int, **options: Any) -> Study:
         panel = load_benchmark(data)
         protocol = {"lookback": _PUBLIC[data][2], "horizon": _PUBLIC[data][3]}
     shares = "ett_hour" if data.startswith("ETT") else (0.7, 0.1, 0.2)
-    return Study(panel, Settings(**{**protocol, **options}, seed=seed), shares, "cpu")
+    return Study(panel, ForecastOptions(**{**protocol, **options}, seed=seed), shares, "cpu")
 
 
 def score(data: str, model: str, seed: int, options: dict[str, Any]) -> dict[str, Any]:

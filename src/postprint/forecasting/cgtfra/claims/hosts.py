@@ -76,7 +76,7 @@ def neuralforecast_model(study: Study, **options: Any) -> Any:
         h=study.split.horizon,
         input_size=study.split.lookback,
         n_series=study.windows.n_series,
-        random_seed=study.settings.seed,
+        random_seed=study.options.seed,
         accelerator="cpu",
         devices=1,
         logger=False,

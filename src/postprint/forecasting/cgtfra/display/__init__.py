@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""Forecasts, backtests and graphs, as text and as plots."""

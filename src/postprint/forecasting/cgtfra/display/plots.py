@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,9 @@ from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
 from postprint.core.plots import BLUE, GRAY, drawing, save_plot
 from postprint.core.text import format_number
-
-if TYPE_CHECKING:
-    from postprint.forecasting.cgtfra.algorithm.graphs import Graph
-    from postprint.forecasting.cgtfra.algorithm.panel import Panel
-    from postprint.forecasting.cgtfra.api.fitting import FitReport
+from postprint.forecasting.cgtfra.algorithm.fitted import FitReport
+from postprint.forecasting.cgtfra.algorithm.graphs import Graph
+from postprint.forecasting.cgtfra.algorithm.grids import Panel
 
 _MOST_PANELS = 12
 _MOST_NODES = 25
@@ -26,10 +24,10 @@ _MOST_NODES = 25
 
 def plot_forecast(
     path: PathLike,
-    panel: "Panel",
+    panel: Panel,
     forecasts: pd.DataFrame,
     levels: tuple[float, ...],
-    report: "FitReport",
+    report: FitReport,
 ) -> Path:
     """Draw the first series' recent rows, forecasts and intervals."""
     names, horizon = panel.names[:_MOST_PANELS], report.horizon
@@ -58,7 +56,8 @@ def plot_forecast(
                 _label_dates(axes)
         for axes in all_axes[len(names) :]:
             axes.remove()
-        shown = f" (first {len(names)} of {len(panel.names):,} series)" * (names != panel.names)
+        count = len(panel.names)
+        shown = f" (first {len(names)} of {count:,} series)" if count > len(names) else ""
         figure.suptitle(f"Forecast by {report.model}{shown}", x=0.01, ha="left", size="medium")
         figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
         return save_plot(figure, path)
@@ -90,13 +89,14 @@ def plot_backtest(path: PathLike, scores: pd.DataFrame, n_origins: int) -> Path:
         return save_plot(figure, path)
 
 
-def plot_graph(path: PathLike, graph: "Graph") -> Path:
+def plot_graph(path: PathLike, graph: Graph) -> Path:
     """Draw influence and weight as matrices, for the series on the strongest edges."""
     strongest = graph.edges().iloc[:2_000][["source", "target"]].to_numpy().ravel()
     chosen = set(list(dict.fromkeys(strongest))[:_MOST_NODES] or graph.names)
     kept = [index for index, name in enumerate(graph.names) if name in chosen]
     names = [_short(graph.names[index], 24) for index in kept]
-    shown = f" ({len(kept)} of {len(graph.names):,} series)" * (len(kept) < len(graph.names))
+    count = len(graph.names)
+    shown = f" ({len(kept)} of {count:,} series)" if len(kept) < count else ""
     side = 3.4 + 0.13 * len(kept)
     with drawing(1, 2, size=(2.3 * side, side)) as (figure, (left, right)):
         influence = graph.influence[np.ix_(kept, kept)]

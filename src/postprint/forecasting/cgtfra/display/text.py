@@ -1,11 +1,14 @@
 """Results as the terminal shows them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from postprint.core.tables import quoted
 from postprint.core.text import format_number, format_table
-from postprint.forecasting.cgtfra.api.backtesting import Backtest, Score
-from postprint.forecasting.cgtfra.api.fitting import FitReport
+from postprint.forecasting.cgtfra.algorithm.fitted import FitReport
+from postprint.forecasting.cgtfra.algorithm.scoring import Score
 
 _MOST_ROWS = 60
 
@@ -14,7 +17,7 @@ def describe_fit(report: FitReport) -> str:
     """Return what was fitted, and how each model did on validation."""
     scores = ", ".join(f"{name} {format_number(mae)}" for name, mae in report.validation.items())
     return (
-        f"{report.model}, fitted on {_table_facts(report)}\n"
+        f"{report.model}, fitted on {_table_facts(vars(report))}\n"
         f"Validation MAE, in standard deviations: {scores}."
     )
 
@@ -48,9 +51,10 @@ def describe_edges(edges: pd.DataFrame) -> str:
     )
 
 
-def describe_backtest(found: Backtest) -> str:
-    """Return the scores, and whether the best model is clearly so."""
-    levels = [f"in {level}%" for level in found.scores[0].coverage]
+def describe_backtest(found: Mapping[str, Any]) -> str:
+    """Return the scores among a `Backtest`'s fields, and whether the best is clearly so."""
+    scores: list[Score] = found["scores"]
+    levels = [f"in {level}%" for level in scores[0].coverage]
     rows = [
         [
             _label(score),
@@ -58,15 +62,15 @@ def describe_backtest(found: Backtest) -> str:
             *(f"{share:.1%}" for share in score.coverage.values()),
             _difference(score),
         ]
-        for score in found.scores
+        for score in scores
     ]
     table = format_table(["model", "MSE", "MAE", "MASE", *levels, "MAE less ridge's"], rows)
-    best = next(score for score in found.scores if score.model == found.best)
+    best = next(score for score in scores if score.model == found["best"])
     verdict = f"{_label(best)} has the lowest MAE"
     if best.difference.value < 0:
         is_clear = best.difference.interval is not None and best.difference.interval[1] < 0
         verdict += ", clearly below ridge's" if is_clear else ", but ridge may be as good"
-    return f"{found.n_origins:,} test origins of {_table_facts(found)}\n\n{table}\n\n{verdict}."
+    return f"{found['n_origins']:,} test origins of {_table_facts(found)}\n\n{table}\n\n{verdict}."
 
 
 def _label(score: Score) -> str:
@@ -80,11 +84,11 @@ def _difference(score: Score) -> str:
     return f"{score.difference.value:+.4f}" + (f" ({ends})" if ends else "")
 
 
-def _table_facts(facts: FitReport | Backtest) -> str:
-    missing = f", {facts.missing_fraction:.1%} missing" if facts.missing_fraction else ""
+def _table_facts(facts: Mapping[str, Any]) -> str:
+    missing = f", {share:.1%} missing" if (share := facts["missing_fraction"]) else ""
     return (
-        f"{facts.n_series:,} series and {facts.n_rows:,} rows (frequency {facts.freq}{missing}); "
-        f"lookback {facts.lookback:,}, horizon {facts.horizon:,}."
+        f"{facts['n_series']:,} series and {facts['n_rows']:,} rows (frequency {facts['freq']}"
+        f"{missing}); lookback {facts['lookback']:,}, horizon {facts['horizon']:,}."
     )
 
 

@@ -1,17 +1,14 @@
 """Tell which of a table's columns hold the time, the series' names and the values."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from postprint.core.arrays import Integers
-from postprint.core.errors import InputError, check_choice, listing, warn
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, parse_date, quoted
-from postprint.forecasting.cgtfra.algorithm.grids import find_zone
-
-DUPLICATE_RULES = ("error", "mean", "sum", "last")
+from postprint.forecasting.cgtfra.options import Layout
 
 _TIME_NAMES = ("ds", "datetime", "date time", "timestamp", "date", "time", "period")
 _PERIOD_NAMES = ("month", "quarter", "week", "day", "year", "hour", "step", "t")
@@ -32,39 +29,13 @@ _LIKE_STAMP = re.compile(
 _ID_NAMES = ("id", "item_id", "series_id", "series")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Layout:
-    """What the user said about a table. `Forecaster.fit` describes the fields."""
-
-    time_col: tuple[str, ...] = ()
-    id_col: tuple[str, ...] = ()
-    value_col: str | None = None
-    columns: tuple[str, ...] = ()
-    duplicates: str | None = None
-    day_first: bool | None = None
-    year_first: bool | None = None
-    timezone: str | None = None
-
-    def __post_init__(self) -> None:
-        # Python users may give a column's number, or a ZoneInfo.
-        for name in ("value_col", "timezone"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, str(getattr(self, name)))
-        if self.duplicates is not None:
-            check_choice("--duplicates", self.duplicates, DUPLICATE_RULES)
-        if self.year_first and self.day_first is not None:
-            raise InputError("--year-first and --day-first or --month-first: give only one.")
-        if self.timezone is not None:
-            find_zone(self.timezone)
-
-
 def find_time_columns(table: Table, layout: Layout) -> list[str]:
     """Return the column that holds the time, or those that hold its parts, or none."""
-    if layout.time_col == ("none",) and not table.has("none"):
+    if layout.time_col == ["none"] and not table.has("none"):
         return []
     if layout.time_col:
         return [table.resolve(name) for name in layout.time_col]
-    taken = [*layout.id_col, *([layout.value_col] if layout.value_col else [])]
+    taken = [*(layout.id_col or []), *([layout.value_col] if layout.value_col else [])]
     free = [name for name in table.columns if name not in map(table.resolve, taken)]
     dated = [name for name in free if table.holds_dates(name)]
     named = [table.resolve(name) for name in (*_TIME_NAMES, *_PERIOD_NAMES) if table.has(name)]
@@ -79,13 +50,13 @@ def find_time_columns(table: Table, layout: Layout) -> list[str]:
     if not found and free and all(map(_COMPACT_DATE.fullmatch, table.text(free[0]))):
         found = free[:1]
     if len(dated) > 1:
-        warn("time_guessed", f'{table.path}: the time is "{found[0]}". If not, give --time-col.')
+        warn("time_guessed", f'{table.path}: the time is "{found[0]}". If not, give `time_col`.')
     elif not found:
         _check_no_unread_stamps(table, free)
         warn(
             "no_time_column",
             f"{table.path}: no column holds dates, so the rows are steps 0, 1, 2 and so on. "
-            "If one holds the time, name it with --time-col.",
+            "If one holds the time, name it with `time_col`.",
         )
     return found[:1]
 
@@ -97,7 +68,7 @@ def _check_no_unread_stamps(table: Table, names: list[str]) -> None:
         if len(cells) > 2 and all(_LIKE_STAMP.search(cell) for cell in cells if cell):
             raise InputError(
                 f"{table.place(0, name)}: {quoted(cells[0])} looks like a time, but cannot be "
-                "read as one.\nWrite it like 2024-01-31 14:30, or give --time-col none to take "
+                "read as one.\nWrite it like 2024-01-31 14:30, or give `time_col='none'` to take "
                 "the rows in their order, oldest first."
             )
 
@@ -139,8 +110,8 @@ def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: b
     if layout.value_col:
         if layout.columns and not is_long:
             raise InputError(
-                f"{table.path}: the table is wide, so --value-col and --columns both choose its "
-                "series. Give --columns alone, or --id-col if the table is long."
+                f"{table.path}: the table is wide, so `value_col` and `columns` both choose its "
+                "series. Give `columns` alone, or `id_col` if the table is long."
             )
         return [table.resolve(layout.value_col)]
     others = [name for name in table.columns if name not in keys]
@@ -148,13 +119,13 @@ def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: b
         chosen = [table.resolve(name) for name in layout.columns]
         return [name for name in others if name in chosen] or chosen
     if is_long and table.has("y"):
-        chosen, cause = [table.resolve("y")], 'only "y" is forecast; see --value-col'
+        chosen, cause = [table.resolve("y")], 'only "y" is forecast; see `value_col`'
     else:
         chosen, cause = list(filter(table.holds_numbers, others)), "text, or empty"
     if not chosen:
         raise InputError(
             f"{table.path}: no column of numbers to forecast, among {listing(table.columns)}. "
-            "Check the file, --time-col and --decimal."
+            "Check the file, its decimal mark and `time_col`."
         )
     if len(chosen) > 2 and all(map(_is_date, chosen[:12])):
         raise InputError(

@@ -9,14 +9,19 @@ import torch
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
-from postprint.forecasting.cgtfra.algorithm.grids import Frequency, Grid
+from postprint.core.serialization import rebuild
+from postprint.forecasting.cgtfra.algorithm.fitted import Fit, FitReport
+from postprint.forecasting.cgtfra.algorithm.grids import Grid, Panel
 from postprint.forecasting.cgtfra.algorithm.intervals import LEVELS, Intervals
-from postprint.forecasting.cgtfra.algorithm.panel import Panel
 from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor, Repeat, Ridge
 from postprint.forecasting.cgtfra.algorithm.windows import Scaling
-from postprint.forecasting.cgtfra.api.fitting import Fit, FitReport
-from postprint.forecasting.cgtfra.files.layout import Layout
-from postprint.forecasting.cgtfra.options import BASELINES, NETWORKS, Recipe, Settings
+from postprint.forecasting.cgtfra.options import (
+    BASELINES,
+    NETWORKS,
+    ForecastOptions,
+    Layout,
+    Recipe,
+)
 from postprint.models.devices import choose_device
 
 KIND = "cgtfra.model"
@@ -25,8 +30,8 @@ FORMAT_VERSION = 1
 
 def save_fit(path: PathLike, fit: Fit) -> None:
     """Write a fit."""
-    settings = {
-        "settings": fit.settings,
+    settings: dict[str, Any] = {
+        "settings": fit.options.as_saved(),
         "layout": fit.layout,
         # Without the time taken, the same table and seed give the same file.
         "report": replace(fit.report, seconds=None),
@@ -54,13 +59,14 @@ def load_fit(path: PathLike, device: str) -> Fit:
     chosen = choose_device(device)
     with open_artifact(path, kind=KIND, newest_version=FORMAT_VERSION) as artifact:
         saved, arrays = artifact.settings, artifact.arrays
-        settings, report = Settings(**saved["settings"]), FitReport(**saved["report"])
+        options = rebuild(ForecastOptions, saved["settings"])
+        report = rebuild(FitReport, saved["report"])
         check_choice("model", report.model, (*NETWORKS, *BASELINES))
         ranked = sorted(
             {*report.validation, report.model, *BASELINES}, key=report.validation.__getitem__
         )
         report = replace(report, validation={name: report.validation[name] for name in ranked})
-        grid = Grid(**{**saved["grid"], "frequency": Frequency(**saved["grid"]["frequency"])})
+        grid = rebuild(Grid, saved["grid"])
         if len(set(grid.labels([0, 1]))) < 2:
             raise ValueError("its rows do not advance in time")
         history = Panel(arrays["history"], tuple(saved["names"]), grid, "the fitted table")
@@ -68,7 +74,7 @@ def load_fit(path: PathLike, device: str) -> Fit:
         if (
             {arrays[name].shape for name in ("mean", "scale", "usual_spread")} != {(count,)}
             or columns != count
-            or arrays["quantiles"].shape != (len(LEVELS), count, settings.horizon)
+            or arrays["quantiles"].shape != (len(LEVELS), count, options.horizon)
             or not all(np.isfinite(arrays[name]).all() for name in arrays.keys() - {"history"})
             or not (arrays["scale"] > 0).all()
             or not 0 < report.lookback <= rows
@@ -78,8 +84,8 @@ def load_fit(path: PathLike, device: str) -> Fit:
         if not 0 < predictor.context <= rows:
             raise ValueError("its history is too short")
         return Fit(
-            settings=settings,
-            layout=Layout(**_with_tuples(saved["layout"])),
+            options=options,
+            layout=rebuild(Layout, saved["layout"]),
             report=report,
             scaling=Scaling(arrays["mean"], arrays["scale"]),
             predictor=predictor,
@@ -95,7 +101,7 @@ def _predictor(artifact: Artifact, report: FitReport, device: torch.device) -> P
         return Ridge(arrays["ridge"].reshape(report.lookback, horizon))
     if report.model in BASELINES:
         return Repeat(report.season if report.model == "seasonal_naive" else 1)
-    recipe = Recipe(**_with_tuples(saved["recipe"]))
+    recipe = rebuild(Recipe, saved["recipe"])
     weights = {
         name.removeprefix("network."): torch.tensor(array)
         for name, array in arrays.items()
@@ -110,7 +116,3 @@ def _predictor(artifact: Artifact, report: FitReport, device: torch.device) -> P
     except RuntimeError:
         raise ValueError("its weights do not match its network") from None
     return neural
-
-
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in dict(fields).items()}

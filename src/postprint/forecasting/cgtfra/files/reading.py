@@ -24,11 +24,11 @@ from postprint.core.tables import (
     quoted,
     table_from_frame,
 )
-from postprint.forecasting.cgtfra.algorithm.grids import Frequency
-from postprint.forecasting.cgtfra.algorithm.panel import Panel
+from postprint.forecasting.cgtfra.algorithm.grids import Frequency, Panel, find_zone
 from postprint.forecasting.cgtfra.files import layout as layouts
 from postprint.forecasting.cgtfra.files.spacing import Stamps, in_partial_periods, lay_on_grid
 from postprint.forecasting.cgtfra.files.times import in_zone, read_stamps
+from postprint.forecasting.cgtfra.options import Layout
 
 Data: TypeAlias = pd.DataFrame | Table | PathLike
 
@@ -59,12 +59,16 @@ def open_table(path: PathLike, options: TableOptions | None = None) -> Table:
 
 def read_panel(
     data: Data,
-    layout: layouts.Layout,
-    frequency: Frequency | None = None,
+    layout: Layout,
+    frequency: Frequency | str | None = None,
     *,
     may_round: bool = True,
 ) -> Panel:
     """Return a wide or a long table's series, in the order of their names, on a regular grid."""
+    if isinstance(frequency, str):
+        frequency = Frequency.parse(frequency) if frequency else None
+    if layout.timezone is not None:
+        find_zone(layout.timezone)
     table, zones = _as_table(data)
     if not len(table) or not table.columns:
         raise InputError(f"{table.path}: there are no rows. Check that the table is complete.")
@@ -86,7 +90,7 @@ def read_panel(
     if length * len(labels) * len(value_columns) > MAX_CELLS:
         raise InputError(
             f"{table.path}: {len(labels) * len(value_columns):,} series of {length:,} rows are "
-            f"more than the limit of {MAX_CELLS:,} values. Use a part, or a longer --freq."
+            f"more than the limit of {MAX_CELLS:,} values. Use a part, or a longer `freq`."
         )
     cells, values = rows * len(labels) + groups, _read_values(table, value_columns)
     if (repeated := pd.Index(cells).duplicated()).any():
@@ -160,7 +164,7 @@ def _read_groups(table: Table, id_columns: list[str]) -> tuple[Integers, list[st
 
 
 def _read_values(table: Table, columns: list[str]) -> Floats:
-    remedy = "Correct the cell, blank it, or leave the column out with --columns."
+    remedy = "Correct the cell, blank it, or leave the column out with `columns`."
     with warnings.catch_warnings(record=True) as caught:  # a thousand columns warn alike
         warnings.simplefilter("always")
         values = [
@@ -176,19 +180,19 @@ def _repeated(
     table: Table, stamps: Stamps, cells: Integers, row: int, keys: list[str]
 ) -> InputError:
     earlier = int((cells == cells[row]).argmax())
-    remedy = "Give --duplicates mean, sum or last to merge such rows."
+    remedy = "Set `duplicates` to mean, sum or last to merge such rows."
     if stamps.is_dated and stamps.utc is None and (stamps.local % 86_400_000_000).any():
-        remedy += " If clocks went back then, give --timezone, such as Europe/Berlin."
+        remedy += " If clocks went back then, give `timezone`, such as Europe/Berlin."
     if not stamps.is_dated:
-        remedy += " If this column is not the time, give --time-col."
+        remedy += " If this column is not the time, give `time_col`."
     elif table.has("hour") and (hour := table.resolve("hour")) not in keys:
-        remedy += f" If the hour is part of the time, give --time-col {keys[0]},{hour}."
-    remedy += " If other columns tell the series apart, name them all with --id-col."
+        remedy += f" If the hour is part of the time, give `time_col={[keys[0], hour]}`."
+    remedy += " If other columns tell the series apart, name them all with `id_col`."
     place = table.place(earlier).rpartition(", ")[2]
     return InputError(f"{stamps.describe(row)} repeats the stamp of {place}.\n{remedy}")
 
 
-def _choose(panel: Panel, wanted: tuple[str, ...]) -> Panel:
+def _choose(panel: Panel, wanted: list[str]) -> Panel:
     for name in wanted:
         if name not in panel.names:
             advice = suggest_name(name, panel.names)

@@ -49,7 +49,7 @@ def lay_on_grid(
         found = "dates" if stamps.is_dated else "step numbers"
         raise InputError(
             f"{stamps.describe(0)}: the table has {found}, which a frequency of "
-            f'"{frequency.name}" does not suit. Check --time-col and --freq.'
+            f'"{frequency.name}" does not suit. Check `time_col` and `freq`.'
         )
     misfits = []
     for candidate, times, is_local in _candidates(stamps, frequency):
@@ -64,7 +64,7 @@ def lay_on_grid(
             remedy = (
                 "Give a table at the model's frequency."
                 if frequency
-                else "Give --freq (such as h, D, W or MS) to put each stamp in its period."
+                else "Give `freq` (such as h, D, W or MS) to put each stamp in its period."
             )
             raise InputError(
                 f'{stamps.describe(row)} is off the grid of frequency "{name}".\n{remedy}'
@@ -168,7 +168,7 @@ def _check_density(stamps: Stamps, grid: Grid, rows: Integers) -> None:
             f"{stamps.describe(int((rows == after).argmax()))} follows a gap of "
             f'{after - before - 1:,} rows since {grid.labels([before])[0]}. At frequency "'
             f'{grid.frequency.name}", {len(distinct):,} stamps would need {distinct[-1] + 1:,} '
-            "rows.\nCorrect the stamp, or give a longer --freq."
+            "rows.\nCorrect the stamp, or give a longer `freq`."
         )
 
 

@@ -12,8 +12,8 @@ from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, warn
 from postprint.core.tables import Table, quoted
 from postprint.forecasting.cgtfra.algorithm.grids import find_zone
-from postprint.forecasting.cgtfra.files.layout import Layout
 from postprint.forecasting.cgtfra.files.spacing import Stamps
+from postprint.forecasting.cgtfra.options import Layout
 
 # Numbers in these columns count steps, however much they look like a spreadsheet's day numbers.
 _STEP_NAMES = re.compile(r"step|t|hour|index", re.IGNORECASE)
@@ -44,7 +44,7 @@ def read_stamps(table: Table, columns: list[str], layout: Layout) -> Stamps:
         if not _STEP_NAMES.fullmatch(name) and all(map(_could_be_date, set(table.text(name)))):
             with contextlib.suppress(InputError):
                 return Stamps(table.dates(name).view(np.int64), True, describe)
-        remedy = "Give dates or whole steps, or --time-col none to count the rows instead."
+        remedy = "Give dates or whole steps, or `time_col='none'` to count the rows instead."
         steps = table.numbers(name, whole=True, remedy=remedy)
         return Stamps(steps.astype(np.int64), False, describe)
 
@@ -79,7 +79,7 @@ def in_zone(stamps: Stamps, zone: str, series: Integers) -> Stamps:
     if moments.hasnans:
         raise InputError(
             f"{stamps.describe(int(moments.isna().argmax()))} did not occur in {zone}, where "
-            "clocks went forward.\nCheck --timezone, or leave it out."
+            "clocks went forward.\nCheck `timezone`, or leave it out."
         )
     return replace(stamps, utc=_microseconds(moments), zone=zone)
 

@@ -4,29 +4,20 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder, together
-from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
-from postprint.forecasting.cgtfra.cli.flags import (
-    Data,
-    FitFlags,
-    Horizon,
-    LayoutFlags,
-    Level,
-    Load,
-    Model,
-)
+from postprint.forecasting.cgtfra.options import NAME_LISTS, FitOptions, ForecastOptions, Layout
 
 if TYPE_CHECKING:
     from postprint.core.tables import Table
-    from postprint.forecasting.cgtfra.algorithm.panel import Panel
-    from postprint.forecasting.cgtfra.api.fitting import Fit
+    from postprint.forecasting.cgtfra.algorithm.fitted import Fit
+    from postprint.forecasting.cgtfra.algorithm.grids import Panel
 
 app = method_app(
     "cgtfra",
@@ -34,6 +25,24 @@ app = method_app(
     example=["postprint cgtfra forecast sales.csv --horizon 28", "postprint cgtfra demo"],
 )
 
+_Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="A table: a time column and a column for each series, or unique_id, ds and y.",
+    ),
+]
+_Horizon = Annotated[int | None, typer.Option(min=1, metavar="H", help="The rows to forecast.")]
+_Load = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Use a model that `fit` saved, and fit none.")
+]
+_Level = Annotated[
+    str, typer.Option(metavar="A,B", help="Levels of the intervals, in percent, or none.")
+]
+_Model = Annotated[
+    Literal["cgtfra", "itransformer", "ridge", "seasonal_naive", "naive", "auto"] | None,
+    typer.Option(help="The model, if not cgtfra. auto takes a baseline if one wins on validation."),
+]
 _RequiredHorizon = Annotated[int, typer.Option(min=1, metavar="H", help="The rows to forecast.")]
 _Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the result as a table.")
@@ -49,22 +58,21 @@ _Out = Annotated[
 )
 def forecast(
     *,
-    data: Data,
-    horizon: Horizon = None,
+    data: _Data,
+    horizon: _Horizon = None,
     out: _Out = None,
     plot: flags.Plot = None,
-    level: Level = "80,95",
-    load: Load = None,
-    model: Model = None,
-    layout: LayoutFlags,
-    options: FitFlags,
+    level: _Level = "80,95",
+    load: _Load = None,
+    model: _Model = None,
+    layout: Layout,
+    options: FitOptions,
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
     """Forecast every series from the table's last row, with intervals."""
     from postprint.core.tables import write_table
-    from postprint.forecasting.cgtfra.display import plots
-    from postprint.forecasting.cgtfra.display import text as summaries
+    from postprint.forecasting.cgtfra.display import plots, text
     from postprint.forecasting.cgtfra.files import reading
 
     files, levels = _check_outputs(out, plot, inputs=[data, load]), _levels(level)
@@ -73,7 +81,7 @@ def forecast(
         raise InputError(f"{data}: how far ahead? Give --horizon, or a model with --load.")
     with _fit_or_load(rows, load, horizon, model, layout, options, device) as (fitted, panel):
         forecasts = fitted.forecast(panel, levels)
-        steps = range(len(panel.values), len(panel.values) + fitted.settings.horizon)
+        steps = range(len(panel.values), len(panel.values) + fitted.options.horizon)
         labeled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
         with together():
             if out:
@@ -81,39 +89,38 @@ def forecast(
                 write_table(out, (forecasts if is_typed else labeled).to_dict("list"), like=rows)
             if plot:
                 plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
-    found = {**plain(fitted.report), "forecast": labeled.to_dict("records"), "files": files}
-    shown = summaries.describe_forecast(labeled, is_written=out is not None)
-    return Result(found, _paragraphs(summaries.describe_fit(fitted.report), shown, files=files))
+    found = {**vars(fitted.report), "forecast": labeled.to_dict("records")}
+    shown = text.describe_forecast(labeled, is_written=out is not None)
+    return finish(found, f"{text.describe_fit(fitted.report)}\n\n{shown}", files)
 
 
 @verb(app, example="postprint cgtfra fit sales.csv --horizon 28 --out sales.cgtfra")
 def fit(
     *,
-    data: Data,
+    data: _Data,
     horizon: _RequiredHorizon,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
-    model: Model = None,
-    layout: LayoutFlags,
-    options: FitFlags,
+    model: _Model = None,
+    layout: Layout,
+    options: FitOptions,
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
     """Fit a model, compare it with the baselines, and save it."""
-    from postprint.forecasting.cgtfra.display import text as summaries
+    from postprint.forecasting.cgtfra.display import text
     from postprint.forecasting.cgtfra.files import model_file, reading
 
-    files = [check_output(out, inputs=[data], kind=model_file.KIND)]
+    check_output(out, inputs=[data], kind=model_file.KIND)
     rows = reading.open_table(data, table)
     with _fit_or_load(rows, None, horizon, model, layout, options, device) as (fitted, _):
         model_file.save_fit(out, fitted)
-    summary = _paragraphs(summaries.describe_fit(fitted.report), files=files)
-    return Result({**plain(fitted.report), "files": files}, summary)
+    return finish(fitted.report, text.describe_fit(fitted.report), [out])
 
 
 @verb(app, example="postprint cgtfra backtest sales.csv --horizon 28 --plot backtest.png")
 def backtest(
     *,
-    data: Data,
+    data: _Data,
     horizon: _RequiredHorizon,
     models: Annotated[
         str, typer.Option(metavar="A,B", help="Any of the defaults, itransformer and auto.")
@@ -124,21 +131,21 @@ def backtest(
     ] = "0.7,0.1,0.2",
     out: _Out = None,
     plot: flags.Plot = None,
-    level: Level = "80,95",
-    layout: LayoutFlags,
-    options: FitFlags,
+    level: _Level = "80,95",
+    layout: Layout,
+    options: FitOptions,
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
     """Score models on the table's last rows, from every origin in them."""
     from postprint.core.tables import write_table
     from postprint.forecasting.cgtfra.api import backtesting
-    from postprint.forecasting.cgtfra.display import text as summaries
+    from postprint.forecasting.cgtfra.display import text
     from postprint.forecasting.cgtfra.files import reading
 
     files, levels = _check_outputs(out, plot, inputs=[data]), _levels(level)
     rows = reading.open_table(data, table)
-    chosen = {**_layout_options(layout, rows), **_fit_options(options)}
+    chosen = {**_layout_options(layout, rows), **vars(options)}
     found = backtesting.backtest(
         rows, horizon, flags.split_names([models]), split, level=levels, device=device, **chosen
     )
@@ -147,14 +154,13 @@ def backtest(
             write_table(out, found.table().to_dict("list"), like=rows)
         if plot:
             found.plot(plot)
-    summary = _paragraphs(summaries.describe_backtest(found), files=files)
-    return Result({**plain(found), "files": files}, summary)
+    return finish(found, text.describe_backtest(vars(found)), files)
 
 
 @verb(app, example="postprint cgtfra graph sales.csv --horizon 28 --top 10 --plot graph.png")
 def graph(
     *,
-    data: Data,
+    data: _Data,
     horizon: Annotated[
         int | None,
         typer.Option(
@@ -163,19 +169,18 @@ def graph(
             help="How far ahead a source must help: 12, or a tenth of a short table.",
         ),
     ] = None,
-    load: Load = None,
+    load: _Load = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="The edges to give.")] = 20,
     out: _Out = None,
     plot: flags.Plot = None,
-    layout: LayoutFlags,
-    options: FitFlags,
+    layout: Layout,
+    options: FitOptions,
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
     """Show which series informs the forecast of which. The edges are not causes."""
     from postprint.core.tables import write_table
-    from postprint.forecasting.cgtfra.display import plots
-    from postprint.forecasting.cgtfra.display import text as summaries
+    from postprint.forecasting.cgtfra.display import plots, text
     from postprint.forecasting.cgtfra.files import reading
 
     files = _check_outputs(out, plot, inputs=[data, load])
@@ -188,9 +193,8 @@ def graph(
                 write_table(out, edges.to_dict("list"), like=rows)
             if plot:
                 plots.plot_graph(plot, measured)
-    parts = summaries.describe_fit(fitted.report), summaries.describe_edges(edges)
-    found = {**plain(fitted.report), "edges": edges.to_dict("records"), "files": files}
-    return Result(found, _paragraphs(*parts, files=files))
+    summary = f"{text.describe_fit(fitted.report)}\n\n{text.describe_edges(edges)}"
+    return finish({**vars(fitted.report), "edges": edges.to_dict("records")}, summary, files)
 
 
 @verb(app, example="postprint cgtfra demo --out cgtfra-demo")
@@ -225,28 +229,22 @@ def _fit_or_load(
     load: Path | None,
     horizon: int | None,
     model: str | None,
-    layout: LayoutFlags,
-    options: FitFlags,
+    layout: Layout,
+    options: FitOptions,
     device: str,
 ) -> Iterator[tuple["Fit", "Panel"]]:
     """Yield a model, and the table's series as far back as it needs them."""
     from postprint.forecasting.cgtfra.api import fitting
     from postprint.forecasting.cgtfra.files import model_file, reading
-    from postprint.forecasting.cgtfra.files.layout import Layout
-    from postprint.forecasting.cgtfra.options import Settings
 
     stated = _layout_options(layout, rows)
     if load is None:
-        settings, chosen = (
-            Settings(horizon=horizon or 12, **_fit_options(options)),
-            Layout(**stated),
-        )
-        panel = reading.read_panel(rows, chosen, settings.frequency)
+        chosen, wanted = Layout(**stated), ForecastOptions(horizon=horizon or 12, **vars(options))
+        panel = reading.read_panel(rows, chosen, wanted.freq)
         if horizon is None:
             most = max(len(panel.values) // 10, 1)
-            settings = dataclasses.replace(settings, horizon=min(settings.horizon, most))
-        with fitting.fit_panel(panel, chosen, settings, model or "cgtfra", device) as fitted:
-            fitted.warn_of_weaknesses()
+            wanted = dataclasses.replace(wanted, horizon=min(wanted.horizon, most))
+        with fitting.fit_panel(panel, chosen, wanted, model or "cgtfra", device) as fitted:
             yield fitted, fitted.history
         return
 
@@ -254,8 +252,8 @@ def _fit_or_load(
     scores = fitted.report.validation
     if model == "auto" and scores[fitted.report.model] == min(scores.values()):
         model = None  # the saved model is the best on validation
-    asked = {"horizon": horizon, "model": model, **_fit_options(options)}
-    usual, saved = _fit_options(FitFlags()), vars(fitted.settings) | vars(fitted.report)
+    asked = {"horizon": horizon, "model": model, **vars(options)}
+    usual, saved = vars(FitOptions()), vars(fitted.options) | vars(fitted.report)
     clashes = [name for name, x in asked.items() if x not in (usual.get(name), saved[name])]
     if clashes:
         named = listing(f"--{name.replace('_', '-')}" for name in clashes)
@@ -263,23 +261,18 @@ def _fit_or_load(
             f"{load}: this is {fitted.report.model} with a horizon of {saved['horizon']}, and "
             f"{named} cannot change it.\nLeave that out, or fit again without --load."
         )
-    panel = fitted.read(rows, dataclasses.replace(fitted.layout, **stated))
-    fitted.warn_of_weaknesses()
+    panel = fitting.read_newer(fitted, rows, dataclasses.replace(fitted.layout, **stated))
+    fitting.warn_of_weaknesses(fitted)
     yield fitted, panel
 
 
-def _layout_options(layout: LayoutFlags, rows: "Table") -> dict[str, Any]:
+def _layout_options(layout: Layout, rows: "Table") -> dict[str, Any]:
     """Return the flags that were given. A name with a comma in it is kept whole."""
     stated = {name: value for name, value in vars(layout).items() if value not in (None, [])}
-    for name in stated.keys() & {"time_col", "id_col", "columns"}:
+    for name in stated.keys() & NAME_LISTS:
         groups = ([x] if rows.has(x) else flags.split_names([x]) for x in stated[name])
-        stated[name] = tuple(each for group in groups for each in group)
+        stated[name] = [column for group in groups for column in group]
     return stated
-
-
-def _fit_options(options: FitFlags) -> dict[str, Any]:
-    parts = () if options.parts == "none" else tuple(flags.split_names([options.parts]))
-    return {**vars(options), "parts": parts}
 
 
 def _levels(text: str) -> tuple[float, ...]:
@@ -301,8 +294,3 @@ def _check_outputs(out: Path | None, plot: Path | None, inputs: list[Path | None
         extras.require("parquet", "Writing Parquet")
     wanted = ((out, WRITABLE_SUFFIXES), (plot, PLOT_SUFFIXES))
     return [check_output(path, inputs=inputs, suffixes=ends) for path, ends in wanted if path]
-
-
-def _paragraphs(*texts: str, files: list[Path]) -> str:
-    wrote = [f"Wrote {', '.join(map(str, files))}."] if files else []
-    return "\n\n".join([*texts, *wrote])

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from postprint.forecasting.cgtfra import Forecaster
+from postprint.forecasting.cgtfra.algorithm.fitted import Fit
 from postprint.forecasting.cgtfra.algorithm.training import Training
-from postprint.forecasting.cgtfra.api.fitting import Fit
 
 TINY = ["--horizon", 5, "--lookback", 14, "--d-model", 8, "--layers", 1, "--epochs", 2]
 FACTS = {"model", "n_series", "n_rows", "freq", "lookback", "horizon", "missing_fraction"}
