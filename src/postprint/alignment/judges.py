@@ -1,13 +1,26 @@
-"""A chat model that chooses between two replies."""
+"""A chat model that chooses between two replies, and the names by which a judge is given."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from postprint.core.errors import UnavailableError, warn
+from postprint.core.errors import InputError, UnavailableError, suggest_name, warn
 from postprint.llm import ChatModel
 
 _SHARES = {("1", "2"): 1.0, ("2", "1"): 0.0}
+
+
+def check_judge(
+    argument: str, name: str, built_in: Collection[str], *, taste: str | None, label: str | None
+) -> None:
+    """Refuse a name that is not built in, `rm:ID` or `llm:SPEC`, or an option that it ignores."""
+    kind, _, rest = name.partition(":")
+    if name not in built_in and not (kind in ("rm", "llm") and rest):
+        advice = suggest_name(name, [*built_in, "rm:ID", "llm:SPEC"])
+        raise InputError(f'{argument}: unknown value "{name}". {advice}')
+    for option, value, owner in (("taste", taste, "llm"), ("label", label, "rm")):
+        if value is not None and kind != owner:
+            raise InputError(f"`{option}` is for a {argument} that starts with {owner}:. Drop it.")
 
 
 @dataclass
@@ -38,8 +51,8 @@ class Judge:
         ]
         sample = [0] * len(questions) if self.reuses_answers else 0
         replies = self.model.complete(questions, max_tokens=16, sample=sample)
-        named = ["".join(set(re.findall(r"(?<!\d)[12](?!\d)", each.text))) for each in replies]
-        is_clear = [each in ("1", "2") for each in named]
+        named = ["".join(set(re.findall(r"(?<!\d)[12](?!\d)", x.text))) for x in replies]
+        is_clear = [name in ("1", "2") for name in named]
         self._has_answered |= any(is_clear)
         if self.must_answer and not self._has_answered and len(prompts) > 1:
             raise UnavailableError(

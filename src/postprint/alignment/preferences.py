@@ -9,7 +9,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, cast
@@ -121,8 +121,8 @@ def _collect(
             record[column] = _finite(record[column], f'{place}, column "{column}"')
         ranked = [record] if "chosen" in record else list(_expand(record, place))
         dropped["unranked"] += not ranked
-        for each in ranked:
-            found = _make_pair(each, place)
+        for ordered in ranked:
+            found = _make_pair(ordered, place)
             if isinstance(found, Pair):
                 pairs.append(found)
             else:
@@ -169,7 +169,7 @@ def _expand(record: Record, place: str) -> Iterator[Record]:
         raise InputError(
             f"{place}: {len(candidates)} candidates, but {len(rewards)} rewards. Give each one."
         )
-    scored = zip(candidates, [_finite(each, where["rewards"]) for each in rewards], strict=True)
+    scored = zip(candidates, [_finite(x, where["rewards"]) for x in rewards], strict=True)
     for (chosen, higher), (rejected, lower) in itertools.permutations(scored, 2):
         if higher > lower:
             yield {"prompt": record["prompt"], "chosen": chosen, "rejected": rejected} | record
@@ -243,6 +243,18 @@ def plain_text(content: str | Turns) -> str:
     )
 
 
+def trl_record(
+    prompt: str | Sequence[Any], chosen: str, rejected: str, *, as_turns: bool
+) -> Record:
+    """Return a pair as TRL takes it: as plain texts, or with each text as a turn."""
+    record: Record = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+    for column, content in record.items():
+        if as_turns and isinstance(content, str):
+            role = "user" if column == "prompt" else "assistant"
+            record[column] = [{"role": role, "content": content}]
+    return record
+
+
 def as_content(value: Any, place: str) -> str | Turns:
     """Return a cell as a text or as checked turns. A missing one is an empty text."""
     if value is None:
@@ -269,6 +281,7 @@ def _is_text_turn(turn: Any) -> bool:
 
 def as_list(value: Any, place: str) -> list[Any]:
     """Return a list, which in a cell is JSON, or Python's own spelling if pandas saved it."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     parsers: tuple[Callable[[str], Any], ...] = (json.loads, ast.literal_eval)
     for parse in parsers:
         if isinstance(value, str):

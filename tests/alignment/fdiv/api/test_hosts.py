@@ -16,7 +16,7 @@ from trl import DPOConfig, DPOTrainer
 from postprint.alignment.fdiv import OnlineRLHF, optimal_policy
 from postprint.alignment.fdiv.algorithm.divergences import form_of
 from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.api.trl_export import dpo_config
+from postprint.alignment.fdiv.api.exports import dpo_config
 from postprint.models.rewards import HFScorer
 
 TEMPLATE = (

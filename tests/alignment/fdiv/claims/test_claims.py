@@ -5,8 +5,8 @@ from scipy import stats
 from postprint.alignment.fdiv.algorithm.divergences import form_of
 from postprint.alignment.fdiv.algorithm.learner import Learner
 from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import read_pool
 from postprint.alignment.fdiv.claims import claims, declarations, experiments
+from postprint.alignment.fdiv.files.pool_file import read_pool
 from postprint.claims import Run
 
 

@@ -12,7 +12,7 @@ from scipy import special
 
 from postprint import UnavailableError
 from postprint.alignment.fdiv import OnlineRLHF
-from postprint.alignment.fdiv.api import candidates, labelers
+from postprint.alignment.fdiv.api import models
 from postprint.core.runs import hold_lock
 from postprint.llm import Completion, ScriptedModel
 
@@ -195,7 +195,7 @@ def test_a_judge_that_fails_loses_nothing_and_resumes(fdiv, pool, monkeypatch):
 
     def run(state, max_calls=None):
         model = ScriptedModel(judge, max_calls=max_calls)
-        monkeypatch.setattr(labelers, "connect", lambda spec, device: model)
+        monkeypatch.setattr(models, "connect", lambda spec, device: model)
         return fdiv("run", pool, "--state", state, "--labeler", "llm:any", "--rounds", 20)
 
     assert run("team.fdiv", max_calls=25).status == 3
@@ -217,7 +217,7 @@ def test_a_judge_that_names_no_reply_or_always_the_first_teaches_nothing(rows):
 def test_sample_draws_from_the_policy_over_a_models_replies(fdiv, pool, monkeypatch):
     fdiv("run", pool, *STATE, "--labeler", "rewards", "--rounds", 100)
     script = ["tea now", Completion("no", "refusal"), Completion("tea please", "length"), " "]
-    monkeypatch.setattr(candidates, "connect", lambda *_, **__: ScriptedModel(script))
+    monkeypatch.setattr(models, "connect", lambda *_, **__: ScriptedModel(script))
     command = ["sample", "Tea?", *STATE, "--model", "any", "-n", 4]
     outcome = fdiv(*command, "--eta", 0.3)
     assert outcome.json["candidates"] == ["tea now", "tea please"]

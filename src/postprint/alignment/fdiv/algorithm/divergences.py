@@ -28,7 +28,7 @@ class Form:
     """What the solver and the samplers need of a divergence.
 
     Attributes:
-        name: As `--divergence` spells it.
+        name: As `divergence` spells it.
         terms: `q f(p / q)`, from `p` and `q`.
         f_prime: Up to a constant.
         h: The inverse of `f_prime`: 0 below its range, and infinite above.
@@ -83,8 +83,8 @@ class Divergence:
         try:
             at_one, curvature = self.f(np.ones(2))[0], self.f_second(ratios)
             of_f, of_prime = (
-                (each(ratios * (1 + step)) - each(ratios * (1 - step))) / (2 * step * ratios)
-                for each in (self.f, self.f_prime)
+                (curve(ratios * (1 + step)) - curve(ratios * (1 - step))) / (2 * step * ratios)
+                for curve in (self.f, self.f_prime)
             )
         except (TypeError, ValueError) as error:
             raise InputError(
@@ -101,7 +101,7 @@ class Divergence:
                 of_prime, curvature, rtol=1e-3
             ),
         }
-        for fault in filter(faults.__getitem__, faults):
+        if fault := next(filter(faults.__getitem__, faults), None):
             raise InputError(f"{self.name}: {fault}. Give a strictly convex f and its derivatives.")
 
     def _growth(self, ratios: Floats) -> Floats:
@@ -142,11 +142,11 @@ def form_of(divergence: str | Divergence, alpha: float = 0.5) -> Form:
         return divergence._form()
     if str(divergence).lower() in ("tv", "total_variation"):
         raise InputError(
-            "--divergence: total variation is not supported, since its f' has no inverse. "
+            "divergence: total variation is not supported, since its f' has no inverse. "
             "Use js, which is bounded too."
         )
-    check_choice("--divergence", divergence, NAMES)
-    alpha = check_number("--alpha", alpha, most=2)
+    check_choice("divergence", divergence, NAMES)
+    alpha = check_number("alpha", alpha, most=2)
     return _alpha_form(alpha) if divergence == "alpha" else _FORMS[divergence]
 
 

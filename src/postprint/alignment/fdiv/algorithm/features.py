@@ -65,10 +65,10 @@ class Encoder:
             raw = encoder._reduce(rows, prompts, replies)
         features = _centered(raw)
         size = np.sqrt(np.square(features).sum() / sum(len(row.candidates) for row in rows))
-        if not size > 1e-12 * max(np.abs(each).max() for each in raw if each is not None):
+        if not size > 1e-12 * max(np.abs(x).max() for x in raw if x is not None):
             raise InputError(
                 f"{rows[0].place} and all after it: the candidates of a prompt have the same "
-                "features, so nothing can be learned. Give other features, or another --encoder."
+                "features, so nothing can be learned. Give other features, or another `encoder`."
             )
         encoder.length, encoder.scale = features.shape[2], float(1 / size)
         return encoder, features * encoder.scale
@@ -141,4 +141,4 @@ def _main_directions(rows: Sequence[Row], replies: Any, count: int) -> NDArray[n
 
 
 def _centered(raw: Sequence[Any]) -> Floats:
-    return padded([each - each.mean(axis=0) for each in raw])
+    return padded([vectors - vectors.mean(axis=0) for vectors in raw])

@@ -1,7 +1,9 @@
 """The online loop on arrays alone: draw duels, record their winners, refit the reward."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -155,6 +157,16 @@ class Learner:
         self.duels = np.concatenate([self.duels.view(np.int64), new.view(np.int64)]).view(DUEL)
         return np.arange(start, start + count)
 
+    @contextlib.contextmanager
+    def withdrawing_on_error(self) -> Iterator[None]:
+        """Take back the duels that a block has drawn if it fails, so that the same come again."""
+        before = self.duels, self.previous
+        try:
+            yield
+        except BaseException:
+            self.duels, self.previous = before
+            raise
+
     def record(self, indices: ArrayLike, labels: ArrayLike, *, steps: int = 100) -> None:
         """Learn the labels of duels, in at most `steps` Newton steps. NaN opens a duel again."""
         where = np.asarray(indices, dtype=np.int64)
@@ -257,8 +269,8 @@ class Learner:
 
 def check_settings(method: str, bonus: float, seed: int) -> None:
     """Refuse settings that no learner could have."""
-    check_choice("--method", method, samplers.METHODS)
-    check_number("--bonus", bonus)
+    check_choice("method", method, samplers.METHODS)
+    check_number("bonus", bonus)
     check_seed(seed)
 
 

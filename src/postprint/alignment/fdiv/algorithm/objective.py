@@ -25,7 +25,7 @@ class Objective:
     eta: float
 
     def __post_init__(self) -> None:
-        check_number("--eta", self.eta, above=0, remedy="A small one stays near the reference.")
+        check_number("eta", self.eta, above=0, remedy="A small one stays near the reference.")
 
     def value(self, policy: Floats, rewards: Floats, reference: Floats) -> float:
         """Return `J`, as a mean over the prompts."""
@@ -95,7 +95,7 @@ def _newton(form: Form, scores: Floats, reference: Floats, lowest: Floats) -> Fl
             if done.all():
                 break
             scores, reference, lowest, mu, columns = (
-                each.compress(~done, axis=-1) for each in (scores, reference, lowest, mu, columns)
+                x.compress(~done, axis=-1) for x in (scores, reference, lowest, mu, columns)
             )
     return solved
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from postprint.alignment.fdiv.algorithm.divergences import SMALLEST
 from postprint.alignment.fdiv.algorithm.features import split_words
-from postprint.alignment.fdiv.algorithm.policies import warn_of_zeros
 from postprint.alignment.fdiv.algorithm.pool import Row, padded
 from postprint.alignment.preferences import plain_text
 from postprint.core.arrays import Floats
@@ -34,7 +33,7 @@ class Reference:
     _loaded: tuple[Any, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        check_choice("--ref-normalize", self.normalize, ("none", "length"))
+        check_choice("ref_normalize", self.normalize, ("none", "length"))
 
     def probabilities(self, rows: Sequence[Row], source: str) -> Floats:
         """Return a row of probabilities for each prompt, padded with zeros."""
@@ -46,7 +45,7 @@ class Reference:
                 found.append(self._logs(row))
                 advance(bool(self.model))
         logs = padded(found, -np.inf)
-        warn_of_zeros(sum(int(np.isinf(each).sum()) for each in found), source)
+        warn_of_zeros(sum(int(np.isinf(row).sum()) for row in found), source)
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         shares = weights / weights.sum(axis=1, keepdims=True)
         tops = shares.max(axis=1)[np.isfinite(logs).sum(axis=1) > 1]
@@ -54,7 +53,7 @@ class Reference:
             warn(
                 "peaked_reference",
                 f"{source}: for most prompts the reference gives one candidate over 99%, so a "
-                "reward can hardly move the policy. Try --ref-normalize length, or a uniform "
+                'reward can hardly move the policy. Try `ref_normalize="length"`, or a uniform '
                 "reference if the model sampled the candidates.",
             )
         return np.where(np.isfinite(logs), np.maximum(shares, SMALLEST), 0.0)
@@ -102,3 +101,13 @@ class Reference:
             logs.append(float(chosen.sum()))
             lengths.append(len(reply))
         return np.array(logs), lengths
+
+
+def warn_of_zeros(count: int, source: str) -> None:
+    """Report candidates that the reference rules out, if there are any."""
+    if count:
+        warn(
+            "zero_reference",
+            f"{source}: {count:,} of the candidates have a reference probability of 0, so no "
+            "reward can make the policy choose them.",
+        )

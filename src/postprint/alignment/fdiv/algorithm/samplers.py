@@ -25,7 +25,12 @@ def optimism_bonus(features: Floats, design: Floats, previous: Floats, strength:
 def derivative_pairs(
     form: Form, policy: Floats, rewards: Floats, reference: Floats
 ) -> tuple[Floats, Floats]:
-    """Return the chance of each ordered pair, and the weight of each prompt's duels in the loss."""
+    """Return the chance of each ordered pair, and the weight of each prompt's duels in the loss.
+
+    With `q = pi0 h' / T`, where `T = sum pi0 h'`, and `Z = E_q[exp r] E_q[exp -r]`: with the chance
+    `1 / (1 + Z)` both replies come from `q`, and otherwise one from `q exp(r)` and one from
+    `q exp(-r)`. The weight is in proportion to `(1 + Z) T`.
+    """
     with np.errstate(all="ignore"):
         logs = np.log(sensitivity(form, policy, policy / np.maximum(reference, SMALLEST)))
     log_total = _log_sum(logs)

@@ -54,6 +54,13 @@ def summarize(state: State) -> dict[str, Any]:
     }
 
 
+def check_reward(learner: Learner) -> None:
+    """Warn before a reward is used that knows nothing, or little."""
+    if not learner.theta.any():
+        warn("nothing_learned", "No duel has a winner yet, so the policy is the reference.")
+    check_accuracy(learner)
+
+
 def check_accuracy(learner: Learner) -> float | None:
     """Return how often a winner was foreseen, and warn if the reward is little above guessing."""
     labeled = learner.labeled
@@ -70,7 +77,7 @@ def check_accuracy(learner: Learner) -> float | None:
             "weak_features",
             f"The reward foresaw {accuracy:.0%} of {len(decided):,} winners, and guessing gets "
             "50%. The features may miss what the labels depend on, or the labels are too few or "
-            "too noisy. Try another --encoder, or features of your own.",
+            "too noisy. Try another `encoder`, or features of your own.",
         )
     return accuracy
 

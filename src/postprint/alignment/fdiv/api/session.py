@@ -1,6 +1,5 @@
 """`OnlineRLHF`: the learner with its texts, for a person, a judge or a simulation to teach."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,19 +14,23 @@ from postprint.alignment.fdiv.algorithm.divergences import Divergence, form_of
 from postprint.alignment.fdiv.algorithm.features import GIVEN, Encoder
 from postprint.alignment.fdiv.algorithm.learner import Learner, Problem, check_settings
 from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import Pool, Prompt, as_row, padded, read_pool
+from postprint.alignment.fdiv.algorithm.pool import Pool, Prompt, padded
 from postprint.alignment.fdiv.algorithm.reference_policy import Reference
-from postprint.alignment.fdiv.api import labelers, metrics, trl_export
-from postprint.alignment.fdiv.api.candidates import draw_candidates
+from postprint.alignment.fdiv.api import exports, metrics, models
+from postprint.alignment.fdiv.api.models import draw_candidates
+from postprint.alignment.fdiv.api.policies import check_alpha
 from postprint.alignment.fdiv.files import state_file
+from postprint.alignment.fdiv.files.pool_file import as_row, read_pool
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output_folder, check_writable
 from postprint.core.progress import progress
 from postprint.core.runs import hold_lock
+from postprint.core.serialization import hash_of
 from postprint.core.tables import quoted
 from postprint.llm import ChatModel
+from postprint.models.rewards import Scorer
 
 __all__ = ["Duel", "OnlineRLHF"]
 
@@ -54,7 +57,7 @@ class OnlineRLHF:
             With neither, the reference is uniform.
         ref_normalize: `length` divides each log-probability by its reply's length.
         seed: Seed of every draw.
-        device: As `--device`.
+        device: Where models run: `auto`, `cpu`, `cuda:1` and so on.
 
     Examples:
         >>> session = OnlineRLHF([{"prompt": "Tea?", "candidates": ["Yes, please.", "No."]}])
@@ -63,6 +66,8 @@ class OnlineRLHF:
         >>> session.policy("Tea?", ["Yes, please.", "No."]).round(2).tolist()
         [0.89, 0.11]
     """
+
+    _checked_rounds: int | None = None
 
     def __init__(
         self,
@@ -80,6 +85,7 @@ class OnlineRLHF:
         device: str = "auto",
     ) -> None:
         objective = Objective(form_of(divergence, alpha), eta)
+        check_alpha(divergence, None if alpha == 0.5 else alpha)
         check_settings(method, bonus, seed)
         reference = Reference(os.fspath(ref_model) if ref_model else None, ref_normalize, device)
         whole = read_pool(pool)
@@ -116,9 +122,7 @@ class OnlineRLHF:
             raise InputError(f'duel_id: "{duel_id}" has been answered. Ask for a new duel.')
         self._state.learner.record([index], [label])
 
-    def run(
-        self, labeler: str | labelers.Scorer | ChatModel, *, rounds: int = 500
-    ) -> dict[str, Any]:
+    def run(self, labeler: str | Scorer | ChatModel, *, rounds: int = 500) -> dict[str, Any]:
         """Have duels labeled until there are `rounds` in all, and return the `summary`.
 
         Args:
@@ -128,7 +132,7 @@ class OnlineRLHF:
             rounds: Counts those that the session already has.
         """
         check_count("rounds", rounds, most=10**7)
-        self._label(labelers.load_labeler(labeler, device=self._state.encoder.device), rounds)
+        self._label(models.load_labeler(labeler, device=self._state.encoder.device), rounds)
         return self.summary()
 
     def policy(
@@ -152,6 +156,7 @@ class OnlineRLHF:
         row = as_row(record | {"features": features}, "policy")
         if not row.candidates:
             raise InputError("policy: there are no candidates. Give at least one.")
+        self._check_reward()
         rewards, reference = (
             self._state.rewards_of([row]),
             self._state.reference_of([row], "policy"),
@@ -189,10 +194,11 @@ class OnlineRLHF:
                 "The reward was learned on the pool's own features, which new replies lack. "
                 "Draw them yourself, and give their features to `policy`."
             )
+        self._check_reward()
         row = draw_candidates(prompt, model, n, temperature, max_new_tokens, seed, encoder.device)
         rewards = encoder.encode([row]) @ self._state.learner.theta
         [policy] = objective.maximize(rewards, np.full(rewards.shape, 1 / rewards.size))
-        entropy = int.from_bytes(hashlib.sha256(row.key.encode()).digest()[:8])
+        entropy = int(hash_of(row.key, length=16), 16)
         chosen = np.random.default_rng([seed, entropy]).choice(len(policy), p=policy)
         return {
             "response": row.candidates[chosen],
@@ -207,7 +213,7 @@ class OnlineRLHF:
 
     def to_dataset(self) -> Any:
         """Return the answered duels as a `datasets.Dataset` that TRL takes, without ties."""
-        return trl_export.to_dataset(self._state)
+        return exports.to_dataset(self._state)
 
     def save(self, path: PathLike) -> None:
         """Write everything to one file, atomically. It holds the pool's texts.
@@ -233,12 +239,17 @@ class OnlineRLHF:
         session._state = state
         return session
 
+    def _check_reward(self) -> None:
+        if self._checked_rounds != self._state.learner.rounds:  # the check reads every duel
+            metrics.check_reward(self._state.learner)
+            self._checked_rounds = self._state.learner.rounds
+
     def _duel(self, index: int) -> Duel:
         prompt, a, b = self._state.learner.duels[index].tolist()[:3]
         row = self._state.rows[prompt]
         # The hash keeps out another state's sheet. The letter keeps a spreadsheet from converting.
-        check = hashlib.sha256(f"{self._state.fingerprint} {prompt} {a} {b}".encode()).hexdigest()
-        return Duel(f"d{index + 1}-{check[:6]}", row.prompt, row.candidates[a], row.candidates[b])
+        check = hash_of(f"{self._state.fingerprint} {prompt} {a} {b}", length=6)
+        return Duel(f"d{index + 1}-{check}", row.prompt, row.candidates[a], row.candidates[b])
 
     def _find(self, duel_id: str, place: str) -> int:
         found = _ID.fullmatch(str(duel_id).lower())
@@ -250,14 +261,12 @@ class OnlineRLHF:
             "this is the state that asked."
         )
 
-    def _label(
-        self, labeler: labelers.Labeler | None, rounds: int, path: Path | None = None
-    ) -> None:
+    def _label(self, labeler: models.Labeler | None, rounds: int, path: Path | None = None) -> None:
         """Label in batches, by simulation if there is no labeler, and save each to `path`."""
         learner = self._state.learner
         if labeler is None and learner.problem.rewards is None:
             raise InputError(
-                "--labeler: the pool has no rewards to simulate labels from. "
+                "labeler: the pool has no rewards to simulate labels from. "
                 "Add them, or use human, rm:ID or llm:SPEC."
             )
         with progress("labeling", max(0, rounds - learner.rounds), unit="round") as advance:
@@ -266,13 +275,9 @@ class OnlineRLHF:
                     learner.simulate(count)
                 else:
                     count = min(count, _JUDGED_AT_ONCE)
-                    before = learner.duels, learner.previous
-                    indices = learner.draw(count)
-                    try:
+                    with learner.withdrawing_on_error():  # they will find the judge's cache
+                        indices = learner.draw(count)
                         labels = labeler([self._duel(index) for index in indices])
-                    except BaseException:  # the same duels come again, and find the judge's cache
-                        learner.duels, learner.previous = before
-                        raise
                     learner.record(indices, labels)
                 if path:
                     self._state.save(path)

@@ -5,7 +5,7 @@ from typing import Any
 
 from postprint.alignment.fdiv.algorithm.divergences import NAMES
 from postprint.alignment.fdiv.algorithm.learner import SHORTLIST
-from postprint.alignment.fdiv.claims import experiments, solvers
+from postprint.alignment.fdiv.claims import experiments
 from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, quantile, worst
 
 claims = ClaimSet()
@@ -199,12 +199,14 @@ def _races(run: Run) -> tuple[dict[str, list[dict[str, float]]], str]:
     sizes = {"prompts": _PROMPTS, "peer_prompts": _PEER_PROMPTS}
     seeds = _seeds(run, "races")
     found = {
-        name: run.map(solvers.race, [{"seed": x, "name": name, **sizes} for x in seeds], timed=True)
+        name: run.map(
+            experiments.race, [{"seed": x, "name": name, **sizes} for x in seeds], timed=True
+        )
         for name in NAMES
     }
     return found, (
-        f"{len(seeds)} sets of {_PROMPTS:,} prompts with {solvers.CANDIDATES} candidates, of which "
-        f"SLSQP solves {_PEER_PROMPTS} each; eta 2"
+        f"{len(seeds)} sets of {_PROMPTS:,} prompts with {experiments.CANDIDATES} candidates, "
+        f"of which SLSQP solves {_PEER_PROMPTS} each; eta 2"
     )
 
 
@@ -254,7 +256,7 @@ def stays_finite(run: Run) -> Measurement:
     """Count the failures under all seven divergences."""
     [seed] = run.seeds(quick=1, full=1)
     counts = run.map(
-        solvers.failures, [{"seed": seed, "name": name, "prompts": _PROMPTS} for name in NAMES]
+        experiments.failures, [{"seed": seed, "name": name, "prompts": _PROMPTS} for name in NAMES]
     )
     setting = "reference probabilities down to 1e-300, rewards up to 1e300"
     return exact(sum(counts), n=_PROMPTS * len(NAMES), setting=setting)
@@ -270,5 +272,5 @@ def refit_is_quick(run: Run) -> Measurement:
     """Time single answers, late in a long session."""
     prompts, [seed] = len(experiments.gsm8k_rows()), run.seeds(quick=1, full=1)
     job = {"seed": seed, "labels": _LABELS, "answers": _SIZES[run.preset]["answers"]}
-    [waits] = run.map(solvers.waits, [job], timed=True)
+    [waits] = run.map(experiments.waits, [job], timed=True)
     return quantile(waits, 0.9, setting=f"{prompts:,} GSM8K problems, after {_LABELS:,} labels")

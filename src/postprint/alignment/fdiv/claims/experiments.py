@@ -1,7 +1,9 @@
-"""Simulated labeling, on a synthetic task and on GSM8K. Every gap is computed exactly."""
+"""Simulated labeling on a synthetic task and on GSM8K, with exact gaps; and the solver's speed."""
 
 import functools
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,10 +12,16 @@ from postprint.alignment.fdiv.algorithm.divergences import form_of
 from postprint.alignment.fdiv.algorithm.features import TFIDF, Encoder
 from postprint.alignment.fdiv.algorithm.learner import SHORTLIST, Learner, Problem
 from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import Row, padded, read_pool
+from postprint.alignment.fdiv.algorithm.pool import Pool, Row, padded
+from postprint.alignment.fdiv.api.policies import divergence, optimal_policy
+from postprint.alignment.fdiv.api.session import OnlineRLHF
+from postprint.alignment.fdiv.claims.baselines import ETA, slsqp
+from postprint.alignment.fdiv.files.pool_file import read_pool
+from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 
 CONTEXTS, ACTIONS, GSM8K_PROBLEMS = 64, 10, 200
+CANDIDATES = 10  # of each prompt that the solvers race on
 
 _REVERSE_KL = Objective(form_of("reverse_kl"), 2.0)
 
@@ -124,3 +132,51 @@ def _learn(
     while count := learner.next_batch(rounds):
         learner.simulate(count)
     return learner
+
+
+def race(seed: int, name: str, prompts: int, peer_prompts: int) -> dict[str, float]:
+    """Return the CPU microseconds that each solver takes a prompt, and their largest difference."""
+    generator = np.random.default_rng(seed)
+    rewards = generator.normal(size=(prompts, CANDIDATES))
+    reference = generator.dirichlet(np.full(CANDIDATES, 5.0), size=prompts)
+    slsqp(rewards[0], reference[0], name)  # neither pays for a first call
+    optimal_policy(rewards, reference, divergence=name, eta=ETA)
+    with Stopwatch() as ours:
+        policy = optimal_policy(rewards, reference, divergence=name, eta=ETA)
+    with Stopwatch() as peer:
+        expected = [slsqp(rewards[row], reference[row], name) for row in range(peer_prompts)]
+    # Now and then it stops short. A second start from its own answer is not timed.
+    expected = [slsqp(rewards[i], reference[i], name, end) for i, end in enumerate(expected)]
+    return {
+        "microseconds": 1e6 * ours.seconds / prompts,
+        "slsqp_microseconds": 1e6 * peer.seconds / peer_prompts,
+        "difference": float(np.abs(policy[:peer_prompts] - expected).max()),
+    }
+
+
+def failures(seed: int, name: str, prompts: int) -> int:
+    """Count the extreme prompts whose policy is no distribution, or infinitely far away."""
+    generator = np.random.default_rng(seed)
+    shape = (prompts, CANDIDATES)
+    depths, sizes = 10 ** generator.uniform(0, np.log10(300), size=(2, prompts, 1))
+    reference = 10 ** -(depths * generator.random(shape))
+    rewards = generator.normal(size=shape) * 10 ** (sizes * generator.random(shape))
+    policy = optimal_policy(rewards, reference, divergence=name, eta=ETA)
+    is_sound = (policy >= 0).all(axis=1) & (np.abs(policy.sum(axis=1) - 1) < 1e-9)
+    distances = divergence(policy[is_sound], reference[is_sound], name)
+    return prompts - int(np.isfinite(distances).sum())
+
+
+def waits(seed: int, labels: int, answers: int) -> list[float]:
+    """Return the CPU milliseconds from each answer to the next duel, with the state saved."""
+    session = OnlineRLHF(Pool(gsm8k_rows(), "gsm8k"), method="information", seed=seed)
+    session.run("rewards", rounds=labels)
+    found, [duel] = [], session.ask()
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(answers):
+            with Stopwatch() as watch:
+                session.tell(duel.id, "a" if len(duel.a) < len(duel.b) else "b")
+                session.save(Path(folder, "state.safetensors"))
+                [duel] = session.ask()
+            found.append(1e3 * watch.seconds)
+    return found

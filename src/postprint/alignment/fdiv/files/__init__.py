@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Pools, label sheets and saved states."""

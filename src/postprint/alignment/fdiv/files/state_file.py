@@ -115,7 +115,7 @@ class State:
         new = [row for row, index in zip(rows, known, strict=True) if index is None]
         fresh = iter(compute(new) if new else ())
         found = (next(fresh) if index is None else stored[index] for index in known)
-        return padded([each[: len(row.candidates)] for each, row in zip(found, rows, strict=True)])
+        return padded([x[: len(row.candidates)] for x, row in zip(found, rows, strict=True)])
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
@@ -199,7 +199,7 @@ def _check_shapes(rows: list[Row], learner: Learner) -> None:
     shape = (len(rows), counts.max())
     tables = (problem.reference, problem.twins, problem.rewards, learner.previous)
     if problem.features.shape != (*shape, len(learner.theta)) or any(
-        each is not None and each.shape != shape for each in tables
+        table is not None and table.shape != shape for table in tables
     ):
         raise ValueError("its arrays do not fit its texts")
     if (np.maximum(duels["a"], duels["b"]) >= counts[duels["prompt"]]).any():

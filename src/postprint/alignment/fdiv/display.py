@@ -1,6 +1,6 @@
-"""Results as people read them."""
+"""Results as people read them, and the plot of the gap and the regret."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +29,15 @@ def show_policy(data: Mapping[str, Any]) -> str:
 
 def show_summary(data: Mapping[str, Any]) -> str:
     """Return a session's state in a few lines."""
-    counts = counted(data["labels"], "label") + f" ({data['ties']:,} tied)" * bool(data["ties"])
-    counts += f" on {counted(data['prompts'], 'prompt')}"
-    counts += f" in {data['rounds']:,} rounds" * (data["rounds"] != data["labels"])
-    counts += f", chosen by {data['method']}"
-    counts += f"; {counted(data['open_duels'], 'duel')} open" * bool(data["open_duels"])
-    lines = [f"{counts}."]
+    method = data["method"]
+    tied = f" ({data['ties']:,} tied)" if data["ties"] else ""
+    rounds = f" in {data['rounds']:,} rounds" if data["rounds"] != data["labels"] else ""
+    waiting = f"; {counted(data['open_duels'], 'duel')} open" if data["open_duels"] else ""
+    counts = f"{counted(data['labels'], 'label')}{tied} on {counted(data['prompts'], 'prompt')}"
+    lines = [f"{counts}{rounds}, chosen by {method}{waiting}."]
     if data["labels"]:
         if (accuracy := data["prequential_accuracy"]) is not None:
-            close = f", but {data['method']} favors close calls" * (data["method"] in _CLOSE_CALLS)
+            close = f", but {method} favors close calls" if method in _CLOSE_CALLS else ""
             lines.append(f"The reward foresaw {accuracy:.0%} of the winners. Chance is 50%{close}.")
         lines.append(show_policy(data))
         if data["curve"]:
@@ -53,7 +53,7 @@ def show_candidates(data: Mapping[str, Any]) -> str:
     chosen = data["candidates"].index(data["response"])
     columns = zip(data["policy"], data["learned_rewards"], data["candidates"], strict=True)
     rows = [
-        ["*" * (index == chosen), round(chance, 3), round(reward, 2), _opening(text)]
+        ["*" if index == chosen else "", round(chance, 3), round(reward, 2), _opening(text)]
         for index, (chance, reward, text) in enumerate(columns)
     ]
     return format_table(["", "chance", "reward", "candidate"], rows)
@@ -69,12 +69,12 @@ def show_config(divergence: str, config: Mapping[str, Any] | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def wrote(files: Sequence[Path]) -> str:
-    """Return the line that closes a summary, if any file was written."""
-    return f"\nWrote {', '.join(map(str, files))}." if files else ""
+def _opening(text: str) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= 70 else f"{line[:67]}..."
 
 
 def plot_curve(data: Mapping[str, Any], path: Path) -> Path:
@@ -91,13 +91,8 @@ def plot_curve(data: Mapping[str, Any], path: Path) -> Path:
             axes.set(title=title, xlabel="rounds", xlim=(0, max(rounds[-1], 1)))
             axes.set_ylim(0, 1.1 * max(values) or 1)
             # Staying with the reference keeps the first gap in every round.
-            never = [curve[0]["gap"] * (each if key == "regret" else 1) for each in rounds]
+            never = [curve[0]["gap"] * (count if key == "regret" else 1) for count in rounds]
             axes.plot(rounds, never, color=plots.GRAY, linestyle="--", label="the reference")
         panels[-1].legend(loc="lower right" if has_regret else "best")
         figure.suptitle(f"{data['divergence']}, eta {data['eta']:g}")
     return plots.save_plot(figure, path)
-
-
-def _opening(text: str) -> str:
-    line = " ".join(printable(text).split())
-    return line if len(line) <= 70 else f"{line[:67]}..."

@@ -1,33 +1,26 @@
-"""The arguments and flags that several verbs share. Light enough for `--help`."""
+"""The options that several verbs share. Light enough for `--help`.
+
+`None` stands for the state's own value or, in a new session, for the default of `OnlineRLHF`.
+"""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-Pool = Annotated[
-    Path, typer.Argument(metavar="POOL", help="A table of prompt and candidates, as JSON Lines.")
-]
-State = Annotated[
-    Path, typer.Option("--state", metavar="FILE", help="The file of all duels and the reward.")
-]
-Divergence = Annotated[
-    str | None,
-    typer.Option(
-        "--divergence",
-        metavar="NAME",
-        help="reverse_kl (the default), forward_kl, js, chi2, alpha, chi2_kl, jeffreys, or "
-        "FILE.py:NAME.",
-    ),
-]
-
 
 @dataclass(frozen=True, kw_only=True)
-class ObjectiveFlags:
-    """How near the reference to stay. Whatever is left out is as in the state."""
+class ObjectiveOptions:
+    """How near the reference to stay."""
 
-    divergence: Divergence = None
+    divergence: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="reverse_kl (the default), forward_kl, js, chi2, alpha, chi2_kl, jeffreys, or "
+            "FILE.py:NAME.",
+        ),
+    ] = None
     eta: Annotated[
         float | None,
         typer.Option(metavar="X", help="Larger moves further from the reference; 2 by default."),
@@ -38,7 +31,7 @@ class ObjectiveFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReferenceFlags:
+class ReferenceOptions:
     """The reference policy, if it is not uniform."""
 
     ref_model: Annotated[
@@ -52,8 +45,8 @@ class ReferenceFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearningFlags:
-    """How to choose duels and read replies. Whatever is left out is as in the state."""
+class LearningOptions:
+    """How to choose duels and read replies."""
 
     method: Annotated[
         str | None,

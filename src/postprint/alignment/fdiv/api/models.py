@@ -1,20 +1,22 @@
-"""Reward models and judges. Each returns, for some duels, the share of the win that `a` gets."""
+"""The models that a session calls: reward models and judges label, and chat models reply."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from postprint.alignment.duels import Duel
-from postprint.alignment.judges import Judge
+from postprint.alignment.fdiv.algorithm.pool import MOST_CANDIDATES, Prompt, Row
+from postprint.alignment.fdiv.files.pool_file import as_row
+from postprint.alignment.judges import Judge, check_judge
 from postprint.alignment.preferences import plain_text
-from postprint.core.errors import InputError, suggest_name, warn
+from postprint.core.checks import check_count, check_seed
+from postprint.core.errors import InputError, UnavailableError, listing, warn
 from postprint.llm import ChatModel, connect
 from postprint.models.rewards import HFScorer, Scorer
 
-__all__ = ["Labeler", "Scorer", "check_labeler", "load_labeler"]
+Labeler = Callable[[Sequence[Duel]], list[float]]  # the share of each win that `a` gets
 
-Labeler = Callable[[Sequence[Duel]], list[float]]
-
+BUILT_IN = ("human", "rewards")
 _TASTE = "correct, helpful and clear replies"
 _QUESTION = """Compare two replies to one prompt, for someone who wants: {taste}
 
@@ -25,18 +27,6 @@ _QUESTION = """Compare two replies to one prompt, for someone who wants: {taste}
 <reply_2>{second}</reply_2>
 
 Which reply is better? Answer 1 or 2 alone."""
-
-
-def check_labeler(name: str, taste: str | None = None, label: str | None = None) -> None:
-    """Refuse an unknown labeler, or an option that it would ignore."""
-    kind, _, rest = name.partition(":")
-    if name not in ("human", "rewards") and not (kind in ("rm", "llm") and rest):
-        advice = suggest_name(name, ["human", "rewards", "rm:ID", "llm:SPEC"])
-        raise InputError(f'--labeler: unknown value "{name}". {advice}')
-    if taste is not None and kind != "llm":
-        raise InputError("--taste belongs to a labeler that starts with llm:. Drop it.")
-    if label is not None and kind != "rm":
-        raise InputError("--label belongs to a labeler that starts with rm:. Drop it.")
 
 
 def load_labeler(
@@ -51,7 +41,7 @@ def load_labeler(
         return _judging(labeler, taste or _TASTE)
     if not isinstance(labeler, str):
         return _scoring(labeler)
-    check_labeler(labeler, taste, label)
+    check_judge("labeler", labeler, BUILT_IN, taste=taste, label=label)
     kind, _, rest = labeler.partition(":")
     if kind == "human":
         raise InputError("labeler: in Python, a person answers through `ask` and `tell`.")
@@ -89,3 +79,39 @@ def _judging(model: ChatModel, taste: str) -> Labeler:
         [duel.a for duel in duels],
         [duel.b for duel in duels],
     )
+
+
+def draw_candidates(
+    prompt: Prompt,
+    model: str | ChatModel,
+    count: int,
+    temperature: float,
+    max_new_tokens: int,
+    seed: int,
+    device: str,
+) -> Row:
+    """Return a prompt with independent samples of a model, less the empty and refused ones."""
+    count, seed = check_count("n", count, most=MOST_CANDIDATES), check_seed(seed)
+    prompt = as_row({"prompt": prompt, "candidates": []}, "prompt").prompt
+    if isinstance(model, str):
+        model = connect(model, cache=False, concurrency=min(count, 8), device=device)
+    replies = model.complete(
+        [prompt] * count,
+        temperature=temperature,
+        max_tokens=max_new_tokens,
+        sample=seed * MOST_CANDIDATES,
+    )
+    # Leaving out the cut-off ones would favor short replies, whatever the reward says.
+    kept = [x for x in replies if x.text.strip() and x.finish_reason in ("stop", "length")]
+    if not kept:
+        reasons = listing(sorted({"empty" if x.complete else x.finish_reason for x in replies}))
+        raise UnavailableError(
+            f"{model.name}: it gave no reply ({reasons}). Try another prompt, or another model."
+        )
+    if cut := sum(not reply.complete for reply in kept):
+        warn(
+            "replies_cut_off",
+            f"{cut} of {len(kept)} candidates were cut off at {max_new_tokens:,} tokens. "
+            "Raise `max_new_tokens`.",
+        )
+    return Row(prompt, [reply.text for reply in kept], model.name)

@@ -1,12 +1,15 @@
-"""The best policy for given rewards, and a policy's divergence from its reference."""
+"""The best policy for given rewards, a policy's divergence, and the objective that options name."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from postprint.alignment.fdiv.algorithm.divergences import Divergence, form_of
 from postprint.alignment.fdiv.algorithm.objective import Objective, distance
+from postprint.alignment.fdiv.algorithm.reference_policy import warn_of_zeros
+from postprint.alignment.fdiv.options import ObjectiveOptions
 from postprint.core.arrays import Floats, Mask
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
+from postprint.core.user_code import blaming, load_function, names_python_file
 
 
 def optimal_policy(
@@ -70,14 +73,29 @@ def divergence(
     return distance(form_of(name, alpha), rows, reference).reshape(given.shape[:-1])
 
 
-def warn_of_zeros(count: int, source: str) -> None:
-    """Report candidates that the reference rules out, if there are any."""
-    if count:
-        warn(
-            "zero_reference",
-            f"{source}: {count:,} of the candidates have a reference probability of 0, so no "
-            "reward can make the policy choose them.",
-        )
+def find_divergence(name: str | None) -> str | Divergence | None:
+    """Return a name as it is, or what the function `file.py:name` returns."""
+    if name is None or not names_python_file(name):
+        return name
+    function = load_function(name)
+    with blaming(name):
+        found = function()
+    if not isinstance(found, Divergence):
+        raise InputError(f"{name}: it returned {type(found).__name__}. Return a Divergence.")
+    return found
+
+
+def changed_objective(objective: Objective, options: ObjectiveOptions) -> Objective:
+    """Return an objective with the `eta` and the `alpha` that were given, if any were."""
+    check_alpha(objective.form.name, options.alpha)
+    form = objective.form if options.alpha is None else form_of("alpha", options.alpha)
+    return Objective(form, objective.eta if options.eta is None else options.eta)
+
+
+def check_alpha(divergence: object, alpha: float | None) -> None:
+    """Refuse an order that would be ignored."""
+    if alpha is not None and divergence != "alpha":
+        raise InputError('`alpha` belongs to `divergence="alpha"`. Add that, or drop it.')
 
 
 def _as_rows(values: ArrayLike, name: str) -> Floats:
