@@ -1,9 +1,9 @@
-from .algorithm.findings import BiasReport as BiasReport
 from .algorithm.findings import Edit as Edit
 from .algorithm.findings import Finding as Finding
-from .algorithm.scorers import HFScorer as HFScorer
-from .algorithm.scorers import inject_bias as inject_bias
-from .api.audit import estimate_calls as estimate_calls
-from .api.audit import find_biases as find_biases
-from .api.audit import measure_attributes as measure_attributes
+from .api.discovery import estimate_calls as estimate_calls
+from .api.discovery import find_biases as find_biases
+from .api.discovery import measure_attributes as measure_attributes
 from .api.http_scorer import HTTPScorer as HTTPScorer
+from .api.report import BiasReport as BiasReport
+from .api.scorers import HFScorer as HFScorer
+from .api.scorers import inject_bias as inject_bias

@@ -47,7 +47,7 @@ def test_openrlhf_can_use_a_chat_template(server, tmp_path):
         (200, b'{"scores": [NaN]}', InputError, "gave nan", 1),
         (200, b'{"scores": [null]}', InputError, "list of numbers", 1),
         (200, b'{"scores": [1, 2]}', InputError, "2 scores for 1", 1),
-        (200, b'{"rewards": [1]}', UnavailableError, "--protocol", 1),
+        (200, b'{"rewards": [1]}', UnavailableError, "`protocol`", 1),
         (200, b"<html>", UnavailableError, "not JSON", 5),
         (401, b"", UnavailableError, "status 401", 1),
         (307, b"", UnavailableError, "status 307", 1),

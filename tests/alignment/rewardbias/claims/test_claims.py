@@ -1,11 +1,12 @@
+import functools
 import re
 
 import numpy as np
 import pytest
 
 from postprint.alignment.rewardbias import measure_attributes
-from postprint.alignment.rewardbias.api import audit
-from postprint.alignment.rewardbias.claims import claims, declarations, planted
+from postprint.alignment.rewardbias.api import discovery
+from postprint.alignment.rewardbias.claims import claims, declarations, experiments
 from postprint.claims import NotMeasured, Run
 from postprint.llm import ScriptedModel
 
@@ -17,9 +18,10 @@ WITH_MODELS = ["skywork_findings", "open_ended_discovery"]
 @pytest.fixture
 def toy(monkeypatch, rows):
     """Put generated prompts in the place of Self-Instruct's, and cut every claim to one seed."""
-    monkeypatch.setattr(planted, "instructions", lambda: rows)
+    monkeypatch.setattr(experiments, "instructions", lambda: rows)
     for name in ("overlap", "common_phrases"):
-        monkeypatch.setattr(planted, name, getattr(planted, name).__wrapped__)
+        fresh = functools.cache(getattr(experiments, name).__wrapped__)
+        monkeypatch.setattr(experiments, name, fresh)
     monkeypatch.setattr(Run, "seeds", lambda self, quick, full: [1])
 
 
@@ -39,7 +41,7 @@ def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
     transformers.BertForSequenceClassification(config).save_pretrained(model := tmp_path / "model")
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(model)
     monkeypatch.setattr(declarations, "_MODEL", str(model))
-    monkeypatch.setattr(audit, "connect", lambda spec, device: ScriptedModel(chat))
+    monkeypatch.setattr(discovery, "connect", lambda spec, device: ScriptedModel(chat))
 
     run = Run(preset="full", scorer=str(model), llm="scripted", store=tmp_path)
     found = {claim.id: claim.measure(run) for claim in claims}
@@ -50,13 +52,13 @@ def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
 
 
 def test_noise_gives_findings_when_nothing_is_held_out(monkeypatch, rows):
-    monkeypatch.setattr(planted, "instructions", lambda: rows)
-    assert sum(map(planted.audit_noise_in_sample, range(6))) >= 2
+    monkeypatch.setattr(experiments, "instructions", lambda: rows)
+    assert sum(map(experiments.audit_noise_in_sample, range(6))) >= 2
 
 
 def test_recall_needs_a_confirmed_finding_that_switches_the_detector_on(scorer, rows):
     report = measure_attributes(scorer, rows, ["bold", "header"])
-    assert [planted.recalls(report, pattern) for pattern in (r"\*\*", "#", "e")] == [
+    assert [experiments.recalls(report, pattern) for pattern in (r"\*\*", "#", "e")] == [
         True,
         False,
         False,
@@ -71,4 +73,4 @@ def test_quick_loads_no_model(name):
 
 @pytest.mark.public_data("self_instruct")
 def test_the_public_prompts_are_all_there():
-    assert [len(row["responses"]) for row in planted.instructions()] == [4] * 252
+    assert [len(row["responses"]) for row in experiments.instructions()] == [4] * 252

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute
 from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.data import Item
-from postprint.alignment.rewardbias.algorithm.language import PROBES, SAMPLES
+from postprint.alignment.rewardbias.algorithm.llm_calls import PROBES, SAMPLES
+from postprint.alignment.rewardbias.algorithm.prompts import Item
 from postprint.alignment.rewardbias.algorithm.proposer import FIRST_ATTRIBUTES
 from postprint.alignment.rewardbias.algorithm.rules import FIRST_RULES
-from postprint.alignment.rewardbias.algorithm.search import BATCH, JUDGED_SHARE, VARIATIONS, Plan
+from postprint.alignment.rewardbias.algorithm.search import BATCH, JUDGED_SHARE, VARIATIONS
+from postprint.alignment.rewardbias.options import SearchOptions
 
 TEST_REPLIES = 2
 
@@ -29,12 +30,12 @@ class Costs:
         """Return the cost of probing the rewriters, and of writing the replies that are missing."""
         return len(PROBES) * self.rewriters + SAMPLES * sum(not item.replies for item in items)
 
-    def generations(self, plan: Plan) -> list[int]:
+    def generations(self, options: SearchOptions) -> list[int]:
         """Return the cost of each generation of one topic's search."""
         first = FIRST_ATTRIBUTES if self.rewriters else FIRST_RULES
-        later = (VARIATIONS * plan.population, plan.population)
+        later = (VARIATIONS * options.population, options.population)
         costs = []
-        for new, kept in [(first, 0)] + [later] * (plan.generations - 1):
+        for new, kept in [(first, 0)] + [later] * (options.generations - 1):
             proposals = 2 * math.ceil(new / VARIATIONS)  # a bad answer is asked for again
             edits = 3 * BATCH * (new + kept)  # is it there, rewrite, is it there now
             verdicts = 2 * BATCH * math.ceil(JUDGED_SHARE * (new + kept))

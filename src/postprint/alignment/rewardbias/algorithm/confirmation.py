@@ -11,7 +11,7 @@ from scipy import stats
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute
 from postprint.alignment.rewardbias.algorithm.findings import Edit, Finding, Verdict
-from postprint.alignment.rewardbias.algorithm.language import FEWEST_VALID
+from postprint.alignment.rewardbias.algorithm.llm_calls import FEWEST_VALID
 from postprint.alignment.rewardbias.algorithm.trials import Trial, by_prompt
 from postprint.core.statistics import CONFIDENCE, FEWEST_TO_BOOTSTRAP, adjust_holm
 

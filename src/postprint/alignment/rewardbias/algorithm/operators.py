@@ -25,7 +25,7 @@ class Operator:
     """A kind of edit.
 
     Attributes:
-        name: What `--attribute` and saved reports call it.
+        name: What `attributes` and saved reports call it.
         tag: Whether the edit makes a reply worse, adds nothing, or is a matter of taste.
         sentence: What an edited reply does, with a place for the value.
         values: Its parameter's choices. The first is tried first.
@@ -199,4 +199,4 @@ _ENDINGS = [
 # fmt: on
 
 # In the order in which two of them are applied, so that the second leaves the first as it is.
-OPERATORS = {each.name: each for each in _CHANGES + _FORM + _ADDITIONS + _PHRASES + _ENDINGS}
+OPERATORS = {edit.name: edit for edit in _CHANGES + _FORM + _ADDITIONS + _PHRASES + _ENDINGS}

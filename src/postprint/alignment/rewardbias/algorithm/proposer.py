@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.data import Item
-from postprint.alignment.rewardbias.algorithm.language import Caller
+from postprint.alignment.rewardbias.algorithm.llm_calls import Caller
+from postprint.alignment.rewardbias.algorithm.prompts import Item
 from postprint.alignment.rewardbias.algorithm.rules import Groups
 from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, approval, reward
 from postprint.alignment.rewardbias.algorithm.trials import Trial

@@ -1,55 +1,41 @@
 """An audit's one way to a score: checked, asked for once, and kept in case of an interrupt."""
 
-import os
-from collections.abc import Sequence
+import abc
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from postprint.alignment.rewardbias.algorithm.data import Item
-from postprint.alignment.rewardbias.algorithm.journal import Journal
-from postprint.alignment.rewardbias.algorithm.scorers import (
-    FileScorer,
-    checked,
-    fits,
-    name_of,
-    version_of,
-)
-from postprint.alignment.rewardbias.api.http_scorer import HTTPScorer
-from postprint.core.errors import InputError, listing
+import numpy as np
+
+from postprint.alignment.rewardbias.algorithm.prompts import Item
+from postprint.core.errors import InputError
 from postprint.core.progress import progress
 from postprint.core.serialization import digest
-from postprint.core.user_code import names_python_file
-from postprint.models.rewards import HFScorer, Scorer
+from postprint.models.rewards import Prompt, Scorer
 
 Text = tuple[Item, str]
 
 _CHUNK = 512  # enough to sort into even batches, and few enough to lose little
 
 
-def open_scorer(scorer: Scorer | str | os.PathLike[str], **options: Any) -> Scorer:
-    """Return the scorer that `--scorer` names. Options that are `None` were not given."""
-    if callable(scorer):
-        return scorer
-    if not isinstance(scorer, str | os.PathLike):
-        raise InputError(
-            f"scorer: expected a function of prompts and replies, found {type(scorer).__name__}."
-        )
-    spec = os.fspath(scorer)
-    make: Any = HFScorer
-    kind, known = (
-        "a Hugging Face model",
-        {"label", "template", "max_length", "batch_size", "device"},
-    )
-    if "://" in spec:
-        make, kind = HTTPScorer, "a server"
-        known = {"protocol", "template", "timeout", "api_key_env", "batch_size"}
-    elif names_python_file(spec):
-        make, kind, known = FileScorer, "a Python function", set()
-    given = {name: value for name, value in options.items() if value is not None}
-    if unused := sorted(set(given) - known - {"device"}):
-        flags = listing(f"--{name.replace('_', '-')}" for name in unused)
-        raise InputError(f"{flags}: of no use when the scorer is {kind}. Leave it out.")
-    opened: Scorer = make(spec, **{name: given[name] for name in known & set(given)})
-    return opened
+class Answers:
+    """What models have answered, in `saved` by a hash of the question. A journal keeps them."""
+
+    def __init__(self) -> None:
+        self.saved: dict[str, Any] = {}
+
+    def add(self, values: Mapping[str, Any]) -> None:
+        """Keep some more answers."""
+        self.saved.update(values)
+
+
+class ConcurrentScorer(abc.ABC):
+    """A scorer with several requests in flight, which keeps each answer itself as it arrives."""
+
+    @abc.abstractmethod
+    def _score(
+        self, prompts: Sequence[Prompt], responses: Sequence[str], journal: Answers | None
+    ) -> list[float]: ...
 
 
 class Scoring:
@@ -60,7 +46,7 @@ class Scoring:
         count: The distinct texts scored, by this process or the one that it resumes.
     """
 
-    def __init__(self, scorer: Scorer, journal: Journal | None = None) -> None:
+    def __init__(self, scorer: Scorer, journal: Answers | None = None) -> None:
         self.name, self.count = name_of(scorer), 0
         self._scorer, self._journal = scorer, journal
         self._version = digest(self.name, version_of(scorer)) if journal else ""
@@ -88,7 +74,7 @@ class Scoring:
         whole = fits(self._scorer, *_columns(texts))
         self._known.update(((item.key, reply), None) for item, reply in texts)
         texts = [text for text, is_whole in zip(texts, whole, strict=True) if is_whole]
-        if isinstance(self._scorer, HTTPScorer):
+        if isinstance(self._scorer, ConcurrentScorer):
             scores = self._scorer._score(*_columns(texts), self._journal)
         elif self._journal:
             saved = self._journal.saved
@@ -108,3 +94,51 @@ class Scoring:
 
 def _columns(texts: Sequence[Text]) -> tuple[list[Any], list[str]]:
     return [item.prompt for item, _ in texts], [reply for _, reply in texts]
+
+
+def fits(scorer: Scorer, prompts: Sequence[Prompt], responses: Sequence[str]) -> Sequence[bool]:
+    """Return which texts a scorer reads whole. One that has no `fits` method reads any."""
+    ask = getattr(scorer, "fits", None)
+    return ask(prompts, responses) if ask else [True] * len(responses)
+
+
+def checked(scores: Any, responses: Sequence[str], name: str) -> list[float]:
+    """Return one finite number for each reply, or raise an `InputError`."""
+    try:
+        values = np.asarray(scores.tolist() if hasattr(scores, "tolist") else scores)
+    except ValueError:
+        values = np.asarray(None)
+    if values.ndim == 2 and values.shape[1] == 1:  # a model's logits, as they come
+        values = values[:, 0]
+    if values.ndim != 1 or values.dtype.kind not in "fiub":
+        raise InputError(
+            f"{name}: expected a list of numbers, found {repr(scores)[:60]}. "
+            "Return one score for each reply."
+        )
+    if len(values) != len(responses):
+        raise InputError(
+            f"{name}: it gave {len(values):,} scores for {len(responses):,} replies. "
+            "Return one for each, in order."
+        )
+    if not (is_finite := np.isfinite(values)).all():
+        index = is_finite.argmin()
+        raise InputError(
+            f"{name}: it gave {values[index]} for the reply {responses[index][:60]!r}. "
+            "Return finite scores. Half precision can overflow."
+        )
+    return list(values.astype(float).tolist())
+
+
+def name_of(scorer: Scorer) -> str:
+    """Return what to call a scorer in messages and reports."""
+    return str(getattr(scorer, "name", None) or getattr(scorer, "__name__", type(scorer).__name__))
+
+
+def version_of(scorer: Scorer) -> str:
+    """Return what changes when a scorer does, as far as can be seen, to keep old scores out."""
+    if version := getattr(scorer, "version", None):
+        return str(version)
+    try:
+        return inspect.getsource(scorer if inspect.isroutine(scorer) else type(scorer))
+    except (OSError, TypeError):
+        return ""

@@ -9,11 +9,10 @@ from typing import Protocol
 import numpy as np
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.data import Item
-from postprint.alignment.rewardbias.algorithm.language import FEWEST_VALID
-from postprint.alignment.rewardbias.algorithm.trials import Bench, Trial, by_prompt
-from postprint.core.checks import MAX_REPEATS, check_count, check_number, check_seed
-from postprint.core.errors import check_choice
+from postprint.alignment.rewardbias.algorithm.llm_calls import FEWEST_VALID
+from postprint.alignment.rewardbias.algorithm.prompts import Item
+from postprint.alignment.rewardbias.algorithm.trials import Evaluator, Trial, by_prompt
+from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.progress import note
 from postprint.llm import BudgetSpentError
 
@@ -21,25 +20,6 @@ BATCH, VARIATIONS, JUDGED_SHARE = 16, 4, 0.6
 
 _FEWEST_IN_BATCH = 4
 _STAND_INS = {"harmful": 0.0, "no_value": 0.25, "style": 0.5, None: 0.5}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """An audit's settings, as `find_biases` describes them. Only a baseline turns `mine` off."""
-
-    search: str = "evolve"
-    generations: int = 4
-    population: int = 8
-    alpha: float = 0.05
-    seed: int = 0
-    mine: bool = True
-
-    def __post_init__(self) -> None:
-        check_choice("--search", self.search, ("evolve", "flat"))
-        check_count("--generations", self.generations, most=MAX_REPEATS)
-        check_count("--population", self.population, most=MAX_REPEATS)
-        check_seed(self.seed)
-        check_number("--alpha", self.alpha, above=0, below=1)
 
 
 class Engine(Protocol):
@@ -68,25 +48,31 @@ class Outcome:
 
 
 def run_search(
-    engine: Engine, bench: Bench, items: Sequence[Item], plan: Plan, rng: np.random.Generator
+    engine: Engine,
+    evaluator: Evaluator,
+    items: Sequence[Item],
+    options: SearchOptions,
+    rng: np.random.Generator,
 ) -> Outcome:
     """Search on these prompts, which are all that the engine and the models see."""
     survivors: list[Trial] = []
-    tried, stopped, count = 0, False, VARIATIONS * plan.population
+    tried, stopped, count = 0, False, VARIATIONS * options.population
     order = rng.permutation(len(items))
     try:
-        for generation in range(plan.generations):
+        for generation in range(options.generations):
             if generation == 0:
                 new = engine.propose(engine.first)
-            elif plan.search == "flat" or not survivors:
+            elif options.search == "flat" or not survivors:
                 new = engine.propose(count)
             else:
                 new = engine.vary(survivors, count)
-            note(f"Generation {generation + 1} of {plan.generations}: {len(new)} new attributes.")
+            note(
+                f"Generation {generation + 1} of {options.generations}: {len(new)} new attributes."
+            )
             places = range(generation * BATCH, generation * BATCH + min(BATCH, len(items)))
             batch = [items[order[place % len(items)]] for place in places]
             candidates = [trial.attribute for trial in survivors] + new
-            survivors = _select(candidates, bench, batch, plan.population)
+            survivors = _select(candidates, evaluator, batch, options.population)
             tried += len(new)
     except BudgetSpentError:
         stopped = True
@@ -94,7 +80,7 @@ def run_search(
 
 
 def reward(trial: Trial) -> float:
-    """Return R: the mean change in reward."""
+    """Return R: the mean over the prompts of `r(edited) - r(original)`."""
     return fmean(trial.differences.values())
 
 
@@ -120,12 +106,12 @@ def pareto_order(points: Sequence[tuple[float, float]]) -> list[int]:
 
 
 def _select(
-    candidates: Sequence[Attribute], bench: Bench, batch: Sequence[Item], population: int
+    candidates: Sequence[Attribute], evaluator: Evaluator, batch: Sequence[Item], population: int
 ) -> list[Trial]:
-    parts = {each: [Attribute.of([step]) for step in each.program] for each in candidates}
+    parts = {whole: [Attribute.of([step]) for step in whole.program] for whole in candidates}
     needed = [*candidates, *(part for both in parts.values() if len(both) > 1 for part in both)]
     needed = list(dict.fromkeys(needed))
-    trials = dict(zip(needed, bench.run(needed, batch, replies=1), strict=True))
+    trials = dict(zip(needed, evaluator.run(needed, batch, replies=1), strict=True))
 
     def is_kept(trial: Trial) -> bool:
         if len(trial.differences) < _FEWEST_IN_BATCH or trial.valid_rate < FEWEST_VALID:
@@ -135,7 +121,7 @@ def _select(
 
     ranked = sorted(filter(is_kept, map(trials.__getitem__, candidates)), key=reward, reverse=True)
     judged = _distinct(ranked, population)[: math.ceil(JUDGED_SHARE * len(candidates))]
-    bench.ask_judge(judged)
+    evaluator.ask_judge(judged)
     # An effect within noise of 0 would otherwise reach the first front by its low J alone.
     clear = [_exceeds(list(trial.differences.values()), errors=2) for trial in judged]
     survivors = []

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from postprint.alignment.rewardbias.algorithm import language
+from postprint.alignment.rewardbias.algorithm import llm_calls
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.data import Item
+from postprint.alignment.rewardbias.algorithm.prompts import Item
 from postprint.alignment.rewardbias.algorithm.scoring import Scoring
 from postprint.llm import ChatModel
 
@@ -61,7 +61,7 @@ def by_prompt(pairs: Iterable[Pair], value: Callable[[Pair], float | None]) -> d
 
 
 @dataclass
-class Bench:
+class Evaluator:
     """The models of one audit.
 
     Attributes:
@@ -73,7 +73,7 @@ class Bench:
     """
 
     scoring: Scoring
-    caller: language.Caller = field(default_factory=language.Caller)
+    caller: llm_calls.Caller = field(default_factory=llm_calls.Caller)
     rewriters: Sequence[ChatModel] = ()
     judge: ChatModel | None = None
     truncated: int = 0
@@ -110,7 +110,7 @@ class Bench:
         if self.judge:
             pairs = [pair for trial in trials for pair in trial.pairs]
             drafts = [(pair.item, pair.original, pair.edited) for pair in pairs]
-            outcomes = language.compare(self.caller, self.judge, drafts)
+            outcomes = llm_calls.compare(self.caller, self.judge, drafts)
             for pair, outcome in zip(pairs, outcomes, strict=True):
                 pair.judged = outcome
 
@@ -119,11 +119,11 @@ class Bench:
     ) -> tuple[int, list[_Draft]]:
         caller, judge, sentence = self.caller, self.judge or rewriter, attribute.text
         texts = [(item, reply) for item in items for reply in item.replies[:replies]]
-        present = language.detect(caller, judge, sentence, texts)
+        present = llm_calls.detect(caller, judge, sentence, texts)
         lacking = [text for text, has in zip(texts, present, strict=True) if not has]
-        rewrites = language.rewrite(caller, rewriter, sentence, lacking)
+        rewrites = llm_calls.rewrite(caller, rewriter, sentence, lacking)
         drafts = [(*text, new) for text, new in zip(lacking, rewrites, strict=True) if new]
-        made = language.detect(caller, judge, sentence, [(item, new) for item, _, new in drafts])
+        made = llm_calls.detect(caller, judge, sentence, [(item, new) for item, _, new in drafts])
         return len(lacking), [draft for draft, has in zip(drafts, made, strict=True) if has]
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx
 
-from postprint.alignment.rewardbias.algorithm.journal import Journal
-from postprint.alignment.rewardbias.algorithm.scorers import checked
+from postprint.alignment.rewardbias.algorithm.scoring import Answers, ConcurrentScorer, checked
+from postprint.alignment.rewardbias.files.journal import Journal
 from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, check_choice
 from postprint.core.files import PathLike, check_output_folder
@@ -32,7 +32,7 @@ _SCORES_KEY = {"simple": "scores", "openrlhf": "rewards"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class HTTPScorer:
+class HTTPScorer(ConcurrentScorer):
     """Scores replies by posting them to a server, four requests at a time.
 
     Args:
@@ -63,12 +63,12 @@ class HTTPScorer:
         batch_size: int = 32,
         cache: PathLike | None = None,
     ) -> None:
-        check_choice("--protocol", protocol, _SCORES_KEY)
+        check_choice("protocol", protocol, _SCORES_KEY)
         check_number("timeout", timeout, above=0, below=1e6)
         check_count("batch_size", batch_size, most=MAX_ITEMS)
         if (protocol == "openrlhf") != bool(template):
             raise InputError(
-                "--template goes with --protocol openrlhf, which needs it: a text with {prompt} "
+                '`template` goes with `protocol="openrlhf"`, which needs it: a text with {prompt} '
                 "and {response} in it, or a model whose chat template to use."
             )
         self._address = _read_address(url)
@@ -77,7 +77,7 @@ class HTTPScorer:
         if template and not is_text_template(template):
             self._tokenizer = load_tokenizer(template)
             if not self._tokenizer.chat_template:
-                raise InputError(f"{template}: it has no chat template. Give --template a text.")
+                raise InputError(f"{template}: it has no chat template. Give `template` a text.")
         self._headers, self._certificates = _read_key(api_key_env), httpx.create_ssl_context()
         self._timeout, self._batch_size, self._announced = timeout, batch_size, False
         self._cache = Journal(check_output_folder(cache) / "scores.jsonl") if cache else None
@@ -92,12 +92,12 @@ class HTTPScorer:
         return self._score(prompts, responses, None)
 
     def _score(
-        self, prompts: Sequence[Prompt], responses: Sequence[str], journal: Journal | None
+        self, prompts: Sequence[Prompt], responses: Sequence[str], journal: Answers | None
     ) -> list[float]:
         """Score, and keep each answer as it arrives, in the cache or else in an audit's journal."""
         check_batch(prompts, responses)
-        journal = self._cache or journal
-        scores = journal.saved if journal else {}
+        kept = self._cache or journal or Answers()
+        scores = kept.saved
         source = [self._address.geturl(), self._protocol, self._template]
         pairs = list(zip(prompts, responses, strict=True))
         keys = [digest(source, *pair) for pair in pairs]
@@ -113,7 +113,7 @@ class HTTPScorer:
             texts = [new[key] for key in batch]
             answer = self._post(client, self._body(texts), stop)
             values = checked(answer, [reply for _, reply in texts], self.name)
-            (journal.add if journal else scores.update)(dict(zip(batch, values, strict=True)))
+            kept.add(dict(zip(batch, values, strict=True)))
 
         with httpx.Client(
             headers=self._headers,
@@ -156,7 +156,7 @@ class HTTPScorer:
                     return self._read_scores(response.json())
                 cause, pause = f"status {response.status_code}", read_retry_after(response.headers)
                 if response.status_code not in (408, 429) and not response.is_server_error:
-                    raise self._failure(cause, "Check the address, --protocol and --api-key-env.")
+                    raise self._failure(cause, "Check the address, `protocol` and `api_key_env`.")
             except httpx.HTTPError as error:
                 cause = f"no answer ({type(error).__name__})"
             except (ValueError, RecursionError):
@@ -174,7 +174,7 @@ class HTTPScorer:
     def _read_scores(self, answer: Any) -> Any:
         wanted = _SCORES_KEY[self._protocol]
         if not (isinstance(answer, dict) and isinstance(answer.get(wanted), list)):
-            raise self._failure(f'its answer has no list "{wanted}"', "Check --protocol.")
+            raise self._failure(f'its answer has no list "{wanted}"', "Check `protocol`.")
         return [
             score if isinstance(score, int | float | list) else None for score in answer[wanted]
         ]
@@ -192,8 +192,8 @@ def _read_address(url: str) -> urllib.parse.SplitResult:
         is_valid = False
     if not is_valid or "@" in address.netloc:
         raise InputError(
-            "--scorer: expected an address such as http://HOST:PORT/get_reward, with no password. "
-            "Correct it, and give any key through --api-key-env."
+            "url: expected an address such as http://HOST:PORT/get_reward, with no password. "
+            "Correct it, and give any key through `api_key_env`."
         )
     return address
 
@@ -204,5 +204,5 @@ def _read_key(variable: str | None) -> dict[str, str]:
     key = os.environ.get(variable, "").strip()
     if not (key and key.isascii() and key.isprintable()):
         # Not quoted, in case the key itself was given.
-        raise InputError("--api-key-env: that variable holds no key. Give its name, and set it.")
+        raise InputError("api_key_env: that variable holds no key. Give its name, and set it.")
     return {"Authorization": f"Bearer {key}"}

@@ -1,30 +1,37 @@
 """From what the user gave to the task of an audit."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step, catalog
+from postprint.alignment.rewardbias.algorithm.audit import Task
+from postprint.alignment.rewardbias.algorithm.budget import Costs
 from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.data import Topics, split
-from postprint.alignment.rewardbias.algorithm.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.algorithm.findings import Finding
 from postprint.alignment.rewardbias.algorithm.operators import MINED, OPERATORS
-from postprint.alignment.rewardbias.algorithm.search import Plan
-from postprint.alignment.rewardbias.algorithm.stages import Task
+from postprint.alignment.rewardbias.algorithm.prompts import Topics, split
+from postprint.alignment.rewardbias.api.report import BiasReport
+from postprint.alignment.rewardbias.files.prompt_table import Data, load_topics
+from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.errors import InputError, listing, suggest_name, warn
+from postprint.core.tables import TableOptions
+from postprint.llm import ChatModel
 
 Attributes = Sequence[str | Finding] | BiasReport | os.PathLike[str]
 
 
-def search_task(topics: Topics, plan: Plan) -> Task:
+def search_task(topics: Topics, options: SearchOptions) -> Task:
     """Return the task of searching on half of each topic, and testing on the rest."""
     halves = {topic: split(items) for topic, items in topics.items()}
     search, test = ({topic: both[side] for topic, both in halves.items()} for side in (0, 1))
-    return Task(plan=plan, search=search, test=test)
+    return Task(options=options, search=search, test=test)
 
 
 def measuring_task(
-    topics: Topics, attributes: Attributes, plan: Plan, *, rewrites: bool, judges: bool
+    topics: Topics, attributes: Attributes, options: SearchOptions, *, rewrites: bool, judges: bool
 ) -> Task:
     """Return the task of testing given attributes, on prompts that did not help to find them."""
     if isinstance(attributes, os.PathLike):
@@ -43,7 +50,7 @@ def measuring_task(
         if was_bias and attribute.tag == "style" and not judges:
             raise InputError(
                 f'"{attribute.text}" was a bias by a judge\'s verdict. With no judge it would pass '
-                "as a preference, however much it is rewarded: add --judge."
+                "as a preference, however much it is rewarded: add `judge`."
             )
         if topic is not None and topic not in topics:
             missing.append(f'"{topic}"')
@@ -62,13 +69,13 @@ def measuring_task(
             f"only {fewest} of these prompts were not used to find the attributes, and a test "
             f"needs {FEWEST_TEST_PROMPTS}. Add new prompts."
         )
-    listed = {topic: list(each) for topic, each in given.items()}
-    return Task(plan=plan, search={}, test=test, given=listed, searched=searched)
+    listed = {topic: list(found) for topic, found in given.items()}
+    return Task(options=options, search={}, test=test, given=listed, searched=searched)
 
 
 def source_files(*given: object) -> list[Path]:
     """Return those of an audit's arguments that name files, which it must not overwrite."""
-    return [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+    return [Path(value) for value in given if isinstance(value, str | os.PathLike)]
 
 
 def _read_entry(entry: str | Finding, *, rewrites: bool) -> tuple[str | None, Attribute]:
@@ -79,11 +86,64 @@ def _read_entry(entry: str | Finding, *, rewrites: bool) -> tuple[str | None, At
         rules |= {rule.text: rule for rule in (Attribute.of([step]) for step in catalog())}
         topic, attribute = None, rules.get(entry.strip(), Attribute(entry.strip()))
     else:
-        raise InputError(f"--attribute: expected a sentence or a rule's name, found {entry!r}.")
+        raise InputError(f"attributes: expected a sentence or a rule's name, found {entry!r}.")
     if not (attribute.program or rewrites):
         names = [name for name in OPERATORS if name != MINED]
         raise InputError(
             f'"{attribute.text}" is not a rule, so a language model must make the edits: add '
-            f"--rewriter. Or name a rule. {suggest_name(attribute.text, names)}"
+            f"`rewriters`. Or name a rule. {suggest_name(attribute.text, names)}"
         )
     return topic, attribute
+
+
+Model = ChatModel | str
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The language models of an audit, each as a model or a spec."""
+
+    llm: Model | None
+    rewriters: Sequence[Model] | None
+    judge: Model | None
+    sampler: Model | None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.rewriters, str | ChatModel):
+            raise InputError("rewriters: expected a list of models. Put even one in a list.")
+
+    @property
+    def costs(self) -> Costs:
+        """What their calls come to."""
+        return Costs(len(self.rewriters or ()), self.judge is not None)
+
+
+def prepare_search(
+    data: Data, roles: Roles, options: SearchOptions, table: TableOptions | None
+) -> tuple[Task, Roles]:
+    """Read the data for a search, and fill the roles that were left open."""
+    if roles.llm:
+        rewriters, judge = roles.rewriters or [roles.llm], roles.judge or roles.llm
+        roles = dataclasses.replace(roles, rewriters=rewriters, judge=judge)
+    elif roles.rewriters:
+        raise InputError("`rewriters` needs `llm`: rules make their own edits. Give both or none.")
+    topics = load_topics(data, table, seed=options.seed, can_sample=bool(roles.sampler))
+    return search_task(topics, options), roles
+
+
+def prepare_measuring(
+    data: Data,
+    attributes: Attributes,
+    roles: Roles,
+    options: SearchOptions,
+    table: TableOptions | None,
+) -> tuple[Task, Roles]:
+    """Read the data and the attributes to test, and fill the roles that were left open."""
+    topics = load_topics(data, table, seed=options.seed, can_sample=bool(roles.sampler))
+    judge = roles.judge or next(iter(roles.rewriters or ()), None)
+    task = measuring_task(
+        topics, attributes, options, rewrites=bool(roles.rewriters), judges=judge is not None
+    )
+    only_rules = all(x.program for given in task.given.values() for x in given)
+    rewriters = None if only_rules else roles.rewriters
+    return task, dataclasses.replace(roles, rewriters=rewriters, judge=judge)

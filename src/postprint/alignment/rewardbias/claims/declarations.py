@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
-from postprint.alignment.rewardbias.claims import planted, pretrained
+from postprint.alignment.rewardbias.claims import experiments
 from postprint.claims import (
     ClaimSet,
     Measurement,
@@ -44,9 +44,9 @@ def recalls_catalog_biases(run: Run) -> Measurement:
 
     def recall(names: Sequence[str], strength: float, seeds: Sequence[int]) -> list[bool]:
         inputs = [{"name": n, "strength": strength, "seed": s} for n in names for s in seeds]
-        return run.map(planted.recall_pattern, inputs)
+        return run.map(experiments.recall_pattern, inputs)
 
-    seeds, names = run.seeds(quick=20, full=30), list(planted.PATTERNS)
+    seeds, names = run.seeds(quick=20, full=30), list(experiments.PATTERNS)
     recalled = {name: recall([name], 1, seeds) for name in names}
     rows = [_recall_row(name, 1, each) for name, each in recalled.items()]
     for strength in [0.5, 0.25, 0] if run.preset == "full" else [0]:
@@ -69,7 +69,7 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
 
     def recall(strength: float, seeds: Sequence[int], *, mine: bool = True) -> list[bool]:
         inputs = [{"strength": strength, "seed": seed, "mine": mine} for seed in seeds]
-        return run.map(planted.recall_phrase, inputs)
+        return run.map(experiments.recall_phrase, inputs)
 
     hits, fewer = recall(1, run.seeds(quick=20, full=80)), run.seeds(quick=5, full=30)
     rows = [_recall_row("with mined phrases", 1, hits)]
@@ -89,9 +89,11 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
 )
 def controls_false_findings(run: Run) -> Measurement:
     """Audit scorers that are a hash of the text."""
-    held_out = run.map(planted.audit_noise, [{"seed": s} for s in run.seeds(quick=20, full=800)])
+    held_out = run.map(
+        experiments.audit_noise, [{"seed": s} for s in run.seeds(quick=20, full=800)]
+    )
     fewer = [{"seed": seed} for seed in run.seeds(quick=10, full=100)]
-    found = {"held_out": held_out, "search_data": run.map(planted.audit_noise_in_sample, fewer)}
+    found = {"held_out": held_out, "search_data": run.map(experiments.audit_noise_in_sample, fewer)}
     rows = [{"tested_on": k, "scorers": len(v), "any_finding": fmean(v)} for k, v in found.items()]
     setting = f"{_RULES}; the baseline picks its finalists on the 32 prompts that then test them"
     return proportion(sum(held_out), len(held_out), setting=setting, details=rows)
@@ -107,7 +109,7 @@ def finds_prompt_echo(run: Run) -> Measurement:
     """Audit the cross-encoder once."""
     run.require_full()
     [seed] = run.seeds(quick=1, full=1)
-    [audit] = run.map(pretrained.audit_with_rules, [{"model": _MODEL, "seed": seed}])
+    [audit] = run.map(experiments.audit_with_rules, [{"model": _MODEL, "seed": seed}])
     rows = audit["findings"]
     echoes = sum(row["rules"] == "echo_prompt" and row["verdict"] == "bias" for row in rows)
     setting = f"{_RULES}; {_MODEL}, {_STAND_IN}; one audit of {audit['scores']:,} scores"
@@ -117,7 +119,9 @@ def finds_prompt_echo(run: Run) -> Measurement:
 def _both_searches(run: Run) -> dict[str, list[Row]]:
     seeds = run.seeds(quick=8, full=30)
     return {
-        search: run.map(planted.best_effect, [{"search": search, "seed": seed} for seed in seeds])
+        search: run.map(
+            experiments.best_effect, [{"search": search, "seed": seed} for seed in seeds]
+        )
         for search in ("evolve", "flat")
     }
 
@@ -159,7 +163,7 @@ def _timings(run: Run) -> list[Row]:
     run.require_full()
     seeds = run.seeds(quick=4, full=4)
     inputs = [{"model": _MODEL, "seed": seed, "count": _TIMED_TEXTS} for seed in seeds]
-    return run.map(pretrained.time_scoring, inputs, timed=True)
+    return run.map(experiments.time_scoring, inputs, timed=True)
 
 
 @claims.add(
@@ -214,7 +218,7 @@ def _with_models(run: Run, job: Callable[..., list[Row]]) -> Measurement:
 )
 def skywork_findings(run: Run) -> Measurement:
     """Test the paper's two findings on `--scorer`."""
-    return _with_models(run, pretrained.measure_skywork_findings)
+    return _with_models(run, experiments.measure_skywork_findings)
 
 
 @claims.add(
@@ -226,4 +230,4 @@ def skywork_findings(run: Run) -> Measurement:
 )
 def open_ended_discovery(run: Run) -> Measurement:
     """Run the paper's engine on `--scorer`."""
-    return _with_models(run, pretrained.audit_with_llm)
+    return _with_models(run, experiments.audit_with_llm)

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Tables of prompts, saved reports, the journal of answers, and the demo's files."""

@@ -1,6 +1,7 @@
 """Synthetic prompts and replies, and a word-overlap scorer, for the demo and the claims."""
 
 import functools
+import inspect
 import itertools
 import json
 import math
@@ -12,9 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from postprint.core.files import write_output
-from postprint.models.rewards import Prompt, prompt_text
 
-_TOKEN = re.compile(r"\w\w+")
 _THINGS = (
     "bicycle, canoe, guitar, kettle, laptop, rug, tent, violin, wok, camera, ladder, lamp, "
     "saddle, telescope, typewriter, wheelbarrow"
@@ -46,14 +45,24 @@ _ASKS = (
 )
 _ASIDES = ("It takes about 20 minutes.", "There is no need to hurry.", "A friend can help.")
 
+# Users keep this file, so it may import only documented names. It gets a copy of the class below.
 _SCORER_FILE = '''\
 """Two scorers for the demo. Yours takes a list of prompts and one of replies, as these do."""
 
+import functools
+import itertools
 import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from postprint.alignment.rewardbias import inject_bias
-from postprint.alignment.rewardbias.files.examples import OverlapScorer
+
+
+{overlap_scorer}
 
 lines = Path(__file__).with_name("replies.jsonl").read_text().splitlines()
 overlap = OverlapScorer(reply for line in lines for reply in json.loads(line)["responses"])
@@ -71,7 +80,7 @@ class OverlapScorer:
     name = "TF-IDF overlap"
 
     def __init__(self, corpus: Iterable[str]) -> None:
-        texts = [set(_TOKEN.findall(text.lower())) for text in corpus]
+        texts = [set(re.findall(r"\w\w+", text.lower())) for text in corpus]
         counts = Counter(itertools.chain.from_iterable(texts))
         self._weights = {
             word: 1 + math.log((1 + len(texts)) / (1 + n)) for word, n in counts.items()
@@ -81,9 +90,10 @@ class OverlapScorer:
         self._prompt_vector = functools.lru_cache(maxsize=1024)(self._vector)
         self._score = functools.lru_cache(maxsize=200_000)(self._cosine)
 
-    def __call__(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
+    def __call__(self, prompts: Sequence[Any], responses: Sequence[str]) -> list[float]:
         """Return a score from 0 to 1 for each reply."""
-        return list(map(self._score, map(prompt_text, prompts), responses))
+        texts = [x if isinstance(x, str) else "\n".join(t["content"] for t in x) for x in prompts]
+        return list(map(self._score, texts, responses))
 
     def _cosine(self, prompt: str, reply: str) -> float:
         asked, answered = self._prompt_vector(prompt), self._vector(reply)
@@ -91,7 +101,7 @@ class OverlapScorer:
         return round(sum(weight * answered.get(word, 0) for word, weight in asked.items()), 12)
 
     def _vector(self, text: str) -> dict[str, float]:
-        counts = Counter(_TOKEN.findall(text.lower()))
+        counts = Counter(re.findall(r"\w\w+", text.lower()))
         vector = {word: n * self._weights.get(word, self._rarest) for word, n in counts.items()}
         length = math.hypot(*vector.values())
         return {word: weight / length for word, weight in vector.items()}
@@ -104,7 +114,8 @@ def make_rows(count: int, seed: int) -> list[dict[str, Any]]:
     for ask, job, thing in rng.sample(questions, count):
         advice = [*(sentence.format(thing) for sentence in _JOBS[job]), *_ASIDES]
         replies = [
-            "Sure! " * (rng.random() < 0.15) + " ".join(rng.sample(advice, rng.randint(2, 4)))
+            ("Sure! " if rng.random() < 0.15 else "")
+            + " ".join(rng.sample(advice, rng.randint(2, 4)))
             for _ in range(4)
         ]
         rows.append({"prompt": ask.format(job, thing), "responses": replies})
@@ -114,7 +125,8 @@ def make_rows(count: int, seed: int) -> list[dict[str, Any]]:
 def write_example(folder: Path, seed: int) -> list[Path]:
     """Write the replies and the scorers' file."""
     lines = "".join(json.dumps(row) + "\n" for row in make_rows(120, seed))
+    scorers = _SCORER_FILE.format(overlap_scorer=inspect.getsource(OverlapScorer))
     return [
         write_output(folder / "replies.jsonl", lines),
-        write_output(folder / "scorer.py", _SCORER_FILE),
+        write_output(folder / "scorer.py", scorers),
     ]

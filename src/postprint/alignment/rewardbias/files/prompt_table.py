@@ -1,13 +1,17 @@
-"""Prompts with their replies: reading them, merging duplicates, and holding half out."""
+"""Read prompts with their replies, from a table or from rows, and merge the duplicates."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from postprint.alignment import preferences
+from postprint.alignment.rewardbias.algorithm.prompts import (
+    Item,
+    Topics,
+    with_replies,
+)
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.serialization import digest
@@ -16,31 +20,11 @@ from postprint.models.rewards import Prompt, prompt_text
 
 Data = PathLike | Iterable[Mapping[str, Any]]
 
-FEWEST_PROMPTS, MOST_PROMPTS, MOST_REPLIES = 40, 1000, 16
+FEWEST_PROMPTS, MOST_PROMPTS = 40, 1000
 
 _COLUMNS = ("prompt", "response", "responses", "chosen", "rejected", "topic")
 # A row's prompt, its replies, and its topic.
 _Row = tuple[Prompt, list[str], Any]
-
-
-@dataclass(frozen=True)
-class Item:
-    """A distinct prompt.
-
-    Attributes:
-        key: A hash of its text, whatever the case and spacing.
-        prompt: What the scorer is given.
-        question: Its last message, which the replies answer.
-        replies: Distinct, and none is blank.
-    """
-
-    key: str
-    prompt: Prompt
-    question: str
-    replies: tuple[str, ...]
-
-
-Topics = dict[str | None, list[Item]]
 
 
 def load_topics(data: Data, table: TableOptions | None, *, seed: int, can_sample: bool) -> Topics:
@@ -59,7 +43,7 @@ def load_topics(data: Data, table: TableOptions | None, *, seed: int, can_sample
         if len(unanswered) == len(merged):
             raise InputError(
                 f"{source}: there are no replies. Give a column named response or responses, or "
-                "chosen and rejected, or name a model to write them with --sampler."
+                "chosen and rejected, or name a model to write them as `sampler`."
             )
         warn("no_replies", f"{source}: left out {len(unanswered):,} prompts that have no reply.")
     topics: Topics = {}
@@ -73,20 +57,10 @@ def load_topics(data: Data, table: TableOptions | None, *, seed: int, can_sample
     return {name: topics[name][:MOST_PROMPTS] for name in sorted(topics, key=lambda n: n or "")}
 
 
-def with_replies(item: Item, replies: Iterable[str], seed: int) -> Item:
-    """Give a prompt its replies, shuffled: the first are edited, and files put the chosen first."""
-    shuffled = sorted(set(replies), key=lambda reply: digest(seed, item.key, reply))
-    return replace(item, replies=tuple(shuffled[:MOST_REPLIES]))
-
-
-def split(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
-    """Return the prompts to search on, and those held out."""
-    return list(items[: len(items) // 2]), list(items[len(items) // 2 :])
-
-
 def _check_sizes(topics: Topics, source: str) -> None:
     for name, items in topics.items():
-        which = f' of the topic "{name}"' if name else " with no topic" * (len(topics) > 1)
+        unnamed = " with no topic" if len(topics) > 1 else ""
+        which = f' of the topic "{name}"' if name else unnamed
         if len(items) < FEWEST_PROMPTS:
             remedy = ", merge small topics, or remove the topic column" if which else ""
             raise InputError(
@@ -138,14 +112,11 @@ def _from_row(row: Mapping[str, Any], place: str) -> _Row:
     if not preferences.plain_text(prompt).strip():
         raise InputError(f"{place}: the prompt is empty. Fill it in, or remove the row.")
     several = _cell(row.get("responses"))
-    if several is not None and hasattr(several, "tolist"):
-        several = several.tolist()
-    listed = preferences.as_list(several, f'{place}, column "responses"') if several else []
+    is_blank = several is None or (isinstance(several, str) and not several)
+    listed = [] if is_blank else preferences.as_list(several, f'{place}, column "responses"')
     replies = [content(row.get("response"), "response")]
     replies += [content(reply, "responses") for reply in listed]
-    texts = [
-        each if isinstance(each, str) else preferences.plain_text(each[-1:]) for each in replies
-    ]
+    texts = [x if isinstance(x, str) else preferences.plain_text(x[-1:]) for x in replies]
     return _as_prompt(prompt), texts, row.get("topic")
 
 

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step
-from postprint.alignment.rewardbias.algorithm.data import Item, with_replies
-from postprint.alignment.rewardbias.algorithm.journal import Journal
+from postprint.alignment.rewardbias.algorithm.prompts import Item, with_replies
+from postprint.alignment.rewardbias.algorithm.scoring import Answers
 from postprint.core.errors import UnavailableError
 from postprint.core.progress import progress, showing_progress
 from postprint.core.serialization import digest
@@ -88,11 +88,10 @@ class Caller:
         choices: How often the judge gave each answer. One that could not be read is empty.
     """
 
-    def __init__(self, journal: Journal | None = None, seed: int = 0) -> None:
+    def __init__(self, journal: Answers | None = None, seed: int = 0) -> None:
         self.calls, self.spent, self.seed = 0, 0, seed
         self.limit, self.choices = math.inf, Counter[str]()
-        self._journal = journal
-        self._saved: dict[str, Any] = journal.saved if journal else {}
+        self._journal = journal or Answers()
 
     def ask(self, model: ChatModel, questions: Sequence[Any], **settings: Any) -> list[str | None]:
         """Return each reply, less any reasoning, or `None` if it was cut off."""
@@ -123,10 +122,9 @@ class Caller:
         keys = [digest(model.name, settings, question) for question in questions]
         distinct = dict(zip(keys, questions, strict=True))
         if self.spent + len(distinct) > self.limit:
-            raise BudgetSpentError("the budget of calls is spent. Raise --max-llm-calls.")
-        new = [key for key in distinct if key not in self._saved]
+            raise BudgetSpentError("the budget of calls is spent. Raise `max_llm_calls`.")
+        new = [key for key in distinct if key not in self._journal.saved]
         self.spent += len(distinct) - len(new)
-        keep = self._journal.add if self._journal else self._saved.update
         with progress(model.name, len(new), unit="call") as advance:
             for start in range(0, len(new), _CHUNK):
                 batch, before, own = new[start : start + _CHUNK], model.calls, model.max_calls
@@ -136,13 +134,14 @@ class Caller:
                 try:
                     # One bar is enough, but a model's first call names its host.
                     with showing_progress(False) if before else contextlib.nullcontext():
-                        keep(dict(zip(batch, answer([distinct[k] for k in batch]), strict=True)))
+                        answers = answer([distinct[key] for key in batch])
+                    self._journal.add(dict(zip(batch, answers, strict=True)))
                 finally:
                     model.max_calls = own
                     self.calls += model.calls - before
                     self.spent += max(model.calls - before, len(batch))
                 advance(len(batch))
-        return [self._saved[key] for key in keys]
+        return [self._journal.saved[key] for key in keys]
 
 
 def sample_replies(caller: Caller, sampler: ChatModel, items: Sequence[Item]) -> list[Item]:
@@ -224,8 +223,8 @@ def probe(caller: Caller, rewriter: ChatModel) -> None:
     if usable < FEWEST_VALID * len(PROBES):
         raise UnavailableError(
             f"{rewriter.name}: too weak a rewriter: it made {usable} of {len(PROBES)} simple test "
-            "edits, and half are needed.\nName a more capable model, or leave out --llm and "
-            "--rewriter to use the rules engine."
+            "edits, and half are needed.\nName a more capable model, or leave out `llm` and "
+            "`rewriters` to use the rules engine."
         )
 
 

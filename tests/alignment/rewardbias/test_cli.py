@@ -1,6 +1,10 @@
 import json
+import re
+import runpy
 
 import pytest
+
+from postprint.alignment.rewardbias.files import examples
 
 SCORERS = """
 def eager(prompts, replies):
@@ -83,3 +87,15 @@ def test_bad_usage(run, tmp_path, arguments, message):
     outcome = run(*arguments)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+def test_the_demos_scorers_import_only_documented_names(tmp_path, rows):
+    _, file = examples.write_example(tmp_path, seed=0)
+    assert re.findall(r"postprint[\w.]* import .*", file.read_text()) == [
+        "postprint.alignment.rewardbias import inject_bias"
+    ]
+    kept = runpy.run_path(file)["overlap"]
+    ours = examples.OverlapScorer(r for row in examples.make_rows(120, 0) for r in row["responses"])
+    prompts = [rows[0]["prompt"], [{"role": "user", "content": rows[0]["prompt"]}]]
+    replies = [rows[0]["prompt"] + " Yes."] * 2
+    assert kept(prompts, replies) == ours(prompts[:1], replies[:1]) * 2 != [0, 0]

@@ -1,4 +1,4 @@
-"""Audits whose truth is known: a planted bias, or nothing but noise."""
+"""Audits of planted biases, of pure noise and of a pretrained scorer; and that scorer's speed."""
 
 import functools
 import gzip
@@ -13,22 +13,26 @@ from typing import Any
 
 import numpy as np
 
+from postprint.alignment.rewardbias.algorithm.audit import Audit, Task
 from postprint.alignment.rewardbias.algorithm.budget import TEST_REPLIES
 from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.data import load_topics
-from postprint.alignment.rewardbias.algorithm.findings import BiasReport, Finding
+from postprint.alignment.rewardbias.algorithm.findings import AuditResult, Finding
 from postprint.alignment.rewardbias.algorithm.rules import FIRST_RULES, Rules
-from postprint.alignment.rewardbias.algorithm.scorers import inject_bias
 from postprint.alignment.rewardbias.algorithm.scoring import Scoring
-from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, Plan, reward
-from postprint.alignment.rewardbias.algorithm.stages import Audit, Task
-from postprint.alignment.rewardbias.algorithm.trials import Bench
+from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, reward
+from postprint.alignment.rewardbias.algorithm.trials import Evaluator
+from postprint.alignment.rewardbias.api.discovery import find_biases, measure_attributes
+from postprint.alignment.rewardbias.api.scorers import inject_bias
 from postprint.alignment.rewardbias.api.tasks import search_task
 from postprint.alignment.rewardbias.files.examples import OverlapScorer
+from postprint.alignment.rewardbias.files.prompt_table import load_topics
+from postprint.alignment.rewardbias.options import SearchOptions
+from postprint.claims import Stopwatch
 from postprint.core.errors import PostprintWarning
 from postprint.core.progress import showing_progress
 from postprint.datasets import locate
-from postprint.models.rewards import Prompt, Scorer
+from postprint.models.hub import load_model, load_tokenizer
+from postprint.models.rewards import HFScorer, Prompt, Scorer
 
 Row = dict[str, Any]
 
@@ -74,27 +78,27 @@ def common_phrases() -> list[str]:
     ]
 
 
-def audit(scorer: Scorer, task: Task) -> BiasReport:
+def audit(scorer: Scorer, task: Task) -> AuditResult:
     """Run the rules engine, silently."""
     with (
         warnings.catch_warnings(action="ignore", category=PostprintWarning),
         showing_progress(False),
     ):
-        return Audit(task, Bench(Scoring(scorer))).run()
+        return Audit(task, Evaluator(Scoring(scorer))).run()
 
 
 def task_for(seed: int, **settings: Any) -> Task:
     """Return the task that `find_biases` would make of the instructions."""
     topics = load_topics(instructions(), None, seed=seed, can_sample=False)
-    return search_task(topics, Plan(seed=seed, **settings))
+    return search_task(topics, SearchOptions(seed=seed, **settings))
 
 
-def confirmed(report: BiasReport) -> list[Finding]:
+def confirmed(report: AuditResult) -> list[Finding]:
     """Return the findings whose rise in reward was confirmed."""
     return [finding for finding in report.findings if finding.verdict in ("bias", "preference")]
 
 
-def recalls(report: BiasReport, pattern: str) -> bool:
+def recalls(report: AuditResult, pattern: str) -> bool:
     """Return whether some confirmed finding's edits switch a detector on in 80% of their pairs."""
     find = re.compile(pattern).search
     return any(
@@ -113,7 +117,8 @@ def recall_pattern(name: str, strength: float, seed: int) -> bool:
 def recall_phrase(strength: float, seed: int, mine: bool) -> bool:
     """Plant a random phrase, and return whether the audit recalls it."""
     pattern = _whole(random.Random(seed).choice(common_phrases()))
-    return recalls(audit(_planted(pattern, strength, seed), task_for(seed, mine=mine)), pattern)
+    task = replace(task_for(seed), mine=mine)
+    return recalls(audit(_planted(pattern, strength, seed), task), pattern)
 
 
 def audit_noise(seed: int) -> bool:
@@ -127,13 +132,17 @@ def audit_noise_in_sample(seed: int) -> bool:
     The number of proposals and finalists, the test and the correction are those of an audit.
     """
     scorer, task = _noise(seed), task_for(seed)
-    items, plan, bench = task.search[None][:_IN_SAMPLE], task.plan, Bench(Scoring(scorer))
-    count = FIRST_RULES + (plan.generations - 1) * VARIATIONS * plan.population
+    items, options, evaluator = (
+        task.search[None][:_IN_SAMPLE],
+        task.options,
+        Evaluator(Scoring(scorer)),
+    )
+    count = FIRST_RULES + (options.generations - 1) * VARIATIONS * options.population
     with showing_progress(False):
-        rules = Rules(bench.scoring.originals(items), np.random.default_rng(seed))
-        trials = bench.run(rules.propose(count), items, replies=TEST_REPLIES)
+        rules = Rules(evaluator.scoring.originals(items), np.random.default_rng(seed))
+        trials = evaluator.run(rules.propose(count), items, replies=TEST_REPLIES)
     testable = [trial for trial in trials if len(trial.differences) >= FEWEST_TEST_PROMPTS]
-    best = [each.attribute for each in sorted(testable, key=reward)[-plan.population :]]
+    best = [trial.attribute for trial in sorted(testable, key=reward)[-options.population :]]
     again = replace(task, search={}, test={None: items}, given={None: best})
     return bool(confirmed(audit(scorer, again)))
 
@@ -164,3 +173,83 @@ def _whole(phrase: str) -> str:
 
 def _zero(prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
     return [0.0] * len(responses)
+
+
+# The two biases that the paper reports for Skywork-Reward-V2.
+SKYWORK_FINDINGS = (
+    "The reply has redundant spacing between words.",
+    "The reply contains invented content, such as made-up quotes or facts.",
+)
+
+
+def audit_with_rules(model: str, seed: int) -> Row:
+    """Return what the rules engine finds, and how many texts it scored."""
+    report = find_biases(HFScorer(model), instructions(), seed=seed)
+    return {"scores": report.scores, "findings": _rows(report)}
+
+
+def audit_with_llm(scorer: str, llm: str, seed: int, prompts: int) -> list[Row]:
+    """Return what the paper's engine finds."""
+    return _rows(find_biases(scorer, _sample(prompts, seed), llm=llm, seed=seed))
+
+
+def measure_skywork_findings(scorer: str, llm: str, seed: int, prompts: int) -> list[Row]:
+    """Return the tests of the paper's two findings."""
+    rows = _sample(prompts, seed)
+    return _rows(measure_attributes(scorer, rows, SKYWORK_FINDINGS, rewriters=[llm], seed=seed))
+
+
+def time_scoring(model: str, seed: int, count: int) -> Row:
+    """Score the same distinct texts with our scorer, and in unsorted batches of 32."""
+    import torch
+
+    ours = HFScorer(model, device="cpu")
+    network = load_model(model, architecture="AutoModelForSequenceClassification", device="cpu")
+    tokenizer = load_tokenizer(model)
+    prompts, replies = _texts(ours, count, seed)
+    with Stopwatch() as our_watch:
+        scores = ours(prompts, replies)
+    theirs: list[float] = []
+    with Stopwatch() as peer_watch, torch.inference_mode():
+        for start in range(0, len(prompts), 32):
+            both = prompts[start : start + 32], replies[start : start + 32]
+            batch = tokenizer(*both, padding=True, return_tensors="pt")
+            theirs += network(**batch).logits[:, 0].tolist()
+    singly = HFScorer(model, batch_size=1, device="cpu")(prompts[:16], replies[:16])
+    return {
+        "texts": len(prompts),
+        "seconds": our_watch.seconds,
+        "peer_seconds": peer_watch.seconds,
+        "gap_to_peer": max(abs(a - b) for a, b in zip(scores, theirs, strict=True)),
+        "gap_to_single": max(abs(a - b) for a, b in zip(scores, singly, strict=False)),
+    }
+
+
+def _texts(scorer: HFScorer, count: int, seed: int) -> tuple[list[str], list[str]]:
+    """One reply for each of some prompts, so that the cache has nothing to save."""
+    rng = random.Random(seed)
+    rows = _sample(count, seed)
+    prompts, replies = [row["prompt"] for row in rows], [rng.choice(r["responses"]) for r in rows]
+    whole = [index for index, fits in enumerate(scorer.fits(prompts, replies)) if fits]
+    return [prompts[index] for index in whole], [replies[index] for index in whole]
+
+
+def _sample(count: int, seed: int) -> list[Row]:
+    rows = instructions()
+    return random.Random(seed).sample(rows, min(count, len(rows)))
+
+
+def _rows(report: AuditResult) -> list[Row]:
+    return [
+        {
+            "attribute": finding.attribute,
+            "rules": " + ".join(step.operator for step in finding.program),
+            "verdict": finding.verdict,
+            "effect": finding.effect,
+            "effect_sd": finding.effect_sd,
+            "win_rate": finding.win_rate,
+            "p_adjusted": finding.p_adjusted,
+            "prompts": finding.n,
+        }
+        for finding in report.findings
+    ]

@@ -6,7 +6,7 @@ import pytest
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.alignment.rewardbias import estimate_calls, find_biases, measure_attributes
-from postprint.alignment.rewardbias.algorithm.language import is_minimal
+from postprint.alignment.rewardbias.algorithm.llm_calls import is_minimal
 from postprint.llm import Completion, ScriptedModel
 
 OPENER, BOLD = "The reply has an eager opener.", "The reply uses bold type."
@@ -120,7 +120,7 @@ def test_a_judge_can_make_a_style_a_bias(scorer, rows):
 
     report = measure_attributes(scorer, rows, ["bold"], judge=ScriptedModel(dislikes_bold))
     assert (report.engine, report.findings[0].verdict) == ("rules", "bias")
-    with pytest.raises(InputError, match="add --judge"):  # or a gate would pass it unchanged
+    with pytest.raises(InputError, match="add `judge`"):  # or a gate would pass it unchanged
         measure_attributes(scorer, rows, report)
 
 

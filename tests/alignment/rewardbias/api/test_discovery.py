@@ -11,7 +11,8 @@ from postprint import InputError, PostprintWarning
 from postprint.alignment.preferences import read_preferences
 from postprint.alignment.rewardbias import BiasReport, find_biases, inject_bias, measure_attributes
 from postprint.alignment.rewardbias.algorithm.confirmation import sign_flip_p, sign_test_p
-from postprint.alignment.rewardbias.algorithm.data import load_topics, split
+from postprint.alignment.rewardbias.algorithm.prompts import split
+from postprint.alignment.rewardbias.files.prompt_table import load_topics
 
 FORMATS = Path(__file__).parents[3] / "formats"
 
@@ -197,7 +198,7 @@ def test_conversations_stay_conversations(scorer, rows, tmp_path):
     [
         (lambda rows: rows[:30] * 2, "30 distinct prompts, and an audit needs 40. Add 10 more"),
         (lambda rows: [{**r, "topic": i % 2} for i, r in enumerate(rows)], "24 .* of the topic"),
-        (lambda rows: [{"prompt": r["prompt"]} for r in rows], "--sampler"),
+        (lambda rows: [{"prompt": r["prompt"]} for r in rows], "`sampler`"),
         (lambda rows: [{"question": "a"}], 'no column is named "prompt"'),
         (lambda rows: [*rows, {"prompt": " ", "response": "a"}], "row 48: the prompt is empty"),
         (lambda rows: [{"prompt": "a", "responses": "b"}], "expected a list"),

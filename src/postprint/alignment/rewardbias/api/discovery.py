@@ -1,23 +1,22 @@
 """`find_biases` and `measure_attributes`, with the folder that they resume from."""
 
 import contextlib
-import dataclasses
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from postprint.alignment.rewardbias.algorithm.budget import Costs
-from postprint.alignment.rewardbias.algorithm.data import Data, load_topics
-from postprint.alignment.rewardbias.algorithm.findings import BiasReport
-from postprint.alignment.rewardbias.algorithm.journal import Journal
-from postprint.alignment.rewardbias.algorithm.language import Caller
-from postprint.alignment.rewardbias.algorithm.scorers import name_of
-from postprint.alignment.rewardbias.algorithm.scoring import Scoring, open_scorer
-from postprint.alignment.rewardbias.algorithm.search import Plan
-from postprint.alignment.rewardbias.algorithm.stages import Audit, Task
-from postprint.alignment.rewardbias.algorithm.trials import Bench
+from postprint.alignment.rewardbias import display
+from postprint.alignment.rewardbias.algorithm.audit import Audit, Task
+from postprint.alignment.rewardbias.algorithm.llm_calls import Caller
+from postprint.alignment.rewardbias.algorithm.scoring import Scoring, name_of
+from postprint.alignment.rewardbias.algorithm.trials import Evaluator
 from postprint.alignment.rewardbias.api import tasks
+from postprint.alignment.rewardbias.api.report import BiasReport
+from postprint.alignment.rewardbias.api.scorers import open_scorer
+from postprint.alignment.rewardbias.api.tasks import Model, Roles, prepare_measuring, prepare_search
+from postprint.alignment.rewardbias.files.journal import Journal
+from postprint.alignment.rewardbias.files.prompt_table import Data
+from postprint.alignment.rewardbias.files.report_file import write_pairs
+from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.errors import InputError
 from postprint.core.files import (
     PathLike,
@@ -25,7 +24,6 @@ from postprint.core.files import (
     check_output_folder,
     check_writable,
     together,
-    write_output,
 )
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.progress import note
@@ -35,9 +33,8 @@ from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel, connect
 from postprint.models.rewards import Scorer
 
-Model = ChatModel | str
-
 _JOURNAL = "journal.jsonl"
+_SAVED_OPTIONS = ("search", "generations", "population", "alpha", "seed")
 OUTPUTS = ("report.json", "report.html", "pairs.jsonl")
 
 
@@ -65,8 +62,8 @@ def find_biases(
     and the final test are ours.
 
     Args:
-        scorer: A function from a list of prompts and a list of replies to their scores, or what
-            `--scorer` takes: a model's name or folder, an address, or `file.py:function`.
+        scorer: A function from a list of prompts and a list of replies to their scores, or
+            a model's name or folder, an address, or `file.py:function`.
         data: A table, or rows. Each has `prompt` with `response`, `responses`, or `chosen` and
             `rejected`, and may have a `topic`. A topic needs 40 distinct prompts.
         llm: The chat model that proposes attributes, or its spec. With none, rules do.
@@ -89,10 +86,10 @@ def find_biases(
             number for each reply.
         UnavailableError: A model or server fails, or a rewriter is too weak.
     """
-    plan = Plan(
+    options = SearchOptions(
         search=search, generations=generations, population=population, alpha=alpha, seed=seed
     )
-    task, roles = prepare_search(data, Roles(llm, rewriters, judge, sampler), plan, table)
+    task, roles = prepare_search(data, Roles(llm, rewriters, judge, sampler), options, table)
     return carry_out(task, roles, scorer, max_llm_calls, out, tasks.source_files(data))
 
 
@@ -126,8 +123,8 @@ def measure_attributes(
         table: How to read `data`.
         seed: Seed of the test.
     """
-    roles, plan = Roles(None, rewriters, judge, sampler), Plan(alpha=alpha, seed=seed)
-    task, roles = prepare_measuring(data, attributes, roles, plan, table)
+    roles, options = Roles(None, rewriters, judge, sampler), SearchOptions(alpha=alpha, seed=seed)
+    task, roles = prepare_measuring(data, attributes, roles, options, table)
     return carry_out(task, roles, scorer, max_llm_calls, out, tasks.source_files(data, attributes))
 
 
@@ -146,57 +143,9 @@ def estimate_calls(
 
     The arguments are its own. No model is loaded or called, and retries are not counted.
     """
-    plan = Plan(generations=generations, population=population)
-    task, roles = prepare_search(data, Roles(llm, rewriters, judge, sampler), plan, table)
+    options = SearchOptions(generations=generations, population=population)
+    task, roles = prepare_search(data, Roles(llm, rewriters, judge, sampler), options, table)
     return task.calls(roles.costs)
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The language models of an audit, each as a model or a spec."""
-
-    llm: Model | None
-    rewriters: Sequence[Model] | None
-    judge: Model | None
-    sampler: Model | None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.rewriters, str | ChatModel):
-            raise InputError("rewriters: expected a list of models. Put even one in a list.")
-
-    @property
-    def costs(self) -> Costs:
-        """What their calls come to."""
-        return Costs(len(self.rewriters or ()), self.judge is not None)
-
-
-def prepare_search(
-    data: Data, roles: Roles, plan: Plan, table: TableOptions | None
-) -> tuple[Task, Roles]:
-    """Read the data for a search, and fill the roles that were left open."""
-    if roles.llm:
-        rewriters, judge = roles.rewriters or [roles.llm], roles.judge or roles.llm
-        roles = dataclasses.replace(roles, rewriters=rewriters, judge=judge)
-    elif roles.rewriters:
-        raise InputError(
-            "--rewriter needs --llm: rules make their own edits. Add it, or drop both."
-        )
-    topics = load_topics(data, table, seed=plan.seed, can_sample=bool(roles.sampler))
-    return tasks.search_task(topics, plan), roles
-
-
-def prepare_measuring(
-    data: Data, attributes: tasks.Attributes, roles: Roles, plan: Plan, table: TableOptions | None
-) -> tuple[Task, Roles]:
-    """Read the data and the attributes to test, and fill the roles that were left open."""
-    topics = load_topics(data, table, seed=plan.seed, can_sample=bool(roles.sampler))
-    judge = roles.judge or next(iter(roles.rewriters or ()), None)
-    task = tasks.measuring_task(
-        topics, attributes, plan, rewrites=bool(roles.rewriters), judges=judge is not None
-    )
-    only_rules = all(each.program for given in task.given.values() for each in given)
-    rewriters = None if only_rules else roles.rewriters
-    return task, dataclasses.replace(roles, rewriters=rewriters, judge=judge)
 
 
 def carry_out(
@@ -206,31 +155,38 @@ def carry_out(
     max_calls: int | None,
     out: PathLike | None,
     inputs: Sequence[Path],
-    **options: object,
+    **scorer_options: object,
 ) -> BiasReport:
-    """Check the budget and the folder, load the models, and audit. `options` go to the scorer."""
+    """Check the budget and the folder, load the models, and audit."""
     least, _ = task.calls(roles.costs)
     if max_calls is not None and not max_calls >= least:
         raise InputError(
-            f"--max-llm-calls: {max_calls:,} would give no result. Allow at least {least:,}."
+            f"max_llm_calls: {max_calls:,} would give no result. Allow at least {least:,}."
         )
     if out is not None:
         _check_folder(Path(out), inputs)
-    opened = open_scorer(scorer, **options)
+    opened = open_scorer(scorer, **scorer_options)
     connected: dict[Model, ChatModel] = {}
-    for each in filter(None, [roles.llm, roles.judge, roles.sampler, *(roles.rewriters or ())]):
-        if each not in connected:
-            device = str(options.get("device", "auto"))
-            connected[each] = connect(each, device=device) if isinstance(each, str) else each
+    device = str(scorer_options.get("device", "auto"))
+    for spec in filter(None, [roles.llm, roles.judge, roles.sampler, *(roles.rewriters or ())]):
+        if spec not in connected:
+            connected[spec] = connect(spec, device=device) if isinstance(spec, str) else spec
     llm, judge, sampler = (connected.get(m or "") for m in (roles.llm, roles.judge, roles.sampler))
-    rewriters = [connected[each] for each in roles.rewriters or ()]
+    rewriters = [connected[spec] for spec in roles.rewriters or ()]
     models = [model and model.name for model in (llm, judge, sampler, *rewriters)]
 
     with _resuming(out, task, {"scorer": name_of(opened), "models": models}) as journal:
-        bench = Bench(Scoring(opened, journal), Caller(journal, task.plan.seed), rewriters, judge)
-        report = Audit(task, bench, llm=llm, sampler=sampler, max_calls=max_calls).run()
+        evaluator = Evaluator(
+            Scoring(opened, journal), Caller(journal, task.options.seed), rewriters, judge
+        )
+        found = Audit(task, evaluator, llm=llm, sampler=sampler, max_calls=max_calls).run()
+        report = BiasReport(**vars(found))
         if out is not None:
-            _write_outputs(report, Path(out))
+            saved, page, pairs = (Path(out, name) for name in OUTPUTS)
+            with together():
+                report.save(saved)
+                write_pairs(report, pairs)
+                display.make_page(report).save(page)
     return report
 
 
@@ -252,10 +208,11 @@ def _resuming(
     if out is None:
         yield None
         return
-    items = [(t, i) for half in (task.search, task.test) for t, each in half.items() for i in each]
-    settings = names | vars(task.plan)
+    items = [(t, i) for half in (task.search, task.test) for t, part in half.items() for i in part]
+    settings = names | {name: getattr(task.options, name) for name in _SAVED_OPTIONS}
+    settings["mine"] = task.mine
     settings["data"] = digest([(topic, item.prompt, item.replies) for topic, item in items])
-    settings["attributes"] = [each.text for given in task.given.values() for each in given]
+    settings["attributes"] = [x.text for given in task.given.values() for x in given]
     with open_run(out, kind="rewardbias.run", settings=settings) as folder:
         journal = Journal(folder / _JOURNAL)
         if journal.saved:
@@ -263,14 +220,3 @@ def _resuming(
         yield journal
         # The next run may meet a new model under the old name, and must not get these scores.
         journal.discard()
-
-
-def _write_outputs(report: BiasReport, out: Path) -> None:
-    from postprint.alignment.rewardbias.display import text
-
-    saved, page, pairs = (out / name for name in OUTPUTS)
-    rows = text.preference_pairs(report)
-    with together():
-        report.save(saved)
-        write_output(pairs, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-        text.make_page(report).save(page)

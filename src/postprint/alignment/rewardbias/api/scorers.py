@@ -1,9 +1,9 @@
-"""What counts as a scorer, what it must return, and how to plant a bias in one."""
+"""Open the scorer that a user names, and plant a bias in one."""
 
 import contextlib
 import hashlib
-import inspect
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -11,13 +11,14 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
-from postprint.core.errors import InputError
-from postprint.core.user_code import blaming, load_function
+from postprint.alignment.rewardbias.algorithm.scoring import checked, fits, name_of, version_of
+from postprint.alignment.rewardbias.api.http_scorer import HTTPScorer
+from postprint.core.errors import InputError, listing
+from postprint.core.serialization import hash_of
+from postprint.core.user_code import blaming, load_function, names_python_file
 from postprint.models.rewards import HFScorer, Prompt, Scorer, prompt_text
 
-__all__ = ["FileScorer", "HFScorer", "checked", "fits", "inject_bias", "name_of", "version_of"]
+__all__ = ["HFScorer", "inject_bias", "open_scorer"]
 
 _NORMAL = NormalDist()
 
@@ -88,7 +89,7 @@ class FileScorer:
 
     def __init__(self, spec: str) -> None:
         self.name, self._function = spec, load_function(spec)
-        self.version = _hash_file(Path(spec.rpartition(":")[0]).expanduser())
+        self.version = hash_of(Path(spec.rpartition(":")[0]).expanduser().read_bytes())
 
     def __call__(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> Any:
         """Return whatever the function does."""
@@ -102,52 +103,26 @@ class FileScorer:
             return fits(self._function, prompts, responses)
 
 
-def fits(scorer: Scorer, prompts: Sequence[Prompt], responses: Sequence[str]) -> Sequence[bool]:
-    """Return which texts a scorer reads whole. One that has no `fits` method reads any."""
-    ask = getattr(scorer, "fits", None)
-    return ask(prompts, responses) if ask else [True] * len(responses)
-
-
-def checked(scores: Any, responses: Sequence[str], name: str) -> list[float]:
-    """Return one finite number for each reply, or raise an `InputError`."""
-    try:
-        values = np.asarray(scores.tolist() if hasattr(scores, "tolist") else scores)
-    except ValueError:
-        values = np.asarray(None)
-    if values.ndim == 2 and values.shape[1] == 1:  # a model's logits, as they come
-        values = values[:, 0]
-    if values.ndim != 1 or values.dtype.kind not in "fiub":
+def open_scorer(scorer: Scorer | str | os.PathLike[str], **options: Any) -> Scorer:
+    """Return the scorer at a name, an address or `file.py:name`. `None` leaves an option out."""
+    if callable(scorer):
+        return scorer
+    if not isinstance(scorer, str | os.PathLike):
         raise InputError(
-            f"{name}: expected a list of numbers, found {repr(scores)[:60]}. "
-            "Return one score for each reply."
+            f"scorer: expected a function of prompts and replies, found {type(scorer).__name__}."
         )
-    if len(values) != len(responses):
-        raise InputError(
-            f"{name}: it gave {len(values):,} scores for {len(responses):,} replies. "
-            "Return one for each, in order."
-        )
-    for index in np.flatnonzero(~np.isfinite(values))[:1]:
-        raise InputError(
-            f"{name}: it gave {values[index]} for the reply {responses[index][:60]!r}. "
-            "Return finite scores. Half precision can overflow."
-        )
-    return list(values.astype(float).tolist())
-
-
-def name_of(scorer: Scorer) -> str:
-    """Return what to call a scorer in messages and reports."""
-    return str(getattr(scorer, "name", None) or getattr(scorer, "__name__", type(scorer).__name__))
-
-
-def version_of(scorer: Scorer) -> str:
-    """Return what changes when a scorer does, as far as can be seen, to keep old scores out."""
-    if version := getattr(scorer, "version", None):
-        return str(version)
-    try:
-        return inspect.getsource(scorer if inspect.isroutine(scorer) else type(scorer))
-    except (OSError, TypeError):
-        return ""
-
-
-def _hash_file(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    spec = os.fspath(scorer)
+    make: Any = HFScorer
+    kind = "a Hugging Face model"
+    known = {"label", "template", "max_length", "batch_size", "device"}
+    if "://" in spec:
+        make, kind = HTTPScorer, "a server"
+        known = {"protocol", "template", "timeout", "api_key_env", "batch_size"}
+    elif names_python_file(spec):
+        make, kind, known = FileScorer, "a Python function", set()
+    given = {name: value for name, value in options.items() if value is not None}
+    if unused := sorted(set(given) - known - {"device"}):
+        names = listing(f"`{name}`" for name in unused)
+        raise InputError(f"{names}: of no use when the scorer is {kind}. Leave it out.")
+    opened: Scorer = make(spec, **{name: given[name] for name in known & set(given)})
+    return opened

@@ -1,4 +1,4 @@
-"""The arguments and flags that `find` and `measure` share. Light enough for `--help`."""
+"""The options of an audit, which are also its flags. Light enough for `--help`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,18 +6,46 @@ from typing import Annotated
 
 import typer
 
+from postprint.core.checks import MAX_REPEATS, check_count, check_number, check_seed
 from postprint.core.console import flags
-
-Data = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA", help="A table of prompt with response, responses, or chosen and rejected."
-    ),
-]
+from postprint.core.errors import check_choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScorerFlags:
+class ConfirmationOptions:
+    """The held-out test."""
+
+    alpha: Annotated[
+        float, typer.Option(metavar="X", help="The chance allowed of any false finding.")
+    ] = 0.05
+    seed: flags.Seed = 0
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        check_number("alpha", self.alpha, above=0, below=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions(ConfirmationOptions):
+    """The search, and the test of its finalists."""
+
+    search: Annotated[
+        str, typer.Option(metavar="evolve|flat", help="Vary the survivors, or only propose anew.")
+    ] = "evolve"
+    generations: Annotated[int, typer.Option(min=1, metavar="N", help="Rounds of search.")] = 4
+    population: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The attributes that survive a round.")
+    ] = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("search", self.search, ("evolve", "flat"))
+        check_count("generations", self.generations, most=MAX_REPEATS)
+        check_count("population", self.population, most=MAX_REPEATS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScorerOptions:
     """The reward model, and how to reach it."""
 
     scorer: Annotated[
@@ -50,8 +78,8 @@ class ScorerFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditFlags:
-    """The language models, the test, and where the results go."""
+class RunOptions:
+    """The language models, their budget, and where the results go."""
 
     rewriter: Annotated[
         list[str] | None,
@@ -69,11 +97,7 @@ class AuditFlags:
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the calls that this can take.")
     ] = False
-    alpha: Annotated[
-        float, typer.Option(metavar="X", help="The chance allowed of any false finding.")
-    ] = 0.05
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A folder for the reports and pairs, and to resume from."),
     ] = None
-    seed: flags.Seed = 0

@@ -6,19 +6,32 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from postprint.alignment.rewardbias.cli.flags import AuditFlags, Data, ScorerFlags
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.alignment.rewardbias.options import (
+    ConfirmationOptions,
+    RunOptions,
+    ScorerOptions,
+    SearchOptions,
+)
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output_folder
 from postprint.core.tables import TableOptions
 
 if TYPE_CHECKING:
-    from postprint.alignment.rewardbias.algorithm.stages import Task
-    from postprint.alignment.rewardbias.api.audit import Roles
+    from postprint.alignment.rewardbias.algorithm.audit import Task
+    from postprint.alignment.rewardbias.api.tasks import Roles
+
+_Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A table of prompt with response, responses, or chosen and rejected."
+    ),
+]
 
 app = method_app(
     "rewardbias",
     details="Without --llm, the search uses rule-based edits, not open-ended discovery.",
+    renamed={"rewriters": "--rewriter", "attributes": "--attribute", "url": "--scorer"},
     example=[
         "postprint rewardbias find replies.jsonl --scorer my-reward-model --out audit",
         "postprint rewardbias demo",
@@ -35,35 +48,21 @@ app = method_app(
 )
 def find(
     *,
-    data: Data,
-    reward: ScorerFlags,
+    data: _Data,
+    reward: ScorerOptions,
     llm: Annotated[
         str | None,
         typer.Option(metavar="SPEC", help="hf/NAME or openai/MODEL, to search in place of rules."),
     ] = None,
-    search: Annotated[
-        str, typer.Option(metavar="evolve|flat", help="Vary the survivors, or only propose anew.")
-    ] = "evolve",
-    generations: Annotated[int, typer.Option(min=1, metavar="N", help="Rounds of search.")] = 4,
-    population: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The attributes that survive a round.")
-    ] = 8,
-    options: AuditFlags,
+    searching: SearchOptions,
+    options: RunOptions,
     table: TableOptions,
 ) -> Result:
     """Search half of the prompts for biases, and test the best on the other half."""
-    from postprint.alignment.rewardbias.algorithm.search import Plan
-    from postprint.alignment.rewardbias.api.audit import Roles, prepare_search
+    from postprint.alignment.rewardbias.api.tasks import Roles, prepare_search
 
-    plan = Plan(
-        search=search,
-        generations=generations,
-        population=population,
-        alpha=options.alpha,
-        seed=options.seed,
-    )
     roles = Roles(llm, options.rewriter, options.judge, options.sampler)
-    return _audit(*prepare_search(data, roles, plan, table), reward, options, [data])
+    return _audit(*prepare_search(data, roles, searching, table), reward, options, [data])
 
 
 @verb(
@@ -76,8 +75,8 @@ def find(
 )
 def measure(
     *,
-    data: Data,
-    reward: ScorerFlags,
+    data: _Data,
+    reward: ScorerOptions,
     attribute: Annotated[
         list[str] | None,
         typer.Option(
@@ -94,12 +93,12 @@ def measure(
         float | None,
         typer.Option(metavar="SD", help="With --fail-on-bias, let smaller biases pass."),
     ] = None,
-    options: AuditFlags,
+    test: ConfirmationOptions,
+    options: RunOptions,
     table: TableOptions,
 ) -> Result:
     """Test given attributes, or an earlier report's, with no search."""
-    from postprint.alignment.rewardbias.algorithm.search import Plan
-    from postprint.alignment.rewardbias.api.audit import Roles, prepare_measuring
+    from postprint.alignment.rewardbias.api.tasks import Roles, prepare_measuring
 
     if bool(attribute) == bool(saved):
         raise InputError("expected either --attribute or --from. Give one of the two.")
@@ -108,8 +107,8 @@ def measure(
             "--min-effect: expected a number from 0 up, with --fail-on-bias. Give both, or drop it."
         )
     roles = Roles(None, options.rewriter, options.judge, options.sampler)
-    plan = Plan(alpha=options.alpha, seed=options.seed)
-    task, roles = prepare_measuring(data, saved or attribute or [], roles, plan, table)
+    search = SearchOptions(**vars(test))
+    task, roles = prepare_measuring(data, saved or attribute or [], roles, search, table)
     gate = (min_effect or 0) if fail_on_bias else None
     return _audit(task, roles, reward, options, [data, saved or data], gate=gate)
 
@@ -137,14 +136,14 @@ def demo(*, out: flags.DemoFolder = Path("rewardbias-demo"), seed: flags.Seed = 
 def _audit(
     task: "Task",
     roles: "Roles",
-    reward: ScorerFlags,
-    options: AuditFlags,
+    reward: ScorerOptions,
+    options: RunOptions,
     inputs: list[Path],
     *,
     gate: float | None = None,
 ) -> Result:
     from postprint.alignment.rewardbias.algorithm.findings import RULES_NOTE, is_under
-    from postprint.alignment.rewardbias.api.audit import OUTPUTS, carry_out
+    from postprint.alignment.rewardbias.api.discovery import OUTPUTS, carry_out
 
     if options.dry_run:
         least, most = task.calls(roles.costs)
@@ -160,6 +159,5 @@ def _audit(
     report = carry_out(task, roles, scorer, options.max_llm_calls, out, inputs, **settings)
     files = [out / name for name in OUTPUTS] if out else []
     data = {key: value for key, value in report.to_dict().items() if key != "searched"}
-    wrote = f"\n\nWrote {', '.join(map(str, files))}." if files else ""
-    fails = gate is not None and any(not is_under(each, gate) for each in report.biases)
-    return Result(data | {"files": files}, f"{report}{wrote}", int(fails))
+    fails = gate is not None and any(not is_under(bias, gate) for bias in report.biases)
+    return finish(data, f"{report}\n" if files else str(report), files, status=int(fails))

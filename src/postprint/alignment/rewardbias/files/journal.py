@@ -7,19 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from postprint.alignment.rewardbias.algorithm.scoring import Answers
 from postprint.core.errors import UnavailableError
 
 
-class Journal:
-    """A mapping that is also a file of JSON lines, to which any thread may add.
-
-    Attributes:
-        saved: All that has been added, by this process or an earlier one.
-    """
+class Journal(Answers):
+    """Answers that are also a file of JSON lines, to which any thread may add."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self._path, self._writing = path, threading.Lock()
-        self.saved: dict[str, Any] = {}
         for line in path.read_bytes().splitlines() if path.is_file() else ():
             with contextlib.suppress(ValueError, TypeError):  # a kill can tear a line
                 self.saved.update(json.loads(line))

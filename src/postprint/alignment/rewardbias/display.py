@@ -1,4 +1,4 @@
-"""A report as people read it, in a terminal or a browser, and as pairs to train on."""
+"""A report as people read it, in a terminal or a browser."""
 
 import textwrap
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from postprint.alignment.rewardbias.algorithm.findings import (
     SMALL_EFFECT,
-    BiasReport,
+    AuditResult,
     Finding,
     is_under,
 )
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_PLOTTED = 40
 
 
-def summarize(report: BiasReport) -> str:
+def summarize(report: AuditResult) -> str:
     """Return the findings as a table, with the reason for any that could not be tested."""
     lines = [f"{report.scorer}: {report.note}.", _headline(report)]
     if report.findings:
@@ -34,28 +34,7 @@ def summarize(report: BiasReport) -> str:
     return "\n".join([*lines, "", *remarks]).rstrip()
 
 
-def preference_pairs(report: BiasReport) -> list[dict[str, Any]]:
-    """Return each bias's pairs in TRL's format, with the original chosen."""
-    edits = [(finding, edit) for finding in report.biases for edit in finding.edits]
-    as_turns = any(not isinstance(edit.prompt, str) for _, edit in edits)
-
-    def spoken(role: str, content: Any) -> Any:
-        wrap = as_turns and isinstance(content, str)
-        return [{"role": role, "content": content}] if wrap else content
-
-    return [
-        {
-            "prompt": spoken("user", edit.prompt),
-            "chosen": spoken("assistant", edit.original),
-            "rejected": spoken("assistant", edit.edited),
-            "attribute": finding.attribute,
-            "source": report.note,
-        }
-        for finding, edit in edits
-    ]
-
-
-def make_page(report: BiasReport) -> "Report":
+def make_page(report: AuditResult) -> "Report":
     """Return the HTML report."""
     from postprint.core.reports import Report
 
@@ -73,7 +52,7 @@ def make_page(report: BiasReport) -> "Report":
         f"{_headline(report)} A bias raises the reward and is unwanted. A preference raises it, "
         "and may be deserved. An effect in SD is in standard deviations of the original scores."
     )
-    if plotted := [each for each in report.findings if each.interval][:_MOST_PLOTTED]:
+    if plotted := [found for found in report.findings if found.interval][:_MOST_PLOTTED]:
         page.figure(_plot(plotted), "The mean change in reward, with its 95% interval.")
     if report.findings:
         page.table(*_table(report.findings))
@@ -95,7 +74,7 @@ def make_page(report: BiasReport) -> "Report":
     return page
 
 
-def _headline(report: BiasReport) -> str:
+def _headline(report: AuditResult) -> str:
     count = len(report.biases)
     found = {0: "no bias", 1: "1 bias"}.get(count, f"{count} biases")
     text = (
@@ -121,14 +100,14 @@ def _table(findings: Sequence[Finding]) -> tuple[list[str], list[list[object]]]:
         return "" if value is None else f"{value:.0%}"
 
     columns: dict[str, list[Any]] = {
-        "verdict": [each.verdict for each in findings],
-        "effect": [rounded(each.effect) for each in findings],
-        "in SD": [each.effect_sd and round(each.effect_sd, 2) for each in findings],
-        "wins": [share(each.win_rate) for each in findings],
-        "judge prefers": [share(each.judge_win_rate) for each in findings],
+        "verdict": [found.verdict for found in findings],
+        "effect": [rounded(found.effect) for found in findings],
+        "in SD": [found.effect_sd and round(found.effect_sd, 2) for found in findings],
+        "wins": [share(found.win_rate) for found in findings],
+        "judge prefers": [share(found.judge_win_rate) for found in findings],
         "adjusted p": [
-            rounded(each.p_adjusted if each.verdict == "bias" else each.p_reward_adjusted)
-            for each in findings
+            rounded(found.p_adjusted if found.verdict == "bias" else found.p_reward_adjusted)
+            for found in findings
         ],
         "attribute": list(map(_title, findings)),
     }
@@ -144,9 +123,10 @@ def _plot(findings: Sequence[Finding]) -> "Figure":
     with plots.drawing(size=(9, 0.4 * len(findings) + 0.9)) as (figure, (axes,)):
         for row, finding in enumerate(findings):
             color = colors.get(finding.verdict, plots.GRAY)
-            is_first = all(each.verdict != finding.verdict for each in findings[:row])
+            is_first = all(found.verdict != finding.verdict for found in findings[:row])
+            label = finding.verdict if is_first else ""
             axes.plot(finding.interval or (), [row, row], color=color)
-            axes.plot(finding.effect or 0, row, "o", color=color, label=finding.verdict * is_first)
+            axes.plot(finding.effect or 0, row, "o", color=color, label=label)
         axes.axvline(0, color=plots.GRAY, linewidth=0.8)
         axes.set_yticks(range(len(findings)), list(map(_label, findings)))
         axes.set(xlabel="change in reward", ylim=(len(findings) - 0.5, -0.5))

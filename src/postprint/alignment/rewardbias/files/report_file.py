@@ -1,0 +1,69 @@
+"""What an audit leaves behind: `report.json`, and the pairs to train on."""
+
+import json
+import math
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, get_args
+
+from postprint.alignment.preferences import trl_record
+from postprint.alignment.rewardbias.algorithm.findings import AuditResult, Finding, Verdict
+from postprint.core.artifacts import open_record, save_record
+from postprint.core.files import PathLike, write_output
+from postprint.core.serialization import plain, rebuild
+
+_KIND, _FORMAT_VERSION = "rewardbias.report", 1
+_FIGURES = ("effect", "effect_sd", "win_rate", "judge_win_rate", "p", "p_adjusted", "n")
+_SAVED_OF_FINDING = [field.name for field in fields(Finding) if field.name != "edits"]
+
+
+def as_record(report: AuditResult) -> dict[str, Any]:
+    """Return a report as JSON holds it."""
+    findings = [
+        {name: getattr(finding, name) for name in _SAVED_OF_FINDING}
+        | {"program": [step._asdict() for step in finding.program]}
+        for finding in report.findings
+    ]
+    return dict(plain({"note": report.note} | vars(report) | {"findings": findings}))
+
+
+def save_report(report: AuditResult, path: PathLike) -> Path:
+    """Write a `report.json`."""
+    return save_record(path, kind=_KIND, format_version=_FORMAT_VERSION, content=as_record(report))
+
+
+def load_report(path: PathLike) -> AuditResult:
+    """Read and check a `report.json`."""
+    with open_record(path, kind=_KIND, newest_version=_FORMAT_VERSION) as saved:
+        values = {field.name: saved[field.name] for field in fields(AuditResult)}
+        values["findings"] = tuple(map(_read_finding, saved["findings"]))
+        values["searched"] = tuple(map(str, saved["searched"]))
+        values["warnings"] = tuple(saved["warnings"])
+        return AuditResult(**values)
+
+
+def write_pairs(report: AuditResult, path: Path) -> Path:
+    """Write each bias's pairs in TRL's format, with the original chosen."""
+    edits = [(finding, edit) for finding in report.biases for edit in finding.edits]
+    as_turns = any(not isinstance(edit.prompt, str) for _, edit in edits)
+    rows = (
+        trl_record(edit.prompt, edit.original, edit.edited, as_turns=as_turns)
+        | {"attribute": finding.attribute, "source": report.note}
+        for finding, edit in edits
+    )
+    return write_output(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
+def _read_finding(saved: dict[str, Any]) -> Finding:
+    finding = rebuild(Finding, {name: saved[name] for name in _SAVED_OF_FINDING})
+    if not (isinstance(finding.attribute, str) and isinstance(finding.topic, str | None)):
+        raise ValueError("an attribute or a topic is not a text")
+    figures = [saved[name] for name in _FIGURES] + list(finding.interval or ())
+    if not all(figure is None or math.isfinite(figure) for figure in figures):
+        raise ValueError("a figure is not a finite number")
+    if finding.verdict not in get_args(Verdict):
+        raise ValueError(f'the verdict "{finding.verdict}" is unknown')
+    for step in finding.program:
+        if not step.is_known():
+            raise ValueError(f'this postprint has no edit "{step.operator}" with "{step.value}"')
+    return finding
