@@ -65,11 +65,9 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def models(folders):
-    from postprint.alignment.tpop.algorithm.language_model import FrozenModel
+    from postprint.alignment.tpop.api.loading import as_frozen
 
-    return functools.cache(
-        lambda *shape, **more: FrozenModel(folders(*shape, **more), device="cpu")
-    )
+    return functools.cache(lambda *shape, **more: as_frozen(folders(*shape, **more), device="cpu"))
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,10 @@ import torch
 
 from postprint import InputError, PostprintWarning
 from postprint.alignment.tpop import TPOP, TPOPLogitsProcessor
-from postprint.alignment.tpop.algorithm import fast_linear
+from postprint.alignment.tpop.algorithm import language_model
 from postprint.alignment.tpop.algorithm.decoding import Writer, write
 from postprint.alignment.tpop.algorithm.embedding import SelfEmbedder
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
+from postprint.alignment.tpop.api.loading import as_frozen
 from postprint.alignment.tpop.claims import baselines
 from postprint.alignment.tpop.files.prompts import EVERYDAY
 
@@ -87,7 +87,7 @@ def test_beams_and_samples_keep_to_plausible_tokens(models, teach, reward, optio
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["token", "paper"])
 def test_cached_and_uncached_duels_agree(folders, teach, kind, name):
-    frozen = FrozenModel(folders(kind))
+    frozen = as_frozen(folders(kind))
     frozen.ends = list(range(2, 408, 8))  # so that the arms end at different times
     teach(session := TPOP(frozen, max_new_tokens=8, **REWARDS[name]), EVERYDAY[:6])
     slow = baselines.token_duel if name == "token" else baselines.neural_duel
@@ -117,7 +117,7 @@ def test_other_architectures_duel_but_cannot_be_their_own_encoder(models, kind):
     frozen = models(kind)
     session = TPOP(frozen, max_new_tokens=8)
     assert arms(session, PROMPTS[:2], "ucb")[::2] == generate(frozen, PROMPTS[:2])
-    with pytest.raises(InputError, match="--encoder"):
+    with pytest.raises(InputError, match="`encoder`"):
         TPOP(frozen, reward="neural")
 
 
@@ -127,7 +127,7 @@ def test_the_twin_for_few_rows_gives_the_same_and_leaves_the_model_alone(shape):
         torch.nn.Linear(5, 4), torch.nn.ReLU(), torch.nn.Linear(4, 3, False)
     )
     before, inputs = [*model.modules()], torch.linspace(-2, 2, 5 * np.prod(shape)).view(*shape, 5)
-    twin = fast_linear._twin(model)
+    twin = language_model._twin(model)
     torch.testing.assert_close(twin(inputs), model(inputs))
     assert [*model.modules()] == before
     assert (twin[0] is model[0], twin[0].weight is model[0].weight) == (False, True)
@@ -144,7 +144,7 @@ def test_a_second_processor_does_not_read_the_vocabulary_again(models, teach, mo
 
 
 def test_a_duel_keeps_the_models_repetition_penalty(folders):
-    frozen = FrozenModel(folders("gpt2"))
+    frozen = as_frozen(folders("gpt2"))
     before = generate(frozen, PROMPTS[:1], steps=20)
     frozen.model.generation_config.repetition_penalty = 3.0
     after = generate(frozen, PROMPTS[:1], steps=20)
@@ -171,7 +171,7 @@ def test_the_replies_come_in_either_order(models):
 
 
 def test_identical_replies_are_resampled_once_and_then_skipped(folders, monkeypatch):
-    frozen, passes = FrozenModel(folders()), []
+    frozen, passes = as_frozen(folders()), []
     frozen.model.lm_head.weight.data *= 1e4
     counting = lambda *arguments: passes.append(write(*arguments))  # noqa: E731
     monkeypatch.setattr("postprint.alignment.tpop.api.session.write", counting)

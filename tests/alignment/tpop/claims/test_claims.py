@@ -4,8 +4,8 @@ from scipy import stats
 
 from postprint.alignment.duels import Duel
 from postprint.alignment.tpop import TPOP
-from postprint.alignment.tpop.algorithm import personas
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
+from postprint.alignment.tpop.api import personas
+from postprint.alignment.tpop.api.loading import as_frozen
 from postprint.alignment.tpop.claims import claims, declarations, experiments, timings
 from postprint.alignment.tpop.files.prompts import EVERYDAY
 from postprint.claims import NotMeasured, Run
@@ -57,7 +57,7 @@ def test_replies_that_all_reach_the_limit_say_nothing_of_ending_sooner(monkeypat
 
 
 def test_a_timed_duel_cannot_save_time_by_ending_early(folders, monkeypatch):
-    frozen, results = FrozenModel(folders()), []
+    frozen, results = as_frozen(folders()), []
     frozen.ends = list(range(2, 408, 2))
     monkeypatch.setattr(timings, "load", lambda name: frozen)
     monkeypatch.setattr(timings, "_seconds", lambda work: results.append(work()))

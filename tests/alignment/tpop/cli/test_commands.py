@@ -6,7 +6,7 @@ import pytest
 
 from postprint import InputError, PostprintWarning
 from postprint.alignment.tpop import TPOP, Profile
-from postprint.alignment.tpop.algorithm import personas
+from postprint.alignment.tpop.api import personas
 from postprint.alignment.tpop.files.prompts import EVERYDAY, read_prompts
 from postprint.llm import ScriptedModel
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from postprint.alignment.tpop.algorithm.language_model import FrozenModel, Stream
-from postprint.alignment.tpop.algorithm.rewards import Options, Reward, embed_options
+from postprint.alignment.tpop.algorithm.rewards import Candidates, Reward, embed_candidates
 from postprint.core.arrays import Floats
 
 _SHARED_OPENING = 3
@@ -51,7 +51,7 @@ class Writer:
         self.prompt, self.rng = prompt, rng or np.random.default_rng(0)
         self.arms = [Arm(), Arm()] if explore else [Arm()]
 
-    def propose(self, log_probs: torch.Tensor) -> list[Options | None]:
+    def propose(self, log_probs: torch.Tensor) -> list[Candidates | None]:
         """Return the candidates of each arm that is still writing."""
         tokens, top = self.reward.shortlist(log_probs)
         lists = [row[values > -math.inf] for row, values in zip(tokens, top, strict=True)]
@@ -59,28 +59,32 @@ class Writer:
             writing = [row for row, arm in zip(lists, self.arms, strict=True) if not arm.ended]
             lists = [torch.unique(torch.cat(writing))] * len(lists) if writing else lists
         return [
-            None if arm.ended else Options(self.prompt + arm.tokens, row.numpy(), each[row].numpy())
-            for arm, row, each in zip(self.arms, lists, log_probs, strict=True)
+            None
+            if arm.ended
+            else Candidates(self.prompt + arm.tokens, row.numpy(), logs[row].numpy())
+            for arm, row, logs in zip(self.arms, lists, log_probs, strict=True)
         ]
 
-    def needs_embeddings(self, options: Options) -> bool:
+    def needs_embeddings(self, candidates: Candidates) -> bool:
         """Return whether they can matter to the choice, or to `V`."""
-        steers = self._strength > 0 and not self.reward.is_blank and len(options.tokens) > 1
+        steers = self._strength > 0 and not self.reward.is_blank and len(candidates.tokens) > 1
         return steers or self._explore == "ucb"
 
-    def choose(self, offered: Sequence[Options | None]) -> list[int | None]:
+    def choose(self, offered: Sequence[Candidates | None]) -> list[int | None]:
         """Return the next token of each arm that is still writing."""
         chosen: list[int | None] = []
-        for arm, options in zip(self.arms, offered, strict=True):
-            if options is None:
+        for arm, candidates in zip(self.arms, offered, strict=True):
+            if candidates is None:
                 chosen.append(None)
                 continue
-            scores = self.reward.steer(options, self._strength)
-            features = self.reward.extended(options, arm.tokens) if self._explore == "ucb" else None
+            scores = self.reward.steer(candidates, self._strength)
+            features = (
+                self.reward.extended(candidates, arm.tokens) if self._explore == "ucb" else None
+            )
             if chosen:
-                scores = self._exploring(scores, options, features, chosen[0])
+                scores = self._exploring(scores, candidates, features, chosen[0])
             best = int(scores.argmax())
-            chosen.append(int(options.tokens[best]))
+            chosen.append(int(candidates.tokens[best]))
             if features is not None:
                 arm.features = features[best]
         if self._explore == "ucb" and any(offered):
@@ -88,7 +92,7 @@ class Writer:
         return chosen
 
     def _exploring(
-        self, scores: Floats, options: Options, features: Floats | None, taken: int | None
+        self, scores: Floats, candidates: Candidates, features: Floats | None, taken: int | None
     ) -> Floats:
         first, second = self.arms
         if features is None:  # the largest of these is a draw from the softmax
@@ -98,7 +102,7 @@ class Writer:
             scores = self.reward.with_bonus(scores, bonus)
         is_copy = first.tokens == second.tokens and len(second.tokens) >= _SHARED_OPENING
         if len(scores) > 1 and (is_copy or self.reward.settings.score == "paper"):
-            scores = np.where(options.tokens == taken, -math.inf, scores)
+            scores = np.where(candidates.tokens == taken, -math.inf, scores)
         return scores
 
 
@@ -127,7 +131,7 @@ def write(
         for embedder in dict.fromkeys(writer.reward.embedder for writer in writers):
             users = [writer for writer in writers if writer.reward.embedder is embedder]
             wanted = [x for w in users for x in offers[w] if x and w.needs_embeddings(x)]
-            embed_options(embedder, wanted)
+            embed_candidates(embedder, wanted)
         chosen = [token for writer in writers for token in writer.choose(offers[writer])]
         for arm, token, row in zip(arms, chosen, plain, strict=True):
             if token is not None:

@@ -72,7 +72,9 @@ class EncoderEmbedder(Embedder):
         texts = []
         for tokens, candidates in branchings:
             kept = tokens[-self.covered(tokens) :]
-            texts += [self._frozen.decode(kept + [v] * (v not in self._silent)) for v in candidates]
+            texts += [
+                self._frozen.decode(kept if v in self._silent else [*kept, v]) for v in candidates
+            ]
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         with showing_progress(False):
             return self._encoder.encode(places)[[places[text] for text in texts]]
@@ -92,7 +94,7 @@ class SelfEmbedder(Embedder):
         if not self._reads_trees():
             raise InputError(
                 f"{frozen.name}: this architecture cannot be its own encoder. Name one with "
-                "--encoder, such as sentence-transformers/all-MiniLM-L6-v2."
+                "`encoder`, such as sentence-transformers/all-MiniLM-L6-v2."
             )
 
     def _reset(self) -> None:

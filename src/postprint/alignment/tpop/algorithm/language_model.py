@@ -2,27 +2,23 @@
 
 import copy
 import functools
-import hashlib
 import inspect
 import json
 import math
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import torch
-from transformers import AutoConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from postprint.alignment.tpop.algorithm.fast_linear import for_few_rows
-from postprint.alignment.tpop.algorithm.profile import Identity
+from postprint.alignment.tpop.algorithm.taste import Identity
 from postprint.core.errors import InputError, warn
+from postprint.core.serialization import hash_of
 from postprint.llm.messages import Conversation, Message, as_messages
-from postprint.models.hub import load_model, load_pretrained, load_tokenizer
 
 _PROBES = 64
+_MOST_ROWS = 8
 _PLAIN_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer)
 
 
@@ -36,23 +32,8 @@ class FrozenModel:
         shared: What the rewards have worked out about it, for all users' sessions.
     """
 
-    def __init__(self, model: Any, tokenizer: Any = None, *, device: str = "auto") -> None:
-        if isinstance(model, str | os.PathLike):
-            model = _load(str(model), device)
-        if not all(hasattr(model, name) for name in ("generate", "get_input_embeddings")):
-            raise InputError(
-                f"model: found {type(model).__name__}, and steering needs local logits. Give a "
-                "causal language model of transformers, its name or its folder."
-            )
-        self.model: Any = model
-        self.name = lasting_name(self.model.config.name_or_path)
-        if self.model.config.is_encoder_decoder:
-            raise _not_causal(self.name)
-        if tokenizer is None and not self.name:
-            raise InputError("tokenizer: this model was not loaded by name. Pass its tokenizer.")
-        self.tokenizer = load_tokenizer(self.name) if tokenizer is None else tokenizer
-        if self.model.training:
-            raise InputError("model: it is in training mode, so dropout is on. Call model.eval().")
+    def __init__(self, model: Any, tokenizer: Any, name: str) -> None:
+        self.model, self.tokenizer, self.name = model, tokenizer, name
         ends = self.model.generation_config.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self.tokenizer.eos_token_id]
         self.ends = sorted({token for token in ends if token is not None})
@@ -74,7 +55,7 @@ class FrozenModel:
         layers = getattr(self.model.config.get_text_config(), "num_hidden_layers", 0)
         return Identity(
             name=self.name,
-            tokenizer_hash=hashlib.sha256(vocabulary.encode()).hexdigest(),
+            tokenizer_hash=hash_of(vocabulary),
             shape=[*table.shape, layers],
             probe=probe.float().tolist(),
         )
@@ -95,7 +76,7 @@ class FrozenModel:
                 raise InputError(
                     f"the prompt {messages[-1]['content'][:30]!r}... has {len(tokens):,} tokens, "
                     f"and with {room:,} for the reply it passes the model's {self.context:,}. "
-                    "Shorten it, or lower --max-new-tokens."
+                    "Shorten it, or lower `max_new_tokens`."
                 )
             messages, shortened = messages[:first] + messages[later[0] :], True
         if shortened:
@@ -149,7 +130,7 @@ class Stream:
     def __init__(self, frozen: FrozenModel, prompts: Sequence[list[int]]) -> None:
         self._frozen = copy.copy(frozen)
         self._frozen.model = for_few_rows(frozen.model)
-        distinct = [list(each) for each in dict.fromkeys(map(tuple, prompts))]
+        distinct = [list(prompt) for prompt in dict.fromkeys(map(tuple, prompts))]
         self._start(distinct)
         self._rows = [distinct.index(prompt) for prompt in prompts]
         layers = getattr(self._cache, "layers", [None])
@@ -194,11 +175,6 @@ class Stream:
         self._logits: torch.Tensor = output.logits[:, -1].float()
 
 
-def as_frozen(model: Any, tokenizer: Any = None, *, device: str = "auto") -> FrozenModel:
-    """Return what the user gave as `model`, loaded and checked."""
-    return model if isinstance(model, FrozenModel) else FrozenModel(model, tokenizer, device=device)
-
-
 def as_conversation(prompt: Conversation) -> list[Message]:
     """Return a checked copy of a prompt, as messages."""
     try:
@@ -213,27 +189,36 @@ def as_conversation(prompt: Conversation) -> list[Message]:
     return messages
 
 
-def lasting_name(name: str | os.PathLike[str]) -> str:
-    """Return a model's name in a form that holds from any working folder."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve() if str(name) and folder.is_dir() else name)
+class _FewRowsLinear(torch.nn.Linear):
+    """A faster product for a step with a few rows, which is most of a duel's time on a CPU.
+
+    MKL takes almost twice as long over `x W'` with two rows as with one. `(W x')'` is the same
+    product, and has a better kernel until the rows are many.
+    """
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not 1 < input.numel() // self.in_features <= _MOST_ROWS:
+            return super().forward(input)
+        product = torch.mm(self.weight, input.reshape(-1, self.in_features).T).T.contiguous()
+        if self.bias is not None:
+            product += self.bias
+        return product.view(*input.shape[:-1], -1)
 
 
-def _load(name: str, device: str) -> Any:
-    if "://" in name or (name.startswith("openai/") and not Path(name).is_dir()):
-        raise InputError(
-            f"{name}: a server cannot be steered, since that needs local logits. Name a model on "
-            "the Hugging Face hub, or a folder; `profile export` writes biases for a server."
-        )
-    if name.startswith("hf/") and not Path(name).is_dir():  # as other commands spell it
-        name = name.removeprefix("hf/")
-    if load_pretrained(AutoConfig, name).is_encoder_decoder:
-        raise _not_causal(name)
-    return load_model(name, architecture="AutoModelForCausalLM", device=device)
+def for_few_rows(model: Any) -> Any:
+    """Return a twin that shares a model's weights and hooks. The model is left as it is."""
+    has_mkl: bool = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    suits = has_mkl and model.device.type == "cpu" and model.dtype == torch.float32
+    return _twin(model) if suits else model
 
 
-def _not_causal(name: str) -> InputError:
-    return InputError(
-        f"{name or 'model'}: an encoder-decoder model cannot be steered. Name a causal language "
-        "model, such as HuggingFaceTB/SmolLM2-360M-Instruct."
-    )
+def _twin(module: Any) -> Any:
+    if module is None:
+        return None
+    children = {name: _twin(child) for name, child in module._modules.items()}
+    is_plain = type(module) is torch.nn.Linear and type(module.weight) is torch.nn.Parameter
+    if not is_plain and children == module._modules:  # it may have a state, as rotary tables do
+        return module
+    twin = object.__new__(_FewRowsLinear if is_plain else type(module))
+    vars(twin).update(vars(module), _modules=children)
+    return twin

@@ -32,7 +32,7 @@ def start(width: int, seed: int) -> State:
     hidden[:, -1] = 0
     output = rng.standard_normal(half, dtype=np.float32) * (2 / HIDDEN_UNITS) ** 0.5
     weights = {"hidden": np.vstack([hidden, hidden]), "output": np.r_[output, -output]}
-    return weights | {f"v_{name}": np.full_like(each, _LAMBDA) for name, each in weights.items()}
+    return weights | {f"v_{name}": np.full_like(array, _LAMBDA) for name, array in weights.items()}
 
 
 def rewards(state: State, embeddings: Array) -> Array:
@@ -58,7 +58,7 @@ def forget(state: State, paths: Features, labels: Sequence[float], seed: int) ->
     """Return the state before the last of these duels. `V` is restored up to rounding."""
     earlier = state | _train(paths[-1].shape[-1], paths[:-1], labels[:-1], seed)
     shrunk = grown(earlier, paths[-1], sign=-1)
-    return earlier | {name: np.maximum(each, _LAMBDA) for name, each in shrunk.items()}
+    return earlier | {name: np.maximum(array, _LAMBDA) for name, array in shrunk.items()}
 
 
 def uncertainty(state: State, embeddings: Array, other: Array) -> Array:
@@ -86,8 +86,8 @@ def _squared_gaps(
 
     `a x' - b y'` is taken as `(a - b) x' + b (x - y)'`, which loses no digits when `x` is near `y`.
     """
-    x, y = (np.pad(each, ((0, 0), (0, 1)), constant_values=1) for each in (first, second))
-    units_x, units_y = (np.maximum(each @ state["hidden"].T, 0) for each in (x, y))
+    x, y = (np.pad(array, ((0, 0), (0, 1)), constant_values=1) for array in (first, second))
+    units_x, units_y = (np.maximum(array @ state["hidden"].T, 0) for array in (x, y))
     a, b = (state["output"] * (units > 0) for units in (units_x, units_y))
     gap, shift, b = a - b, x - y, np.broadcast_to(b, a.shape)
     terms = [(gap**2, x**2), (2 * gap * b, x * shift), (b**2, shift**2)]
@@ -105,7 +105,7 @@ def _train(width: int, paths: Features, labels: Sequence[float], seed: int) -> S
     pairs = np.pad([path[-1] for path in paths], ((0, 0), (0, 0), (0, 1)), constant_values=1)
     wins = np.asarray(labels)
     with torch.inference_mode(False):
-        tensors = [torch.from_numpy(each) for each in weights.values()]  # these share the memory
+        tensors = [torch.from_numpy(array) for array in weights.values()]  # these share the memory
         decay = 1 / (len(paths) + 50)
         optimizer = torch.optim.AdamW(tensors, _LEARNING_RATE, weight_decay=decay, fused=True)
         for _ in range(EPOCHS):

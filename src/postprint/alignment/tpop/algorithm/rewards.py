@@ -24,9 +24,8 @@ from postprint.alignment.tpop.algorithm.embedding import (
     Vectors,
 )
 from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.profile import Answer, Profile
+from postprint.alignment.tpop.algorithm.taste import Answer, Taste
 from postprint.alignment.tpop.algorithm.vocabulary import Vocabulary
-from postprint.alignment.tpop.options import Settings
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
@@ -36,7 +35,7 @@ _CLIP = 3.0
 
 
 @dataclass
-class Options:
+class Candidates:
     """The tokens that may come next in one reply.
 
     Attributes:
@@ -58,12 +57,12 @@ class Reward(abc.ABC):
     Attributes:
         settings: The profile's.
         is_blank: Whether it has no preference yet.
-        embedder: What must fill in `Options.embeddings`, if anything.
+        embedder: What must fill in `Candidates.embeddings`, if anything.
     """
 
     embedder: Embedder | None = None
 
-    def __init__(self, frozen: FrozenModel, profile: Profile) -> None:
+    def __init__(self, frozen: FrozenModel, profile: Taste) -> None:
         self.settings, self._frozen = profile._settings, frozen
         self._answers, self._state = profile._answers, profile._state
         self.is_blank = all(answer.label == 0.5 for answer in self._answers)
@@ -76,7 +75,7 @@ class Reward(abc.ABC):
         return tokens, top.masked_fill(top < top[..., :1] + _LEAST_LOG_RATIO, -math.inf)
 
     def with_bonus(self, scores: Floats, bonus: Floats) -> Floats:
-        """Return the explorer's scores."""
+        """Return the explorer's scores: the paper adds `omega nu bonus`, and we `nu z(bonus)`."""
         if self.settings.score == "paper":
             weight = self.settings.omega * self.settings.bonus_weight
             return np.asarray(np.log(np.exp(scores) + weight * bonus))
@@ -84,11 +83,11 @@ class Reward(abc.ABC):
         return np.asarray(scores + self.settings.bonus_weight * standard)
 
     @abc.abstractmethod
-    def steer(self, options: Options, strength: float) -> Floats:
+    def steer(self, candidates: Candidates, strength: float) -> Floats:
         """Return the exploiter's score for each candidate, on the scale of log-probabilities."""
 
     @abc.abstractmethod
-    def extended(self, options: Options, reply: list[int]) -> Floats:
+    def extended(self, candidates: Candidates, reply: list[int]) -> Floats:
         """Return the features of the reply with each candidate added."""
 
     @abc.abstractmethod
@@ -130,12 +129,12 @@ class TokenReward(Reward):
         spread = values[self.shown].std() or np.abs(values).max() or 1.0
         return np.asarray(self.settings.omega * np.clip(values / spread, -_CLIP, _CLIP))
 
-    def steer(self, options: Options, strength: float) -> Floats:
-        return np.asarray(options.log_probs + strength * self.bias[options.tokens])
+    def steer(self, candidates: Candidates, strength: float) -> Floats:
+        return np.asarray(candidates.log_probs + strength * self.bias[candidates.tokens])
 
-    def extended(self, options: Options, reply: list[int]) -> Floats:
+    def extended(self, candidates: Candidates, reply: list[int]) -> Floats:
         written = self.vocabulary.features(reply).sum(axis=0)
-        total = written + self.vocabulary.features(options.tokens)
+        total = written + self.vocabulary.features(candidates.tokens)
         return np.asarray(total / math.sqrt(self.settings.max_new_tokens))
 
     def uncertainty(self, features: Floats, other: Floats) -> Floats:
@@ -145,7 +144,7 @@ class TokenReward(Reward):
         return self
 
     def described(self, answer: Answer, prompt: list[int]) -> Answer:
-        first, second = (self.vocabulary.features(each).sum(axis=0) for each in answer.tokens)
+        first, second = (self.vocabulary.features(reply).sum(axis=0) for reply in answer.tokens)
         return replace(answer, features=(first - second) / math.sqrt(answer.max_new_tokens))
 
 
@@ -154,7 +153,7 @@ class NeuralReward(Reward):
 
     embedder: Embedder
 
-    def __init__(self, frozen: FrozenModel, profile: Profile) -> None:
+    def __init__(self, frozen: FrozenModel, profile: Taste) -> None:
         super().__init__(frozen, profile)
         name = self.settings.encoder
         if (key := f"encoder {name}") not in frozen.shared:
@@ -180,18 +179,20 @@ class NeuralReward(Reward):
         steps = np.concatenate(gains)
         return (float(steps.std()) if steps.size else 0.0) or math.inf
 
-    def steer(self, options: Options, strength: float) -> Floats:
-        if self.is_blank or not strength or len(options.tokens) == 1:
-            return options.log_probs
-        values = network.rewards(self._state, options.embeddings).astype(float)
+    def steer(self, candidates: Candidates, strength: float) -> Floats:
+        if self.is_blank or not strength or len(candidates.tokens) == 1:
+            return candidates.log_probs
+        values = network.rewards(self._state, candidates.embeddings).astype(float)
         weight = strength * self.settings.omega
-        if self.settings.score == "paper":
-            return np.asarray(np.log(np.exp(options.log_probs) + weight * win_probability(values)))
-        gains = (values - values.mean()) * self.embedder.covered(options.prefix) / self._spread
-        return np.asarray(options.log_probs + weight * np.clip(gains, -_CLIP, _CLIP))
+        if self.settings.score == "paper":  # p(v) + omega sigmoid(r)
+            return np.asarray(
+                np.log(np.exp(candidates.log_probs) + weight * win_probability(values))
+            )
+        gains = (values - values.mean()) * self.embedder.covered(candidates.prefix) / self._spread
+        return np.asarray(candidates.log_probs + weight * np.clip(gains, -_CLIP, _CLIP))
 
-    def extended(self, options: Options, reply: list[int]) -> Floats:
-        return np.asarray(options.embeddings)
+    def extended(self, candidates: Candidates, reply: list[int]) -> Floats:
+        return np.asarray(candidates.embeddings)
 
     def uncertainty(self, features: Floats, other: Floats) -> Floats:
         return network.uncertainty(self._state, features, other)
@@ -212,7 +213,7 @@ class NeuralReward(Reward):
         return replace(answer, features=path, prompt_length=self.embedder.covered(prompt))
 
 
-def bind(frozen: FrozenModel, profile: Profile, place: object = "profile") -> Reward:
+def bind(frozen: FrozenModel, profile: Taste, place: object = "profile") -> Reward:
     """Return a profile's reward, or refuse a model that it was not learned on."""
     if part := profile._identity.difference(frozen.identity):
         raise InputError(
@@ -223,17 +224,16 @@ def bind(frozen: FrozenModel, profile: Profile, place: object = "profile") -> Re
     return (TokenReward if profile._settings.reward == "token" else NeuralReward)(frozen, profile)
 
 
-def embed_options(embedder: Embedder | None, options: Sequence[Options]) -> None:
-    """Fill in the embeddings of several replies' options, in one pass."""
-    if embedder and options:
-        vectors = embedder.embed([(each.prefix, each.tokens.tolist()) for each in options])
-        for each, embeddings in zip(options, vectors, strict=True):
-            each.embeddings = embeddings
+def embed_candidates(embedder: Embedder | None, candidates: Sequence[Candidates]) -> None:
+    """Fill in the embeddings of several replies' candidates, in one pass."""
+    if embedder and candidates:
+        vectors = embedder.embed([(offer.prefix, offer.tokens.tolist()) for offer in candidates])
+        for offer, embeddings in zip(candidates, vectors, strict=True):
+            offer.embeddings = embeddings
 
 
-def relearn(frozen: FrozenModel, settings: Settings, answers: Sequence[Answer]) -> Profile:
-    """Return the profile that these answers' texts give, on any model."""
-    profile = Profile(frozen.identity, settings)
+def relearn(frozen: FrozenModel, profile: Taste, answers: Sequence[Answer]) -> None:
+    """Teach a blank profile the texts of these answers, which may be another model's."""
     reward = bind(frozen, profile)
     with progress("refitting", len(answers), unit="duel") as advance:
         for answer in answers:
@@ -241,4 +241,3 @@ def relearn(frozen: FrozenModel, settings: Settings, answers: Sequence[Answer]) 
             prompt = frozen.encode(answer.prompt, max(map(len, tokens))) if reward.embedder else []
             profile._add(reward.described(replace(answer, tokens=tokens), prompt))
             advance(1)
-    return profile

@@ -11,17 +11,15 @@ import numpy as np
 import torch
 
 from postprint.alignment.duels import Duel, label_of
-from postprint.alignment.tpop.algorithm import biases
 from postprint.alignment.tpop.algorithm.decoding import Writer, write
-from postprint.alignment.tpop.algorithm.language_model import (
-    as_conversation,
-    as_frozen,
-    lasting_name,
-)
-from postprint.alignment.tpop.algorithm.profile import Answer, Profile
+from postprint.alignment.tpop.algorithm.language_model import as_conversation
 from postprint.alignment.tpop.algorithm.rewards import Reward, bind
-from postprint.alignment.tpop.api.processor import TPOPLogitsProcessor
-from postprint.alignment.tpop.options import Settings
+from postprint.alignment.tpop.algorithm.taste import Answer
+from postprint.alignment.tpop.api import steering
+from postprint.alignment.tpop.api.loading import as_frozen, lasting_name
+from postprint.alignment.tpop.api.profile import Profile
+from postprint.alignment.tpop.api.steering import TPOPLogitsProcessor
+from postprint.alignment.tpop.options import SessionOptions
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_writable
@@ -31,7 +29,7 @@ from postprint.core.serialization import digest
 from postprint.llm.messages import Conversation
 from postprint.models.hub import quiet_transformers
 
-__all__ = ["TPOP", "Duel", "ask_together"]
+__all__ = ["TPOP", "Duel", "ask_together", "check_prompts"]
 
 _MOST_OPEN = 1000
 
@@ -57,7 +55,7 @@ class TPOP:
         explore: The second reply follows the `ucb` bonus, or is a `sample` [`ucb`].
         max_new_tokens: The longest reply [128].
         seed: Of the order of the replies, any sampling, and the network [0].
-        device: Where a model that is given by name runs, as `--device`.
+        device: Where a model that is given by name runs: `auto`, `cpu`, `cuda:1` and so on.
 
     Raises:
         InputError: The profile is damaged, or belongs to another model, tokenizer or reward; or
@@ -197,7 +195,7 @@ class TPOP:
         Raises:
             InputError: The reward is neural, and so has no fixed bias for a token.
         """
-        return biases.strongest(self._reward, count, strength)
+        return steering.strongest(self._reward, count, strength)
 
     def words(self, count: int = 10) -> dict[str, list[dict[str, Any]]]:
         """Return the most `raised` and `lowered` words of the duels, each with its `bias`.
@@ -205,12 +203,7 @@ class TPOP:
         Raises:
             InputError: The reward is neural.
         """
-        return biases.extreme_words(self._reward, count)
-
-    def _check_prompts(self, prompts: Sequence[Conversation]) -> None:
-        """Refuse a prompt that is too long before any is answered."""
-        for prompt in prompts:
-            self._frozen.encode(prompt, self._profile._settings.max_new_tokens)
+        return steering.extreme_words(self._reward, count)
 
     @property
     def _reward(self) -> Reward:
@@ -220,15 +213,15 @@ class TPOP:
             self._bound = version, bind(self._frozen, self._profile)
         return self._bound[1]
 
-    def _settings_for(self, profile: Profile | None) -> Settings:
+    def _settings_for(self, profile: Profile | None) -> SessionOptions:
         if profile is None:
-            return Settings().updated(**self._given)
+            return SessionOptions().updated(**self._given)
         saved = profile._settings
         for name in ("reward", "encoder"):
             if profile._answers and self._given[name] not in (None, getattr(saved, name)):
                 raise InputError(
                     f'{self._path or "profile"}: learned with the {name} "{getattr(saved, name)}". '
-                    f"Drop --{name}, or rebuild it with `postprint tpop profile refit`, or "
+                    f"Drop `{name}`, or rebuild it with `postprint tpop profile refit`, or "
                     "`Profile.refit`."
                 )
         # The network is rebuilt from its seed, which therefore stays.
@@ -257,7 +250,7 @@ class TPOP:
 
     def _opened(self, prompt: Conversation, writer: Writer) -> Duel:
         written = [writer.arms[index].tokens for index in writer.rng.permutation(2)]
-        replies, messages = [self._frozen.decode(each) for each in written], as_conversation(prompt)
+        replies, messages = list(map(self._frozen.decode, written)), as_conversation(prompt)
         name = digest(len(self._profile._answers), messages, written, length=12)
         limit = writer.reward.settings.max_new_tokens
         answer = Answer(
@@ -267,6 +260,12 @@ class TPOP:
         if len(self._open) > _MOST_OPEN:
             del self._open[next(iter(self._open))]
         return Duel(name, prompt if isinstance(prompt, str) else list(prompt), *replies)
+
+
+def check_prompts(session: TPOP, prompts: Sequence[Conversation]) -> None:
+    """Refuse a prompt that is too long before any is answered."""
+    for prompt in prompts:
+        session._frozen.encode(prompt, session.profile._settings.max_new_tokens)
 
 
 def ask_together(
@@ -286,9 +285,9 @@ def ask_together(
         writers.append(Writer(session._reward, tokens, strength, explore=settings.explore, rng=rng))
     write(frozen, writers, limit, advance)
     retries = {
-        index: Writer(session._reward, each.prompt, strength, explore="sample", rng=each.rng)
-        for index, (session, each) in enumerate(zip(sessions, writers, strict=True))
-        if len({frozen.decode(arm.tokens) for arm in each.arms}) == 1
+        index: Writer(session._reward, first.prompt, strength, explore="sample", rng=first.rng)
+        for index, (session, first) in enumerate(zip(sessions, writers, strict=True))
+        if len({frozen.decode(arm.tokens) for arm in first.arms}) == 1
     }
     if retries:
         write(frozen, list(retries.values()), limit)

@@ -12,10 +12,10 @@ import numpy as np
 from postprint.alignment.duels import LABELS
 from postprint.alignment.tpop.algorithm.decoding import Arm, Writer, write
 from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.personas import Persona, load_persona, scoring
-from postprint.alignment.tpop.algorithm.profile import Profile
 from postprint.alignment.tpop.algorithm.rewards import Reward, bind
-from postprint.alignment.tpop.api.session import TPOP, ask_together
+from postprint.alignment.tpop.api.personas import Persona, load_persona, scoring
+from postprint.alignment.tpop.api.profile import Profile
+from postprint.alignment.tpop.api.session import TPOP, ask_together, check_prompts
 from postprint.alignment.tpop.files.prompts import EVERYDAY
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
@@ -75,7 +75,7 @@ def simulate(
     check_count("rounds", rounds, most=MAX_ITEMS)
     frozen, settings = session._frozen, session.profile._settings
     asked, tested = split(prompts, held_out, settings.seed)
-    session._check_prompts([*asked[:rounds], *tested])
+    check_prompts(session, [*asked[:rounds], *tested])
     if isinstance(persona, str):
         prefer = load_persona(persona, taste=taste, label=label, device=str(frozen.model.device))
     else:
@@ -110,7 +110,7 @@ def split(
     if len(distinct) <= held_out:
         raise InputError(
             f"there are {len(distinct)} distinct prompts, and {held_out} are held out, so none is "
-            "left to learn from. Add prompts, or lower --held-out."
+            "left to learn from. Add prompts, or lower `held_out`."
         )
     shuffled = [distinct[i] for i in np.random.default_rng(seed).permutation(len(distinct))]
     return shuffled[held_out:], shuffled[:held_out]
@@ -125,7 +125,7 @@ def teach(
     """Have each persona answer its session's duels on its prompts, and yield the rounds done."""
     with progress("learning", rounds, unit="round") as advance:
         for done in range(rounds):
-            duels = ask_together(sessions, [each[done % len(each)] for each in prompts])
+            duels = ask_together(sessions, [own[done % len(own)] for own in prompts])
             for session, prefer, duel in zip(sessions, personas, duels, strict=True):
                 if duel.a != duel.b:
                     session.tell(duel.id, _WINNERS[prefer([duel.prompt], [duel.a], [duel.b])[0]])
@@ -145,7 +145,7 @@ def answer(
             batch = writers[start : start + size * len(rewards)]
             write(frozen, batch, limit)
             advance(len(batch) // len(rewards))
-    return [[each.arms[0] for each in writers[i :: len(rewards)]] for i in range(len(rewards))]
+    return [[x.arms[0] for x in writers[i :: len(rewards)]] for i in range(len(rewards))]
 
 
 def fluency(arms: Sequence[Arm]) -> dict[str, float]:
@@ -153,7 +153,7 @@ def fluency(arms: Sequence[Arm]) -> dict[str, float]:
     pairs = [list(itertools.pairwise(arm.tokens)) for arm in arms]
     return {
         "nll": fmean(fmean(arm.losses) for arm in arms),
-        "distinct2": fmean(len(set(each)) / len(each) if each else 1.0 for each in pairs),
+        "distinct2": fmean(len(set(own)) / len(own) if own else 1.0 for own in pairs),
         "tokens": fmean(len(arm.tokens) for arm in arms),
     }
 

@@ -9,7 +9,7 @@ from typing import Any
 from postprint.alignment.tpop.api.simulation import win_interval
 from postprint.alignment.tpop.claims import experiments, timings
 from postprint.alignment.tpop.claims.experiments import Row
-from postprint.alignment.tpop.cli.flags import SMALL_MODEL
+from postprint.alignment.tpop.options import SMALL_MODEL
 from postprint.claims import (
     ClaimSet,
     Measurement,

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from postprint.alignment.tpop.algorithm.biases import strongest
 from postprint.alignment.tpop.algorithm.decoding import Arm
 from postprint.alignment.tpop.algorithm.language_model import FrozenModel, as_conversation
-from postprint.alignment.tpop.algorithm.personas import TASTES, load_persona
-from postprint.alignment.tpop.algorithm.profile import Profile
 from postprint.alignment.tpop.algorithm.rewards import Reward, TokenReward, bind
+from postprint.alignment.tpop.api.loading import as_frozen
+from postprint.alignment.tpop.api.personas import TASTES, load_persona
+from postprint.alignment.tpop.api.profile import Profile
 from postprint.alignment.tpop.api.session import TPOP
 from postprint.alignment.tpop.api.simulation import answer, fluency, split, teach
+from postprint.alignment.tpop.api.steering import strongest
 from postprint.alignment.tpop.files.prompts import read_prompts
 from postprint.datasets import locate
 from postprint.llm.messages import Conversation
@@ -29,7 +30,7 @@ LONG_REPLY, LONG_PROMPTS = 128, 8
 @functools.cache
 def load(model: str) -> FrozenModel:
     """Return a model on the CPU, which all of a process's jobs share."""
-    return FrozenModel(model, device="cpu")
+    return as_frozen(model, device="cpu")
 
 
 def questions() -> list[Conversation]:

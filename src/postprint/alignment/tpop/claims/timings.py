@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from postprint.alignment.tpop.algorithm.personas import load_persona
+from postprint.alignment.tpop.api.personas import load_persona
 from postprint.alignment.tpop.api.session import TPOP
 from postprint.alignment.tpop.api.simulation import split, teach
 from postprint.alignment.tpop.claims import baselines

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from postprint.alignment.tpop.cli import flags as own
+from postprint.alignment.tpop import display
+from postprint.alignment.tpop import options as own
 from postprint.alignment.tpop.cli import profile_commands
-from postprint.alignment.tpop.display import text
-from postprint.alignment.tpop.display.text import describe, profile_data
+from postprint.alignment.tpop.cli.profile_commands import profile_data
+from postprint.alignment.tpop.display import describe
 from postprint.core.checks import check_number
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
 from postprint.core.files import (
@@ -50,20 +51,20 @@ def chat(
     ] = None,
     profiles: own.Profiles = own.FOLDER,
     prompts: own.Prompts = None,
-    learning: own.RewardFlags,
+    learning: own.RewardOptions,
     strength: own.Strength = 1.0,
     max_new_tokens: own.MaxNewTokens = None,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
 ) -> Result:
     """Type prompts and pick between two replies. Every choice is saved at once."""
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.files import profile_files
     from postprint.alignment.tpop.files.prompts import read_prompts
     from postprint.core.console.terminal import Terminal
 
     check_number("--strength", strength)
     listed = read_prompts(prompts) if prompts else None
-    path = check_writable(profile_folder.writable_profile(profiles, user))
+    path = check_writable(profile_files.writable_profile(profiles, user))
     name = profile_commands.model_of(path, model) if path.exists() else model or own.CHAT_MODEL
     note(f"Loading {name} ...")
     session = profile_commands.open_session(
@@ -80,7 +81,7 @@ def chat(
         terminal.say("\n")
         status = 130
     data = profile_data(user, session.profile, path if path.exists() else None)
-    return Result(data | {"files": [path] * path.exists()}, describe(data), status)
+    return Result(data | {"files": [path] if path.exists() else []}, describe(data), status)
 
 
 @verb(
@@ -107,23 +108,25 @@ def generate(
     device: flags.Device = "auto",
 ) -> Result:
     """Answer prompts to a user's taste. The profile is not changed."""
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.files import profile_files
     from postprint.alignment.tpop.files.prompts import read_prompts
 
     if (prompt is None) == (prompts is None):
         raise InputError("expected either PROMPT or --prompts. Give one of the two.")
     listed = read_prompts(prompts) if prompts else [prompt or ""]
-    path = profile_folder.existing_profile(profiles, user)
+    path = profile_files.existing_profile(profiles, user)
     session = profile_commands.open_session(path, model, device, max_new_tokens=max_new_tokens)
-    session._check_prompts(listed)
+    from postprint.alignment.tpop.api.session import check_prompts
+
+    check_prompts(session, listed)
     rows = []
     with progress("generating", len(listed), unit="prompt") as advance:
-        for each in listed:
-            rows.append({"prompt": each, "response": session.generate(each, strength=strength)})
+        for asked in listed:
+            rows.append({"prompt": asked, "response": session.generate(asked, strength=strength)})
             if compare:
-                rows[-1]["unsteered"] = session.generate(each, strength=0)
+                rows[-1]["unsteered"] = session.generate(asked, strength=0)
             advance(1)
-    shown = [text.show_response(row, with_prompt=bool(prompts)) for row in rows]
+    shown = [display.show_response(row, with_prompt=bool(prompts)) for row in rows]
     data = profile_data(user, session.profile, path) | {"responses": rows}
     return Result(data, "\n\n".join(shown))
 
@@ -155,10 +158,8 @@ def simulate(
         str | None, typer.Option(metavar="NAME", help="Save the profile under this new name.")
     ] = None,
     profiles: own.Profiles = own.FOLDER,
-    model: Annotated[
-        str, typer.Option(metavar="ID", help="A chat model's hub name or folder.")
-    ] = own.SMALL_MODEL,
-    learning: own.RewardFlags,
+    model: own.NewModel = own.SMALL_MODEL,
+    learning: own.RewardOptions,
     explore: Annotated[
         str, typer.Option(metavar="ucb|sample", help="How the second reply is found.")
     ] = "ucb",
@@ -170,18 +171,19 @@ def simulate(
     device: flags.Device = "auto",
 ) -> Result:
     """Let a simulated user choose, and measure the learning curve on held-out prompts."""
-    from postprint.alignment.tpop.algorithm import personas
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.judges import check_judge
+    from postprint.alignment.tpop.api.personas import TASTES
+    from postprint.alignment.tpop.files import profile_files
     from postprint.alignment.tpop.files.prompts import EVERYDAY, read_prompts
 
-    personas.check_persona(persona, taste, label)
+    check_judge("persona", persona, TASTES, taste=taste, label=label)
     listed = read_prompts(prompts) if prompts else EVERYDAY
     check_plot(plot, inputs=[prompts])
-    path = None if user is None else profile_folder.writable_profile(profiles, user)
+    path = None if user is None else profile_files.writable_profile(profiles, user)
     if path and path.exists():
         cause = "this user has a profile, and simulated answers would spoil it"
         refuse_unless_forced(path, cause, what="user")
-        profile_folder.delete_profile(path)
+        profile_files.delete_profile(path)
     from postprint.alignment.tpop.api import simulation
     from postprint.alignment.tpop.api.session import TPOP
 
@@ -190,21 +192,17 @@ def simulate(
     result = simulation.simulate(
         session, persona, rounds=rounds, prompts=listed, held_out=held_out, taste=taste, label=label
     )
-    files = [path] if path and path.exists() else []
-    if plot:
-        files.append(text.plot_curve(result, persona, plot))
     data = profile_data(user, session.profile, path) | {"persona": persona, **vars(result)}
-    wrote = f"\n\nWrote {', '.join(map(str, files))}." if files else ""
-    return Result(data | {"files": files}, text.show_simulation(result, persona) + wrote)
+    files = [path] if path and path.exists() else []
+    summary = display.show_simulation(data, persona) + ("\n" if files or plot else "")
+    return finish(data, summary, files, plot, lambda file: display.plot_curve(data, persona, file))
 
 
 @verb(app, example="postprint tpop demo --out tpop-demo")
 def demo(
     *,
     out: flags.DemoFolder = Path("tpop-demo"),
-    model: Annotated[
-        str, typer.Option(metavar="ID", help="A chat model's hub name or folder.")
-    ] = own.SMALL_MODEL,
+    model: own.NewModel = own.SMALL_MODEL,
     seed: flags.Seed = 0,
 ) -> Result:
     """Teach a small model the taste of a simulated user, and use the profile."""
@@ -213,6 +211,7 @@ def demo(
     prompts = write_output(check_output_folder(out) / "prompts.txt", "\n".join(EVERYDAY) + "\n")
     user = f"simulated-{seed}"
     whose = ["--user", user, "--profiles", out / "profiles"]
+    inputs = ["--prompts", prompts, "--model", model]
     small = ["--rounds", 3, "--held-out", 2, "--max-new-tokens", 8, "--seed", seed]
     return run_demo(
         app,
@@ -221,16 +220,7 @@ def demo(
         "yourself, run `postprint tpop chat --user NAME`.",
         inputs=[prompts],
         commands=[
-            [
-                "simulate",
-                "--persona=longwords",
-                "--prompts",
-                prompts,
-                "--model",
-                model,
-                *small,
-                *whose,
-            ],
+            ["simulate", "--persona=longwords", *inputs, *small, *whose],
             ["generate", "Why is the sea salty?", "--compare", *whose],
         ],
     )

@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from postprint.alignment.tpop.cli import flags as own
-from postprint.alignment.tpop.display.text import describe, profile_data, show_words
+from postprint.alignment.tpop import options as own
+from postprint.alignment.tpop.display import describe, show_words
+from postprint.core import extras
 from postprint.core.console import Result, flags, make_app, verb
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_writable, write_output
 from postprint.core.serialization import to_json
 from postprint.core.text import format_table
 
 if TYPE_CHECKING:
+    from postprint.alignment.tpop.api.profile import Profile
     from postprint.alignment.tpop.api.session import TPOP
 
 app = make_app(
@@ -23,9 +25,14 @@ app = make_app(
 )
 
 
+def profile_data(user: str | None, profile: "Profile", path: Path | None) -> dict[str, Any]:
+    """Return the keys that every verb's JSON has."""
+    return {"user": user, **profile.summary(), "profile": path}
+
+
 def model_of(path: Path, model: str | None) -> str:
     """Return the model that was named, or else the one that a saved profile was learned on."""
-    from postprint.alignment.tpop.algorithm.profile import Profile
+    from postprint.alignment.tpop.api.profile import Profile
 
     if name := model or Profile.load(path).summary()["model"]:
         return str(name)
@@ -34,8 +41,6 @@ def model_of(path: Path, model: str | None) -> str:
 
 def open_session(path: Path, model: str | None, device: str, **settings: Any) -> "TPOP":
     """Return a session on a user's file."""
-    from postprint.core import extras
-
     extras.require("tpop", "postprint tpop")
     name = model_of(path, model)  # a damaged file is refused before the slow import
     from postprint.alignment.tpop.api.session import TPOP
@@ -46,16 +51,9 @@ def open_session(path: Path, model: str | None, device: str, **settings: Any) ->
 @verb(app, name="list", example="postprint tpop profile list --profiles tpop-profiles")
 def list_profiles(*, profiles: own.Profiles = own.FOLDER) -> Result:
     """Show every user who has a profile."""
-    from postprint.alignment.tpop.algorithm.profile import Profile
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.api.profile import read_folder
 
-    rows = []
-    for user in profile_folder.list_users(profiles):
-        try:
-            path = profile_folder.profile_path(profiles, user)
-            rows.append(profile_data(user, Profile.load(path), path))
-        except InputError as error:
-            warn("unreadable_profile", str(error))
+    rows = [profile_data(*found) for found in read_folder(profiles)]
     columns = ["user", "rounds", "ties", "reward", "model"]
     table = format_table(columns, [[row[column] for column in columns] for row in rows])
     return Result({"profiles": rows}, table if rows else f"There is no profile in {profiles}.")
@@ -73,10 +71,10 @@ def show(
     device: flags.Device = "auto",
 ) -> Result:
     """Show a profile, and the words that it raises and lowers most."""
-    from postprint.alignment.tpop.algorithm.profile import Profile
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.api.profile import Profile
+    from postprint.alignment.tpop.files import profile_files
 
-    path = profile_folder.existing_profile(profiles, user)
+    path = profile_files.existing_profile(profiles, user)
     data = profile_data(user, Profile.load(path), path)
     if not (count and data["rounds"] and data["reward"] == "token"):
         return Result(data | {"raised": None, "lowered": None}, describe(data))
@@ -100,9 +98,9 @@ def export(
     device: flags.Device = "auto",
 ) -> Result:
     """Give the strongest token biases as a logit_bias map, which approximates the profile."""
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.files import profile_files
 
-    path = profile_folder.existing_profile(profiles, user)
+    path = profile_files.existing_profile(profiles, user)
     if out:
         check_output(out, inputs=[path], suffixes=[".json"])
     session = open_session(path, model, device)
@@ -121,18 +119,17 @@ def refit(
     *,
     user: own.User,
     model: own.Model = None,
-    learning: own.RewardFlags,
+    learning: own.RewardOptions,
     profiles: own.Profiles = own.FOLDER,
     device: flags.Device = "auto",
 ) -> Result:
     """Rebuild a profile from its stored texts, for another model or reward."""
-    from postprint.alignment.tpop.algorithm.profile import Profile
-    from postprint.alignment.tpop.files import profile_folder
-    from postprint.core import extras
+    from postprint.alignment.tpop.api.profile import Profile
+    from postprint.alignment.tpop.files import profile_files
     from postprint.core.runs import hold_lock
 
     extras.require("tpop", "postprint tpop")
-    path = check_writable(profile_folder.existing_profile(profiles, user))
+    path = check_writable(profile_files.existing_profile(profiles, user))
     with hold_lock(path):
         profile = Profile.load(path).refit(model_of(path, model), device=device, **vars(learning))
         profile.save(path)
@@ -143,7 +140,7 @@ def refit(
 @verb(app, example="postprint tpop profile delete --user ada")
 def delete(*, user: own.User, profiles: own.Profiles = own.FOLDER) -> Result:
     """Delete a user's profile, with every text that it holds."""
-    from postprint.alignment.tpop.files import profile_folder
+    from postprint.alignment.tpop.files import profile_files
 
-    profile_folder.delete_profile(path := profile_folder.existing_profile(profiles, user))
+    profile_files.delete_profile(path := profile_files.existing_profile(profiles, user))
     return Result({"user": user, "profile": path}, f"Deleted {path}.")

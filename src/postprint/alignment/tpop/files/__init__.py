@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Folders of profiles, and files of prompts."""

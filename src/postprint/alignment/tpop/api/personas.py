@@ -6,8 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from postprint.alignment.judges import Judge
-from postprint.core.errors import InputError, suggest_name
+from postprint.alignment.judges import Judge, check_judge
+from postprint.core.errors import InputError
 from postprint.llm import connect
 from postprint.llm.messages import Conversation
 from postprint.models.rewards import HFScorer, Scorer, prompt_text
@@ -32,26 +32,15 @@ _QUESTION = """You are a user with this taste: {taste}
 Which reply do you prefer? Either may be cut off, which does not matter. Answer 1 or 2 alone."""
 
 
-def check_persona(name: str, taste: str | None = None, label: str | None = None) -> None:
-    """Refuse an unknown persona, or an option that it would ignore."""
-    kind, _, rest = name.partition(":")
-    if name not in TASTES and not (kind in ("rm", "llm") and rest):
-        advice = suggest_name(name, [*TASTES, "rm:ID", "llm:SPEC"])
-        raise InputError(f'--persona: unknown value "{name}". {advice}')
-    for option, value, owner in (("--taste", taste, "llm"), ("--label", label, "rm")):
-        if value is not None and kind != owner:
-            raise InputError(f"{option} belongs to a persona that starts with {owner}:. Drop it.")
-
-
 def load_persona(
     name: str, *, taste: str | None = None, label: str | None = None, device: str = "auto"
 ) -> Persona:
     """Return the simulated user of this name, with any model that it needs loaded."""
-    check_persona(name, taste, label)
+    check_judge("persona", name, TASTES, taste=taste, label=label)
     kind, _, rest = name.partition(":")
     if kind == "llm":
         judge = Judge(connect(rest, device=device), _QUESTION, taste or "helpful, clear replies")
-        return lambda prompts, a, b: judge([prompt_text(each) for each in prompts], a, b)
+        return lambda prompts, a, b: judge([prompt_text(prompt) for prompt in prompts], a, b)
     if kind == "rm":
         return scoring(HFScorer(rest, label=label, device=device))
     if kind == "uplifting":

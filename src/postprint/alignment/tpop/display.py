@@ -2,19 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from postprint.core.console.terminal import printable, side_by_side
 from postprint.core.text import format_table
-
-if TYPE_CHECKING:
-    from postprint.alignment.tpop.algorithm.profile import Profile
-    from postprint.alignment.tpop.api.simulation import Simulation
-
-
-def profile_data(user: str | None, profile: "Profile", path: Path | None) -> dict[str, Any]:
-    """Return the keys that every verb's JSON has."""
-    return {"user": user, **profile.summary(), "profile": path}
 
 
 def describe(data: Mapping[str, Any]) -> str:
@@ -22,9 +13,10 @@ def describe(data: Mapping[str, Any]) -> str:
     if not data["rounds"]:
         return f"{data['user']} has answered no duel yet."
     rounds, accuracy = data["rounds"], data["prequential_accuracy"]
-    text = f"{data['user']}: {rounds} round{'s' * (rounds != 1)}"
-    text += f" ({data['ties']} tied)" * bool(data["ties"])
-    text += f" with the {data['reward']} reward on {data['model']}, in {data['profile']}."
+    count = "1 round" if rounds == 1 else f"{rounds} rounds"
+    count += f" ({data['ties']} tied)" if data["ties"] else ""
+    text = f"{data['user']}: {count} with the {data['reward']} reward on {data['model']}, "
+    text += f"in {data['profile']}."
     if accuracy is not None and rounds - data["ties"] >= 5:
         text += f"\nIt foresaw {accuracy:.0%} of the choices; guessing gets 50%."
     return text
@@ -33,7 +25,7 @@ def describe(data: Mapping[str, Any]) -> str:
 def show_words(words: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
     """Return the raised and the lowered words, a line each."""
     return "\n".join(
-        f"{side.capitalize()}: {', '.join(str(each['word']) for each in listed) or 'none'}"
+        f"{side.capitalize()}: {', '.join(str(entry['word']) for entry in listed) or 'none'}"
         for side, listed in words.items()
     )
 
@@ -41,13 +33,13 @@ def show_words(words: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
 def show_response(row: Mapping[str, Any], *, with_prompt: bool) -> str:
     """Return a reply, beside the unsteered one if there is one."""
     prompt = row["prompt"] if isinstance(row["prompt"], str) else row["prompt"][-1]["content"]
-    head = f"prompt> {printable(prompt)}\n" * with_prompt
+    head = f"prompt> {printable(prompt)}\n" if with_prompt else ""
     if "unsteered" not in row:
         return head + printable(row["response"])
     return head + side_by_side({"Personalized": row["response"], "Unsteered": row["unsteered"]})
 
 
-def show_simulation(result: "Simulation", persona: str) -> str:
+def show_simulation(result: Mapping[str, Any], persona: str) -> str:
     """Return the learning curve and the first reply that changed."""
     columns = ["round", "win rate", "95% interval", "loss per token", "distinct pairs", "tokens"]
     rows = [
@@ -59,28 +51,29 @@ def show_simulation(result: "Simulation", persona: str) -> str:
             round(point["distinct2"], 2),
             round(point["tokens"], 1),
         ]
-        for point in result.curve
+        for point in result["curve"]
     ]
-    example = max(result.examples, key=lambda each: each["response"] != each["unsteered"])
+    examples = result["examples"]
+    example = max(examples, key=lambda row: row["response"] != row["unsteered"])
     return (
         f'The simulated user "{persona}" gives the steered reply a win rate of '
-        f"{result.win_rate:.2f} on {len(result.examples)} held-out prompts.\n\n"
+        f"{result['win_rate']:.2f} on {len(examples)} held-out prompts.\n\n"
         f"{format_table(columns, rows)}\n\n{show_response(example, with_prompt=True)}"
     )
 
 
-def plot_curve(result: "Simulation", persona: str, path: Path) -> Path:
+def plot_curve(result: Mapping[str, Any], persona: str, path: Path) -> Path:
     """Draw the win rate and its price in fluency, by round."""
     from matplotlib.ticker import MaxNLocator
 
     from postprint.core import plots
 
-    rounds = [point["round"] for point in result.curve]
+    rounds = [point["round"] for point in result["curve"]]
     with plots.drawing(1, 2, size=(8, 3.2)) as (figure, (wins, losses)):
-        low, high = zip(*(point["interval"] for point in result.curve), strict=True)
+        low, high = zip(*(point["interval"] for point in result["curve"]), strict=True)
         wins.fill_between(rounds, low, high, alpha=0.15, linewidth=0, label="95% interval")
         for axes, key in ((wins, "win_rate"), (losses, "nll")):
-            values = [point[key] for point in result.curve]
+            values = [point[key] for point in result["curve"]]
             axes.plot(rounds, values, marker="o", label="steered", clip_on=False)
             axes.axhline(values[0], color=plots.GRAY, linestyle="--", label="unsteered")
             axes.set_xlabel("rounds")

@@ -1,22 +1,26 @@
-"""A profile as an ordinary `LogitsProcessor`."""
+"""A profile as an ordinary `LogitsProcessor`, as biases for a server, and as words to read."""
 
 import math
 from typing import Any, Self
 
+import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from postprint.alignment.tpop.algorithm.language_model import as_frozen
-from postprint.alignment.tpop.algorithm.profile import Profile
 from postprint.alignment.tpop.algorithm.rewards import (
-    Options,
+    Candidates,
     Reward,
     TokenReward,
     bind,
-    embed_options,
+    embed_candidates,
 )
-from postprint.core.checks import check_number
+from postprint.alignment.tpop.api.loading import as_frozen
+from postprint.alignment.tpop.api.profile import Profile
+from postprint.core.checks import check_count, check_number
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike
+
+_LARGEST_BIAS = 100.0  # what the chat completions API accepts
 
 
 class TPOPLogitsProcessor(LogitsProcessor):
@@ -69,11 +73,54 @@ class TPOPLogitsProcessor(LogitsProcessor):
         log_probs = scores.float().log_softmax(dim=-1)
         lists = [row[values > -math.inf] for row, values in zip(tokens, top, strict=True)]
         offered = [
-            Options(prefix, row.cpu().numpy(), each[row].cpu().numpy())
-            for prefix, row, each in zip(input_ids.tolist(), lists, log_probs, strict=True)
+            Candidates(prefix, row.cpu().numpy(), logs[row].cpu().numpy())
+            for prefix, row, logs in zip(input_ids.tolist(), lists, log_probs, strict=True)
         ]
-        embed_options(self._reward.embedder, [each for each in offered if len(each.tokens) > 1])
-        for target, row, options in zip(steered, lists, offered, strict=True):
+        embed_candidates(self._reward.embedder, [x for x in offered if len(x.tokens) > 1])
+        for target, row, candidates in zip(steered, lists, offered, strict=True):
             if len(row):  # another processor may have ruled out every token
-                target[row] = torch.tensor(self._reward.steer(options, self._strength)).to(target)
+                target[row] = torch.tensor(self._reward.steer(candidates, self._strength)).to(
+                    target
+                )
         return steered
+
+
+def strongest(reward: Reward, count: int, strength: float) -> dict[int, float]:
+    """Return the biases of the tokens that were shown, by size times how often they were.
+
+    The largest biases of all belong to rare tokens that the model would not write anyway.
+    """
+    check_count("count", count)
+    check_number("strength", strength)
+    reward = _by_token(reward)
+    tokens, counts = np.unique(reward.shown, return_counts=True)
+    values = np.clip(strength * reward.bias[tokens], -_LARGEST_BIAS, _LARGEST_BIAS).round(4)
+    order = np.argsort(-np.abs(values) * counts, kind="stable")[:count]
+    return {int(tokens[index]): float(values[index]) for index in order if values[index]}
+
+
+def extreme_words(reward: Reward, count: int) -> dict[str, list[dict[str, object]]]:
+    """Return the most `raised` and `lowered` of the words that were shown."""
+    check_count("count", count)
+    reward = _by_token(reward)
+    texts = reward.vocabulary.texts
+    words = {
+        texts[token][1:]: float(reward.bias[token])
+        for token in np.unique(reward.shown)
+        if token < len(texts) and texts[token].startswith(" ") and texts[token][1:].isalpha()
+    }
+
+    def most(sign: int) -> list[dict[str, object]]:
+        ranked = sorted(words, key=lambda word: -sign * words[word])[:count]
+        return [{"word": word, "bias": words[word]} for word in ranked if sign * words[word] > 0]
+
+    return {"raised": most(1), "lowered": most(-1)}
+
+
+def _by_token(reward: Reward) -> TokenReward:
+    if not isinstance(reward, TokenReward):
+        raise InputError(
+            "the neural reward has no fixed bias for a token. Rebuild the profile with "
+            "`postprint tpop profile refit --reward token`, or `Profile.refit`."
+        )
+    return reward
