@@ -18,7 +18,7 @@ def rows():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory, rows):
-    from postprint.alignment.turdpo.files.examples import write_tiny_model
+    from postprint.alignment.turdpo.files import write_tiny_model
 
     texts = [text for row in rows for text in row.values()]
     folder = write_tiny_model(tmp_path_factory.mktemp("model"), texts, seed=0)

@@ -9,12 +9,14 @@ from sklearn.linear_model import LogisticRegression
 from postprint import InputError, PostprintWarning
 from postprint.alignment.turdpo import Calibrator, ReasoningGraph, Step, turdpo_loss
 from postprint.alignment.turdpo.algorithm.calibration import (
-    Terms,
     calibration_error,
-    check_agreement,
-    fit_calibrator,
+    fit_reward,
+    pair_offsets,
+    pair_weights,
 )
 from postprint.alignment.turdpo.algorithm.signals import measure, topology_score
+from postprint.alignment.turdpo.api.calibrator import check_agreement
+from postprint.alignment.turdpo.options import LossOptions
 
 SOUND = Step("", 0.95)
 CHAIN = [(-1, 0), (0, 1), (1, 2), (2, 3)]
@@ -78,7 +80,9 @@ def test_a_tabular_policy_learns_the_label_reward_less_the_signed_shaping(shapin
     generator = np.random.default_rng(1)
     labels, signals = generator.normal(size=4), generator.uniform(size=(4, 3))
     pairs = np.array([(i, j) for i in range(4) for j in range(4) if i != j])
-    offset = torch.tensor(Terms(gamma=2, shaping=shaping).offsets(signals[pairs], Calibrator()))
+    offset = torch.tensor(
+        pair_offsets(signals[pairs], Calibrator(), LossOptions(gamma=2, shaping=shaping))
+    )
     frequency = torch.tensor(expit(labels[pairs[:, 0]] - labels[pairs[:, 1]]))
     policy = torch.zeros(4, dtype=torch.float64, requires_grad=True)
     for _ in range(400):
@@ -91,26 +95,26 @@ def test_a_tabular_policy_learns_the_label_reward_less_the_signed_shaping(shapin
 def test_weights_are_clipped():
     signals = np.zeros((3, 2, 3))
     signals[..., 2] = [[0, 0.2], [0.4, 0.6], [50, 50]]
-    np.testing.assert_allclose(Terms().weights(signals), [1, 0.8, 0.05])
+    np.testing.assert_allclose(pair_weights(signals, LossOptions()), [1, 0.8, 0.05])
 
 
 def test_slopes_are_those_of_penalized_logistic_regression():
     generator = np.random.default_rng(2)
     signals, weights = generator.normal(size=(300, 2, 3)) * [0.1, 3, 0], generator.uniform(size=300)
     signals[:, 0, :2] += [0.05, 1]
-    found = fit_calibrator(signals, weights, Terms())
+    found = fit_reward(signals, weights, LossOptions())
     gaps = (signals[:, 0] - signals[:, 1])[:, :2] / signals[..., :2].std(axis=(0, 1)) * [0.6, 0.4]
     oracle = LogisticRegression(fit_intercept=False, tol=1e-10)
     oracle.fit(np.r_[gaps, -gaps], np.repeat([1, 0], 300), sample_weight=np.tile(weights / 2, 2))
     np.testing.assert_allclose([found.sem_slope, found.topo_slope], oracle.coef_[0], rtol=1e-4)
 
-    backward = fit_calibrator(signals[:, ::-1], weights, Terms())
+    backward = fit_reward(signals[:, ::-1], weights, LossOptions())
     assert (backward.sem_slope, backward.topo_slope) == (0, 0)
 
 
 def test_signals_that_carry_nothing_are_called_out():
     constant = np.full((9, 2, 3), 0.1)
-    found = fit_calibrator(constant, np.ones(9), Terms())
+    found = fit_reward(constant, np.ones(9), LossOptions())
     assert (found.sem_slope, found.topo_slope) == (0, 0)
     with pytest.warns(PostprintWarning, match="plain DPO"):
         assert check_agreement(constant) == 0.5

@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,22 @@ def test_the_cache_is_used_and_survives_damage(rows, cache, monkeypatch):
     assert annotate(rows).to_list() == first
     with pytest.raises(pytest.fail.Exception):
         annotate(rows, k=2)
+
+
+def test_the_cache_key_covers_every_file_of_the_rules(rows, cache, tmp_path, monkeypatch):
+    folder = shutil.copytree(annotation._RULE_FOLDER, tmp_path / "algorithm")
+    monkeypatch.setattr(annotation, "_RULE_FOLDER", folder)
+    needed = ["rules", "signals"]  # and all that they import from their folder
+    for name in needed:
+        imports = " ".join(re.findall(r"(?m)^from .*", (folder / f"{name}.py").read_text()))
+        words = set(re.findall(r"\w+", imports))
+        needed += [x.stem for x in folder.glob("*.py") if x.stem in words - set(needed)]
+    annotate(rows)
+    for name in needed:
+        with (folder / f"{name}.py").open("a") as file:
+            file.write("# changed")
+        annotate(rows)
+    assert len(list((cache / "turdpo").iterdir())) == 1 + len(needed) >= 6
 
 
 def test_a_function_can_extract():

@@ -4,7 +4,7 @@ import pytest
 from postprint.alignment.preferences import as_preferences
 from postprint.alignment.turdpo.algorithm.extractors import Extractor
 from postprint.alignment.turdpo.api.annotation import compute_signals
-from postprint.alignment.turdpo.claims import claims, declarations, linear, problems
+from postprint.alignment.turdpo.claims import claims, declarations, experiments, problems
 from postprint.claims import NotMeasured, Run
 from postprint.datasets.word_problems import make_word_problems
 
@@ -33,8 +33,8 @@ def test_the_signs_pull_a_linear_policy_opposite_ways():
     signals = np.random.default_rng(0).normal(size=(200, 2, 3)) * [1, 1, 0]
     signals[:, 0, 0] += 0.5
     slopes = {
-        name: linear.fit_policy(signals[..., :1], signals, terms=terms).item()
-        for name, terms in linear.LOSSES.items()
+        name: experiments.fit_policy(signals[..., :1], signals, terms=terms).item()
+        for name, terms in experiments.LOSSES.items()
     }
     assert slopes["paper"] + 0.2 < slopes["dpo"] < slopes["target"] - 0.2
 
@@ -56,6 +56,7 @@ def test_quick_leaves_the_pretrained_model_alone():
 
 
 @pytest.mark.public_data("gsm8k")
-def test_the_public_pairs_are_all_there():
-    pairs, _ = problems.gsm8k()
+def test_the_public_pairs_are_all_there(monkeypatch):
+    monkeypatch.setattr(problems, "compute_signals", lambda *_: None)  # only the pairs are counted
+    pairs, _ = problems.gsm8k.__wrapped__()
     assert (len(pairs), len({pair.prompt for pair in pairs})) == (2429, 731)

@@ -46,7 +46,7 @@ class Extractor:
         if method == "rules" and k > rules.VARIANTS:
             raise InputError(f"k: the rules give {rules.VARIANTS} graphs, not {k}. Ask for fewer.")
         if (method == "llm") != (llm is not None):
-            raise InputError('the extractor "llm" and an llm go together. Give both, or neither.')
+            raise InputError('`extractor="llm"` and `llm` go together. Give both, or neither.')
         self.method, self.k, self.fallbacks = method, k, 0
         self._llm = llm
 

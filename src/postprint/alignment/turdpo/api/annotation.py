@@ -1,7 +1,6 @@
 """Give each pair its signals. Only `annotate` imports `datasets`, and nothing here imports TRL."""
 
 import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,13 +16,16 @@ from postprint.alignment.preferences import (
     as_preferences,
     read_preferences,
 )
-from postprint.alignment.turdpo.algorithm.calibration import Array, check_agreement
+from postprint.alignment.turdpo import algorithm
+from postprint.alignment.turdpo.algorithm.calibration import Array
 from postprint.alignment.turdpo.algorithm.extractors import Extractor, GraphFunction, Reply
 from postprint.alignment.turdpo.algorithm.signals import Measures, measure
+from postprint.alignment.turdpo.api.calibrator import check_agreement
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import PathLike, write_output
 from postprint.core.progress import progress
+from postprint.core.serialization import hash_of
 from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel
 
@@ -37,6 +39,7 @@ _SIGNALS = [f"{side}_{signal}" for side in _SIDES for signal in ("sem", "topo", 
 _TASK_SCORES = [f"{side}_task_score" for side in _SIDES]
 _NEVER_NEGATIVE = ("weight", "chosen_unc", "rejected_unc")
 # The cache's key covers these files, so that no change to the rules meets an old result.
+_RULE_FOLDER = Path(algorithm.__file__).parent
 _RULE_FILES = ("arithmetic.py", "graphs.py", "language.py", "rules.py", "signals.py")
 
 
@@ -164,10 +167,8 @@ def measure_replies(replies: Sequence[Reply], extractor: Extractor) -> list[Meas
 
 
 def _measure_with_cache(replies: Sequence[Reply], extractor: Extractor) -> list[Measures]:
-    digest = hashlib.sha256(json.dumps([extractor.k, replies]).encode())
-    for name in _RULE_FILES:
-        digest.update((Path(__file__).parents[1] / "algorithm" / name).read_bytes())
-    path = cache_folder("turdpo", f"{digest.hexdigest()}.json")
+    rules = ((_RULE_FOLDER / name).read_bytes() for name in _RULE_FILES)
+    path = cache_folder("turdpo", f"{hash_of(json.dumps([extractor.k, replies]), rules)}.json")
     with contextlib.suppress(OSError, ValueError, TypeError):
         saved = [Measures(*map(float, row)) for row in json.loads(path.read_bytes())]
         if len(saved) == len(replies):

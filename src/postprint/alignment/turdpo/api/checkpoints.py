@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import signal
 import tempfile
 import threading
 import time
@@ -16,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from transformers import TrainerCallback
 
 from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
+from postprint.core.checkpoints import holding_ctrl_c
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import move_outputs
 from postprint.core.progress import note, progress
@@ -31,11 +31,8 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
         note(f"Resuming from {checkpoint}.")
     # TRL would write a README.md at each checkpoint, over any that the user has put there.
     vars(trainer)["create_model_card"] = lambda **_: None
-    with contextlib.ExitStack() as stack:
-        keeper = _Keeper(stack)
-        trainer.add_callback(keeper)
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, keeper.stop))
+    with holding_ctrl_c() as pressed, contextlib.ExitStack() as stack:
+        trainer.add_callback(_Keeper(stack, pressed))
         stack.enter_context(_writing_to(folder))
         stack.enter_context(contextlib.suppress(_Finished))
         try:
@@ -44,8 +41,6 @@ def train_resuming(trainer: TURDPOTrainer, folder: Path) -> None:
             if trainer.control.should_save:  # this is how `torch.save` reports a full disk
                 raise OSError(error) from error
             raise
-    if keeper.interrupted:
-        raise KeyboardInterrupt
 
 
 def save_result(trainer: TURDPOTrainer, folder: Path) -> list[Path]:
@@ -64,15 +59,8 @@ class _Finished(Exception):
 class _Keeper(TrainerCallback):
     """Shows the progress, and says when to save and to stop."""
 
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        self.interrupted = False
-        self._stack, self._saved = stack, time.monotonic()
-
-    def stop(self, *_: object) -> None:
-        if self.interrupted:
-            raise KeyboardInterrupt
-        self.interrupted = True
-        note("Saving after this step. Press Ctrl-C again to stop at once.")
+    def __init__(self, stack: contextlib.ExitStack, pressed: threading.Event) -> None:
+        self._stack, self._pressed, self._saved = stack, pressed, time.monotonic()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         left = state.max_steps - state.global_step
@@ -83,13 +71,13 @@ class _Keeper(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         if not all(math.isfinite(others["logs"].get(key, 0)) for key in ("loss", "grad_norm")):
             raise InputError(
-                f"Training diverged at step {state.global_step}. Lower --learning-rate, and name "
-                "a new --out."
+                f"Training diverged at step {state.global_step}. Lower `learning_rate`, and name "
+                "a new `out`."
             )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance(1)
-        control.should_training_stop |= self.interrupted
+        control.should_training_stop |= self._pressed.is_set()
         is_due = time.monotonic() - self._saved > _SECONDS_BETWEEN_CHECKPOINTS
         if is_due or control.should_training_stop:
             control.should_save, self._saved = True, time.monotonic()

@@ -5,7 +5,7 @@ from typing import Any
 
 from trl.trainer.dpo_config import DPOConfig
 
-from postprint.alignment.turdpo.algorithm.calibration import Terms
+from postprint.alignment.turdpo.options import LossOptions
 from postprint.core.errors import InputError
 
 # Options that would have no effect, and the values at which they ask for none. Most change TRL's
@@ -42,14 +42,14 @@ class TURDPOConfig(DPOConfig):
             and padding positions. Other devices are left to TRL.
     """
 
-    tur_gamma: float = Terms.gamma
-    tur_mix: float = Terms.mix
-    tur_lambda: float = Terms.lambda_
-    tur_tau_w: float = Terms.tau_w
-    tur_w_min: float = Terms.w_min
-    tur_shaping: str = Terms.shaping
-    tur_weighting: bool = Terms.weighting
-    tur_calibrate: bool = Terms.calibrate
+    tur_gamma: float = LossOptions.gamma
+    tur_mix: float = LossOptions.mix
+    tur_lambda: float = LossOptions.lambda_
+    tur_tau_w: float = LossOptions.tau_w
+    tur_w_min: float = LossOptions.w_min
+    tur_shaping: str = LossOptions.shaping
+    tur_weighting: bool = LossOptions.weighting
+    tur_calibrate: bool = LossOptions.calibrate
     tur_fast_head: bool = False
 
     def __post_init__(self) -> None:
@@ -57,7 +57,7 @@ class TURDPOConfig(DPOConfig):
         read_terms(self)
 
 
-def read_terms(args: DPOConfig | None) -> Terms:
+def read_terms(args: DPOConfig | None) -> LossOptions:
     """Return a configuration's terms, which for a plain `DPOConfig` are the defaults.
 
     Raises:
@@ -73,7 +73,7 @@ def read_terms(args: DPOConfig | None) -> Terms:
             "sync_ref_model moves the reference, so precompute_ref_log_probs would keep stale "
             "values. Turn one of them off."
         )
-    options = {each.name: f"tur_{each.name.rstrip('_')}" for each in fields(Terms)}
-    return Terms(
+    options = {field.name: f"tur_{field.name.rstrip('_')}" for field in fields(LossOptions)}
+    return LossOptions(
         **{name: getattr(args, key) for name, key in options.items() if hasattr(args, key)}
     )

@@ -19,9 +19,10 @@ from postprint.alignment.preferences import Preferences
 from postprint.alignment.turdpo.algorithm import calibration
 from postprint.alignment.turdpo.algorithm.extractors import Extractor, GraphFunction
 from postprint.alignment.turdpo.algorithm.loss import turdpo_loss
-from postprint.alignment.turdpo.api import annotation, hooks
+from postprint.alignment.turdpo.api import annotation, trl_hooks
+from postprint.alignment.turdpo.api.calibrator import Calibrator, check_agreement
 from postprint.alignment.turdpo.api.config import read_terms
-from postprint.alignment.turdpo.api.hooks import OFFSET, WEIGHT, Batch
+from postprint.alignment.turdpo.api.trl_hooks import OFFSET, WEIGHT, Batch
 from postprint.core.errors import InputError, warn
 from postprint.llm import ChatModel
 
@@ -62,7 +63,7 @@ class TURDPOTrainer(DPOTrainer):
         llm: str | ChatModel | None = None,
         **options: Any,
     ) -> None:
-        hooks.check_hooks()
+        trl_hooks.check_hooks()
         self._terms, self._extractor = read_terms(args), Extractor(extractor, llm=llm)
         has_adapter = options.get("peft_config") is not None or isinstance(model, PeftModel)
         if args and args.sync_ref_model and has_adapter:
@@ -80,17 +81,17 @@ class TURDPOTrainer(DPOTrainer):
                 "Every pair's weight is 0, so nothing would be learned. Raise the weight column, "
                 "or tur_w_min."
             )
-        self.calibrator = calibration.fit_calibrator(signals, weights, self._terms)
+        self.calibrator = Calibrator(**vars(calibration.fit_reward(signals, weights, self._terms)))
         if self._terms.gamma:
-            calibration.check_agreement(signals)
+            check_agreement(signals)
         self._margins: list[Tensor] = []
 
         self._unprepared: Dataset | None = self._with_terms(preferences, signals)
         super().__init__(
             model, ref_model, args, data_collator, self._unprepared, *others, **options
         )
-        hooks.check_hooks(self)
-        self.data_collator = hooks.TermsCollator(self.data_collator)
+        trl_hooks.check_hooks(self)
+        self.data_collator = trl_hooks.TermsCollator(self.data_collator)
         too_long = len(preferences.pairs) - len(cast(Dataset, self.train_dataset))
         self.dropped = {**preferences.dropped, "too_long": too_long}
 
@@ -102,21 +103,19 @@ class TURDPOTrainer(DPOTrainer):
         num_items_in_batch: Tensor | int | None = None,
     ) -> Any:
         """Run the parent's pass, for its metrics, and form the loss from what the model gave."""
-        batch, recorder = hooks.without_terms(inputs), hooks.Recorder(model)
+        batch, recorder = trl_hooks.without_terms(inputs), trl_hooks.Recorder(model)
         if not self.precompute_ref_logps:
             # With LoRA there is no reference model, and the parent turns the adapter off instead.
             reference = self.compute_ref_log_probs(self.ref_model or self.model, batch)
             batch["ref_chosen_logps"], batch["ref_rejected_logps"] = reference
-        with hooks.setting(self, "precompute_ref_logps", True), self._head():
+        with trl_hooks.setting(self, "precompute_ref_logps", True), self._head():
             result = super().compute_loss(recorder, batch, return_outputs, num_items_in_batch)
 
         # Prompt tuning puts its virtual tokens before the real ones.
         positions = batch["input_ids"].size(1) - 1
         chosen, rejected = recorder.outputs.log_probs[:, -positions:].sum(dim=1).chunk(2)
-        chosen, rejected = (
-            chosen - batch["ref_chosen_logps"],
-            rejected - batch["ref_rejected_logps"],
-        )
+        chosen = chosen - batch["ref_chosen_logps"]
+        rejected = rejected - batch["ref_rejected_logps"]
         offset, weight = inputs[OFFSET].to(chosen), inputs[WEIGHT].to(chosen)
         loss = turdpo_loss(chosen, rejected, offset, weight, self.beta)
         if self.aux_loss_enabled:
@@ -129,7 +128,7 @@ class TURDPOTrainer(DPOTrainer):
     def compute_ref_log_probs(self, model: Any, inputs: Batch) -> Any:
         """Return the reference's log-probabilities of the chosen and the rejected replies."""
         with self._head():
-            return super().compute_ref_log_probs(model, hooks.without_terms(inputs))
+            return super().compute_ref_log_probs(model, trl_hooks.without_terms(inputs))
 
     def evaluation_loop(self, *arguments: Any, **options: Any) -> Any:
         """Add the scores of the policy alone. Adding the reward would hide what it has learned."""
@@ -151,14 +150,15 @@ class TURDPOTrainer(DPOTrainer):
 
     def _head(self) -> contextlib.AbstractContextManager[None]:
         is_wanted = getattr(self.args, "tur_fast_head", False) and self.args.device.type == "cpu"
-        return hooks.fast_head() if is_wanted else contextlib.nullcontext()
+        return trl_hooks.fast_head() if is_wanted else contextlib.nullcontext()
 
     def _weights(self, preferences: Preferences, signals: calibration.Array) -> calibration.Array:
-        return self._terms.weights(signals) * annotation.given_weights(preferences.pairs)
+        weights = calibration.pair_weights(signals, self._terms)
+        return weights * annotation.given_weights(preferences.pairs)
 
     def _with_terms(self, preferences: Preferences, signals: calibration.Array) -> Dataset:
         records = annotation.with_signals(preferences.pairs, signals)
-        offsets = self._terms.offsets(signals, self.calibrator).tolist()
+        offsets = calibration.pair_offsets(signals, self.calibrator, self._terms).tolist()
         weights = self._weights(preferences, signals).tolist()
         for record, offset, weight in zip(records, offsets, weights, strict=True):
             record[OFFSET], record[WEIGHT] = offset, weight
@@ -175,7 +175,7 @@ class TURDPOTrainer(DPOTrainer):
             dataset = self._with_terms(preferences, signals)
         prepared: Any = super()._prepare_dataset(dataset, processing_class, args, dataset_name)
         if lost := len(dataset) - len(prepared):
-            cause = f"{dataset_name} data: the prompt alone fills max_length ({args.max_length}) in"
+            cause = f"{dataset_name} data: the prompt fills `max_length` ({args.max_length}) in"
             if not len(prepared):
                 raise InputError(f"{cause} every pair. Raise it.")
             warn("prompts_too_long", f"{cause} {lost:,} pairs, which were left out.")

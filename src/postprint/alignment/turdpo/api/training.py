@@ -6,10 +6,8 @@
 import contextlib
 import copy
 import dataclasses
-import hashlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,31 +18,16 @@ from peft import LoraConfig
 from transformers import PrinterCallback
 
 from postprint.alignment.preferences import Preferences
-from postprint.alignment.turdpo.algorithm.calibration import Calibrator
 from postprint.alignment.turdpo.api import checkpoints
 from postprint.alignment.turdpo.api.config import TURDPOConfig
 from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
-from postprint.alignment.turdpo.cli.flags import TrainFlags
+from postprint.alignment.turdpo.options import TrainOptions
 from postprint.core.errors import InputError, warn
 from postprint.core.progress import note
 from postprint.core.runs import open_run
-from postprint.core.serialization import to_json
+from postprint.core.serialization import hash_of, to_json
 from postprint.models import hub
 from postprint.models.devices import choose_device
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """The outcome of a run. `train_loss` is the mean over all its steps, resumed ones too."""
-
-    files: list[Path]
-    steps: int
-    train_loss: float
-    eval_accuracy: float | None
-    eval_ece: float | None
-    calibrator: Calibrator
-    dropped: dict[str, int]
-    seconds: float
 
 
 def train(
@@ -53,15 +36,18 @@ def train(
     *,
     model: str,
     out: Path,
-    options: TrainFlags,
+    options: TrainOptions,
     device: str = "auto",
-) -> Report:
-    """Train a model into a folder, or resume the run that is there."""
+) -> dict[str, Any]:
+    """Train a model into a folder, or resume the run that is there.
+
+    `train_loss` is the mean over all the run's steps, resumed ones too.
+    """
     started = time.monotonic()
     with quiet_hosts():
         trainer = build_trainer(pairs, held_out, model, out, options, choose_device(device))
         records = to_json([pair.record for pair in pairs.pairs], indent=None)
-        digest = hashlib.sha256(records.encode()).hexdigest()[:16]
+        digest = hash_of(records, length=16)
         settings = {"model": model, "pairs": digest, **vars(options)}
         with open_run(out, kind="turdpo.train", settings=settings):
             checkpoints.train_resuming(trainer, out)
@@ -70,16 +56,16 @@ def train(
         if held_out:
             note(f"Evaluating on {len(held_out.pairs):,} pairs.")
         scores = trainer.evaluate() if held_out else {}
-    return Report(
-        files=files,
-        steps=trainer.state.global_step,
-        train_loss=fmean(losses),
-        eval_accuracy=scores.get("eval_accuracy"),
-        eval_ece=scores.get("eval_ece"),
-        calibrator=trainer.calibrator,
-        dropped=trainer.dropped,
-        seconds=time.monotonic() - started,
-    )
+    return {
+        "files": files,
+        "steps": trainer.state.global_step,
+        "train_loss": fmean(losses),
+        "eval_accuracy": scores.get("eval_accuracy"),
+        "eval_ece": scores.get("eval_ece"),
+        "calibrator": trainer.calibrator,
+        "dropped": trainer.dropped,
+        "seconds": time.monotonic() - started,
+    }
 
 
 def build_trainer(
@@ -87,7 +73,7 @@ def build_trainer(
     held_out: Preferences | None,
     name: str,
     out: Path,
-    options: TrainFlags,
+    options: TrainOptions,
     device: torch.device,
 ) -> TURDPOTrainer:
     """Load the model, and return its trainer, which prints nothing."""
@@ -98,7 +84,7 @@ def build_trainer(
     model = hub.load_model(name, architecture="AutoModelForCausalLM", device=device)
     if hasattr(model, "peft_config"):  # a new adapter would take its place, and so lose it
         raise InputError(
-            f"--model: {name} is an adapter. To train on from it, merge it into its base model "
+            f"model: {name} is an adapter. To train on from it, merge it into its base model "
             "with PEFT's merge_and_unload(), save that, and name its folder."
         )
     context = getattr(model.config, "max_position_embeddings", options.max_length)
@@ -133,12 +119,12 @@ def quiet_hosts() -> Iterator[None]:
         yield
 
 
-def _configure(options: TrainFlags, out: Path, device: torch.device) -> TURDPOConfig:
+def _configure(options: TrainOptions, out: Path, device: torch.device) -> TURDPOConfig:
     on_cpu = device.type == "cpu"
     if device.type == "cuda" and torch.cuda.device_count() > 1:
         raise InputError(
-            "--device: several GPUs are visible, and this command trains on one. "
-            f"Set CUDA_VISIBLE_DEVICES={device.index or 0}, and use --device cuda."
+            "device: several GPUs are visible, and this command trains on one. "
+            f'Set CUDA_VISIBLE_DEVICES={device.index or 0}, and use `device="cuda"`.'
         )
     return TURDPOConfig(
         output_dir=str(out),

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.turdpo.algorithm.calibration import Calibrator, accuracy
+from postprint.alignment.turdpo.algorithm.calibration import accuracy
 from postprint.alignment.turdpo.algorithm.extractors import Extractor
 from postprint.alignment.turdpo.api.annotation import measure_replies
+from postprint.alignment.turdpo.api.calibrator import Calibrator
 from postprint.alignment.turdpo.claims import problems
 from postprint.claims import (
     ClaimSet,
@@ -51,7 +52,9 @@ def _column(rows: Sequence[Row], key: str) -> list[float]:
 
 
 def _scores(run: Run, loss: str, flips: int, metric: str, features: str = "all") -> list[float]:
-    splits = _map(run, "linear.on_gsm8k", [{"seed": seed} for seed in run.seeds(quick=20, full=20)])
+    splits = _map(
+        run, "experiments.on_gsm8k", [{"seed": seed} for seed in run.seeds(quick=20, full=20)]
+    )
     wanted = {"loss": loss, "flips": flips, "features": features}.items()
     return [row[metric] for rows in splits for row in rows if wanted <= row.items()]
 

@@ -23,8 +23,8 @@ from postprint.alignment.turdpo.api import training
 from postprint.alignment.turdpo.api.config import TURDPOConfig
 from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
 from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.cli.flags import TrainFlags
-from postprint.alignment.turdpo.files.examples import write_tiny_model
+from postprint.alignment.turdpo.files import write_tiny_model
+from postprint.alignment.turdpo.options import TrainOptions
 from postprint.claims import Stopwatch
 from postprint.datasets.word_problems import make_word_problems
 from postprint.models import hub
@@ -126,7 +126,7 @@ def train_pretrained(model: str, seed: int, count: int) -> list[float]:
         problems.gsm8k()[0], key=lambda x: len(x.prompt + max(x.chosen, x.rejected, key=len))
     )
     rows = [problems.as_row(pair) for pair in pairs[:count]]
-    options = TrainFlags(epochs=2, learning_rate=2e-4, seed=seed)
+    options = TrainOptions(epochs=2, learning_rate=2e-4, seed=seed)
     with tempfile.TemporaryDirectory() as folder, training.quiet_hosts():
         preferences = as_preferences(rows, name="gsm8k")
         training.train(

@@ -1,1 +1,1 @@
-"""Results as people see them."""
+"""The summary of an annotated file, and the picture of a pair's graphs."""

@@ -21,10 +21,8 @@ _CAPTION = (
 def plot_graphs(path: PathLike, prompt: str, graphs: Mapping[str, ReasoningGraph]) -> None:
     """Write a picture with one graph a column, headed by its name."""
     rows = min(max(len(graph.steps) for graph in graphs.values()), _MOST_STEPS) + 1
-    with plots.drawing(1, len(graphs), size=(5.5 * len(graphs), 0.55 * rows + 0.8)) as (
-        figure,
-        all_axes,
-    ):
+    size = 5.5 * len(graphs), 0.55 * rows + 0.8
+    with plots.drawing(1, len(graphs), size=size) as (figure, all_axes):
         for axes, (name, graph) in zip(all_axes, graphs.items(), strict=True):
             cut = f" (the first {_MOST_STEPS} steps)" if len(graph.steps) > _MOST_STEPS else ""
             axes.set(title=name + cut, xlim=(-1, 4.5), ylim=(rows - 1.5, PROMPT - 0.5))
@@ -48,7 +46,8 @@ def _draw(axes: Axes, prompt: str, graph: ReasoningGraph) -> None:
     for index, step in enumerate(graph.steps[:_MOST_STEPS]):
         chance = step.probability
         color = plots.GREEN if chance > 2 / 3 else plots.ORANGE if chance > 1 / 3 else plots.RED
-        _node(axes, index, step.text, step.faults + ["unused"] * (index in unused), color)
+        notes = [*step.faults, "unused"] if index in unused else step.faults
+        _node(axes, index, step.text, notes, color)
 
 
 def _node(axes: Axes, row: int, text: str, notes: list[str], color: str) -> None:

@@ -32,13 +32,10 @@ def write_example(folder: Path, seed: int) -> list[Path]:
             for pair, flip in zip(pairs, flips, strict=True)
         ]
         chosen, rejected = zip(*replies, strict=True)
-        columns = {
-            "prompt": [pair.prompt for pair in pairs],
-            "chosen": chosen,
-            "rejected": rejected,
-        }
-        files.append(write_table(folder / f"{name}.jsonl", {**columns, "flipped": flips}))
-    texts = [text for each in problems for text in (each["prompt"], *each["candidates"])]
+        prompts = [pair.prompt for pair in pairs]
+        columns = {"prompt": prompts, "chosen": chosen, "rejected": rejected, "flipped": flips}
+        files.append(write_table(folder / f"{name}.jsonl", columns))
+    texts = [text for row in problems for text in (row["prompt"], *row["candidates"])]
     return [*files, write_tiny_model(folder / "tiny-model", texts, seed)]
 
 

@@ -57,8 +57,8 @@ class TermsCollator:
 
     def __call__(self, examples: list[Batch]) -> Batch:
         """Return the batch."""
-        terms = {key: torch.tensor([each[key] for each in examples]) for key in (OFFSET, WEIGHT)}
-        return {**self.collator([without_terms(each) for each in examples]), **terms}
+        terms = {key: torch.tensor([row[key] for row in examples]) for key in (OFFSET, WEIGHT)}
+        return {**self.collator([without_terms(row) for row in examples]), **terms}
 
 
 class Recorder:

@@ -14,16 +14,17 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from postprint.alignment.preferences import Pair
 from postprint.alignment.turdpo.algorithm import calibration
-from postprint.alignment.turdpo.algorithm.calibration import Array, Terms
+from postprint.alignment.turdpo.algorithm.calibration import Array
 from postprint.alignment.turdpo.algorithm.loss import turdpo_loss
 from postprint.alignment.turdpo.claims import problems
+from postprint.alignment.turdpo.options import LossOptions
 
 FLIPS = (0, 20, 40)
 LOSSES = {
-    "dpo": Terms(gamma=0, weighting=False),
-    "paper": Terms(shaping="paper"),
-    "target": Terms(),
-    "weighting": Terms(gamma=0),
+    "dpo": LossOptions(gamma=0, weighting=False),
+    "paper": LossOptions(shaping="paper"),
+    "target": LossOptions(),
+    "weighting": LossOptions(gamma=0),
 }
 _COMPONENTS, _PENALTY = 64, 30.0
 
@@ -53,10 +54,11 @@ def compare(pairs: Sequence[Pair], signals: Array, seed: int) -> list[Row]:
     return rows
 
 
-def fit_policy(features: Array, signals: Array, *, terms: Terms) -> Array:
+def fit_policy(features: Array, signals: Array, *, terms: LossOptions) -> Array:
     """Return the coefficients that minimize the summed loss and an L2 penalty, with beta 1."""
-    weights = terms.weights(signals)
-    offsets = terms.offsets(signals, calibration.fit_calibrator(signals, weights, terms))
+    weights = calibration.pair_weights(signals, terms)
+    reward = calibration.fit_reward(signals, weights, terms)
+    offsets = calibration.pair_offsets(signals, reward, terms)
     replies, offset, weight = map(torch.tensor, (features, offsets, weights))
 
     def objective(point: Array) -> tuple[float, Array]:

@@ -1,4 +1,4 @@
-"""The flags of `postprint turdpo train`. Light enough for `--help`."""
+"""The options of the loss, and those of `postprint turdpo train`. Light enough for `--help`."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,9 +9,31 @@ from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice
 
+SIGNS = {"target": -1.0, "paper": 1.0}  # `s`, the sign of the offset
+
 
 @dataclass(frozen=True, kw_only=True)
-class TrainFlags:
+class LossOptions:
+    """Each is the option of `TURDPOConfig` that has `tur_` before it."""
+
+    gamma: float = 1.0
+    mix: float = 0.6
+    lambda_: float = 0.5
+    tau_w: float = 1.2
+    w_min: float = 0.05
+    shaping: str = "target"
+    weighting: bool = True
+    calibrate: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("tur_shaping", self.shaping, SIGNS)
+        for name in ("gamma", "mix", "lambda_", "tau_w", "w_min"):
+            most = 1 if name in ("mix", "w_min") else 1e6
+            check_number(f"tur_{name.rstrip('_')}", getattr(self, name), most=most)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
     """All that a training run's result depends on, apart from the model and the pairs."""
 
     lora_r: Annotated[
@@ -22,10 +44,10 @@ class TrainFlags:
     ] = 0.1
     gamma: Annotated[
         float, typer.Option(metavar="X", help="The strength of the reward's offset; 0 for none.")
-    ] = 1.0
+    ] = LossOptions.gamma
     shaping: Annotated[
         str, typer.Option(metavar="target|paper", help="The offset's sign: ours, or the paper's.")
-    ] = "target"
+    ] = LossOptions.shaping
     weighting: Annotated[bool, typer.Option(help="Give uncertain pairs less weight.")] = True
     ema: Annotated[
         float | None,
@@ -46,19 +68,18 @@ class TrainFlags:
     seed: flags.Seed = 0
 
     def __post_init__(self) -> None:
-        check_choice("--shaping", self.shaping, ("target", "paper"))
+        LossOptions(gamma=self.gamma, shaping=self.shaping)
         limits = {"beta": None, "learning_rate": None, "ema": 1}
         for name, limit in limits.items():
             if (value := getattr(self, name)) is not None:
-                check_number(f"--{name.replace('_', '-')}", value, above=0, below=limit)
-        check_number("--gamma", self.gamma)
-        check_count("--lora-r", self.lora_r, least=0, most=4_096)
-        check_count("--epochs", self.epochs)
-        check_count("--max-steps", self.max_steps or 1)
-        check_count("--batch-size", self.batch_size, most=MAX_ITEMS)
-        check_count("--max-length", self.max_length, least=2)
+                check_number(name, value, above=0, below=limit)
+        check_count("lora_r", self.lora_r, least=0, most=4_096)
+        check_count("epochs", self.epochs)
+        check_count("max_steps", self.max_steps or 1)
+        check_count("batch_size", self.batch_size, most=MAX_ITEMS)
+        check_count("max_length", self.max_length, least=2)
         if self.ema is not None and self.lora_r:
             raise InputError(
-                "--ema needs a reference model of its own, which LoRA does not keep. "
-                "Add --lora-r 0, or leave --ema out."
+                "`ema` needs a reference model of its own, which LoRA does not keep. "
+                "Add `lora_r=0`, or leave `ema` out."
             )

@@ -5,18 +5,18 @@ from typing import Annotated
 
 import typer
 
-from postprint.alignment.turdpo.cli.flags import TrainFlags
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.alignment.turdpo.options import TrainOptions
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.receipts import read_receipts
-from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 
 app = method_app(
     "turdpo",
     details="Start with annotate: it says whether the signals know anything about your labels.",
+    renamed={"tur_gamma": "--gamma", "tur_shaping": "--shaping"},
     example=[
         "postprint turdpo annotate pairs.jsonl --out annotated.jsonl",
         "postprint turdpo demo",
@@ -62,12 +62,11 @@ def annotate(
     """Add each reply's signals, and list the pairs whose label they contradict."""
     from postprint.alignment.turdpo.algorithm.extractors import Extractor
     from postprint.alignment.turdpo.api import annotation, audit
+    from postprint.alignment.turdpo.display.text import describe_audit
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
 
-    files = [check_output(out, inputs=[pairs], suffixes=WRITABLE_SUFFIXES)]
-    if plot:
-        check_plot(plot, inputs=[pairs])
-        files.append(plot)
+    check_output(out, inputs=[pairs], suffixes=WRITABLE_SUFFIXES)
+    check_plot(plot, inputs=[pairs])
     chosen = Extractor(extractor, llm=llm)
     preferences = annotation.load_pairs(pairs, table=table)
     read = preferences.pairs
@@ -76,7 +75,7 @@ def annotate(
 
     signals = annotation.compute_signals(read, chosen)
     found = audit.audit(preferences, signals, chosen.fallbacks)
-    numbers = [pair] if pair else [suspect.pair for suspect in found.suspect_pairs]
+    numbers = [pair] if pair else [suspect["pair"] for suspect in found["suspect_pairs"]]
     with together():
         write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
         if plot:
@@ -84,9 +83,9 @@ def annotate(
 
             drawn = read[numbers[0] - 1 if numbers else 0]
             plot_graphs(plot, drawn.prompt, audit.graphs_of(drawn, chosen))
-    summary = audit.describe(found, read, numbers if pair else numbers[:show], chosen)
-    wrote = ", ".join(map(str, files))
-    return Result({**plain(found), "files": files}, f"{summary}\n\nWrote {wrote}.")
+    shown = {number: read[number - 1] for number in (numbers if pair else numbers[:show])}
+    graphs = {number: (one, audit.graphs_of(one, chosen)) for number, one in shown.items()}
+    return finish(found, f"{describe_audit(found, graphs)}\n", [out, plot])
 
 
 @verb(
@@ -102,7 +101,7 @@ def train(
     held_out: Annotated[
         Path | None, typer.Option("--eval", metavar="FILE", help="Pairs to score the result on.")
     ] = None,
-    options: TrainFlags,
+    options: TrainOptions,
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
@@ -120,35 +119,25 @@ def train(
     unseen = load_pairs(held_out, table=table) if held_out else None
 
     from postprint.alignment.turdpo.api import training
+    from postprint.alignment.turdpo.display.text import describe_training
 
     report = training.train(read, unseen, model=model, out=out, options=options, device=device)
-    slopes = report.calibrator
-    lines = [
-        f"Trained for {report.steps:,} steps, with a mean loss of {report.train_loss:.4f}.",
-        f"The reward's slopes are {slopes.sem_slope:.2f} on semantics and {slopes.topo_slope:.2f} "
-        "on topology.",
-    ]
-    if unseen:
-        lines.append(
-            f"The policy alone ranks {report.eval_accuracy:.1%} of the held-out pairs rightly, "
-            f"with a calibration error of {report.eval_ece:.3f}."
-        )
-    lines.append(f"Wrote {'a LoRA adapter' if options.lora_r else 'the model'} to {out}.")
-    return Result(report, "\n".join(lines))
+    written = "a LoRA adapter" if options.lora_r else "the model"
+    return Result(report, f"{describe_training(report)}\nWrote {written} to {out}.")
 
 
 @verb(app, example="postprint turdpo demo --out turdpo-demo")
 def demo(*, out: flags.DemoFolder = Path("turdpo-demo"), seed: flags.Seed = 0) -> Result:
     """Write synthetic pairs and a tiny model, and run the ordinary commands on them."""
-    from postprint.alignment.turdpo.files import examples
+    from postprint.alignment.turdpo import files
 
-    pairs, held_out, model = inputs = examples.write_example(check_output_folder(out), seed)
+    pairs, held_out, model = inputs = files.write_example(check_output_folder(out), seed)
     annotated, tuned = out / "annotated.jsonl", out / f"tuned-{seed}"
     options = ["--lora-r", 0, "--learning-rate", 0.003, "--batch-size", 8, "--seed", seed]
     return run_demo(
         app,
         intro="Synthetic example: solutions to word problems, with planted faults and "
-        f"{examples.FLIPPED:.0%} of the training labels flipped. The model is tiny and untrained.",
+        f"{files.FLIPPED:.0%} of the training labels flipped. The model is tiny and untrained.",
         inputs=inputs,
         commands=[
             ["annotate", pairs, "--out", annotated, "--show", 1, "--plot", out / "suspect.png"],

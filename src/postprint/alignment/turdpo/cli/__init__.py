@@ -1,5 +1,0 @@
-"""`postprint turdpo`."""
-
-from postprint.alignment.turdpo.cli.commands import app
-
-__all__ = ["app"]

@@ -1,1 +1,0 @@
-"""Readers, saved formats and examples."""
