@@ -1,4 +1,4 @@
 from . import jax as jax
 from . import torch as torch
-from .algorithm.plans import Leaf as Leaf
+from .algorithm.statistics import Leaf as Leaf
 from .algorithm.statistics import Stat as Stat

@@ -10,8 +10,9 @@ from postprint.optimization.pergrad.algorithm.jax.optimizers import (
     micro_adam_var,
     sign_sgd,
 )
-from postprint.optimization.pergrad.algorithm.jax.results import GradStats, Stat
 from postprint.optimization.pergrad.algorithm.jax.transform import explain, value_and_stats
+from postprint.optimization.pergrad.algorithm.jax.trees import GradStats
+from postprint.optimization.pergrad.algorithm.statistics import Stat
 
 __all__ = [
     "GradStats",

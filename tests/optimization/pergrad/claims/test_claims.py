@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from postprint.claims import Run
-from postprint.optimization.pergrad.claims import claims, costs, trials
+from postprint.optimization.pergrad.claims import claims, experiments, timings
 
 MEASURE = {claim.id: claim.measure for claim in claims}
 BEST = {"sign_late": (0.008, 2.0), "sign_middle": (0.01, 2.1), "sign_early": (0.04, 2.5)}
@@ -16,7 +16,7 @@ def planted(monkeypatch):
         best, loss = BEST[optimizer]
         return None if rate > 3 * best else loss + np.log(rate / best) ** 2
 
-    monkeypatch.setattr(trials, "train", train)
+    monkeypatch.setattr(experiments, "train", train)
 
 
 def test_each_optimizer_is_compared_at_its_own_best_rate(planted):
@@ -29,7 +29,7 @@ def test_each_optimizer_is_compared_at_its_own_best_rate(planted):
 def test_the_prediction_from_signal_to_noise_can_fail(kept, share, planted, monkeypatch):
     names = ("early", "middle", "late")
     effects = {name: {"before": 4, "after": x} for name, x in zip(names, kept, strict=True)}
-    monkeypatch.setattr(trials, "sign_effects", lambda batches, seed: effects)
+    monkeypatch.setattr(experiments, "sign_effects", lambda batches, seed: effects)
     assert MEASURE["snr_predicts_placement"](Run(preset="full")).value == pytest.approx(share)
 
 
@@ -39,6 +39,6 @@ def test_a_ratio_of_times_is_taken_against_each_peer(monkeypatch):
         {"name": name, "ratio": each, "temp_bytes": None, "round_seconds": [each] * 3}
         for name, each in seconds.items()
     ]
-    monkeypatch.setattr(costs, "time_case", lambda **job: rows)
+    monkeypatch.setattr(timings, "time_case", lambda **job: rows)
     cases = MEASURE["beats_peers_on_sequences"](Run()).cases
     assert [each.value for each in cases.values()] == pytest.approx([10, 4])

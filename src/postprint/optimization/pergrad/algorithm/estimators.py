@@ -1,4 +1,4 @@
-"""What follows from the means of gradients and of their squares, in either framework."""
+"""What follows from the mean gradient g and mean square q of B examples, in either framework."""
 
 import abc
 import contextlib
@@ -6,10 +6,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing
-from postprint.optimization.pergrad.algorithm.plans import Level
+from postprint.optimization.pergrad.options import Level
+
+Variant = Literal["micro", "var", "msq"]
+Placement = Literal["late", "middle", "early"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +35,12 @@ class Estimators(abc.ABC):
     level: Level = dataclasses.field(metadata={"static": True})
 
     def variance(self) -> Any:
-        """Return the tree of unbiased variances of one example's gradient."""
+        """Return `(q - g^2) B / (B - 1)`: the unbiased variance of one example's gradient."""
         squares, correction = self._squares(), self._correction()
         return self._map(lambda g, q: (q - g * g).clip(min=0) * correction, self.mean, squares)
 
     def mean_squared(self) -> Any:
-        """Return the tree of unbiased estimates of the true gradient's square, often negative."""
+        """Return `g^2 - variance / B`: the true gradient's square without bias, often negative."""
         return self._map(lambda g, noise: g * g - noise / self.count, self.mean, self.variance())
 
     def snr(self) -> Any:
@@ -135,3 +139,19 @@ def not_finite(examples: Sequence[int]) -> InputError:
         f"the gradient of {culprit} is not finite. Look for missing values in the data, a "
         "logarithm or root of 0, or an overflow."
     )
+
+
+def second_moment(found: Estimators | None, variant: Variant) -> Any:
+    """Return the tree that a variant of Adam averages in place of the squared gradient."""
+    squares = example_statistic(found, "square", "MicroAdam")
+    assert found is not None
+    if variant == "micro":
+        return squares
+    return found.variance() if variant == "var" else found.mean_squared()
+
+
+def check_settings(*, decays: dict[str, Any], amounts: dict[str, Any]) -> None:
+    """Refuse a decay outside [0, 1) or a negative amount. Schedules and traced values pass."""
+    for name, value in (decays | amounts).items():
+        if isinstance(value, int | float):
+            check_number(name, value, below=1 if name in decays else None)

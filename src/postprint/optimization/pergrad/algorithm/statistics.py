@@ -1,14 +1,16 @@
-"""The functions whose means are measured, and the checks on them."""
+"""The functions whose means are measured, and the plan by which a parameter's are computed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.pergrad.algorithm.plans import LEVELS
+from postprint.optimization.pergrad.options import Level
+
+Rule = Literal["factored", "streamed", "embedding", "summed", "direct"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def resolve(
         level: `example` or `token`.
         framework: `jax.numpy` or `torch`.
     """
-    check_choice("level", level, LEVELS)
+    check_choice("level", level, get_args(Level))
     built_in = {"square": square, "abs": framework.abs, "sign": framework.sign}
     resolved: dict[str, Shifted] = {}
     for stat in [stats] if isinstance(stats, str | Stat) else stats:
@@ -103,3 +105,34 @@ def _probe(stat: Stat, framework: ModuleType) -> Shifted:
                 f"fn(a) * fn(b) is {parts[first, second]:g}. Leave out multiplicative=True."
             )
     return Shifted(stat, float(alone[0]))
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """The plan for one parameter.
+
+    Attributes:
+        name: Its path among the parameters.
+        rule: `factored`, `streamed`, `embedding`, `summed` or `direct`.
+        level: `token`, or `example` if that was asked or its gradient sums no positions.
+        extra_bytes: The size of the per-example gradients that exist at one time.
+    """
+
+    name: str
+    rule: Rule
+    level: Level
+    extra_bytes: int
+
+
+def block_size(examples: int, bytes_each: int, *, on_cpu: bool) -> int:
+    """Return how many examples' gradients to form at once when they are streamed.
+
+    A CPU is fastest when they stay in its cache, and an accelerator when it has few launches.
+    """
+    budget = 2**19 if on_cpu else 2**26
+    return max(1, min(examples, budget // max(bytes_each, 1)))
+
+
+def gram_is_cheaper(positions: int, rows: int, columns: int) -> bool:
+    """Return whether a dense gradient's norm costs less from Gram matrices than from itself."""
+    return positions * (rows + columns) < rows * columns

@@ -1,1 +1,1 @@
-"""The documented names: they check input, run the algorithm, warn and save."""
+"""The work of each verb, on a model of either framework. `jax.py` and `torch.py` list the rest."""

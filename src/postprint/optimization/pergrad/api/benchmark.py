@@ -28,7 +28,7 @@ def benchmark(
     workload.explain(batch, "example")  # bad input gets our message, before a plain loop meets it
     variants, errors = _prepare(workload, batch, only)
     times = _take_turns(variants, rounds, on_cpu=workload.on_cpu)
-    seconds = {name: float(np.median(each)) for name, each in times.items()}
+    seconds = {name: float(np.median(values)) for name, values in times.items()}
     return [
         {
             "name": name,
@@ -95,7 +95,7 @@ def _mean_squares(workload: Workload, batch: Any) -> list[Any]:
 def _error(found: Any, truth: Sequence[Any]) -> float:
     """Return the largest difference, as a share of the largest true value."""
     gap = max(np.abs(x - y).max(initial=0) for x, y in zip(found, truth, strict=True))
-    return float(gap / (max(each.max(initial=0) for each in truth) or 1))
+    return float(gap / (max(values.max(initial=0) for values in truth) or 1))
 
 
 def _take_turns(

@@ -1,10 +1,12 @@
 """Optimizers side by side, each at its own learning rate: the work of `compare`."""
 
+import contextlib
 import functools
 import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,15 @@ import numpy as np
 
 from postprint.core.artifacts import reported_as_damage
 from postprint.core.checks import MAX_ITEMS, MAX_REPEATS, check_count
-from postprint.core.errors import InputError, warn
-from postprint.core.files import read_input, write_output
+from postprint.core.errors import InputError, check_choice, warn
+from postprint.core.files import check_output_folder, read_input, remove_output, write_output
 from postprint.core.progress import progress
-from postprint.core.serialization import to_json
+from postprint.core.runs import open_run
+from postprint.core.serialization import hash_of, to_json
 from postprint.core.statistics import estimate_mean
+from postprint.optimization.pergrad.api import sources
 from postprint.optimization.pergrad.api.sources import Source
+from postprint.optimization.pergrad.options import OPTIMIZERS, SourceOptions
 
 _HELD_OUT = 8
 _MAX_BATCHES = 2_000
@@ -49,34 +54,41 @@ class Trial:
 
 
 def compare(
-    source: Source,
+    given: SourceOptions,
     optimizers: Sequence[str],
-    rates: Sequence[float],
+    learning_rates: Sequence[str],
     *,
     steps: int,
     seeds: int,
-    seed: int,
-    folder: Path | None = None,
+    out: Path | None = None,
 ) -> list[dict[str, Any]]:
     """Choose each optimizer's rate on one seed, and measure it on others.
 
-    With a `folder`, each training's loss is kept there, and none is repeated.
+    Empty lists stand for the defaults. Each training's loss is kept in `out`, and none is repeated.
     """
-    check_count("--steps", steps, most=MAX_ITEMS)
-    check_count("--seeds", seeds, most=MAX_REPEATS)
-    tuning_seed, *reported = (np.random.SeedSequence(seed).generate_state(seeds + 1) >> 1).tolist()
+    optimizers, rates = list(dict.fromkeys(optimizers or OPTIMIZERS)), _rates(learning_rates)
+    for name in optimizers:
+        check_choice("optimizers", name, OPTIMIZERS)
+    check_count("steps", steps, most=MAX_ITEMS)
+    check_count("seeds", seeds, most=MAX_REPEATS)
+    states = np.random.SeedSequence(given.seed).generate_state(seeds + 1)
+    tuning_seed, *reported = (states >> 1).tolist()
     total = len(optimizers) * (seeds + (len(rates) if len(rates) > 1 else 0))
-    with progress("training", total, unit="run") as advance:
+    with (
+        sources.open_source(given) as source,
+        _open_run(out, given, steps) if out else contextlib.nullcontext() as folder,
+        progress("training", total, unit="run") as advance,
+    ):
         loss = _remembering(source, steps, folder, advance)
         tuning = {
             name: {rate: loss(tuning_seed, name, rate) for rate in rates} if len(rates) > 1 else {}
             for name in optimizers
         }
         best = {name: best_rate(tuning[name]) if tuning[name] else rates[0] for name in optimizers}
-        table = [{name: loss(each, name, best[name]) for name in optimizers} for each in reported]
+        table = [{name: loss(seed, name, best[name]) for name in optimizers} for seed in reported]
     for name in optimizers:
         if len(rates) > 1 and best[name] in (min(rates), max(rates)):
-            warn("rate_at_edge", f"{name} did best at {best[name]:g}. Widen --learning-rates.")
+            warn("rate_at_edge", f"{name} did best at {best[name]:g}. Widen `learning_rates`.")
     return [
         _row(name, best[name], [row[name] for row in table], tuning[name]) for name in optimizers
     ]
@@ -129,5 +141,25 @@ def _row(
         "interval": estimate.interval if math.isfinite(estimate.interval[0]) else None,
         "diverged": None in losses,
         "losses": losses,
-        "tuning": [{"learning_rate": each, "loss": loss} for each, loss in tuning.items()],
+        "tuning": [{"learning_rate": tried, "loss": loss} for tried, loss in tuning.items()],
     }
+
+
+def _rates(texts: Sequence[str]) -> list[float]:
+    with contextlib.suppress(ValueError):
+        rates = sorted({float(text) for text in texts}) or [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]
+        if all(0 < rate < math.inf for rate in rates):
+            return rates
+    raise InputError(
+        f'learning_rates: expected positive numbers such as 0.01,0.03, found "{",".join(texts)}".'
+    )
+
+
+def _open_run(out: Path, given: SourceOptions, steps: int) -> AbstractContextManager[Path]:
+    """Hold a folder to what a kept loss depends on, apart from its optimizer, rate and seed."""
+    file = sources.input_file(given)
+    settings = {"source": given.source, "file_sha256": file and hash_of(read_input(file))}
+    settings |= {name: getattr(given, name) for name in ("length", "batch_size", "encoding")}
+    if not (out / "run.json").exists():  # then no losses there are this run's
+        remove_output(check_output_folder(out) / "losses.json")
+    return open_run(out, kind="pergrad.comparison", settings={**settings, "steps": steps})

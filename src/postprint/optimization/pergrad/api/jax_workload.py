@@ -15,13 +15,12 @@ import optax
 from jax import Array
 
 from postprint.optimization.pergrad.algorithm.jax import optimizers
-from postprint.optimization.pergrad.algorithm.jax.results import GradStats
 from postprint.optimization.pergrad.algorithm.jax.terms import widen
 from postprint.optimization.pergrad.algorithm.jax.transform import explain, value_and_stats
-from postprint.optimization.pergrad.algorithm.jax.trees import Weights, count_examples
-from postprint.optimization.pergrad.algorithm.plans import Leaf, Level
-from postprint.optimization.pergrad.algorithm.updates import OPTIMIZERS
+from postprint.optimization.pergrad.algorithm.jax.trees import GradStats, Weights, count_examples
+from postprint.optimization.pergrad.algorithm.statistics import Leaf
 from postprint.optimization.pergrad.api.workloads import Variant
+from postprint.optimization.pergrad.options import OPTIMIZERS, Level
 
 Arrays = list[Array]
 

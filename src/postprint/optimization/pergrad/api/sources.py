@@ -14,7 +14,7 @@ from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
 from postprint.models.devices import choose_device
 from postprint.optimization.pergrad.api.workloads import Workload
-from postprint.optimization.pergrad.cli.flags import SourceFlags
+from postprint.optimization.pergrad.options import SourceOptions
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Source:
     excerpt: Callable[[int], str] | None = None
 
 
-def input_file(given: SourceFlags) -> Path | None:
+def input_file(given: SourceOptions) -> Path | None:
     """Return the user's file that SOURCE reads: the code, or the text."""
     if user_code.names_python_file(given.source):
         return Path(given.source.rpartition(":")[0] or given.source).expanduser()
@@ -38,13 +38,13 @@ def input_file(given: SourceFlags) -> Path | None:
 
 
 @contextlib.contextmanager
-def open_source(given: SourceFlags) -> Iterator[Source]:
+def open_source(given: SourceOptions) -> Iterator[Source]:
     """Yield a source. Inside the block, an error in the user's code is reported with its line."""
     if not user_code.names_python_file(given.source):
         yield _language_model(given)
         return
     if given.text:
-        raise InputError(f"--text: {given.source} brings its own batches. Leave the flag out.")
+        raise InputError(f"text: {given.source} brings its own batches. Leave it out.")
     factory = user_code.load_function(given.source)
     with user_code.blaming(given.source):
         yield from_factory(factory, given.source, given.device)
@@ -76,7 +76,7 @@ def _workload(first: Any, second: Any, device: str) -> Workload:
 
         return TorchWorkload(first, second, choose_device(device))
     if device != "auto":
-        raise InputError("--device: it is for PyTorch models. For JAX, set JAX_PLATFORMS.")
+        raise InputError("device: it is for PyTorch models. For JAX, set JAX_PLATFORMS.")
     extras.require("pergrad", "A JAX model")
     from postprint.optimization.pergrad.api.jax_workload import JaxWorkload
 
@@ -90,20 +90,20 @@ def _at_least_one(batches: Iterable[Any], name: str) -> Iterator[Any]:
     return itertools.chain(first, rest)
 
 
-def _language_model(given: SourceFlags) -> Source:
+def _language_model(given: SourceOptions) -> Source:
     if given.text is None:
         raise InputError(
-            f'"{given.source}": a language model needs --text FILE. For code of your own, '
+            f'"{given.source}": a language model needs `text=FILE`. For code of your own, '
             "give file.py:factory."
         )
-    check_count("--length", given.length, least=2, most=MAX_ITEMS)
-    check_count("--batch-size", given.batch_size, most=MAX_ITEMS)
+    check_count("length", given.length, least=2, most=MAX_ITEMS)
+    check_count("batch_size", given.batch_size, most=MAX_ITEMS)
     extras.require("hf", "A language model")
-    from postprint.optimization.pergrad.api import language_model
-    from postprint.optimization.pergrad.api.torch_workload import TorchWorkload
+    from postprint.optimization.pergrad.api import torch_workload
+    from postprint.optimization.pergrad.files import text_windows
 
-    text = language_model.Text(given.text, given.source, given.length, given.encoding)
+    text = text_windows.Text(given.text, given.source, given.length, given.encoding)
     device = choose_device(given.device)
-    model = language_model.load_language_model(given.source, given.length, device)
-    workload = TorchWorkload(model, language_model.next_token_loss, device)
+    model = torch_workload.load_language_model(given.source, given.length, device)
+    workload = torch_workload.TorchWorkload(model, torch_workload.next_token_loss, device)
     return Source(lambda seed: (workload, text.batches(given.batch_size)), text.excerpt)

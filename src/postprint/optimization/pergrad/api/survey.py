@@ -11,33 +11,37 @@ import numpy as np
 from postprint.core.archives import write_arrays
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import warn
+from postprint.core.files import check_output
 from postprint.core.progress import progress
-from postprint.optimization.pergrad.algorithm.plans import Level
-from postprint.optimization.pergrad.api.sources import Source
+from postprint.optimization.pergrad.api.sources import input_file, open_source
+from postprint.optimization.pergrad.options import Level, SourceOptions
 
 _LARGEST_NORMS = 5
 
 
-def survey(
-    source: Source, *, batches: int, level: Level, seed: int, out: Path | None
-) -> dict[str, Any]:
+def survey(given: SourceOptions, *, batches: int, level: Level, out: Path | None) -> dict[str, Any]:
     """Return the noise scale, each parameter's signal and noise, and the largest gradients.
 
     Variances are always between examples. The token level adds its own mean square beside them.
     """
-    check_count("--batches", batches, most=MAX_ITEMS)
-    workload, stream = source.load(seed)
-    chosen = list(itertools.islice(stream, batches))
-    if len(chosen) < batches:
-        warn("few_batches", f"the data ended after {len(chosen)} of {batches} batches.")
-    found = workload.measure(_counted(chosen, "examples"), "example")
-    trees = {"mean": found.mean, "variance": found.variance()}
-    if level == "token":
-        trees["token_square"] = workload.measure(_counted(chosen, "tokens"), level).stats["square"]
+    check_count("batches", batches, most=MAX_ITEMS)
+    if out:
+        check_output(out, inputs=[input_file(given)], suffixes=[".npz"])
+    with open_source(given) as source:
+        workload, stream = source.load(given.seed)
+        chosen = list(itertools.islice(stream, batches))
+        if len(chosen) < batches:
+            warn("few_batches", f"the data ended after {len(chosen)} of {batches} batches.")
+        found = workload.measure(_counted(chosen, "examples"), "example")
+        trees = {"mean": found.mean, "variance": found.variance()}
+        if level == "token":
+            by_token = workload.measure(_counted(chosen, "tokens"), level)
+            trees["token_square"] = by_token.stats["square"]
+        leaves = workload.explain(chosen[0], level)
     arrays = {
-        f"{kind}/{name}": workload.to_numpy(each)
+        f"{kind}/{name}": workload.to_numpy(array)
         for kind, tree in trees.items()
-        for name, each in tree.items()
+        for name, array in tree.items()
     }
     norms = workload.to_numpy(found.norms)
     if out:
@@ -46,7 +50,7 @@ def survey(
     parameters = [
         {"name": leaf.name, "rule": leaf.rule, "level": leaf.level}
         | _totals(arrays, leaf.name, found.count)
-        for leaf in workload.explain(chosen[0], level)
+        for leaf in leaves
     ]
     largest = np.argsort(-norms, kind="stable")[:_LARGEST_NORMS].tolist()
     return {
@@ -85,6 +89,6 @@ def _noise_scale(parameters: Sequence[dict[str, Any]], examples: int) -> float |
         warn(
             "noisy_gradient",
             f"the mean gradient of {examples:,} examples is mostly noise, so the noise scale and "
-            "the signal-to-noise ratios are rough. Raise --batches.",
+            "the signal-to-noise ratios are rough. Raise `batches`.",
         )
     return noise / signal if signal > 0 else None

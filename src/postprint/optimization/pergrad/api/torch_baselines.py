@@ -15,7 +15,7 @@ Run = Callable[[], list[Tensor] | None]
 
 def trained(model: nn.Module) -> dict[str, nn.Parameter]:
     """Return the trainable parameters by name."""
-    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+    return {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
 
 def with_vmap(model: nn.Module, loss: Loss, batch: Any) -> Run:
@@ -30,14 +30,14 @@ def with_vmap(model: nn.Module, loss: Loss, batch: Any) -> Run:
             return loss(self.model, pytree.tree_map(lambda x: x[None], example))
 
     single = Single()
-    weights = {name: each.detach() for name, each in trained(single).items()}
+    weights = {name: tensor.detach() for name, tensor in trained(single).items()}
     gradient = torch.func.grad(lambda own, x: torch.func.functional_call(single, own, (x,)))
 
     def run() -> list[Tensor]:
         gradients = torch.func.vmap(gradient, (None, 0))(weights, batch)
-        for name, each in trained(single).items():
-            each.grad = gradients[name].mean(0)
-        return [_mean_square(each) for each in gradients.values()]
+        for name, tensor in trained(single).items():
+            tensor.grad = gradients[name].mean(0)
+        return [_mean_square(tensor) for tensor in gradients.values()]
 
     return run
 
@@ -53,7 +53,7 @@ def with_opacus(model: nn.Module, loss: Loss, batch: Any) -> Run:
     def run() -> list[Tensor]:
         wrapped.zero_grad(set_to_none=True)
         loss(model, batch).backward()
-        return [_mean_square(vars(each)["grad_sample"]) for each in trained(model).values()]
+        return [_mean_square(vars(tensor)["grad_sample"]) for tensor in trained(model).values()]
 
     return run
 
@@ -70,7 +70,7 @@ def with_backpack(model: nn.Module, loss: Loss, batch: Any) -> Run:
         value = loss(model, batch)
         with backpack(extensions.SumGradSquared()):
             value.backward()
-        return [vars(each)["sum_grad_squared"] * examples for each in trained(model).values()]
+        return [vars(tensor)["sum_grad_squared"] * examples for tensor in trained(model).values()]
 
     return run
 

@@ -1,4 +1,4 @@
-"""A PyTorch model as the commands see it."""
+"""A PyTorch model as the commands see it, and a causal language model as one."""
 
 # torch annotates only some of its methods.
 # mypy: allow-untyped-calls
@@ -15,14 +15,15 @@ from torch.utils import _pytree as pytree
 
 from postprint.core import extras
 from postprint.core.errors import InputError
-from postprint.optimization.pergrad.algorithm.plans import Leaf, Level
+from postprint.models import hub
+from postprint.optimization.pergrad.algorithm.statistics import Leaf
 from postprint.optimization.pergrad.algorithm.torch.optimizers import MicroAdam, SignSGD
 from postprint.optimization.pergrad.algorithm.torch.results import GradStats
 from postprint.optimization.pergrad.algorithm.torch.terms import widen
 from postprint.optimization.pergrad.algorithm.torch.tracking import Tracker, track
-from postprint.optimization.pergrad.algorithm.updates import OPTIMIZERS
 from postprint.optimization.pergrad.api import torch_baselines
 from postprint.optimization.pergrad.api.workloads import Variant
+from postprint.optimization.pergrad.options import OPTIMIZERS, Level
 
 
 class TorchWorkload:
@@ -56,7 +57,7 @@ class TorchWorkload:
     def gradient_bytes(self, batch: Any) -> int:
         """Return the size of all the batch's per-example gradients together."""
         return _count(batch) * sum(
-            each.nbytes for each in torch_baselines.trained(self._model).values()
+            weight.nbytes for weight in torch_baselines.trained(self._model).values()
         )
 
     def single_gradients(self, batch: Any) -> Iterator[Sequence[Tensor]]:
@@ -172,3 +173,17 @@ def _count(batch: Any) -> int:
             "Give a tensor, or a tuple or dict of them."
         )
     return sizes.pop()
+
+
+def load_language_model(name: str, length: int, device: torch.device) -> Any:
+    """Return a causal language model that can read windows of this length."""
+    model = hub.load_model(name, architecture="AutoModelForCausalLM", device=device)
+    if length > (most := getattr(model.config, "max_position_embeddings", length)):
+        raise InputError(f"length: {name} reads at most {most} tokens, found {length}.")
+    return model
+
+
+def next_token_loss(model: Any, ids: Tensor) -> Tensor:
+    """Return the mean cross-entropy of each token after the first."""
+    logits = model(input_ids=ids[:, :-1], use_cache=False).logits
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())

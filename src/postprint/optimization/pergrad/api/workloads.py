@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from postprint.optimization.pergrad.algorithm.estimators import Estimators
-from postprint.optimization.pergrad.algorithm.plans import Leaf, Level
+from postprint.optimization.pergrad.algorithm.statistics import Leaf
+from postprint.optimization.pergrad.options import Level
 
 
 @dataclass(frozen=True)

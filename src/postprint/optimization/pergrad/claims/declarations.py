@@ -20,7 +20,7 @@ from postprint.claims import (
 )
 from postprint.core import extras
 from postprint.optimization.pergrad.api.comparison import best_rate
-from postprint.optimization.pergrad.claims import costs, trials
+from postprint.optimization.pergrad.claims import experiments, timings
 
 claims = ClaimSet()
 
@@ -49,14 +49,14 @@ _RATES = {
 
 def _bench(run: Run, case: str) -> dict[str, Row]:
     only = ["plain", "pergrad"]
-    if case in costs.TORCH_BATCHES:
+    if case in timings.TORCH_BATCHES:
         run.require("torch")
         only += ["vmap", "opacus", "backpack"]
     elif run.preset == "full":
         only += ["pergrad_token", "vmap", "micro_grad"]
     [seed], rounds = run.seeds(quick=1, full=1), run.pick(quick=5, full=12)
     job = {"case": case, "only": only, "rounds": rounds, "seed": seed}
-    [rows] = run.map(costs.time_case, [job], timed=True)
+    [rows] = run.map(timings.time_case, [job], timed=True)
     return {row["name"]: row for row in rows}
 
 
@@ -94,7 +94,7 @@ def _need_backpack(run: Run) -> None:
 )
 def matches_a_loop(run: Run) -> Measurement:
     """Read the errors of the timed runs."""
-    cases = [x for x in _MODELS if x not in costs.TORCH_BATCHES or extras.is_importable("torch")]
+    cases = [x for x in _MODELS if x not in timings.TORCH_BATCHES or extras.is_importable("torch")]
     details = [{"model": x, "error": _bench(run, x)["pergrad"]["max_error"]} for x in cases]
     error = max(row["error"] for row in details)
     return exact(error, n=len(cases), setting="the timed models, in float32", details=details)
@@ -110,7 +110,7 @@ def matches_a_loop(run: Run) -> Measurement:
 )
 def transformer_time(run: Run) -> Measurement:
     """Time short and long sequences."""
-    return _time_ratio(run, list(costs.TRANSFORMERS), [("pergrad", "plain")])
+    return _time_ratio(run, list(timings.TRANSFORMERS), [("pergrad", "plain")])
 
 
 @claims.add(
@@ -122,7 +122,7 @@ def transformer_time(run: Run) -> Measurement:
 )
 def transformer_memory(run: Run) -> Measurement:
     """Ask the compiler."""
-    tables = {case: _bench(run, case) for case in costs.TRANSFORMERS}
+    tables = {case: _bench(run, case) for case in timings.TRANSFORMERS}
     return worst(
         {
             x: exact(y["pergrad"]["temp_bytes"] / y["plain"]["temp_bytes"])
@@ -212,10 +212,12 @@ def _train(run: Run, optimizer: str) -> Row:
     if run.preset == "full":
         [seed] = run.seeds(quick=1, full=1, purpose="tuning")
         rates = [rate * 2.0**power for power in range(-2, 3)]
-        losses = run.map(trials.train, [{**job, "rate": each, "seed": seed} for each in rates])
+        losses = run.map(experiments.train, [{**job, "rate": each, "seed": seed} for each in rates])
         rate = best_rate(dict(zip(rates, losses, strict=True)))
         row["rates_tried"] = f"{rates[0]:g} to {rates[-1]:g}"
-    losses = run.map(trials.train, [{**job, "rate": rate, "seed": seed} for seed in _seeds(run)])
+    losses = run.map(
+        experiments.train, [{**job, "rate": rate, "seed": seed} for seed in _seeds(run)]
+    )
     return {**row, "rate": rate, "losses": np.array(losses, dtype=float)}
 
 
@@ -277,7 +279,7 @@ def snr_predicts_placement(run: Run) -> Measurement:
     """Rank the placements by the ratio after the sign over that before it, and by their loss."""
     batches = run.pick(quick=150, full=450)
     jobs = [{"batches": batches, "seed": seed} for seed in _seeds(run)]
-    effects = run.map(trials.sign_effects, jobs)
+    effects = run.map(experiments.sign_effects, jobs)
     before, after = (
         np.array([[each[name][side] for name in _PLACEMENTS] for each in effects])
         for side in ("before", "after")

@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""A text file as windows of tokens, and the model that the demo writes."""

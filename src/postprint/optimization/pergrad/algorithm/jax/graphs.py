@@ -91,7 +91,7 @@ class Graph:
         return rename(closed.jaxpr.outvars)
 
     def _append(self, equation: JaxprEqn, inputs: list[Atom]) -> list[Var]:
-        outputs = [Var(each.aval) for each in equation.outvars]
+        outputs = [Var(var.aval) for var in equation.outvars]
         renamed = equation.replace(invars=inputs, outvars=outputs)
         self._equations.append(renamed)
         self._producers.update(dict.fromkeys(outputs, renamed))

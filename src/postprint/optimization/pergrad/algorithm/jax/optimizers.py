@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import optax
 
 from postprint.core.errors import check_choice
-from postprint.optimization.pergrad.algorithm.estimators import example_statistic
-from postprint.optimization.pergrad.algorithm.jax.results import GradStats
-from postprint.optimization.pergrad.algorithm.jax.terms import widen
-from postprint.optimization.pergrad.algorithm.updates import (
+from postprint.optimization.pergrad.algorithm.estimators import (
     Placement,
     Variant,
     check_settings,
+    example_statistic,
     second_moment,
 )
+from postprint.optimization.pergrad.algorithm.jax.terms import widen
+from postprint.optimization.pergrad.algorithm.jax.trees import GradStats
 
 
 class MicroAdamState(NamedTuple):

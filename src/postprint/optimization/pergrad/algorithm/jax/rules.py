@@ -19,8 +19,13 @@ from postprint.optimization.pergrad.algorithm.jax.terms import (
     Term,
     widen,
 )
-from postprint.optimization.pergrad.algorithm.plans import Level, Rule, block_size, gram_is_cheaper
-from postprint.optimization.pergrad.algorithm.statistics import Shifted
+from postprint.optimization.pergrad.algorithm.statistics import (
+    Rule,
+    Shifted,
+    block_size,
+    gram_is_cheaper,
+)
+from postprint.optimization.pergrad.options import Level
 
 Operands = Sequence[Array]
 
@@ -129,6 +134,7 @@ class Reducer:
         return Sums(gradients.sum(0), stats), self._squares(gradients)
 
     def _factored(self, total: Callable[..., Array], operands: Operands) -> Sums:
+        """`sum_i f(s_i r_i') = f(S)' f(R)`, where `total` is the layer's own matrix product."""
         stats = {name: total(*widen([*map(fn, operands)])) for name, fn in self.stats.items()}
         return Sums(total(*operands), stats)
 

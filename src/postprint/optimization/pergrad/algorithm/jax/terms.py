@@ -140,11 +140,10 @@ def find_terms(graph: Graph, atom: Atom, layout: tuple[JaxprEqn, ...] = ()) -> l
     if _only_moves(graph, equation):
         return find_terms(graph, operands[0], (equation, *layout))
     if name == "add_any":
-        terms = [term for each in operands for term in find_terms(graph, each, layout)]
+        terms = [term for item in operands for term in find_terms(graph, item, layout)]
         return terms if any(isinstance(term, Product | Lookup) for term in terms) else [formed]
-    kind = {"dot_general": Dense, "conv_general_dilated": Product, "reduce_sum": Reduction}.get(
-        name
-    )
+    kinds = {"dot_general": Dense, "conv_general_dilated": Product, "reduce_sum": Reduction}
+    kind = kinds.get(name)
     # A product with a weight is a layer's signal on its way back, and sums no positions.
     if kind and all(_is_real(operand) and graph.varies(operand) for operand in operands):
         return [kind(operands, layout, equation)]
@@ -157,7 +156,7 @@ def widen(values: Sequence[Array]) -> list[Array]:
     """Cast floats to one type of at least single precision, since half precision cannot square."""
     values = [jnp.asarray(value) for value in values]
     floats = [value.dtype for value in values if jnp.issubdtype(value.dtype, jnp.floating)]
-    wide = jnp.float64 if any(each.itemsize == 8 for each in floats) else jnp.float32
+    wide = jnp.float64 if any(item.itemsize == 8 for item in floats) else jnp.float32
     return [value.astype(wide) if value.dtype in floats else value for value in values]
 
 

@@ -11,12 +11,11 @@ from jax import Array
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing
 from postprint.optimization.pergrad.algorithm.jax.graphs import Graph
-from postprint.optimization.pergrad.algorithm.jax.results import GradStats
 from postprint.optimization.pergrad.algorithm.jax.rules import Reducer, Sums, fold
 from postprint.optimization.pergrad.algorithm.jax.terms import Constant, find_terms, widen
-from postprint.optimization.pergrad.algorithm.jax.trees import Weights, count_examples
-from postprint.optimization.pergrad.algorithm.plans import Leaf, Level
-from postprint.optimization.pergrad.algorithm.statistics import Shifted, Stat, resolve
+from postprint.optimization.pergrad.algorithm.jax.trees import GradStats, Weights, count_examples
+from postprint.optimization.pergrad.algorithm.statistics import Leaf, Shifted, Stat, resolve
+from postprint.optimization.pergrad.options import Level
 
 Loss = Callable[..., Any]
 

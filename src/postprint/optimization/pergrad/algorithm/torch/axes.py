@@ -119,7 +119,7 @@ class Probe:
             if site.name and splits and moved.unflatten(0, (examples, -1))[silent].any():
                 strays.append(site.name)
 
-        parameters = [each for each in self._model.parameters() if each.requires_grad]
+        parameters = [weight for weight in self._model.parameters() if weight.requires_grad]
         for silent in (slice(0, None, 2), slice(1, None, 2)):
             signal = torch.randn(start.shape, generator=torch.Generator(), device="cpu")
             signal[silent] = 0

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.pergrad.algorithm.estimators import example_statistic
-from postprint.optimization.pergrad.algorithm.torch.results import GradStats
-from postprint.optimization.pergrad.algorithm.updates import (
+from postprint.optimization.pergrad.algorithm.estimators import (
     Placement,
     Variant,
     check_settings,
+    example_statistic,
     second_moment,
 )
+from postprint.optimization.pergrad.algorithm.torch.results import GradStats
 
 
 class MicroAdam(torch.optim.Optimizer):
@@ -110,7 +110,7 @@ class SignSGD(torch.optim.Optimizer):
             if placement == "early":
                 signs = example_statistic(grad_stats, "sign", "the early sign")
                 assert grad_stats is not None
-                inputs = {each: signs[name] for name, each in _named(group, grad_stats)}
+                inputs = {weight: signs[name] for name, weight in _named(group, grad_stats)}
             else:
                 inputs = {x: x.grad.to_dense() for x in group["params"] if x.grad is not None}
             for parameter, value in inputs.items():
@@ -138,10 +138,10 @@ def _average(state: dict[str, Any], key: str, value: Tensor, decay: float) -> Te
 def _named(group: dict[str, Any], found: GradStats) -> Iterator[tuple[str, Tensor]]:
     """Return the parameters that have a gradient, as other optimizers do, with their names."""
     names = {parameter: name for name, parameter in found.parameters.items()}
-    used = [each for each in group["params"] if each.grad is not None]
-    if strangers := [each for each in used if each not in names]:
+    used = [weight for weight in group["params"] if weight.grad is not None]
+    if strangers := [weight for weight in used if weight not in names]:
         raise InputError(
             f"grad_stats: it has nothing for a parameter of shape {tuple(strangers[0].shape)}. "
             "Track a module that holds all of the optimizer's parameters."
         )
-    return ((names[each], each) for each in used)
+    return ((names[weight], weight) for weight in used)

@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 
 from postprint.optimization.pergrad.algorithm.estimators import Estimators
-from postprint.optimization.pergrad.algorithm.statistics import Stat
 from postprint.optimization.pergrad.algorithm.torch.terms import widen
-
-__all__ = ["GradStats", "Stat"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from postprint.optimization.pergrad.algorithm.plans import (
+from postprint.optimization.pergrad.algorithm.statistics import (
     Leaf,
-    Level,
     Rule,
+    Shifted,
     block_size,
     gram_is_cheaper,
+    square,
 )
-from postprint.optimization.pergrad.algorithm.statistics import Shifted, square
 from postprint.optimization.pergrad.algorithm.torch.terms import Formed, Lookup, Outer, Term, length
+from postprint.optimization.pergrad.options import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Reducer:
         if others:
             return "summed"
         if isinstance(first, Outer):
-            factors = all(each.stat.multiplicative for each in self.stats.values())
+            factors = all(fn.stat.multiplicative for fn in self.stats.values())
             is_single = first.left.shape[2] == 1 or self.level == "token"
             return "factored" if factors and is_single else "streamed"
         return "embedding"

@@ -37,8 +37,8 @@ class Outer:
         products.baddbmm_(left.mT, right, beta=0 if overwrite else 1)
 
     def by_token(self, function: Function) -> Tensor:
-        """Return the sum of a multiplicative function over all positions and examples."""
-        left, right = (function(_by_group(each)) for each in (self.left, self.right))
+        """Return `f(left)' f(right)`: a multiplicative f, summed over positions and examples."""
+        left, right = (function(_by_group(factor)) for factor in (self.left, self.right))
         return (left.mT @ right).flatten(0, 1)
 
     def project(self, vector: Tensor) -> Tensor:

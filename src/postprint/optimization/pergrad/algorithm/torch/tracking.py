@@ -18,13 +18,13 @@ from torch.utils.module_tracker import ModuleTracker
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, check_choice
 from postprint.optimization.pergrad.algorithm.estimators import not_finite
-from postprint.optimization.pergrad.algorithm.plans import Leaf, Level
-from postprint.optimization.pergrad.algorithm.statistics import Stat, resolve
+from postprint.optimization.pergrad.algorithm.statistics import Leaf, Stat, resolve
 from postprint.optimization.pergrad.algorithm.torch.axes import Probe, check_shape
 from postprint.optimization.pergrad.algorithm.torch.layers import Call, own_parameters
 from postprint.optimization.pergrad.algorithm.torch.results import GradStats, RunningMeans
 from postprint.optimization.pergrad.algorithm.torch.rules import Reducer
 from postprint.optimization.pergrad.algorithm.torch.terms import Term, widen
+from postprint.optimization.pergrad.options import Level
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The verbs, on a linear model whose per-example gradients are its rows."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,13 @@ import tokenizers
 import torch
 import transformers
 
-from postprint import PostprintWarning
+from postprint import PostprintWarning, UnavailableError
 from postprint.core import extras
 from postprint.core.archives import read_arrays
+from postprint.optimization import pergrad
 from postprint.optimization.pergrad.api import benchmark, comparison
 
-FORMATS = Path(__file__).parents[3] / "formats"
+FORMATS = Path(__file__).parents[2] / "formats"
 ROWS = np.random.default_rng(0).normal(1, 1, (10, 4, 3)).astype(np.float32)
 HEADER = """import numpy as np
 ROWS = np.random.default_rng(0).normal(1, 1, (10, 4, 3)).astype(np.float32)
@@ -188,3 +190,10 @@ def test_neither_half_imports_the_other_framework(ours, other):
         f"sys.exit('{other}' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(("half", "extra"), [("jax", "pergrad"), ("torch", "torch")])
+def test_a_half_without_its_framework_names_the_extra(half, extra, monkeypatch):
+    monkeypatch.setattr(extras, "is_importable", lambda module: module != half)
+    with pytest.raises(UnavailableError, match=rf'pip install "\.\[{extra}\]"'):
+        runpy.run_path(Path(pergrad.__file__).with_name(f"{half}.py"))

@@ -1,9 +1,8 @@
-"""A causal language model from the hub, on windows of a text file."""
+"""A text file as examples for a language model."""
 
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +24,7 @@ class Text:
         self._tokenizer, self._length = hub.load_tokenizer(model), length
         if next(self._windows(), None) is None:
             raise InputError(
-                f"{path}: shorter than one window of {length} tokens. Lower --length, or add text."
+                f"{path}: shorter than one window of {length} tokens. Lower `length`, or add text."
             )
 
     def batches(self, size: int) -> Iterator[Tensor]:
@@ -46,17 +45,3 @@ class Text:
             whole = len(ids) - len(ids) % self._length
             yield from (ids[at : at + self._length] for at in range(0, whole, self._length))
             ids = ids[whole:]
-
-
-def load_language_model(name: str, length: int, device: torch.device) -> Any:
-    """Return a causal language model that can read windows of this length."""
-    model = hub.load_model(name, architecture="AutoModelForCausalLM", device=device)
-    if length > (most := getattr(model.config, "max_position_embeddings", length)):
-        raise InputError(f"--length: {name} reads at most {most} tokens, found {length}.")
-    return model
-
-
-def next_token_loss(model: Any, ids: Tensor) -> Tensor:
-    """Return the mean cross-entropy of each token after the first."""
-    logits = model(input_ids=ids[:, :-1], use_cache=False).logits
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())

@@ -1,19 +1,30 @@
-"""The flags that pergrad's verbs share."""
+"""The options that pergrad's verbs share. Light enough for `--help`."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from postprint.core.console import flags
-from postprint.optimization.pergrad.algorithm.plans import Level
 
+Level = Literal["example", "token"]
 LevelFlag = Annotated[Level, typer.Option(help="Whose gradients are squared.")]
+
+# The names that `compare` takes, each with the statistics that it needs.
+OPTIMIZERS: dict[str, tuple[str, ...]] = {
+    "adam": (),
+    "micro_adam": ("square",),
+    "micro_adam_var": ("square",),
+    "micro_adam_msq": ("square",),
+    "sign_late": (),
+    "sign_middle": (),
+    "sign_early": ("sign",),
+}
 
 
 @dataclass(frozen=True)
-class SourceFlags:
+class SourceOptions:
     """Which model, on which data."""
 
     source: Annotated[

@@ -1,5 +1,0 @@
-"""`postprint pergrad`."""
-
-from postprint.optimization.pergrad.cli.commands import app
-
-__all__ = ["app"]
