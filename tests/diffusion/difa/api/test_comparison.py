@@ -10,7 +10,7 @@ from postprint import InputError
 from postprint.diffusion import difa
 from postprint.diffusion.difa.api import comparison
 from postprint.diffusion.difa.api.sampling import Sampler, picture_seeds
-from postprint.diffusion.difa.claims.toys import Mixture
+from postprint.diffusion.difa.claims.experiments import Mixture
 from postprint.diffusion.difa.files.digits import digits_pipeline
 from postprint.diffusion.difa.files.pipelines import switch_scheduler
 
@@ -122,7 +122,7 @@ def test_bad_arguments_are_named(unconditional, photos, options, message):
 
 
 def test_a_missing_prompt_and_broken_pictures_are_errors(stable, embeddings):
-    with pytest.raises(InputError, match="Give --prompt"):
+    with pytest.raises(InputError, match="Give `prompt`"):
         difa.compare(stable, steps=2)
     with pytest.raises(InputError, match=r"StableDiffusionPipeline: .*divisible"):
         difa.compare(stable, steps=2, height=9, **embeddings, width=9)

@@ -8,7 +8,7 @@ from scipy import stats
 from postprint.claims import NotMeasured, Run
 from postprint.diffusion.difa.algorithm.distances import frechet_distance
 from postprint.diffusion.difa.api.sampling import denoise
-from postprint.diffusion.difa.claims import cifar, claims, declarations, toys
+from postprint.diffusion.difa.claims import claims, declarations, experiments
 from postprint.diffusion.difa.files import digits
 from postprint.diffusion.difa.files.features import DINOV2
 
@@ -17,7 +17,7 @@ BY_ID = {claim.id: claim for claim in claims}
 
 @pytest.fixture(scope="module")
 def mixture():
-    return toys.Mixture()
+    return experiments.Mixture()
 
 
 def test_the_mixtures_velocity_follows_from_its_density(mixture):
@@ -55,8 +55,8 @@ def test_training_follows_its_seed_alone_and_survives_a_damaged_cache(cache):
 
 @pytest.fixture
 def toy_size(monkeypatch):
-    monkeypatch.setattr(toys, "SAMPLES", 48)
-    monkeypatch.setattr(toys, "TRAINING_STEPS", 10)
+    monkeypatch.setattr(experiments, "SAMPLES", 48)
+    monkeypatch.setattr(experiments, "TRAINING_STEPS", 10)
     monkeypatch.setattr(declarations, "_seeds", lambda run: [1, 2])
 
 
@@ -72,7 +72,7 @@ def test_claims_at_toy_size():
         0,
         8,
     )
-    assert toys.tuned_strength("dpm++", 3, 0.75, 0) in (0, 0.25, 0.5, 0.75, 1.25)
+    assert experiments.tuned_strength("dpm++", 3, 0.75, 0) in (0, 0.25, 0.5, 0.75, 1.25)
     with pytest.raises(NotMeasured, match="--preset full"):
         BY_ID["helps_cifar10_dpm_5"].measure(Run())
 
@@ -80,12 +80,12 @@ def test_claims_at_toy_size():
 @pytest.fixture
 def tiny_model(unconditional, tmp_path, monkeypatch):
     unconditional.save_pretrained(tmp_path)
-    monkeypatch.setattr(cifar, "MODEL", str(tmp_path))
+    monkeypatch.setattr(experiments, "MODEL", str(tmp_path))
 
 
 @pytest.mark.usefixtures("toy_size", "tiny_model")
 def test_the_pipeline_calls_the_network_as_often():
-    assert {arm["calls"] for arm in cifar.costs(0, 1).values()} == {5}
+    assert {arm["calls"] for arm in experiments.costs(0, 1).values()} == {5}
     assert BY_ID["same_network_calls"].measure(Run(preset="full")).value == 0
 
 

@@ -4,40 +4,17 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from postprint.core.checks import MAX_CEILING, check_count, check_number
-from postprint.core.errors import InputError, check_choice
+from postprint.core.errors import InputError
+from postprint.diffusion.difa.options import GuidanceOptions
 
 _BOX = (1 / 5,) * 5
 _BINOMIAL = (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16)
 _FLOOR = 1e-6
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `wrap`, checked."""
-
-    strength: float = 0.75
-    window: int = 3
-    structure: float = 0.0
-    layout: str = "auto"
-    channel_dim: int = 1
-
-    def __post_init__(self) -> None:
-        for name in ("strength", "structure"):
-            check_number(name, getattr(self, name), remedy="Use 0 to turn it off.")
-        check_count("window", self.window, most=MAX_CEILING)
-        check_choice("layout", self.layout, ("auto", "grid", "flat"))
-        if not (isinstance(self.channel_dim, Integral) and self.channel_dim != 0):
-            raise InputError(
-                f"channel_dim: expected an axis after the batch's, found {self.channel_dim!r}. "
-                "Use 1 for channels first, or -1 for channels last."
-            )
 
 
 def log_snr_of(signal: float, noise: float) -> float:
@@ -63,7 +40,7 @@ class _Prediction:
 class Guidance:
     """Remembers the raw predictions of one run, and finds the correction to the next."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: GuidanceOptions) -> None:
         self.settings = settings
         self._history: deque[_Prediction] = deque(maxlen=int(settings.window))
         self._held: list[_Prediction] = []
@@ -122,6 +99,7 @@ class Guidance:
         return clean.movedim(self.settings.channel_dim, _channels(clean))
 
     def _guide(self, clean: Tensor, current: _Prediction, flat: bool) -> Tensor:
+        """Return `strength s / (a + s) (G r + (1 - sigmoid(l)) (r - G r))`. `across` is `r`."""
         deviation = clean - self._consensus(clean, current)
         across = deviation - clean * _dot(deviation, clean) / (_dot(clean, clean) + 1e-8)
         if not flat:
@@ -131,6 +109,7 @@ class Guidance:
         return self.settings.strength * _sigmoid(-current.log_snr / 2) * across
 
     def _consensus(self, clean: Tensor, current: _Prediction) -> Tensor:
+        """Return the aligned `q`, averaged under `softmax(-|l - l_q| + structure cos(q, p))`."""
         aligned, scores = [], []
         for past in self._history:
             moved = (past.bands * current.deviation + current.mean).sum(dim=0)

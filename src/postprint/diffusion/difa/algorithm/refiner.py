@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from postprint.core.errors import InputError
-from postprint.diffusion.difa.algorithm.guidance import Guidance, Settings, log_snr_of, widen
+from postprint.diffusion.difa.algorithm.guidance import Guidance, log_snr_of, widen
+from postprint.diffusion.difa.options import GuidanceOptions
 
 
 class Refiner:
@@ -34,7 +35,7 @@ class Refiner:
         layout: str = "auto",
         channel_dim: int = 1,
     ) -> None:
-        self._guidance = Guidance(Settings(strength, window, structure, layout, channel_dim))
+        self._guidance = Guidance(GuidanceOptions(strength, window, structure, layout, channel_dim))
         self._last = -math.inf
 
     def __call__(self, x0: Tensor, log_snr: float | Tensor) -> Tensor:

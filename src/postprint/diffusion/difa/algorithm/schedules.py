@@ -9,8 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from postprint.core.errors import InputError, listing
+from postprint.core.voice import if_flags
 
 Scheduler = Any  # diffusers' schedulers share no typed interface
+Pipeline = Any  # nor do its pipelines
 
 CLASSES = {
     "ddim": "DDIMScheduler",
@@ -48,11 +50,11 @@ def family_of(scheduler: Scheduler) -> str:
 def unsupported(what: str, *, flow: bool) -> InputError:
     """Return the error for a scheduler, or a use of one, that difa cannot follow."""
     family = "flow" if flow else "dpm++"
+    line = f"pipe.scheduler = diffusers.{CLASSES[family]}.from_config(pipe.scheduler.config)"
     return InputError(
         f"{what}: not supported. difa follows {listing(CLASSES.values())}, from noise to data, "
         "with one noise level for the whole sample.\nIf your model can sample that way, switch: "
-        f"pipe.scheduler = diffusers.{CLASSES[family]}.from_config(pipe.scheduler.config)\n"
-        f"On the command line, that is --scheduler {family}"
+        + if_flags(f"--scheduler {family}", otherwise=line)
     )
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from postprint.core.errors import warn
-from postprint.diffusion.difa.algorithm.guidance import Guidance, Settings, log_snr_of, widen
+from postprint.diffusion.difa.algorithm.guidance import Guidance, log_snr_of, widen
 from postprint.diffusion.difa.algorithm.schedules import (
     Schedule,
     Scheduler,
@@ -21,6 +21,7 @@ from postprint.diffusion.difa.algorithm.schedules import (
     is_flow,
     unsupported,
 )
+from postprint.diffusion.difa.options import GuidanceOptions
 
 _Scheduler = TypeVar("_Scheduler")
 _METHODS = ("step", "set_timesteps")
@@ -50,7 +51,7 @@ def wrap(
     Raises:
         InputError: A setting is out of range, or the scheduler is not supported.
     """
-    settings = Settings(strength, window, structure, layout, channel_dim)
+    settings = GuidanceOptions(strength, window, structure, layout, channel_dim)
     if strength:
         warn_of_heun(scheduler)
     return with_settings(scheduler, settings)
@@ -65,7 +66,7 @@ def unwrap(scheduler: _Scheduler) -> _Scheduler:
     return copy.deepcopy(plain)
 
 
-def with_settings(scheduler: _Scheduler, settings: Settings) -> _Scheduler:
+def with_settings(scheduler: _Scheduler, settings: GuidanceOptions) -> _Scheduler:
     """Return a wrapped copy, with no advice about it."""
     family_of(scheduler)
     wrapped = unwrap(scheduler)
@@ -75,10 +76,10 @@ def with_settings(scheduler: _Scheduler, settings: Settings) -> _Scheduler:
     return wrapped
 
 
-def settings_of(scheduler: Scheduler) -> Settings:
+def settings_of(scheduler: Scheduler) -> GuidanceOptions:
     """Return the settings that a scheduler was wrapped with, or else the defaults."""
     step = scheduler.step
-    return step.stepper.guidance.settings if isinstance(step, _Method) else Settings()
+    return step.stepper.guidance.settings if isinstance(step, _Method) else GuidanceOptions()
 
 
 def warn_of_heun(scheduler: Scheduler) -> None:
@@ -93,7 +94,7 @@ def warn_of_heun(scheduler: Scheduler) -> None:
 class _Stepper:
     """The new bodies of a scheduler's two methods."""
 
-    def __init__(self, scheduler: Scheduler, settings: Settings) -> None:
+    def __init__(self, scheduler: Scheduler, settings: GuidanceOptions) -> None:
         self.scheduler = scheduler
         self.guidance = Guidance(settings)
         self._schedule = Schedule(scheduler)

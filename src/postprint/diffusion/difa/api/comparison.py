@@ -15,14 +15,14 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output
 from postprint.core.images import Pixels, write_image
 from postprint.diffusion.difa.algorithm.distances import kernel_difference
-from postprint.diffusion.difa.algorithm.guidance import Settings
-from postprint.diffusion.difa.algorithm.schedules import family_of
+from postprint.diffusion.difa.algorithm.schedules import Pipeline, family_of
 from postprint.diffusion.difa.algorithm.wrapping import warn_of_heun
-from postprint.diffusion.difa.api.sampling import Pipeline, Sampler, picture_seeds
-from postprint.diffusion.difa.api.scoring import Distances, Yardstick
-from postprint.diffusion.difa.display.plots import COLUMNS, draw_grid
+from postprint.diffusion.difa.api.sampling import Sampler, picture_seeds
+from postprint.diffusion.difa.api.scoring import Distances, ReferenceSet
+from postprint.diffusion.difa.display import COLUMNS, draw_grid
 from postprint.diffusion.difa.files.features import Encoder
 from postprint.diffusion.difa.files.sources import FEWEST, MOST, Source, read_features
+from postprint.diffusion.difa.options import GuidanceOptions
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
@@ -40,7 +40,7 @@ class Comparison:
     """DiFA beside the plain solver, on the same noise. With no reference, the scores are `None`.
 
     Attributes:
-        scheduler: Its short name, as `--scheduler` takes it.
+        scheduler: Its short name, such as `dpm++`.
         steps: The solver's steps.
         network_calls: The calls behind each picture, which are the same for both.
         n: The pictures drawn by each.
@@ -167,7 +167,7 @@ def run_comparison(
 ) -> Comparison:
     """Do the work of `compare`."""
     started = time.monotonic()
-    if Settings(strength).strength:
+    if GuidanceOptions(strength).strength:
         warn_of_heun(sampler.pipe.scheduler)
     scores: dict[str, Any] = {}
     if reference is None:
@@ -175,17 +175,17 @@ def run_comparison(
         n = min(n, COLUMNS)
         pictures = np.concatenate(list(sampler.draw(picture_seeds(seed, n), (0, strength))), axis=1)
     else:
-        yardstick = _read_yardstick(reference, encoder, n, seed)
+        real_set = _read_reference(reference, encoder, n, seed)
         (plain, refined), pictures = _draw(sampler, encoder, picture_seeds(seed, n), (0, strength))
-        difference, verdict = _judge(refined, plain, yardstick)
+        difference, verdict = _judge(refined, plain, real_set)
         scores = {
-            "baseline": yardstick.measure(plain),
-            "difa": yardstick.measure(refined),
-            "fd_floor": yardstick.floor,
+            "baseline": real_set.measure(plain),
+            "difa": real_set.measure(refined),
+            "fd_floor": real_set.floor,
             "kd_difference": difference,
             "verdict": verdict,
         }
-    setting = _setting(sampler, encoder, started)
+    setting = describe_run(sampler, encoder.name, started)
     return Comparison(**setting, n=n, strength=strength, pictures=pictures, **scores)
 
 
@@ -202,13 +202,13 @@ def run_tuning(
     started = time.monotonic()
     if not isinstance(strengths, Iterable):
         raise InputError(f"strengths: expected a list, found {strengths!r}. Write [0.5] for one.")
-    tried = sorted({0.0, *(float(Settings(each).strength) for each in strengths)})
+    tried = sorted({0.0, *(float(GuidanceOptions(value).strength) for value in strengths)})
     if len(tried) == 1:
         raise InputError("strengths: there is nothing to try. Give at least one above 0.")
-    yardstick = _read_yardstick(reference, encoder, n, seed)
+    real_set = _read_reference(reference, encoder, n, seed)
     arms, _ = _draw(sampler, encoder, picture_seeds(seed, n), tried)
     table = [
-        {"strength": strength, **vars(yardstick.measure(features))}
+        {"strength": strength, **vars(real_set.measure(features))}
         for strength, features in zip(tried, arms, strict=True)
     ]
     strength = min(table, key=lambda row: row["kd"])["strength"]
@@ -216,23 +216,23 @@ def run_tuning(
     if strength:
         fresh = picture_seeds(seed, n, fresh=True)
         (plain, refined), _ = _draw(sampler, encoder, fresh, (0, strength))
-        difference, verdict = _judge(refined, plain, yardstick)
+        difference, verdict = _judge(refined, plain, real_set)
     return Tuning(
-        **_setting(sampler, encoder, started),
+        **describe_run(sampler, encoder.name, started),
         n=n,
         strength=strength,
         table=table,
-        fd_floor=yardstick.floor,
+        fd_floor=real_set.floor,
         kd_difference=difference,
         verdict=verdict,
         best_strength=strength if verdict == "better" else 0.0,
     )
 
 
-def _read_yardstick(reference: Source, encoder: Encoder, n: int, seed: int) -> Yardstick:
+def _read_reference(reference: Source, encoder: Encoder, n: int, seed: int) -> ReferenceSet:
     check_count("n", n, least=FEWEST, most=MOST)
     check_seed(seed)
-    return Yardstick(read_features(reference, encoder, name="reference", fit=True), n, seed)
+    return ReferenceSet(read_features(reference, encoder, name="reference", fit=True), n, seed)
 
 
 def _draw(
@@ -248,17 +248,18 @@ def _draw(
     return np.concatenate(features, axis=1), np.concatenate(first, axis=1)[:, :COLUMNS]
 
 
-def _judge(refined: Floats, plain: Floats, yardstick: Yardstick) -> tuple[Difference, Verdict]:
-    value, (low, high), _ = kernel_difference(refined, plain, yardstick.real)
+def _judge(refined: Floats, plain: Floats, real_set: ReferenceSet) -> tuple[Difference, Verdict]:
+    value, (low, high), _ = kernel_difference(refined, plain, real_set.real)
     verdict: Verdict = "better" if high < 0 else "worse" if low > 0 else "inconclusive"
     return Difference(value, (low, high)), verdict
 
 
-def _setting(sampler: Sampler, encoder: Encoder, started: float) -> dict[str, Any]:
+def describe_run(sampler: Sampler, encoder: str | None, started: float) -> dict[str, Any]:
+    """Return the fields that all results share."""
     return {
         "scheduler": family_of(sampler.pipe.scheduler),
         "steps": sampler.steps,
         "network_calls": sampler.network_calls,
-        "encoder": encoder.name,
+        "encoder": encoder,
         "seconds": time.monotonic() - started,
     }

@@ -4,22 +4,20 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from postprint.core.archives import read_arrays, write_arrays
+from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import MAX_ITEMS, MAX_REPEATS, check_count, check_seed
 from postprint.core.errors import InputError, listing
 from postprint.core.images import Pixels, as_pictures
 from postprint.core.progress import note, progress
-from postprint.diffusion.difa.algorithm.schedules import Scheduler, family_of
+from postprint.core.voice import if_flags
+from postprint.diffusion.difa.algorithm.schedules import Pipeline, Scheduler, family_of
 from postprint.diffusion.difa.algorithm.wrapping import settings_of, with_settings
-
-Pipeline = Any  # diffusers' pipelines share no typed interface
 
 # These skip the scaling that Euler and Heun need, so `denoise` runs their networks instead.
 _UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "DigitsPipeline")
@@ -64,7 +62,7 @@ def denoise(
         options["generator"] = generators
     channels, size = unet.config.in_channels, unet.config.sample_size
     shape = (channels, size, size) if isinstance(size, int) else (channels, *size)
-    noise = torch.stack([torch.randn(shape, generator=each) for each in generators])
+    noise = torch.stack([torch.randn(shape, generator=own) for own in generators])
     scheduler.set_timesteps(steps, device=device)
     family, shared = family_of(scheduler), [] if shared is None else shared
     sample: Tensor = noise.to(device, unet.dtype) * getattr(scheduler, "init_noise_sigma", 1)
@@ -88,8 +86,7 @@ class Sampler:
         steps: The solver's steps.
         batch_size: Pictures for each call of the pipeline.
         options: The pipeline's other arguments. Pictures take turns with a list of prompts.
-        store: A folder that keeps finished batches, for this pipeline and these settings alone.
-        stored: The files there that this sampler has read or written.
+        store: It keeps finished batches, for this pipeline and these settings alone.
         network_calls: The calls behind each picture, once some are drawn.
     """
 
@@ -97,8 +94,7 @@ class Sampler:
     steps: int
     batch_size: int = 8
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    store: Path | None = None
-    stored: set[Path] = dataclasses.field(default_factory=set, init=False)
+    store: Checkpoints = dataclasses.field(default_factory=Checkpoints)
     network_calls: int = dataclasses.field(default=0, init=False)
 
     def __post_init__(self) -> None:
@@ -125,9 +121,13 @@ class Sampler:
             for start in range(skip, len(seeds), self.batch_size):
                 batch = seeds[start : start + self.batch_size]
                 name = "_".join(map(str, [start, batch[0], len(batch), hash(tuple(strengths))]))
-                if (pictures := self._recall(name)) is None:
+                if kept := self.store.load(name):
+                    if start == 0:
+                        note("Resuming: pictures that were already drawn are reused.")
+                    pictures, self.network_calls = kept.arrays["pictures"], kept.settings["calls"]
+                else:
                     pictures = self._draw_batch(schedulers, batch, start)
-                    self._keep(name, pictures)
+                    self.store.save(name, {"pictures": pictures}, {"calls": self.network_calls})
                 advance(len(batch))
                 yield pictures
 
@@ -148,10 +148,9 @@ class Sampler:
                 f"{self._name}: cannot be given {listing(unknown)} here. Leave it out."
             )
         if not (is_plain or "batch_size" in known or self._conditions(0, 1)):
-            raise InputError(
-                f"{self._name}: needs to be told what to draw. Give --prompt or --prompts, or in "
-                "Python prompt=, prompt_embeds= or class_labels=."
-            )
+            in_python = "Give `prompt`, `prompt_embeds` or `class_labels`."
+            advice = if_flags("Give --prompt or --prompts.", otherwise=in_python)
+            raise InputError(f"{self._name}: needs to be told what to draw. {advice}")
 
     def _conditions(self, start: int, count: int) -> dict[str, Any]:
         """Return the options that have an entry for each picture, for one batch."""
@@ -223,21 +222,3 @@ class Sampler:
                 if name.startswith(("unet", "transformer")) and part is not None:
                     restore.enter_context(part.register_forward_hook(count))
             yield
-
-    def _recall(self, name: str) -> Pixels | None:
-        if self.store is None:
-            return None
-        try:
-            arrays = read_arrays(path := self.store / f"{name}.npz")
-        except InputError:
-            return None
-        if not self.stored:
-            note("Resuming: pictures that were already drawn are reused.")
-        self.stored.add(path)
-        self.network_calls = int(arrays["network_calls"])
-        return arrays["pictures"]
-
-    def _keep(self, name: str, pictures: Pixels) -> None:
-        if self.store is not None:
-            arrays = {"pictures": pictures, "network_calls": np.array(self.network_calls)}
-            self.stored.add(write_arrays(self.store / f"{name}.npz", arrays))

@@ -65,12 +65,12 @@ def score(
     chosen = Encoder(encoder, image_size, device)
     real = read_features(reference, chosen, name="reference", fit=True)
     features = read_features(images, chosen, name="images")
-    yardstick = Yardstick(real, len(features), seed)
-    found = yardstick.measure(features)
-    return Score(found.kd, found.fd, yardstick.floor, len(features), len(real), encoder)
+    real_set = ReferenceSet(real, len(features), seed)
+    found = real_set.measure(features)
+    return Score(found.kd, found.fd, real_set.floor, len(features), len(real), encoder)
 
 
-class Yardstick:
+class ReferenceSet:
     """Measures sets of `n` pictures against real ones.
 
     Attributes:

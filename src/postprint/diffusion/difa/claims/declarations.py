@@ -16,8 +16,8 @@ from postprint.claims import (
 )
 from postprint.diffusion.difa.algorithm.distances import kernel_difference
 from postprint.diffusion.difa.api.sampling import picture_seeds
-from postprint.diffusion.difa.api.scoring import Yardstick
-from postprint.diffusion.difa.claims import cifar, toys
+from postprint.diffusion.difa.api.scoring import ReferenceSet
+from postprint.diffusion.difa.claims import experiments
 from postprint.diffusion.difa.files.features import Encoder
 from postprint.diffusion.difa.files.sources import CIFAR10, read_features
 
@@ -48,7 +48,7 @@ def _trials(run: Run, family: str, steps: int, model: str = "network") -> dict[s
     jobs = [
         {"model": model, "family": family, "steps": steps, "seed": each} for each in _seeds(run)
     ]
-    rows = run.map(toys.distances, jobs)
+    rows = run.map(experiments.distances, jobs)
     return {key: [row[key] for row in rows] for key in rows[0]}
 
 
@@ -87,15 +87,15 @@ def _on_cifar(run: Run, family: str, steps: int) -> Measurement:
         {"family": family, "steps": steps, "seeds": seeds[start : start + _BATCH]}
         for start in range(0, len(seeds), _BATCH)
     ]
-    plain, refined = np.concatenate(run.map(cifar.features, jobs), axis=1)
-    yardstick = Yardstick(real, len(seeds), run.seed)
+    plain, refined = np.concatenate(run.map(experiments.features, jobs), axis=1)
+    real_set = ReferenceSet(real, len(seeds), run.seed)
     details = [
-        {"pictures": "plain", **vars(yardstick.measure(plain))},
-        {"pictures": "difa", **vars(yardstick.measure(refined))},
-        {"pictures": "real, held out", "kd": None, "fd": yardstick.floor},
+        {"pictures": "plain", **vars(real_set.measure(plain))},
+        {"pictures": "difa", **vars(real_set.measure(refined))},
+        {"pictures": "real, held out", "kd": None, "fd": real_set.floor},
     ]
     setting = (
-        f"{cifar.MODEL}, {len(seeds)} pictures each way against {len(real)} real ones; "
+        f"{experiments.MODEL}, {len(seeds)} pictures each way against {len(real)} real ones; "
         "DINOv2-small at 112 pixels; strength 0.75; jackknife interval"
     )
     return Measurement(*kernel_difference(refined, plain, real), setting, details)
@@ -168,7 +168,7 @@ def pixel_kernel_distance(run: Run) -> Measurement:
 
 def _tuned(run: Run, family: str, steps: int, planted: float | None) -> list[float]:
     common = {"family": family, "steps": steps, "planted": planted}
-    return run.map(toys.tuned_strength, [{**common, "seed": seed} for seed in _seeds(run)])
+    return run.map(experiments.tuned_strength, [{**common, "seed": seed} for seed in _seeds(run)])
 
 
 @claims.add(
@@ -205,17 +205,17 @@ def tune_finds_planted_strength(run: Run) -> Measurement:
 )
 def strength_zero_is_identical(run: Run) -> Measurement:
     """Compare bit for bit, stochastic solvers included."""
-    [counts] = run.map(toys.changed_values, [{"seed": run.seed}])
+    [counts] = run.map(experiments.changed_values, [{"seed": run.seed}])
     return exact(sum(counts.values()), n=len(counts), setting="16 samples of 5 steps for each")
 
 
 def _costs(run: Run) -> list[dict[str, Any]]:
     run.require_full()
     jobs = [{"seed": seed, "pictures": 2} for seed in _seeds(run)]
-    return run.map(cifar.costs, jobs, timed=True)
+    return run.map(experiments.costs, jobs, timed=True)
 
 
-_TIMED = f"{cifar.MODEL} in its own pipeline, DPM-Solver++ at 5 steps, 2 pictures a batch"
+_TIMED = f"{experiments.MODEL} in its own pipeline, DPM-Solver++ at 5 steps, 2 pictures a batch"
 
 
 @claims.add(

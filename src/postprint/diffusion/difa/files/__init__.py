@@ -1,1 +1,1 @@
-"""Readers, saved formats and examples."""
+"""Pipelines, prompts, pictures and their features, and the toy model of digits."""

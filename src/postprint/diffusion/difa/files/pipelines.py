@@ -1,4 +1,4 @@
-"""Loading MODEL, and giving it the scheduler that was asked for."""
+"""Load MODEL with the scheduler that was asked for, and read its prompts."""
 
 # diffusers annotates only some of its functions.
 # mypy: allow-untyped-calls
@@ -12,13 +12,14 @@ from typing import Any
 import diffusers
 import torch
 
+from postprint.core.decoding import read_text
 from postprint.core.errors import InputError
-from postprint.diffusion.difa.algorithm.schedules import CLASSES, Scheduler, is_flow
-from postprint.diffusion.difa.api.sampling import Pipeline
+from postprint.diffusion.difa.algorithm.schedules import CLASSES, Pipeline, Scheduler, is_flow
 from postprint.models.devices import choose_device
 from postprint.models.hub import load_pretrained, quiet_transformers
 
 _DIGITS_STEPS = 1000  # enough for a first try, in a few seconds
+_MAX_PROMPT_BYTES = 2**26
 
 
 def load_pipeline(model: str, family: str | None = None, device: str = "auto") -> Pipeline:
@@ -27,7 +28,7 @@ def load_pipeline(model: str, family: str | None = None, device: str = "auto") -
     Args:
         model: A folder written by `save_pretrained`, a name on the hub, or `digits`.
         family: The scheduler's short name, or `None` for the model's own.
-        device: As `--device`.
+        device: Where it runs.
     """
     chosen, folder = choose_device(device), Path(model).expanduser()
     is_local = (folder / "model_index.json").is_file()
@@ -54,7 +55,7 @@ def switch_scheduler(scheduler: Scheduler, family: str) -> Scheduler:
     flow, config = is_flow(scheduler), scheduler.config
     if family not in (("flow", "dpm++", "unipc") if flow else CLASSES.keys() - {"flow"}):
         kind, advice = ("is", "flow, dpm++ or unipc") if flow else ("is not", "dpm++")
-        raise InputError(f"--scheduler {family}: this {kind} a flow-matching model. Use {advice}.")
+        raise InputError(f"scheduler: this {kind} a flow-matching model. Use {advice}.")
     if type(scheduler).__name__ == CLASSES[family]:
         return scheduler
     shift = config.get("flow_shift", config.get("shift", 1.0))
@@ -84,3 +85,15 @@ def quiet_diffusers() -> Iterator[None]:
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)
         yield
+
+
+def choose_prompts(prompt: str | None, path: Path | None) -> list[str] | None:
+    """Return the one prompt, or a file's lines that are not blank, or `None` with neither."""
+    if path is None:
+        return None if prompt is None else [prompt]
+    if prompt is not None:
+        raise InputError("`prompt` and `prompts`: both were given. Leave one out.")
+    lines = read_text(path, limit=_MAX_PROMPT_BYTES).splitlines()
+    if not (prompts := [" ".join(line.split()) for line in lines if line.strip()]):
+        raise InputError(f"{path}: holds no prompts. Write one on each line.")
+    return prompts

@@ -115,7 +115,7 @@ def _stored_features(path: Path, arrays: dict[str, NDArray[Any]], encoder: Encod
     if (model, size) != (encoder.model, encoder.size):
         raise InputError(
             f"{path}: its features are from {model} at size {size}, not {encoder.model} at "
-            f"{encoder.size}. Set --encoder and --image-size to match, or give the pictures."
+            f"{encoder.size}. Set `encoder` and `image_size` to match, or give the pictures."
         )
     features = arrays["features"]
     if features.shape[1:] != (encoder.dimension,) or features.dtype.kind != "f":

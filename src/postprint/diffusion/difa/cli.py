@@ -6,18 +6,21 @@ from typing import Annotated
 
 import typer
 
-from postprint.core.console import Result, flags, method_app, run_demo, verb
+from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder
-from postprint.diffusion.difa.cli.flags import (
+from postprint.core.serialization import plain
+from postprint.diffusion.difa.options import (
     REFERENCE,
     Count,
-    EncoderFlags,
-    SamplingFlags,
+    EncoderOptions,
+    GuidanceOptions,
+    SamplingOptions,
     Strength,
 )
 
 _CIFAR = "google/ddpm-cifar10-32 --scheduler dpm++"
+_GRID_FOLDER = Path("difa-compare")
 
 app = method_app(
     "difa",
@@ -29,29 +32,16 @@ app = method_app(
 @verb(app, example=f"postprint difa sample {_CIFAR} --out samples")
 def sample(
     *,
-    sampling: SamplingFlags,
+    sampling: SamplingOptions,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the numbered PNG files.")],
     n: Count = 16,
-    strength: Strength = 0.75,
+    strength: Strength = GuidanceOptions.strength,
 ) -> Result:
     """Draw pictures with difa."""
-    from postprint.diffusion.difa.algorithm import schedules
-    from postprint.diffusion.difa.cli import resuming
+    from postprint.diffusion.difa.api.resuming import write_samples
 
-    started = time.monotonic()
-    sampler, files = resuming.write_samples(sampling, out, n, strength)
-    found = {
-        "model": sampling.model,
-        "scheduler": schedules.family_of(sampler.pipe.scheduler),
-        "steps": sampling.steps,
-        "network_calls": sampler.network_calls,
-        "n": n,
-        "strength": strength,
-        "encoder": None,
-        "seconds": time.monotonic() - started,
-        "files": files,
-    }
-    calls = f"{sampler.network_calls} network calls each"
+    found = {"model": sampling.model} | write_samples(sampling, out, n, strength)
+    calls = f"{found['network_calls']} network calls each"
     return Result(found, f"Wrote {n:,} pictures to {out}, with {calls}.")
 
 
@@ -64,63 +54,58 @@ def sample(
 )
 def compare(
     *,
-    sampling: SamplingFlags,
+    sampling: SamplingOptions,
     reference: Annotated[Path | None, REFERENCE] = None,
     n: Count = 64,
-    strength: Strength = 0.75,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for grid.png.")] = Path(
-        "difa-compare"
-    ),
-    features: EncoderFlags,
+    strength: Strength = GuidanceOptions.strength,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for grid.png.")] = _GRID_FOLDER,
+    features: EncoderOptions,
 ) -> Result:
     """Draw the same seeds with and without difa, and say which is nearer to real pictures."""
-    from postprint.diffusion.difa.api import comparison
-    from postprint.diffusion.difa.cli import resuming
-    from postprint.diffusion.difa.display import text
+    from postprint.diffusion.difa import display
+    from postprint.diffusion.difa.api import comparison, resuming
     from postprint.diffusion.difa.files.features import Encoder
 
     grid = check_output(out / "grid.png")
     encoder = Encoder(features.encoder, features.image_size, sampling.device)
-    with resuming.resumable_sampler(sampling) as sampler:
+    with resuming.resumable_sampler(sampling, n, strength, reference) as sampler:
         found = comparison.run_comparison(
             sampler, reference, encoder, n=n, strength=strength, seed=sampling.seed
         )
         found.save_grid(grid)
-    figures = {name: value for name, value in vars(found).items() if name != "pictures"}
-    summary = f"{text.describe_comparison(found)}\n\nWrote {grid}."
-    return Result({"model": sampling.model, **figures, "files": [grid]}, summary)
+    figures = plain({name: value for name, value in vars(found).items() if name != "pictures"})
+    summary = display.describe_comparison(figures)
+    return finish({"model": sampling.model, **figures}, f"{summary}\n", [grid])
 
 
 @verb(app, example=f"postprint difa tune {_CIFAR} --reference cifar10")
 def tune(
     *,
-    sampling: SamplingFlags,
+    sampling: SamplingOptions,
     reference: Annotated[Path, REFERENCE],
     n: Count = 64,
     strengths: Annotated[
         str, typer.Option(metavar="A,B", help="The strengths to try. 0 always is.")
     ] = "0,0.25,0.5,0.75,1.25",
-    features: EncoderFlags,
+    features: EncoderOptions,
 ) -> Result:
     """Pick the strength on one set of seeds, and keep it only if fresh seeds confirm the gain."""
-    from postprint.diffusion.difa.api import comparison
-    from postprint.diffusion.difa.cli import resuming
-    from postprint.diffusion.difa.display import text
+    from postprint.diffusion.difa import display
+    from postprint.diffusion.difa.api import comparison, resuming
     from postprint.diffusion.difa.files.features import Encoder
 
     try:
-        tried = [float(each) for each in flags.split_names([strengths])]
+        tried = [float(text) for text in flags.split_names([strengths])]
     except ValueError:
         raise InputError(
             f'--strengths: expected numbers, found "{strengths}". Write them as 0.25,0.5,1.'
         ) from None
     encoder = Encoder(features.encoder, features.image_size, sampling.device)
-    with resuming.resumable_sampler(sampling) as sampler:
+    with resuming.resumable_sampler(sampling, n, tried) as sampler:
         found = comparison.run_tuning(
             sampler, reference, encoder, n=n, strengths=tried, seed=sampling.seed
         )
-    summary = text.describe_tuning(found)
-    return Result({"model": sampling.model, **vars(found), "files": []}, summary)
+    return Result({"model": sampling.model, **vars(found)}, display.describe_tuning(plain(found)))
 
 
 @verb(app, example="postprint difa score samples --reference photos")
@@ -130,18 +115,18 @@ def score(
         Path, typer.Argument(metavar="IMAGES", help="A folder, or an .npz file with x or features.")
     ],
     reference: Annotated[Path, REFERENCE],
-    features: EncoderFlags,
+    features: EncoderOptions,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",
 ) -> Result:
     """Measure how far any pictures are from real ones."""
+    from postprint.diffusion.difa import display
     from postprint.diffusion.difa.api import scoring
-    from postprint.diffusion.difa.display import text
 
     started = time.monotonic()
     found = scoring.score(images, reference, **vars(features), seed=seed, device=device)
-    figures = {**vars(found), "seconds": time.monotonic() - started, "files": []}
-    return Result(figures, text.describe_score(found))
+    figures = {**vars(found), "seconds": time.monotonic() - started}
+    return Result(figures, display.describe_score(figures))
 
 
 @verb(app, example="postprint difa demo --out difa-demo")

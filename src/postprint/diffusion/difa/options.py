@@ -1,12 +1,15 @@
-"""The flags that several of difa's verbs share."""
+"""The options of the correction, and those that several verbs share. Light enough for `--help`."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.console import flags
+from postprint.core.errors import InputError, check_choice
 
 Count = Annotated[int, typer.Option("-n", min=1, metavar="N", help="The pictures to draw.")]
 Strength = Annotated[float, typer.Option(metavar="S", help="How far to refine; 0 turns difa off.")]
@@ -16,7 +19,7 @@ REFERENCE = typer.Option(
 
 
 @dataclass(frozen=True)
-class SamplingFlags:
+class SamplingOptions:
     """What draws the pictures."""
 
     model: Annotated[
@@ -41,7 +44,7 @@ class SamplingFlags:
 
 
 @dataclass(frozen=True)
-class EncoderFlags:
+class EncoderOptions:
     """What pictures are compared by."""
 
     encoder: Annotated[
@@ -50,3 +53,25 @@ class EncoderFlags:
     image_size: Annotated[
         int, typer.Option(min=1, metavar="N", help="The side of the encoder's input.")
     ] = 112
+
+
+@dataclass(frozen=True)
+class GuidanceOptions:
+    """The arguments of `wrap`, checked."""
+
+    strength: float = 0.75
+    window: int = 3
+    structure: float = 0.0
+    layout: str = "auto"
+    channel_dim: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("strength", "structure"):
+            check_number(name, getattr(self, name), remedy="Use 0 to turn it off.")
+        check_count("window", self.window, most=MAX_CEILING)
+        check_choice("layout", self.layout, ("auto", "grid", "flat"))
+        if not (isinstance(self.channel_dim, Integral) and self.channel_dim != 0):
+            raise InputError(
+                f"channel_dim: expected an axis after the batch's, found {self.channel_dim!r}. "
+                "Use 1 for channels first, or -1 for channels last."
+            )

@@ -1,14 +1,17 @@
-"""Trials on the digits: with a trained network, and with an exact score."""
+"""Trials on the digits, with a trained network or an exact score, and on a model of CIFAR-10."""
+
+import time
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.diffusion.difa.algorithm.distances import frechet_distance, kernel_distance
-from postprint.diffusion.difa.algorithm.guidance import Settings
 from postprint.diffusion.difa.algorithm.schedules import CLASSES
-from postprint.diffusion.difa.algorithm.wrapping import with_settings
+from postprint.diffusion.difa.algorithm.wrapping import with_settings, wrap
 from postprint.diffusion.difa.api.comparison import tune
 from postprint.diffusion.difa.api.sampling import Sampler, denoise, picture_seeds
 from postprint.diffusion.difa.files.digits import (
@@ -17,8 +20,12 @@ from postprint.diffusion.difa.files.digits import (
     read_digits,
     trained_perceptron,
 )
+from postprint.diffusion.difa.files.features import Encoder
+from postprint.diffusion.difa.files.pipelines import load_pipeline
+from postprint.diffusion.difa.options import GuidanceOptions
 
 SAMPLES, TRAINING_STEPS = 1500, 2500
+MODEL = "google/ddpm-cifar10-32"
 
 
 class Mixture:
@@ -59,15 +66,13 @@ def distances(model: str, family: str, steps: int, seed: int) -> dict[str, float
     """Return the distances of `network`'s or `mixture`'s samples, plain and refined."""
     velocity: Velocity
     if model == "network":
-        velocity, real = (
-            trained_perceptron(seed, TRAINING_STEPS),
-            np.asarray(read_digits()[0].double()),
-        )
+        velocity = trained_perceptron(seed, TRAINING_STEPS)
+        real = np.asarray(read_digits()[0].double())
     else:
         velocity = Mixture()
         real = velocity.draw(10 * SAMPLES, seed)
     pipe, seeds, found = digits_pipeline(velocity, family), picture_seeds(seed, SAMPLES), {}
-    for arm, settings in (("plain", Settings(0)), ("difa", Settings())):
+    for arm, settings in (("plain", GuidanceOptions(0)), ("difa", GuidanceOptions())):
         samples = denoise(pipe.unet, with_settings(pipe.scheduler, settings), steps, seeds)
         rows = np.asarray(samples.flatten(1).double())
         found[f"{arm}_fd"] = frechet_distance(rows, real)
@@ -96,6 +101,36 @@ def changed_values(seed: int) -> dict[str, int]:
     mixture, seeds, counts = Mixture(), picture_seeds(seed, 16), {}
     for family in CLASSES:
         pipe = digits_pipeline(mixture, family)
-        wrapped = denoise(pipe.unet, with_settings(pipe.scheduler, Settings(0)), 5, seeds)
+        wrapped = denoise(pipe.unet, with_settings(pipe.scheduler, GuidanceOptions(0)), 5, seeds)
         counts[family] = int((wrapped != denoise(pipe.unet, pipe.scheduler, 5, seeds)).sum())
     return counts
+
+
+def features(family: str, steps: int, seeds: list[int]) -> list[Any]:
+    """Return DINOv2's features of each seed's picture: first plain, then refined."""
+    sampler, encoder = Sampler(load_pipeline(MODEL, family), steps, len(seeds)), Encoder("dinov2")
+    [arms] = sampler.draw(seeds, (0, 0.75))
+    return [np.round(encoder.encode(arm), 5).tolist() for arm in arms]
+
+
+def costs(seed: int, pictures: int) -> dict[str, dict[str, float]]:
+    """Return the stock pipeline's network calls, and its CPU seconds inside and outside them."""
+    pipe = load_pipeline(MODEL, "dpm++", "cpu")
+    pipe.set_progress_bar_config(disable=True)
+    stamps: list[float] = []
+    pipe.unet.register_forward_pre_hook(lambda *_: stamps.append(time.process_time()))
+    pipe.unet.register_forward_hook(lambda *_: stamps.append(time.process_time()))
+    arms, found = [("plain", pipe.scheduler), ("difa", wrap(pipe.scheduler))], {}
+    for arm, scheduler in arms[:: 1 if seed % 2 else -1]:  # whichever is first warms the other up
+        pipe.scheduler = scheduler
+        stamps.clear()
+        generator = torch.Generator().manual_seed(seed)
+        with Stopwatch() as watch:
+            pipe(batch_size=pictures, num_inference_steps=5, generator=generator)
+        inside = sum(stamps[1::2]) - sum(stamps[::2])
+        found[arm] = {
+            "calls": len(stamps) // 2,
+            "inside": inside,
+            "outside": watch.seconds - inside,
+        }
+    return found

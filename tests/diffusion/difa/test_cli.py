@@ -8,7 +8,7 @@ from PIL import Image
 
 from postprint import PostprintWarning
 from postprint.diffusion.difa.api.sampling import Sampler
-from postprint.diffusion.difa.files.prompts import choose_prompts
+from postprint.diffusion.difa.files.pipelines import choose_prompts
 
 SHARED = {"model", "scheduler", "steps", "network_calls", "n", "strength", "encoder", "seconds"}
 SHARED |= {"files", "warnings"}
@@ -67,11 +67,11 @@ def test_an_interrupted_comparison_resumes(difa, monkeypatch, cache):
 
     monkeypatch.setattr(Sampler, "_draw_batch", interrupted)
     assert difa(line).status == 130
-    other = difa("compare model --steps 2 -n 1")  # shares the folder, and must leave the rest
+    other = difa("compare model --steps 2 -n 1")  # the same model, and must leave the rest
     assert (other.status, "Resuming" in other.err) == (0, False)
     assert difa(line).json | {"seconds": 0} == expected | {"seconds": 0}
     assert starts == [0, 8, 0, 8]
-    assert not list(cache.rglob("*.npz"))
+    assert not [path for path in cache.rglob("*") if path.is_file()]
 
 
 def test_sample_goes_on_and_never_mixes_or_overwrites(difa, tmp_path):

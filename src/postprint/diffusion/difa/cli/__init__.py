@@ -1,5 +1,0 @@
-"""`postprint difa`."""
-
-from postprint.diffusion.difa.cli.commands import app
-
-__all__ = ["app"]
