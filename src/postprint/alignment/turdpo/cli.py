@@ -61,7 +61,7 @@ def annotate(
 ) -> Result:
     """Add each reply's signals, and list the pairs whose label they contradict."""
     from postprint.alignment.turdpo.algorithm.extractors import Extractor
-    from postprint.alignment.turdpo.api import annotation, audit
+    from postprint.alignment.turdpo.api import annotation
     from postprint.alignment.turdpo.display.text import describe_audit
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
 
@@ -74,7 +74,7 @@ def annotate(
         raise InputError(f"--pair: {pairs} gives {len(read):,} pairs, so there is no pair {pair}.")
 
     signals = annotation.compute_signals(read, chosen)
-    found = audit.audit(preferences, signals, chosen.fallbacks)
+    found = annotation.audit(preferences, signals, chosen.fallbacks)
     numbers = [pair] if pair else [suspect["pair"] for suspect in found["suspect_pairs"]]
     with together():
         write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
@@ -82,9 +82,9 @@ def annotate(
             from postprint.alignment.turdpo.display.plots import plot_graphs
 
             drawn = read[numbers[0] - 1 if numbers else 0]
-            plot_graphs(plot, drawn.prompt, audit.graphs_of(drawn, chosen))
+            plot_graphs(plot, drawn.prompt, annotation.graphs_of(drawn, chosen))
     shown = {number: read[number - 1] for number in (numbers if pair else numbers[:show])}
-    graphs = {number: (one, audit.graphs_of(one, chosen)) for number, one in shown.items()}
+    graphs = {number: (one, annotation.graphs_of(one, chosen)) for number, one in shown.items()}
     return finish(found, f"{describe_audit(found, graphs)}\n", [out, plot])
 
 

@@ -218,6 +218,7 @@ def test_saving_never_loses_another_sessions_labels(rows, tmp_path):
         first.save(tmp_path / "notes.txt")
 
 
+@pytest.mark.filterwarnings("ignore:.*nothing_learned")
 def test_the_reference_follows_its_log_probabilities():
     def reference(candidates, logs, **options):
         row = {"prompt": "?", "candidates": candidates, "ref_logps": logs}
@@ -239,3 +240,12 @@ def test_format_version_1_still_opens():
     assert session.policy("Juice?", ["No.", "Yes, please."])[1] == pytest.approx(0.9159, abs=1e-4)
     assert [duel.id for duel in session.open_duels()] == ["d5-b7cafb", "d6-e1e27b"]
     session.tell("d5-b7cafb", "a")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_policy_warns_until_its_reward_has_learned():
+    session = OnlineRLHF([{"prompt": "Tea?", "candidates": ["Yes, please.", "No."]}])
+    with pytest.warns(PostprintWarning, match="nothing_learned"):
+        session.policy("Tea?", ["Yes.", "No."])
+    session.tell(session.ask()[0].id, "a")
+    assert session.policy("Tea?", ["Yes, please.", "No."]).max() > 0.8

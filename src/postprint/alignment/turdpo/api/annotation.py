@@ -1,8 +1,9 @@
-"""Give each pair its signals. Only `annotate` imports `datasets`, and nothing here imports TRL."""
+"""Give each pair its signals, and hold the labels against them. Nothing here imports TRL."""
 
 import contextlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +18,14 @@ from postprint.alignment.preferences import (
     read_preferences,
 )
 from postprint.alignment.turdpo import algorithm
-from postprint.alignment.turdpo.algorithm.calibration import Array
+from postprint.alignment.turdpo.algorithm.calibration import Array, pair_weights
 from postprint.alignment.turdpo.algorithm.extractors import Extractor, GraphFunction, Reply
+from postprint.alignment.turdpo.algorithm.graphs import ReasoningGraph
 from postprint.alignment.turdpo.algorithm.signals import Measures, measure
-from postprint.alignment.turdpo.api.calibrator import check_agreement
+from postprint.alignment.turdpo.api.calibrator import Calibrator, check_agreement
+from postprint.alignment.turdpo.options import LossOptions
 from postprint.core.cache import cache_folder
-from postprint.core.errors import InputError, UnavailableError
+from postprint.core.errors import InputError, PostprintWarning, UnavailableError
 from postprint.core.files import PathLike, write_output
 from postprint.core.progress import progress
 from postprint.core.serialization import hash_of
@@ -37,6 +40,7 @@ Source = PathLike | Iterable[Mapping[str, Any]] | Preferences
 _SIDES = ("chosen", "rejected")
 _SIGNALS = [f"{side}_{signal}" for side in _SIDES for signal in ("sem", "topo", "unc")]
 _TASK_SCORES = [f"{side}_task_score" for side in _SIDES]
+_LEVELS = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 _NEVER_NEGATIVE = ("weight", "chosen_unc", "rejected_unc")
 # The cache's key covers these files, so that no change to the rules meets an old result.
 _RULE_FOLDER = Path(algorithm.__file__).parent
@@ -177,3 +181,32 @@ def _measure_with_cache(replies: Sequence[Reply], extractor: Extractor) -> list[
     with contextlib.suppress(UnavailableError):  # a cache that cannot be written costs only time
         write_output(path, json.dumps(measures))
     return measures
+
+
+def audit(preferences: Preferences, signals: Array, fallbacks: int) -> dict[str, Any]:
+    """Hold the labels against the uncalibrated reward, which has seen none of them.
+
+    A suspect's rejected reply has the higher reward. The most contradicted is first, and its `pair`
+    is its row in the output, from 1.
+    """
+    pairs, margins = preferences.pairs, Calibrator().margins(signals)
+    weights = pair_weights(signals, LossOptions()) * given_weights(pairs)
+    suspects = [i for i in np.argsort(margins, kind="stable").tolist() if margins[i] < 0]
+    return {
+        "pairs": len(pairs),
+        "dropped": preferences.dropped,
+        "fallbacks": fallbacks,
+        "signal_agreement": check_agreement(signals),
+        "weight_quantiles": {name: float(np.quantile(weights, q)) for name, q in _LEVELS.items()},
+        "suspect_pairs": [
+            {"pair": i + 1, "place": pairs[i].place, "margin": margins[i]} for i in suspects
+        ],
+    }
+
+
+def graphs_of(pair: Pair, extractor: Extractor) -> dict[str, ReasoningGraph]:
+    """Return the first graph of each of a pair's replies."""
+    replies = [(pair.prompt, pair.chosen), (pair.prompt, pair.rejected)]
+    with warnings.catch_warnings(action="ignore", category=PostprintWarning):  # given already
+        chosen, rejected = extractor.extract(replies)
+    return {"chosen": chosen[0], "rejected": rejected[0]}

@@ -1,8 +1,9 @@
 """`postprint fdiv`. Heavy imports are inside the verbs."""
 
+import contextlib
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,21 +11,25 @@ from postprint.alignment.fdiv import display
 from postprint.alignment.fdiv.display import counted
 from postprint.alignment.fdiv.options import LearningOptions, ObjectiveOptions, ReferenceOptions
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
-from postprint.core.console.terminal import printable
+from postprint.core.console.terminal import Terminal, printable, side_by_side
+from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
-from postprint.core.files import (
-    check_output,
-    check_output_folder,
-    check_plot,
-    together,
-)
+from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.progress import note
 from postprint.core.tables import TableOptions
+
+if TYPE_CHECKING:
+    from postprint.alignment.duels import Duel
+    from postprint.alignment.fdiv.api.session_file import SessionFile
 
 _Pool = Annotated[
     Path, typer.Argument(metavar="POOL", help="A table of prompt and candidates, as JSON Lines.")
 ]
 _State = Annotated[Path, typer.Option(metavar="FILE", help="The file of all duels and the reward.")]
+
+_ANSWERS = {"1": "a", "2": "b", "t": "tie", "s": "skip", "u": "undo", "q": "quit", "exit": "quit"}
+_ANSWERS |= {word: word for word in ("tie", "skip", "undo", "quit")}
+_KEYS = "1, 2, t(ie), s(kip), u(ndo) or q(uit)"
 
 app = method_app(
     "fdiv",
@@ -74,7 +79,6 @@ def run(
     """Choose duels, have them labeled, and learn. The same command resumes."""
     from postprint.alignment.fdiv.api.models import BUILT_IN
     from postprint.alignment.fdiv.api.session_file import SessionFile, writing
-    from postprint.alignment.fdiv.cli.interview import interview
     from postprint.alignment.fdiv.files.pool_file import read_pool
     from postprint.alignment.judges import check_judge
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
@@ -95,7 +99,7 @@ def run(
         if (done := session.rounds) >= rounds:
             note(f"{state} has {counted(done, 'round')} already. Raise --rounds to go on.")
         elif labeler == "human":
-            status = interview(session, state, rounds)
+            status = _interview(session, state, rounds)
         else:
             session.label(labeler, state, rounds, taste=taste, label=label, device=device)
     data = session.summary()
@@ -263,3 +267,34 @@ def demo(*, out: flags.DemoFolder = Path("fdiv-demo"), seed: flags.Seed = 0) -> 
             ["ask", pool, *yours, "-n", 10, "--seed", seed, "--out", out / "duels.csv"],
         ],
     )
+
+
+def _interview(session: "SessionFile", path: Path, rounds: int) -> int:
+    """Ask until there are `rounds` answers, or the person quits. Return the exit status."""
+    from postprint.alignment.fdiv.files.label_sheet import readable
+
+    speaking = current_session.get()
+    terminal = Terminal(to_stderr=bool(speaking and speaking.json))
+
+    def ask(duel: "Duel", can_undo: bool) -> str:
+        terminal.say(f"\nprompt> {printable(readable(duel.prompt))}")
+        terminal.say(f"\n{side_by_side({'1': duel.a, '2': duel.b})}\n")
+        while True:
+            answer = _ANSWERS.get(terminal.read(f"Which is better? {_KEYS}> ").casefold())
+            if answer == "quit":
+                raise EOFError
+            if answer and (can_undo or answer != "undo"):
+                return answer
+            terminal.say("There is nothing to undo." if answer else f"Type {_KEYS}.", dim=True)
+
+    try:
+        with contextlib.suppress(EOFError):
+            for answer in session.interview(ask, path, rounds):
+                saved = f"Saved round {session.rounds:,} of {rounds:,}."
+                undone = f"Forgot round {session.rounds + 1}. Here it is again."
+                terminal.say({"undo": undone, "skip": "Skipped."}.get(answer, saved), dim=True)
+    except KeyboardInterrupt:
+        terminal.say("\n")
+        return 130
+    terminal.say()
+    return 0
