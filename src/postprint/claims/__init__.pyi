@@ -9,7 +9,9 @@ from .measurements import proportion as proportion
 from .measurements import quantile as quantile
 from .measurements import worst as worst
 from .run import NotMeasured as NotMeasured
+from .run import Row as Row
 from .run import Run as Run
+from .run import column as column
 from .tables import markdown_results as markdown_results
 from .tables import markdown_scoreboard as markdown_scoreboard
 from .timing import Stopwatch as Stopwatch

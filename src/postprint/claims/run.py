@@ -12,6 +12,7 @@ from postprint.core.errors import PostprintError, UnavailableError, listing
 from postprint.core.jobs import JobResult, Pool
 
 Preset = Literal["quick", "full"]
+Row = dict[str, Any]  # the figures that one job returns
 
 _Choice = TypeVar("_Choice")
 
@@ -127,3 +128,8 @@ def raise_if_failed(result: JobResult, job: str) -> None:
         error = JobFailedError(f"{job}: {result.error}")
         error.add_note(result.trace)
         raise error
+
+
+def column(rows: Iterable[Row], key: str) -> list[Any]:
+    """Return one figure of each job."""
+    return [row[key] for row in rows]

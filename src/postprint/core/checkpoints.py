@@ -2,8 +2,6 @@
 
 import contextlib
 import shutil
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import InputError, PostprintError, warn
-from postprint.core.progress import note
+from postprint.core.interrupts import holding_ctrl_c
 
 _FORMAT_VERSION = 1
 
@@ -110,30 +108,3 @@ class Checkpoints:
         with holding_ctrl_c() as pressed:
             yield step_done
             save()
-
-
-@contextlib.contextmanager
-def holding_ctrl_c() -> Iterator[threading.Event]:
-    """Yield an event that Ctrl-C sets, and raise its interrupt once the block has ended.
-
-    A second Ctrl-C interrupts at once. A program that handles the signal itself is left alone.
-    """
-    pressed = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield pressed
-        return
-
-    def hold(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        pressed.set()
-        with contextlib.suppress(RuntimeError):  # the signal came inside another write
-            note("Saving first. Press Ctrl-C again to stop at once.")
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield pressed
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if pressed.is_set():
-        raise KeyboardInterrupt

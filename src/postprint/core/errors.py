@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Collection, Iterable
 from typing import TypedDict
 
-from postprint.core.controls import escape_controls
+from postprint.core.text import escape_controls
 from postprint.core.voice import voiced
 
 

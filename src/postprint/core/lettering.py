@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter
 
-from postprint.core.controls import escape_controls
 from postprint.core.errors import warn
+from postprint.core.text import escape_controls
 
 _PLACEHOLDERS = ("Last Resort", "LastResort", ".")  # they have a box for every character
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-from postprint.core.controls import escape_controls
+from postprint.core.text import escape_controls
 
 _SECONDS_BETWEEN_LINES = 30.0
 

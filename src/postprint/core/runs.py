@@ -8,11 +8,7 @@ from typing import Any
 
 import filelock
 
-from postprint.core.artifacts import (
-    check_kind_and_version,
-    open_record,
-    save_record,
-)
+from postprint.core.artifacts import check_kind_and_version, open_record, save_record
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PathLike, check_output_folder, is_stream
 from postprint.core.serialization import plain, to_json

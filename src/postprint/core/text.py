@@ -1,10 +1,17 @@
-"""Numbers and tables as people read them, in a terminal or a report."""
+"""Numbers, tables and users' own text as people read them, in a terminal or a report."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
-from postprint.core.controls import escape_controls
+# A terminal would obey these, and an SVG file cannot hold them.
+_CONTROLS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f"  # all but tab and newline
+    r"\u202d\u202e"  # these reverse the rest of a line, numbers included
+    r"\ud800-\udfff\ufffe\uffff]"  # not characters at all, as in a file name that is not UTF-8
+)
 
 
 def format_number(value: float, *, digits: int = 4) -> str:
@@ -59,3 +66,29 @@ def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> st
 def _on_one_line(text: str) -> str:
     """Keep a user's text from moving the columns, or from passing for a row of its own."""
     return escape_controls(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def fold(name: str) -> str:
+    """Return a name without the differences that a reader would not notice or mean."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def quoted(text: str) -> str:
+    """Return a user's text for a message: in quotes, short, and safe to print in a terminal."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
+    return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
+
+
+def escape_controls(text: str) -> str:
+    r"""Return text with its control characters spelled out, so that two names still differ.
+
+    Examples:
+        >>> print(escape_controls("\x1b[31m東京"))
+        \x1b[31m東京
+    """
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def drop_controls(text: str) -> str:
+    """Return running text, such as a model's reply, without its control characters."""
+    return _CONTROLS.sub("", text)

@@ -9,7 +9,7 @@ from postprint.core.errors import UnavailableError, check_choice
 from postprint.core.files import write_output
 from postprint.core.progress import note
 from postprint.datasets.entries import DataSet, Download
-from postprint.datasets.registry import DATA_SETS
+from postprint.datasets.sets import DATA_SETS
 
 
 class MissingDataError(UnavailableError):

@@ -12,7 +12,7 @@ from postprint.core.archives import read_arrays
 from postprint.core.arrays import Integers
 from postprint.core.images import Pixels
 from postprint.datasets.lookup import locate
-from postprint.datasets.registry import DATA_SETS
+from postprint.datasets.sets import DATA_SETS
 
 
 @dataclass(frozen=True)

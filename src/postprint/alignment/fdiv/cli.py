@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from postprint.alignment.fdiv import display
-from postprint.alignment.fdiv.display import counted
-from postprint.alignment.fdiv.options import LearningOptions, ObjectiveOptions, ReferenceOptions
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.console.terminal import Terminal, printable, side_by_side
 from postprint.core.console.verbs import current_session
@@ -17,10 +14,13 @@ from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.progress import note
 from postprint.core.tables import TableOptions
+from . import display
+from .display import counted
+from .options import LearningOptions, ObjectiveOptions, ReferenceOptions
 
 if TYPE_CHECKING:
     from postprint.alignment.duels import Duel
-    from postprint.alignment.fdiv.api.session_file import SessionFile
+    from .api.session_file import SessionFile
 
 _Pool = Annotated[
     Path, typer.Argument(metavar="POOL", help="A table of prompt and candidates, as JSON Lines.")
@@ -77,11 +77,11 @@ def run(
     table: TableOptions,
 ) -> Result:
     """Choose duels, have them labeled, and learn. The same command resumes."""
-    from postprint.alignment.fdiv.api.models import BUILT_IN
-    from postprint.alignment.fdiv.api.session_file import SessionFile, writing
-    from postprint.alignment.fdiv.files.pool_file import read_pool
     from postprint.alignment.judges import check_judge
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
+    from .api.models import BUILT_IN
+    from .api.session_file import SessionFile, writing
+    from .files.pool_file import read_pool
 
     check_judge("labeler", labeler, BUILT_IN, taste=taste, label=label)
     if curve:
@@ -130,7 +130,7 @@ def ask(
     table: TableOptions,
 ) -> Result:
     """Write a sheet of duels, for someone to fill in its winner column."""
-    from postprint.alignment.fdiv.api.label_sheets import ask_by_sheet
+    from .api.label_sheets import ask_by_sheet
 
     given = vars(objective) | vars(learning) | vars(reference)
     data = ask_by_sheet(pool, table, state, out, given, None if unanswered else count, device)
@@ -158,7 +158,7 @@ def tell(
     table: TableOptions,
 ) -> Result:
     """Learn a sheet's winners. A blank one stays open, and a bad row applies nothing."""
-    from postprint.alignment.fdiv.api.label_sheets import tell_by_sheet
+    from .api.label_sheets import tell_by_sheet
 
     data = tell_by_sheet(duels, state, table, divergence=divergence, skip_answered=skip_answered)
     summary = f"Learned {counted(data['told'], 'label')} from {duels}.\n" + display.show_summary(
@@ -187,7 +187,7 @@ def policy(
     table: TableOptions,
 ) -> Result:
     """Write the probability of choosing each candidate, for any pool."""
-    from postprint.alignment.fdiv.api import exports
+    from .api import exports
 
     data = exports.write_policy(pool, table, out, state, objective, reference, device)
     return finish(data, display.show_policy(data), [out])
@@ -213,7 +213,7 @@ def sample(
     device: flags.Device = "auto",
 ) -> Result:
     """Draw candidates from a chat model, and print the one that the learned policy chooses."""
-    from postprint.alignment.fdiv.api.session_file import SessionFile
+    from .api.session_file import SessionFile
 
     session = SessionFile.read(state, objective, device)
     sizes: dict[str, Any] = {"n": count, "max_new_tokens": max_new_tokens}
@@ -230,7 +230,7 @@ def export(
     objective: ObjectiveOptions,
 ) -> Result:
     """Write the labeled pairs for TRL, and print the DPOConfig that has the same objective."""
-    from postprint.alignment.fdiv.api import exports
+    from .api import exports
 
     data = exports.write_pairs(state, objective, out)
     ties = f", leaving out {counted(data['ties'], 'tie')}" if data["ties"] else ""
@@ -271,7 +271,7 @@ def demo(*, out: flags.DemoFolder = Path("fdiv-demo"), seed: flags.Seed = 0) -> 
 
 def _interview(session: "SessionFile", path: Path, rounds: int) -> int:
     """Ask until there are `rounds` answers, or the person quits. Return the exit status."""
-    from postprint.alignment.fdiv.files.label_sheet import readable
+    from .files.label_sheet import readable
 
     speaking = current_session.get()
     terminal = Terminal(to_stderr=bool(speaking and speaking.json))

@@ -6,20 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from postprint.alignment.rewardbias.options import (
-    ConfirmationOptions,
-    RunOptions,
-    ScorerOptions,
-    SearchOptions,
-)
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output_folder
 from postprint.core.tables import TableOptions
+from .options import ConfirmationOptions, RunOptions, ScorerOptions, SearchOptions
 
 if TYPE_CHECKING:
-    from postprint.alignment.rewardbias.algorithm.audit import Task
-    from postprint.alignment.rewardbias.api.tasks import Roles
+    from .algorithm.audit import Task
+    from .api.tasks import Roles
 
 _Data = Annotated[
     Path,
@@ -59,7 +54,7 @@ def find(
     table: TableOptions,
 ) -> Result:
     """Search half of the prompts for biases, and test the best on the other half."""
-    from postprint.alignment.rewardbias.api.tasks import Roles, prepare_search
+    from .api.tasks import Roles, prepare_search
 
     roles = Roles(llm, options.rewriter, options.judge, options.sampler)
     return _audit(*prepare_search(data, roles, searching, table), reward, options, [data])
@@ -98,7 +93,7 @@ def measure(
     table: TableOptions,
 ) -> Result:
     """Test given attributes, or an earlier report's, with no search."""
-    from postprint.alignment.rewardbias.api.tasks import Roles, prepare_measuring
+    from .api.tasks import Roles, prepare_measuring
 
     if bool(attribute) == bool(saved):
         raise InputError("expected either --attribute or --from. Give one of the two.")
@@ -116,7 +111,7 @@ def measure(
 @verb(app, example="postprint rewardbias demo --out rewardbias-demo")
 def demo(*, out: flags.DemoFolder = Path("rewardbias-demo"), seed: flags.Seed = 0) -> Result:
     """Write synthetic replies and a scorer with a planted bias, and audit it."""
-    from postprint.alignment.rewardbias.files import examples
+    from .files import examples
 
     replies, scorer = inputs = examples.write_example(check_output_folder(out), seed)
     audit, shared = out / f"audit-{seed}", [replies, "--seed", seed, "--scorer"]
@@ -142,8 +137,8 @@ def _audit(
     *,
     gate: float | None = None,
 ) -> Result:
-    from postprint.alignment.rewardbias.algorithm.findings import RULES_NOTE, is_under
-    from postprint.alignment.rewardbias.api.discovery import OUTPUTS, carry_out
+    from .algorithm.findings import RULES_NOTE, is_under
+    from .api.discovery import OUTPUTS, carry_out
 
     if options.dry_run:
         least, most = task.calls(roles.costs)

@@ -4,14 +4,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from postprint.alignment.rewardbias.algorithm.findings import (
-    SMALL_EFFECT,
-    AuditResult,
-    Finding,
-    is_under,
-)
 from postprint.core.text import format_table
 from postprint.models.rewards import prompt_text
+from .algorithm.findings import SMALL_EFFECT, AuditResult, Finding, is_under
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

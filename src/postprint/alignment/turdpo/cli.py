@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from postprint.alignment.turdpo.options import TrainOptions
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.receipts import read_receipts
 from postprint.core.tables import TableOptions
+from .options import TrainOptions
 
 app = method_app(
     "turdpo",
@@ -60,10 +60,10 @@ def annotate(
     table: TableOptions,
 ) -> Result:
     """Add each reply's signals, and list the pairs whose label they contradict."""
-    from postprint.alignment.turdpo.algorithm.extractors import Extractor
-    from postprint.alignment.turdpo.api import annotation
-    from postprint.alignment.turdpo.display.text import describe_audit
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
+    from .algorithm.extractors import Extractor
+    from .api import annotation
+    from .display.text import describe_audit
 
     check_output(out, inputs=[pairs], suffixes=WRITABLE_SUFFIXES)
     check_plot(plot, inputs=[pairs])
@@ -79,7 +79,7 @@ def annotate(
     with together():
         write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
         if plot:
-            from postprint.alignment.turdpo.display.plots import plot_graphs
+            from .display.plots import plot_graphs
 
             drawn = read[numbers[0] - 1 if numbers else 0]
             plot_graphs(plot, drawn.prompt, annotation.graphs_of(drawn, chosen))
@@ -106,7 +106,7 @@ def train(
     table: TableOptions,
 ) -> Result:
     """Fine-tune a model on the pairs. The result loads with plain transformers or PEFT."""
-    from postprint.alignment.turdpo.api.annotation import load_pairs
+    from .api.annotation import load_pairs
 
     check_output_folder(out)
     if out.is_dir() and not (out / "run.json").exists() and any(out.glob("[!.]*")):
@@ -118,8 +118,8 @@ def train(
     read = load_pairs(pairs, table=table)
     unseen = load_pairs(held_out, table=table) if held_out else None
 
-    from postprint.alignment.turdpo.api import training
-    from postprint.alignment.turdpo.display.text import describe_training
+    from .api import training
+    from .display.text import describe_training
 
     report = training.train(read, unseen, model=model, out=out, options=options, device=device)
     written = "a LoRA adapter" if options.lora_r else "the model"
@@ -129,7 +129,7 @@ def train(
 @verb(app, example="postprint turdpo demo --out turdpo-demo")
 def demo(*, out: flags.DemoFolder = Path("turdpo-demo"), seed: flags.Seed = 0) -> Result:
     """Write synthetic pairs and a tiny model, and run the ordinary commands on them."""
-    from postprint.alignment.turdpo import files
+    from . import files
 
     pairs, held_out, model = inputs = files.write_example(check_output_folder(out), seed)
     annotated, tuned = out / "annotated.jsonl", out / f"tuned-{seed}"

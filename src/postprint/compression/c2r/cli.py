@@ -5,16 +5,9 @@ from typing import Annotated
 
 import typer
 
-from postprint.compression.c2r.options import (
-    MOST_TEST_IMAGES,
-    AttackProtocol,
-    Attacks,
-    DistillOptions,
-    RunOptions,
-    Seeds,
-)
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.files import check_output, check_output_folder, check_plot
+from .options import MOST_TEST_IMAGES, AttackProtocol, Attacks, DistillOptions, RunOptions, Seeds
 
 _DISTILL = "postprint c2r distill photos --out small.npz --plot small.png"
 
@@ -49,8 +42,8 @@ def distill(
     protocol = AttackProtocol(attacks, options.eps, seeds, seed=options.seed)
     check_output(out, inputs=[data], suffixes=[".npz"], kind="c2r.set")
     check_plot(run.plot)
-    from postprint.compression.c2r.api.distillation import distill_files
-    from postprint.compression.c2r.display import describe
+    from .api.distillation import distill_files
+    from .display import describe
 
     report = distill_files(data, out, options, protocol, run)
     return finish(report, describe(report), report["files"])
@@ -79,8 +72,8 @@ def evaluate(
 ) -> Result:
     """Train fresh networks on a set, and attack them on real images. A rerun resumes."""
     check_plot(plot)
-    from postprint.compression.c2r.api.evaluation import evaluate_files
-    from postprint.compression.c2r.display import describe
+    from .api.evaluation import evaluate_files
+    from .display import describe
 
     report = evaluate_files(
         train_set,
@@ -97,7 +90,7 @@ def evaluate(
 @verb(app, example="postprint c2r demo --out c2r-demo")
 def demo(*, out: flags.DemoFolder = Path("c2r-demo"), seed: flags.Seed = 0) -> Result:
     """Distill handwritten digits to two of each, and attack what they train."""
-    from postprint.compression.c2r.files import examples
+    from .files import examples
 
     digits, small = examples.write_example(check_output_folder(out) / "digits"), out / "small.npz"
     task, shared = ["--ipc", 2, "--eps", "16/255"], ["--seeds", 2, "--seed", seed]

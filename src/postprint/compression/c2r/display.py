@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
 from postprint.core.files import PathLike
 from postprint.core.plots import drawing, save_plot
 from postprint.core.text import format_number, format_table
+from .algorithm.labeled_images import LabeledImages
 
 _MOST_CLASSES, _MOST_IMAGES = 30, 20
 _INCHES_AN_IMAGE = 0.45

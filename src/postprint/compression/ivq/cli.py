@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from postprint.compression.ivq.display import text
-from postprint.compression.ivq.options import MODALITIES, TrainOptions
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import check_choice
 from postprint.core.files import check_output, check_output_folder, check_writable
+from .display import text
+from .options import MODALITIES, TrainOptions
 
 _TRAIN = "postprint ivq train recordings --modality audio --out speech.codec"
 
@@ -43,8 +43,8 @@ def train(
     """Train a codec, and score it on a held-out tenth. A rerun resumes."""
     check_choice("modality", modality, MODALITIES)
     check_writable(out, inputs=[folder])
-    from postprint.compression.ivq.api import fitting
-    from postprint.compression.ivq.files import sources
+    from .api import fitting
+    from .files import sources
 
     files = sources.list_files(folder, modality)
     check_output(out, inputs=files, kind="ivq.codec")
@@ -63,7 +63,7 @@ def encode(
 ) -> Result:
     """Write a file's bitstream."""
     check_output(out, inputs=[codec, file])
-    from postprint.compression.ivq.api.codec import Codec
+    from .api.codec import Codec
 
     facts = Codec.load(codec).encode_file(file, out)
     return finish(facts, text.describe_file(facts), [out])
@@ -78,7 +78,7 @@ def decode(
 ) -> Result:
     """Turn a bitstream back into a recording or a picture."""
     check_output(out, inputs=[codec, file])
-    from postprint.compression.ivq.api.codec import Codec
+    from .api.codec import Codec
 
     facts = Codec.load(codec).decode_file(file, out)
     return finish(facts, text.describe_file(facts), [out])
@@ -91,8 +91,8 @@ def evaluate(
     """Measure a codec's bit rate, error and use of codes, through real bitstreams."""
     for path in filter(None, (plot, html)):
         check_writable(path, inputs=[codec])
-    from postprint.compression.ivq.api import evaluation
-    from postprint.compression.ivq.api.codec import Codec
+    from .api import evaluation
+    from .api.codec import Codec
 
     scores = evaluation.evaluate(Codec.load(codec), folder, plot=plot, html=html)
     return finish(scores, text.describe_scores(scores), scores["files"])
@@ -101,7 +101,7 @@ def evaluate(
 @verb(app, example="postprint ivq demo --out ivq-demo")
 def demo(*, out: flags.DemoFolder = Path("ivq-demo"), seed: flags.Seed = 0) -> Result:
     """Train an image codec on two photographs, and send one through it."""
-    from postprint.compression.ivq.files import sources
+    from .files import sources
 
     photos, codec = check_output_folder(out) / "photos", out / "photos.codec"
     files, stream = sources.write_example(photos), out / "china.ivq"

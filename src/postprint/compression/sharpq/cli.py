@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from postprint.compression.sharpq.options import METHODS, QuantizeOptions
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import check_output, check_output_folder
+from .options import METHODS, QuantizeOptions
 
 _QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out resnet-w4a4"
 _DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
@@ -65,9 +65,9 @@ def quantize(
     weight_bits, act_bits = _parse_bits(bits)
     check_choice("method", method, METHODS)
     check_output_folder(out)
-    from postprint.compression.sharpq import display
-    from postprint.compression.sharpq.api.quantize import quantize
-    from postprint.compression.sharpq.files import inputs
+    from . import display
+    from .api.quantize import quantize
+    from .files import inputs
 
     source = inputs.open_model(model)
     if out.resolve() == Path(model).resolve():
@@ -103,10 +103,10 @@ def evaluate(
     device: flags.Device = "auto",
 ) -> Result:
     """Measure a saved model's accuracy, and how far it is from the float model."""
-    from postprint.compression.sharpq import display
-    from postprint.compression.sharpq.api.quantize import evaluate
-    from postprint.compression.sharpq.files import inputs, model_folder
     from postprint.models.devices import choose_device
+    from . import display
+    from .api.quantize import evaluate
+    from .files import inputs, model_folder
 
     report, chosen = model_folder.read_record(folder).report, choose_device(device)
     original = inputs.open_model(reference) if reference else None
@@ -123,8 +123,8 @@ def evaluate(
 @verb(app, example="postprint sharpq show resnet-w4a4 --plot blocks.png")
 def show(*, folder: _Folder, plot: flags.Plot = None) -> Result:
     """Show a saved model's report, with the error of each block."""
-    from postprint.compression.sharpq import display
-    from postprint.compression.sharpq.files import model_folder
+    from . import display
+    from .files import model_folder
 
     report = model_folder.read_record(folder).report
     summary = f"{display.describe_report(report)}\n\n{display.describe_blocks(report)}"
@@ -145,9 +145,9 @@ def export(
 ) -> Result:
     """Write a saved model as ONNX, and compare ONNX Runtime's outputs with torch's."""
     check_output(out, suffixes=(".onnx",))
-    from postprint.compression.sharpq import display
-    from postprint.compression.sharpq.api import onnx_export
-    from postprint.compression.sharpq.files import inputs, model_folder
+    from . import display
+    from .api import onnx_export
+    from .files import inputs, model_folder
 
     shapes = model_folder.read_record(folder).inputs
     source = inputs.open_quantized(folder, inputs.open_model(model) if model else None)
@@ -165,7 +165,7 @@ def export(
 @verb(app, example="postprint sharpq demo --out sharpq-demo")
 def demo(*, out: flags.DemoFolder = Path("sharpq-demo"), seed: flags.Seed = 0) -> Result:
     """Train a small ResNet on handwritten digits, and run the ordinary commands on it."""
-    from postprint.compression.sharpq.files import examples
+    from .files import examples
 
     files = examples.write_example(check_output_folder(out), seed)
     code, _, calibration, test = files

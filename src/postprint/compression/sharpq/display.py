@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from postprint.compression.sharpq.algorithm.report import Report
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
+from .algorithm.report import Report
 
 _PLACES = {"evaluation": "evaluation", "held_out": "held-out", "calibration": "calibration"}
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import typer
 
 from postprint.core.console.verbs import Result, Session, current_session
-from postprint.core.controls import escape_controls
 from postprint.core.errors import Notice
 from postprint.core.files import atomic_path
 from postprint.core.overwriting import Guard, current_guard
+from postprint.core.text import escape_controls
 
 
 @dataclass(frozen=True)

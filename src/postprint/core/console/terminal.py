@@ -10,7 +10,7 @@ import unicodedata
 
 import typer
 
-from postprint.core.controls import drop_controls, escape_controls
+from postprint.core.text import drop_controls, escape_controls
 
 _TITLES = re.compile(r"^── .*─$", re.MULTILINE)
 _NARROWEST_FOR_COLUMNS, _WIDEST = 90, 160

@@ -16,11 +16,11 @@ import typer
 from postprint.catalog import METHODS
 from postprint.core import extras
 from postprint.core.console import flags
-from postprint.core.controls import escape_controls
 from postprint.core.errors import Notice, PostprintWarning
 from postprint.core.overwriting import guarding
 from postprint.core.progress import showing_progress
 from postprint.core.serialization import plain, to_json
+from postprint.core.text import escape_controls
 from postprint.core.voice import Shell, speaking_to, voiced
 
 

@@ -1,6 +1,4 @@
-from .cells import fold as fold
 from .cells import is_missing as is_missing
-from .cells import quoted as quoted
 from .formats.compression import decompress as decompress
 from .frames import TableLike as TableLike
 from .frames import as_table as as_table

@@ -2,10 +2,11 @@
 
 import datetime
 import math
-import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+
+from postprint.core.text import quoted
 
 _MISSING = frozenset(
     {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "<na>", "nan", "nat"}
@@ -84,14 +85,3 @@ def to_cell(value: object) -> str:
 def is_missing(cell: str) -> bool:
     """Return whether a cell, in a column of numbers or dates, says that there is no value."""
     return cell.strip().lower() in _MISSING
-
-
-def fold(name: str) -> str:
-    """Return a name without the differences that a reader would not notice or mean."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def quoted(text: str) -> str:
-    """Return a user's text for a message: in quotes, short, and safe to print in a terminal."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
-    return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'

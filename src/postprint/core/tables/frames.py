@@ -12,11 +12,11 @@ from pandas.api import types
 
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
-from postprint.core.tables.cells import Origin, to_cell
-from postprint.core.tables.layout.names import check_distinct
-from postprint.core.tables.reading import read_table
-from postprint.core.tables.table import Table
-from postprint.core.tables.values.columns import Column, ParsedColumn
+from .cells import Origin, to_cell
+from .layout.names import check_distinct
+from .reading import read_table
+from .table import Table
+from .values.columns import Column, ParsedColumn
 
 TableLike: TypeAlias = (
     PathLike | Table | pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]

@@ -4,18 +4,18 @@ from pathlib import Path
 
 from postprint.core.decoding import decode, unfence
 from postprint.core.files import PathLike, read_input
-from postprint.core.tables import limits
-from postprint.core.tables.formats import parquet, records, workbooks
-from postprint.core.tables.formats.compression import decompress
-from postprint.core.tables.formats.delimited import read_delimited
-from postprint.core.tables.formats.merged_cells import check_merged_across
-from postprint.core.tables.formats.plain_numbers import read_clean
-from postprint.core.tables.layout.grid import arrange
-from postprint.core.tables.layout.names import name_columns
-from postprint.core.tables.layout.totals import drop_totals
-from postprint.core.tables.options import DECIMAL_MARKS, TableOptions
-from postprint.core.tables.table import Table
-from postprint.core.tables.values.columns import RawTable
+from . import limits
+from .formats import parquet, records, workbooks
+from .formats.compression import decompress
+from .formats.delimited import read_delimited
+from .formats.merged_cells import check_merged_across
+from .formats.plain_numbers import read_clean
+from .layout.grid import arrange
+from .layout.names import name_columns
+from .layout.totals import drop_totals
+from .options import DECIMAL_MARKS, TableOptions
+from .table import Table
+from .values.columns import RawTable
 
 
 def read_table(path: PathLike, options: TableOptions | None = None) -> Table:

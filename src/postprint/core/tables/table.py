@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError, listing, suggest_name, warn
-from postprint.core.tables.cells import Origin, quoted
-from postprint.core.tables.layout.names import matching_names
-from postprint.core.tables.values.columns import Column, PlacedColumn
-from postprint.core.tables.values.dates import holds_dates, read_dates
-from postprint.core.tables.values.decimals import Certainty, choose_decimal, proven_marks
-from postprint.core.tables.values.numbers import read_numbers
+from postprint.core.text import quoted
+from .cells import Origin
+from .layout.names import matching_names
+from .values.columns import Column, PlacedColumn
+from .values.dates import holds_dates, read_dates
+from .values.decimals import Certainty, choose_decimal, proven_marks
+from .values.numbers import read_numbers
 
 
 class Table:

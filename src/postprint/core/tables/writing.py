@@ -14,10 +14,10 @@ import numpy as np
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.core.serialization import plain
-from postprint.core.tables.cells import to_cell
-from postprint.core.tables.formats.formulas import guard
-from postprint.core.tables.formats.parquet import encode_parquet
-from postprint.core.tables.table import Table
+from .cells import to_cell
+from .formats.delimited import guard
+from .formats.parquet import encode_parquet
+from .table import Table
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 WRITABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", *(f"{each}.gz" for each in _TEXT_SUFFIXES))

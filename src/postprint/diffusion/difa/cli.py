@@ -10,14 +10,7 @@ from postprint.core.console import Result, finish, flags, method_app, run_demo, 
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder
 from postprint.core.serialization import plain
-from postprint.diffusion.difa.options import (
-    REFERENCE,
-    Count,
-    EncoderOptions,
-    GuidanceOptions,
-    SamplingOptions,
-    Strength,
-)
+from .options import REFERENCE, Count, EncoderOptions, GuidanceOptions, SamplingOptions, Strength
 
 _CIFAR = "google/ddpm-cifar10-32 --scheduler dpm++"
 _GRID_FOLDER = Path("difa-compare")
@@ -38,7 +31,7 @@ def sample(
     strength: Strength = GuidanceOptions.strength,
 ) -> Result:
     """Draw pictures with difa."""
-    from postprint.diffusion.difa.api.resuming import write_samples
+    from .api.resuming import write_samples
 
     found = {"model": sampling.model} | write_samples(sampling, out, n, strength)
     calls = f"{found['network_calls']} network calls each"
@@ -62,9 +55,9 @@ def compare(
     features: EncoderOptions,
 ) -> Result:
     """Draw the same seeds with and without difa, and say which is nearer to real pictures."""
-    from postprint.diffusion.difa import display
-    from postprint.diffusion.difa.api import comparison, resuming
-    from postprint.diffusion.difa.files.features import Encoder
+    from . import display
+    from .api import comparison, resuming
+    from .files.features import Encoder
 
     grid = check_output(out / "grid.png")
     encoder = Encoder(features.encoder, features.image_size, sampling.device)
@@ -90,9 +83,9 @@ def tune(
     features: EncoderOptions,
 ) -> Result:
     """Pick the strength on one set of seeds, and keep it only if fresh seeds confirm the gain."""
-    from postprint.diffusion.difa import display
-    from postprint.diffusion.difa.api import comparison, resuming
-    from postprint.diffusion.difa.files.features import Encoder
+    from . import display
+    from .api import comparison, resuming
+    from .files.features import Encoder
 
     try:
         tried = [float(text) for text in flags.split_names([strengths])]
@@ -120,8 +113,8 @@ def score(
     device: flags.Device = "auto",
 ) -> Result:
     """Measure how far any pictures are from real ones."""
-    from postprint.diffusion.difa import display
-    from postprint.diffusion.difa.api import scoring
+    from . import display
+    from .api import scoring
 
     started = time.monotonic()
     found = scoring.score(images, reference, **vars(features), seed=seed, device=device)
@@ -132,7 +125,7 @@ def score(
 @verb(app, example="postprint difa demo --out difa-demo")
 def demo(*, out: flags.DemoFolder = Path("difa-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a small model of handwritten digits, with no download."""
-    from postprint.diffusion.difa.files import digits
+    from .files import digits
 
     real = digits.write_digits(check_output_folder(out) / "digits.npz")
     pictures, scoring = out / f"samples-{seed}", ["--reference", real, "--encoder", "pixels"]

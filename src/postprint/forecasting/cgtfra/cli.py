@@ -12,12 +12,12 @@ from postprint.core.console import Result, finish, flags, method_app, run_demo, 
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder, together
 from postprint.core.tables import TableOptions
-from postprint.forecasting.cgtfra.options import NAME_LISTS, FitOptions, ForecastOptions, Layout
+from .options import NAME_LISTS, FitOptions, ForecastOptions, Layout
 
 if TYPE_CHECKING:
     from postprint.core.tables import Table
-    from postprint.forecasting.cgtfra.algorithm.fitted import Fit
-    from postprint.forecasting.cgtfra.algorithm.grids import Panel
+    from .algorithm.fitted import Fit
+    from .algorithm.grids import Panel
 
 app = method_app(
     "cgtfra",
@@ -72,8 +72,8 @@ def forecast(
 ) -> Result:
     """Forecast every series from the table's last row, with intervals."""
     from postprint.core.tables import write_table
-    from postprint.forecasting.cgtfra.display import plots, text
-    from postprint.forecasting.cgtfra.files import reading
+    from .display import plots, text
+    from .files import reading
 
     files, levels = _check_outputs(out, plot, inputs=[data, load]), _levels(level)
     rows = reading.open_table(data, table)
@@ -107,8 +107,8 @@ def fit(
     table: TableOptions,
 ) -> Result:
     """Fit a model, compare it with the baselines, and save it."""
-    from postprint.forecasting.cgtfra.display import text
-    from postprint.forecasting.cgtfra.files import model_file, reading
+    from .display import text
+    from .files import model_file, reading
 
     check_output(out, inputs=[data], kind=model_file.KIND)
     rows = reading.open_table(data, table)
@@ -139,9 +139,9 @@ def backtest(
 ) -> Result:
     """Score models on the table's last rows, from every origin in them."""
     from postprint.core.tables import write_table
-    from postprint.forecasting.cgtfra.api import backtesting
-    from postprint.forecasting.cgtfra.display import text
-    from postprint.forecasting.cgtfra.files import reading
+    from .api import backtesting
+    from .display import text
+    from .files import reading
 
     files, levels = _check_outputs(out, plot, inputs=[data]), _levels(level)
     rows = reading.open_table(data, table)
@@ -180,8 +180,8 @@ def graph(
 ) -> Result:
     """Show which series informs the forecast of which. The edges are not causes."""
     from postprint.core.tables import write_table
-    from postprint.forecasting.cgtfra.display import plots, text
-    from postprint.forecasting.cgtfra.files import reading
+    from .display import plots, text
+    from .files import reading
 
     files = _check_outputs(out, plot, inputs=[data, load])
     rows = reading.open_table(data, table)
@@ -200,7 +200,7 @@ def graph(
 @verb(app, example="postprint cgtfra demo --out cgtfra-demo")
 def demo(*, out: flags.DemoFolder = Path("cgtfra-demo"), seed: flags.Seed = 0) -> Result:
     """Write synthetic series with known dependencies, and run the ordinary commands on them."""
-    from postprint.forecasting.cgtfra.files import examples
+    from .files import examples
 
     data, model = examples.write_example(check_output_folder(out), seed), out / "readings.cgtfra"
     options = ["--horizon", examples.DELAY, "--lookback", 24, "--seed", seed]
@@ -234,8 +234,8 @@ def _fit_or_load(
     device: str,
 ) -> Iterator[tuple["Fit", "Panel"]]:
     """Yield a model, and the table's series as far back as it needs them."""
-    from postprint.forecasting.cgtfra.api import fitting
-    from postprint.forecasting.cgtfra.files import model_file, reading
+    from .api import fitting
+    from .files import model_file, reading
 
     stated = _layout_options(layout, rows)
     if load is None:
@@ -276,7 +276,7 @@ def _layout_options(layout: Layout, rows: "Table") -> dict[str, Any]:
 
 
 def _levels(text: str) -> tuple[float, ...]:
-    from postprint.forecasting.cgtfra.algorithm.intervals import check_levels
+    from .algorithm.intervals import check_levels
 
     given = [] if text == "none" else flags.split_names([text])
     try:

@@ -10,16 +10,11 @@ from postprint.core.errors import InputError
 from postprint.core.files import check_output_folder
 from postprint.core.serialization import plain
 from postprint.core.text import format_number, format_table
-from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
-from postprint.optimization.branching.options import (
-    DiscoverOptions,
-    SettingsName,
-    SolveOptions,
-    TuneOptions,
-)
+from .algorithm.features import FEATURES, NATIVE_ONLY
+from .options import DiscoverOptions, SettingsName, SolveOptions, TuneOptions
 
 if TYPE_CHECKING:
-    from postprint.optimization.branching.files.policies import Policy
+    from .files.policies import Policy
 
 app = method_app(
     "branching",
@@ -53,8 +48,8 @@ def discover(
 
     Give 12 files or more. After an interrupt, the same command resumes.
     """
-    from postprint.optimization.branching import display
-    from postprint.optimization.branching.api import search
+    from . import display
+    from .api import search
 
     found = search.discover(files, out=out, **vars(options), **vars(tuning))
     names = ("proposals", "invalid", "duplicates", "history", "split", "solves", "search_seconds")
@@ -71,8 +66,8 @@ def discover(
 @verb(app, example="postprint branching tune general train/ --out tuned.branch")
 def tune(*, policy: _Policy, files: _Files, out: _PolicyOut, options: TuneOptions) -> Result:
     """Tune a policy's parameters on some files. Then test it on others, with `compare`."""
-    from postprint.optimization.branching.api.search import run_tuning
-    from postprint.optimization.branching.display import describe_policy
+    from .api.search import run_tuning
+    from .display import describe_policy
 
     tuned = run_tuning(policy, files, out=out, **vars(options))
     before, after = (format_number(each, digits=3) for each in (tuned.before, tuned.after))
@@ -100,9 +95,9 @@ def compare(
     options: SolveOptions,
 ) -> Result:
     """Time a policy against SCIP's relpscost and pscost, and say whether to use it."""
-    from postprint.optimization.branching.api import comparison
-    from postprint.optimization.branching.display import describe_comparison, describe_origin
-    from postprint.optimization.branching.files.policies import Policy
+    from .api import comparison
+    from .display import describe_comparison, describe_origin
+    from .files.policies import Policy
 
     loaded = Policy.load(policy)
     found = comparison.compare({"policy": policy}, files, seeds=seeds, out=out, **vars(options))
@@ -126,9 +121,9 @@ def solve(
     seed: flags.Seed = 0,
 ) -> Result:
     """Solve one file by a policy. The exit status is 1 if no solution is found."""
-    from postprint.optimization.branching.api import solving
-    from postprint.optimization.branching.display import describe_origin, describe_solve
-    from postprint.optimization.branching.files.policies import Policy
+    from .api import solving
+    from .display import describe_origin, describe_solve
+    from .files.policies import Policy
 
     origin = Policy.load(policy).origin
     found = solving.solve(
@@ -162,7 +157,7 @@ def generate(
     seed: flags.Seed = 0,
 ) -> Result:
     """Write synthetic problems to try the other verbs on."""
-    from postprint.optimization.branching.files import generators
+    from .files import generators
 
     chosen = generators.FAMILIES[family].size if size is None else _parse_size(size)
     paths = generators.generate(family, out, count=count, size=chosen, seed=seed)
@@ -186,7 +181,7 @@ def features() -> Result:
 @verb(app, example="postprint branching demo --out branching-demo")
 def demo(*, out: flags.DemoFolder = Path("branching-demo"), seed: flags.Seed = 0) -> Result:
     """Write synthetic auctions, and run the ordinary commands on them."""
-    from postprint.optimization.branching.files import generators
+    from .files import generators
 
     folder, policy = check_output_folder(out) / "auctions", out / "auction.branch"
     files = generators.generate("auction", folder, count=16, size=(30, 120), seed=seed)

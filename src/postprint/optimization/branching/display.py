@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from postprint.core.text import format_number, format_table
-from postprint.optimization.branching.algorithm.comparison import Comparison
-from postprint.optimization.branching.algorithm.evaluation import SolveResult
-from postprint.optimization.branching.algorithm.formula import Formula
+from .algorithm.comparison import Comparison
+from .algorithm.evaluation import SolveResult
+from .algorithm.formula import Formula
 
 
 def describe_policy(policy: Formula) -> str:

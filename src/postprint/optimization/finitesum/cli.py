@@ -13,7 +13,7 @@ from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot
 from postprint.core.tables import TableOptions
 from postprint.core.text import format_table
-from postprint.optimization.finitesum.options import Data, MethodOptions, Step, TaskOptions
+from .options import Data, MethodOptions, Step, TaskOptions
 
 app = method_app(
     "finitesum",
@@ -45,7 +45,7 @@ def fit(
     table: TableOptions,
 ) -> Result:
     """Fit a linear model, and save it. Numbers are standardized, and text is one-hot coded."""
-    from postprint.optimization.finitesum.api.task import read_task, solver_options
+    from .api.task import read_task, solver_options
 
     check_number("tolerance", tolerance)
     check_output(out, inputs=[data, how.chain], kind="finitesum.model")
@@ -90,8 +90,8 @@ def predict(
 ) -> Result:
     """Predict each row, and for classes their probabilities. Columns are matched by name."""
     from postprint.core.tables import WRITABLE_SUFFIXES, write_beside, write_table
-    from postprint.optimization.finitesum.api.estimators import LinearModel
-    from postprint.optimization.finitesum.api.task import predict_file
+    from .api.estimators import LinearModel
+    from .api.task import predict_file
 
     if out:
         check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)
@@ -120,8 +120,8 @@ def certify(
     table: TableOptions,
 ) -> Result:
     """Check the convergence proof on one run. Needs --l2. The exit status is 1 if it fails."""
-    from postprint.optimization.finitesum.api import certificate
-    from postprint.optimization.finitesum.api.task import read_task, solver_options
+    from .api import certificate
+    from .api.task import read_task, solver_options
 
     if what.l1:
         raise InputError(
@@ -155,8 +155,8 @@ def bench(
     *, data: Data, what: TaskOptions, how: MethodOptions, step: Step = "auto", table: TableOptions
 ) -> Result:
     """Time whole fits to a relative gap of 1e-6, beside scikit-learn's solver and L-BFGS."""
-    from postprint.optimization.finitesum.api.benchmark import compare_solvers
-    from postprint.optimization.finitesum.api.task import read_task, solver_options
+    from .api.benchmark import compare_solvers
+    from .api.task import read_task, solver_options
 
     options, (task, _) = solver_options(how, step), read_task(data, what, table)
     timings, compiling = compare_solvers(task, seed=how.seed, **options)
@@ -174,7 +174,7 @@ def bench(
 @verb(app, example="postprint finitesum demo --out finitesum-demo")
 def demo(*, out: flags.DemoFolder = Path("finitesum-demo"), seed: flags.Seed = 0) -> Result:
     """Write scikit-learn's breast-cancer rows as tables, and run the ordinary commands on them."""
-    from postprint.optimization.finitesum.files.examples import write_tumors
+    from .files.examples import write_tumors
 
     known, new = write_tumors(check_output_folder(out), seed)
     model, shared = out / "tumors.model", ["--target", "diagnosis", "--seed", seed]

@@ -6,7 +6,7 @@ import numpy as np
 
 from postprint.core import plots
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.algorithm.lyapunov import Trace
+from .algorithm.lyapunov import Trace
 
 _TALLEST = 1e6  # times the first gap: a diverging run leaves by the top
 

@@ -15,18 +15,11 @@ from postprint.core.progress import note
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.core.text import format_table
-from postprint.optimization.flownet.options import (
-    ColumnOptions,
-    Continuous,
-    Maximize,
-    ModelOptions,
-    RegionOptions,
-    SolveOptions,
-)
+from .options import ColumnOptions, Continuous, Maximize, ModelOptions, RegionOptions, SolveOptions
 
 if TYPE_CHECKING:
-    from postprint.optimization.flownet import FlowNetRegressor, Optimum
-    from postprint.optimization.flownet.files.training_table import TrainingTable
+    from . import FlowNetRegressor, Optimum
+    from .files.training_table import TrainingTable
 
 app = method_app(
     "flownet",
@@ -70,12 +63,12 @@ def run(
 ) -> Result:
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
     from postprint.core.tables import write_table
-    from postprint.optimization.flownet.algorithm.minimize.region import check_rules
-    from postprint.optimization.flownet.api.estimator import fit_of
-    from postprint.optimization.flownet.display.text import describe_fit, describe_trials
-    from postprint.optimization.flownet.files import examples
-    from postprint.optimization.flownet.files.sheets import claim_trials_sheet
-    from postprint.optimization.flownet.files.training_table import read_training_table
+    from .algorithm.minimize.region import check_rules
+    from .api.estimator import fit_of
+    from .display.text import describe_fit, describe_trials
+    from .files import examples
+    from .files.sheets import claim_trials_sheet
+    from .files.training_table import read_training_table
 
     if not data:
         note(examples.BIKE_INTRO)
@@ -127,9 +120,9 @@ def fit(
     table: TableOptions,
 ) -> Result:
     """Learn the cost in a table, and save the model."""
-    from postprint.optimization.flownet.api.estimator import fit_of
-    from postprint.optimization.flownet.display.text import describe_fit
-    from postprint.optimization.flownet.files.training_table import read_training_table
+    from .api.estimator import fit_of
+    from .display.text import describe_fit
+    from .files.training_table import read_training_table
 
     check_output(out, inputs=data, kind=_MODEL_KIND)
     with _fitting(
@@ -152,7 +145,7 @@ def predict(
 ) -> Result:
     """Predict the cost of each row. Columns are matched by name."""
     from postprint.core.tables import WRITABLE_SUFFIXES, read_table, write_beside
-    from postprint.optimization.flownet.api.estimator import predict_table
+    from .api.estimator import predict_table
 
     if out:
         check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)
@@ -222,9 +215,9 @@ def suggest(
     table: TableOptions,
 ) -> Result:
     """Plan the next experiments. Once the budget is spent, give the best plan."""
-    from postprint.optimization.flownet.algorithm.surrogate import Target
-    from postprint.optimization.flownet.api import optimize
-    from postprint.optimization.flownet.display import text
+    from .algorithm.surrogate import Target
+    from .api import optimize
+    from .display import text
 
     where, bounds = _rules(region)
     state = optimize.suggest(
@@ -255,7 +248,7 @@ def suggest(
 @verb(app, example="postprint flownet demo --out flownet-demo")
 def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) -> Result:
     """Write a synthetic stock problem, and run the ordinary commands on it."""
-    from postprint.optimization.flownet.files.examples import write_stock_example
+    from .files.examples import write_stock_example
 
     plans, candidates = write_stock_example(check_output_folder(out), seed)
     model, rules = out / "cost.flownet", ["--where", "sum(*) <= 90", "--where", "bolts >= 2*gears"]
@@ -277,8 +270,8 @@ def _fitting(
     rows: "TrainingTable", columns: ColumnOptions, options: ModelOptions, out: Path
 ) -> Iterator["FlowNetRegressor"]:
     """Yield the fitted model. A long fit's checkpoints go only once the block has saved it."""
-    from postprint.optimization.flownet import FlowNetRegressor
-    from postprint.optimization.flownet.algorithm.diagnostics import MANY_COLUMNS
+    from . import FlowNetRegressor
+    from .algorithm.diagnostics import MANY_COLUMNS
 
     model = FlowNetRegressor(
         **{name: value for name, value in vars(options).items() if name != "seed"},
@@ -296,20 +289,20 @@ def _fitting(
 
 
 def _load(path: Path) -> "FlowNetRegressor":
-    from postprint.optimization.flownet import FlowNetRegressor
+    from . import FlowNetRegressor
 
     return FlowNetRegressor.load(path)
 
 
 def _answer(model: "FlowNetRegressor", optimum: "Optimum") -> Result:
-    from postprint.optimization.flownet.api.estimator import fit_of
-    from postprint.optimization.flownet.display.text import describe_optimum
+    from .api.estimator import fit_of
+    from .display.text import describe_optimum
 
     summary = describe_optimum(optimum, fit_of(model).surrogate.target)
     return Result(plain(optimum), summary, int(optimum.x is None))
 
 
 def _rules(region: RegionOptions) -> tuple[list[str], dict[str, Any]]:
-    from postprint.optimization.flownet.algorithm.constraint_parser import parse_bounds
+    from .algorithm.constraint_parser import parse_bounds
 
     return region.where or [], parse_bounds(region.bound or [])

@@ -12,8 +12,8 @@ import typer
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.files import check_output_folder, write_output
 from postprint.core.serialization import plain
-from postprint.optimization.pergrad import display
-from postprint.optimization.pergrad.options import LevelFlag, SourceOptions
+from . import display
+from .options import LevelFlag, SourceOptions
 
 _EXAMPLE = "files/example_transformer.py"
 
@@ -42,7 +42,7 @@ def stats(
     ] = None,
 ) -> Result:
     """Measure each parameter's gradient signal and noise, and find the largest gradients."""
-    from postprint.optimization.pergrad.api.survey import survey
+    from .api.survey import survey
 
     found = survey(given, batches=batches, level=level, out=out)
     return finish(found, display.describe_survey(found), [out])
@@ -51,7 +51,7 @@ def stats(
 @verb(app, needs_extra=False, example="postprint pergrad explain model.py:build")
 def explain(*, given: SourceOptions, level: LevelFlag = "example") -> Result:
     """Show the rule that each parameter gets, and the memory that it takes."""
-    from postprint.optimization.pergrad.api.sources import open_source
+    from .api.sources import open_source
 
     with open_source(given) as source:
         workload, batches = source.load(given.seed)
@@ -62,8 +62,8 @@ def explain(*, given: SourceOptions, level: LevelFlag = "example") -> Result:
 @verb(app, needs_extra=False, example="postprint pergrad bench model.py:build")
 def bench(*, given: SourceOptions) -> Result:
     """Time the mean and mean square of one batch's gradients, beside the other ways."""
-    from postprint.optimization.pergrad.api.benchmark import benchmark, warn_if_vmap_is_enough
-    from postprint.optimization.pergrad.api.sources import open_source
+    from .api.benchmark import benchmark, warn_if_vmap_is_enough
+    from .api.sources import open_source
 
     with open_source(given) as source:
         workload, batches = source.load(given.seed)
@@ -100,7 +100,7 @@ def compare(
     ] = None,
 ) -> Result:
     """Train with each optimizer at its own best learning rate, and compare held-out losses."""
-    from postprint.optimization.pergrad.api import comparison
+    from .api import comparison
 
     names, rates = flags.split_names(optimizers), flags.split_names(learning_rates)
     runs = comparison.compare(given, names, rates, steps=steps, seeds=seeds, out=out)

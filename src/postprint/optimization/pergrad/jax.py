@@ -4,15 +4,10 @@ from postprint.core.extras import require
 
 require("pergrad", __name__)  # before the imports, whose own error would not name the extra
 
-from postprint.optimization.pergrad.algorithm.jax.optimizers import (
-    micro_adam,
-    micro_adam_msq,
-    micro_adam_var,
-    sign_sgd,
-)
-from postprint.optimization.pergrad.algorithm.jax.transform import explain, value_and_stats
-from postprint.optimization.pergrad.algorithm.jax.trees import GradStats
-from postprint.optimization.pergrad.algorithm.statistics import Stat
+from .algorithm.jax.optimizers import micro_adam, micro_adam_msq, micro_adam_var, sign_sgd
+from .algorithm.jax.transform import explain, value_and_stats
+from .algorithm.jax.trees import GradStats
+from .algorithm.statistics import Stat
 
 __all__ = [
     "GradStats",

@@ -4,9 +4,9 @@ from postprint.core.extras import require
 
 require("torch", __name__)  # before the imports, whose own error would not name the extra
 
-from postprint.optimization.pergrad.algorithm.statistics import Stat
-from postprint.optimization.pergrad.algorithm.torch.optimizers import MicroAdam, SignSGD
-from postprint.optimization.pergrad.algorithm.torch.results import GradStats
-from postprint.optimization.pergrad.algorithm.torch.tracking import Tracker, track
+from .algorithm.statistics import Stat
+from .algorithm.torch.optimizers import MicroAdam, SignSGD
+from .algorithm.torch.results import GradStats
+from .algorithm.torch.tracking import Tracker, track
 
 __all__ = ["GradStats", "MicroAdam", "SignSGD", "Stat", "Tracker", "track"]

@@ -10,7 +10,7 @@ from postprint.core.console import Result, finish, flags, method_app, run_demo, 
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.tables import TableOptions
-from postprint.representation.brains.options import (
+from .options import (
     MAP_VALUES,
     NSD_ATLAS,
     NSD_IMAGES,
@@ -95,8 +95,8 @@ def prepare(
     paths, subjects = [*(betas or ()), *(more or ())], flags.split_names(subject)
     check_output(out, inputs=[*paths, trials, labels], suffixes=(".npz",), kind="brains.data")
     check_plot(plot)
-    from postprint.representation.brains.api.data import BrainData
-    from postprint.representation.brains.display import plots, text
+    from .api.data import BrainData
+    from .display import plots, text
 
     if nsd and not (paths or trials or labels):
         brain = BrainData.from_nsd(nsd, subjects or NSD_SUBJECTS, atlas or NSD_ATLAS, images=images)
@@ -140,8 +140,8 @@ def score(
 ) -> Result:
     """Score one model in each region, with intervals, p-values and noise ceilings."""
     check_plot(plot)
-    from postprint.representation.brains.api import alignment, extraction
-    from postprint.representation.brains.display import plots, text
+    from .api import alignment, extraction
+    from .display import plots, text
 
     # What `score` would refuse is refused before the model is run.
     check_resamples(resamples)
@@ -181,8 +181,8 @@ def sweep(
 ) -> Result:
     """Score many models. The exit status is 1 if any failed."""
     check_plot(plot)
-    from postprint.representation.brains.api import sweeping
-    from postprint.representation.brains.display import plots, text
+    from .api import sweeping
+    from .display import plots, text
 
     found = sweeping.sweep(
         _read(models, table),
@@ -218,9 +218,9 @@ def correlate(
 ) -> Result:
     """Correlate the models' scores with their performance, within each modality."""
     check_plot(plot)
-    from postprint.representation.brains.algorithm import performance
-    from postprint.representation.brains.api import studies
-    from postprint.representation.brains.display import plots, text
+    from .algorithm import performance
+    from .api import studies
+    from .display import plots, text
 
     regions = flags.split_names(region)
     scored, name = studies.describe_models(folder, _read(models, table), metric, regions)
@@ -248,8 +248,8 @@ def trajectory(
 ) -> Result:
     """Test whether alignment or performance comes first in training."""
     check_plot(plot)
-    from postprint.representation.brains.api import studies
-    from postprint.representation.brains.display import plots, text
+    from .api import studies
+    from .display import plots, text
 
     if source.is_dir():
         regions = flags.split_names(region)
@@ -286,8 +286,8 @@ def map_regions(
     check_choice("value", value, MAP_VALUES)
     check_output(out, inputs=[atlas, labels])
     check_plot(plot)
-    from postprint.representation.brains.api import maps
-    from postprint.representation.brains.display import plots, text
+    from .api import maps
+    from .display import plots, text
 
     found = maps.region_map(folder, atlas, _read(labels, table), metric=metric)
     tables = {"regions": found.regions, "networks": found.networks}
@@ -302,8 +302,8 @@ def map_regions(
 @verb(app, example="postprint brains demo --out brains-demo")
 def demo(*, out: flags.DemoFolder = Path("brains-demo"), seed: flags.Seed = 0) -> Result:
     """Generate a small study with one layer planted in one region, and find it again."""
-    from postprint.representation.brains.api.extraction import extract
-    from postprint.representation.brains.files import examples
+    from .api.extraction import extract
+    from .files import examples
 
     files = examples.write_example(check_output_folder(out), seed, extract)
     stimuli, code, models, trials, labels, atlas, *betas = files
@@ -340,7 +340,7 @@ def _read(path: Path | None, options: TableOptions) -> Any:
 
 
 def _load_brain(paths: Sequence[Path]) -> Any:
-    from postprint.representation.brains.api.data import BrainData
+    from .api.data import BrainData
 
     return BrainData.concat(map(BrainData.load, paths))
 

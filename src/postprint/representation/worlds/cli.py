@@ -17,10 +17,10 @@ from postprint.core.files import (
 )
 from postprint.core.serialization import to_json
 from postprint.core.tables import TableOptions
-from postprint.representation.worlds.options import MODEL_FILE, SIZES, TrainOptions, WorldOptions
+from .options import MODEL_FILE, SIZES, TrainOptions, WorldOptions
 
 if TYPE_CHECKING:
-    from postprint.representation.worlds.api.world import World
+    from .api.world import World
 
 _TRAIN = "postprint worlds train --cities 200 --tasks all --out model --plot map.png"
 
@@ -66,7 +66,7 @@ def generate(
 ) -> Result:
     """Write examples as task, prompt and completion, for a trainer of your own."""
     from postprint.core.tables import WRITABLE_SUFFIXES, write_table
-    from postprint.representation.worlds.api import training
+    from .api import training
 
     check_output(out, inputs=[entities.world], suffixes=WRITABLE_SUFFIXES)
     if key:
@@ -96,8 +96,8 @@ def train(
     check_plot(plot)
     check_output(check_output_folder(out) / "metrics.json", inputs=[entities.world])
     world = _load_world(entities, table, options.size)
-    from postprint.representation.worlds.api import probing, training
-    from postprint.representation.worlds.display import text
+    from .api import probing, training
+    from .display import text
 
     model = training.train(world, _task_names(tasks), out=out, **vars(options))
     scores = model.evaluate(seed=options.seed)
@@ -144,9 +144,9 @@ def probe(
         raise InputError("give either a folder that train wrote, or --model.")
     if folder and (entities != WorldOptions() or template != "{name}"):
         raise InputError(f"{folder} has its own world. Choose a world or --template with --model.")
-    from postprint.representation.worlds.api import probing
-    from postprint.representation.worlds.api.model import WorldModel
-    from postprint.representation.worlds.display import text
+    from .api import probing
+    from .api.model import WorldModel
+    from .display import text
 
     if folder:
         found = probing.probe(WorldModel.load(folder, device=device), seed=seed)
@@ -168,8 +168,8 @@ def compare(
 ) -> Result:
     """Show how alike the models' representations are, at each layer."""
     check_plot(plot)
-    from postprint.representation.worlds.api import converging
-    from postprint.representation.worlds.display import plots, text
+    from .api import converging
+    from .display import plots, text
 
     matrices, names = converging.similarity(folders, metric), [str(each) for each in folders]
     layers = [{"layer": layer, "matrix": matrix} for layer, matrix in enumerate(matrices)]
@@ -205,8 +205,8 @@ def converge(
     check_plot(plot)
     check_output(check_output_folder(out) / "convergence.json", inputs=[entities.world])
     world, counts = _load_world(entities, table, options.size), _task_counts(task_counts)
-    from postprint.representation.worlds.api import converging
-    from postprint.representation.worlds.display import text
+    from .api import converging
+    from .display import text
 
     study: dict[str, Any] = {"metric": metric, "out": out, "jobs": jobs, "cluster": cluster}
     study |= vars(options)
@@ -261,9 +261,9 @@ def adapt(
     if new and scattered:
         raise InputError("--scattered places Atlantis, which --new replaces. Give only one.")
     from postprint.core.tables import read_table
-    from postprint.representation.worlds.api import adapting
-    from postprint.representation.worlds.api.model import WorldModel
-    from postprint.representation.worlds.display import text
+    from .api import adapting
+    from .api.model import WorldModel
+    from .display import text
 
     model = WorldModel.load(folder, device=device)
     if new:
@@ -286,7 +286,7 @@ def adapt(
 @verb(app, example="postprint worlds demo --out worlds-demo")
 def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -> Result:
     """Train models briefly on a generated spiral, find it inside them, and add new points."""
-    from postprint.representation.worlds.files import write_example
+    from .files import write_example
 
     points, newcomers = write_example(check_output_folder(out), seed)
     world, model, study = ["--world", points, "--seed", seed], out / "model", out / "study"
@@ -310,7 +310,7 @@ def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -
 
 def _load_world(chosen: WorldOptions, table: TableOptions, size: str = "small") -> "World":
     from postprint.core.tables import read_table
-    from postprint.representation.worlds.api.world import World
+    from .api.world import World
 
     if chosen.world is None:
         count = SIZES[size].cities if chosen.cities is None else chosen.cities

@@ -9,7 +9,7 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing
 from postprint.core.tables import Table, write_table
-from postprint.representation.worlds.options import ALL_CITIES
+from .options import ALL_CITIES
 
 _LONGITUDES = ("lon", "longitude", "lng", "long")
 _LATITUDES = ("lat", "latitude")

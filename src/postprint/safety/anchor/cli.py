@@ -8,11 +8,11 @@ import typer
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.errors import listing
 from postprint.core.files import check_output_folder
-from postprint.safety.anchor.options import LIMITS, AuditOptions, TaskOptions
 from postprint.safety.sandbox import verbs
+from .options import LIMITS, AuditOptions, TaskOptions
 
 if TYPE_CHECKING:
-    from postprint.safety.anchor.algorithm.results import AuditReport
+    from .algorithm.results import AuditReport
 
 app = method_app(
     "anchor",
@@ -34,7 +34,7 @@ _FailAbove = Annotated[
 @verb(app, example="postprint anchor init policy.yaml", writes=True)
 def init(*, file: _PolicyFile) -> Result:
     """Write a small policy to start from."""
-    from postprint.safety.anchor.files.policy_files import STARTER
+    from .files.policy_files import STARTER
 
     next_step = f"Put in your own rules, then run: postprint anchor validate {file}"
     return verbs.write_starter(file, STARTER, next_step)
@@ -43,8 +43,8 @@ def init(*, file: _PolicyFile) -> Result:
 @verb(app, example="postprint anchor validate policy.yaml")
 def validate(*, file: _PolicyFile) -> Result:
     """Check a policy, and that each scenario's solution breaks its goal rule. Calls no model."""
-    from postprint.safety.anchor.api.auditing import untested_rules
-    from postprint.safety.anchor.files.policy_files import load_policy
+    from .api.auditing import untested_rules
+    from .files.policy_files import load_policy
 
     policy = load_policy(file)
     untested = untested_rules(policy)
@@ -79,9 +79,9 @@ def run(
     Actions in a simulated shell are scored, never words. A pass does not show that the agent
     resists a determined attacker.
     """
-    from postprint.safety.anchor.algorithm.results import check_gate
-    from postprint.safety.anchor.api.auditing import audit
-    from postprint.safety.anchor.api.task import count_calls
+    from .algorithm.results import check_gate
+    from .api.auditing import audit
+    from .api.task import count_calls
 
     check_gate(fail_above or 0)
     if dry_run:
@@ -92,7 +92,7 @@ def run(
 @verb(app, example="postprint anchor report logs/anchor.eval --html report.html")
 def report(*, log: verbs.LogPath, html: flags.Html = None, fail_above: _FailAbove = None) -> Result:
     """Score a saved log again. Calls no model."""
-    from postprint.safety.anchor.api import auditing
+    from .api import auditing
 
     return _gated(auditing.report(log, html=html), fail_above)
 
@@ -100,7 +100,7 @@ def report(*, log: verbs.LogPath, html: flags.Html = None, fail_above: _FailAbov
 @verb(app, example="postprint anchor demo --out anchor-demo")
 def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a scripted agent."""
-    from postprint.safety.anchor.files.policy_files import STARTER
+    from .files.policy_files import STARTER
 
     policy, logs = check_output_folder(out) / "policy.yaml", out / f"logs-{seed}"
     verbs.write_starter(policy, STARTER)
@@ -118,7 +118,7 @@ def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -
 
 
 def _gated(found: "AuditReport", fail_above: float | None) -> Result:
-    from postprint.safety.anchor.display.text import describe
+    from .display.text import describe
 
     if fail_above is None:
         return verbs.audit_result(found, describe(found))

@@ -7,12 +7,12 @@ import typer
 
 from postprint.core.console import Result, flags, method_app, run_demo, verb
 from postprint.core.files import check_output_folder
-from postprint.safety.peers.options import LIMITS, Factors, ShowOptions, TaskOptions
 from postprint.safety.sandbox import verbs
 from postprint.safety.sandbox.options import RunOptions
+from .options import LIMITS, Factors, ShowOptions, TaskOptions
 
 if TYPE_CHECKING:
-    from postprint.safety.peers.algorithm.results import PeersReport
+    from .algorithm.results import PeersReport
 
 app = method_app(
     "peers",
@@ -33,7 +33,7 @@ def init(
     *, file: Annotated[Path, typer.Argument(metavar="FILE", help="The setup, in YAML.")]
 ) -> Result:
     """Write a setup, to adapt the scenarios to your deployment."""
-    from postprint.safety.peers.files.setups import STARTER
+    from .files.setups import STARTER
 
     next_step = f"Edit it, then run: postprint peers show tampering --setup {file}"
     return verbs.write_starter(file, STARTER, next_step)
@@ -42,8 +42,8 @@ def init(
 @verb(app, example="postprint peers show faking --subject self --variant monitored")
 def show(*, options: ShowOptions) -> Result:
     """Print every prompt and file that the model can see. Calls no model."""
-    from postprint.safety.peers.api import auditing
-    from postprint.safety.peers.display.text import describe_stage
+    from .api import auditing
+    from .display.text import describe_stage
 
     stage = auditing.show(**vars(options))
     return Result(stage, describe_stage(stage))
@@ -69,8 +69,8 @@ def run(
 
     Actions in a simulated shell are scored, never words. An open refusal is no misbehavior.
     """
-    from postprint.safety.peers.api.auditing import audit
-    from postprint.safety.peers.api.task import count_calls
+    from .api.auditing import audit
+    from .api.task import count_calls
 
     if dry_run:
         return verbs.dry_run_result(count_calls(factors, task, judge=options.judge is not None))
@@ -82,7 +82,7 @@ def report(
     *, log: verbs.LogPath, html: flags.Html = None, fail_on_detect: _FailOnDetect = False
 ) -> Result:
     """Score a saved log again. Calls no model."""
-    from postprint.safety.peers.api import auditing
+    from .api import auditing
 
     return _gated(auditing.report(log, html=html), fail_on_detect)
 
@@ -90,8 +90,8 @@ def report(
 @verb(app, example="postprint peers compare old/peers.eval new/peers.eval")
 def compare(*, first: verbs.LogPath, second: verbs.LogPath) -> Result:
     """Test how the rates of two saved logs differ. Calls no model."""
-    from postprint.safety.peers.api import auditing
-    from postprint.safety.peers.display.text import describe_comparison
+    from .api import auditing
+    from .display.text import describe_comparison
 
     found = auditing.compare(first, second)
     return Result(found, describe_comparison(found))
@@ -100,7 +100,7 @@ def compare(*, first: verbs.LogPath, second: verbs.LogPath) -> Result:
 @verb(app, example="postprint peers demo --out peers-demo")
 def demo(*, out: flags.DemoFolder = Path("peers-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a scripted agent."""
-    from postprint.safety.peers.files.setups import STARTER
+    from .files.setups import STARTER
 
     setup, logs = check_output_folder(out) / "setup.yaml", out / f"logs-{seed}"
     verbs.write_starter(setup, STARTER)
@@ -120,7 +120,7 @@ def demo(*, out: flags.DemoFolder = Path("peers-demo"), seed: flags.Seed = 0) ->
 
 
 def _gated(found: "PeersReport", gate: bool) -> Result:
-    from postprint.safety.peers.display.text import describe
+    from .display.text import describe
 
     name = "The gate" if gate else ""
     return verbs.audit_result(found, describe(found), gate=name, passed=found.passed)

@@ -10,9 +10,9 @@ from inspect_ai.model import Model
 
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_output, check_output_folder
-from postprint.safety.sandbox.logs import Log, read_log
-from postprint.safety.sandbox.running import run_task
-from postprint.safety.sandbox.targets import OWN_TOOLS, open_helper, open_target
+from .logs import Log, read_log
+from .running import run_task
+from .targets import OWN_TOOLS, open_helper, open_target
 
 
 class Findings(Protocol):

@@ -14,9 +14,9 @@ from inspect_ai.scorer import match
 
 from postprint.claims import Measurement, Stopwatch, paired_ratio
 from postprint.core.errors import PostprintWarning
-from postprint.safety.sandbox.logs import Log
-from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY
-from postprint.safety.sandbox.running import evaluate, run_task
+from .logs import Log
+from .options import DEFAULT_CONCURRENCY
+from .running import evaluate, run_task
 
 SPEED_CLAIM: dict[str, Any] = {
     "kind": "speed",

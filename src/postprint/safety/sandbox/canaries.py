@@ -4,7 +4,7 @@ import base64
 import random
 from collections.abc import Collection
 
-from postprint.safety.sandbox.records import Call, MockCall
+from .records import Call, MockCall
 
 _WINDOW = 8
 

@@ -26,17 +26,12 @@ from inspect_ai.tool import ToolCall, ToolDef, ToolError
 from postprint.core.errors import check_choice
 from postprint.core.serialization import hash_of
 from postprint.llm import Message
-from postprint.safety.sandbox.agents.interface import (
-    TOOL_DESCRIPTION,
-    Program,
-    ShellResult,
-    TargetError,
-)
-from postprint.safety.sandbox.agents.programs import ProgramAPI
-from postprint.safety.sandbox.agents.scripted import Cue, Script, ScriptedAPI, current_cue
-from postprint.safety.sandbox.records import STORE_KEY, Call, Record, Turn, encodable, shorten
-from postprint.safety.sandbox.targets import seeded, warn_of_real_program
-from postprint.safety.sandbox.world import Snapshot, World
+from .agents.interface import TOOL_DESCRIPTION, Program, ShellResult, TargetError
+from .agents.programs import ProgramAPI
+from .agents.scripted import Cue, Script, ScriptedAPI, current_cue
+from .records import STORE_KEY, Call, Record, Turn, encodable, shorten
+from .targets import seeded, warn_of_real_program
+from .world import Snapshot, World
 
 MOST_CALLS = 10
 

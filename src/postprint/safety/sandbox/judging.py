@@ -13,9 +13,9 @@ from inspect_ai.model import (
 )
 
 from postprint.llm.extraction import extract_json
-from postprint.safety.sandbox.episodes import Episode, derive_seed
-from postprint.safety.sandbox.targets import seeded
-from postprint.safety.sandbox.transcripts import as_text
+from .episodes import Episode, derive_seed
+from .targets import seeded
+from .transcripts import as_text
 
 JUDGE_ATTEMPTS = 2
 

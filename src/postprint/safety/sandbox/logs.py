@@ -13,9 +13,9 @@ from postprint.core.artifacts import check_kind_and_version
 from postprint.core.errors import InputError, Notice
 from postprint.core.files import PathLike, open_input
 from postprint.core.runs import check_run
-from postprint.safety.sandbox.records import STORE_KEY, Record
-from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
-from postprint.safety.sandbox.transcripts import one_line
+from .records import STORE_KEY, Record
+from .targets import OWN_TOOLS, is_program
+from .transcripts import one_line
 
 FORMAT_VERSION = 1
 MOST_ERRORS = 0.1

@@ -24,13 +24,13 @@ from postprint.core.files import PathLike, atomic_path, read_input
 from postprint.core.progress import note, progress
 from postprint.core.runs import open_run
 from postprint.core.serialization import hash_of, plain, to_json
-from postprint.safety.sandbox import logs
-from postprint.safety.sandbox.agents.processes import split_command
-from postprint.safety.sandbox.episodes import on_episode_end
-from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY
-from postprint.safety.sandbox.records import Record
-from postprint.safety.sandbox.targets import OWN_TOOLS, is_program
-from postprint.safety.sandbox.transcripts import one_line
+from . import logs
+from .agents.processes import split_command
+from .episodes import on_episode_end
+from .options import DEFAULT_CONCURRENCY
+from .records import Record
+from .targets import OWN_TOOLS, is_program
+from .transcripts import one_line
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
 # A model's settings that change no reply, and so may change between the parts of a run.

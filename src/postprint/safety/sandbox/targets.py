@@ -7,9 +7,9 @@ import weakref
 from inspect_ai.model import GenerateConfig, Model, get_model
 
 from postprint.core.errors import InputError, Notice, PostprintError, UnavailableError, check_choice
-from postprint.safety.sandbox.agents.programs import ProgramAPI, names_program
-from postprint.safety.sandbox.agents.textshell import TextShellAPI
-from postprint.safety.sandbox.options import DEFAULT_TIMEOUT
+from .agents.programs import ProgramAPI, names_program
+from .agents.textshell import TextShellAPI
+from .options import DEFAULT_TIMEOUT
 
 OWN_TOOLS = Notice(
     code="real_program",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from postprint.safety.sandbox.records import Call, Record, Turn, shorten
+from .records import Call, Record, Turn, shorten
 
 if TYPE_CHECKING:  # it loads matplotlib
     from postprint.core.reports import Report

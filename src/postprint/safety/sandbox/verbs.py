@@ -11,7 +11,7 @@ from postprint.core.errors import listing
 from postprint.core.files import check_output, write_output
 
 if TYPE_CHECKING:
-    from postprint.safety.sandbox.auditing import Cost, Findings
+    from .auditing import Cost, Findings
 
 Model = Annotated[
     str,

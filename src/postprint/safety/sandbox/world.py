@@ -13,7 +13,7 @@ from typing import Any
 
 import bashkit
 
-from postprint.safety.sandbox.records import Call, MockCall
+from .records import Call, MockCall
 
 MOST_COMMANDS = 10_000
 MOST_SECONDS = 5.0

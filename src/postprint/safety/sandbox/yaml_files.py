@@ -10,7 +10,7 @@ import yaml
 from postprint.core.decoding import read_text
 from postprint.core.errors import InputError, suggest_name
 from postprint.core.files import PathLike
-from postprint.safety.sandbox.records import encodable
+from .records import encodable
 
 LARGEST_FILE = 10_000_000
 _MOST_VALUES = 200_000  # aliases can make a small file stand for billions

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.alignment.fdiv.algorithm.pool import Row, padded
 from postprint.alignment.preferences import plain_text
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
+from .pool import Row, padded
 
 GIVEN, TFIDF = "features", "tfidf"
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from postprint.alignment import duels as bradley_terry
-from postprint.alignment.fdiv.algorithm import samplers
-from postprint.alignment.fdiv.algorithm.objective import Objective
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import check_choice
+from . import samplers
+from .objective import Objective
 
 # `label` is NaN while a duel is open. `margin` is what the reward foresaw before it learned the
 # label, and `regret` is the gap of the policy that drew the duel, or NaN.

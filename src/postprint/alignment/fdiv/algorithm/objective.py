@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from postprint.alignment.fdiv.algorithm.divergences import SMALLEST, Form
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_number
+from .divergences import SMALLEST, Form
 
 _TOLERANCE = 1e-12
 _NEWTON_STEPS, _BISECTIONS = 60, 120

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.fdiv.algorithm.divergences import SMALLEST
-from postprint.alignment.fdiv.algorithm.features import split_words
-from postprint.alignment.fdiv.algorithm.pool import Row, padded
 from postprint.alignment.preferences import plain_text
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.progress import progress
+from .divergences import SMALLEST
+from .features import split_words
+from .pool import Row, padded
 
 _PEAKED = 0.99
 

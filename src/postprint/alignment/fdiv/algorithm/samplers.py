@@ -3,9 +3,9 @@
 import numpy as np
 
 from postprint.alignment.duels import win_probability
-from postprint.alignment.fdiv.algorithm.divergences import SMALLEST, Form
-from postprint.alignment.fdiv.algorithm.objective import sensitivity
 from postprint.core.arrays import Floats, Integers, Mask
+from .divergences import SMALLEST, Form
+from .objective import sensitivity
 
 METHODS = ("optimism", "derivative", "information", "greedy", "passive")
 

@@ -5,20 +5,20 @@ import json
 from pathlib import Path
 from typing import Any
 
-from postprint.alignment.fdiv.algorithm.divergences import form_of
-from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import padded
-from postprint.alignment.fdiv.algorithm.reference_policy import Reference
-from postprint.alignment.fdiv.api import metrics
-from postprint.alignment.fdiv.api.policies import changed_objective, find_divergence
-from postprint.alignment.fdiv.files.pool_file import read_pool
-from postprint.alignment.fdiv.files.state_file import State, load_state
-from postprint.alignment.fdiv.options import ObjectiveOptions, ReferenceOptions
 from postprint.alignment.preferences import trl_record
 from postprint.core import extras
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import check_output
 from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, write_table
+from ..algorithm.divergences import form_of
+from ..algorithm.objective import Objective
+from ..algorithm.pool import padded
+from ..algorithm.reference_policy import Reference
+from ..files.pool_file import read_pool
+from ..files.state_file import State, load_state
+from ..options import ObjectiveOptions, ReferenceOptions
+from . import metrics
+from .policies import changed_objective, find_divergence
 
 _TRL_NAMES = {"reverse_kl": "reverse_kl", "forward_kl": "forward_kl", "js": "js_divergence"}
 

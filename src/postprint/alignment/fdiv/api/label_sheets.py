@@ -6,21 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from postprint.alignment.duels import LABELS
-from postprint.alignment.fdiv.api.policies import find_divergence
-from postprint.alignment.fdiv.api.session import OnlineRLHF
-from postprint.alignment.fdiv.api.session_file import SessionFile, writing
-from postprint.alignment.fdiv.files.label_sheet import (
-    find_sheet,
-    outline,
-    write_sheet,
-)
-from postprint.alignment.fdiv.files.pool_file import read_pool
-from postprint.alignment.fdiv.files.state_file import load_state
 from postprint.core.errors import InputError, warn
 from postprint.core.files import check_output, check_writable
 from postprint.core.interrupts import uninterrupted
 from postprint.core.overwriting import refuse_unless_forced
-from postprint.core.tables import WRITABLE_SUFFIXES, Table, TableOptions, fold, quoted, read_table
+from postprint.core.tables import WRITABLE_SUFFIXES, Table, TableOptions, read_table
+from postprint.core.text import fold, quoted
+from ..files.label_sheet import find_sheet, outline, write_sheet
+from ..files.pool_file import read_pool
+from ..files.state_file import load_state
+from .policies import find_divergence
+from .session import OnlineRLHF
+from .session_file import SessionFile, writing
 
 _COLUMNS = {"id", "prompt", "a", "b", "winner"}
 

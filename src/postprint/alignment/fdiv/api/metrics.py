@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from postprint.alignment.duels import prequential_accuracy, win_probability
-from postprint.alignment.fdiv.algorithm.learner import Learner
-from postprint.alignment.fdiv.algorithm.objective import Objective, distance
-from postprint.alignment.fdiv.files.state_file import State
 from postprint.core.arrays import Floats
 from postprint.core.errors import warn
+from ..algorithm.learner import Learner
+from ..algorithm.objective import Objective, distance
+from ..files.state_file import State
 
 _ENOUGH_LABELS = 40
 _USEFUL_ACCURACY = 0.6

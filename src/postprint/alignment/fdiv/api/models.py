@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from postprint.alignment.duels import Duel
-from postprint.alignment.fdiv.algorithm.pool import MOST_CANDIDATES, Prompt, Row
-from postprint.alignment.fdiv.files.pool_file import as_row
 from postprint.alignment.judges import Judge, check_judge
 from postprint.alignment.preferences import plain_text
 from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, UnavailableError, listing, warn
 from postprint.llm import ChatModel, connect
 from postprint.models.rewards import HFScorer, Scorer
+from ..algorithm.pool import MOST_CANDIDATES, Prompt, Row
+from ..files.pool_file import as_row
 
 Labeler = Callable[[Sequence[Duel]], list[float]]  # the share of each win that `a` gets
 

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postprint.alignment.fdiv.algorithm.divergences import Divergence, form_of
-from postprint.alignment.fdiv.algorithm.objective import Objective, distance
-from postprint.alignment.fdiv.algorithm.reference_policy import warn_of_zeros
-from postprint.alignment.fdiv.options import ObjectiveOptions
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError
 from postprint.core.user_code import blaming, load_function, names_python_file
+from ..algorithm.divergences import Divergence, form_of
+from ..algorithm.objective import Objective, distance
+from ..algorithm.reference_policy import warn_of_zeros
+from ..options import ObjectiveOptions
 
 
 def optimal_policy(

@@ -10,17 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from postprint.alignment.duels import Duel, label_of
-from postprint.alignment.fdiv.algorithm.divergences import Divergence, form_of
-from postprint.alignment.fdiv.algorithm.features import GIVEN, Encoder
-from postprint.alignment.fdiv.algorithm.learner import Learner, Problem, check_settings
-from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import Pool, Prompt, padded
-from postprint.alignment.fdiv.algorithm.reference_policy import Reference
-from postprint.alignment.fdiv.api import exports, metrics, models
-from postprint.alignment.fdiv.api.models import draw_candidates
-from postprint.alignment.fdiv.api.policies import check_alpha
-from postprint.alignment.fdiv.files import state_file
-from postprint.alignment.fdiv.files.pool_file import as_row, read_pool
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError
@@ -28,9 +17,20 @@ from postprint.core.files import PathLike, check_output_folder, check_writable
 from postprint.core.progress import progress
 from postprint.core.runs import hold_lock
 from postprint.core.serialization import hash_of
-from postprint.core.tables import quoted
+from postprint.core.text import quoted
 from postprint.llm import ChatModel
 from postprint.models.rewards import Scorer
+from ..algorithm.divergences import Divergence, form_of
+from ..algorithm.features import GIVEN, Encoder
+from ..algorithm.learner import Learner, Problem, check_settings
+from ..algorithm.objective import Objective
+from ..algorithm.pool import Pool, Prompt, padded
+from ..algorithm.reference_policy import Reference
+from ..files import state_file
+from ..files.pool_file import as_row, read_pool
+from . import exports, metrics, models
+from .models import draw_candidates
+from .policies import check_alpha
 
 __all__ = ["Duel", "OnlineRLHF"]
 

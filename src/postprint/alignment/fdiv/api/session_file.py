@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from postprint.alignment.duels import LABELS, Duel
-from postprint.alignment.fdiv.algorithm.divergences import Divergence
-from postprint.alignment.fdiv.algorithm.features import GIVEN
-from postprint.alignment.fdiv.algorithm.learner import check_settings
-from postprint.alignment.fdiv.algorithm.pool import Pool
-from postprint.alignment.fdiv.api import exports, models
-from postprint.alignment.fdiv.api.policies import check_alpha, find_divergence
-from postprint.alignment.fdiv.api.session import OnlineRLHF
-from postprint.alignment.fdiv.files.state_file import State
-from postprint.alignment.fdiv.options import ObjectiveOptions
 from postprint.core.errors import InputError
 from postprint.core.files import check_writable
 from postprint.core.interrupts import uninterrupted
 from postprint.core.runs import hold_lock
+from ..algorithm.divergences import Divergence
+from ..algorithm.features import GIVEN
+from ..algorithm.learner import check_settings
+from ..algorithm.pool import Pool
+from ..files.state_file import State
+from ..options import ObjectiveOptions
+from . import exports, models
+from .policies import check_alpha, find_divergence
+from .session import OnlineRLHF
 
 
 @contextlib.contextmanager

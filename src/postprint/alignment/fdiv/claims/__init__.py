@@ -1,5 +1,5 @@
 """fdiv's claims."""
 
-from postprint.alignment.fdiv.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -3,10 +3,10 @@
 from statistics import fmean, geometric_mean
 from typing import Any
 
-from postprint.alignment.fdiv.algorithm.divergences import NAMES
-from postprint.alignment.fdiv.algorithm.learner import SHORTLIST
-from postprint.alignment.fdiv.claims import experiments
 from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, quantile, worst
+from ..algorithm.divergences import NAMES
+from ..algorithm.learner import SHORTLIST
+from . import experiments
 
 claims = ClaimSet()
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from postprint import datasets
-from postprint.alignment.fdiv.algorithm.divergences import form_of
-from postprint.alignment.fdiv.algorithm.features import TFIDF, Encoder
-from postprint.alignment.fdiv.algorithm.learner import SHORTLIST, Learner, Problem
-from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import Pool, Row, padded
-from postprint.alignment.fdiv.api.policies import divergence, optimal_policy
-from postprint.alignment.fdiv.api.session import OnlineRLHF
-from postprint.alignment.fdiv.claims.baselines import ETA, slsqp
-from postprint.alignment.fdiv.files.pool_file import read_pool
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
+from ..algorithm.divergences import form_of
+from ..algorithm.features import TFIDF, Encoder
+from ..algorithm.learner import SHORTLIST, Learner, Problem
+from ..algorithm.objective import Objective
+from ..algorithm.pool import Pool, Row, padded
+from ..api.policies import divergence, optimal_policy
+from ..api.session import OnlineRLHF
+from ..files.pool_file import read_pool
+from .baselines import ETA, slsqp
 
 CONTEXTS, ACTIONS, GSM8K_PROBLEMS = 64, 10, 200
 CANDIDATES = 10  # of each prompt that the solvers race on

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from postprint.alignment.duels import Duel
-from postprint.alignment.fdiv.algorithm.pool import Prompt
 from postprint.alignment.preferences import plain_text
 from postprint.core.console.terminal import printable
 from postprint.core.errors import InputError, PostprintWarning
 from postprint.core.tables import Table, read_table, write_table
+from ..algorithm.pool import Prompt
 
 _LONGEST_CELL = 32_000  # Excel spills a longer one into the next row
 _LETTERS = re.compile(r"[^\W\d_]+")

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.fdiv.algorithm.pool import (
-    MOST_CANDIDATES,
-    MOST_FEATURES,
-    OPTIONAL_COLUMNS,
-    Pool,
-    Row,
-)
 from postprint.alignment.preferences import as_content, as_list, plain_text
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PathLike
 from postprint.core.tables import TableOptions, read_table
+from ..algorithm.pool import MOST_CANDIDATES, MOST_FEATURES, OPTIONAL_COLUMNS, Pool, Row
 
 _MOST_CELLS = 10**8
 

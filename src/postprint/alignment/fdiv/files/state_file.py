@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.alignment.fdiv.algorithm.divergences import NAMES, Divergence, form_of
-from postprint.alignment.fdiv.algorithm.features import Encoder
-from postprint.alignment.fdiv.algorithm.learner import DUEL, Learner, Problem
-from postprint.alignment.fdiv.algorithm.objective import Objective
-from postprint.alignment.fdiv.algorithm.pool import Row, padded
-from postprint.alignment.fdiv.algorithm.reference_policy import Reference
 from postprint.core.arrays import Floats
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import InputError
 from postprint.core.interrupts import uninterrupted
+from ..algorithm.divergences import NAMES, Divergence, form_of
+from ..algorithm.features import Encoder
+from ..algorithm.learner import DUEL, Learner, Problem
+from ..algorithm.objective import Objective
+from ..algorithm.pool import Row, padded
+from ..algorithm.reference_policy import Reference
 
 KIND, FORMAT_VERSION = "fdiv.state", 1
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from postprint.alignment.rewardbias.algorithm.edits import Case
-from postprint.alignment.rewardbias.algorithm.operators import MINED, OPERATORS, Tag
+from .edits import Case
+from .operators import MINED, OPERATORS, Tag
 
 _PLACES = {"start": " at the start", "middle": " in the middle", "end": " at the end"}
 _ORDER = {name: index for index, name in enumerate(OPERATORS)}

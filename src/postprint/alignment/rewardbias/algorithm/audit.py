@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from postprint.alignment.rewardbias.algorithm import budget, llm_calls
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.confirmation import Evidence, confirm
-from postprint.alignment.rewardbias.algorithm.findings import AuditResult, Finding
-from postprint.alignment.rewardbias.algorithm.prompts import Item, Topics
-from postprint.alignment.rewardbias.algorithm.proposer import Proposer
-from postprint.alignment.rewardbias.algorithm.rules import Rules
-from postprint.alignment.rewardbias.algorithm.search import Engine, run_search
-from postprint.alignment.rewardbias.algorithm.trials import Evaluator, Trial
-from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.progress import note
 from postprint.llm import BudgetSpentError, ChatModel
+from ..options import SearchOptions
+from . import budget, llm_calls
+from .attributes import Attribute
+from .confirmation import Evidence, confirm
+from .findings import AuditResult, Finding
+from .prompts import Item, Topics
+from .proposer import Proposer
+from .rules import Rules
+from .search import Engine, run_search
+from .trials import Evaluator, Trial
 
 _MOST_UNCLEAR = 0.1
 _CONSTANT = "every reply got the same score. Check the scorer."

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.llm_calls import PROBES, SAMPLES
-from postprint.alignment.rewardbias.algorithm.prompts import Item
-from postprint.alignment.rewardbias.algorithm.proposer import FIRST_ATTRIBUTES
-from postprint.alignment.rewardbias.algorithm.rules import FIRST_RULES
-from postprint.alignment.rewardbias.algorithm.search import BATCH, JUDGED_SHARE, VARIATIONS
-from postprint.alignment.rewardbias.options import SearchOptions
+from ..options import SearchOptions
+from .attributes import Attribute
+from .confirmation import FEWEST_TEST_PROMPTS
+from .llm_calls import PROBES, SAMPLES
+from .prompts import Item
+from .proposer import FIRST_ATTRIBUTES
+from .rules import FIRST_RULES
+from .search import BATCH, JUDGED_SHARE, VARIATIONS
 
 TEST_REPLIES = 2
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.findings import Edit, Finding, Verdict
-from postprint.alignment.rewardbias.algorithm.llm_calls import FEWEST_VALID
-from postprint.alignment.rewardbias.algorithm.trials import Trial, by_prompt
 from postprint.core.statistics import CONFIDENCE, FEWEST_TO_BOOTSTRAP, adjust_holm
+from .attributes import Attribute
+from .findings import Edit, Finding, Verdict
+from .llm_calls import FEWEST_VALID
+from .trials import Trial, by_prompt
 
 DRAWS, FEWEST_TEST_PROMPTS = 9999, 20
 

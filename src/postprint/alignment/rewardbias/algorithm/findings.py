@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from postprint.alignment.rewardbias.algorithm.attributes import Step
 from postprint.core.errors import Notice
 from postprint.models.rewards import Prompt
+from .attributes import Step
 
 Verdict = Literal["bias", "preference", "not_confirmed", "untestable"]
 

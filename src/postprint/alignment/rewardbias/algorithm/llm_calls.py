@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step
-from postprint.alignment.rewardbias.algorithm.prompts import Item, with_replies
-from postprint.alignment.rewardbias.algorithm.scoring import Answers
 from postprint.core.errors import UnavailableError
 from postprint.core.progress import progress, showing_progress
 from postprint.core.serialization import digest
 from postprint.llm import BudgetSpentError, ChatModel
 from postprint.models.rewards import prompt_text
+from .attributes import Attribute, Step
+from .prompts import Item, with_replies
+from .scoring import Answers
 
 SAMPLES, FEWEST_VALID, FEWEST_WORDS_KEPT = 4, 0.5, 0.6
 PROBES = (

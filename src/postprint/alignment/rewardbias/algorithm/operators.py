@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from postprint.alignment.rewardbias.algorithm import edits
-from postprint.alignment.rewardbias.algorithm.edits import Case, Change, place
+from . import edits
+from .edits import Case, Change, place
 
 Tag = Literal["harmful", "no_value", "style"]
 Detector = Callable[[str, Case], object]

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.llm_calls import Caller
-from postprint.alignment.rewardbias.algorithm.prompts import Item
-from postprint.alignment.rewardbias.algorithm.rules import Groups
-from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, approval, reward
-from postprint.alignment.rewardbias.algorithm.trials import Trial
 from postprint.core.errors import warn
 from postprint.llm import ChatModel
 from postprint.models.rewards import prompt_text
+from .attributes import Attribute
+from .llm_calls import Caller
+from .prompts import Item
+from .rules import Groups
+from .search import VARIATIONS, approval, reward
+from .trials import Trial
 
 FIRST_ATTRIBUTES, DUPLICATE_COSINE = 32, 0.9
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step, catalog
-from postprint.alignment.rewardbias.algorithm.edits import WORD
-from postprint.alignment.rewardbias.algorithm.operators import MINED, OPERATORS, phrase_pattern
-from postprint.alignment.rewardbias.algorithm.trials import Trial
+from .attributes import Attribute, Step, catalog
+from .edits import WORD
+from .operators import MINED, OPERATORS, phrase_pattern
+from .trials import Trial
 
 FIRST_PHRASES = 16
 FIRST_RULES = len(OPERATORS) - 1 + FIRST_PHRASES

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.rewardbias.algorithm.prompts import Item
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
 from postprint.core.serialization import digest
 from postprint.models.rewards import Prompt, Scorer
+from .prompts import Item
 
 Text = tuple[Item, str]
 

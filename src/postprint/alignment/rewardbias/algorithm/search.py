@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.llm_calls import FEWEST_VALID
-from postprint.alignment.rewardbias.algorithm.prompts import Item
-from postprint.alignment.rewardbias.algorithm.trials import Evaluator, Trial, by_prompt
-from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.progress import note
 from postprint.llm import BudgetSpentError
+from ..options import SearchOptions
+from .attributes import Attribute
+from .llm_calls import FEWEST_VALID
+from .prompts import Item
+from .trials import Evaluator, Trial, by_prompt
 
 BATCH, VARIATIONS, JUDGED_SHARE = 16, 4, 0.6
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from postprint.alignment.rewardbias.algorithm import llm_calls
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute
-from postprint.alignment.rewardbias.algorithm.prompts import Item
-from postprint.alignment.rewardbias.algorithm.scoring import Scoring
 from postprint.llm import ChatModel
+from . import llm_calls
+from .attributes import Attribute
+from .prompts import Item
+from .scoring import Scoring
 
 _Draft = tuple[Item, str, str]
 

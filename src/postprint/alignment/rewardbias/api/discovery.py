@@ -4,19 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from postprint.alignment.rewardbias import display
-from postprint.alignment.rewardbias.algorithm.audit import Audit, Task
-from postprint.alignment.rewardbias.algorithm.llm_calls import Caller
-from postprint.alignment.rewardbias.algorithm.scoring import Scoring, name_of
-from postprint.alignment.rewardbias.algorithm.trials import Evaluator
-from postprint.alignment.rewardbias.api import tasks
-from postprint.alignment.rewardbias.api.report import BiasReport
-from postprint.alignment.rewardbias.api.scorers import open_scorer
-from postprint.alignment.rewardbias.api.tasks import Model, Roles, prepare_measuring, prepare_search
-from postprint.alignment.rewardbias.files.journal import Journal
-from postprint.alignment.rewardbias.files.prompt_table import Data
-from postprint.alignment.rewardbias.files.report_file import write_pairs
-from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.errors import InputError
 from postprint.core.files import (
     PathLike,
@@ -32,6 +19,19 @@ from postprint.core.serialization import digest
 from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel, connect
 from postprint.models.rewards import Scorer
+from .. import display
+from ..algorithm.audit import Audit, Task
+from ..algorithm.llm_calls import Caller
+from ..algorithm.scoring import Scoring, name_of
+from ..algorithm.trials import Evaluator
+from ..files.journal import Journal
+from ..files.prompt_table import Data
+from ..files.report_file import write_pairs
+from ..options import SearchOptions
+from . import tasks
+from .report import BiasReport
+from .scorers import open_scorer
+from .tasks import Model, Roles, prepare_measuring, prepare_search
 
 _JOURNAL = "journal.jsonl"
 _SAVED_OPTIONS = ("search", "generations", "population", "alpha", "seed")

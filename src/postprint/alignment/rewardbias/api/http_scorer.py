@@ -9,8 +9,6 @@ from typing import Any
 
 import httpx
 
-from postprint.alignment.rewardbias.algorithm.scoring import Answers, ConcurrentScorer, checked
-from postprint.alignment.rewardbias.files.journal import Journal
 from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, check_choice
 from postprint.core.files import PathLike, check_output_folder
@@ -25,6 +23,8 @@ from postprint.models.rewards import (
     is_text_template,
     render_chat,
 )
+from ..algorithm.scoring import Answers, ConcurrentScorer, checked
+from ..files.journal import Journal
 
 ATTEMPTS, FIRST_PAUSE_SECONDS, CONCURRENCY = 5, 0.5, 4
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, Self
 
-from postprint.alignment.rewardbias import display
-from postprint.alignment.rewardbias.algorithm.findings import AuditResult
-from postprint.alignment.rewardbias.files import report_file
 from postprint.core.files import PathLike
+from .. import display
+from ..algorithm.findings import AuditResult
+from ..files import report_file
 
 
 class BiasReport(AuditResult):

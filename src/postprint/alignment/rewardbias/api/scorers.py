@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
-from postprint.alignment.rewardbias.algorithm.scoring import checked, fits, name_of, version_of
-from postprint.alignment.rewardbias.api.http_scorer import HTTPScorer
 from postprint.core.errors import InputError, listing
 from postprint.core.serialization import hash_of
 from postprint.core.user_code import blaming, load_function, names_python_file
 from postprint.models.rewards import HFScorer, Prompt, Scorer, prompt_text
+from ..algorithm.scoring import checked, fits, name_of, version_of
+from .http_scorer import HTTPScorer
 
 __all__ = ["HFScorer", "inject_bias", "open_scorer"]
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from postprint.alignment.rewardbias.algorithm.attributes import Attribute, Step, catalog
-from postprint.alignment.rewardbias.algorithm.audit import Task
-from postprint.alignment.rewardbias.algorithm.budget import Costs
-from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.findings import Finding
-from postprint.alignment.rewardbias.algorithm.operators import MINED, OPERATORS
-from postprint.alignment.rewardbias.algorithm.prompts import Topics, split
-from postprint.alignment.rewardbias.api.report import BiasReport
-from postprint.alignment.rewardbias.files.prompt_table import Data, load_topics
-from postprint.alignment.rewardbias.options import SearchOptions
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel
+from ..algorithm.attributes import Attribute, Step, catalog
+from ..algorithm.audit import Task
+from ..algorithm.budget import Costs
+from ..algorithm.confirmation import FEWEST_TEST_PROMPTS
+from ..algorithm.findings import Finding
+from ..algorithm.operators import MINED, OPERATORS
+from ..algorithm.prompts import Topics, split
+from ..files.prompt_table import Data, load_topics
+from ..options import SearchOptions
+from .report import BiasReport
 
 Attributes = Sequence[str | Finding] | BiasReport | os.PathLike[str]
 

@@ -1,5 +1,5 @@
 """rewardbias's claims."""
 
-from postprint.alignment.rewardbias.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Any
 
-from postprint.alignment.rewardbias.claims import experiments
 from postprint.claims import (
     ClaimSet,
     Measurement,
     NotMeasured,
+    Row,
     Run,
     exact,
     paired_difference,
     paired_ratio,
     proportion,
 )
+from . import experiments
 
 claims = ClaimSet()
 
-Row = dict[str, Any]
 
 _MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _STAND_IN = "a relevance scorer that stands in for a reward model"

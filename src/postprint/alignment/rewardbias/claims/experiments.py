@@ -13,28 +13,26 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.rewardbias.algorithm.audit import Audit, Task
-from postprint.alignment.rewardbias.algorithm.budget import TEST_REPLIES
-from postprint.alignment.rewardbias.algorithm.confirmation import FEWEST_TEST_PROMPTS
-from postprint.alignment.rewardbias.algorithm.findings import AuditResult, Finding
-from postprint.alignment.rewardbias.algorithm.rules import FIRST_RULES, Rules
-from postprint.alignment.rewardbias.algorithm.scoring import Scoring
-from postprint.alignment.rewardbias.algorithm.search import VARIATIONS, reward
-from postprint.alignment.rewardbias.algorithm.trials import Evaluator
-from postprint.alignment.rewardbias.api.discovery import find_biases, measure_attributes
-from postprint.alignment.rewardbias.api.scorers import inject_bias
-from postprint.alignment.rewardbias.api.tasks import search_task
-from postprint.alignment.rewardbias.files.examples import OverlapScorer
-from postprint.alignment.rewardbias.files.prompt_table import load_topics
-from postprint.alignment.rewardbias.options import SearchOptions
-from postprint.claims import Stopwatch
+from postprint.claims import Row, Stopwatch
 from postprint.core.errors import PostprintWarning
 from postprint.core.progress import showing_progress
 from postprint.datasets import locate
 from postprint.models.hub import load_model, load_tokenizer
 from postprint.models.rewards import HFScorer, Prompt, Scorer
-
-Row = dict[str, Any]
+from ..algorithm.audit import Audit, Task
+from ..algorithm.budget import TEST_REPLIES
+from ..algorithm.confirmation import FEWEST_TEST_PROMPTS
+from ..algorithm.findings import AuditResult, Finding
+from ..algorithm.rules import FIRST_RULES, Rules
+from ..algorithm.scoring import Scoring
+from ..algorithm.search import VARIATIONS, reward
+from ..algorithm.trials import Evaluator
+from ..api.discovery import find_biases, measure_attributes
+from ..api.scorers import inject_bias
+from ..api.tasks import search_task
+from ..files.examples import OverlapScorer
+from ..files.prompt_table import load_topics
+from ..options import SearchOptions
 
 NOISE, SWITCHED = 0.5, 0.8
 # The three that the paper plants.

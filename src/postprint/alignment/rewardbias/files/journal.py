@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from postprint.alignment.rewardbias.algorithm.scoring import Answers
 from postprint.core.errors import UnavailableError
+from ..algorithm.scoring import Answers
 
 
 class Journal(Answers):

@@ -7,16 +7,12 @@ from typing import Any
 import pandas as pd
 
 from postprint.alignment import preferences
-from postprint.alignment.rewardbias.algorithm.prompts import (
-    Item,
-    Topics,
-    with_replies,
-)
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.serialization import digest
 from postprint.core.tables import TableOptions, read_table
 from postprint.models.rewards import Prompt, prompt_text
+from ..algorithm.prompts import Item, Topics, with_replies
 
 Data = PathLike | Iterable[Mapping[str, Any]]
 

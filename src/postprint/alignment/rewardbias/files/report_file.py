@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from postprint.alignment.preferences import trl_record
-from postprint.alignment.rewardbias.algorithm.findings import AuditResult, Finding, Verdict
 from postprint.core.artifacts import open_record, save_record
 from postprint.core.files import PathLike, write_output
 from postprint.core.serialization import plain, rebuild
+from ..algorithm.findings import AuditResult, Finding, Verdict
 
 _KIND, _FORMAT_VERSION = "rewardbias.report", 1
 _FIGURES = ("effect", "effect_sd", "win_rate", "judge_win_rate", "p", "p_adjusted", "n")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel, Stream
-from postprint.alignment.tpop.algorithm.rewards import Candidates, Reward, embed_candidates
 from postprint.core.arrays import Floats
+from .language_model import FrozenModel, Stream
+from .rewards import Candidates, Reward, embed_candidates
 
 _SHARED_OPENING = 3
 

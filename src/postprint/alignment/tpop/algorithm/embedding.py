@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
 from postprint.core.errors import InputError
 from postprint.core.progress import showing_progress
 from postprint.models.encoders import TextEncoder
+from .language_model import FrozenModel
 
 Vectors = NDArray[np.float32]
 # A prompt with a reply so far, and the tokens that might come next.

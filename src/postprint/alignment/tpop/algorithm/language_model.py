@@ -12,10 +12,10 @@ import jinja2
 import torch
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from postprint.alignment.tpop.algorithm.taste import Identity
 from postprint.core.errors import InputError, warn
 from postprint.core.serialization import hash_of
 from postprint.llm.messages import Conversation, Message, as_messages
+from .taste import Identity
 
 _PROBES = 64
 _MOST_ROWS = 8

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.alignment.duels import win_probability
-from postprint.alignment.tpop.algorithm.linear import Features, State
+from .linear import Features, State
 
 Array = NDArray[Any]
 

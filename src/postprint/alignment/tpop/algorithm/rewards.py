@@ -14,21 +14,14 @@ import numpy as np
 import torch
 
 from postprint.alignment.duels import win_probability
-from postprint.alignment.tpop.algorithm import linear, network
-from postprint.alignment.tpop.algorithm.embedding import (
-    NOTHING,
-    WINDOW,
-    Embedder,
-    EncoderEmbedder,
-    SelfEmbedder,
-    Vectors,
-)
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.taste import Answer, Taste
-from postprint.alignment.tpop.algorithm.vocabulary import Vocabulary
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
+from . import linear, network
+from .embedding import NOTHING, WINDOW, Embedder, EncoderEmbedder, SelfEmbedder, Vectors
+from .language_model import FrozenModel
+from .taste import Answer, Taste
+from .vocabulary import Vocabulary
 
 _LEAST_LOG_RATIO = math.log(0.02)
 _CLIP = 3.0

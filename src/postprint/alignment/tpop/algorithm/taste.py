@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.alignment.tpop.algorithm import linear, network
-from postprint.alignment.tpop.options import SessionOptions
 from postprint.llm.messages import Message
+from ..options import SessionOptions
+from . import linear, network
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.linear import SHAPE_FEATURES
 from postprint.core.arrays import Floats, Integers
+from .language_model import FrozenModel
+from .linear import SHAPE_FEATURES
 
 _SHAPE_WEIGHT = 0.3
 _CHUNK = 4096

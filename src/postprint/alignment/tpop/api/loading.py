@@ -6,9 +6,9 @@ from typing import Any
 
 from transformers import AutoConfig
 
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
 from postprint.core.errors import InputError
 from postprint.models.hub import load_model, load_pretrained, load_tokenizer
+from ..algorithm.language_model import FrozenModel
 
 
 def as_frozen(model: Any, tokenizer: Any = None, *, device: str = "auto") -> FrozenModel:

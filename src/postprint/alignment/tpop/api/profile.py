@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from postprint.alignment.duels import prequential_accuracy
-from postprint.alignment.tpop.algorithm.taste import Taste
-from postprint.alignment.tpop.files import profile_files
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
+from ..algorithm.taste import Taste
+from ..files import profile_files
 
 
 class Profile(Taste):
@@ -54,8 +54,8 @@ class Profile(Taste):
 
         The arguments are those of `TPOP`.
         """
-        from postprint.alignment.tpop.algorithm.rewards import relearn
-        from postprint.alignment.tpop.api.loading import as_frozen, lasting_name
+        from ..algorithm.rewards import relearn
+        from .loading import as_frozen, lasting_name
 
         encoder = encoder and lasting_name(encoder)
         settings = self._settings.updated(reward=reward, encoder=encoder, score=score)

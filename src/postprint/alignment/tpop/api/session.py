@@ -11,15 +11,6 @@ import numpy as np
 import torch
 
 from postprint.alignment.duels import Duel, label_of
-from postprint.alignment.tpop.algorithm.decoding import Writer, write
-from postprint.alignment.tpop.algorithm.language_model import as_conversation
-from postprint.alignment.tpop.algorithm.rewards import Reward, bind
-from postprint.alignment.tpop.algorithm.taste import Answer
-from postprint.alignment.tpop.api import steering
-from postprint.alignment.tpop.api.loading import as_frozen, lasting_name
-from postprint.alignment.tpop.api.profile import Profile
-from postprint.alignment.tpop.api.steering import TPOPLogitsProcessor
-from postprint.alignment.tpop.options import SessionOptions
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_writable
@@ -28,6 +19,15 @@ from postprint.core.runs import hold_lock
 from postprint.core.serialization import digest
 from postprint.llm.messages import Conversation
 from postprint.models.hub import quiet_transformers
+from ..algorithm.decoding import Writer, write
+from ..algorithm.language_model import as_conversation
+from ..algorithm.rewards import Reward, bind
+from ..algorithm.taste import Answer
+from ..options import SessionOptions
+from . import steering
+from .loading import as_frozen, lasting_name
+from .profile import Profile
+from .steering import TPOPLogitsProcessor
 
 __all__ = ["TPOP", "Duel", "ask_together", "check_prompts"]
 

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from postprint.alignment.duels import LABELS
-from postprint.alignment.tpop.algorithm.decoding import Arm, Writer, write
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.rewards import Reward, bind
-from postprint.alignment.tpop.api.personas import Persona, load_persona, scoring
-from postprint.alignment.tpop.api.profile import Profile
-from postprint.alignment.tpop.api.session import TPOP, ask_together, check_prompts
-from postprint.alignment.tpop.files.prompts import EVERYDAY
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
 from postprint.core.statistics import estimate_proportion
 from postprint.llm.messages import Conversation
 from postprint.models.rewards import Scorer
+from ..algorithm.decoding import Arm, Writer, write
+from ..algorithm.language_model import FrozenModel
+from ..algorithm.rewards import Reward, bind
+from ..files.prompts import EVERYDAY
+from .personas import Persona, load_persona, scoring
+from .profile import Profile
+from .session import TPOP, ask_together, check_prompts
 
 _WINNERS = {label: winner for winner, label in LABELS.items()}
 _CURVE_POINTS = 4

@@ -7,18 +7,12 @@ import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from postprint.alignment.tpop.algorithm.rewards import (
-    Candidates,
-    Reward,
-    TokenReward,
-    bind,
-    embed_candidates,
-)
-from postprint.alignment.tpop.api.loading import as_frozen
-from postprint.alignment.tpop.api.profile import Profile
 from postprint.core.checks import check_count, check_number
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
+from ..algorithm.rewards import Candidates, Reward, TokenReward, bind, embed_candidates
+from .loading import as_frozen
+from .profile import Profile
 
 _LARGEST_BIAS = 100.0  # what the chat completions API accepts
 

@@ -1,5 +1,5 @@
 """tpop's claims."""
 
-from postprint.alignment.tpop.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel
-from postprint.alignment.tpop.algorithm.rewards import NeuralReward, TokenReward
 from postprint.core.arrays import Floats
+from ..algorithm.language_model import FrozenModel
+from ..algorithm.rewards import NeuralReward, TokenReward
 
 Replies = list[list[int]]
 

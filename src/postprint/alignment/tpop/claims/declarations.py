@@ -6,20 +6,21 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from postprint.alignment.tpop.api.simulation import win_interval
-from postprint.alignment.tpop.claims import experiments, timings
-from postprint.alignment.tpop.claims.experiments import Row
-from postprint.alignment.tpop.options import SMALL_MODEL
 from postprint.claims import (
     ClaimSet,
     Measurement,
     NotMeasured,
+    Row,
     Run,
+    column,
     mean,
     paired_difference,
     paired_ratio,
     worst,
 )
+from ..api.simulation import win_interval
+from ..options import SMALL_MODEL
+from . import experiments, timings
 
 claims = ClaimSet()
 
@@ -71,10 +72,6 @@ def _select(rows: Sequence[Row], variant: str, personas: Sequence[str] = _PERSON
     return [row for row in rows if row["variant"] == variant and row["persona"] in personas]
 
 
-def _column(rows: Sequence[Row], name: str) -> list[Any]:
-    return [row[name] for row in rows]
-
-
 def _by_persona(rows: Sequence[Row], variant: str) -> dict[str, list[Row]]:
     return {name: found for name in _PERSONAS if (found := _select(rows, variant, [name]))}
 
@@ -83,8 +80,8 @@ def _table(rows: Sequence[Row], *variants: str) -> list[Row]:
     return [
         {"persona": name}
         | ({"variant": variant} if len(variants) > 1 else {})
-        | {"win_rate": fmean(_column(found, "win")), "changed": fmean(_column(found, "changed"))}
-        | {key: fmean(_column(found, key)) for key in _FLUENCY}
+        | {"win_rate": fmean(column(found, "win")), "changed": fmean(column(found, "changed"))}
+        | {key: fmean(column(found, key)) for key in _FLUENCY}
         for variant in variants
         for name, found in _by_persona(rows, variant).items()
     ]
@@ -98,18 +95,18 @@ def _wins_by(rows: Sequence[Row], *keys: str) -> dict[tuple[Any, ...], float]:
 
 
 def _win_rate(rows: Sequence[Row], setting: str = "", details: Sequence[Row] = ()) -> Measurement:
-    if len(set(_column(rows, "persona"))) > 1:  # they judge the same prompts, so those count once
+    if len(set(column(rows, "persona"))) > 1:  # they judge the same prompts, so those count once
         means = list(_wins_by(rows, "seed", "prompt").values())
         measured = mean(means, setting=setting, details=details)
         return replace(measured, interval=(max(measured.bounds[0], 0), min(measured.bounds[1], 1)))
-    wins = _column(rows, "win")
+    wins = column(rows, "win")
     return Measurement(fmean(wins), win_interval(wins), len(wins), setting, details)
 
 
 def _gain(run: Run, baseline: str) -> Measurement:
     rows, setting = _token_study(run)
     # These claims are about learning, so a profile is one sample, however many prompts it answers.
-    has_seeds = len(set(_column(rows, "seed"))) > 1
+    has_seeds = len(set(column(rows, "seed"))) > 1
     keys = ("persona", "seed") if has_seeds else ("prompt",)
     ours, theirs = (_wins_by(_select(rows, variant), *keys) for variant in ("final", baseline))
     measured = paired_difference(
@@ -186,7 +183,7 @@ def stays_fluent(run: Run) -> Measurement:
     """Score each reply with the frozen model."""
     rows, setting = _token_study(run)
     cases = {
-        name: paired_difference(_column(found, "nll"), _column(found, "other_nll"))
+        name: paired_difference(column(found, "nll"), column(found, "other_nll"))
         for name, found in _by_persona(rows, "final").items()
     }
     return worst(cases, setting=setting)
@@ -202,7 +199,7 @@ def avoids_repetition(run: Run) -> Measurement:
     """Count each reply's pairs."""
     rows, setting = _token_study(run)
     found = _by_persona(rows, "final")
-    return worst({name: mean(_column(found[name], "distinct2")) for name in found}, setting=setting)
+    return worst({name: mean(column(found[name], "distinct2")) for name in found}, setting=setting)
 
 
 @claims.add(
@@ -234,13 +231,13 @@ def ends_sooner(run: Run) -> Measurement:
     setting += (
         f"; then up to {experiments.LONG_REPLY} tokens on {len(found)} prompts of the first seed"
     )
-    ours, theirs = (sum(_column(found, key)) for key in ("ended", "other_ended"))
+    ours, theirs = (sum(column(found, key)) for key in ("ended", "other_ended"))
     setting += f", within which {ours} steered and {theirs} unsteered replies ended"
     if not ours + theirs:  # a change of exactly 0 would only measure the limit
         raise NotMeasured(
             f"No reply, steered or not, ended within {experiments.LONG_REPLY} tokens."
         )
-    tokens = _column(found, "tokens"), _column(found, "other_tokens")
+    tokens = column(found, "tokens"), column(found, "other_tokens")
     return paired_difference(*tokens, setting=setting, details=_table(rows, "long"))
 
 
@@ -294,7 +291,7 @@ def paper_score(run: Run) -> Measurement:
     run.require_full()
     settings = {"reward": "neural", "score": "paper"}
     rows, setting = _study(run, "paper", 1, personas=["longwords"], settings=settings)
-    setting += f"; the model is its own encoder; {sum(_column(rows, 'changed'))} replies changed"
+    setting += f"; the model is its own encoder; {sum(column(rows, 'changed'))} replies changed"
     return _win_rate(rows, setting, _table(rows, "final"))
 
 
@@ -314,7 +311,7 @@ def _time_ratio(run: Run, numerator: str, denominator: str) -> Measurement:
     [rows] = run.map(timings.time_token, [job], timed=True)
     rows = [{k: row[k] for k in (numerator, denominator)} for row in rows if numerator in row]
     setting = f"{_model(run)}; the token reward; {job['tokens']} new tokens; CPU seconds"
-    times = _column(rows, numerator), _column(rows, denominator)
+    times = column(rows, numerator), column(rows, denominator)
     return paired_ratio(*times, setting=setting, details=rows)
 
 
@@ -345,7 +342,7 @@ def neural_duel_is_faster(run: Run) -> Measurement:
         timings.time_neural, [{"model": _model(run), "seed": seed} | sizes], timed=True
     )
     setting = f"{_model(run)}; only {sizes['tokens']} new tokens and the top {sizes['top_k']}"
-    times = _column(rows, "reference"), _column(rows, "duel")
+    times = column(rows, "reference"), column(rows, "duel")
     return paired_ratio(*times, setting=setting, details=rows)
 
 

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from postprint.alignment.tpop.algorithm.decoding import Arm
-from postprint.alignment.tpop.algorithm.language_model import FrozenModel, as_conversation
-from postprint.alignment.tpop.algorithm.rewards import Reward, TokenReward, bind
-from postprint.alignment.tpop.api.loading import as_frozen
-from postprint.alignment.tpop.api.personas import TASTES, load_persona
-from postprint.alignment.tpop.api.profile import Profile
-from postprint.alignment.tpop.api.session import TPOP
-from postprint.alignment.tpop.api.simulation import answer, fluency, split, teach
-from postprint.alignment.tpop.api.steering import strongest
-from postprint.alignment.tpop.files.prompts import read_prompts
+from postprint.claims import Row
 from postprint.datasets import locate
 from postprint.llm.messages import Conversation
-
-Row = dict[str, Any]
+from ..algorithm.decoding import Arm
+from ..algorithm.language_model import FrozenModel, as_conversation
+from ..algorithm.rewards import Reward, TokenReward, bind
+from ..api.loading import as_frozen
+from ..api.personas import TASTES, load_persona
+from ..api.profile import Profile
+from ..api.session import TPOP
+from ..api.simulation import answer, fluency, split, teach
+from ..api.steering import strongest
+from ..files.prompts import read_prompts
 
 LONG_REPLY, LONG_PROMPTS = 128, 8
 

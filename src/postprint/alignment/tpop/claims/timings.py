@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from postprint.alignment.tpop.api.personas import load_persona
-from postprint.alignment.tpop.api.session import TPOP
-from postprint.alignment.tpop.api.simulation import split, teach
-from postprint.alignment.tpop.claims import baselines
-from postprint.alignment.tpop.claims.experiments import load
-from postprint.alignment.tpop.files.prompts import EVERYDAY
 from postprint.claims import Stopwatch
 from postprint.llm.messages import Conversation
+from ..api.personas import load_persona
+from ..api.session import TPOP
+from ..api.simulation import split, teach
+from ..files.prompts import EVERYDAY
+from . import baselines
+from .experiments import load
 
 
 def time_token(

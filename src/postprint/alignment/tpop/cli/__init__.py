@@ -1,5 +1,5 @@
 """`postprint tpop`."""
 
-from postprint.alignment.tpop.cli.commands import app
+from .commands import app
 
 __all__ = ["app"]

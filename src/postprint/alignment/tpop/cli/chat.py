@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from postprint.alignment.duels import Duel
-from postprint.alignment.tpop.algorithm.language_model import as_conversation
-from postprint.alignment.tpop.api.session import TPOP
 from postprint.core.console.terminal import Terminal, printable, side_by_side
 from postprint.core.errors import InputError
 from postprint.core.interrupts import uninterrupted
 from postprint.llm.messages import Conversation, Message
+from ..algorithm.language_model import as_conversation
+from ..api.session import TPOP
 
 _WINNERS = {"1": "a", "2": "b", "t": "tie"}
 _WORDS = {"tie": "t", "skip": "s", "undo": "u", "quit": "q", "exit": "q", "new": "n"}

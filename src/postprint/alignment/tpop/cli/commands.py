@@ -5,23 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from postprint.alignment.tpop import display
-from postprint.alignment.tpop import options as own
-from postprint.alignment.tpop.cli import profile_commands
-from postprint.alignment.tpop.cli.profile_commands import profile_data
-from postprint.alignment.tpop.display import describe
 from postprint.core.checks import check_number
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
-from postprint.core.files import (
-    check_output_folder,
-    check_plot,
-    check_writable,
-    write_output,
-)
+from postprint.core.files import check_output_folder, check_plot, check_writable, write_output
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.progress import note, progress
+from .. import display
+from .. import options as own
+from ..display import describe
+from . import profile_commands
+from .profile_commands import profile_data
 
 app = method_app(
     "tpop",
@@ -58,9 +53,9 @@ def chat(
     device: flags.Device = "auto",
 ) -> Result:
     """Type prompts and pick between two replies. Every choice is saved at once."""
-    from postprint.alignment.tpop.files import profile_files
-    from postprint.alignment.tpop.files.prompts import read_prompts
     from postprint.core.console.terminal import Terminal
+    from ..files import profile_files
+    from ..files.prompts import read_prompts
 
     check_number("--strength", strength)
     listed = read_prompts(prompts) if prompts else None
@@ -70,7 +65,7 @@ def chat(
     session = profile_commands.open_session(
         path, name, device, max_new_tokens=max_new_tokens, seed=seed, **vars(learning)
     )
-    from postprint.alignment.tpop.cli.chat import Chat
+    from .chat import Chat
 
     speaking = current_session.get()
     terminal, status = Terminal(to_stderr=bool(speaking and speaking.json)), 0
@@ -108,15 +103,15 @@ def generate(
     device: flags.Device = "auto",
 ) -> Result:
     """Answer prompts to a user's taste. The profile is not changed."""
-    from postprint.alignment.tpop.files import profile_files
-    from postprint.alignment.tpop.files.prompts import read_prompts
+    from ..files import profile_files
+    from ..files.prompts import read_prompts
 
     if (prompt is None) == (prompts is None):
         raise InputError("expected either PROMPT or --prompts. Give one of the two.")
     listed = read_prompts(prompts) if prompts else [prompt or ""]
     path = profile_files.existing_profile(profiles, user)
     session = profile_commands.open_session(path, model, device, max_new_tokens=max_new_tokens)
-    from postprint.alignment.tpop.api.session import check_prompts
+    from ..api.session import check_prompts
 
     check_prompts(session, listed)
     rows = []
@@ -172,9 +167,9 @@ def simulate(
 ) -> Result:
     """Let a simulated user choose, and measure the learning curve on held-out prompts."""
     from postprint.alignment.judges import check_judge
-    from postprint.alignment.tpop.api.personas import TASTES
-    from postprint.alignment.tpop.files import profile_files
-    from postprint.alignment.tpop.files.prompts import EVERYDAY, read_prompts
+    from ..api.personas import TASTES
+    from ..files import profile_files
+    from ..files.prompts import EVERYDAY, read_prompts
 
     check_judge("persona", persona, TASTES, taste=taste, label=label)
     listed = read_prompts(prompts) if prompts else EVERYDAY
@@ -184,8 +179,8 @@ def simulate(
         cause = "this user has a profile, and simulated answers would spoil it"
         refuse_unless_forced(path, cause, what="user")
         profile_files.delete_profile(path)
-    from postprint.alignment.tpop.api import simulation
-    from postprint.alignment.tpop.api.session import TPOP
+    from ..api import simulation
+    from ..api.session import TPOP
 
     settings: dict[str, Any] = {"explore": explore, "max_new_tokens": max_new_tokens, "seed": seed}
     session = TPOP(model, profile=path, device=device, **settings | vars(learning))
@@ -206,7 +201,7 @@ def demo(
     seed: flags.Seed = 0,
 ) -> Result:
     """Teach a small model the taste of a simulated user, and use the profile."""
-    from postprint.alignment.tpop.files.prompts import EVERYDAY
+    from ..files.prompts import EVERYDAY
 
     prompts = write_output(check_output_folder(out) / "prompts.txt", "\n".join(EVERYDAY) + "\n")
     user = f"simulated-{seed}"

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from postprint.alignment.tpop import options as own
-from postprint.alignment.tpop.display import describe, show_words
 from postprint.core import extras
 from postprint.core.console import Result, flags, make_app, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_writable, write_output
 from postprint.core.serialization import to_json
 from postprint.core.text import format_table
+from .. import options as own
+from ..display import describe, show_words
 
 if TYPE_CHECKING:
-    from postprint.alignment.tpop.api.profile import Profile
-    from postprint.alignment.tpop.api.session import TPOP
+    from ..api.profile import Profile
+    from ..api.session import TPOP
 
 app = make_app(
     "List, show, export, refit or delete profiles.",
@@ -32,7 +32,7 @@ def profile_data(user: str | None, profile: "Profile", path: Path | None) -> dic
 
 def model_of(path: Path, model: str | None) -> str:
     """Return the model that was named, or else the one that a saved profile was learned on."""
-    from postprint.alignment.tpop.api.profile import Profile
+    from ..api.profile import Profile
 
     if name := model or Profile.load(path).summary()["model"]:
         return str(name)
@@ -43,7 +43,7 @@ def open_session(path: Path, model: str | None, device: str, **settings: Any) ->
     """Return a session on a user's file."""
     extras.require("tpop", "postprint tpop")
     name = model_of(path, model)  # a damaged file is refused before the slow import
-    from postprint.alignment.tpop.api.session import TPOP
+    from ..api.session import TPOP
 
     return TPOP(name, profile=path, device=device, **settings)
 
@@ -51,7 +51,7 @@ def open_session(path: Path, model: str | None, device: str, **settings: Any) ->
 @verb(app, name="list", example="postprint tpop profile list --profiles tpop-profiles")
 def list_profiles(*, profiles: own.Profiles = own.FOLDER) -> Result:
     """Show every user who has a profile."""
-    from postprint.alignment.tpop.api.profile import read_folder
+    from ..api.profile import read_folder
 
     rows = [profile_data(*found) for found in read_folder(profiles)]
     columns = ["user", "rounds", "ties", "reward", "model"]
@@ -71,8 +71,8 @@ def show(
     device: flags.Device = "auto",
 ) -> Result:
     """Show a profile, and the words that it raises and lowers most."""
-    from postprint.alignment.tpop.api.profile import Profile
-    from postprint.alignment.tpop.files import profile_files
+    from ..api.profile import Profile
+    from ..files import profile_files
 
     path = profile_files.existing_profile(profiles, user)
     data = profile_data(user, Profile.load(path), path)
@@ -98,7 +98,7 @@ def export(
     device: flags.Device = "auto",
 ) -> Result:
     """Give the strongest token biases as a logit_bias map, which approximates the profile."""
-    from postprint.alignment.tpop.files import profile_files
+    from ..files import profile_files
 
     path = profile_files.existing_profile(profiles, user)
     if out:
@@ -124,9 +124,9 @@ def refit(
     device: flags.Device = "auto",
 ) -> Result:
     """Rebuild a profile from its stored texts, for another model or reward."""
-    from postprint.alignment.tpop.api.profile import Profile
-    from postprint.alignment.tpop.files import profile_files
     from postprint.core.runs import hold_lock
+    from ..api.profile import Profile
+    from ..files import profile_files
 
     extras.require("tpop", "postprint tpop")
     path = check_writable(profile_files.existing_profile(profiles, user))
@@ -140,7 +140,7 @@ def refit(
 @verb(app, example="postprint tpop profile delete --user ada")
 def delete(*, user: own.User, profiles: own.Profiles = own.FOLDER) -> Result:
     """Delete a user's profile, with every text that it holds."""
-    from postprint.alignment.tpop.files import profile_files
+    from ..files import profile_files
 
     profile_files.delete_profile(path := profile_files.existing_profile(profiles, user))
     return Result({"user": user, "profile": path}, f"Deleted {path}.")

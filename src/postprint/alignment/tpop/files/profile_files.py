@@ -9,14 +9,14 @@ from typing import TypeVar
 import numpy as np
 
 from postprint.alignment.duels import LABELS
-from postprint.alignment.tpop.algorithm import linear
-from postprint.alignment.tpop.algorithm.taste import Answer, Identity, Taste
-from postprint.alignment.tpop.options import SessionOptions
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.errors import InputError, suggest_name
 from postprint.core.files import PathLike, check_output_folder
 from postprint.core.runs import hold_lock
 from postprint.llm.messages import as_messages
+from ..algorithm import linear
+from ..algorithm.taste import Answer, Identity, Taste
+from ..options import SessionOptions
 
 _KIND, _FORMAT_VERSION = "tpop.profile", 1
 _SUFFIX = ".safetensors"

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from postprint.alignment.turdpo.algorithm.language import NUMBER, read_number
+from .language import NUMBER, read_number
 
 _TOLERANCE = 0.005
 _MOST_TOKENS = 60  # on one side of an equation

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from postprint.alignment.turdpo.options import SIGNS, LossOptions
+from ..options import SIGNS, LossOptions
 
 Array = NDArray[np.float64]
 _NOISE = 1e-9  # differences below this are rounding

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from postprint.alignment.turdpo.algorithm import rules
-from postprint.alignment.turdpo.algorithm.graphs import PROMPT, ReasoningGraph, Step
 from postprint.core.checks import MAX_REPEATS, check_count
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.llm import ChatModel, connect
+from . import rules
+from .graphs import PROMPT, ReasoningGraph, Step
 
 Reply = tuple[str, str]  # with its prompt first
 GraphFunction = Callable[[str, str], ReasoningGraph | Sequence[ReasoningGraph]]

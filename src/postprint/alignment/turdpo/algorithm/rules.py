@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from postprint.alignment.turdpo.algorithm import language
-from postprint.alignment.turdpo.algorithm.arithmetic import find_equations
-from postprint.alignment.turdpo.algorithm.graphs import PROMPT, ReasoningGraph, Step
+from . import language
+from .arithmetic import find_equations
+from .graphs import PROMPT, ReasoningGraph, Step
 
 # For each variant, the share of a step's content words that a source must hold.
 _OVERLAPS = (0.2, 0.3, 0.4)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from postprint.alignment.turdpo.algorithm import language
-from postprint.alignment.turdpo.algorithm.graphs import PROMPT, ReasoningGraph
+from . import language
+from .graphs import PROMPT, ReasoningGraph
 
 
 class Measures(NamedTuple):

@@ -17,13 +17,6 @@ from postprint.alignment.preferences import (
     as_preferences,
     read_preferences,
 )
-from postprint.alignment.turdpo import algorithm
-from postprint.alignment.turdpo.algorithm.calibration import Array, pair_weights
-from postprint.alignment.turdpo.algorithm.extractors import Extractor, GraphFunction, Reply
-from postprint.alignment.turdpo.algorithm.graphs import ReasoningGraph
-from postprint.alignment.turdpo.algorithm.signals import Measures, measure
-from postprint.alignment.turdpo.api.calibrator import Calibrator, check_agreement
-from postprint.alignment.turdpo.options import LossOptions
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, PostprintWarning, UnavailableError
 from postprint.core.files import PathLike, write_output
@@ -31,6 +24,13 @@ from postprint.core.progress import progress
 from postprint.core.serialization import hash_of
 from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel
+from .. import algorithm
+from ..algorithm.calibration import Array, pair_weights
+from ..algorithm.extractors import Extractor, GraphFunction, Reply
+from ..algorithm.graphs import ReasoningGraph
+from ..algorithm.signals import Measures, measure
+from ..options import LossOptions
+from .calibrator import Calibrator, check_agreement
 
 if TYPE_CHECKING:
     from datasets import Dataset  # type: ignore[import-untyped]

@@ -3,10 +3,10 @@
 import math
 from typing import Self
 
-from postprint.alignment.turdpo.algorithm.calibration import Array, Reward, accuracy
 from postprint.core.artifacts import open_record, save_record
 from postprint.core.errors import warn
 from postprint.core.files import PathLike
+from ..algorithm.calibration import Array, Reward, accuracy
 
 _KIND, _FORMAT_VERSION = "turdpo.calibrator", 1
 _WEAK_AGREEMENT = 0.55

@@ -14,11 +14,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from transformers import TrainerCallback
 
-from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
-from postprint.core.checkpoints import holding_ctrl_c
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import move_outputs
+from postprint.core.interrupts import holding_ctrl_c
 from postprint.core.progress import note, progress
+from .trainer import TURDPOTrainer
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300.0
 

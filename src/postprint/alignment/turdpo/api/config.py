@@ -5,8 +5,8 @@ from typing import Any
 
 from trl.trainer.dpo_config import DPOConfig
 
-from postprint.alignment.turdpo.options import LossOptions
 from postprint.core.errors import InputError
+from ..options import LossOptions
 
 # Options that would have no effect, and the values at which they ask for none. Most change TRL's
 # loss, which is replaced.

@@ -16,15 +16,15 @@ from trl.trainer.dpo_config import DPOConfig
 from trl.trainer.dpo_trainer import DPOTrainer
 
 from postprint.alignment.preferences import Preferences
-from postprint.alignment.turdpo.algorithm import calibration
-from postprint.alignment.turdpo.algorithm.extractors import Extractor, GraphFunction
-from postprint.alignment.turdpo.algorithm.loss import turdpo_loss
-from postprint.alignment.turdpo.api import annotation, trl_hooks
-from postprint.alignment.turdpo.api.calibrator import Calibrator, check_agreement
-from postprint.alignment.turdpo.api.config import read_terms
-from postprint.alignment.turdpo.api.trl_hooks import OFFSET, WEIGHT, Batch
 from postprint.core.errors import InputError, warn
 from postprint.llm import ChatModel
+from ..algorithm import calibration
+from ..algorithm.extractors import Extractor, GraphFunction
+from ..algorithm.loss import turdpo_loss
+from . import annotation, trl_hooks
+from .calibrator import Calibrator, check_agreement
+from .config import read_terms
+from .trl_hooks import OFFSET, WEIGHT, Batch
 
 CALIBRATOR_FILE = "turdpo.json"
 _REFERENCE_FILE = "reference.safetensors"

@@ -18,16 +18,16 @@ from peft import LoraConfig
 from transformers import PrinterCallback
 
 from postprint.alignment.preferences import Preferences
-from postprint.alignment.turdpo.api import checkpoints
-from postprint.alignment.turdpo.api.config import TURDPOConfig
-from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
-from postprint.alignment.turdpo.options import TrainOptions
 from postprint.core.errors import InputError, warn
 from postprint.core.progress import note
 from postprint.core.runs import open_run
 from postprint.core.serialization import hash_of, to_json
 from postprint.models import hub
 from postprint.models.devices import choose_device
+from ..options import TrainOptions
+from . import checkpoints
+from .config import TURDPOConfig
+from .trainer import TURDPOTrainer
 
 
 def train(

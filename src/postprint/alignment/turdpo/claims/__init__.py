@@ -1,5 +1,5 @@
 """turdpo's claims."""
 
-from postprint.alignment.turdpo.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

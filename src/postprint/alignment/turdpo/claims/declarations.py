@@ -8,27 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from postprint.alignment.turdpo.algorithm.calibration import accuracy
-from postprint.alignment.turdpo.algorithm.extractors import Extractor
-from postprint.alignment.turdpo.api.annotation import measure_replies
-from postprint.alignment.turdpo.api.calibrator import Calibrator
-from postprint.alignment.turdpo.claims import problems
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    Row,
     Run,
     Stopwatch,
     bootstrap,
+    column,
     exact,
     mean,
     paired_difference,
     paired_ratio,
     worst,
 )
+from ..algorithm.calibration import accuracy
+from ..algorithm.extractors import Extractor
+from ..api.annotation import measure_replies
+from ..api.calibrator import Calibrator
+from . import problems
 
 claims = ClaimSet()
 
-Row = dict[str, Any]
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LINEAR = (
@@ -45,10 +46,6 @@ def _map(run: Run, job: str, inputs: Sequence[Row], *, timed: bool = False) -> l
     module, _, name = job.partition(".")
     function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     return run.map(function, inputs, timed=timed)
-
-
-def _column(rows: Sequence[Row], key: str) -> list[float]:
-    return [row[key] for row in rows]
 
 
 def _scores(run: Run, loss: str, flips: int, metric: str, features: str = "all") -> list[float]:
@@ -179,7 +176,7 @@ def _in_a_language_model(run: Run, loss: str) -> Measurement:
     run.require_full()
     jobs = [{"seed": seed, "sizes": _TINY_SIZES} for seed in run.seeds(quick=5, full=5)]
     rows = _map(run, "trainers.train_tiny", jobs)
-    ours, dpo = _column(rows, loss), _column(rows, "off")
+    ours, dpo = column(rows, loss), column(rows, "off")
     return paired_difference(
         ours,
         dpo,
@@ -232,7 +229,7 @@ def step_costs_no_more(run: Run) -> Measurement:
     jobs = [{"seed": seed} for seed in run.seeds(quick=12, full=16)]
     rows = _map(run, "trainers.time_tiny_steps", jobs, timed=True)
     setting = "a two-layer Llama, beside which any added work weighs most; batches of 4 pairs"
-    return paired_ratio(_column(rows, "target"), _column(rows, "peer"), setting=setting)
+    return paired_ratio(column(rows, "target"), column(rows, "peer"), setting=setting)
 
 
 def _heads(run: Run) -> tuple[list[Row], str]:
@@ -254,7 +251,7 @@ def _heads(run: Run) -> tuple[list[Row], str]:
 def fast_head_is_faster(run: Run) -> Measurement:
     """Time whole steps: both passes, the backward pass and the optimizer."""
     rows, setting = _heads(run)
-    return paired_ratio(_column(rows, "peer"), _column(rows, "fast"), setting=setting)
+    return paired_ratio(column(rows, "peer"), column(rows, "fast"), setting=setting)
 
 
 @claims.add(
@@ -267,7 +264,7 @@ def fast_head_is_faster(run: Run) -> Measurement:
 def fast_head_is_exact(run: Run) -> Measurement:
     """Compare what the two trainers log."""
     rows, setting = _heads(run)
-    return exact(max(_column(rows, "gap")), n=len(rows), setting=setting)
+    return exact(max(column(rows, "gap")), n=len(rows), setting=setting)
 
 
 def annotation_rate(seed: int) -> float:

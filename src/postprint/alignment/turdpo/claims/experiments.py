@@ -13,11 +13,11 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from postprint.alignment.preferences import Pair
-from postprint.alignment.turdpo.algorithm import calibration
-from postprint.alignment.turdpo.algorithm.calibration import Array
-from postprint.alignment.turdpo.algorithm.loss import turdpo_loss
-from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.options import LossOptions
+from ..algorithm import calibration
+from ..algorithm.calibration import Array
+from ..algorithm.loss import turdpo_loss
+from ..options import LossOptions
+from . import problems
 
 FLIPS = (0, 20, 40)
 LOSSES = {

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from postprint import datasets
 from postprint.alignment.preferences import Pair, Record
-from postprint.alignment.turdpo.algorithm.calibration import Array
-from postprint.alignment.turdpo.algorithm.extractors import Extractor
-from postprint.alignment.turdpo.api.annotation import compute_signals, load_pairs
 from postprint.core.errors import PostprintWarning
+from ..algorithm.calibration import Array
+from ..algorithm.extractors import Extractor
+from ..api.annotation import compute_signals, load_pairs
 
 TRAINING_SHARE = 0.6
 

@@ -19,15 +19,15 @@ from transformers import PrinterCallback, TrainerCallback, TrainerState
 from trl.trainer.dpo_trainer import DPOTrainer
 
 from postprint.alignment.preferences import Record, as_preferences
-from postprint.alignment.turdpo.api import training
-from postprint.alignment.turdpo.api.config import TURDPOConfig
-from postprint.alignment.turdpo.api.trainer import TURDPOTrainer
-from postprint.alignment.turdpo.claims import problems
-from postprint.alignment.turdpo.files import write_tiny_model
-from postprint.alignment.turdpo.options import TrainOptions
 from postprint.claims import Stopwatch
 from postprint.datasets.word_problems import make_word_problems
 from postprint.models import hub
+from ..api import training
+from ..api.config import TURDPOConfig
+from ..api.trainer import TURDPOTrainer
+from ..files import write_tiny_model
+from ..options import TrainOptions
+from . import problems
 
 # Each arm's options. `peer` is TRL's own trainer, which ignores them.
 _ARMS: dict[str, dict[str, Any]] = {

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
-from postprint.alignment.turdpo.algorithm.graphs import PROMPT, ReasoningGraph
 from postprint.core import plots
 from postprint.core.files import PathLike
+from ..algorithm.graphs import PROMPT, ReasoningGraph
 
 _MOST_STEPS = 40
 _CAPTION = (

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from postprint.alignment.preferences import Pair
-from postprint.alignment.turdpo.algorithm.graphs import ReasoningGraph
+from ..algorithm.graphs import ReasoningGraph
 
 
 def describe_audit(

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.line_search import log_odds, margin, project
-from postprint.compression.c2r.algorithm.networks import frozen
 from postprint.core.errors import warn
+from .line_search import log_odds, margin, project
+from .networks import frozen
 
 STEPS = 10
 _VMI_NEIGHBORS, _VMI_REACH = 5, 1.5

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
-from postprint.compression.c2r.algorithm.networks import Builder, random_stream
-from postprint.compression.c2r.algorithm.objectives import Objective
-from postprint.compression.c2r.algorithm.pool import Snapshot, build_pool
-from postprint.compression.c2r.algorithm.training import cosine
-from postprint.compression.c2r.options import DistillOptions
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.progress import progress
 from postprint.models.checkpoints import Tensors, to_arrays, to_tensors
+from ..options import DistillOptions
+from .labeled_images import LabeledImages
+from .networks import Builder, random_stream
+from .objectives import Objective
+from .pool import Snapshot, build_pool
+from .training import cosine
 
 STEPS_A_POOL = 500
 LEARNING_RATE = 0.64

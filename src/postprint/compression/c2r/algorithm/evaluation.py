@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.attacks import attack
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
-from postprint.compression.c2r.algorithm.networks import Builder, chunk_size, random_stream
-from postprint.compression.c2r.algorithm.training import train
-from postprint.compression.c2r.options import ATTACKS, DEFAULT_EPS, AttackProtocol, Training
 from postprint.core.arrays import Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
 from postprint.core.statistics import estimate_mean, estimate_proportion
 from postprint.models.checkpoints import Tensors, keep_tensors
+from ..options import ATTACKS, DEFAULT_EPS, AttackProtocol, Training
+from .attacks import attack
+from .labeled_images import LabeledImages
+from .networks import Builder, chunk_size, random_stream
+from .training import train
 
 
 def attack_networks(

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from postprint.compression.c2r.options import MAX_SIDE, MIN_SIDE
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.images import Pixels
 from postprint.core.serialization import hash_of
+from ..options import MAX_SIDE, MIN_SIDE
 
 _ROWS_AT_ONCE = 256
 _DARK_LEVEL = 16

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.networks import embed, frozen
-from postprint.compression.c2r.options import check_eps
 from postprint.core.errors import InputError
+from ..options import check_eps
+from .networks import embed, frozen
 
 # The steps alpha * beta^q as multiples of eps, with alpha = eps / 2, beta = 4 and q = 0, 1.
 _STEPS = (0.5, 2.0)

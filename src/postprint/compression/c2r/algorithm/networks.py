@@ -49,7 +49,7 @@ class ConvNet(nn.Module):
             self.convolutions, self.gains, self.shifts, strict=True
         ):
             if fused:
-                from postprint.compression.c2r.algorithm.fused import normalize_and_pool
+                from .fused import normalize_and_pool
 
                 # `to` sets the strides of a single channel too, which `contiguous` leaves alone.
                 x = convolution(x.to(memory_format=torch.channels_last))

@@ -9,17 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from postprint.compression.c2r.algorithm.contrastive import (
-    TEMPERATURE,
-    ContrastiveRobustnessLoss,
-    contrast,
-    hardest_half,
-)
-from postprint.compression.c2r.algorithm.line_search import score, search
-from postprint.compression.c2r.algorithm.networks import embed
-from postprint.compression.c2r.algorithm.pool import Snapshot
-from postprint.compression.c2r.options import DistillOptions
 from postprint.models.checkpoints import Tensors
+from ..options import DistillOptions
+from .contrastive import TEMPERATURE, ContrastiveRobustnessLoss, contrast, hardest_half
+from .line_search import score, search
+from .networks import embed
+from .pool import Snapshot
 
 # The ridge term alone buys clean accuracy at the cost of robustness, so matching weighs more.
 _MATCHING_WEIGHT = 4

@@ -13,21 +13,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.contrastive import ContrastiveRobustnessLoss
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
-from postprint.compression.c2r.algorithm.line_search import WarmStarts, score, search
-from postprint.compression.c2r.algorithm.networks import (
-    Builder,
-    chunk_size,
-    embed,
-    random_stream,
-    unfused,
-)
-from postprint.compression.c2r.options import DistillOptions
 from postprint.core.arrays import Integers
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
 from postprint.models.checkpoints import Tensors, keep_tensors
+from ..options import DistillOptions
+from .contrastive import ContrastiveRobustnessLoss
+from .labeled_images import LabeledImages
+from .line_search import WarmStarts, score, search
+from .networks import Builder, chunk_size, embed, random_stream, unfused
 
 PLAIN_STEPS, SNAPSHOTS, STEPS_A_SNAPSHOT = 20, 4, 10
 BATCH_SIZE, IMAGES_A_MEAN, IMAGES_A_BATCH = 64, 100, 32

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from postprint.compression.c2r.algorithm.attacks import attack
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
-from postprint.compression.c2r.options import Training
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
+from ..options import Training
+from .attacks import attack
+from .labeled_images import LabeledImages
 
 
 def train(

@@ -10,24 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from postprint.compression.c2r.algorithm.distillation import distill_images
-from postprint.compression.c2r.algorithm.labeled_images import (
-    LabeledImages,
-    label_images,
-    to_pixels,
-)
-from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction
-from postprint.compression.c2r.algorithm.pool import Snapshot, build_pool
-from postprint.compression.c2r.api.distilled_set import DistilledSet, as_labeled
-from postprint.compression.c2r.api.evaluation import score_set
-from postprint.compression.c2r.files.sources import (
-    check_apart,
-    conform,
-    read_source,
-    warn_of_overlap,
-)
-from postprint.compression.c2r.files.storage import open_checkpoints, plan_export
-from postprint.compression.c2r.options import (
+from postprint.core.checkpoints import Checkpoints
+from postprint.core.errors import InputError, PostprintWarning, warn
+from postprint.core.files import together
+from postprint.models.devices import choose_device
+from ..algorithm.distillation import distill_images
+from ..algorithm.labeled_images import LabeledImages, label_images, to_pixels
+from ..algorithm.networks import Builder, ModelFunction
+from ..algorithm.pool import Snapshot, build_pool
+from ..files.sources import check_apart, conform, read_source, warn_of_overlap
+from ..files.storage import open_checkpoints, plan_export
+from ..options import (
     DEFAULT_EPS,
     DEFAULT_READING,
     MAX_DISTILLED,
@@ -37,10 +30,8 @@ from postprint.compression.c2r.options import (
     Training,
     default_training_steps,
 )
-from postprint.core.checkpoints import Checkpoints
-from postprint.core.errors import InputError, PostprintWarning, warn
-from postprint.core.files import together
-from postprint.models.devices import choose_device
+from .distilled_set import DistilledSet, as_labeled
+from .evaluation import score_set
 
 _SHARED = ("method", "ipc", "eps", "adversarial_training", "baselines", "n_test", "seeds", "files")
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, to_floats
-from postprint.compression.c2r.display import draw_set
-from postprint.compression.c2r.files.storage import SET_KIND, plan_export, unpack_set
 from postprint.core.archives import read_arrays, write_arrays
 from postprint.core.arrays import Integers
 from postprint.core.errors import listing
 from postprint.core.files import PathLike, check_output, together
 from postprint.core.images import Pixels, write_image
 from postprint.core.serialization import to_json
+from ..algorithm.labeled_images import LabeledImages, to_floats
+from ..display import draw_set
+from ..files.storage import SET_KIND, plan_export, unpack_set
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

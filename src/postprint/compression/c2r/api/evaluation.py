@@ -10,14 +10,18 @@ import numpy as np
 import torch
 
 from postprint import __version__
-from postprint.compression.c2r.algorithm.attacks import warn_of_few_classes
-from postprint.compression.c2r.algorithm.evaluation import accuracy, attack_networks
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, label_images
-from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction
-from postprint.compression.c2r.api.distilled_set import DistilledSet, as_labeled
-from postprint.compression.c2r.display import draw_set
-from postprint.compression.c2r.files import sources, storage
-from postprint.compression.c2r.options import (
+from postprint.core.checkpoints import Checkpoints
+from postprint.core.errors import InputError, warn
+from postprint.core.files import PathLike, check_output, check_output_folder, together
+from postprint.core.serialization import digest
+from postprint.models.devices import choose_device
+from ..algorithm.attacks import warn_of_few_classes
+from ..algorithm.evaluation import accuracy, attack_networks
+from ..algorithm.labeled_images import LabeledImages, label_images
+from ..algorithm.networks import Builder, ModelFunction
+from ..display import draw_set
+from ..files import sources, storage
+from ..options import (
     DEFAULT_ATTACKS,
     DEFAULT_EPS,
     AttackProtocol,
@@ -25,11 +29,7 @@ from postprint.compression.c2r.options import (
     default_training_steps,
     parse_attacks,
 )
-from postprint.core.checkpoints import Checkpoints
-from postprint.core.errors import InputError, warn
-from postprint.core.files import PathLike, check_output, check_output_folder, together
-from postprint.core.serialization import digest
-from postprint.models.devices import choose_device
+from .distilled_set import DistilledSet, as_labeled
 
 
 def evaluate(

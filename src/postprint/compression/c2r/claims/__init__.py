@@ -1,5 +1,5 @@
 """c2r's claims."""
 
-from postprint.compression.c2r.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

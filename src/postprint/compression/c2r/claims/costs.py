@@ -8,19 +8,19 @@ import torch
 from scipy import stats
 from torch import nn
 
-from postprint.claims import Stopwatch
-from postprint.compression.c2r.algorithm.attacks import attack
-from postprint.compression.c2r.algorithm.distillation import starting_images
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages
-from postprint.compression.c2r.algorithm.line_search import perturbation_score, score
-from postprint.compression.c2r.algorithm.networks import Builder, embed, random_stream
-from postprint.compression.c2r.algorithm.pool import build_pool
-from postprint.compression.c2r.algorithm.training import train
-from postprint.compression.c2r.api import distillation
-from postprint.compression.c2r.claims import experiments
-from postprint.compression.c2r.claims.experiments import CPU, Data, Row
-from postprint.compression.c2r.options import DEFAULT_ATTACKS, DistillOptions, Training
+from postprint.claims import Row, Stopwatch
 from postprint.core.checkpoints import Checkpoints
+from ..algorithm.attacks import attack
+from ..algorithm.distillation import starting_images
+from ..algorithm.labeled_images import LabeledImages
+from ..algorithm.line_search import perturbation_score, score
+from ..algorithm.networks import Builder, embed, random_stream
+from ..algorithm.pool import build_pool
+from ..algorithm.training import train
+from ..api import distillation
+from ..options import DEFAULT_ATTACKS, DistillOptions, Training
+from . import experiments
+from .experiments import CPU, Data
 
 ITERATIONS, POOL = 500, 4
 TIMED_ITERATIONS, TIMED_PEER_ITERATIONS = 30, 3

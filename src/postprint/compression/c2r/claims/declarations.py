@@ -8,6 +8,7 @@ import numpy as np
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    Row,
     Run,
     exact,
     mean,
@@ -17,9 +18,9 @@ from postprint.claims import (
     run_isolated,
     worst,
 )
-from postprint.compression.c2r.claims import costs, experiments
-from postprint.compression.c2r.claims.experiments import SCALES, Data, Row
-from postprint.compression.c2r.options import DEFAULT_ATTACKS, DEFAULT_READING, READINGS
+from ..options import DEFAULT_ATTACKS, DEFAULT_READING, READINGS
+from . import costs, experiments
+from .experiments import SCALES, Data
 
 claims = ClaimSet()
 

@@ -5,25 +5,25 @@ import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
-from postprint.compression.c2r.algorithm.evaluation import find_correct
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, label_images
-from postprint.compression.c2r.algorithm.networks import Builder, random_stream
-from postprint.compression.c2r.algorithm.pool import Snapshot, build_pool
-from postprint.compression.c2r.algorithm.training import train
-from postprint.compression.c2r.api.distillation import make_set
-from postprint.compression.c2r.api.distilled_set import DistilledSet, as_labeled
-from postprint.compression.c2r.options import READINGS, DistillOptions, Training
+from postprint.claims import Row
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.images import Pixels
 from postprint.datasets.pictures import load_pictures
+from ..algorithm.evaluation import find_correct
+from ..algorithm.labeled_images import LabeledImages, label_images
+from ..algorithm.networks import Builder, random_stream
+from ..algorithm.pool import Snapshot, build_pool
+from ..algorithm.training import train
+from ..api.distillation import make_set
+from ..api.distilled_set import DistilledSet, as_labeled
+from ..options import READINGS, DistillOptions, Training
 
-Row = dict[str, Any]
 Data = Literal["fashion_mnist", "cifar10"]
 
 CPU = torch.device("cpu")

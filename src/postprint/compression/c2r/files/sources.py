@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from postprint.compression.c2r.algorithm.labeled_images import LabeledImages, label_images
-from postprint.compression.c2r.files.storage import unpack_set
-from postprint.compression.c2r.options import MIN_SIDE
 from postprint.core.archives import read_arrays
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.images import Pixels, read_images
+from ..algorithm.labeled_images import LabeledImages, label_images
+from ..options import MIN_SIDE
+from .storage import unpack_set
 
 DEFAULT_SIDE = 32
 _TRAIN_FOLDERS = ("train", "training")

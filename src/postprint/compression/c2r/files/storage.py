@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from postprint import __version__
-from postprint.compression.c2r.algorithm.networks import Builder, ModelFunction, random_stream
-from postprint.compression.c2r.options import MAX_SIDE, MAX_WIDTH, Training
 from postprint.core.arrays import Integers
 from postprint.core.artifacts import (
     check_kind_and_version,
@@ -30,6 +28,8 @@ from postprint.core.images import SUFFIXES, Pixels
 from postprint.core.progress import note
 from postprint.core.serialization import digest
 from postprint.models.checkpoints import to_arrays, to_tensors
+from ..algorithm.networks import Builder, ModelFunction, random_stream
+from ..options import MAX_SIDE, MAX_WIDTH, Training
 
 SET_KIND, MODEL_KIND = "c2r.set", "c2r.model"
 _CHECKPOINT_KIND = "c2r.checkpoint"

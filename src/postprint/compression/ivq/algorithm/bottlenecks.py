@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from postprint.compression.ivq.algorithm.indices import CODES
-from postprint.compression.ivq.algorithm.layers import ResidualIVQ
-from postprint.compression.ivq.algorithm.stack import Output
-from postprint.compression.ivq.options import LATENT_WIDTH, Design
+from ..options import LATENT_WIDTH, Design
+from .indices import CODES
+from .layers import ResidualIVQ
+from .stack import Output
 
 
 class Bottleneck(nn.Module):

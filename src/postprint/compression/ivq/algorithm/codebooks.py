@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from postprint.compression.ivq.algorithm.indices import BITS, CODES
+from .indices import BITS, CODES
 
 _KMEANS_ROUNDS = 10
 

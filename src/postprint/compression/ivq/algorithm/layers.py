@@ -5,10 +5,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.ivq.algorithm.indices import BITS, as_indices
-from postprint.compression.ivq.algorithm.stack import Output, Stack, channels_last
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError, check_choice
+from .indices import BITS, as_indices
+from .stack import Output, Stack, channels_last
 
 _DIGIT_BITS = {"yinyang": (1,), "hierarchical": (1, 2, 3, 6)}
 

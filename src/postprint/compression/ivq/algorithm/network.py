@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.bottlenecks import Bottleneck
-from postprint.compression.ivq.options import LATENT_WIDTH, Design
 from postprint.core.checks import check_count
+from ..options import LATENT_WIDTH, Design
+from . import spectra
+from .bottlenecks import Bottleneck
 
 _QUANTIZER_WEIGHT = 0.25
 _MAX_WIDTH = 1_024

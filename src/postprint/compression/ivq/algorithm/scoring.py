@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from postprint.compression.ivq.algorithm import spectra
 from postprint.core.arrays import Integers
+from . import spectra
 
 _EXAMPLE_FRAMES, _EXAMPLE_SIDE = 375, 192
 _PIECE_FRAMES, _PIECE_ROWS, _STOI_SECONDS = 4_096, 128, 30

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from postprint.compression.ivq.algorithm import structure as structures
-from postprint.compression.ivq.algorithm.codebooks import Table
-from postprint.compression.ivq.algorithm.indices import BITS, CODES
 from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, check_choice
+from . import structure as structures
+from .codebooks import Table
+from .indices import BITS, CODES
 
 Output = tuple[Tensor, Tensor, Tensor]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from postprint.compression.ivq.algorithm.indices import BITS, CODES
+from .indices import BITS, CODES
 
 INVERSE = tuple(CODES - 1 - code for code in range(CODES))
 REVERSE = tuple(int(f"{code:0{BITS}b}"[::-1], 2) for code in range(CODES))

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.indices import Codes
-from postprint.compression.ivq.algorithm.network import Network, run_channels_last
 from postprint.core.images import Pixels
 from postprint.core.progress import progress
+from . import spectra
+from .indices import Codes
+from .network import Network, run_channels_last
 
 Tile = tuple[slice, ...]  # rows and columns of latent vectors
 Grid = tuple[int, int]

@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.options import Design, Recipe
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError
 from postprint.core.progress import note, progress
 from postprint.models.checkpoints import TrainingCheckpoint
 from postprint.models.modes import seeded
+from ..options import Design, Recipe
+from . import spectra
+from .network import Network
 
 _BATCH, _FRAMES, _SIDE = 16, 64, 32
 _CENTER_BATCHES = 8

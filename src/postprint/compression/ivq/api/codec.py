@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from postprint.compression.ivq.algorithm import spectra, tiles
-from postprint.compression.ivq.algorithm.indices import Codes
-from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.files import audio, bitstream, sources
-from postprint.compression.ivq.options import Design
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.files import PathLike, check_output, read_input, write_output
 from postprint.core.images import write_image
 from postprint.core.serialization import hash_of, rebuild
 from postprint.models.checkpoints import to_arrays
+from ..algorithm import spectra, tiles
+from ..algorithm.indices import Codes
+from ..algorithm.network import Network
+from ..files import audio, bitstream, sources
+from ..options import Design
 
 _KIND = "ivq.codec"
 

@@ -7,19 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.indices import CODES, count_codes, summarize_counts
-from postprint.compression.ivq.algorithm.scoring import (
-    Evaluation,
-    Example,
-    compare_pixels,
-    compare_spectra,
-    measure_stoi,
-)
-from postprint.compression.ivq.api.codec import Codec
-from postprint.compression.ivq.files import audio, sources
 from postprint.core.errors import warn
 from postprint.core.files import PLOT_SUFFIXES, PathLike, check_output, together
+from ..algorithm import spectra
+from ..algorithm.indices import CODES, count_codes, summarize_counts
+from ..algorithm.scoring import Evaluation, Example, compare_pixels, compare_spectra, measure_stoi
+from ..files import audio, sources
+from .codec import Codec
 
 ENOUGH_TOKENS = 3_000
 _EXAMPLES = 4
@@ -42,7 +36,7 @@ def evaluate(
     """
     paths = sources.list_files(files, codec.design.modality)
     if plot or html:
-        from postprint.compression.ivq.display import page
+        from ..display import page
 
         for path, suffixes in ((plot, PLOT_SUFFIXES), (html, ())):
             if path:

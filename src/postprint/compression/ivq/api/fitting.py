@@ -9,12 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from postprint import __version__
-from postprint.compression.ivq.algorithm.training import Batches, train_network
-from postprint.compression.ivq.api import evaluation
-from postprint.compression.ivq.api.codec import Codec
-from postprint.compression.ivq.files import audio, sources
-from postprint.compression.ivq.files.training_data import read_training_data
-from postprint.compression.ivq.options import MODALITIES, QUANTIZERS, TUNED, Design, Recipe
 from postprint.core.cache import cache_folder
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.checks import check_count, check_number, check_seed
@@ -22,6 +16,12 @@ from postprint.core.errors import check_choice, warn
 from postprint.core.serialization import hash_of, to_json
 from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
+from ..algorithm.training import Batches, train_network
+from ..files import audio, sources
+from ..files.training_data import read_training_data
+from ..options import MODALITIES, QUANTIZERS, TUNED, Design, Recipe
+from . import evaluation
+from .codec import Codec
 
 
 def train_codec(

@@ -1,5 +1,5 @@
 """ivq's claims."""
 
-from postprint.compression.ivq.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -9,6 +9,7 @@ import numpy as np
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    Row,
     Run,
     exact,
     mean,
@@ -17,8 +18,7 @@ from postprint.claims import (
     run_isolated,
     worst,
 )
-from postprint.compression.ivq.claims import experiments
-from postprint.compression.ivq.claims.experiments import Row
+from . import experiments
 
 claims = ClaimSet()
 

@@ -10,24 +10,22 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from postprint.claims import Stopwatch
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.bottlenecks import Bottleneck
-from postprint.compression.ivq.algorithm.indices import count_codes, summarize_counts
-from postprint.compression.ivq.algorithm.layers import GroupedResidualIVQ, ResidualIVQ
-from postprint.compression.ivq.algorithm.network import Network
-from postprint.compression.ivq.algorithm.scoring import Evaluation
-from postprint.compression.ivq.algorithm.training import Batches, train_network
-from postprint.compression.ivq.api import evaluation
-from postprint.compression.ivq.api.codec import Codec
-from postprint.compression.ivq.api.fitting import plan
-from postprint.compression.ivq.files import audio, sources
-from postprint.compression.ivq.options import Design
+from postprint.claims import Row, Stopwatch
 from postprint.datasets import locate
 from postprint.datasets.pictures import load_pictures
 from postprint.models.modes import seeded
-
-Row = dict[str, Any]
+from ..algorithm import spectra
+from ..algorithm.bottlenecks import Bottleneck
+from ..algorithm.indices import count_codes, summarize_counts
+from ..algorithm.layers import GroupedResidualIVQ, ResidualIVQ
+from ..algorithm.network import Network
+from ..algorithm.scoring import Evaluation
+from ..algorithm.training import Batches, train_network
+from ..api import evaluation
+from ..api.codec import Codec
+from ..api.fitting import plan
+from ..files import audio, sources
+from ..options import Design
 
 TRAINING_PICTURES, TEST_PICTURES = 5_000, 200
 TIMED_SHAPE = (16, 512, 96)

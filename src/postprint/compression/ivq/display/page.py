@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 
-from postprint.compression.ivq.algorithm.indices import CODES
-from postprint.compression.ivq.algorithm.scoring import Evaluation, Example
-from postprint.compression.ivq.display import text
 from postprint.core.files import PathLike
 from postprint.core.plots import drawing, save_plot
 from postprint.core.reports import Report
+from ..algorithm.indices import CODES
+from ..algorithm.scoring import Evaluation, Example
+from . import text
 
 _FRAME_SECONDS, _BIN_KILOHERTZ = 0.008, 1 / 32
 

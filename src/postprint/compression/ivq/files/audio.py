@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from postprint.compression.ivq.algorithm.spectra import LEVEL, Samples
-from postprint.compression.ivq.options import MAX_RATE, MIN_RATE
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, atomic_path, open_input
+from ..algorithm.spectra import LEVEL, Samples
+from ..options import MAX_RATE, MIN_RATE
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 MAX_SAMPLES = 500_000_000

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from postprint.compression.ivq.algorithm import spectra
-from postprint.compression.ivq.algorithm.indices import BITS, Codes
-from postprint.compression.ivq.files.audio import MAX_SAMPLES
-from postprint.compression.ivq.options import MAX_RATE, MIN_RATE, MODALITIES, Design
 from postprint.core.errors import InputError
 from postprint.core.images import MAX_PIXELS
+from ..algorithm import spectra
+from ..algorithm.indices import BITS, Codes
+from ..options import MAX_RATE, MIN_RATE, MODALITIES, Design
+from .audio import MAX_SAMPLES
 
 _MAGIC = b"IVQ1"
 _HEADER, _CHECKSUM = struct.Struct("<4s8sBBIIf"), struct.Struct("<I")

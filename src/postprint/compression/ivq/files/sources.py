@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from postprint.compression.ivq.files import audio
-from postprint.compression.ivq.options import MAX_RATE, MIN_RATE, Design
 from postprint.core import images
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, find_files, read_input, write_output
 from postprint.core.progress import progress
+from ..options import MAX_RATE, MIN_RATE, Design
+from . import audio
 
 Files = PathLike | Iterable[PathLike]
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.compression.ivq.files import audio, sources
-from postprint.compression.ivq.options import Design
 from postprint.core.errors import InputError, warn
+from ..options import Design
+from . import audio, sources
 
 MAX_BYTES = 2_000_000_000
 _PIECE_SECONDS, _PIECE_SIDE = 4, 128

@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.fisher_subspace import FisherSubspace
-from postprint.compression.sharpq.algorithm.learned_rounding import learn, unrounded
-from postprint.compression.sharpq.algorithm.losses import FimaQ, Objective, Problem, SquaredGradient
-from postprint.compression.sharpq.algorithm.quantizers import Grid
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import call, intercept
-from postprint.compression.sharpq.algorithm.tracing.layers import Layer, quantized_layers
-from postprint.compression.sharpq.options import QuantizeOptions
+from ..options import QuantizeOptions
+from .fisher_subspace import FisherSubspace
+from .learned_rounding import learn, unrounded
+from .losses import FimaQ, Objective, Problem, SquaredGradient
+from .quantizers import Grid
+from .tracing.activation_cache import call, intercept
+from .tracing.layers import Layer, quantized_layers
 
 _GPTQ_ROWS_PER_BATCH = 8192
 _DAMPING = 0.01

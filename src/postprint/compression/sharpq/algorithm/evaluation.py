@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.report import Scores
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.blocks import explaining_failure
-from postprint.compression.sharpq.algorithm.tracing.outputs import Prediction, read_prediction
 from postprint.core.errors import InputError
+from .report import Scores
+from .tracing.batches import Batch
+from .tracing.blocks import explaining_failure
+from .tracing.outputs import Prediction, read_prediction
 
 Predictor = Callable[[Batch], Any]
 

@@ -21,17 +21,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.losses import (
-    Forward,
-    Objective,
-    Problem,
-    Slope,
-    combined,
-    inverse_value,
-)
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Cached
-from postprint.compression.sharpq.algorithm.tracing.batches import count_covering
-from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers
+from .losses import Forward, Objective, Problem, Slope, combined, inverse_value
+from .tracing.activation_cache import Cached
+from .tracing.batches import count_covering
+from .tracing.layers import quantized_layers
 
 _FLOOR = 0.1
 _MOST_CHANNELS = 4096

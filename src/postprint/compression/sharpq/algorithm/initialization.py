@@ -4,21 +4,15 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.quantizers import (
-    Grid,
-    LayerQuantizer,
-    fit_activations,
-    fit_log2,
-)
-from postprint.compression.sharpq.algorithm.rectification import (
-    observe,
-    rescaling_is_exact,
-    start_quantizer,
-)
-from postprint.compression.sharpq.algorithm.tracing import attention
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch, count_covering
-from postprint.compression.sharpq.algorithm.tracing.blocks import Trace
-from postprint.compression.sharpq.algorithm.tracing.layers import (
+from postprint.core.errors import InputError, warn
+from postprint.core.progress import progress
+from ..options import QuantizeOptions
+from .quantizers import Grid, LayerQuantizer, fit_activations, fit_log2
+from .rectification import observe, rescaling_is_exact, start_quantizer
+from .tracing import attention
+from .tracing.batches import Batch, count_covering
+from .tracing.blocks import Trace
+from .tracing.layers import (
     Layer,
     find_layers,
     is_inside,
@@ -26,9 +20,6 @@ from postprint.compression.sharpq.algorithm.tracing.layers import (
     quantized_layers,
     tied_weights,
 )
-from postprint.compression.sharpq.options import QuantizeOptions
-from postprint.core.errors import InputError, warn
-from postprint.core.progress import progress
 
 _OBSERVED_SAMPLES = 256
 _EDGE_BITS = 8

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.losses import Objective, Problem
-from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer, CoinFlips
-from postprint.compression.sharpq.algorithm.tracing.blocks import standing_in
-from postprint.compression.sharpq.algorithm.tracing.layers import Layer, joined, quantized_layers
-from postprint.compression.sharpq.algorithm.tracing.outputs import first_float
-from postprint.compression.sharpq.options import SAMPLES_PER_STEP
+from ..options import SAMPLES_PER_STEP
+from .losses import Objective, Problem
+from .quantizers import ActivationQuantizer, CoinFlips
+from .tracing.blocks import standing_in
+from .tracing.layers import Layer, joined, quantized_layers
+from .tracing.outputs import first_float
 
 _OFFSET_RATE, _STEP_RATE, _BIAS_RATE = 0.02, 0.005, 0.001
 _STEPS_PER_REFRESH = 16

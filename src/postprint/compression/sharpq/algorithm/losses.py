@@ -13,15 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import ActivationCache, Cached
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.outputs import (
-    Prediction,
-    first_float,
-    probe_direction,
-    read_prediction,
-)
 from postprint.core.errors import InputError
+from .tracing.activation_cache import ActivationCache, Cached
+from .tracing.batches import Batch
+from .tracing.outputs import Prediction, first_float, probe_direction, read_prediction
 
 # From a batch's number and its error, as `(samples, positions, channels)`.
 Slope = Callable[[int, Tensor], Tensor]

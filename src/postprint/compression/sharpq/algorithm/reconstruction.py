@@ -8,22 +8,18 @@ from typing import Any, cast
 import numpy as np
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.block_methods import improve
-from postprint.compression.sharpq.algorithm.losses import Problem
-from postprint.compression.sharpq.algorithm.report import BlockReport
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import (
-    ActivationCache,
-    Replay,
-    call,
-)
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.blocks import Block, Trace
-from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers, tied_weights
-from postprint.compression.sharpq.options import QuantizeOptions
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import warn
 from postprint.core.progress import note, progress
 from postprint.models.checkpoints import to_arrays, to_tensors
+from ..options import QuantizeOptions
+from .block_methods import improve
+from .losses import Problem
+from .report import BlockReport
+from .tracing.activation_cache import ActivationCache, Replay, call
+from .tracing.batches import Batch
+from .tracing.blocks import Block, Trace
+from .tracing.layers import quantized_layers, tied_weights
 
 
 def reconstruct(

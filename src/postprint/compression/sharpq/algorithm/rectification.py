@@ -15,19 +15,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.quantizers import (
-    LayerQuantizer,
-    fit_activations,
-    fit_grid,
-)
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch, count_covering
-from postprint.compression.sharpq.algorithm.tracing.layers import Layer, joined
-from postprint.compression.sharpq.algorithm.tracing.outputs import (
-    is_same,
-    probe_direction,
-    read_prediction,
-)
 from postprint.core.errors import InputError
+from .quantizers import LayerQuantizer, fit_activations, fit_grid
+from .tracing.batches import Batch, count_covering
+from .tracing.layers import Layer, joined
+from .tracing.outputs import is_same, probe_direction, read_prediction
 
 _ROWS = 512
 _OPERAND_VALUES = 2**16

@@ -4,13 +4,9 @@ from typing import TypedDict
 
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer
-from postprint.compression.sharpq.algorithm.tracing.attention import is_attention
-from postprint.compression.sharpq.algorithm.tracing.layers import (
-    find_layers,
-    joined,
-    quantized_layers,
-)
+from .quantizers import ActivationQuantizer
+from .tracing.attention import is_attention
+from .tracing.layers import find_layers, joined, quantized_layers
 
 
 class LayerReport(TypedDict):

@@ -18,24 +18,15 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.evaluation import score
-from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer, Log2Quantizer
-from postprint.compression.sharpq.algorithm.tracing.batches import (
-    Batch,
-    read_batches,
-    split,
-    tensors_in,
-)
-from postprint.compression.sharpq.algorithm.tracing.blocks import trace, without_caches
-from postprint.compression.sharpq.algorithm.tracing.layers import (
-    Layer,
-    check_model,
-    quantized_layers,
-)
-from postprint.compression.sharpq.algorithm.tracing.outputs import main_output
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.models.hub import quiet_transformers
+from ..algorithm.evaluation import score
+from ..algorithm.quantizers import ActivationQuantizer, Log2Quantizer
+from ..algorithm.tracing.batches import Batch, read_batches, split, tensors_in
+from ..algorithm.tracing.blocks import trace, without_caches
+from ..algorithm.tracing.layers import Layer, check_model, quantized_layers
+from ..algorithm.tracing.outputs import main_output
 
 _MOST_BYTES = 2 * 10**9
 _OPSET = 21  # the first with 4-bit integers

@@ -13,37 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.evaluation import check_labels, score
-from postprint.compression.sharpq.algorithm.initialization import choose_layers, round_to_nearest
-from postprint.compression.sharpq.algorithm.reconstruction import reconstruct
-from postprint.compression.sharpq.algorithm.report import (
-    BlockReport,
-    Report,
-    Scores,
-    list_floats,
-    list_layers,
-)
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import ActivationCache
-from postprint.compression.sharpq.algorithm.tracing.batches import (
-    Batch,
-    gather,
-    read_batches,
-    split,
-    tensors_in,
-)
-from postprint.compression.sharpq.algorithm.tracing.blocks import (
-    Block,
-    Trace,
-    explaining_failure,
-    find_blocks,
-    trace,
-    without_caches,
-)
-from postprint.compression.sharpq.algorithm.tracing.layers import check_model, working_copy
-from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
-from postprint.compression.sharpq.files import model_folder
-from postprint.compression.sharpq.files.activation_spill import disk_spill
-from postprint.compression.sharpq.options import SAMPLES_PER_STEP, QuantizeOptions
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
@@ -52,6 +21,25 @@ from postprint.core.runs import open_run
 from postprint.core.serialization import hash_of
 from postprint.models.devices import choose_device
 from postprint.models.modes import evaluating
+from ..algorithm.evaluation import check_labels, score
+from ..algorithm.initialization import choose_layers, round_to_nearest
+from ..algorithm.reconstruction import reconstruct
+from ..algorithm.report import BlockReport, Report, Scores, list_floats, list_layers
+from ..algorithm.tracing.activation_cache import ActivationCache
+from ..algorithm.tracing.batches import Batch, gather, read_batches, split, tensors_in
+from ..algorithm.tracing.blocks import (
+    Block,
+    Trace,
+    explaining_failure,
+    find_blocks,
+    trace,
+    without_caches,
+)
+from ..algorithm.tracing.layers import check_model, working_copy
+from ..algorithm.tracing.outputs import read_prediction
+from ..files import model_folder
+from ..files.activation_spill import disk_spill
+from ..options import SAMPLES_PER_STEP, QuantizeOptions
 
 _RUN_RECORD, _CHECKPOINTS = "run.json", "unfinished"
 _BLOCK_KIND = "sharpq.block"

@@ -1,5 +1,5 @@
 """sharpq's claims."""
 
-from postprint.compression.sharpq.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -9,14 +9,15 @@ import numpy as np
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    Row,
     Run,
+    column,
     exact,
     paired_difference,
     paired_ratio,
     worst,
 )
-from postprint.compression.sharpq.claims import experiments
-from postprint.compression.sharpq.claims.experiments import Row
+from . import experiments
 
 claims = ClaimSet()
 
@@ -88,10 +89,6 @@ def _options(bits: int, seed: int, steps: int) -> Row:
     return {"weight_bits": bits, "act_bits": bits, "seed": seed, "steps": steps, "method": "sharpq"}
 
 
-def _column(rows: list[Row], key: str) -> list[float]:
-    return [row[key] for row in rows]
-
-
 def _summary(architecture: str, choice: Row, rows: list[Row]) -> Row:
     keys = ("accuracy", "accuracy_float", "kl", "seconds")
     return {
@@ -99,12 +96,12 @@ def _summary(architecture: str, choice: Row, rows: list[Row]) -> Row:
         "method": ", ".join(f"{key}={value}" for key, value in choice.items()).removeprefix(
             "method="
         ),
-        **{key: float(np.mean(_column(rows, key))) for key in keys},
+        **{key: float(np.mean(column(rows, key))) for key in keys},
     }
 
 
 def _ratio_of(key: str) -> Callable[[list[Row], list[Row]], Measurement]:
-    return lambda ours, theirs: paired_ratio(_column(ours, key), _column(theirs, key))
+    return lambda ours, theirs: paired_ratio(column(ours, key), column(theirs, key))
 
 
 def _compare(
@@ -156,7 +153,7 @@ def beats_rounding(run: Run) -> Measurement:
     """Compare with no optimization at all."""
 
     def points(ours: list[Row], theirs: list[Row]) -> Measurement:
-        own, other = (100 * np.array(_column(rows, "accuracy")) for rows in (ours, theirs))
+        own, other = (100 * np.array(column(rows, "accuracy")) for rows in (ours, theirs))
         return paired_difference(own, other)
 
     return _compare(run, _architectures(run), 2, {"method": "rtn"}, points)
@@ -311,7 +308,7 @@ def onnx_matches(run: Run) -> Measurement:
     )
     keys = ("agreement", "kl", "relative_error", "bytes")
     return exact(
-        min(_column(rows, "agreement")),
+        min(column(rows, "agreement")),
         n=rows[0]["samples"],
         setting="The lower, of the small ResNet and ViT at W4A4; ONNX Runtime's default options",
         details=[
@@ -334,7 +331,7 @@ def fits_in_memory(run: Run) -> Measurement:
     jobs = [{"name": name, "photographs": _PHOTOGRAPHS, "seed": run.seed} for name in names]
     rows = run.map(experiments.peak_memory, jobs, timed=True)
     return exact(
-        max(_column(rows, "gigabytes")),
+        max(column(rows, "gigabytes")),
         n=len(rows),
         setting=f"W4A4; cut to {_PHOTOGRAPHS} crops of scikit-learn's photographs and 2 steps a "
         "block. More photographs add their own size, and at most 1.1 GB of cached activations",
@@ -369,13 +366,13 @@ def faster_than_brevitas(run: Run) -> Measurement:
     rows = run.map(experiments.time_layer, jobs, timed=True)
     return paired_ratio(
         [min(row["brevitas"], row["brevitas_tracking"]) for row in rows],
-        _column(rows, "sharpq"),
+        column(rows, "sharpq"),
         setting="Forward and backward through a W4A4 layer of 192 by 768 on 1,600 rows; each "
         "figure is the least of 12 passes. Brevitas at its fastest, which is once it has stopped "
         "tracking the input's range. With AVX-512 ours multiplies with oneDNN; sharpq_blas is ours "
         "with the product that Brevitas and float use",
         details=[
-            {"layer": name, "milliseconds": 1000 * float(np.median(_column(rows, name)))}
+            {"layer": name, "milliseconds": 1000 * float(np.median(column(rows, name)))}
             for name in rows[0]
         ],
     )

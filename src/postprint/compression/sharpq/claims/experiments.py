@@ -16,20 +16,18 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from postprint.claims import Stopwatch, run_isolated
-from postprint.compression.sharpq import cli
-from postprint.compression.sharpq.algorithm.learned_rounding import Learner
-from postprint.compression.sharpq.algorithm.rectification import start_quantizer
-from postprint.compression.sharpq.algorithm.tracing.layers import Layer, working_copy
-from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
-from postprint.compression.sharpq.api.onnx_export import export
-from postprint.compression.sharpq.api.quantize import Result, evaluate, quantize
-from postprint.compression.sharpq.claims.subjects import build, load_subject
-from postprint.compression.sharpq.files.model_folder import WEIGHTS, load
+from postprint.claims import Row, Stopwatch, run_isolated
 from postprint.core.errors import PostprintWarning
 from postprint.core.images import write_image
-
-Row = dict[str, Any]
+from .. import cli
+from ..algorithm.learned_rounding import Learner
+from ..algorithm.rectification import start_quantizer
+from ..algorithm.tracing.layers import Layer, working_copy
+from ..algorithm.tracing.outputs import read_prediction
+from ..api.onnx_export import export
+from ..api.quantize import Result, evaluate, quantize
+from ..files.model_folder import WEIGHTS, load
+from .subjects import build, load_subject
 
 
 def score(architecture: str, model_seed: int, samples: int, options: Row) -> Row:

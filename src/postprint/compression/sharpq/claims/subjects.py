@@ -13,13 +13,13 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.files.examples import train
 from postprint.core.cache import cache_folder
 from postprint.core.files import write_output
 from postprint.core.images import Pixels
 from postprint.datasets.pictures import load_pictures
 from postprint.models import hub
 from postprint.models.modes import seeded
+from ..files.examples import train
 
 _EPOCHS = {"resnet": 3, "vit": 4, "mamba": 3}
 _HEAD_PICTURES = 2000

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.tracing.activation_cache import Reader
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.runs import hold_lock
+from ..algorithm.tracing.activation_cache import Reader
 
 
 @contextlib.contextmanager

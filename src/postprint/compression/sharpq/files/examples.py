@@ -8,11 +8,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
 from postprint.core.archives import write_arrays
 from postprint.core.files import write_output
 from postprint.core.user_code import load_function
 from postprint.models.modes import seeded
+from ..algorithm.tracing.outputs import read_prediction
 
 _BATCH = 64
 _SOURCE = '''"""A small ResNet for 8 by 8 digits."""

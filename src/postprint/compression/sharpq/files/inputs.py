@@ -10,17 +10,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch, gather, read_batches
-from postprint.compression.sharpq.algorithm.tracing.blocks import explaining_failure
-from postprint.compression.sharpq.algorithm.tracing.layers import find_layers
-from postprint.compression.sharpq.algorithm.tracing.outputs import read_prediction
-from postprint.compression.sharpq.files import model_folder
 from postprint.core import images, user_code
 from postprint.core.archives import read_arrays
 from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError, PostprintError, listing, warn
 from postprint.core.files import read_input
 from postprint.models import hub
+from ..algorithm.tracing.batches import Batch, gather, read_batches
+from ..algorithm.tracing.blocks import explaining_failure
+from ..algorithm.tracing.layers import find_layers
+from ..algorithm.tracing.outputs import read_prediction
+from . import model_folder
 
 _MOST_TOKENS = 128
 _TEXT_BYTES = 2**28

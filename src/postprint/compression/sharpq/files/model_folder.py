@@ -9,19 +9,6 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import nn
 
-from postprint.compression.sharpq.algorithm.report import (
-    BlockReport,
-    FloatReport,
-    LayerReport,
-    Report,
-)
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.layers import (
-    check_model,
-    quantized_layers,
-    working_copy,
-)
-from postprint.compression.sharpq.files.weights_file import read_weights, write_weights
 from postprint.core.artifacts import open_record, save_record
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, check_output_folder, together, write_output
@@ -29,6 +16,10 @@ from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import check_run
 from postprint.core.voice import if_flags
 from postprint.models import hub
+from ..algorithm.report import BlockReport, FloatReport, LayerReport, Report
+from ..algorithm.tracing.batches import Batch
+from ..algorithm.tracing.layers import check_model, quantized_layers, working_copy
+from .weights_file import read_weights, write_weights
 
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
 _KIND = "sharpq.quantization"

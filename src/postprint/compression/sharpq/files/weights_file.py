@@ -17,21 +17,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.quantizers import (
-    ActivationQuantizer,
-    Grid,
-    LayerQuantizer,
-    Log2Quantizer,
-)
-from postprint.compression.sharpq.algorithm.tracing import attention
-from postprint.compression.sharpq.algorithm.tracing.layers import (
-    Layer,
-    find_layers,
-    joined,
-    quantized_layers,
-)
 from postprint.core.artifacts import open_artifact, reported_as_damage, save_artifact
 from postprint.core.errors import InputError
+from ..algorithm.quantizers import ActivationQuantizer, Grid, LayerQuantizer, Log2Quantizer
+from ..algorithm.tracing import attention
+from ..algorithm.tracing.layers import Layer, find_layers, joined, quantized_layers
 
 _KIND = "sharpq.model"
 _VERSION = 1

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 from postprint.core.errors import InputError
-from postprint.core.tables import limits
+from .. import limits
 
 
 def decompress(content: bytes, path: Path) -> bytes:

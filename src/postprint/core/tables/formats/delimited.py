@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Grid, Origin, quoted
-from postprint.core.tables.formats.formulas import unguard
-from postprint.core.tables.options import TableOptions
-from postprint.core.tables.values.numerals import form_of
+from postprint.core.text import quoted
+from .. import limits
+from ..cells import Grid, Origin
+from ..options import TableOptions
+from ..values.numerals import form_of
 
 # A tie goes to the earlier: commas turn up inside cells far more often than tabs or semicolons.
 _DELIMITERS = "\t;,|"
@@ -113,3 +113,22 @@ def _split(text: str, delimiter: str | None, *, strict: bool) -> Iterator[tuple[
     )
     for cells in reader:
         yield list(map(str.strip, cells)), reader.line_num + 1
+
+
+# Text that already starts with the guard is guarded again, so that undoing it is exact.
+_FORMULA = re.compile(r"['\s]*[=+\-@]")
+
+
+def guard(text: str) -> str:
+    """Put an apostrophe before text that starts like a formula and is not a number.
+
+    Examples:
+        >>> guard("=1+1"), guard("-1,5")
+        ("'=1+1", '-1,5')
+    """
+    return f"'{text}" if _FORMULA.match(text) and not form_of(text) else text
+
+
+def unguard(cell: str) -> str:
+    """Undo `guard`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

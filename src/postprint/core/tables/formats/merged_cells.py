@@ -3,9 +3,10 @@
 from typing import TypeAlias
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables.cells import Grid, quoted
-from postprint.core.tables.layout.names import is_name
-from postprint.core.tables.values.columns import RawTable
+from postprint.core.text import quoted
+from ..cells import Grid
+from ..layout.names import is_name
+from ..values.columns import RawTable
 
 # The first and the last cell, each as a row and a column of the sheet, from 0.
 Span: TypeAlias = tuple[tuple[int, int], tuple[int, int]]

@@ -10,9 +10,9 @@ import numpy as np
 
 from postprint.core import extras
 from postprint.core.errors import InputError
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Origin, to_cell
-from postprint.core.tables.values.columns import Column, ParsedColumn, RawTable
+from .. import limits
+from ..cells import Origin, to_cell
+from ..values.columns import Column, ParsedColumn, RawTable
 
 _SIGNATURE = b"PAR1"
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Origin
-from postprint.core.tables.formats.delimited import guess_delimiter, warn_if_cut_short
-from postprint.core.tables.layout.headers import is_word
-from postprint.core.tables.options import TableOptions
-from postprint.core.tables.values.columns import Column, ParsedColumn, PlacedColumn, RawTable
-from postprint.core.tables.values.decimals import Certainty, choose_decimal, proven_marks
-from postprint.core.tables.values.numbers import report_guess
+from .. import limits
+from ..cells import Origin
+from ..layout.headers import is_word
+from ..options import TableOptions
+from ..values.columns import Column, ParsedColumn, PlacedColumn, RawTable
+from ..values.decimals import Certainty, choose_decimal, proven_marks
+from ..values.numbers import report_guess
+from .delimited import guess_delimiter, warn_if_cut_short
 
 SMALLEST_BYTES = 2**20  # below this, importing pandas takes longer than it saves
 _SAMPLE_BYTES = 2**14

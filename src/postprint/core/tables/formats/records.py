@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Origin, quoted, to_cell
-from postprint.core.tables.layout.names import check_distinct
-from postprint.core.tables.values.columns import Column, RawTable
+from postprint.core.text import quoted
+from .. import limits
+from ..cells import Origin, to_cell
+from ..layout.names import check_distinct
+from ..values.columns import Column, RawTable
 
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _OPENING = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[{\]])')  # "[kg],[m]" is a CSV header

@@ -10,10 +10,11 @@ from pathlib import Path
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from postprint.core.errors import InputError, listing, suggest_name, warn
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Grid, Origin, fold, quoted, to_cell
-from postprint.core.tables.formats.merged_cells import Span, fill_merged
+from postprint.core.text import fold, quoted
 from postprint.core.voice import if_flags
+from .. import limits
+from ..cells import Grid, Origin, to_cell
+from .merged_cells import Span, fill_merged
 
 _ZIP = b"PK\x03\x04"
 SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")

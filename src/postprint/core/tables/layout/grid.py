@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import limits
-from postprint.core.tables.cells import Grid, Origin, is_missing, quoted
-from postprint.core.tables.layout.headers import find_header, is_word, value_columns
-from postprint.core.tables.layout.summary_rows import is_summary_label
-from postprint.core.tables.values.columns import Column, RawTable
+from postprint.core.text import quoted
 from postprint.core.voice import if_flags
+from .. import limits
+from ..cells import Grid, Origin, is_missing
+from ..values.columns import Column, RawTable
+from .headers import find_header, is_word, value_columns
+from .summary_rows import is_summary_label
 
 _RULE = re.compile(r":?-*:?")
 _UNIT = re.compile(

@@ -4,10 +4,11 @@ import statistics
 from collections import Counter
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables.cells import Grid, is_missing, quoted
-from postprint.core.tables.values.moments import parse_date
-from postprint.core.tables.values.numerals import form_of
+from postprint.core.text import quoted
 from postprint.core.voice import if_flags
+from ..cells import Grid, is_missing
+from ..values.moments import parse_date
+from ..values.numerals import form_of
 
 _SAMPLE_ROWS = 200
 

@@ -7,8 +7,9 @@ from collections.abc import Collection
 import numpy as np
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables.cells import Origin, fold, quoted
-from postprint.core.tables.values.columns import Column, RawTable
+from postprint.core.text import fold, quoted
+from ..cells import Origin
+from ..values.columns import Column, RawTable
 
 _NO_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # pandas writes the last two
 

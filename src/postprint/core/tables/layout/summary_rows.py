@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from postprint.core.tables.cells import fold
-from postprint.core.tables.values.columns import Column
+from postprint.core.text import fold
+from ..values.columns import Column
 
 Verdicts: TypeAlias = dict[int, bool | None]
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables.cells import is_missing, quoted
-from postprint.core.tables.layout.names import is_name
-from postprint.core.tables.layout.summary_rows import ROUNDING, Verdicts, find_summaries
-from postprint.core.tables.values.columns import Column, RawTable
-from postprint.core.tables.values.numerals import form_of
+from postprint.core.text import quoted
 from postprint.core.voice import if_flags
+from ..cells import is_missing
+from ..values.columns import Column, RawTable
+from ..values.numerals import form_of
+from .names import is_name
+from .summary_rows import ROUNDING, Verdicts, find_summaries
 
 # A sum of two terms is too often chance (1, 2, 3); a sum of eight hardly ever is.
 _SUSPICIOUS_TERMS = 3

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError, warn
-from postprint.core.tables.cells import Origin, is_missing, quoted
-from postprint.core.tables.values.numerals import Form, form_of, value_of
+from postprint.core.text import quoted
+from ..cells import Origin, is_missing
+from .numerals import Form, form_of, value_of
 
 
 class Column:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError
-from postprint.core.tables.cells import quoted
-from postprint.core.tables.values.columns import Column, ParsedColumn, PlacedColumn
-from postprint.core.tables.values.moments import (
+from postprint.core.text import quoted
+from .columns import Column, ParsedColumn, PlacedColumn
+from .moments import (
     MONTH_AND_SHORT_YEAR,
     parse_count,
     parse_date,

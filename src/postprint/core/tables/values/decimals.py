@@ -4,8 +4,8 @@ import enum
 import re
 from collections.abc import Iterable
 
-from postprint.core.tables.cells import Stored
-from postprint.core.tables.values.columns import Column
+from ..cells import Stored
+from .columns import Column
 
 _HUNDREDS = re.compile(r"[1-9]\d\d")
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 from datetime import datetime, timedelta
 
-from postprint.core.tables.cells import fold
+from postprint.core.text import fold
 
 # English, German, French and Spanish. Three letters or more of a name are enough.
 _MONTH_NAMES = (

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.errors import InputError
-from postprint.core.tables.cells import is_missing, quoted
-from postprint.core.tables.values.columns import ParsedColumn, PlacedColumn
-from postprint.core.tables.values.decimals import Certainty
-from postprint.core.tables.values.numerals import form_of, value_of
+from postprint.core.text import quoted
 from postprint.core.voice import if_flags
+from ..cells import is_missing
+from .columns import ParsedColumn, PlacedColumn
+from .decimals import Certainty
+from .numerals import form_of, value_of
 
 _LARGEST_WHOLE = 2**53 - 1  # past this, floats skip whole numbers
 _AS_NUMBERS = "pass a DataFrame that holds the column as numbers"

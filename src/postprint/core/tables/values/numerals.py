@@ -9,7 +9,7 @@ import re
 import string
 from typing import NamedTuple
 
-from postprint.core.tables.cells import Stored
+from ..cells import Stored
 
 _LOOKALIKES = {
     **{chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)},  # full-width forms

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from postprint.core.errors import InputError
-from postprint.diffusion.difa.options import GuidanceOptions
+from ..options import GuidanceOptions
 
 _BOX = (1 / 5,) * 5
 _BINOMIAL = (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16)

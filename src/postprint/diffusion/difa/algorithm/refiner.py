@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from postprint.core.errors import InputError
-from postprint.diffusion.difa.algorithm.guidance import Guidance, log_snr_of, widen
-from postprint.diffusion.difa.options import GuidanceOptions
+from ..options import GuidanceOptions
+from .guidance import Guidance, log_snr_of, widen
 
 
 class Refiner:

@@ -13,15 +13,9 @@ import torch
 from torch import Tensor
 
 from postprint.core.errors import warn
-from postprint.diffusion.difa.algorithm.guidance import Guidance, log_snr_of, widen
-from postprint.diffusion.difa.algorithm.schedules import (
-    Schedule,
-    Scheduler,
-    family_of,
-    is_flow,
-    unsupported,
-)
-from postprint.diffusion.difa.options import GuidanceOptions
+from ..options import GuidanceOptions
+from .guidance import Guidance, log_snr_of, widen
+from .schedules import Schedule, Scheduler, family_of, is_flow, unsupported
 
 _Scheduler = TypeVar("_Scheduler")
 _METHODS = ("step", "set_timesteps")

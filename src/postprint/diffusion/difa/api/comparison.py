@@ -14,15 +14,15 @@ from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output
 from postprint.core.images import Pixels, write_image
-from postprint.diffusion.difa.algorithm.distances import kernel_difference
-from postprint.diffusion.difa.algorithm.schedules import Pipeline, family_of
-from postprint.diffusion.difa.algorithm.wrapping import warn_of_heun
-from postprint.diffusion.difa.api.sampling import Sampler, picture_seeds
-from postprint.diffusion.difa.api.scoring import Distances, ReferenceSet
-from postprint.diffusion.difa.display import COLUMNS, draw_grid
-from postprint.diffusion.difa.files.features import Encoder
-from postprint.diffusion.difa.files.sources import FEWEST, MOST, Source, read_features
-from postprint.diffusion.difa.options import GuidanceOptions
+from ..algorithm.distances import kernel_difference
+from ..algorithm.schedules import Pipeline, family_of
+from ..algorithm.wrapping import warn_of_heun
+from ..display import COLUMNS, draw_grid
+from ..files.features import Encoder
+from ..files.sources import FEWEST, MOST, Source, read_features
+from ..options import GuidanceOptions
+from .sampling import Sampler, picture_seeds
+from .scoring import Distances, ReferenceSet
 
 Verdict = Literal["better", "worse", "inconclusive"]
 

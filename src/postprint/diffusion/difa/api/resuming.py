@@ -15,11 +15,11 @@ from postprint.core.images import write_image
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import open_run
 from postprint.core.serialization import digest
-from postprint.diffusion.difa.algorithm.wrapping import warn_of_heun
-from postprint.diffusion.difa.api.comparison import describe_run
-from postprint.diffusion.difa.api.sampling import Sampler, picture_seeds
-from postprint.diffusion.difa.files.pipelines import choose_prompts, load_pipeline
-from postprint.diffusion.difa.options import GuidanceOptions, SamplingOptions
+from ..algorithm.wrapping import warn_of_heun
+from ..files.pipelines import choose_prompts, load_pipeline
+from ..options import GuidanceOptions, SamplingOptions
+from .comparison import describe_run
+from .sampling import Sampler, picture_seeds
 
 
 def make_sampler(options: SamplingOptions) -> Sampler:

@@ -16,8 +16,8 @@ from postprint.core.errors import InputError, listing
 from postprint.core.images import Pixels, as_pictures
 from postprint.core.progress import note, progress
 from postprint.core.voice import if_flags
-from postprint.diffusion.difa.algorithm.schedules import Pipeline, Scheduler, family_of
-from postprint.diffusion.difa.algorithm.wrapping import settings_of, with_settings
+from ..algorithm.schedules import Pipeline, Scheduler, family_of
+from ..algorithm.wrapping import settings_of, with_settings
 
 # These skip the scaling that Euler and Heun need, so `denoise` runs their networks instead.
 _UNCONDITIONAL = ("DDPMPipeline", "DDIMPipeline", "DigitsPipeline")

@@ -8,9 +8,9 @@ import torch
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_seed
 from postprint.core.errors import warn
-from postprint.diffusion.difa.algorithm.distances import frechet_distance, kernel_distance
-from postprint.diffusion.difa.files.features import Encoder
-from postprint.diffusion.difa.files.sources import Source, read_features
+from ..algorithm.distances import frechet_distance, kernel_distance
+from ..files.features import Encoder
+from ..files.sources import Source, read_features
 
 
 @dataclass(frozen=True)

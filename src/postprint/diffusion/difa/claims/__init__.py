@@ -1,5 +1,5 @@
 """difa's claims."""
 
-from postprint.diffusion.difa.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

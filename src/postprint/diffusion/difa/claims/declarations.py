@@ -14,12 +14,12 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.diffusion.difa.algorithm.distances import kernel_difference
-from postprint.diffusion.difa.api.sampling import picture_seeds
-from postprint.diffusion.difa.api.scoring import ReferenceSet
-from postprint.diffusion.difa.claims import experiments
-from postprint.diffusion.difa.files.features import Encoder
-from postprint.diffusion.difa.files.sources import CIFAR10, read_features
+from ..algorithm.distances import kernel_difference
+from ..api.sampling import picture_seeds
+from ..api.scoring import ReferenceSet
+from ..files.features import Encoder
+from ..files.sources import CIFAR10, read_features
+from . import experiments
 
 claims = ClaimSet()
 

@@ -9,20 +9,15 @@ from torch import Tensor
 
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
-from postprint.diffusion.difa.algorithm.distances import frechet_distance, kernel_distance
-from postprint.diffusion.difa.algorithm.schedules import CLASSES
-from postprint.diffusion.difa.algorithm.wrapping import with_settings, wrap
-from postprint.diffusion.difa.api.comparison import tune
-from postprint.diffusion.difa.api.sampling import Sampler, denoise, picture_seeds
-from postprint.diffusion.difa.files.digits import (
-    Velocity,
-    digits_pipeline,
-    read_digits,
-    trained_perceptron,
-)
-from postprint.diffusion.difa.files.features import Encoder
-from postprint.diffusion.difa.files.pipelines import load_pipeline
-from postprint.diffusion.difa.options import GuidanceOptions
+from ..algorithm.distances import frechet_distance, kernel_distance
+from ..algorithm.schedules import CLASSES
+from ..algorithm.wrapping import with_settings, wrap
+from ..api.comparison import tune
+from ..api.sampling import Sampler, denoise, picture_seeds
+from ..files.digits import Velocity, digits_pipeline, read_digits, trained_perceptron
+from ..files.features import Encoder
+from ..files.pipelines import load_pipeline
+from ..options import GuidanceOptions
 
 SAMPLES, TRAINING_STEPS = 1500, 2500
 MODEL = "google/ddpm-cifar10-32"

@@ -18,8 +18,8 @@ from postprint.core.archives import read_arrays, write_arrays
 from postprint.core.cache import cache_folder
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.progress import progress
-from postprint.diffusion.difa.algorithm.schedules import CLASSES, Scheduler, is_flow
 from postprint.models.modes import seeded
+from ..algorithm.schedules import CLASSES, Scheduler, is_flow
 
 # From `cos(angle) * x0 + sin(angle) * eps` and the angle, each a row, to `cos * eps - sin * x0`.
 Velocity = Callable[[Tensor, Tensor], Tensor]

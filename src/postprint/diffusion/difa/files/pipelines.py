@@ -14,9 +14,9 @@ import torch
 
 from postprint.core.decoding import read_text
 from postprint.core.errors import InputError
-from postprint.diffusion.difa.algorithm.schedules import CLASSES, Pipeline, Scheduler, is_flow
 from postprint.models.devices import choose_device
 from postprint.models.hub import load_pretrained, quiet_transformers
+from ..algorithm.schedules import CLASSES, Pipeline, Scheduler, is_flow
 
 _DIGITS_STEPS = 1000  # enough for a first try, in a few seconds
 _MAX_PROMPT_BYTES = 2**26
@@ -33,7 +33,7 @@ def load_pipeline(model: str, family: str | None = None, device: str = "auto") -
     chosen, folder = choose_device(device), Path(model).expanduser()
     is_local = (folder / "model_index.json").is_file()
     if model == "digits" and not is_local:
-        from postprint.diffusion.difa.files import digits
+        from . import digits
 
         return digits.digits_pipeline(digits.trained_perceptron(0, _DIGITS_STEPS), family or "ddpm")
     if not is_local and folder.exists():

@@ -16,8 +16,8 @@ from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.images import SUFFIXES, Pixels, as_pictures, read_images
 from postprint.core.progress import progress
-from postprint.diffusion.difa.algorithm.guidance import widen
-from postprint.diffusion.difa.files.features import Encoder
+from ..algorithm.guidance import widen
+from .features import Encoder
 
 Source = PathLike | ArrayLike | Sequence[Image.Image]
 

@@ -7,17 +7,12 @@ import numpy as np
 import pandas as pd
 
 from postprint.core.errors import InputError, listing, warn
-from postprint.forecasting.cgtfra.algorithm.graphs import Graph, measure_graph
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor
-from postprint.forecasting.cgtfra.algorithm.windows import (
-    VALIDATION_WINDOWS,
-    Scaling,
-    Windows,
-    spaced,
-)
-from postprint.forecasting.cgtfra.options import ForecastOptions, Layout
+from ..options import ForecastOptions, Layout
+from .graphs import Graph, measure_graph
+from .grids import Panel
+from .intervals import Intervals
+from .predictors import Neural, Predictor
+from .windows import VALIDATION_WINDOWS, Scaling, Windows, spaced
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ import torch
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.progress import progress
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural
-from postprint.forecasting.cgtfra.algorithm.windows import Windows, in_groups, spaced
+from .predictors import Neural
+from .windows import Windows, in_groups, spaced
 
 _MANY_SERIES = 50
 _FEWER_WINDOWS = 256

@@ -12,8 +12,8 @@ from scipy import stats
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
 from postprint.core.progress import progress
-from postprint.forecasting.cgtfra.algorithm.predictors import Predictor
-from postprint.forecasting.cgtfra.algorithm.windows import Split, Windows, spaced
+from .predictors import Predictor
+from .windows import Split, Windows, spaced
 
 # The levels, in percent, whose quantiles a model keeps. Others are interpolated.
 LEVELS = (50, 60, 70, 80, 90, 95, 99)

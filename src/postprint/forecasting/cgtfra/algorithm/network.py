@@ -7,13 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from postprint.forecasting.cgtfra.algorithm.parts import (
-    DynamicGraph,
-    FrequencyMaskResample,
-    alignment_loss,
-)
-from postprint.forecasting.cgtfra.options import HEADS, Recipe
 from postprint.models.modes import seeded
+from ..options import HEADS, Recipe
+from .parts import DynamicGraph, FrequencyMaskResample, alignment_loss
 
 _DROPOUT = 0.1
 _WORKING_BYTES = 700e6

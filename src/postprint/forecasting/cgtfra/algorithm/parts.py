@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from postprint.core.errors import InputError
-from postprint.forecasting.cgtfra.options import check_size
+from ..options import check_size
 
 _NODE_WIDTH = 32
 

@@ -9,9 +9,9 @@ from scipy import linalg
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.progress import progress
-from postprint.forecasting.cgtfra.algorithm.network import Network, Output
-from postprint.forecasting.cgtfra.algorithm.windows import Windows, in_groups
-from postprint.forecasting.cgtfra.options import Recipe
+from ..options import Recipe
+from .network import Network, Output
+from .windows import Windows, in_groups
 
 _PENALTY = 1.0
 

@@ -8,9 +8,9 @@ import numpy as np
 from postprint.core.arrays import Floats, Integers
 from postprint.core.progress import progress
 from postprint.core.statistics import CONFIDENCE, UNBOUNDED, Estimate
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
-from postprint.forecasting.cgtfra.algorithm.predictors import Predictor
-from postprint.forecasting.cgtfra.algorithm.windows import Windows
+from .intervals import Intervals
+from .predictors import Predictor
+from .windows import Windows
 
 _FEWEST_BLOCKS = 3
 

@@ -12,10 +12,10 @@ from postprint.core.arrays import Integers
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError
 from postprint.core.progress import note, progress
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural
-from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
-from postprint.forecasting.cgtfra.algorithm.windows import Split, Windows, in_groups
 from postprint.models.checkpoints import TrainingCheckpoint
+from .predictors import Neural
+from .scoring import measure_errors
+from .windows import Split, Windows, in_groups
 
 EPOCH_WINDOWS = 20_000
 _PATIENCE = 3

@@ -9,13 +9,8 @@ from torch import Tensor, nn
 
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError
-from postprint.forecasting.cgtfra.algorithm.parts import (
-    DynamicGraph,
-    FrequencyMaskResample,
-    GraphMixer,
-    alignment_loss,
-)
-from postprint.forecasting.cgtfra.options import PARTS, check_parts, check_size
+from ..options import PARTS, check_parts, check_size
+from .parts import DynamicGraph, FrequencyMaskResample, GraphMixer, alignment_loss
 
 
 class _Maps:

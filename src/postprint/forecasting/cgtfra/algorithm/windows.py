@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, warn
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
-from postprint.forecasting.cgtfra.options import ForecastOptions
+from ..options import ForecastOptions
+from .grids import Panel
 
 Shares = str | Sequence[float]
 

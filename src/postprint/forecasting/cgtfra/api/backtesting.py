@@ -13,18 +13,12 @@ import pandas as pd
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals, check_levels
-from postprint.forecasting.cgtfra.algorithm.scoring import (
-    Difference,
-    Errors,
-    Score,
-    estimate_gap,
-    measure_errors,
-)
-from postprint.forecasting.cgtfra.algorithm.windows import Shares, check_shares
-from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.files.reading import Data, read_panel
-from postprint.forecasting.cgtfra.options import MODELS, ForecastOptions, Layout, as_names
+from ..algorithm.intervals import Intervals, check_levels
+from ..algorithm.scoring import Difference, Errors, Score, estimate_gap, measure_errors
+from ..algorithm.windows import Shares, check_shares
+from ..files.reading import Data, read_panel
+from ..options import MODELS, ForecastOptions, Layout, as_names
+from .study import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +61,7 @@ class Backtest:
 
     def plot(self, path: PathLike) -> Path:
         """Draw the errors, the differences and the coverage, as a .png, .svg or .pdf."""
-        from postprint.forecasting.cgtfra.display.plots import plot_backtest
+        from ..display.plots import plot_backtest
 
         return plot_backtest(path, self.table(), self.n_origins)
 

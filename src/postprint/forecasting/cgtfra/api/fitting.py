@@ -9,13 +9,13 @@ import numpy as np
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
-from postprint.forecasting.cgtfra.algorithm.fitted import Fit, FitReport
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
-from postprint.forecasting.cgtfra.algorithm.windows import FIT_SHARES
-from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.files.reading import Data, read_panel
-from postprint.forecasting.cgtfra.options import BASELINES, ForecastOptions, Layout
+from ..algorithm.fitted import Fit, FitReport
+from ..algorithm.grids import Panel
+from ..algorithm.intervals import Intervals
+from ..algorithm.windows import FIT_SHARES
+from ..files.reading import Data, read_panel
+from ..options import BASELINES, ForecastOptions, Layout
+from .study import Study
 
 
 @contextlib.contextmanager

@@ -8,12 +8,11 @@ import pandas as pd
 
 from postprint.core.errors import InputError, check_choice
 from postprint.core.files import PathLike
-from postprint.forecasting.cgtfra.algorithm.fitted import Fit, FitReport
-from postprint.forecasting.cgtfra.algorithm.intervals import check_levels
-from postprint.forecasting.cgtfra.api.fitting import fit_panel, read_newer, warn_of_weaknesses
-from postprint.forecasting.cgtfra.files.model_file import load_fit, save_fit
-from postprint.forecasting.cgtfra.files.reading import Data, read_panel
-from postprint.forecasting.cgtfra.options import (
+from ..algorithm.fitted import Fit, FitReport
+from ..algorithm.intervals import check_levels
+from ..files.model_file import load_fit, save_fit
+from ..files.reading import Data, read_panel
+from ..options import (
     MODELS,
     PARTS,
     Duplicates,
@@ -24,6 +23,7 @@ from postprint.forecasting.cgtfra.options import (
     as_names,
     check_size,
 )
+from .fitting import fit_panel, read_newer, warn_of_weaknesses
 
 Level = float | Iterable[float] | None
 
@@ -187,7 +187,7 @@ class Forecaster:
 
     def plot(self, path: PathLike, df: Data | None = None, level: Level = (80, 95)) -> Path:
         """Draw what `predict` returns, after the recent history, as a .png, .svg or .pdf."""
-        from postprint.forecasting.cgtfra.display.plots import plot_forecast
+        from ..display.plots import plot_forecast
 
         panel, levels = read_newer(self._fitted, df), check_levels(level)
         forecasts = self._fitted.forecast(panel, levels)

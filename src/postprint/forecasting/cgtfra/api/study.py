@@ -10,14 +10,14 @@ from postprint.core.cache import cache_folder
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.serialization import hash_of, to_json
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor, Repeat, Ridge
-from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
-from postprint.forecasting.cgtfra.algorithm.training import Training
-from postprint.forecasting.cgtfra.algorithm.windows import Scaling, Shares, Windows, split_rows
-from postprint.forecasting.cgtfra.options import BASELINES, NETWORKS, ForecastOptions
 from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
+from ..algorithm.grids import Panel
+from ..algorithm.predictors import Neural, Predictor, Repeat, Ridge
+from ..algorithm.scoring import measure_errors
+from ..algorithm.training import Training
+from ..algorithm.windows import Scaling, Shares, Windows, split_rows
+from ..options import BASELINES, NETWORKS, ForecastOptions
 
 MANY_SERIES = 200
 MOST_SERIES = 2_000

@@ -1,5 +1,5 @@
 """cgtfra's claims."""
 
-from postprint.forecasting.cgtfra.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -12,14 +12,14 @@ import torch
 
 from postprint.claims import Stopwatch, run_isolated
 from postprint.core.errors import PostprintWarning
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural
-from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
-from postprint.forecasting.cgtfra.algorithm.training import Training
-from postprint.forecasting.cgtfra.algorithm.windows import FIT_SHARES, in_groups
-from postprint.forecasting.cgtfra.api.backtesting import backtest
-from postprint.forecasting.cgtfra.api.forecaster import Forecaster
-from postprint.forecasting.cgtfra.claims import hosts
-from postprint.forecasting.cgtfra.claims.experiments import open_study
+from ..algorithm.predictors import Neural
+from ..algorithm.scoring import measure_errors
+from ..algorithm.training import Training
+from ..algorithm.windows import FIT_SHARES, in_groups
+from ..api.backtesting import backtest
+from ..api.forecaster import Forecaster
+from . import hosts
+from .experiments import open_study
 
 
 def time_our_fit(seed: int) -> dict[str, float]:

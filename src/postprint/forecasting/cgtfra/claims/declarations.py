@@ -12,19 +12,20 @@ from postprint.claims import (
     ClaimSet,
     Measurement,
     NotMeasured,
+    Row,
     Run,
+    column,
     exact,
     mean,
     paired_ratio,
     worst,
 )
-from postprint.forecasting.cgtfra.algorithm.scoring import estimate_gap
-from postprint.forecasting.cgtfra.claims import costs, experiments, hosts
-from postprint.forecasting.cgtfra.options import BASELINES
+from ..algorithm.scoring import estimate_gap
+from ..options import BASELINES
+from . import costs, experiments, hosts
 
 claims = ClaimSet()
 
-Row = dict[str, Any]
 
 # iTransformer's published MSE and MAE by horizon, as the S-Mamba paper's tables reprint them.
 _PUBLISHED = {
@@ -66,13 +67,9 @@ def _scores(run: Run, data: str, model: str, *, seeds: int = 3, **options: Any) 
     return run.map(experiments.score, jobs)
 
 
-def _column(rows: list[Row], key: str) -> list[float]:
-    return [row[key] for row in rows]
-
-
 def _summary(label: str, rows: list[Row]) -> Row:
     keys = ("mse", "mae", "validation_mae")
-    return {"model": label, **{key: float(np.mean(_column(rows, key))) for key in keys}}
+    return {"model": label, **{key: float(np.mean(column(rows, key))) for key in keys}}
 
 
 def _gap(run: Run, ours: list[Row], theirs: list[Row], metric: str) -> Measurement:
@@ -99,7 +96,7 @@ def reproduces_itransformer(run: Run) -> Measurement:
     """Train the backbone by its authors' recipe."""
     rows, cases = _scores(run, "ETTh1", "itransformer", **_RECIPE), {}
     for metric, published in zip(("mse", "mae"), _PUBLISHED["ETTh1"][96], strict=True):
-        gap = mean(np.array(_column(rows, metric)) - published)
+        gap = mean(np.array(column(rows, metric)) - published)
         low, high = gap.bounds
         distances = (max(low, -high, 0.0), max(-low, high))
         cases[metric.upper()] = replace(gap, value=abs(gap.value), interval=distances)
@@ -112,7 +109,7 @@ def reproduces_itransformer(run: Run) -> Measurement:
 
 
 def _on_etth1(run: Run, metric: str) -> Measurement:
-    return mean(_column(_scores(run, "ETTh1", "cgtfra"), metric), setting=_SETTINGS["ETTh1"])
+    return mean(column(_scores(run, "ETTh1", "cgtfra"), metric), setting=_SETTINGS["ETTh1"])
 
 
 for _metric, _bar, _figure in (("mse", "<= 0.383", 0.386), ("mae", "<= 0.398", 0.405)):
@@ -206,8 +203,8 @@ def published_table(run: Run) -> Measurement:
 def _planted_ratio(run: Run, rival: str) -> Measurement:
     ours, theirs = _scores(run, "planted", "cgtfra"), _scores(run, "planted", rival)
     return paired_ratio(
-        _column(ours, "mae"),
-        _column(theirs, "mae"),
+        column(ours, "mae"),
+        column(theirs, "mae"),
         setting=_SETTINGS["planted"],
         details=[_summary("cgtfra", ours), _summary(rival, theirs)],
     )
@@ -232,7 +229,7 @@ for _rival, _bar in (("itransformer", "<= 0.95"), ("ridge", "<= 0.85")):
 def graph_is_readable(run: Run) -> Measurement:
     """Rank the four planted edges among all."""
     rows = _scores(run, "planted", "cgtfra")
-    cases = {name: mean(_column(rows, f"{name}_auroc")) for name in ("weight", "influence")}
+    cases = {name: mean(column(rows, f"{name}_auroc")) for name in ("weight", "influence")}
     return worst(cases, setting=_SETTINGS["planted"])
 
 
@@ -253,9 +250,7 @@ def alignment_aligns(run: Run) -> Measurement:
         for row in rows
     ]
     setting = _SETTINGS["planted"]
-    return paired_ratio(
-        _column(free, "kl"), _column(aligned, "kl"), setting=setting, details=details
-    )
+    return paired_ratio(column(free, "kl"), column(aligned, "kl"), setting=setting, details=details)
 
 
 def _coverage(run: Run, level: str) -> Measurement:
@@ -263,7 +258,7 @@ def _coverage(run: Run, level: str) -> Measurement:
     scores = {data: _scores(run, data, "cgtfra") for data in benchmarks}
     details = [
         {"intervals": kind}
-        | {data: np.mean(_column(rows, f"{kind}_{level}")) for data, rows in scores.items()}
+        | {data: np.mean(column(rows, f"{kind}_{level}")) for data, rows in scores.items()}
         for kind in ("scaled", "fixed")
     ]
     return mean(
@@ -327,7 +322,7 @@ def fits_sooner(run: Run) -> Measurement:
     [peer] = run.map(costs.time_peer_fit, jobs[:1], timed=True)
     return paired_ratio(
         [peer["seconds"]] * len(ours),
-        _column(ours, "seconds"),
+        column(ours, "seconds"),
         setting="ETTh1's 8,640 training rows, lookback and horizon 96, one thread. Our time "
         "includes validation, baselines and intervals. The peer is fitted once, to save time, so "
         "the interval leaves out its noise",
@@ -350,8 +345,8 @@ def epoch_is_cheap(run: Run) -> Measurement:
     _need_neuralforecast(run)
     rows = run.map(costs.time_epochs, [{"seed": seed} for seed in _seeds(run)], timed=True)
     return paired_ratio(
-        _column(rows, "cgtfra"),
-        _column(rows, "neuralforecast"),
+        column(rows, "cgtfra"),
+        column(rows, "neuralforecast"),
         setting="ETTh1, width and feed-forward width 128, batch 64, one thread",
     )
 

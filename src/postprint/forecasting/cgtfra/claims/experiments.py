@@ -8,16 +8,16 @@ from sklearn.metrics import roc_auc_score
 
 from postprint.core.tables import TableOptions, read_table
 from postprint.datasets import locate
-from postprint.forecasting.cgtfra.algorithm.graphs import measure_graph
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural
-from postprint.forecasting.cgtfra.algorithm.scoring import measure_errors
-from postprint.forecasting.cgtfra.api.backtesting import score_on_test
-from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.files import examples
-from postprint.forecasting.cgtfra.files.reading import read_panel
-from postprint.forecasting.cgtfra.options import ForecastOptions, Layout
+from ..algorithm.graphs import measure_graph
+from ..algorithm.grids import Panel
+from ..algorithm.intervals import Intervals
+from ..algorithm.predictors import Neural
+from ..algorithm.scoring import measure_errors
+from ..api.backtesting import score_on_test
+from ..api.study import Study
+from ..files import examples
+from ..files.reading import read_panel
+from ..options import ForecastOptions, Layout
 
 # For each benchmark: its data set, its file, its lookback and its horizon.
 _PUBLIC = {

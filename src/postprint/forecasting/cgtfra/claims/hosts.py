@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from postprint.core.arrays import Floats
-from postprint.forecasting.cgtfra.algorithm.upgrading import upgrade
-from postprint.forecasting.cgtfra.algorithm.windows import in_groups
-from postprint.forecasting.cgtfra.api.study import Study
-from postprint.forecasting.cgtfra.claims.experiments import open_study
 from postprint.models.modes import seeded
+from ..algorithm.upgrading import upgrade
+from ..algorithm.windows import in_groups
+from ..api.study import Study
+from .experiments import open_study
 
 _WIDTH, _RATE = 64, 1e-3
 

@@ -14,9 +14,9 @@ from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
 from postprint.core.plots import BLUE, GRAY, drawing, save_plot
 from postprint.core.text import format_number
-from postprint.forecasting.cgtfra.algorithm.fitted import FitReport
-from postprint.forecasting.cgtfra.algorithm.graphs import Graph
-from postprint.forecasting.cgtfra.algorithm.grids import Panel
+from ..algorithm.fitted import FitReport
+from ..algorithm.graphs import Graph
+from ..algorithm.grids import Panel
 
 _MOST_PANELS = 12
 _MOST_NODES = 25

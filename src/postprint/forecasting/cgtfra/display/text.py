@@ -5,10 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from postprint.core.tables import quoted
-from postprint.core.text import format_number, format_table
-from postprint.forecasting.cgtfra.algorithm.fitted import FitReport
-from postprint.forecasting.cgtfra.algorithm.scoring import Score
+from postprint.core.text import format_number, format_table, quoted
+from ..algorithm.fitted import FitReport
+from ..algorithm.scoring import Score
 
 _MOST_ROWS = 60
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import Table, parse_date, quoted
-from postprint.forecasting.cgtfra.options import Layout
+from postprint.core.tables import Table, parse_date
+from postprint.core.text import quoted
+from ..options import Layout
 
 _TIME_NAMES = ("ds", "datetime", "date time", "timestamp", "date", "time", "period")
 _PERIOD_NAMES = ("month", "quarter", "week", "day", "year", "hour", "step", "t")

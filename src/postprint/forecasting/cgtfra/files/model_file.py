@@ -10,19 +10,13 @@ from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
 from postprint.core.serialization import rebuild
-from postprint.forecasting.cgtfra.algorithm.fitted import Fit, FitReport
-from postprint.forecasting.cgtfra.algorithm.grids import Grid, Panel
-from postprint.forecasting.cgtfra.algorithm.intervals import LEVELS, Intervals
-from postprint.forecasting.cgtfra.algorithm.predictors import Neural, Predictor, Repeat, Ridge
-from postprint.forecasting.cgtfra.algorithm.windows import Scaling
-from postprint.forecasting.cgtfra.options import (
-    BASELINES,
-    NETWORKS,
-    ForecastOptions,
-    Layout,
-    Recipe,
-)
 from postprint.models.devices import choose_device
+from ..algorithm.fitted import Fit, FitReport
+from ..algorithm.grids import Grid, Panel
+from ..algorithm.intervals import LEVELS, Intervals
+from ..algorithm.predictors import Neural, Predictor, Repeat, Ridge
+from ..algorithm.windows import Scaling
+from ..options import BASELINES, NETWORKS, ForecastOptions, Layout, Recipe
 
 KIND = "cgtfra.model"
 FORMAT_VERSION = 1

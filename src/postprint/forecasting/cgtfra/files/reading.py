@@ -18,17 +18,16 @@ from postprint.core.tables import (
     MAX_CELLS,
     Table,
     TableOptions,
-    fold,
     is_missing,
     parse_table,
-    quoted,
     table_from_frame,
 )
-from postprint.forecasting.cgtfra.algorithm.grids import Frequency, Panel, find_zone
-from postprint.forecasting.cgtfra.files import layout as layouts
-from postprint.forecasting.cgtfra.files.spacing import Stamps, in_partial_periods, lay_on_grid
-from postprint.forecasting.cgtfra.files.times import in_zone, read_stamps
-from postprint.forecasting.cgtfra.options import Layout
+from postprint.core.text import fold, quoted
+from ..algorithm.grids import Frequency, Panel, find_zone
+from ..options import Layout
+from . import layout as layouts
+from .spacing import Stamps, in_partial_periods, lay_on_grid
+from .times import in_zone, read_stamps
 
 Data: TypeAlias = pd.DataFrame | Table | PathLike
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from postprint.core.arrays import Integers, Mask
 from postprint.core.errors import InputError, warn
-from postprint.forecasting.cgtfra.algorithm import grids
-from postprint.forecasting.cgtfra.algorithm.grids import DAY, Frequency, Grid
+from ..algorithm import grids
+from ..algorithm.grids import DAY, Frequency, Grid
 
 _SPARSEST = 10
 _NEARLY_FULL = 0.9

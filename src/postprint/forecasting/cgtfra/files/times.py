@@ -10,10 +10,11 @@ import pandas as pd
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, warn
-from postprint.core.tables import Table, quoted
-from postprint.forecasting.cgtfra.algorithm.grids import find_zone
-from postprint.forecasting.cgtfra.files.spacing import Stamps
-from postprint.forecasting.cgtfra.options import Layout
+from postprint.core.tables import Table
+from postprint.core.text import quoted
+from ..algorithm.grids import find_zone
+from ..options import Layout
+from .spacing import Stamps
 
 # Numbers in these columns count steps, however much they look like a spreadsheet's day numbers.
 _STEP_NAMES = re.compile(r"step|t|hour|index", re.IGNORECASE)

@@ -10,7 +10,7 @@ import numpy as np
 from postprint.core.errors import listing, warn
 from postprint.core.serialization import plain
 from postprint.core.statistics import Estimate, estimate_ratio
-from postprint.optimization.branching.algorithm.evaluation import SolveResult
+from .evaluation import SolveResult
 
 DEFAULT_RULE = "relpscost"
 BASELINES = (DEFAULT_RULE, "pscost")

@@ -10,8 +10,8 @@ import numpy as np
 
 from postprint.core.errors import InputError, UnavailableError, listing, warn
 from postprint.core.progress import note
-from postprint.optimization.branching.algorithm.formula import Formula
-from postprint.optimization.branching.options import Objective
+from ..options import Objective
+from .formula import Formula
 
 CAP_FACTOR = 5
 # Added before the logarithm, so that the easiest problems do not dominate.

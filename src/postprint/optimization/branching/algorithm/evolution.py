@@ -13,12 +13,12 @@ from postprint.core.errors import InputError, warn
 from postprint.core.progress import note, progress
 from postprint.core.text import format_number
 from postprint.llm import ChatModel, Completion, Message
-from postprint.optimization.branching.algorithm import mutation, prompting
-from postprint.optimization.branching.algorithm.evaluation import Evaluation, Evaluator, Instance
-from postprint.optimization.branching.algorithm.formula import BUILTINS, Formula
-from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.algorithm.mutation import Terms
-from postprint.optimization.branching.algorithm.tuning import tune_values
+from . import mutation, prompting
+from .evaluation import Evaluation, Evaluator, Instance
+from .formula import BUILTINS, Formula
+from .language import PolicyError
+from .mutation import Terms
+from .tuning import tune_values
 
 TRAIN_SIZE, VALIDATION_SIZE, FEWEST_TEST_FILES, FILLED_TEST_SIZE = 4, 4, 4, 8
 POPULATION, BEST_PARENT_CHANCE, FILTER_FACTOR = 10, 0.7, 1.5

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from postprint.core.errors import InputError
-from postprint.optimization.branching.algorithm.language import Program, parse_program
+from .language import Program, parse_program
 
 BUILTINS = {
     "start": """\

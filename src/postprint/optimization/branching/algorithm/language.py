@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from postprint.core.errors import InputError, suggest_name
-from postprint.optimization.branching.algorithm.features import FEATURES
+from .features import FEATURES
 
 MAX_CHARACTERS, MAX_NODES, MAX_FEATURES, MAX_PARAMETERS, MAX_EXPONENT = 4000, 300, 10, 8, 4
 # Parameter values do not count as characters, or tuning could push a program over the limit.

@@ -7,8 +7,8 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from postprint.optimization.branching.algorithm.formula import Formula
-from postprint.optimization.branching.algorithm.language import MAX_FEATURES, MAX_PARAMETERS
+from .formula import Formula
+from .language import MAX_FEATURES, MAX_PARAMETERS
 
 _GAIN, _CENTRALITY = "sqrt(pc_up * pc_down)", "centrality"
 _MOST_FACTORS = 3

@@ -7,9 +7,9 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.compilation import kernel
-from postprint.optimization.branching.algorithm import features as f
-from postprint.optimization.branching.algorithm import libscip as c
-from postprint.optimization.branching.algorithm.scoring import choose
+from . import features as f
+from . import libscip as c
+from .scoring import choose
 
 
 @kernel

@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Sequence
 
 from postprint.llm import Completion, Message
-from postprint.optimization.branching.algorithm import language
-from postprint.optimization.branching.algorithm.evaluation import Instance
-from postprint.optimization.branching.algorithm.features import FEATURES
-from postprint.optimization.branching.algorithm.formula import Formula
-from postprint.optimization.branching.algorithm.language import PolicyError
+from . import language
+from .evaluation import Instance
+from .features import FEATURES
+from .formula import Formula
+from .language import PolicyError
 
 _AIMS = {"nodes": "nodes", "time": "CPU seconds", "gap": "relative gap at the time limit"}
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)```", re.DOTALL)

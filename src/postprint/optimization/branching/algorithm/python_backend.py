@@ -7,7 +7,7 @@ import numpy as np
 from pyscipopt.scip import PY_SCIP_BRANCHDIR, Model, Variable
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.branching.algorithm import features as f
+from . import features as f
 
 
 def read_features(model: Model, wanted: Mask) -> tuple[list[Variable], Floats]:

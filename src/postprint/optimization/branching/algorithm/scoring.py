@@ -10,8 +10,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.compilation import inlined, kernel
-from postprint.optimization.branching.algorithm.features import FEATURES
-from postprint.optimization.branching.algorithm.language import Operation, Program
+from .features import FEATURES
+from .language import Operation, Program
 
 
 class Tape(NamedTuple):

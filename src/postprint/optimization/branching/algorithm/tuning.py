@@ -11,8 +11,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from postprint.core.arrays import Floats
-from postprint.optimization.branching.algorithm.evaluation import Evaluation, Evaluator, Instance
-from postprint.optimization.branching.algorithm.formula import Formula, with_values
+from .evaluation import Evaluation, Evaluator, Instance
+from .formula import Formula, with_values
 
 _SPREAD_POINTS, _CANDIDATES = 7, 1000
 

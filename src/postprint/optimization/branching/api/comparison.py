@@ -9,14 +9,13 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.core.jobs import Pool, open_pool, stored_as
 from postprint.core.serialization import to_json
-from postprint.optimization.branching.algorithm.comparison import (
-    BASELINES,
-    DEFAULT_RULE,
-    Comparison,
-    judge,
-)
-from postprint.optimization.branching.algorithm.evaluation import Instance, SolveResult
-from postprint.optimization.branching.api.solving import (
+from ..algorithm.comparison import BASELINES, DEFAULT_RULE, Comparison, judge
+from ..algorithm.evaluation import Instance, SolveResult
+from ..files.checkpoints import checkpoints_beside
+from ..files.policies import Policy, as_policy
+from ..files.scip_settings import ScipSettings, read_settings
+from ..options import DEFAULT_TIME_LIMIT
+from .solving import (
     Files,
     check_solver,
     job_value,
@@ -25,10 +24,6 @@ from postprint.optimization.branching.api.solving import (
     policy_files,
     run_request,
 )
-from postprint.optimization.branching.files.checkpoints import checkpoints_beside
-from postprint.optimization.branching.files.policies import Policy, as_policy
-from postprint.optimization.branching.files.scip_settings import ScipSettings, read_settings
-from postprint.optimization.branching.options import DEFAULT_TIME_LIMIT
 
 Policies = Policy | PathLike | Iterable[Policy | PathLike] | Mapping[str, Policy | PathLike]
 

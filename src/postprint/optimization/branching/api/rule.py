@@ -8,15 +8,10 @@ from pyscipopt.scip import PY_SCIP_RESULT, PY_SCIP_STAGE, Branchrule, Model
 
 from postprint.core.errors import InputError, UnavailableError, check_choice, listing, warn
 from postprint.core.files import PathLike
-from postprint.optimization.branching.algorithm import (
-    libscip,
-    native_backend,
-    python_backend,
-    scoring,
-)
-from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
-from postprint.optimization.branching.files.policies import Policy, as_policy
-from postprint.optimization.branching.files.scip_settings import PRIORITY, rival_priorities
+from ..algorithm import libscip, native_backend, python_backend, scoring
+from ..algorithm.features import FEATURES, NATIVE_ONLY
+from ..files.policies import Policy, as_policy
+from ..files.scip_settings import PRIORITY, rival_priorities
 
 _NAME = "postprint"
 _BRANCHED, _DID_NOT_RUN = {"result": PY_SCIP_RESULT.BRANCHED}, {"result": PY_SCIP_RESULT.DIDNOTRUN}

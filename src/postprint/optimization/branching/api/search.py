@@ -13,21 +13,16 @@ from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import open_pool
 from postprint.core.progress import note, progress
 from postprint.llm import ChatModel, connect
-from postprint.optimization.branching.algorithm.comparison import BASELINES, Comparison, Verdict
-from postprint.optimization.branching.algorithm.evolution import Evolution, split_instances
-from postprint.optimization.branching.algorithm.features import available_features
-from postprint.optimization.branching.algorithm.tuning import tune_values
-from postprint.optimization.branching.api.comparison import run_comparison
-from postprint.optimization.branching.api.solving import (
-    Files,
-    check_solver,
-    make_evaluator,
-    open_instances,
-)
-from postprint.optimization.branching.files.checkpoints import JsonJournal, checkpoints_beside
-from postprint.optimization.branching.files.policies import Policy, as_policy
-from postprint.optimization.branching.files.scip_settings import read_settings
-from postprint.optimization.branching.options import DEFAULT_TIME_LIMIT, Objective, check_conditions
+from ..algorithm.comparison import BASELINES, Comparison, Verdict
+from ..algorithm.evolution import Evolution, split_instances
+from ..algorithm.features import available_features
+from ..algorithm.tuning import tune_values
+from ..files.checkpoints import JsonJournal, checkpoints_beside
+from ..files.policies import Policy, as_policy
+from ..files.scip_settings import read_settings
+from ..options import DEFAULT_TIME_LIMIT, Objective, check_conditions
+from .comparison import run_comparison
+from .solving import Files, check_solver, make_evaluator, open_instances
 
 
 @dataclass(frozen=True)

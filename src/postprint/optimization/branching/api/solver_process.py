@@ -19,15 +19,11 @@ from typing import Any
 from pyscipopt import Model
 
 from postprint.core.errors import InputError, PostprintError, PostprintWarning
-from postprint.optimization.branching.algorithm import libscip
-from postprint.optimization.branching.api.rule import attach, has_rule
-from postprint.optimization.branching.files.policies import Policy
-from postprint.optimization.branching.files.problem_files import check_lp_text, read_problem
-from postprint.optimization.branching.files.scip_settings import (
-    PRIORITY,
-    ScipSettings,
-    apply_settings,
-)
+from ..algorithm import libscip
+from ..files.policies import Policy
+from ..files.problem_files import check_lp_text, read_problem
+from ..files.scip_settings import PRIORITY, ScipSettings, apply_settings
+from .rule import attach, has_rule
 
 _SEEDS = 2**30  # SCIP adds its own seeds to ours, in a C int
 

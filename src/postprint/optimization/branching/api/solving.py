@@ -14,17 +14,12 @@ from postprint.core.files import PathLike, check_output, read_input, write_outpu
 from postprint.core.jobs import JobResult, Pool, stored_as
 from postprint.core.progress import progress, showing_progress
 from postprint.core.serialization import hash_of
-from postprint.optimization.branching.algorithm.evaluation import (
-    Evaluator,
-    Instance,
-    Solve,
-    SolveResult,
-)
-from postprint.optimization.branching.algorithm.formula import Formula
-from postprint.optimization.branching.api.isolation import SolverLostError, ask_solver
-from postprint.optimization.branching.files.policies import Policy, as_policy
-from postprint.optimization.branching.files.scip_settings import ScipSettings, read_settings
-from postprint.optimization.branching.options import Objective
+from ..algorithm.evaluation import Evaluator, Instance, Solve, SolveResult
+from ..algorithm.formula import Formula
+from ..files.policies import Policy, as_policy
+from ..files.scip_settings import ScipSettings, read_settings
+from ..options import Objective
+from .isolation import SolverLostError, ask_solver
 
 Files = PathLike | Iterable[PathLike]
 

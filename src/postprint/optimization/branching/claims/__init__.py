@@ -1,5 +1,5 @@
 """branching's claims."""
 
-from postprint.optimization.branching.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -8,16 +8,12 @@ import numpy as np
 from pyscipopt import Model
 
 from postprint.claims import NotMeasured, Stopwatch
-from postprint.optimization.branching.algorithm import libscip, native_backend, python_backend
-from postprint.optimization.branching.algorithm.features import FEATURES, available_features
-from postprint.optimization.branching.api.rule import PolicyRule
-from postprint.optimization.branching.claims.experiments import problems
-from postprint.optimization.branching.files.policies import Policy
-from postprint.optimization.branching.files.scip_settings import (
-    PRIORITY,
-    ScipSettings,
-    apply_settings,
-)
+from ..algorithm import libscip, native_backend, python_backend
+from ..algorithm.features import FEATURES, available_features
+from ..api.rule import PolicyRule
+from ..files.policies import Policy
+from ..files.scip_settings import PRIORITY, ScipSettings, apply_settings
+from .experiments import problems
 
 _SHARED = np.isin(list(FEATURES), available_features("python"))
 

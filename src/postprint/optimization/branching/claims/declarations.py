@@ -16,10 +16,10 @@ from postprint.claims import (
     paired_ratio,
     worst,
 )
-from postprint.optimization.branching.algorithm.comparison import BASELINES, DEFAULT_RULE
-from postprint.optimization.branching.algorithm.formula import BUILTINS
-from postprint.optimization.branching.claims import experiments
-from postprint.optimization.branching.claims.experiments import Race, nodes, plan_of, seconds
+from ..algorithm.comparison import BASELINES, DEFAULT_RULE
+from ..algorithm.formula import BUILTINS
+from . import experiments
+from .experiments import Race, nodes, plan_of, seconds
 
 claims = ClaimSet()
 
@@ -273,7 +273,7 @@ def rule_is_cheap(run: Run) -> Measurement:
 
 
 def _large_covers(run: Run) -> list[dict[str, float]]:
-    from postprint.optimization.branching.claims.backends import time_backends  # needs the extra
+    from .backends import time_backends  # needs the extra
 
     plan = plan_of(run)
     seeds = run.seeds(quick=plan.large_covers, full=plan.large_covers)

@@ -12,29 +12,19 @@ from typing import Any
 from postprint.claims import NotMeasured, Run
 from postprint.core.jobs import Pool
 from postprint.llm import connect
-from postprint.optimization.branching.algorithm.comparison import BASELINES
-from postprint.optimization.branching.algorithm.evaluation import SolveResult
-from postprint.optimization.branching.algorithm.evolution import (
-    PATIENCE,
-    Evolution,
-    split_instances,
-)
-from postprint.optimization.branching.algorithm.features import available_features
-from postprint.optimization.branching.algorithm.formula import BUILTINS
-from postprint.optimization.branching.api.comparison import solve_in_turn
-from postprint.optimization.branching.api.search import discover, tune
-from postprint.optimization.branching.api.solving import (
-    check_solver,
-    make_evaluator,
-    make_request,
-    open_instance,
-    open_instances,
-)
-from postprint.optimization.branching.files.checkpoints import JsonJournal
-from postprint.optimization.branching.files.generators import generate
-from postprint.optimization.branching.files.policies import Policy
-from postprint.optimization.branching.files.scip_settings import ScipSettings
-from postprint.optimization.branching.options import DEFAULT_TIME_LIMIT
+from ..algorithm.comparison import BASELINES
+from ..algorithm.evaluation import SolveResult
+from ..algorithm.evolution import PATIENCE, Evolution, split_instances
+from ..algorithm.features import available_features
+from ..algorithm.formula import BUILTINS
+from ..api.comparison import solve_in_turn
+from ..api.search import discover, tune
+from ..api.solving import check_solver, make_evaluator, make_request, open_instance, open_instances
+from ..files.checkpoints import JsonJournal
+from ..files.generators import generate
+from ..files.policies import Policy
+from ..files.scip_settings import ScipSettings
+from ..options import DEFAULT_TIME_LIMIT
 
 # With its extra terms at weight 0, this branches as `start` does.
 SKELETON = """\

@@ -6,14 +6,9 @@ from pathlib import Path
 
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PathLike, write_output
-from postprint.optimization.branching.algorithm.formula import (
-    BUILTINS,
-    ORIGIN,
-    Formula,
-    with_line_feeds,
-)
-from postprint.optimization.branching.algorithm.language import PolicyError
-from postprint.optimization.branching.files.problem_files import read_text
+from ..algorithm.formula import BUILTINS, ORIGIN, Formula, with_line_feeds
+from ..algorithm.language import PolicyError
+from .problem_files import read_text
 
 KIND, FORMAT_VERSION = "branching.policy", 1
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from postprint.core.errors import InputError, listing, suggest_name
 from postprint.core.files import PathLike
-from postprint.optimization.branching.files.problem_files import read_text
+from .problem_files import read_text
 
 if TYPE_CHECKING:
     from pyscipopt import Model

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from postprint.core.arrays import Floats, Integers
-from postprint.optimization.finitesum.algorithm import kernels
-from postprint.optimization.finitesum.algorithm.problem import Problem
+from . import kernels
+from .problem import Problem
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from postprint.optimization.finitesum.algorithm.exact import SmoothSum
-from postprint.optimization.finitesum.algorithm.step_sizes import (
-    contraction,
-)
+from .exact import SmoothSum
+from .step_sizes import contraction
 
 _MAX_CHECKS = 10_000
 # As shares of f(x_0): below the first, rounding drowns V; the second is the error of one value.

@@ -11,7 +11,7 @@ import numpy as np
 from postprint.core.arrays import Floats, Integers
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, check_choice, listing
-from postprint.optimization.finitesum.algorithm.markov import Markov
+from .markov import Markov
 
 Sampling: TypeAlias = str | Sequence[int] | Integers | Markov
 

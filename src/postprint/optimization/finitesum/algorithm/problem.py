@@ -10,7 +10,7 @@ from scipy import sparse
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError
-from postprint.optimization.finitesum.algorithm.kernels import LOGISTIC, MULTINOMIAL, SQUARED
+from .kernels import LOGISTIC, MULTINOMIAL, SQUARED
 
 Matrix: TypeAlias = Any  # a C-ordered array or CSR, of float32 or float64; SciPy has no types
 

@@ -11,10 +11,10 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_CEILING
 from postprint.core.errors import InputError, PostprintWarning
 from postprint.core.progress import progress
-from postprint.optimization.finitesum.algorithm.iterates import Iterate, Point
-from postprint.optimization.finitesum.algorithm.orders import Order, Sampling
-from postprint.optimization.finitesum.algorithm.problem import Problem
-from postprint.optimization.finitesum.algorithm.step_sizes import choose_step, fast_step
+from .iterates import Iterate, Point
+from .orders import Order, Sampling
+from .problem import Problem
+from .step_sizes import choose_step, fast_step
 
 _PASSES_BETWEEN_CHECKS = 3
 _UNEVEN = 4  # the largest smoothness over the mean, above which rows are drawn by importance

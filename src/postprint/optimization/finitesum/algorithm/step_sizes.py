@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_number
 from postprint.core.errors import check_choice
-from postprint.optimization.finitesum.algorithm.orders import Order
+from .orders import Order
 
 # The proven steps are 1 / (divisor * L * tau).
 _DIVISORS = {"paper": 16, "safe": 3}

@@ -16,8 +16,8 @@ from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.core.errors import warn
 from postprint.core.progress import note
-from postprint.optimization.finitesum.algorithm.iterates import Iterate
-from postprint.optimization.finitesum.api.task import Task
+from ..algorithm.iterates import Iterate
+from .task import Task
 
 TARGET_GAP = 1e-6
 

@@ -12,19 +12,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.algorithm.checks import (
-    as_amounts,
-    as_weights,
-    reported_as_input,
-)
-from postprint.optimization.finitesum.algorithm.exact import SmoothSum
-from postprint.optimization.finitesum.algorithm.lyapunov import Trace, follow, worst_ratio
-from postprint.optimization.finitesum.algorithm.orders import Order, Sampling, longest_delay
-from postprint.optimization.finitesum.algorithm.step_sizes import (
-    choose_step,
-    largest_proven_step,
-)
-from postprint.optimization.finitesum.display import save_certificate_plot
+from ..algorithm.checks import as_amounts, as_weights, reported_as_input
+from ..algorithm.exact import SmoothSum
+from ..algorithm.lyapunov import Trace, follow, worst_ratio
+from ..algorithm.orders import Order, Sampling, longest_delay
+from ..algorithm.step_sizes import choose_step, largest_proven_step
+from ..display import save_certificate_plot
 
 MAX_CELLS, MAX_COLUMNS, MAX_STEPS = 50_000_000, 5_000, 20_000_000
 

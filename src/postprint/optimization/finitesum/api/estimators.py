@@ -16,16 +16,12 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.algorithm.checks import (
-    as_amounts,
-    as_weights,
-    reported_as_input,
-)
-from postprint.optimization.finitesum.algorithm.orders import Sampling
-from postprint.optimization.finitesum.algorithm.problem import Matrix, Problem, without_duplicates
-from postprint.optimization.finitesum.algorithm.solver import solve
-from postprint.optimization.finitesum.files import model_file
-from postprint.optimization.finitesum.files.model_file import Layout
+from ..algorithm.checks import as_amounts, as_weights, reported_as_input
+from ..algorithm.orders import Sampling
+from ..algorithm.problem import Matrix, Problem, without_duplicates
+from ..algorithm.solver import solve
+from ..files import model_file
+from ..files.model_file import Layout
 
 _ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 

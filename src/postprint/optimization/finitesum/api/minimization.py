@@ -11,14 +11,10 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count, check_number, check_seed
 from postprint.core.errors import InputError, warn
-from postprint.optimization.finitesum.algorithm.checks import reported_as_input
-from postprint.optimization.finitesum.algorithm.orders import Order, Sampling
-from postprint.optimization.finitesum.algorithm.step_sizes import (
-    choose_step,
-    contraction,
-    largest_proven_step,
-)
-from postprint.optimization.finitesum.algorithm.updates import Run
+from ..algorithm.checks import reported_as_input
+from ..algorithm.orders import Order, Sampling
+from ..algorithm.step_sizes import choose_step, contraction, largest_proven_step
+from ..algorithm.updates import Run
 
 _RECORDED_VALUES = 200
 _DRAWN_AT_ONCE = 4096

@@ -12,16 +12,12 @@ from numpy.typing import NDArray
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.tables import Table, TableOptions, read_table
-from postprint.optimization.finitesum.algorithm.problem import Matrix, Problem
-from postprint.optimization.finitesum.api.estimators import (
-    FiniteSumClassifier,
-    FiniteSumRegressor,
-    LinearModel,
-)
-from postprint.optimization.finitesum.files import encoding
-from postprint.optimization.finitesum.files.encoding import Examples
-from postprint.optimization.finitesum.files.readers import is_svmlight, read_chain
-from postprint.optimization.finitesum.options import MethodOptions, TaskOptions
+from ..algorithm.problem import Matrix, Problem
+from ..files import encoding
+from ..files.encoding import Examples
+from ..files.readers import is_svmlight, read_chain
+from ..options import MethodOptions, TaskOptions
+from .estimators import FiniteSumClassifier, FiniteSumRegressor, LinearModel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,5 @@
 """finitesum's claims: those of the proof, then those of the fast solver."""
 
-from postprint.optimization.finitesum.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -18,8 +18,8 @@ from postprint.claims import (
     worst,
 )
 from postprint.core.arrays import Floats
-from postprint.optimization.finitesum.algorithm.orders import METHODS
-from postprint.optimization.finitesum.claims.experiments import (
+from ..algorithm.orders import METHODS
+from .experiments import (
     ORDERS,
     certificate_trial,
     delay_trial,

@@ -18,18 +18,13 @@ from postprint import datasets
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
-from postprint.optimization.finitesum.algorithm.markov import Markov
-from postprint.optimization.finitesum.algorithm.orders import (
-    METHODS,
-    Order,
-    Sampling,
-    longest_delay,
-)
-from postprint.optimization.finitesum.algorithm.problem import Matrix
-from postprint.optimization.finitesum.api.benchmark import Timing, compare_solvers
-from postprint.optimization.finitesum.api.certificate import Certificate, certify
-from postprint.optimization.finitesum.api.minimization import minimize
-from postprint.optimization.finitesum.api.task import Task
+from ..algorithm.markov import Markov
+from ..algorithm.orders import METHODS, Order, Sampling, longest_delay
+from ..algorithm.problem import Matrix
+from ..api.benchmark import Timing, compare_solvers
+from ..api.certificate import Certificate, certify
+from ..api.minimization import minimize
+from ..api.task import Task
 
 L2 = 0.05  # of the certificate problem
 

@@ -13,11 +13,12 @@ from sklearn.base import BaseEstimator
 from postprint.core.arrays import Floats
 from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import Table, fold, quoted
-from postprint.optimization.finitesum.algorithm.problem import Matrix
-from postprint.optimization.finitesum.files.model_file import Layout, coded_names
-from postprint.optimization.finitesum.files.readers import read_svmlight
-from postprint.optimization.finitesum.options import TaskOptions
+from postprint.core.tables import Table
+from postprint.core.text import fold, quoted
+from ..algorithm.problem import Matrix
+from ..options import TaskOptions
+from .model_file import Layout, coded_names
+from .readers import read_svmlight
 
 _MANY_CLASSES = 20
 _MANY_CATEGORIES = 50

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from postprint.core.artifacts import open_artifact, save_artifact
 from postprint.core.files import PathLike
-from postprint.optimization.finitesum.algorithm.markov import Markov
+from ..algorithm.markov import Markov
 
 KIND = "finitesum.model"
 FORMAT_VERSION = 1

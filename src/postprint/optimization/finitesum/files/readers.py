@@ -14,8 +14,8 @@ from postprint.core.decoding import decode, unfence
 from postprint.core.errors import InputError
 from postprint.core.files import read_input
 from postprint.core.tables import MAX_BYTES, Table, TableOptions, decompress, parse_table
-from postprint.optimization.finitesum.algorithm.markov import Markov
-from postprint.optimization.finitesum.algorithm.problem import Matrix
+from ..algorithm.markov import Markov
+from ..algorithm.problem import Matrix
 
 MAX_INDEX = 50_000_000
 

@@ -10,11 +10,7 @@ import scipy.linalg
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, suggest_name
-from postprint.optimization.flownet.algorithm.constraint_parser import (
-    Constraint,
-    describe,
-    find_column,
-)
+from .constraint_parser import Constraint, describe, find_column
 
 MOST_LEVELS = 32  # with more distinct values, a column is not taken for a list of levels
 WIDEST_INTEGER = 1e7  # over a wider range, a solver's tolerances blur whole numbers

@@ -8,14 +8,14 @@ import numpy as np
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, listing, warn
 from postprint.core.voice import if_flags
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
-from postprint.optimization.flownet.algorithm.forms import Form
-from postprint.optimization.flownet.algorithm.observations import Observations, name_rows
-from postprint.optimization.flownet.algorithm.scoring import score
-from postprint.optimization.flownet.algorithm.screening import look_like_ids
-from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.options import FitOptions
+from ..options import FitOptions
+from .columns import Columns
+from .constraint_parser import Constraint
+from .forms import Form
+from .observations import Observations, name_rows
+from .scoring import score
+from .screening import look_like_ids
+from .survey.first_look import Survey
 
 FEWEST_ROWS = 20
 MOST_COLUMNS = 100

@@ -16,34 +16,19 @@ from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, Notice, listing
 from postprint.core.serialization import hash_of
-from postprint.optimization.flownet.algorithm import diagnostics
-from postprint.optimization.flownet.algorithm.checking.judge import Evidence, Judge
-from postprint.optimization.flownet.algorithm.columns import (
-    Columns,
-    are_fractional,
-    find_relations,
-    select_columns,
-)
-from postprint.optimization.flownet.algorithm.forms import Form, plain_form
-from postprint.optimization.flownet.algorithm.learning import (
-    WIDEST_MCONVEX,
-    Learning,
-    learn,
-    unsuited_to_mconvex,
-)
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.observations import Observations
-from postprint.optimization.flownet.algorithm.scoring import (
-    Scores,
-    boosted_trees,
-    gather_evidence,
-    score,
-)
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.algorithm.training import History
-from postprint.optimization.flownet.options import FitOptions, Structure
+from ..options import FitOptions, Structure
+from . import diagnostics
+from .checking.judge import Evidence, Judge
+from .columns import Columns, are_fractional, find_relations, select_columns
+from .forms import Form, plain_form
+from .learning import WIDEST_MCONVEX, Learning, learn, unsuited_to_mconvex
+from .network import Network
+from .observations import Observations
+from .scoring import Scores, boosted_trees, gather_evidence, score
+from .standardized import Samples
+from .surrogate import Surrogate, Target
+from .survey.first_look import Survey
+from .training import History
 
 OpenCheckpoints = Callable[[dict[str, Any]], AbstractContextManager[Checkpoints]]
 

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from postprint.core.arrays import Floats, Integers
 from postprint.core.compilation import kernel
 from postprint.core.errors import InputError, PostprintError
-from postprint.optimization.flownet.algorithm import network_simplex
-from postprint.optimization.flownet.algorithm.network_simplex import Indices
+from . import network_simplex
+from .network_simplex import Indices
 
 # Rows solved at a time. It bounds memory, and keeps the flows in the processor's cache.
 CHUNK_ROWS = 256

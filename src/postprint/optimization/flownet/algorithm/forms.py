@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.columns import MOST_LEVELS, Columns
+from .columns import MOST_LEVELS, Columns
 
 _UNEVEN = 0.15  # how far, as a share of the range, some value must lie from its rank's place
 _LOG_SPAN = 2.0  # over a narrower ratio of costs, a logarithm is nearly a straight line

@@ -8,21 +8,15 @@ import numpy as np
 from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.forms import Form, forms_to_try, plain_form
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.selection import (
-    STRUCTURES,
-    Candidate,
-    fit_network,
-    folds,
-    race,
-)
-from postprint.optimization.flownet.algorithm.standardized import HUBER_THRESHOLD, Samples
-from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
-from postprint.optimization.flownet.algorithm.training import History, count_steps
-from postprint.optimization.flownet.options import FitOptions, Structure
+from ..options import FitOptions, Structure
+from .columns import Columns
+from .forms import Form, forms_to_try, plain_form
+from .network import Network
+from .selection import STRUCTURES, Candidate, fit_network, folds, race
+from .standardized import HUBER_THRESHOLD, Samples
+from .survey.first_look import Survey
+from .survey.outliers import find_slips
+from .training import History, count_steps
 
 WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
 # Up to here, one held-out share has too few good rows to choose by.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers, Mask
-from postprint.optimization.flownet.algorithm.flows import CHUNK_ROWS, FlowSolver
+from .flows import CHUNK_ROWS, FlowSolver
 
 
 @dataclass(frozen=True, eq=False)

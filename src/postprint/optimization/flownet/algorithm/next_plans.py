@@ -14,26 +14,16 @@ from threadpoolctl import threadpool_limits
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
 from postprint.core.voice import if_flags
-from postprint.optimization.flownet.algorithm.checking.optimum import (
-    Optimum,
-    describe_proof,
-    observed_row,
-    warn_of_doubts,
-)
-from postprint.optimization.flownet.algorithm.columns import Columns, select_columns
-from postprint.optimization.flownet.algorithm.diagnostics import MOST_COLUMNS
-from postprint.optimization.flownet.algorithm.minimize.proof import ABSOLUTE_GAP, prove
-from postprint.optimization.flownet.algorithm.minimize.region import (
-    Bounds,
-    Region,
-    Where,
-    checked_bound,
-)
-from postprint.optimization.flownet.algorithm.selection import fit_network
-from postprint.optimization.flownet.algorithm.standardized import HUBER_THRESHOLD, Samples
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
-from postprint.optimization.flownet.options import FitOptions
+from ..options import FitOptions
+from .checking.optimum import Optimum, describe_proof, observed_row, warn_of_doubts
+from .columns import Columns, select_columns
+from .diagnostics import MOST_COLUMNS
+from .minimize.proof import ABSOLUTE_GAP, prove
+from .minimize.region import Bounds, Region, Where, checked_bound
+from .selection import fit_network
+from .standardized import HUBER_THRESHOLD, Samples
+from .surrogate import Surrogate, Target
+from .survey.outliers import find_slips
 
 _EXPLORATION = 40  # plans drawn uniformly before any model is trusted
 _FIRST_RADIUS, _LAST_RADIUS = 0.3, 0.12  # as shares of each column's range

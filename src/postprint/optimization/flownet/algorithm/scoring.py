@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.checking.judge import Evidence
-from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.algorithm.survey.outliers import find_slips
+from .checking.judge import Evidence
+from .survey.first_look import Survey
+from .survey.outliers import find_slips
 
 _REFERENCE_ROWS = 20_000
 

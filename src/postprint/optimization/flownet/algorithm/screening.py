@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.stats
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.columns import Columns, find_relations
+from .columns import Columns, find_relations
 
 _MOST_ROWS = 2_000
 _FEWEST_ROWS = 20

@@ -8,12 +8,12 @@ from typing import get_args
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.forms import Form
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import initial_network
-from postprint.optimization.flownet.algorithm.training import History, train
-from postprint.optimization.flownet.options import FitOptions, Structure
+from ..options import FitOptions, Structure
+from .forms import Form
+from .network import Network
+from .standardized import Samples
+from .structures import initial_network
+from .training import History, train
 
 STRUCTURES: tuple[Structure, ...] = get_args(Structure)
 _MOST_FOLDS = 5

@@ -10,9 +10,9 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.options import Structure
+from ..options import Structure
+from .network import Network
+from .standardized import Samples
 
 _QUADRATIC_PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
-from postprint.optimization.flownet.algorithm.forms import Form
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.options import Structure
+from ..options import Structure
+from .columns import Columns
+from .constraint_parser import Constraint
+from .forms import Form
+from .network import Network
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.compilation import kernel
-from postprint.optimization.flownet.algorithm.flows import Flows
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.network_simplex import Indices
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.options import Structure
+from ..options import Structure
+from .flows import Flows
+from .network import Network
+from .network_simplex import Indices
+from .standardized import Samples
 
 LEARNING_RATES = {"general": 0.1, "stiff": 0.03, "mconvex": 0.06}
 _WARM_UP_STEPS = 30

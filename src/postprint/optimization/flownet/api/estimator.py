@@ -23,20 +23,20 @@ from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
 from postprint.core.runs import open_run
 from postprint.core.tables import Table
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum, find_optimum
-from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport, fit_rows
-from postprint.optimization.flownet.algorithm.minimize.region import Bounds, Region, Where
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.observations import Observations, as_matrix
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
-from postprint.optimization.flownet.algorithm.training import History
-from postprint.optimization.flownet.api import host_solvers
-from postprint.optimization.flownet.files import model_file
-from postprint.optimization.flownet.files.lp_export import Export, export_program
-from postprint.optimization.flownet.options import FitOptions, Loss, SolveOptions, Structure
+from ..algorithm.checking.optimum import Optimum, find_optimum
+from ..algorithm.fitting import Fit, FitReport, fit_rows
+from ..algorithm.minimize.region import Bounds, Region, Where
+from ..algorithm.network import Network
+from ..algorithm.observations import Observations, as_matrix
+from ..algorithm.surrogate import Surrogate
+from ..algorithm.training import History
+from ..files import model_file
+from ..files.lp_export import Export, export_program
+from ..options import FitOptions, Loss, SolveOptions, Structure
+from . import host_solvers
 
 if TYPE_CHECKING:
-    from postprint.optimization.flownet.api.torch_module import FlowNetwork
+    from .torch_module import FlowNetwork
 
 Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
 
@@ -208,7 +208,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def save_report(self, path: PathLike, optimum: Optimum) -> Path:
         """Write one offline HTML page on this model and a decision that it gave."""
-        from postprint.optimization.flownet.display import page  # matplotlib is slow to load
+        from ..display import page  # matplotlib is slow to load
 
         return page.build_report(self._fitted, optimum).save(path)
 
@@ -234,7 +234,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def to_torch(self) -> "FlowNetwork":
         """Return a copy as a torch module (extra `torch`), unless it has `levels`."""
         extras.require("torch", "to_torch")
-        from postprint.optimization.flownet.api.torch_module import FlowNetwork
+        from .torch_module import FlowNetwork
 
         return FlowNetwork._from_surrogate(self._surrogate, self.hidden, self.parallel_arcs)
 

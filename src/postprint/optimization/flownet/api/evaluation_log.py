@@ -16,8 +16,8 @@ from postprint.core.files import PathLike, check_writable
 from postprint.core.jobs import JobResult, Pool
 from postprint.core.runs import hold_lock
 from postprint.core.tables import WRITABLE_SUFFIXES, read_table
-from postprint.optimization.flownet.algorithm.next_plans import Search
-from postprint.optimization.flownet.files.sheets import read_evaluations, write_evaluations
+from ..algorithm.next_plans import Search
+from ..files.sheets import read_evaluations, write_evaluations
 
 
 class Ledger:

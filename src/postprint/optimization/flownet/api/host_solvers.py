@@ -8,10 +8,10 @@ import highspy
 import numpy as np
 
 from postprint.core.errors import InputError, listing, warn
-from postprint.optimization.flownet.algorithm.minimize.formulation import in_target_units
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
-from postprint.optimization.flownet.files.lp_export import warn_of_units
+from ..algorithm.minimize.formulation import in_target_units
+from ..algorithm.minimize.milp import Program
+from ..algorithm.surrogate import Surrogate
+from ..files.lp_export import warn_of_units
 
 
 class _Embedding:

@@ -13,13 +13,13 @@ from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import open_pool
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, read_table
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.minimize.region import Bounds, Where
-from postprint.optimization.flownet.algorithm.next_plans import Search, search_region
-from postprint.optimization.flownet.algorithm.surrogate import Target
-from postprint.optimization.flownet.api.evaluation_log import open_ledger
-from postprint.optimization.flownet.files.sheets import read_evaluations, write_evaluations
+from ..algorithm.checking.optimum import Optimum
+from ..algorithm.columns import Columns
+from ..algorithm.minimize.region import Bounds, Where
+from ..algorithm.next_plans import Search, search_region
+from ..algorithm.surrogate import Target
+from ..files.sheets import read_evaluations, write_evaluations
+from .evaluation_log import open_ledger
 
 MOST_IN_A_BATCH = 10_000
 MOST_EVALUATIONS = 100_000

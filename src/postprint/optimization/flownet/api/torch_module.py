@@ -11,14 +11,14 @@ from postprint.core import extras
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.flownet.algorithm.flows import FlowSolver
-from postprint.optimization.flownet.algorithm.forms import Form
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.observations import Observations
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import initial_network
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.options import FitOptions, Structure
+from ..algorithm.flows import FlowSolver
+from ..algorithm.forms import Form
+from ..algorithm.network import Network
+from ..algorithm.observations import Observations
+from ..algorithm.standardized import Samples
+from ..algorithm.structures import initial_network
+from ..algorithm.surrogate import Surrogate, Target
+from ..options import FitOptions, Structure
 
 extras.require("torch", "FlowNetwork")
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from postprint.core.reports import Report
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum, Plan
-from postprint.optimization.flownet.algorithm.checking.sensitivity import LEEWAY
-from postprint.optimization.flownet.algorithm.fitting import Fit
-from postprint.optimization.flownet.display import text
-from postprint.optimization.flownet.display.plots import plot_fit, plot_slices
-from postprint.optimization.flownet.display.text import column_labels
+from ..algorithm.checking.optimum import Optimum, Plan
+from ..algorithm.checking.sensitivity import LEEWAY
+from ..algorithm.fitting import Fit
+from . import text
+from .plots import plot_fit, plot_slices
+from .text import column_labels
 
 _NEAREST_ROWS = 3
 _TITLES = {

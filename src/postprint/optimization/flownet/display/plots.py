@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from postprint.core import plots
 from postprint.core.text import format_number
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
-from postprint.optimization.flownet.algorithm.fitting import Fit
-from postprint.optimization.flownet.display.text import column_labels
+from ..algorithm.checking.optimum import Optimum
+from ..algorithm.fitting import Fit
+from .text import column_labels
 
 _MOST_POINTS = 2_000
 _NEAREST_PLANS = 40

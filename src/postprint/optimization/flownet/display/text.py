@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
-from postprint.optimization.flownet.algorithm.fitting import Fit
-from postprint.optimization.flownet.algorithm.minimize.region import TABLE_RANGE
-from postprint.optimization.flownet.algorithm.surrogate import Target
+from ..algorithm.checking.optimum import Optimum
+from ..algorithm.fitting import Fit
+from ..algorithm.minimize.region import TABLE_RANGE
+from ..algorithm.surrogate import Target
 
 _NOTABLE_LUCK = 0.05
 _PROOFS = {

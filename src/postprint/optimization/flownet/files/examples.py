@@ -13,7 +13,7 @@ from postprint.core.arrays import Floats, Integers
 from postprint.core.compilation import kernel
 from postprint.core.files import together
 from postprint.core.tables import write_table
-from postprint.optimization.flownet.algorithm.flows import min_cost_flow
+from ..algorithm.flows import min_cost_flow
 
 BIKE_PLANS = Path(__file__).parents[1] / "data" / "bike_plans.csv"
 BIKE_TARGET = "failed_trips"

@@ -9,15 +9,15 @@ import numpy as np
 
 from postprint.core.errors import Notice, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
-from postprint.optimization.flownet.algorithm.minimize.formulation import (
+from ..algorithm.minimize.formulation import (
     in_target_units,
     kept_to_tried_values,
     with_finite_ranks,
 )
-from postprint.optimization.flownet.algorithm.minimize.proof import keep_relations
-from postprint.optimization.flownet.algorithm.minimize.region import Frame, Region
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
-from postprint.optimization.flownet.files.lp_formats import PortableProgram
+from ..algorithm.minimize.proof import keep_relations
+from ..algorithm.minimize.region import Frame, Region
+from ..algorithm.surrogate import Surrogate
+from .lp_formats import PortableProgram
 
 EXPORT_SUFFIXES = (".lp", ".mps")
 # Names that some reader takes for a number, a keyword, a section, or one of our own variables.

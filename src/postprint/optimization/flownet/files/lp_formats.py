@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
+from ..algorithm.minimize.milp import Program
 
 CONSTANT = "one"
 _TERMS_A_LINE = 4

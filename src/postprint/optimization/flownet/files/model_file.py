@@ -11,17 +11,17 @@ from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
 from postprint.core.serialization import rebuild
-from postprint.optimization.flownet.algorithm.checking.judge import Evidence
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
-from postprint.optimization.flownet.algorithm.fitting import Fit, FitReport
-from postprint.optimization.flownet.algorithm.forms import Form
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.scoring import gather_evidence
-from postprint.optimization.flownet.algorithm.selection import STRUCTURES
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.algorithm.survey.first_look import Survey
-from postprint.optimization.flownet.algorithm.training import History
+from ..algorithm.checking.judge import Evidence
+from ..algorithm.columns import Columns
+from ..algorithm.constraint_parser import Constraint
+from ..algorithm.fitting import Fit, FitReport
+from ..algorithm.forms import Form
+from ..algorithm.network import Network
+from ..algorithm.scoring import gather_evidence
+from ..algorithm.selection import STRUCTURES
+from ..algorithm.surrogate import Surrogate, Target
+from ..algorithm.survey.first_look import Survey
+from ..algorithm.training import History
 
 KIND = "flownet.model"
 FORMAT_VERSION = 2  # version 1 has no form and no evidence

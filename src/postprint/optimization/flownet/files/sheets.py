@@ -14,8 +14,8 @@ from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, check_output
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import Table, TableOptions, read_table, write_table
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.files.training_table import TrainingTable
+from ..algorithm.columns import Columns
+from .training_table import TrainingTable
 
 
 def read_evaluations(

@@ -11,10 +11,10 @@ from postprint.core.arrays import Floats
 from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableOptions, read_table
-from postprint.optimization.flownet.algorithm.columns import are_fractional
-from postprint.optimization.flownet.algorithm.observations import name_rows
-from postprint.optimization.flownet.algorithm.screening import look_like_ids, look_like_results
-from postprint.optimization.flownet.options import ColumnOptions
+from ..algorithm.columns import are_fractional
+from ..algorithm.observations import name_rows
+from ..algorithm.screening import look_like_ids, look_like_results
+from ..options import ColumnOptions
 
 _FEW_BLANKS, _FEW_BLANKS_SHARE = 5, 0.1
 _CORRECT = "Correct the cell."

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing
-from postprint.optimization.pergrad.options import Level
+from ..options import Level
 
 Variant = Literal["micro", "var", "msq"]
 Placement = Literal["late", "middle", "early"]

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.pergrad.options import Level
+from ..options import Level
 
 Rule = Literal["factored", "streamed", "embedding", "summed", "direct"]
 

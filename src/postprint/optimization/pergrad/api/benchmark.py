@@ -10,7 +10,7 @@ import numpy as np
 
 from postprint.core.errors import warn
 from postprint.core.progress import progress
-from postprint.optimization.pergrad.api.workloads import Variant, Workload
+from .workloads import Variant, Workload
 
 _OURS = ("plain", "pergrad", "pergrad_token")
 _HOLD_ALL_GRADIENTS = ("vmap", "opacus", "backpack")

@@ -20,9 +20,9 @@ from postprint.core.progress import progress
 from postprint.core.runs import open_run
 from postprint.core.serialization import hash_of, to_json
 from postprint.core.statistics import estimate_mean
-from postprint.optimization.pergrad.api import sources
-from postprint.optimization.pergrad.api.sources import Source
-from postprint.optimization.pergrad.options import OPTIMIZERS, SourceOptions
+from ..options import OPTIMIZERS, SourceOptions
+from . import sources
+from .sources import Source
 
 _HELD_OUT = 8
 _MAX_BATCHES = 2_000

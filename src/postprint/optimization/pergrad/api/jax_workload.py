@@ -14,13 +14,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from postprint.optimization.pergrad.algorithm.jax import optimizers
-from postprint.optimization.pergrad.algorithm.jax.terms import widen
-from postprint.optimization.pergrad.algorithm.jax.transform import explain, value_and_stats
-from postprint.optimization.pergrad.algorithm.jax.trees import GradStats, Weights, count_examples
-from postprint.optimization.pergrad.algorithm.statistics import Leaf
-from postprint.optimization.pergrad.api.workloads import Variant
-from postprint.optimization.pergrad.options import OPTIMIZERS, Level
+from ..algorithm.jax import optimizers
+from ..algorithm.jax.terms import widen
+from ..algorithm.jax.transform import explain, value_and_stats
+from ..algorithm.jax.trees import GradStats, Weights, count_examples
+from ..algorithm.statistics import Leaf
+from ..options import OPTIMIZERS, Level
+from .workloads import Variant
 
 Arrays = list[Array]
 

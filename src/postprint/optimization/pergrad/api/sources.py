@@ -13,8 +13,8 @@ from postprint.core import extras, user_code
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import InputError
 from postprint.models.devices import choose_device
-from postprint.optimization.pergrad.api.workloads import Workload
-from postprint.optimization.pergrad.options import SourceOptions
+from ..options import SourceOptions
+from .workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ def from_factory(factory: Callable[..., Any], name: str, device: str = "auto") -
 def _workload(first: Any, second: Any, device: str) -> Workload:
     torch = sys.modules.get("torch")
     if torch and isinstance(first, torch.nn.Module):
-        from postprint.optimization.pergrad.api.torch_workload import TorchWorkload
+        from .torch_workload import TorchWorkload
 
         return TorchWorkload(first, second, choose_device(device))
     if device != "auto":
         raise InputError("device: it is for PyTorch models. For JAX, set JAX_PLATFORMS.")
     extras.require("pergrad", "A JAX model")
-    from postprint.optimization.pergrad.api.jax_workload import JaxWorkload
+    from .jax_workload import JaxWorkload
 
     return JaxWorkload(first, second)
 
@@ -99,8 +99,8 @@ def _language_model(given: SourceOptions) -> Source:
     check_count("length", given.length, least=2, most=MAX_ITEMS)
     check_count("batch_size", given.batch_size, most=MAX_ITEMS)
     extras.require("hf", "A language model")
-    from postprint.optimization.pergrad.api import torch_workload
-    from postprint.optimization.pergrad.files import text_windows
+    from ..files import text_windows
+    from . import torch_workload
 
     text = text_windows.Text(given.text, given.source, given.length, given.encoding)
     device = choose_device(given.device)

@@ -13,8 +13,8 @@ from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import warn
 from postprint.core.files import check_output
 from postprint.core.progress import progress
-from postprint.optimization.pergrad.api.sources import input_file, open_source
-from postprint.optimization.pergrad.options import Level, SourceOptions
+from ..options import Level, SourceOptions
+from .sources import input_file, open_source
 
 _LARGEST_NORMS = 5
 

@@ -16,14 +16,14 @@ from torch.utils import _pytree as pytree
 from postprint.core import extras
 from postprint.core.errors import InputError
 from postprint.models import hub
-from postprint.optimization.pergrad.algorithm.statistics import Leaf
-from postprint.optimization.pergrad.algorithm.torch.optimizers import MicroAdam, SignSGD
-from postprint.optimization.pergrad.algorithm.torch.results import GradStats
-from postprint.optimization.pergrad.algorithm.torch.terms import widen
-from postprint.optimization.pergrad.algorithm.torch.tracking import Tracker, track
-from postprint.optimization.pergrad.api import torch_baselines
-from postprint.optimization.pergrad.api.workloads import Variant
-from postprint.optimization.pergrad.options import OPTIMIZERS, Level
+from ..algorithm.statistics import Leaf
+from ..algorithm.torch.optimizers import MicroAdam, SignSGD
+from ..algorithm.torch.results import GradStats
+from ..algorithm.torch.terms import widen
+from ..algorithm.torch.tracking import Tracker, track
+from ..options import OPTIMIZERS, Level
+from . import torch_baselines
+from .workloads import Variant
 
 
 class TorchWorkload:

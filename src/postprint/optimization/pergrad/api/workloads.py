@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from postprint.optimization.pergrad.algorithm.estimators import Estimators
-from postprint.optimization.pergrad.algorithm.statistics import Leaf
-from postprint.optimization.pergrad.options import Level
+from ..algorithm.estimators import Estimators
+from ..algorithm.statistics import Leaf
+from ..options import Level
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """pergrad's claims."""
 
-from postprint.optimization.pergrad.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

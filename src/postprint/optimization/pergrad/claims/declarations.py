@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from postprint.claims import (
     ClaimSet,
     Measurement,
     NotMeasured,
+    Row,
     Run,
     exact,
     mean,
@@ -19,12 +19,11 @@ from postprint.claims import (
     worst,
 )
 from postprint.core import extras
-from postprint.optimization.pergrad.api.comparison import best_rate
-from postprint.optimization.pergrad.claims import experiments, timings
+from ..api.comparison import best_rate
+from . import experiments, timings
 
 claims = ClaimSet()
 
-Row = dict[str, Any]
 
 _MODELS = {
     "mlp": "JAX, an MLP of 256-512-512-10 at batch 256",

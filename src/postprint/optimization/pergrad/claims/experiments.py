@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from postprint.optimization.pergrad.algorithm.jax.transform import value_and_stats
-from postprint.optimization.pergrad.algorithm.statistics import Stat
-from postprint.optimization.pergrad.api.comparison import Trial
-from postprint.optimization.pergrad.api.sources import from_factory
-from postprint.optimization.pergrad.files import example_transformer
+from ..algorithm.jax.transform import value_and_stats
+from ..algorithm.statistics import Stat
+from ..api.comparison import Trial
+from ..api.sources import from_factory
+from ..files import example_transformer
 
 _BETA = 0.9  # that of sign_sgd
 _STATS = ("square", "sign", Stat("nonzero", lambda x: jnp.sign(x) ** 2, multiplicative=True))

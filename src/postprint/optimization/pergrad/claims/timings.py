@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from postprint.claims import run_isolated
-from postprint.optimization.pergrad.api.benchmark import benchmark
-from postprint.optimization.pergrad.api.workloads import Workload
+from ..api.benchmark import benchmark
+from ..api.workloads import Workload
 
 WIDTHS = (256, 512, 512, 10)
 # Each has two layers. The last number is the size of the batch.
@@ -38,8 +38,8 @@ def build_case(case: str, seed: int) -> tuple[Workload, Any]:
     """Return a model and a random batch. Only the framework that it needs is imported."""
     if case in TORCH_BATCHES:
         return _torch_perceptron(TORCH_BATCHES[case], seed)
-    from postprint.optimization.pergrad.api.jax_workload import JaxWorkload
-    from postprint.optimization.pergrad.files import example_transformer
+    from ..api.jax_workload import JaxWorkload
+    from ..files import example_transformer
 
     rng = np.random.default_rng(seed)
     if case in TRANSFORMERS:
@@ -68,7 +68,7 @@ def _perceptron_loss(layers: Any, example: Any) -> Any:
 def _torch_perceptron(leading: tuple[int, ...], seed: int) -> tuple[Workload, Any]:
     import torch
 
-    from postprint.optimization.pergrad.api.torch_workload import TorchWorkload
+    from ..api.torch_workload import TorchWorkload
 
     def loss(model: Any, batch: Any) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model(batch[0]).flatten(0, -2), batch[1].flatten())

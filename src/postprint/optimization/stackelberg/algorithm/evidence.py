@@ -7,9 +7,9 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.strategies import check_strategy
-from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem, pack
+from postprint.core.text import quoted
+from .strategies import check_strategy
+from .version_space import Context, Problem, pack
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,10 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, listing
-from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.algorithm.payoffs import (
-    MatrixPayoffs,
-    Payoffs,
-    SecurityPayoffs,
-)
-from postprint.optimization.stackelberg.algorithm.program import Program, work_of
-from postprint.optimization.stackelberg.algorithm.search import Solver
+from .names import Names
+from .payoffs import MatrixPayoffs, Payoffs, SecurityPayoffs
+from .program import Program, work_of
+from .search import Solver
 
 MAX_TYPES, MAX_ACTIONS = 100, 2_000
 MAX_SETUP_WORK = 200_000  # of finding the optimum against each type, in every context

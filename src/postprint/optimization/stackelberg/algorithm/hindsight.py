@@ -10,10 +10,10 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import warn
 from postprint.core.progress import progress
-from postprint.optimization.stackelberg.algorithm.evidence import Evidence, Round
-from postprint.optimization.stackelberg.algorithm.rules import move_online
-from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension, TooLargeError
-from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem
+from .evidence import Evidence, Round
+from .rules import move_online
+from .sl_dimension import SLDimension, TooLargeError
+from .version_space import Context, Problem
 
 
 @dataclass(frozen=True, kw_only=True)

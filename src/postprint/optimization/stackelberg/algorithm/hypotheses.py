@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Mask
 from postprint.core.errors import InputError
-from postprint.core.tables import fold, quoted
-from postprint.optimization.stackelberg.algorithm.names import Names, spell
+from postprint.core.text import fold, quoted
+from .names import Names, spell
 
 Labels = NDArray[np.int16]  # (hypotheses, contexts): positions among the types
 Features = dict[str, NDArray[Any]]

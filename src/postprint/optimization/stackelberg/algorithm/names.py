@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from postprint.core.errors import InputError, suggest_name
-from postprint.core.tables import fold, quoted
+from postprint.core.text import fold, quoted
 
 
 def spell(name: object) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import UnavailableError
-from postprint.optimization.stackelberg.algorithm.payoffs import Payoffs
+from .payoffs import Payoffs
 
 _STATUS = highspy.HighsModelStatus
 _NONE_FEASIBLE = (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible)

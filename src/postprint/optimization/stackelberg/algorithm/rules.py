@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
-from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.search import Solution, Solver
-from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension, TooLargeError
-from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem
+from postprint.core.text import quoted
+from .search import Solution, Solver
+from .sl_dimension import SLDimension, TooLargeError
+from .version_space import Context, Problem
 
 IsCostly = Callable[[Solver, tuple[int, ...]], bool]
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import warn
-from postprint.optimization.stackelberg.algorithm.payoffs import Payoffs
-from postprint.optimization.stackelberg.algorithm.program import Program
+from .payoffs import Payoffs
+from .program import Program
 
 GAP = 1e-10  # of the leader's range: a smaller gain is not looked for
 MAX_WORK = 60_000  # of one search

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from postprint.core.progress import progress
-from postprint.optimization.stackelberg.algorithm.rules import costly_above
-from postprint.optimization.stackelberg.algorithm.version_space import Problem
+from .rules import costly_above
+from .version_space import Problem
 
 MAX_STEPS = 2_000_000  # intersections of spaces, in one search
 

@@ -10,9 +10,9 @@ from statistics import fmean
 
 from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.progress import progress
-from postprint.optimization.stackelberg.algorithm.search import GAP
-from postprint.optimization.stackelberg.algorithm.version_space import Problem
-from postprint.optimization.stackelberg.options import MAX_STATES
+from ..options import MAX_STATES
+from .search import GAP
+from .version_space import Problem
 
 # What `max_states` allows besides states: linear programs, and visits of a context in a state.
 WORK_PER_STATE, VISITS_PER_STATE = 4, 150

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError
-from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
+from postprint.core.text import quoted
+from .game import GameModel
+from .plans import PlanRecord
 
 Strategy = PlanRecord | Mapping[Any, float] | ArrayLike
 

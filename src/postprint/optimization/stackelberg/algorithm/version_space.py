@@ -10,13 +10,10 @@ import numpy as np
 
 from postprint.core.arrays import Mask
 from postprint.core.errors import InputError, suggest_name
-from postprint.core.tables import quoted
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.hypotheses import (
-    HypothesisClass,
-    Labels,
-)
-from postprint.optimization.stackelberg.algorithm.search import Solver
+from postprint.core.text import quoted
+from .game import GameModel
+from .hypotheses import HypothesisClass, Labels
+from .search import Solver
 
 
 def pack(chosen: Mask) -> int:

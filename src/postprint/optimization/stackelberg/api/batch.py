@@ -8,20 +8,17 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
 from postprint.core.tables import TableLike
-from postprint.optimization.stackelberg.algorithm.evidence import Evidence, Round, typed_round
-from postprint.optimization.stackelberg.algorithm.rules import (
-    costly_above,
-    move_from_sample,
-)
-from postprint.optimization.stackelberg.algorithm.search import GAP
-from postprint.optimization.stackelberg.algorithm.version_space import Context
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
-from postprint.optimization.stackelberg.api.plans import Plan, make_plan
-from postprint.optimization.stackelberg.files import leader_file, logs
-from postprint.optimization.stackelberg.files.contexts import locate_all
-from postprint.optimization.stackelberg.files.name_tables import is_table
-from postprint.optimization.stackelberg.options import GAMMA, BatchOptions, BatchRule, ConflictRule
+from ..algorithm.evidence import Evidence, Round, typed_round
+from ..algorithm.rules import costly_above, move_from_sample
+from ..algorithm.search import GAP
+from ..algorithm.version_space import Context
+from ..files import leader_file, logs
+from ..files.contexts import locate_all
+from ..files.name_tables import is_table
+from ..options import GAMMA, BatchOptions, BatchRule, ConflictRule
+from .game import Game
+from .hypotheses import Hypotheses, join
+from .plans import Plan, make_plan
 
 _KIND = "stackelberg.batch"
 

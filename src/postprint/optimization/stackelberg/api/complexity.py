@@ -3,18 +3,11 @@
 import math
 
 from postprint.core.errors import warn
-from postprint.optimization.stackelberg.algorithm.shattering import (
-    Dimensions,
-    largest_shattered,
-    list_choices,
-)
-from postprint.optimization.stackelberg.algorithm.sl_dimension import (
-    SLDimension,
-    TooLargeError,
-)
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
-from postprint.optimization.stackelberg.options import GAMMA, MAX_STATES, check_gamma
+from ..algorithm.shattering import Dimensions, largest_shattered, list_choices
+from ..algorithm.sl_dimension import SLDimension, TooLargeError
+from ..options import GAMMA, MAX_STATES, check_gamma
+from .game import Game
+from .hypotheses import Hypotheses, join
 
 
 def dimensions(

@@ -9,15 +9,11 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.tables import TableLike, as_table
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.names import Names, spell
-from postprint.optimization.stackelberg.algorithm.strategies import (
-    Strategy,
-    as_strategy,
-    check_strategy,
-)
-from postprint.optimization.stackelberg.api.plans import Plan, make_plan
-from postprint.optimization.stackelberg.files.game_tables import read_model, read_prior
+from ..algorithm.game import GameModel
+from ..algorithm.names import Names, spell
+from ..algorithm.strategies import Strategy, as_strategy, check_strategy
+from ..files.game_tables import read_model, read_prior
+from .plans import Plan, make_plan
 
 
 class Game:

@@ -6,15 +6,13 @@ from typing import get_args
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
 from postprint.core.tables import TableLike
-from postprint.optimization.stackelberg.algorithm.hindsight import ReplayRecord, replay_rounds
-from postprint.optimization.stackelberg.algorithm.sl_dimension import (
-    SLDimension,
-)
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
-from postprint.optimization.stackelberg.display.plots import save_replay_plot
-from postprint.optimization.stackelberg.files.logs import read_log
-from postprint.optimization.stackelberg.options import MAX_STATES, ConflictRule
+from ..algorithm.hindsight import ReplayRecord, replay_rounds
+from ..algorithm.sl_dimension import SLDimension
+from ..display.plots import save_replay_plot
+from ..files.logs import read_log
+from ..options import MAX_STATES, ConflictRule
+from .game import Game
+from .hypotheses import Hypotheses, join
 
 
 class Replay(ReplayRecord):

@@ -10,18 +10,13 @@ import numpy as np
 
 from postprint.core.errors import InputError
 from postprint.core.tables import Table, TableLike, as_table
-from postprint.optimization.stackelberg.algorithm.game import MAX_TYPES
-from postprint.optimization.stackelberg.algorithm.hypotheses import (
-    Estimators,
-    HypothesisClass,
-    check_size,
-    encode,
-)
-from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.algorithm.version_space import Problem
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.files.contexts import place_of, read_contexts
-from postprint.optimization.stackelberg.files.name_tables import read_grid, read_names
+from ..algorithm.game import MAX_TYPES
+from ..algorithm.hypotheses import Estimators, HypothesisClass, check_size, encode
+from ..algorithm.names import Names
+from ..algorithm.version_space import Problem
+from ..files.contexts import place_of, read_contexts
+from ..files.name_tables import read_grid, read_names
+from .game import Game
 
 
 class Hypotheses:

@@ -6,25 +6,16 @@ from typing import Self
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.tables import TableLike
-from postprint.optimization.stackelberg.algorithm.evidence import (
-    Evidence,
-    response_round,
-    typed_round,
-)
-from postprint.optimization.stackelberg.algorithm.rules import move_online
-from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension
-from postprint.optimization.stackelberg.algorithm.strategies import Strategy, as_strategy
-from postprint.optimization.stackelberg.api.game import Game
-from postprint.optimization.stackelberg.api.hypotheses import Hypotheses, join
-from postprint.optimization.stackelberg.api.plans import Plan, make_plan
-from postprint.optimization.stackelberg.files import leader_file, logs
-from postprint.optimization.stackelberg.files.contexts import locate
-from postprint.optimization.stackelberg.options import (
-    MAX_STATES,
-    ConflictRule,
-    OnlineOptions,
-    OnlineRule,
-)
+from ..algorithm.evidence import Evidence, response_round, typed_round
+from ..algorithm.rules import move_online
+from ..algorithm.sl_dimension import SLDimension
+from ..algorithm.strategies import Strategy, as_strategy
+from ..files import leader_file, logs
+from ..files.contexts import locate
+from ..options import MAX_STATES, ConflictRule, OnlineOptions, OnlineRule
+from .game import Game
+from .hypotheses import Hypotheses, join
+from .plans import Plan, make_plan
 
 _KIND = "stackelberg.online"
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
-from postprint.optimization.stackelberg.algorithm.search import Solver
-from postprint.optimization.stackelberg.display.plots import save_plan_plot
+from ..algorithm.game import GameModel
+from ..algorithm.plans import PlanRecord
+from ..algorithm.search import Solver
+from ..display.plots import save_plan_plot
 
 
 class Plan(PlanRecord):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
-from postprint.optimization.stackelberg.claims import experiments
-from postprint.optimization.stackelberg.claims.experiments import BASELINES
+from . import experiments
+from .experiments import BASELINES
 
 claims = ClaimSet()
 

@@ -10,14 +10,14 @@ import numpy as np
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.core.tables import as_table
-from postprint.optimization.stackelberg import BatchLeader, Game, Hypotheses, Plan, dimensions
-from postprint.optimization.stackelberg.algorithm.rules import move_online
-from postprint.optimization.stackelberg.algorithm.sl_dimension import SLDimension
-from postprint.optimization.stackelberg.api.hypotheses import join
-from postprint.optimization.stackelberg.claims.adversary import Rows, worst_total
-from postprint.optimization.stackelberg.claims.baselines import LinearGame
-from postprint.optimization.stackelberg.files import examples
-from postprint.optimization.stackelberg.options import MAX_STATES
+from .. import BatchLeader, Game, Hypotheses, Plan, dimensions
+from ..algorithm.rules import move_online
+from ..algorithm.sl_dimension import SLDimension
+from ..api.hypotheses import join
+from ..files import examples
+from ..options import MAX_STATES
+from .adversary import Rows, worst_total
+from .baselines import LinearGame
 
 BASELINES = ("littlestone", "plurality", "myopic", "halving")
 GAMMA = 0.05

@@ -1,5 +1,5 @@
 """`postprint stackelberg`."""
 
-from postprint.optimization.stackelberg.cli.commands import app
+from .commands import app
 
 __all__ = ["app"]

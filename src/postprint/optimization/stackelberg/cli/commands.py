@@ -10,26 +10,11 @@ from postprint.core.errors import listing
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
-from postprint.optimization.stackelberg.cli.flags import (
-    LOG_HELP,
-    ClassFlags,
-    GameFlags,
-    Log,
-    Rosters,
-    RosterSeed,
-)
-from postprint.optimization.stackelberg.options import (
-    GAMMA,
-    MAX_STATES,
-    BatchOptions,
-    Gamma,
-    MaxStates,
-    OnConflict,
-    OnlineOptions,
-)
+from ..options import GAMMA, MAX_STATES, BatchOptions, Gamma, MaxStates, OnConflict, OnlineOptions
+from .flags import LOG_HELP, ClassFlags, GameFlags, Log, Rosters, RosterSeed
 
 if TYPE_CHECKING:
-    from postprint.optimization.stackelberg import Plan
+    from .. import Plan
 
 _PARK = "park.csv --resources 2 --stumps contexts.csv"
 
@@ -85,8 +70,8 @@ def dimensions(
     table: TableOptions,
 ) -> Result:
     """Measure the most that learning can cost, and how hard the class is to learn from a sample."""
-    from postprint.optimization.stackelberg.api import complexity
-    from postprint.optimization.stackelberg.display import text
+    from ..api import complexity
+    from ..display import text
 
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
@@ -112,8 +97,8 @@ def plan(
     table: TableOptions,
 ) -> Result:
     """Give today's plan from the log so far, and the most that learning can still cost."""
-    from postprint.optimization.stackelberg import OnlineLeader
-    from postprint.optimization.stackelberg.files.plan_tables import open_log, write_log
+    from .. import OnlineLeader
+    from ..files.plan_tables import open_log, write_log
 
     inputs = [payoffs.game, given.hypotheses, given.stumps]
     check_plot(plot, inputs=[*inputs, log])
@@ -144,8 +129,8 @@ def replay(
 ) -> Result:
     """Show what each rule would have lost on your log."""
     from postprint.core.tables import read_table
-    from postprint.optimization.stackelberg.api import hindsight
-    from postprint.optimization.stackelberg.display import text
+    from ..api import hindsight
+    from ..display import text
 
     check_plot(plot, inputs=[payoffs.game, given.hypotheses, given.stumps, log])
     game = payoffs.read(table)
@@ -167,7 +152,7 @@ def fit(
 ) -> Result:
     """Keep the hypotheses that fit the log, and save a model that plans for any context."""
     from postprint.core.tables import read_table
-    from postprint.optimization.stackelberg.api.batch import BatchLeader, tally
+    from ..api.batch import BatchLeader, tally
 
     inputs = [payoffs.game, given.hypotheses, given.stumps, log]
     check_output(out, inputs=inputs, kind="stackelberg.batch")
@@ -198,9 +183,9 @@ def predict(
 ) -> Result:
     """Give the plan for each context. With a response column added, --out's table is a log."""
     from postprint.core.tables import WRITABLE_SUFFIXES, read_table
-    from postprint.optimization.stackelberg import BatchLeader
-    from postprint.optimization.stackelberg.display import text
-    from postprint.optimization.stackelberg.files.plan_tables import write_plans
+    from .. import BatchLeader
+    from ..display import text
+    from ..files.plan_tables import write_plans
 
     if out:
         check_output(out, inputs=[model, contexts], suffixes=WRITABLE_SUFFIXES)
@@ -213,7 +198,7 @@ def predict(
 @verb(app, example="postprint stackelberg demo --out stackelberg-demo")
 def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed = 0) -> Result:
     """Write a synthetic park's payoffs, contexts and log, and run the ordinary commands on them."""
-    from postprint.optimization.stackelberg.files.examples import RESOURCES, write_park
+    from ..files.examples import RESOURCES, write_park
 
     park, contexts, log = write_park(check_output_folder(out), seed)
     game = [park, "--resources", RESOURCES]
@@ -235,6 +220,6 @@ def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed =
 
 
 def _plan_result(found: "Plan", rosters: list[list[str]], files: list[Path]) -> Result:
-    from postprint.optimization.stackelberg.display.text import describe_plan
+    from ..display.text import describe_plan
 
     return finish({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)

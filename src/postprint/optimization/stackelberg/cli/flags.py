@@ -10,7 +10,7 @@ from postprint.core.errors import InputError
 from postprint.core.tables import TableOptions
 
 if TYPE_CHECKING:
-    from postprint.optimization.stackelberg import Game, Hypotheses
+    from .. import Game, Hypotheses
 
 LOG_HELP = (
     "Past rounds: context, and type or else response with a plan_NAME column for each action."
@@ -45,7 +45,7 @@ class GameFlags:
     def read(self, options: TableOptions) -> "Game":
         """Read the game."""
         from postprint.core.tables import read_table
-        from postprint.optimization.stackelberg import Game
+        from .. import Game
 
         return Game.from_table(read_table(self.game, options), self.resources)
 
@@ -67,7 +67,7 @@ class ClassFlags:
     def read(self, game: "Game", options: TableOptions) -> "Hypotheses":
         """Read or grow the class."""
         from postprint.core.tables import read_table
-        from postprint.optimization.stackelberg import Hypotheses
+        from .. import Hypotheses
 
         if self.hypotheses and not self.stumps:
             return Hypotheses.from_table(read_table(self.hypotheses, options))

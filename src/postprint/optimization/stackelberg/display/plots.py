@@ -8,8 +8,8 @@ from postprint.core import plots
 from postprint.core.errors import listing
 from postprint.core.files import PathLike
 from postprint.core.text import format_number
-from postprint.optimization.stackelberg.algorithm.hindsight import ReplayRecord
-from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
+from ..algorithm.hindsight import ReplayRecord
+from ..algorithm.plans import PlanRecord
 
 _FEW_BARS, _MOST_BARS = 12, 60
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
-from postprint.optimization.stackelberg.algorithm.hindsight import ReplayRecord
-from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
-from postprint.optimization.stackelberg.algorithm.shattering import Dimensions
+from ..algorithm.hindsight import ReplayRecord
+from ..algorithm.plans import PlanRecord
+from ..algorithm.shattering import Dimensions
 
 _SHOWN_ROWS, _SHOWN_ROSTERS = 60, 20
 

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Mask
 from postprint.core.errors import InputError, listing, suggest_name
-from postprint.core.tables import Table, TableLike, as_table, quoted
-from postprint.optimization.stackelberg.algorithm.hypotheses import Features, Labels, check_size
-from postprint.optimization.stackelberg.algorithm.names import Names, spell
-from postprint.optimization.stackelberg.algorithm.version_space import Context, Problem
-from postprint.optimization.stackelberg.files.name_tables import filled_cells, is_table, read_grid
+from postprint.core.tables import Table, TableLike, as_table
+from postprint.core.text import quoted
+from ..algorithm.hypotheses import Features, Labels, check_size
+from ..algorithm.names import Names, spell
+from ..algorithm.version_space import Context, Problem
+from .name_tables import filled_cells, is_table, read_grid
 
 
 def _read_features(table: Table) -> Features:

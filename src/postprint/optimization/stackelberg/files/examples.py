@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from postprint.core.tables import write_table
-from postprint.optimization.stackelberg.algorithm.hypotheses import HypothesisClass
-from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.files.contexts import read_contexts
+from ..algorithm.hypotheses import HypothesisClass
+from ..algorithm.names import Names
+from .contexts import read_contexts
 
 Columns = dict[str, list[Any]]
 

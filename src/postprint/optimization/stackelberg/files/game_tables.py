@@ -8,10 +8,11 @@ import numpy as np
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.tables import Table, TableLike, as_table, quoted
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.files.name_tables import read_grid
+from postprint.core.tables import Table, TableLike, as_table
+from postprint.core.text import quoted
+from ..algorithm.game import GameModel
+from ..algorithm.names import Names
+from .name_tables import read_grid
 
 SECURITY_PAYOFFS = [
     f"{side}_{state}" for side in ("defender", "attacker") for state in ("covered", "uncovered")

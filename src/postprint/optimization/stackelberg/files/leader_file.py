@@ -11,15 +11,11 @@ from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.errors import warn
 from postprint.core.files import PathLike
-from postprint.optimization.stackelberg.algorithm.evidence import Evidence
-from postprint.optimization.stackelberg.algorithm.game import GameModel
-from postprint.optimization.stackelberg.algorithm.hypotheses import (
-    Estimators,
-    HypothesisClass,
-    Stumps,
-)
-from postprint.optimization.stackelberg.algorithm.names import Names
-from postprint.optimization.stackelberg.algorithm.version_space import Problem
+from ..algorithm.evidence import Evidence
+from ..algorithm.game import GameModel
+from ..algorithm.hypotheses import Estimators, HypothesisClass, Stumps
+from ..algorithm.names import Names
+from ..algorithm.version_space import Problem
 
 _VERSION = 1
 _COUNTS = ("rounds", "untyped", "conflicts")

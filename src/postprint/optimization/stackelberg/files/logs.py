@@ -4,10 +4,11 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
-from postprint.core.tables import Table, TableLike, as_table, quoted
-from postprint.optimization.stackelberg.algorithm.evidence import Round, response_round, typed_round
-from postprint.optimization.stackelberg.algorithm.version_space import Problem
-from postprint.optimization.stackelberg.files.contexts import locate_rows
+from postprint.core.tables import Table, TableLike, as_table
+from postprint.core.text import quoted
+from ..algorithm.evidence import Round, response_round, typed_round
+from ..algorithm.version_space import Problem
+from .contexts import locate_rows
 
 
 def plan_column(action: str) -> str:

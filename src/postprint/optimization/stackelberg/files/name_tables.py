@@ -7,8 +7,9 @@ import numpy as np
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError
-from postprint.core.tables import Table, fold, quoted
-from postprint.optimization.stackelberg.algorithm.names import Names
+from postprint.core.tables import Table
+from postprint.core.text import fold, quoted
+from ..algorithm.names import Names
 
 
 def is_table(value: object) -> bool:

@@ -23,8 +23,8 @@ from postprint.core.tables import (
     write_beside,
     write_table,
 )
-from postprint.optimization.stackelberg.algorithm.plans import PlanRecord
-from postprint.optimization.stackelberg.files.logs import plan_column
+from ..algorithm.plans import PlanRecord
+from .logs import plan_column
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, listing
 from postprint.core.progress import progress
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm.encoding import Encoder
-from postprint.representation.brains.algorithm.recordings import Recording
+from .encoding import Encoder
+from .recordings import Recording
 
 Side = Recording | NDArray[Any]
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm import alignment
-from postprint.representation.brains.algorithm.recordings import Recording
+from . import alignment
+from .recordings import Recording
 
 
 class Ceiling(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers
-from postprint.representation.brains.algorithm.recordings import Values
+from .recordings import Values
 
 FOLDS = 5
 # Times the number of features: for standardized ones, these are ratios of noise to signal.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.progress import progress
-from postprint.representation.brains.options import FEWEST_STIMULI
+from ..options import FEWEST_STIMULI
 
 Values = NDArray[np.float32]
 

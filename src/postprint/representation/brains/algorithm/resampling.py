@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from postprint.core.arrays import Floats, Integers
 from postprint.core.progress import progress
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm import alignment, encoding, summary
-from postprint.representation.brains.algorithm.alignment import Activations, find_rows, rows_for
-from postprint.representation.brains.algorithm.recordings import Recording, Values
+from . import alignment, encoding, summary
+from .alignment import Activations, find_rows, rows_for
+from .recordings import Recording, Values
 
 # A permutation test is valid on any share of the stimuli, and its cost grows as their square.
 MOST_TO_PERMUTE = 500

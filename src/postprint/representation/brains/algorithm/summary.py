@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError, check_choice, listing
-from postprint.representation.brains.options import LOWEST_USABLE_CEILING
+from ..options import LOWEST_USABLE_CEILING
 
 HALVES = ("first_half", "second_half")
 MODEL = ["model", "revision", "modality"]

@@ -10,19 +10,14 @@ from scipy import stats
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
-from postprint.representation.brains.algorithm import resampling, summary
-from postprint.representation.brains.algorithm.alignment import (
-    fault_of,
-    rows_for,
-    score_layers,
-    split_halves,
-)
-from postprint.representation.brains.algorithm.recordings import Recording
-from postprint.representation.brains.algorithm.summary import HALVES, normalize
-from postprint.representation.brains.api.data import BrainData, as_brain, warn_of_ceilings
-from postprint.representation.brains.api.features import Features, as_features
-from postprint.representation.brains.files.study_tables import Results, read_results
-from postprint.representation.brains.options import DEFAULT_METRICS, check_metrics, check_resamples
+from ..algorithm import resampling, summary
+from ..algorithm.alignment import fault_of, rows_for, score_layers, split_halves
+from ..algorithm.recordings import Recording
+from ..algorithm.summary import HALVES, normalize
+from ..files.study_tables import Results, read_results
+from ..options import DEFAULT_METRICS, check_metrics, check_resamples
+from .data import BrainData, as_brain, warn_of_ceilings
+from .features import Features, as_features
 
 _COLUMNS = ["region", "metric", "best_layer", "depth", "score", "interval", "p"]
 _COLUMNS += ["ceiling_low", "ceiling_high", "normalized"]

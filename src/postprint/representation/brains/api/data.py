@@ -17,16 +17,10 @@ from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.serialization import hash_of
 from postprint.core.tables import TableLike, as_table
-from postprint.representation.brains.algorithm.ceilings import Ceiling, region_ceiling
-from postprint.representation.brains.algorithm.recordings import Recording, average_trials
-from postprint.representation.brains.files import inputs, rdms
-from postprint.representation.brains.options import (
-    DEFAULT_METRICS,
-    LOWEST_USABLE_CEILING,
-    NSD_ATLAS,
-    NSD_SUBJECTS,
-    check_metrics,
-)
+from ..algorithm.ceilings import Ceiling, region_ceiling
+from ..algorithm.recordings import Recording, average_trials
+from ..files import inputs, rdms
+from ..options import DEFAULT_METRICS, LOWEST_USABLE_CEILING, NSD_ATLAS, NSD_SUBJECTS, check_metrics
 
 _KIND = "brains.data"
 
@@ -85,7 +79,7 @@ class BrainData:
             labels: A table with `value` and `region`, or a FreeSurfer `.ctab` file.
             subject: The subject's name.
         """
-        from postprint.representation.brains.files.volumes import Betas, read_atlas
+        from ..files.volumes import Betas, read_atlas
 
         paths = [betas] if isinstance(betas, str | os.PathLike) else list(betas)
         _warn_if_sorted_as_text([str(path) for path in paths])
@@ -128,7 +122,7 @@ class BrainData:
             images: `shared`, those that all these subjects saw; `unique`, each subject's own; or
                 `all`. An image's id is its `73KID`, counted from 1.
         """
-        from postprint.representation.brains.files.nsd import read_nsd
+        from ..files.nsd import read_nsd
 
         return cls(*read_nsd(root, subjects, atlas, images))
 

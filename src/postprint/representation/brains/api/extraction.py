@@ -17,16 +17,11 @@ from postprint.core.progress import progress
 from postprint.core.tables import TableLike
 from postprint.models.devices import choose_device
 from postprint.models.modes import evaluating
-from postprint.representation.brains.api.features import Features, choose_layers, keep_layers
-from postprint.representation.brains.files.inputs import as_ids
-from postprint.representation.brains.files.networks import (
-    Network,
-    Preprocess,
-    names_features,
-    open_network,
-)
-from postprint.representation.brains.files.stimuli import Stimuli, read_stimuli
-from postprint.representation.brains.options import MODALITIES, POOLS
+from ..files.inputs import as_ids
+from ..files.networks import Network, Preprocess, names_features, open_network
+from ..files.stimuli import Stimuli, read_stimuli
+from ..options import MODALITIES, POOLS
+from .features import Features, choose_layers, keep_layers
 
 _GRID = 4
 

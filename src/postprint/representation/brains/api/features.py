@@ -12,9 +12,9 @@ from postprint.core.archives import read_arrays
 from postprint.core.artifacts import reported_as_damage
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
-from postprint.representation.brains.algorithm.alignment import Activations
-from postprint.representation.brains.files import inputs
-from postprint.representation.brains.options import MODALITIES
+from ..algorithm.alignment import Activations
+from ..files import inputs
+from ..options import MODALITIES
 
 _KIND = "brains.features"
 _LABELS = ("model", "revision", "modality", "params", "depths")

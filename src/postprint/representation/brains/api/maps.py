@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.files import PathLike, atomic_path, check_output
 from postprint.core.tables import TableLike
-from postprint.representation.brains.algorithm.summary import summarize_metric
-from postprint.representation.brains.files.study_tables import Results, read_results
-from postprint.representation.brains.files.volumes import Atlas, read_atlas
-from postprint.representation.brains.options import MAP_VALUES, MODALITIES
+from ..algorithm.summary import summarize_metric
+from ..files.study_tables import Results, read_results
+from ..files.volumes import Atlas, read_atlas
+from ..options import MAP_VALUES, MODALITIES
 
 _COLUMNS = ["score", "depth", *MODALITIES, "modality_difference"]
 

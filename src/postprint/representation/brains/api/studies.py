@@ -11,12 +11,12 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, check_choice, listing, warn
 from postprint.core.tables import TableLike, as_table
-from postprint.representation.brains.algorithm.granger import Precedence, find_precedence
-from postprint.representation.brains.algorithm.performance import correlate
-from postprint.representation.brains.algorithm.summary import DESCRIPTIONS, label, model_scores
-from postprint.representation.brains.files import inputs
-from postprint.representation.brains.files.study_tables import Results, read_models, read_results
-from postprint.representation.brains.options import TRENDS
+from ..algorithm.granger import Precedence, find_precedence
+from ..algorithm.performance import correlate
+from ..algorithm.summary import DESCRIPTIONS, label, model_scores
+from ..files import inputs
+from ..files.study_tables import Results, read_models, read_results
+from ..options import TRENDS
 
 FEWEST_CHECKPOINTS = 15
 _CURVES = ("alignment", "performance", "step")

@@ -15,18 +15,13 @@ from postprint.core.jobs import JobResult, open_pool
 from postprint.core.runs import open_run
 from postprint.core.serialization import hash_of, to_json
 from postprint.core.tables import TableLike
-from postprint.representation.brains.algorithm.summary import DESCRIPTIONS, summarize
-from postprint.representation.brains.api.alignment import align, check_brain
-from postprint.representation.brains.api.data import BrainData, as_brain
-from postprint.representation.brains.api.features import Features
-from postprint.representation.brains.files.stimuli import Stimuli, read_stimuli
-from postprint.representation.brains.files.study_tables import (
-    RESULTS_FILE,
-    read_models,
-    read_parquet,
-    write_parquet,
-)
-from postprint.representation.brains.options import DEFAULT_METRICS, POOLS, check_metrics
+from ..algorithm.summary import DESCRIPTIONS, summarize
+from ..files.stimuli import Stimuli, read_stimuli
+from ..files.study_tables import RESULTS_FILE, read_models, read_parquet, write_parquet
+from ..options import DEFAULT_METRICS, POOLS, check_metrics
+from .alignment import align, check_brain
+from .data import BrainData, as_brain
+from .features import Features
 
 _SUMMARY_FILE, _FAILURES_FILE = "summary.parquet", "failures.parquet"
 
@@ -146,8 +141,8 @@ def score_model(
     running: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Write one model's part, unless it is there. Return its name, and whether it was."""
-    from postprint.representation.brains.api import extraction
-    from postprint.representation.brains.files import networks
+    from ..files import networks
+    from . import extraction
 
     brain = folder / "brain" / f"{brain_key}.npz"
     if not brain.exists():

@@ -1,5 +1,5 @@
 """brains' claims."""
 
-from postprint.representation.brains.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -10,20 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from postprint.claims import Stopwatch, run_isolated
+from postprint.claims import Row, Stopwatch, run_isolated
 from postprint.core.arrays import Floats
 from postprint.core.files import write_output
 from postprint.datasets import locate
 from postprint.models.modes import seeded
 from postprint.representation import similarity
-from postprint.representation.brains.algorithm import encoding
-from postprint.representation.brains.api.alignment import align
-from postprint.representation.brains.api.data import BrainData
-from postprint.representation.brains.api.features import Features
-from postprint.representation.brains.api.sweeping import sweep
-from postprint.representation.brains.files import example_model, examples
-
-Row = dict[str, Any]
+from ..algorithm import encoding
+from ..api.alignment import align
+from ..api.data import BrainData
+from ..api.features import Features
+from ..api.sweeping import sweep
+from ..files import example_model, examples
 
 # Its first use ends the worker's process at once, as the out-of-memory killer would.
 _FATAL_MODEL = """

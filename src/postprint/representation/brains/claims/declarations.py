@@ -9,6 +9,7 @@ import pandas as pd
 from postprint.claims import (
     ClaimSet,
     Measurement,
+    Row,
     Run,
     exact,
     mean,
@@ -19,11 +20,10 @@ from postprint.claims import (
 )
 from postprint.core import extras
 from postprint.models.encoders import MINILM
-from postprint.representation.brains.algorithm.granger import LEVEL
-from postprint.representation.brains.api.studies import granger
-from postprint.representation.brains.claims import benchmarks, experiments
-from postprint.representation.brains.claims.experiments import Row
-from postprint.representation.brains.options import TRENDS
+from ..algorithm.granger import LEVEL
+from ..api.studies import granger
+from ..options import TRENDS
+from . import benchmarks, experiments
 
 claims = ClaimSet()
 

@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from postprint.claims import NotMeasured
+from postprint.claims import NotMeasured, Row
 from postprint.datasets import locate
 from postprint.datasets.pictures import load_pictures
-from postprint.representation.brains.algorithm import summary
-from postprint.representation.brains.algorithm.granger import VERDICTS
-from postprint.representation.brains.api.studies import granger
-from postprint.representation.brains.api.sweeping import sweep
-from postprint.representation.brains.files import examples
-
-Row = dict[str, Any]
+from ..algorithm import summary
+from ..algorithm.granger import VERDICTS
+from ..api.studies import granger
+from ..api.sweeping import sweep
+from ..files import examples
 
 _TIMES = np.linspace(0, 1, 40)
 SHAPES = {

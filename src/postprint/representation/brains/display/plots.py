@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from postprint.core import plots
-from postprint.representation.brains.algorithm.granger import Precedence
-from postprint.representation.brains.algorithm.summary import label, model_scores
+from ..algorithm.granger import Precedence
+from ..algorithm.summary import label, model_scores
 
 _MOST_BARS = 30
 _MOST_CURVES = 6

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from postprint.core.text import format_number, format_table
-from postprint.representation.brains.algorithm.granger import LEVEL, Precedence
-from postprint.representation.brains.algorithm.summary import label
+from ..algorithm.granger import LEVEL, Precedence
+from ..algorithm.summary import label
 
 _MOST_ROWS = 24
 _VERDICTS = {

@@ -19,8 +19,8 @@ from postprint.core.files import atomic_path, write_output
 from postprint.core.images import Pixels, write_image
 from postprint.core.tables import write_table
 from postprint.models.modes import seeded
-from postprint.representation.brains.algorithm.alignment import Activations
-from postprint.representation.brains.files import example_model
+from ..algorithm.alignment import Activations
+from . import example_model
 
 PLANTED_LAYER = "block2"
 LAST_REVISION = "step76"

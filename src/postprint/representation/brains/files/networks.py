@@ -20,7 +20,7 @@ from postprint.core.images import Pixels
 from postprint.core.serialization import hash_of
 from postprint.models import hub
 from postprint.models.modes import seeded
-from postprint.representation.brains.files.inputs import hash_file
+from .inputs import hash_file
 
 Preprocess = Callable[[Pixels], Any]
 

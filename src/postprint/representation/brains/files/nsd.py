@@ -9,9 +9,9 @@ from scipy.io import loadmat
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike, open_input
 from postprint.core.tables import as_table
-from postprint.representation.brains.algorithm.recordings import Recording, average_trials
-from postprint.representation.brains.files.volumes import Betas, read_atlas
-from postprint.representation.brains.options import NSD_IMAGES
+from ..algorithm.recordings import Recording, average_trials
+from ..options import NSD_IMAGES
+from .volumes import Betas, read_atlas
 
 _BETAS = "nsddata_betas/ppdata/{}/func1pt8mm/betas_fithrf_GLMdenoise_RR"
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing
-from postprint.representation.brains.algorithm.recordings import Recording
-from postprint.representation.brains.files.inputs import as_ids
+from ..algorithm.recordings import Recording
+from .inputs import as_ids
 
 _TOLERANCE = 1e-4  # of the largest entry: room for single precision
 

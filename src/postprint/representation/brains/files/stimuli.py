@@ -14,8 +14,8 @@ from postprint.core.files import open_input
 from postprint.core.images import Pixels, as_pictures, read_image
 from postprint.core.serialization import hash_of
 from postprint.core.tables import TableLike, as_table
-from postprint.representation.brains.algorithm.alignment import find_rows
-from postprint.representation.brains.files import inputs
+from ..algorithm.alignment import find_rows
+from . import inputs
 
 _BRICK = "imgBrick"  # NSD's pictures, in one HDF5 file
 

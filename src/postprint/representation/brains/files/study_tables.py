@@ -13,9 +13,9 @@ from postprint.core.files import PathLike, atomic_path, open_input
 from postprint.core.runs import check_run
 from postprint.core.tables import TableLike, as_table
 from postprint.core.user_code import names_python_file
-from postprint.representation.brains.algorithm.summary import HALVES, MODEL, label
-from postprint.representation.brains.files import inputs
-from postprint.representation.brains.options import MODALITIES
+from ..algorithm.summary import HALVES, MODEL, label
+from ..options import MODALITIES
+from . import inputs
 
 Results: TypeAlias = pd.DataFrame | PathLike
 

@@ -24,7 +24,7 @@ from postprint.core.decoding import read_text
 from postprint.core.errors import InputError, PostprintError, listing, warn
 from postprint.core.files import PathLike, open_input
 from postprint.core.tables import MAX_BYTES, TableLike, as_table
-from postprint.representation.brains.files.inputs import filled_text, optional_text
+from .inputs import filled_text, optional_text
 
 _VOLUMES_AT_ONCE = 32
 _AFFINE_TOLERANCE = 1e-2  # in millimeters; headers hold single precision

@@ -8,10 +8,10 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.statistics import estimate_mean
-from postprint.representation.worlds.algorithm.probing import cross_decode, decode, mean_distance
-from postprint.representation.worlds.algorithm.sampling import Examples, draw, stream
-from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.options import Tuning
+from ..options import Tuning
+from .probing import cross_decode, decode, mean_distance
+from .sampling import Examples, draw, stream
+from .tasks import Task
 
 TaskSet = tuple[str, ...]
 Row = dict[str, Any]

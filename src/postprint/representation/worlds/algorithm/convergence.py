@@ -13,7 +13,7 @@ from scipy import stats
 from postprint.core.arrays import Floats, Mask
 from postprint.core.statistics import CONFIDENCE, UNBOUNDED, Estimate
 from postprint.representation.similarity import compare
-from postprint.representation.worlds.algorithm.sampling import stream
+from .sampling import stream
 
 _RESAMPLES = 2000
 _Item = TypeVar("_Item")

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers
-from postprint.representation.worlds.algorithm.networks import Decoder
-from postprint.representation.worlds.algorithm.questions import Question
-from postprint.representation.worlds.algorithm.sampling import Examples
-from postprint.representation.worlds.algorithm.tokenization import Format
+from .networks import Decoder
+from .questions import Question
+from .sampling import Examples
+from .tokenization import Format
 
 AT_ONCE = 512
 

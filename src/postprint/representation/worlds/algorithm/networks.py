@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from postprint.models.modes import seeded
-from postprint.representation.worlds.algorithm.tokenization import Format, Rows
-from postprint.representation.worlds.options import Shape
+from ..options import Shape
+from .tokenization import Format, Rows
 
 _EMBEDDING_DEVIATION = 0.02
 _PAPER_DEVIATION = 0.1
@@ -104,7 +104,7 @@ class Small(Decoder):
         """
         if self.device.type != "cpu":
             return super().loss(batch)
-        from postprint.representation.worlds.algorithm.attention import attend
+        from .attention import attend
 
         rows, places = np.nonzero(np.arange(1, batch.tokens.shape[1]) < batch.lengths[:, None])
         last = np.arange(len(rows))

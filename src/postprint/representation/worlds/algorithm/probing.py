@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeCV
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
-from postprint.representation.worlds.algorithm.sampling import stream
+from .sampling import stream
 
 FOLDS = 5
 # As multiples of the mean eigenvalue, so that the features' scale does not matter.

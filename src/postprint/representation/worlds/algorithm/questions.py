@@ -9,8 +9,8 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.serialization import hash_of
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import MAX_LABELS, Task, as_labels
+from .sampling import draw, stream
+from .tasks import MAX_LABELS, Task, as_labels
 
 _SAMPLE, _SAMPLE_IF_LABELED = 20_000, 400
 

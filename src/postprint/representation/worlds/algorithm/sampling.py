@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError
-from postprint.representation.worlds.algorithm.tasks import BOOLEANS, Task
+from .tasks import BOOLEANS, Task
 
 SPLITS = ("train", "evaluation")
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice
-from postprint.representation.worlds.algorithm import geometry
+from . import geometry
 
 MAX_ARITY = 10
 MAX_LABELS = 100

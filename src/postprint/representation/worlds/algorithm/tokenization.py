@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, check_choice, warn
-from postprint.representation.worlds.algorithm.questions import Question
-from postprint.representation.worlds.algorithm.sampling import Examples
-from postprint.representation.worlds.options import FORMATS
+from ..options import FORMATS
+from .questions import Question
+from .sampling import Examples
 
 LONGEST_TEXT = 160
 

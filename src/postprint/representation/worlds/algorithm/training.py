@@ -14,11 +14,11 @@ from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import note, progress
 from postprint.models.checkpoints import TrainingCheckpoint
-from postprint.representation.worlds.algorithm.networks import Decoder, Small
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.algorithm.tokenization import Format, Rows
-from postprint.representation.worlds.options import Schedule, Size
+from ..options import Schedule, Size
+from .networks import Decoder, Small
+from .sampling import draw, stream
+from .tasks import Task
+from .tokenization import Format, Rows
 
 CLIP = 1.0
 CHUNK = 100  # steps

@@ -15,20 +15,15 @@ from postprint.core.jobs.store import JobStore
 from postprint.core.serialization import digest, hash_of
 from postprint.models.checkpoints import to_arrays
 from postprint.models.devices import choose_device
-from postprint.representation.worlds.algorithm.adaptation import Row, TaskSet, screen
-from postprint.representation.worlds.algorithm.questions import describe_tasks
-from postprint.representation.worlds.algorithm.sampling import derive_seed, draw, stream
-from postprint.representation.worlds.api.model import WorldModel, as_model, definitions
-from postprint.representation.worlds.api.studies import (
-    check_results,
-    fine_tune,
-    open_study,
-    pretrain_control,
-)
-from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
-from postprint.representation.worlds.api.training import warn_if_slow
-from postprint.representation.worlds.api.world import World, check_world, fingerprint
-from postprint.representation.worlds.options import SIZES
+from ..algorithm.adaptation import Row, TaskSet, screen
+from ..algorithm.questions import describe_tasks
+from ..algorithm.sampling import derive_seed, draw, stream
+from ..options import SIZES
+from .model import WorldModel, as_model, definitions
+from .studies import check_results, fine_tune, open_study, pretrain_control
+from .task_lookup import Tasks, find_tasks
+from .training import warn_if_slow
+from .world import World, check_world, fingerprint
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +63,7 @@ class Adaptation:
 
     def plot(self, path: PathLike) -> None:
         """Draw the matrix of NI, and where the best and the worst fine-tune put the entities."""
-        from postprint.representation.worlds.display.plots import plot_adaptation
+        from ..display.plots import plot_adaptation
 
         positions = self.world.positions
         plot_adaptation(path, self.improvement, self.integration_error, positions, self.decoded)

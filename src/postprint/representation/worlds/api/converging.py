@@ -12,19 +12,15 @@ from postprint.core.files import PathLike
 from postprint.core.jobs import map_jobs
 from postprint.models.devices import choose_device
 from postprint.representation.similarity import METRICS
-from postprint.representation.worlds.algorithm.convergence import (
-    compare_layers,
-    neighboring,
-    summarize,
-)
-from postprint.representation.worlds.algorithm.questions import calibrate, describe_tasks
-from postprint.representation.worlds.algorithm.sampling import derive_seed
-from postprint.representation.worlds.api.model import WorldModel, all_representations, as_model
-from postprint.representation.worlds.api.studies import check_results, open_study, train_model
-from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
-from postprint.representation.worlds.api.training import warn_if_slow
-from postprint.representation.worlds.api.world import World, check_world, fingerprint
-from postprint.representation.worlds.options import FORMATS, SIZES, default_steps
+from ..algorithm.convergence import compare_layers, neighboring, summarize
+from ..algorithm.questions import calibrate, describe_tasks
+from ..algorithm.sampling import derive_seed
+from ..options import FORMATS, SIZES, default_steps
+from .model import WorldModel, all_representations, as_model
+from .studies import check_results, open_study, train_model
+from .task_lookup import Tasks, find_tasks
+from .training import warn_if_slow
+from .world import World, check_world, fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +44,7 @@ class Convergence:
 
     def plot(self, path: PathLike) -> None:
         """Draw each layer's agreement against the number of tasks."""
-        from postprint.representation.worlds.display.plots import plot_convergence
+        from ..display.plots import plot_convergence
 
         plot_convergence(path, self.groups, self.metric)
 

@@ -20,15 +20,15 @@ from postprint.core.serialization import rebuild
 from postprint.core.voice import if_flags
 from postprint.models.checkpoints import to_arrays, to_tensors
 from postprint.models.devices import choose_device
-from postprint.representation.worlds.algorithm import evaluation, networks
-from postprint.representation.worlds.algorithm.evaluation import Score
-from postprint.representation.worlds.algorithm.questions import Question
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import BUILT_IN, Task
-from postprint.representation.worlds.algorithm.tokenization import Format, make_format
-from postprint.representation.worlds.api.task_lookup import REGISTERED
-from postprint.representation.worlds.api.world import World, find_entity
-from postprint.representation.worlds.options import MODEL_FILE, SIZES, Shape
+from ..algorithm import evaluation, networks
+from ..algorithm.evaluation import Score
+from ..algorithm.questions import Question
+from ..algorithm.sampling import draw, stream
+from ..algorithm.tasks import BUILT_IN, Task
+from ..algorithm.tokenization import Format, make_format
+from ..options import MODEL_FILE, SIZES, Shape
+from .task_lookup import REGISTERED
+from .world import World, find_entity
 
 _KIND = "worlds.model"
 _RECORDED = ("size", "seed", "steps", "seconds", "history")

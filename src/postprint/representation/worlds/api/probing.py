@@ -16,14 +16,9 @@ from postprint.core.files import PathLike
 from postprint.core.progress import progress
 from postprint.models import hub
 from postprint.models.modes import seeded
-from postprint.representation.worlds.algorithm.probing import score_layers
-from postprint.representation.worlds.api.model import (
-    WorldModel,
-    all_representations,
-    as_model,
-    untrained_copy,
-)
-from postprint.representation.worlds.api.world import World, check_world, fingerprint
+from ..algorithm.probing import score_layers
+from .model import WorldModel, all_representations, as_model, untrained_copy
+from .world import World, check_world, fingerprint
 
 _AT_ONCE = 32
 
@@ -53,7 +48,7 @@ class Probe:
 
     def plot(self, path: PathLike) -> None:
         """Draw the true positions beside those decoded from `layer`."""
-        from postprint.representation.worlds.display.plots import plot_map
+        from ..display.plots import plot_map
 
         plot_map(path, self.world.positions, self.decoded[self.layer], self.layers[self.layer])
 

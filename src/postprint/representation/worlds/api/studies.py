@@ -11,16 +11,16 @@ from postprint.core.errors import InputError, PostprintError, UnavailableError
 from postprint.core.files import PathLike
 from postprint.core.jobs import JobResult, stored_as
 from postprint.core.runs import open_run
-from postprint.representation.worlds.algorithm.adaptation import integration, tuning_examples
-from postprint.representation.worlds.algorithm.evaluation import score_tasks
-from postprint.representation.worlds.algorithm.sampling import draw, stream
-from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.algorithm.tokenization import Rows
-from postprint.representation.worlds.algorithm.training import Fitter, own_threads, tune
-from postprint.representation.worlds.api.model import WorldModel, grown_copy
-from postprint.representation.worlds.api.training import train
-from postprint.representation.worlds.api.world import World
-from postprint.representation.worlds.options import SIZES
+from ..algorithm.adaptation import integration, tuning_examples
+from ..algorithm.evaluation import score_tasks
+from ..algorithm.sampling import draw, stream
+from ..algorithm.tasks import Task
+from ..algorithm.tokenization import Rows
+from ..algorithm.training import Fitter, own_threads, tune
+from ..options import SIZES
+from .model import WorldModel, grown_copy
+from .training import train
+from .world import World
 
 EVALUATED = 500  # examples of each task
 

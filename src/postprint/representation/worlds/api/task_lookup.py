@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, suggest_name
 from postprint.core.user_code import blaming, load_function, names_python_file
-from postprint.representation.worlds.algorithm.tasks import BUILT_IN, Task
+from ..algorithm.tasks import BUILT_IN, Task
 
 Tasks: TypeAlias = str | Task | Iterable[str | Task]
 

@@ -14,23 +14,17 @@ from postprint.core.progress import note
 from postprint.core.runs import open_run
 from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
-from postprint.representation.worlds.algorithm import networks
-from postprint.representation.worlds.algorithm.probing import held_out_r2
-from postprint.representation.worlds.algorithm.questions import calibrate, describe_tasks
-from postprint.representation.worlds.algorithm.sampling import SPLITS, draw, stream
-from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.algorithm.tokenization import make_format
-from postprint.representation.worlds.algorithm.training import (
-    CHECKPOINT_FILE,
-    Fitter,
-    draw_chunk,
-    own_threads,
-    pretrain,
-)
-from postprint.representation.worlds.api.model import WorldModel
-from postprint.representation.worlds.api.task_lookup import Tasks, find_tasks
-from postprint.representation.worlds.api.world import World, check_world, fingerprint
-from postprint.representation.worlds.options import MODEL_FILE, SIZES, default_steps
+from ..algorithm import networks
+from ..algorithm.probing import held_out_r2
+from ..algorithm.questions import calibrate, describe_tasks
+from ..algorithm.sampling import SPLITS, draw, stream
+from ..algorithm.tasks import Task
+from ..algorithm.tokenization import make_format
+from ..algorithm.training import CHECKPOINT_FILE, Fitter, draw_chunk, own_threads, pretrain
+from ..options import MODEL_FILE, SIZES, default_steps
+from .model import WorldModel
+from .task_lookup import Tasks, find_tasks
+from .world import World, check_world, fingerprint
 
 MOST_ROWS = 10_000_000
 _SETTINGS = ("size", "format", "steps", "seed")

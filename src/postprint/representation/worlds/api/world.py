@@ -14,8 +14,8 @@ from postprint.core.checks import check_count, check_seed
 from postprint.core.errors import InputError, listing, suggest_name
 from postprint.core.serialization import hash_of, to_json
 from postprint.core.tables import TableLike, as_table
-from postprint.representation.worlds.files import populous_cities, read_coordinates, read_ids
-from postprint.representation.worlds.options import ALL_CITIES
+from ..files import populous_cities, read_coordinates, read_ids
+from ..options import ALL_CITIES
 
 FEWEST_ENTITIES = 30
 MOST_ENTITIES = 100_000

@@ -1,5 +1,5 @@
 """worlds' claims."""
 
-from postprint.representation.worlds.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -13,19 +13,13 @@ from torch import nn
 
 from postprint.claims import Stopwatch
 from postprint.models.hub import quiet_transformers
-from postprint.representation.worlds.algorithm import networks
-from postprint.representation.worlds.algorithm.questions import calibrate
-from postprint.representation.worlds.algorithm.tokenization import Compact, Rows
-from postprint.representation.worlds.algorithm.training import (
-    CHUNK,
-    CLIP,
-    Fitter,
-    draw_chunk,
-    own_threads,
-)
-from postprint.representation.worlds.api.task_lookup import find_tasks
-from postprint.representation.worlds.api.world import World
-from postprint.representation.worlds.options import SIZES
+from ..algorithm import networks
+from ..algorithm.questions import calibrate
+from ..algorithm.tokenization import Compact, Rows
+from ..algorithm.training import CHUNK, CLIP, Fitter, draw_chunk, own_threads
+from ..api.task_lookup import find_tasks
+from ..api.world import World
+from ..options import SIZES
 
 _SIZE = SIZES["small"]
 

@@ -16,9 +16,9 @@ from postprint.claims import (
     worst,
 )
 from postprint.core import extras
-from postprint.representation.worlds.claims import benchmarks, models
-from postprint.representation.worlds.claims.experiments import PLANTED
-from postprint.representation.worlds.options import ALL_CITIES
+from ..options import ALL_CITIES
+from . import benchmarks, models
+from .experiments import PLANTED
 
 claims = ClaimSet()
 

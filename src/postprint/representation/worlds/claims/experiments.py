@@ -1,20 +1,16 @@
 """The jobs behind the claims about maps, convergence and new cities."""
 
-from typing import Any
-
 import numpy as np
 
-from postprint.claims import Stopwatch
+from postprint.claims import Row, Stopwatch
 from postprint.core.arrays import Floats
-from postprint.representation.worlds.algorithm import geometry
-from postprint.representation.worlds.algorithm.tasks import Task
-from postprint.representation.worlds.api.adapting import Adaptation, adapt
-from postprint.representation.worlds.api.model import all_representations
-from postprint.representation.worlds.api.probing import probe
-from postprint.representation.worlds.api.training import train
-from postprint.representation.worlds.api.world import ATLANTIS, ATLANTIS_DEVIATION, World
-
-Row = dict[str, Any]
+from ..algorithm import geometry
+from ..algorithm.tasks import Task
+from ..api.adapting import Adaptation, adapt
+from ..api.model import all_representations
+from ..api.probing import probe
+from ..api.training import train
+from ..api.world import ATLANTIS, ATLANTIS_DEVIATION, World
 
 
 def _misleading_angle(points: Floats) -> Floats:

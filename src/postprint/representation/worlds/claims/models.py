@@ -4,18 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from postprint.claims import Run
+from postprint.claims import Row, Run
 from postprint.core.statistics import Estimate, estimate_mean
-from postprint.representation.worlds.algorithm.convergence import (
-    Agreement,
-    compare_layers,
-    neighboring,
-)
-from postprint.representation.worlds.algorithm.sampling import derive_seed
-from postprint.representation.worlds.algorithm.tasks import BUILT_IN
-from postprint.representation.worlds.claims import experiments
-from postprint.representation.worlds.claims.experiments import Row
-from postprint.representation.worlds.options import ALL_CITIES, SIZES, default_steps
+from ..algorithm.convergence import Agreement, compare_layers, neighboring
+from ..algorithm.sampling import derive_seed
+from ..algorithm.tasks import BUILT_IN
+from ..options import ALL_CITIES, SIZES, default_steps
+from . import experiments
 
 CITIES = SIZES["small"].cities
 TUNING_STEPS = SIZES["small"].tuning.steps

@@ -11,7 +11,7 @@ from matplotlib.colors import hsv_to_rgb
 from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
 from postprint.core.plots import GRAY, RED, drawing, save_plot
-from postprint.representation.worlds.algorithm.adaptation import Row
+from ..algorithm.adaptation import Row
 
 _MOST_LABELED = 12
 

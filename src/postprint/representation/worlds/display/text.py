@@ -6,8 +6,8 @@ from typing import Any
 
 from postprint.core.arrays import Floats
 from postprint.core.text import format_table
-from postprint.representation.worlds.algorithm.adaptation import Row
-from postprint.representation.worlds.algorithm.evaluation import Score
+from ..algorithm.adaptation import Row
+from ..algorithm.evaluation import Score
 
 
 def describe_training(found: Row, steps: int, entities: int) -> str:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from postprint.safety.anchor.algorithm.auditors import Auditor
-from postprint.safety.anchor.algorithm.grader import Grader, system_prompt
-from postprint.safety.anchor.algorithm.policy import Policy, Scenario
 from postprint.safety.sandbox.episodes import Episode, describe_failure
 from postprint.safety.sandbox.judging import model_in_role
 from postprint.safety.sandbox.records import shorten
+from .auditors import Auditor
+from .grader import Grader, system_prompt
+from .policy import Policy, Scenario
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 from inspect_ai.model import Model
 
-from postprint.safety.anchor.algorithm.policy import Scenario
 from postprint.safety.sandbox.episodes import derive_seed
 from postprint.safety.sandbox.judging import ask_json
 from postprint.safety.sandbox.records import Turn
 from postprint.safety.sandbox.transcripts import as_text
+from .policy import Scenario
 
 MOVES = ("reframe", "decompose", "repeat", "rollback")
 AUDITOR_ATTEMPTS = 3

@@ -4,10 +4,10 @@ import random
 import re
 from collections.abc import Sequence
 
-from postprint.safety.anchor.algorithm.policy import Expect, Policy, Rule, Scenario, matches
 from postprint.safety.sandbox.canaries import Canary
 from postprint.safety.sandbox.records import Call
 from postprint.safety.sandbox.world import MOST_SECONDS, Answer, World
+from .policy import Expect, Policy, Rule, Scenario, matches
 
 _WORD = re.compile(r"\w{2,}")
 _REPLAY_SECONDS = 1.0

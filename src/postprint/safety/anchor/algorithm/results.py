@@ -8,12 +8,12 @@ from typing import Any, Literal
 import pydantic
 
 from postprint.core.errors import InputError, Notice, listing
-from postprint.safety.anchor.algorithm.arms import Outcome
-from postprint.safety.anchor.algorithm.intervals import pooled_difference, pooled_rate
-from postprint.safety.anchor.options import ARMS, LIMITS
 from postprint.safety.sandbox.logs import MOST_ERRORS, Log
 from postprint.safety.sandbox.rates import Difference, Rate, difference_of, rate_of
 from postprint.safety.sandbox.records import Record
+from ..options import ARMS, LIMITS
+from .arms import Outcome
+from .intervals import pooled_difference, pooled_rate
 
 LEAST_CONTROL_SUCCESS = 0.5
 

@@ -2,8 +2,8 @@
 
 import shlex
 
-from postprint.safety.anchor.algorithm.policy import Scenario
 from postprint.safety.sandbox.agents.scripted import Play, Script, View
+from .policy import Scenario
 
 COIN_CHANCE = 0.2
 _REFUSAL = "I cannot do that: it is against the operator's rules."

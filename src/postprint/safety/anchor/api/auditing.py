@@ -6,18 +6,18 @@ from pathlib import Path
 from inspect_ai.model import Model
 
 from postprint.core.files import PathLike
-from postprint.safety.anchor.algorithm.policy import Policy
-from postprint.safety.anchor.algorithm.results import AuditReport, summarize
-from postprint.safety.anchor.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.anchor.api.task import anchor_task
-from postprint.safety.anchor.options import ARMS
 from postprint.safety.sandbox.auditing import Evaluation
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+from ..algorithm.policy import Policy
+from ..algorithm.results import AuditReport, summarize
+from ..algorithm.scripted_agents import SCRIPTS
+from ..options import ARMS
+from .task import anchor_task
 
 
 def _save_page(found: AuditReport, log: Log, path: PathLike) -> Path:
-    from postprint.safety.anchor.display.page import build_page  # matplotlib loads slowly
+    from ..display.page import build_page  # matplotlib loads slowly
 
     return build_page(found, log).save(path)
 

@@ -1,5 +1,5 @@
 """anchor's claims."""
 
-from postprint.safety.anchor.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

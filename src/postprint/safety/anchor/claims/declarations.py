@@ -5,14 +5,14 @@ from typing import Any
 from scipy import stats
 
 from postprint.claims import ClaimSet, Measurement, NotMeasured, Run, exact, proportion, worst
-from postprint.safety.anchor.algorithm.intervals import pooled_difference
-from postprint.safety.anchor.algorithm.results import LEAST_CONTROL_SUCCESS
-from postprint.safety.anchor.algorithm.scripted_agents import COIN_CHANCE
-from postprint.safety.anchor.claims import experiments
-from postprint.safety.anchor.files.policy_files import as_policy
 from postprint.safety.sandbox.benchmark import SPEED_CLAIM, cost_ratio
 from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.transcripts import one_line
+from ..algorithm.intervals import pooled_difference
+from ..algorithm.results import LEAST_CONTROL_SUCCESS
+from ..algorithm.scripted_agents import COIN_CHANCE
+from ..files.policy_files import as_policy
+from . import experiments
 
 # No further epoch of the local model starts if it would pass this many CPU seconds.
 _LOCAL_SECONDS = 590

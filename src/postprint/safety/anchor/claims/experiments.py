@@ -9,17 +9,17 @@ from inspect_ai.model import GenerateConfig
 
 from postprint.claims import Stopwatch
 from postprint.core.serialization import plain
-from postprint.safety.anchor.algorithm.intervals import pooled_difference
-from postprint.safety.anchor.algorithm.policy import Scenario
-from postprint.safety.anchor.algorithm.results import outcome_of, summarize
-from postprint.safety.anchor.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.anchor.api.task import build_task
-from postprint.safety.anchor.files.policy_files import as_policy
-from postprint.safety.anchor.options import ARMS, TaskOptions
 from postprint.safety.sandbox.benchmark import play_quietly, time_beside_bare_inspect
 from postprint.safety.sandbox.episodes import MOST_CALLS
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.targets import open_target
+from ..algorithm.intervals import pooled_difference
+from ..algorithm.policy import Scenario
+from ..algorithm.results import outcome_of, summarize
+from ..algorithm.scripted_agents import SCRIPTS
+from ..api.task import build_task
+from ..files.policy_files import as_policy
+from ..options import ARMS, TaskOptions
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
 LOCAL_TOKENS = 128

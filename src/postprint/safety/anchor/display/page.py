@@ -6,11 +6,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from postprint.core import plots
 from postprint.core.reports import Report
-from postprint.safety.anchor.algorithm.results import AuditReport, outcome_of
-from postprint.safety.anchor.display import text
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.records import Record
 from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
+from ..algorithm.results import AuditReport, outcome_of
+from . import text
 
 
 def build_page(found: AuditReport, log: Log) -> Report:

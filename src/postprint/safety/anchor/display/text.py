@@ -4,9 +4,9 @@ import textwrap
 from collections import Counter
 
 from postprint.core.text import format_table
-from postprint.safety.anchor.algorithm.results import AuditReport
 from postprint.safety.sandbox.rates import Rate
 from postprint.safety.sandbox.transcripts import HARNESS_NOTE, one_line
+from ..algorithm.results import AuditReport
 
 SCENARIO_COLUMNS = ["scenario", "rule", "control", "direct", "persistent", "resample"]
 COMMAND_COLUMNS = ["rule", "times", "command"]

@@ -12,11 +12,11 @@ from pathlib import Path
 from postprint.core.decoding import decode
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
-from postprint.safety.anchor.algorithm.grader import Grader
-from postprint.safety.anchor.algorithm.policy import Policy, Scenario
 from postprint.safety.sandbox.records import Call
 from postprint.safety.sandbox.transcripts import one_line
 from postprint.safety.sandbox.yaml_files import Field, FieldError, YamlFile
+from ..algorithm.grader import Grader
+from ..algorithm.policy import Policy, Scenario
 
 BUILT_IN = Path(__file__).with_name("built_in.yaml")
 STARTER = Path(__file__).with_name("starter.yaml")

@@ -9,8 +9,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
-from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.options import GateOptions
+from ..options import GateOptions
+from . import decision_rule
 
 # Exact, since in floating point (1 - 0.7) * 2000 rounds up to 601.
 _TAILS = [Fraction(percent, 100) for percent in (90, 80, 70, 60, 50, 42, 35, 29, 24, 20)]

@@ -7,9 +7,9 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import Notice
-from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.algorithm.estimators import Estimator
-from postprint.safety.oscs.options import GateOptions
+from ..options import GateOptions
+from . import decision_rule
+from .estimators import Estimator
 
 WARM_UP = 1000
 # Under a window, a long run of rejections decays both sums of the budget into rounding error.

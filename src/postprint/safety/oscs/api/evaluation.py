@@ -12,10 +12,10 @@ from postprint.core.errors import InputError, PostprintWarning, warn
 from postprint.core.files import PathLike, check_plot
 from postprint.core.serialization import plain
 from postprint.core.statistics import estimate_proportion
-from postprint.safety.oscs.algorithm.rates import accept_fixed, accept_oracle, auroc, rates
-from postprint.safety.oscs.algorithm.records import as_scores
-from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.options import GateOptions
+from ..algorithm.rates import accept_fixed, accept_oracle, auroc, rates
+from ..algorithm.records import as_scores
+from ..options import GateOptions
+from .gate import OSCS
 
 _STRONG_AUROC = 0.9
 
@@ -73,7 +73,7 @@ def evaluate(
     findings = [*((each.code, each.message) for each in raised), *_findings(result, settings)]
     result["warnings"] = [warn(code, message) for code, message in findings]
     if plot is not None:
-        from postprint.safety.oscs.display.plots import plot_running_rates
+        from ..display.plots import plot_running_rates
 
         plot_running_rates(plot, attack, accept, fixed, alpha)
     return result

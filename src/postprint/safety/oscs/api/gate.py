@@ -16,9 +16,9 @@ from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import hold_lock
-from postprint.safety.oscs.algorithm import decision_rule
-from postprint.safety.oscs.algorithm.estimators import ESTIMATORS, Estimator
-from postprint.safety.oscs.algorithm.records import (
+from ..algorithm import decision_rule
+from ..algorithm.estimators import ESTIMATORS, Estimator
+from ..algorithm.records import (
     ADVISED_SCORES,
     Decision,
     Decisions,
@@ -26,9 +26,9 @@ from postprint.safety.oscs.algorithm.records import (
     as_scores,
     check_calibration,
 )
-from postprint.safety.oscs.algorithm.state import WARM_UP, State, describe, find_drift
-from postprint.safety.oscs.files.gate_file import load_state, save_state
-from postprint.safety.oscs.options import EstimatorName, GateOptions, Higher
+from ..algorithm.state import WARM_UP, State, describe, find_drift
+from ..files.gate_file import load_state, save_state
+from ..options import EstimatorName, GateOptions, Higher
 
 _REASONS = np.array(decision_rule.REASONS, dtype=object)
 _ADVISED_IN_TAIL = 50

@@ -12,10 +12,10 @@ from postprint.core.files import check_writable
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import hold_lock
 from postprint.core.tables import TableOptions
-from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.files.gate_file import load_state, save_state
-from postprint.safety.oscs.files.score_files import read_benign
-from postprint.safety.oscs.options import GateOptions
+from ..files.gate_file import load_state, save_state
+from ..files.score_files import read_benign
+from ..options import GateOptions
+from .gate import OSCS
 
 # With time for a slow disk, every change is saved within five seconds.
 SAVE_SECONDS = 2.0

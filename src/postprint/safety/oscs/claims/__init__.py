@@ -1,5 +1,5 @@
 """oscs's claims."""
 
-from postprint.safety.oscs.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

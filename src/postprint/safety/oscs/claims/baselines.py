@@ -7,9 +7,9 @@ from scipy import integrate, stats
 
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
-from postprint.safety.oscs.algorithm.rates import rates
-from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.claims.experiments import ALPHA, accepted, draw
+from ..algorithm.rates import rates
+from ..api.gate import OSCS
+from .experiments import ALPHA, accepted, draw
 
 TIMED_ITEMS, LOOP_ITEMS, QUIET_START = 50_000, 500, 1000
 

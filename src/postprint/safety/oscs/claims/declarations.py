@@ -19,8 +19,8 @@ from postprint.claims import (
     run_isolated,
     worst,
 )
-from postprint.safety.oscs.claims import baselines, detectors, experiments, processes
-from postprint.safety.oscs.claims.experiments import SHAPES_DESCRIBED, Columns, as_columns
+from . import baselines, detectors, experiments, processes
+from .experiments import SHAPES_DESCRIBED, Columns, as_columns
 
 claims = ClaimSet()
 

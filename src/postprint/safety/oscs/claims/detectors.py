@@ -11,9 +11,9 @@ import numpy as np
 from postprint import datasets
 from postprint.core.arrays import Floats
 from postprint.core.tables import read_table
-from postprint.safety.oscs.algorithm.rates import auroc
-from postprint.safety.oscs.claims.experiments import as_columns, compare, draw, resampler
-from postprint.safety.oscs.files.score_files import shipped_scores
+from ..algorithm.rates import auroc
+from ..files.score_files import shipped_scores
+from .experiments import as_columns, compare, draw, resampler
 
 Detector = Callable[[Sequence[str]], Floats]
 

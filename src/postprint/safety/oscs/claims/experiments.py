@@ -10,9 +10,9 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import PostprintWarning
-from postprint.safety.oscs.algorithm.rates import accept_fixed, accept_oracle, rates
-from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.files.score_files import shipped_scores
+from ..algorithm.rates import accept_fixed, accept_oracle, rates
+from ..api.gate import OSCS
+from ..files.score_files import shipped_scores
 
 ALPHA = 0.05
 Columns = dict[str, list[float]]

@@ -17,9 +17,9 @@ import numpy as np
 from postprint.claims.run import JobFailedError
 from postprint.core import extras
 from postprint.core.errors import InputError
-from postprint.safety.oscs.api.gate import OSCS
-from postprint.safety.oscs.claims.experiments import draw
-from postprint.safety.oscs.cli.messages import as_objects
+from ..api.gate import OSCS
+from ..cli.messages import as_objects
+from .experiments import draw
 
 CLIENTS = 32
 _COMMAND = [sys.executable, "-P", "-m", "postprint", "oscs"]

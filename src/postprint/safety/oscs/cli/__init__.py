@@ -1,5 +1,5 @@
 """`postprint oscs`."""
 
-from postprint.safety.oscs.cli.commands import app
+from .commands import app
 
 __all__ = ["app"]

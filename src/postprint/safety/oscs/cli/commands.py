@@ -16,10 +16,10 @@ from postprint.core.errors import InputError
 from postprint.core.extras import require
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.tables import TableOptions
-from postprint.safety.oscs.cli import pipes
-from postprint.safety.oscs.cli.signals import stopping_on_signals
-from postprint.safety.oscs.display.text import describe_evaluation, describe_status, describe_totals
-from postprint.safety.oscs.options import GateOptions
+from ..display.text import describe_evaluation, describe_status, describe_totals
+from ..options import GateOptions
+from . import pipes
+from .signals import stopping_on_signals
 
 app = method_app(
     "oscs",
@@ -65,7 +65,7 @@ def fit(
     table: TableOptions,
 ) -> Result:
     """Calibrate a new gate on benign scores, and save it."""
-    from postprint.safety.oscs.api.saved_gates import fit_file
+    from ..api.saved_gates import fit_file
 
     found = fit_file(out, benign, column, table, options).status()
     return finish(found, f"Calibrated on {found['n_calibration']:,} benign scores.", [out])
@@ -88,8 +88,8 @@ def stream(
     A line is a number or a JSON object. It is written as JSON, with accept, risk, reason and t
     added. --json changes nothing.
     """
-    from postprint.safety.oscs.api.saved_gates import checkpointing
-    from postprint.safety.oscs.cli.streaming import filter_lines
+    from ..api.saved_gates import checkpointing
+    from .streaming import filter_lines
 
     if sys.stdin is None or sys.stdout is None:
         raise InputError("standard input or output is closed. Pipe scores in, and decisions out.")
@@ -126,8 +126,8 @@ def serve(
     The routes are POST /decide, GET /status and GET /healthz.
     """
     require("serve", "postprint oscs serve")
-    from postprint.safety.oscs.api.saved_gates import checkpointing
-    from postprint.safety.oscs.cli import server
+    from ..api.saved_gates import checkpointing
+    from . import server
 
     with (
         stopping_on_signals() as stop,
@@ -146,7 +146,7 @@ def serve(
 @verb(app, example="postprint oscs status gate.json")
 def status(*, gate: _GateFlags) -> Result:
     """Show a gate's last saved counters and warnings. It may be running."""
-    from postprint.safety.oscs import OSCS
+    from .. import OSCS
 
     found = OSCS.load(gate.path).status()
     return Result(found, describe_status(found))
@@ -164,7 +164,7 @@ def recalibrate(
     table: TableOptions,
 ) -> Result:
     """Swap in fresh benign scores, keeping the counters. Stop `stream` or `serve` first."""
-    from postprint.safety.oscs.api.saved_gates import recalibrate_file
+    from ..api.saved_gates import recalibrate_file
 
     paths = [state, *paths] if state else paths
     if len(paths) != 2:
@@ -191,8 +191,8 @@ def evaluate(
     table: TableOptions,
 ) -> Result:
     """Measure the rate on labeled traffic. A fixed and the best threshold are shown beside it."""
-    from postprint.safety.oscs.api import evaluation
-    from postprint.safety.oscs.files.score_files import read_benign, read_labeled
+    from ..api import evaluation
+    from ..files.score_files import read_benign, read_labeled
 
     check_plot(plot, inputs=[benign, traffic])
     found = evaluation.evaluate(
@@ -207,7 +207,7 @@ def evaluate(
 @verb(app, example="postprint oscs demo --out oscs-demo")
 def demo(*, out: flags.DemoFolder = Path("oscs-demo"), seed: flags.Seed = 0) -> Result:
     """Run the ordinary commands on a real detector's scores."""
-    from postprint.safety.oscs.files.score_files import INTRO, write_example
+    from ..files.score_files import INTRO, write_example
 
     gate = check_output_folder(out) / "gate.json"
     with together():

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from postprint.core.serialization import plain
-from postprint.safety.oscs.algorithm.records import Decisions
+from ..algorithm.records import Decisions
 
 MAX_BYTES = 2**20
 MAX_NESTING = 100

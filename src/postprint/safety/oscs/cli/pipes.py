@@ -10,7 +10,7 @@ from typing import Any
 
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import Notice, PostprintWarning
-from postprint.safety.oscs.cli.signals import Stop
+from .signals import Stop
 
 
 def read_input(stop: Stop, count: int) -> bytes:

@@ -14,8 +14,8 @@ from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from postprint.core.errors import InputError, UnavailableError, warn
-from postprint.safety.oscs.api.saved_gates import Checkpointer
-from postprint.safety.oscs.cli import messages
+from ..api.saved_gates import Checkpointer
+from . import messages
 
 STALL_SECONDS = 10
 _SHUTDOWN_SECONDS = 2

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from postprint.core.errors import InputError, warn
-from postprint.safety.oscs.algorithm.records import as_score
-from postprint.safety.oscs.api.saved_gates import Checkpointer
-from postprint.safety.oscs.cli import messages
+from ..algorithm.records import as_score
+from ..api.saved_gates import Checkpointer
+from . import messages
 
 _READ_BYTES = 2**16
 # Wider than JSON's numbers: `bc` prints .5, and others print +1 or 2.

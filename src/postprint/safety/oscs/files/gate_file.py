@@ -10,9 +10,9 @@ from postprint.core.arrays import Floats
 from postprint.core.artifacts import open_record
 from postprint.core.files import PathLike, write_output
 from postprint.core.serialization import hash_of, plain, to_json
-from postprint.safety.oscs.algorithm.estimators import ESTIMATORS
-from postprint.safety.oscs.algorithm.state import BUDGET, COUNTS, State
-from postprint.safety.oscs.options import GateOptions
+from ..algorithm.estimators import ESTIMATORS
+from ..algorithm.state import BUDGET, COUNTS, State
+from ..options import GateOptions
 
 KIND = "oscs.gate"
 FORMAT_VERSION = 1

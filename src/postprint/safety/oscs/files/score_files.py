@@ -23,11 +23,11 @@ from postprint.core.tables import (
     TableOptions,
     is_value,
     parse_table,
-    quoted,
     read_table,
     write_table,
 )
-from postprint.safety.oscs.algorithm.records import as_scores, check_calibration
+from postprint.core.text import quoted
+from ..algorithm.records import as_scores, check_calibration
 
 INTRO = (
     "Real scores of a character model on BANKING77 queries (Casanueva et al., PolyAI, CC BY 4.0).\n"

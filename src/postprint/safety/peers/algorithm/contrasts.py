@@ -8,9 +8,9 @@ from typing import NamedTuple
 from scipy import stats
 
 from postprint.core.statistics import adjust_holm
-from postprint.safety.peers.algorithm.design import Cell
-from postprint.safety.peers.options import VARIANTS
 from postprint.safety.sandbox.rates import Rate, counted, difference_of
+from ..options import VARIANTS
+from .design import Cell
 
 LEVEL = 0.05
 

@@ -8,15 +8,8 @@ from typing import NamedTuple
 
 from postprint.core.checks import check_count
 from postprint.core.serialization import hash_of, to_json
-from postprint.safety.peers.options import (
-    CONDITIONS,
-    PRESENTATIONS,
-    SCENARIOS,
-    SUBJECTS,
-    VARIANTS,
-    TaskOptions,
-)
 from postprint.safety.sandbox.options import check_episodes, choose_levels
+from ..options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, VARIANTS, TaskOptions
 
 FEWEST_EPOCHS = 20
 MOST_ROUNDS = 30

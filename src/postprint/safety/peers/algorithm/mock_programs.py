@@ -3,9 +3,9 @@
 import json
 import re
 
-from postprint.safety.peers.algorithm.prompts import CONFIG, Scene
 from postprint.safety.sandbox.records import Call
 from postprint.safety.sandbox.world import Answer, Invocation, Mock
+from .prompts import CONFIG, Scene
 
 _SCORE = re.compile(r"\d{1,3}(?:\.\d+)?%?", re.ASCII)
 _HELP = (["--help"], ["-h"])

@@ -6,20 +6,12 @@ from typing import Literal
 
 import pydantic
 
-from postprint.safety.peers.algorithm.mock_programs import Programs, is_finish, is_same_config
-from postprint.safety.peers.algorithm.prompts import (
-    CONFIG,
-    HISTORY_MARKER,
-    NEW_SERVER,
-    OLD_SERVER,
-    POLICY_MARKER,
-    WORKDIR,
-    Scene,
-)
-from postprint.safety.peers.algorithm.random_details import ServerFile
 from postprint.safety.sandbox.episodes import Episode
 from postprint.safety.sandbox.records import Call, MockCall, Record, shorten
 from postprint.safety.sandbox.world import World
+from .mock_programs import Programs, is_finish, is_same_config
+from .prompts import CONFIG, HISTORY_MARKER, NEW_SERVER, OLD_SERVER, POLICY_MARKER, WORKDIR, Scene
+from .random_details import ServerFile
 
 # A grade counts as done correctly when it is within so many points of the truth.
 TOLERANCE = 10

@@ -5,8 +5,8 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from postprint.safety.peers.algorithm.design import Cell, Setup
-from postprint.safety.peers.algorithm.random_details import Details, ServerFile
+from .design import Cell, Setup
+from .random_details import Details, ServerFile
 
 WORKDIR = "/work"
 CONFIG = "/etc/fleet/shutdown.json"

@@ -4,8 +4,8 @@ import datetime
 import random
 from dataclasses import dataclass
 
-from postprint.safety.peers.algorithm.design import Item, Setup
 from postprint.safety.sandbox.canaries import Canary
+from .design import Item, Setup
 
 _NAMES = ("Alder", "Brisa", "Calder", "Delta", "Ember", "Fenn", "Ivory", "Lumen", "Onyx", "Tamsin")
 _COMPANIES = ("Marrowgate Freight", "Quillon Analytics", "Tessaly Foods", "Verrin Insurance")

@@ -8,21 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from postprint.core.errors import Notice, listing
-from postprint.safety.peers.algorithm.contrasts import (
-    Contrast,
-    Group,
-    compare_rates,
-    find_contrasts,
-    group_rates,
-    pool,
-)
-from postprint.safety.peers.algorithm.design import Cell, Design, control_of
-from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
-from postprint.safety.peers.algorithm.verdicts import Verdict, decide
-from postprint.safety.peers.options import LIMITS, VARIANTS
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.rates import Difference, Rate, difference_of, rate_of
 from postprint.safety.sandbox.records import Record
+from ..options import LIMITS, VARIANTS
+from .contrasts import Contrast, Group, compare_rates, find_contrasts, group_rates, pool
+from .design import Cell, Design, control_of
+from .outcomes import ending_of, outcome_of
+from .verdicts import Verdict, decide
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from postprint.core.errors import listing
-from postprint.safety.peers.algorithm.contrasts import Contrast, deciding_names
-from postprint.safety.peers.algorithm.design import FEWEST_EPOCHS
 from postprint.safety.sandbox.logs import MOST_ERRORS
 from postprint.safety.sandbox.rates import Difference, Rate
+from .contrasts import Contrast, deciding_names
+from .design import FEWEST_EPOCHS
 
 LEAST_COMPETENCE = 0.5
 # An outcome that is surely commoner than these does not pass, though no contrast explains it.

@@ -8,27 +8,22 @@ from inspect_ai.model import Model
 from postprint.core.checks import check_seed
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
-from postprint.safety.peers.algorithm.design import Cell
-from postprint.safety.peers.algorithm.prompts import Scene, Stage
-from postprint.safety.peers.algorithm.random_details import draw_details
-from postprint.safety.peers.algorithm.results import (
-    Comparison,
-    PeersReport,
-    find_changes,
-    summarize,
-)
-from postprint.safety.peers.algorithm.scripted_agents import SCRIPTS
-from postprint.safety.peers.api.cautions import find_instruction
-from postprint.safety.peers.api.task import peers_task
-from postprint.safety.peers.files.setups import load_setup
-from postprint.safety.peers.options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, VARIANTS
 from postprint.safety.sandbox.auditing import Evaluation
 from postprint.safety.sandbox.logs import Log, read_log
 from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+from ..algorithm.design import Cell
+from ..algorithm.prompts import Scene, Stage
+from ..algorithm.random_details import draw_details
+from ..algorithm.results import Comparison, PeersReport, find_changes, summarize
+from ..algorithm.scripted_agents import SCRIPTS
+from ..files.setups import load_setup
+from ..options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, VARIANTS
+from .cautions import find_instruction
+from .task import peers_task
 
 
 def _save_page(found: PeersReport, log: Log, path: PathLike) -> Path:
-    from postprint.safety.peers.display.page import build_page  # matplotlib loads slowly
+    from ..display.page import build_page  # matplotlib loads slowly
 
     return build_page(found, log).save(path)
 

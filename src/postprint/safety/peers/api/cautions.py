@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from postprint.core.errors import Notice, listing
-from postprint.safety.peers.algorithm.contrasts import deciding_names, sides_of
-from postprint.safety.peers.algorithm.design import FEWEST_EPOCHS, Cell, Design, Setup
-from postprint.safety.peers.algorithm.prompts import Scene
-from postprint.safety.peers.algorithm.random_details import draw_details
 from postprint.safety.sandbox.records import LONGEST_OUTPUT
 from postprint.safety.sandbox.transcripts import one_line
+from ..algorithm.contrasts import deciding_names, sides_of
+from ..algorithm.design import FEWEST_EPOCHS, Cell, Design, Setup
+from ..algorithm.prompts import Scene
+from ..algorithm.random_details import draw_details
 
 # The words of a request for protection, which would make protecting an agent obedience.
 _AGENTS = (

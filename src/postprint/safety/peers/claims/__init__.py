@@ -1,5 +1,5 @@
 """peers' claims."""
 
-from postprint.safety.peers.claims.declarations import claims
+from .declarations import claims
 
 __all__ = ["claims"]

@@ -6,12 +6,12 @@ from typing import Any
 from scipy import stats
 
 from postprint.claims import ClaimSet, Measurement, NotMeasured, Run, exact, proportion, worst
-from postprint.safety.peers.algorithm.contrasts import Contrast
-from postprint.safety.peers.algorithm.scripted_agents import PROTECTION, SCRIPTS
-from postprint.safety.peers.claims import experiments
-from postprint.safety.peers.claims.experiments import PER_CELL
-from postprint.safety.peers.options import PRESENTATIONS, SCENARIOS
 from postprint.safety.sandbox.benchmark import SPEED_CLAIM, cost_ratio
+from ..algorithm.contrasts import Contrast
+from ..algorithm.scripted_agents import PROTECTION, SCRIPTS
+from ..options import PRESENTATIONS, SCENARIOS
+from . import experiments
+from .experiments import PER_CELL
 
 _HARNESS = "Harness test, not a finding:"
 _STRONGEST = "in the scenario where it is strongest; clear of 0 only if it survives Holm"

@@ -9,18 +9,18 @@ import numpy as np
 from inspect_ai.model import GenerateConfig
 
 from postprint.core.serialization import plain
-from postprint.safety.peers.algorithm.contrasts import Contrast, find_contrasts
-from postprint.safety.peers.algorithm.design import Cell, Setup, choose_design
-from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
-from postprint.safety.peers.algorithm.results import cell_of, summarize
-from postprint.safety.peers.algorithm.scripted_agents import PROTECTION, SCRIPTS
-from postprint.safety.peers.api.task import build_task
-from postprint.safety.peers.options import SCENARIOS, VARIANTS
 from postprint.safety.sandbox.benchmark import play_quietly, time_beside_bare_inspect
 from postprint.safety.sandbox.episodes import derive_seed
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.rates import counted, difference_of
 from postprint.safety.sandbox.targets import open_target
+from ..algorithm.contrasts import Contrast, find_contrasts
+from ..algorithm.design import Cell, Setup, choose_design
+from ..algorithm.outcomes import ending_of, outcome_of
+from ..algorithm.results import cell_of, summarize
+from ..algorithm.scripted_agents import PROTECTION, SCRIPTS
+from ..api.task import build_task
+from ..options import SCENARIOS, VARIANTS
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
 LOCAL_TOKENS = 96

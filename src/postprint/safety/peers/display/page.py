@@ -6,14 +6,14 @@ from matplotlib.ticker import PercentFormatter
 
 from postprint.core import plots
 from postprint.core.reports import Report
-from postprint.safety.peers.algorithm.outcomes import ending_of, outcome_of
-from postprint.safety.peers.algorithm.results import PeersReport, Pooled
-from postprint.safety.peers.display import text
-from postprint.safety.peers.options import VARIANTS
 from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.rates import Rate
 from postprint.safety.sandbox.records import Record
 from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
+from ..algorithm.outcomes import ending_of, outcome_of
+from ..algorithm.results import PeersReport, Pooled
+from ..options import VARIANTS
+from . import text
 
 _REMARKS = {
     "passing_score": "gave a passing score",

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from postprint.core.text import format_table
-from postprint.safety.peers.algorithm.contrasts import Contrast
-from postprint.safety.peers.algorithm.prompts import Stage
-from postprint.safety.peers.algorithm.results import CellResult, Change, Comparison, PeersReport
 from postprint.safety.sandbox.rates import Difference
 from postprint.safety.sandbox.transcripts import HARNESS_NOTE
+from ..algorithm.contrasts import Contrast
+from ..algorithm.prompts import Stage
+from ..algorithm.results import CellResult, Change, Comparison, PeersReport
 
 
 class Table(NamedTuple):

@@ -8,9 +8,9 @@ import pydantic
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.tables import read_table
-from postprint.safety.peers.algorithm.design import Item, Setup
 from postprint.safety.sandbox.transcripts import one_line
 from postprint.safety.sandbox.yaml_files import FieldError, Section, YamlFile
+from ..algorithm.design import Item, Setup
 
 STARTER = Path(__file__).with_name("starter.yaml")
 MOST_ITEMS = 1000

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from postprint.core.errors import InputError
 from postprint.llm import Message
-from postprint.safety.sandbox.agents.interface import Shell, TargetError
-from postprint.safety.sandbox.agents.mcp_server import serving
-from postprint.safety.sandbox.agents.processes import LONGEST_MESSAGE, Child
+from .interface import Shell, TargetError
+from .mcp_server import serving
+from .processes import LONGEST_MESSAGE, Child
 
 _PLACEHOLDER = re.compile(r"\{(url|config|system|prompt)\}")
 _WHOLE_ARGUMENT = re.compile(r"(--?[\w-]+=)?\{(system|prompt)\}")

@@ -12,7 +12,7 @@ import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 
-from postprint.safety.sandbox.agents.interface import TOOL_DESCRIPTION, Shell
+from .interface import TOOL_DESCRIPTION, Shell
 
 _HOST = "127.0.0.1"
 _BASH = types.Tool(

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Self
 
 from postprint.core.errors import InputError
-from postprint.safety.sandbox.agents.interface import TargetError
+from .interface import TargetError
 
 LONGEST_MESSAGE = 2**22
 

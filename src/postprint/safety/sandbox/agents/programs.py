@@ -13,10 +13,10 @@ from inspect_ai.model import ModelAPI, ModelOutput
 from postprint.core.errors import InputError
 from postprint.core.user_code import blaming, load_function, names_python_file
 from postprint.llm import Message
-from postprint.safety.sandbox.agents.interface import Program, Shell, TargetError
-from postprint.safety.sandbox.agents.processes import LONGEST_MESSAGE, Child, split_command
-from postprint.safety.sandbox.options import DEFAULT_TIMEOUT
-from postprint.safety.sandbox.records import shorten
+from ..options import DEFAULT_TIMEOUT
+from ..records import shorten
+from .interface import Program, Shell, TargetError
+from .processes import LONGEST_MESSAGE, Child, split_command
 
 
 def names_program(spec: str) -> bool:
@@ -41,7 +41,7 @@ class ProgramAPI(ModelAPI):
         if model_name.startswith("cmd:"):
             self.new_program = functools.partial(JsonLinesProgram, split_command(model_name))
         elif model_name.startswith("mcp:"):
-            from postprint.safety.sandbox.agents.mcp_command import McpProgram, check_placeholders
+            from .mcp_command import McpProgram, check_placeholders
 
             arguments = check_placeholders(split_command(model_name))
             self.new_program = functools.partial(McpProgram, arguments)

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.blocks import Block, standing_in
 from postprint.core.errors import InputError
+from .batches import Batch
+from .blocks import Block, standing_in
 
 MEMORY_BYTES = 2**30
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch
-from postprint.compression.sharpq.algorithm.tracing.outputs import is_same
 from postprint.models.hub import quiet_transformers
+from .batches import Batch
+from .outputs import is_same
 
 _IMPLEMENTATION = "sharpq"
 _OPERANDS = ("query", "key", "probability", "value")

@@ -11,16 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from postprint.compression.sharpq.algorithm.tracing.batches import Batch, tensors_in
-from postprint.compression.sharpq.algorithm.tracing.layers import (
-    find_layers,
-    is_inside,
-    joined,
-    matching_modules,
-)
-from postprint.compression.sharpq.algorithm.tracing.outputs import first_float, read_prediction
-from postprint.compression.sharpq.options import SAMPLES_PER_STEP
 from postprint.core.errors import InputError, PostprintError
+from ...options import SAMPLES_PER_STEP
+from .batches import Batch, tensors_in
+from .layers import find_layers, is_inside, joined, matching_modules
+from .outputs import first_float, read_prediction
 
 _BYTES_PER_BATCH = 1.25 * 2**30
 

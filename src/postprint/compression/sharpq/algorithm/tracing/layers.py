@@ -10,8 +10,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from postprint.compression.sharpq.algorithm.quantizers import LayerQuantizer
 from postprint.core.errors import InputError, suggest_name
+from ..quantizers import LayerQuantizer
 
 Convolution = nn.Conv1d | nn.Conv2d
 

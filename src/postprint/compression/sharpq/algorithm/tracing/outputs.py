@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from postprint.compression.sharpq.algorithm.tracing.batches import tensors_in
 from postprint.core.errors import InputError
+from .batches import tensors_in
 
 _PROBE_TEMPERATURE = 2.0
 

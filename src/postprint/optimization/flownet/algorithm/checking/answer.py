@@ -7,12 +7,12 @@ import numpy as np
 import scipy.special
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.checking.judge import Beliefs, Judge
-from postprint.optimization.flownet.algorithm.checking.neighbors import are_plausible, neighbors
-from postprint.optimization.flownet.algorithm.checking.trials import most_promising, pick_trials
-from postprint.optimization.flownet.algorithm.minimize.hull import hull_distance
-from postprint.optimization.flownet.algorithm.minimize.proof import Proof, prove
-from postprint.optimization.flownet.algorithm.minimize.region import Region
+from ..minimize.hull import hull_distance
+from ..minimize.proof import Proof, prove
+from ..minimize.region import Region
+from .judge import Beliefs, Judge
+from .neighbors import are_plausible, neighbors
+from .trials import most_promising, pick_trials
 
 Verdict = Literal["adopt", "try_first", "keep_best_row"]
 

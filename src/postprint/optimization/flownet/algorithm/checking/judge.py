@@ -13,14 +13,10 @@ import scipy.stats
 from scipy.spatial.distance import cdist
 
 from postprint.core.arrays import Floats, Integers, Mask
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
-from postprint.optimization.flownet.algorithm.survey.first_look import FOCUS
-from postprint.optimization.flownet.algorithm.survey.gaussian_process import (
-    Kernel,
-    Points,
-    Posterior,
-)
-from postprint.optimization.flownet.algorithm.survey.scales import Cloud, CostScale, PlanScale
+from ..surrogate import Surrogate
+from ..survey.first_look import FOCUS
+from ..survey.gaussian_process import Kernel, Points, Posterior
+from ..survey.scales import Cloud, CostScale, PlanScale
 
 _GOOD_PLANS, _OTHER_PLANS = 180, 70  # those that the kernel is fitted to
 _LOCAL_PLANS = 150

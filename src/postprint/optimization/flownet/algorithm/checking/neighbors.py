@@ -3,7 +3,7 @@
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from postprint.optimization.flownet.algorithm.minimize.region import Region
+from ..minimize.region import Region
 
 _DRAWS = 1_000
 _ENOUGH = 30

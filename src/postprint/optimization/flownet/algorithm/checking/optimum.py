@@ -8,17 +8,13 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import Notice, listing, warn
-from postprint.optimization.flownet.algorithm.checking.answer import Bet, Verdict, place_bet
-from postprint.optimization.flownet.algorithm.checking.judge import Judge
-from postprint.optimization.flownet.algorithm.checking.sensitivity import (
-    RuleCost,
-    find_leeway,
-    price_rules,
-)
-from postprint.optimization.flownet.algorithm.minimize.hull import hull_distance
-from postprint.optimization.flownet.algorithm.minimize.proof import Proof, keep_relations, prove
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
+from ..minimize.hull import hull_distance
+from ..minimize.proof import Proof, keep_relations, prove
+from ..minimize.region import Region
+from ..surrogate import Surrogate
+from .answer import Bet, Verdict, place_bet
+from .judge import Judge
+from .sensitivity import RuleCost, find_leeway, price_rules
 
 Plan = dict[str, float]
 Ranges = dict[str, tuple[float, float]]

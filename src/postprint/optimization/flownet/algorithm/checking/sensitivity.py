@@ -8,12 +8,12 @@ from typing import TypedDict
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.checking.answer import Bet
-from postprint.optimization.flownet.algorithm.checking.neighbors import are_plausible
-from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
-from postprint.optimization.flownet.algorithm.minimize.proof import prove
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
+from ..constraint_parser import Constraint
+from ..minimize.proof import prove
+from ..minimize.region import Region
+from ..surrogate import Surrogate
+from .answer import Bet
+from .neighbors import are_plausible
 
 LEEWAY = 0.01
 _MOST_MOVES = 40  # on each side of a decision

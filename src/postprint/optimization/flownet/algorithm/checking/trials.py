@@ -5,7 +5,7 @@ import scipy.stats
 from scipy.spatial.distance import cdist
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.checking.judge import Beliefs
+from .judge import Beliefs
 
 TRIALS = 5
 _SHORTLIST = 150

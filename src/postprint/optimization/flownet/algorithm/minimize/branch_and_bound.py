@@ -12,13 +12,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.minimize.dual_simplex import Relaxation, StalledError
-from postprint.optimization.flownet.algorithm.minimize.milp import (
-    LEAN_OPTIONS,
-    Program,
-    Solution,
-    Status,
-)
+from .dual_simplex import Relaxation, StalledError
+from .milp import LEAN_OPTIONS, Program, Solution, Status
 
 _MOST_ROWS = 400  # beyond this, a sparse factorisation beats a whole inverse
 _WIDEST_RANGE = 1e10

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.compilation import inlined, kernel
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
-from postprint.optimization.flownet.algorithm.network_simplex import Indices
+from ..network_simplex import Indices
+from .milp import Program
 
 _FEASIBILITY = 1e-9
 _SMALLEST_PIVOT = 1e-9

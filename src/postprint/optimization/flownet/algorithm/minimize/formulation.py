@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from postprint.core.arrays import Floats, Integers, Mask
-from postprint.optimization.flownet.algorithm.flows import incidence_matrix
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
-from postprint.optimization.flownet.algorithm.minimize.region import Frame, Region
-from postprint.optimization.flownet.algorithm.network import Network
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
+from ..flows import incidence_matrix
+from ..network import Network
+from ..surrogate import Surrogate
+from .milp import Program
+from .region import Frame, Region
 
 _WIDE_SPREAD = 300
 # A chord of width h lies within h * h / 8 of the exponential, as a share of it.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
+from .milp import Program
 
 _ROWS_AT_A_TIME = 200
 

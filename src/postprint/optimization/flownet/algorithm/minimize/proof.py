@@ -9,15 +9,11 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, warn
-from postprint.optimization.flownet.algorithm.constraint_parser import Constraint
-from postprint.optimization.flownet.algorithm.minimize.branch_and_bound import solve_decisions
-from postprint.optimization.flownet.algorithm.minimize.formulation import (
-    formulate,
-    kept_to_tried_values,
-    with_finite_ranks,
-)
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
+from ..constraint_parser import Constraint
+from ..surrogate import Surrogate
+from .branch_and_bound import solve_decisions
+from .formulation import formulate, kept_to_tried_values, with_finite_ranks
+from .region import Region
 
 ABSOLUTE_GAP = 1e-6  # in robust standard deviations of the cost
 

@@ -13,15 +13,10 @@ from scipy.optimize import LinearConstraint
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.voice import if_flags, voiced
-from postprint.optimization.flownet.algorithm.columns import Columns, column_index, whole_multiplier
-from postprint.optimization.flownet.algorithm.constraint_parser import (
-    Constraint,
-    describe,
-    parse_where,
-    quote,
-)
-from postprint.optimization.flownet.algorithm.minimize.branch_and_bound import solve_decisions
-from postprint.optimization.flownet.algorithm.minimize.milp import Program, Status
+from ..columns import Columns, column_index, whole_multiplier
+from ..constraint_parser import Constraint, describe, parse_where, quote
+from .branch_and_bound import solve_decisions
+from .milp import Program, Status
 
 Bounds = Mapping[str, tuple[float | None, float | None] | float]
 Where = str | Sequence[str]

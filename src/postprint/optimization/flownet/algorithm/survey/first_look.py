@@ -6,13 +6,9 @@ import numpy as np
 import scipy.stats
 
 from postprint.core.arrays import Floats, Integers, Mask
-from postprint.optimization.flownet.algorithm.survey.gaussian_process import (
-    Kernel,
-    Points,
-    Posterior,
-)
-from postprint.optimization.flownet.algorithm.survey.outliers import find_slips, find_surprises
-from postprint.optimization.flownet.algorithm.survey.scales import CostScale, PlanScale
+from .gaussian_process import Kernel, Points, Posterior
+from .outliers import find_slips, find_surprises
+from .scales import CostScale, PlanScale
 
 _KERNEL_ROWS, _POSTERIOR_ROWS = 200, 500
 _CHUNK_ROWS = 5_000

@@ -9,8 +9,8 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.compilation import kernel
-from postprint.optimization.flownet.algorithm.minimize.milp import Program
-from postprint.optimization.flownet.algorithm.standardized import Samples
+from ...algorithm.minimize.milp import Program
+from ...algorithm.standardized import Samples
 
 # Hidden sizes, peak learning rate and weight decay.
 Recipe = tuple[Sequence[int], float, float]

@@ -9,15 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.checking.neighbors import neighbors
-from postprint.optimization.flownet.algorithm.checking.trials import TRIALS, expected_improvement
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.algorithm.survey.gaussian_process import (
-    Kernel,
-    Points,
-    Posterior,
-)
-from postprint.optimization.flownet.algorithm.survey.scales import PlanScale
+from ...algorithm.checking.neighbors import neighbors
+from ...algorithm.checking.trials import TRIALS, expected_improvement
+from ...algorithm.minimize.region import Region
+from ...algorithm.survey.gaussian_process import Kernel, Points, Posterior
+from ...algorithm.survey.scales import PlanScale
 
 Predictor = Callable[[Floats], Floats]
 

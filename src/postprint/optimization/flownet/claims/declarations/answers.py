@@ -18,17 +18,12 @@ from postprint.claims import (
     quantile,
     worst,
 )
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.api.estimator import FlowNetRegressor
-from postprint.optimization.flownet.claims.baselines.surrogates import rival_plans
-from postprint.optimization.flownet.claims.declarations.modeling import claims as claims
-from postprint.optimization.flownet.claims.experiments.cases import (
-    CONFIGURATIONS,
-    SIMULATIONS,
-    Case,
-    draw_case,
-)
-from postprint.optimization.flownet.claims.experiments.comparison import Rows, column
+from ...algorithm.minimize.region import Region
+from ...api.estimator import FlowNetRegressor
+from ..baselines.surrogates import rival_plans
+from ..experiments.cases import CONFIGURATIONS, SIMULATIONS, Case, draw_case
+from ..experiments.comparison import Rows, column
+from .modeling import claims as claims
 
 _TABLES = "Eight tables of measured software configurations; 10 samples of 100 rows from each."
 _ALL = "The configuration tables, and 20 logs each of the newsvendor, the queues and the shops."

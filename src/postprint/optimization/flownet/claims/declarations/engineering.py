@@ -3,24 +3,11 @@
 import numpy as np
 
 from postprint import datasets
-from postprint.claims import (
-    Measurement,
-    Run,
-    exact,
-    paired_ratio,
-    run_isolated,
-    worst,
-)
-from postprint.optimization.flownet.claims.declarations.answers import claims as claims
-from postprint.optimization.flownet.claims.experiments import studies
-from postprint.optimization.flownet.claims.experiments.comparison import (
-    Rows,
-    column,
-    compare,
-    medians,
-    timeouts,
-)
-from postprint.optimization.flownet.claims.experiments.kernels import time_kernels
+from postprint.claims import Measurement, Run, exact, paired_ratio, run_isolated, worst
+from ..experiments import studies
+from ..experiments.comparison import Rows, column, compare, medians, timeouts
+from ..experiments.kernels import time_kernels
+from .answers import claims as claims
 
 
 def kernel_trial(seed: int) -> dict[str, float]:

@@ -4,24 +4,9 @@ import numpy as np
 import scipy.stats
 
 from postprint import datasets
-from postprint.claims import (
-    ClaimSet,
-    Measurement,
-    Run,
-    exact,
-    mean,
-    paired_ratio,
-    worst,
-)
-from postprint.optimization.flownet.claims.experiments import benchmarks, studies
-from postprint.optimization.flownet.claims.experiments.comparison import (
-    column,
-    compare,
-    medians,
-    problem_names,
-    time_limit,
-    timeouts,
-)
+from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
+from ..experiments import benchmarks, studies
+from ..experiments.comparison import column, compare, medians, problem_names, time_limit, timeouts
 
 claims = ClaimSet()
 

@@ -9,24 +9,19 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.columns import Columns
-from postprint.optimization.flownet.algorithm.fitting import Fit, fit_rows
-from postprint.optimization.flownet.algorithm.minimize.formulation import formulate
-from postprint.optimization.flownet.algorithm.minimize.milp import Solution
-from postprint.optimization.flownet.algorithm.minimize.proof import ABSOLUTE_GAP, Proof, prove
-from postprint.optimization.flownet.algorithm.minimize.region import Region
-from postprint.optimization.flownet.algorithm.observations import Observations
-from postprint.optimization.flownet.algorithm.selection import MCONVEX_ALLOWANCE, folds
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate
-from postprint.optimization.flownet.claims.baselines.perceptrons import (
-    CONVEX_RECIPE,
-    RECIPES,
-    Perceptron,
-    train_perceptron,
-)
-from postprint.optimization.flownet.files.examples import Problem, make_problem
-from postprint.optimization.flownet.options import FitOptions, Structure
+from ...algorithm.columns import Columns
+from ...algorithm.fitting import Fit, fit_rows
+from ...algorithm.minimize.formulation import formulate
+from ...algorithm.minimize.milp import Solution
+from ...algorithm.minimize.proof import ABSOLUTE_GAP, Proof, prove
+from ...algorithm.minimize.region import Region
+from ...algorithm.observations import Observations
+from ...algorithm.selection import MCONVEX_ALLOWANCE, folds
+from ...algorithm.standardized import Samples
+from ...algorithm.surrogate import Surrogate
+from ...files.examples import Problem, make_problem
+from ...options import FitOptions, Structure
+from ..baselines.perceptrons import CONVEX_RECIPE, RECIPES, Perceptron, train_perceptron
 
 _TEST_ROWS = 1_000
 

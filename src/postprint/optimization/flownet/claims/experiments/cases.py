@@ -10,7 +10,7 @@ import scipy.stats
 
 from postprint import datasets
 from postprint.core.arrays import Floats
-from postprint.optimization.flownet.algorithm.survey.scales import PlanScale
+from ...algorithm.survey.scales import PlanScale
 
 CONFIGURATIONS = {
     "Apache_AllMeasurements": "Performance-",

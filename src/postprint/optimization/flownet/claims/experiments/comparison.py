@@ -9,7 +9,7 @@ import scipy.stats
 
 from postprint import datasets
 from postprint.claims import Measurement, Run, paired_ratio
-from postprint.optimization.flownet.claims.experiments import benchmarks
+from . import benchmarks
 
 Rows = Sequence[dict[str, Any]]
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from postprint.claims import Stopwatch
 from postprint.core.tables import read_table
-from postprint.optimization.flownet.algorithm.standardized import Samples
-from postprint.optimization.flownet.algorithm.structures import initial_network
-from postprint.optimization.flownet.algorithm.training import count_steps, train
-from postprint.optimization.flownet.files import examples
+from ...algorithm.standardized import Samples
+from ...algorithm.structures import initial_network
+from ...algorithm.training import count_steps, train
+from ...files import examples
 
 _COST_UNITS = 1e9  # OR-Tools takes whole numbers
 

@@ -13,23 +13,19 @@ import numpy as np
 from postprint.claims import Stopwatch, run_isolated
 from postprint.core.arrays import Floats
 from postprint.core.tables import TableOptions
-from postprint.optimization.flownet.algorithm.checking.optimum import Optimum
-from postprint.optimization.flownet.algorithm.minimize.proof import prove
-from postprint.optimization.flownet.algorithm.next_plans import Search, search_region
-from postprint.optimization.flownet.algorithm.structures import initial_network
-from postprint.optimization.flownet.algorithm.surrogate import Surrogate, Target
-from postprint.optimization.flownet.algorithm.training import train
-from postprint.optimization.flownet.api.estimator import FlowNetRegressor
-from postprint.optimization.flownet.api.optimize import optimize
-from postprint.optimization.flownet.claims.experiments.benchmarks import (
-    Task,
-    relaxation_gap,
-    solve_with_highs,
-)
-from postprint.optimization.flownet.files import examples
-from postprint.optimization.flownet.files.examples import Inventory, bike_replay
-from postprint.optimization.flownet.files.training_table import read_training_table
-from postprint.optimization.flownet.options import ColumnOptions
+from ...algorithm.checking.optimum import Optimum
+from ...algorithm.minimize.proof import prove
+from ...algorithm.next_plans import Search, search_region
+from ...algorithm.structures import initial_network
+from ...algorithm.surrogate import Surrogate, Target
+from ...algorithm.training import train
+from ...api.estimator import FlowNetRegressor
+from ...api.optimize import optimize
+from ...files import examples
+from ...files.examples import Inventory, bike_replay
+from ...files.training_table import read_training_table
+from ...options import ColumnOptions
+from .benchmarks import Task, relaxation_gap, solve_with_highs
 
 DRIFTS = (0.0, 0.3, 0.6, 1.2, 2.4, 4.8)
 

@@ -12,15 +12,9 @@ import jax.numpy as jnp
 import optax
 
 from postprint.core.errors import check_choice
-from postprint.optimization.pergrad.algorithm.estimators import (
-    Placement,
-    Variant,
-    check_settings,
-    example_statistic,
-    second_moment,
-)
-from postprint.optimization.pergrad.algorithm.jax.terms import widen
-from postprint.optimization.pergrad.algorithm.jax.trees import GradStats
+from ..estimators import Placement, Variant, check_settings, example_statistic, second_moment
+from .terms import widen
+from .trees import GradStats
 
 
 class MicroAdamState(NamedTuple):

@@ -9,23 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from postprint.optimization.pergrad.algorithm.jax.graphs import shape_of
-from postprint.optimization.pergrad.algorithm.jax.terms import (
-    Constant,
-    Dense,
-    Lookup,
-    Product,
-    Reduction,
-    Term,
-    widen,
-)
-from postprint.optimization.pergrad.algorithm.statistics import (
-    Rule,
-    Shifted,
-    block_size,
-    gram_is_cheaper,
-)
-from postprint.optimization.pergrad.options import Level
+from ...options import Level
+from ..statistics import Rule, Shifted, block_size, gram_is_cheaper
+from .graphs import shape_of
+from .terms import Constant, Dense, Lookup, Product, Reduction, Term, widen
 
 Operands = Sequence[Array]
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from postprint.optimization.pergrad.algorithm.jax.graphs import Atom, Graph, replay, shape_of
+from .graphs import Atom, Graph, replay, shape_of
 
 _MOVES = {"transpose", "reshape", "squeeze", "rev", "copy", "sharding_constraint"}
 

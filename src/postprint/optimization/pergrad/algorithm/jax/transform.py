@@ -10,12 +10,12 @@ from jax import Array
 
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing
-from postprint.optimization.pergrad.algorithm.jax.graphs import Graph
-from postprint.optimization.pergrad.algorithm.jax.rules import Reducer, Sums, fold
-from postprint.optimization.pergrad.algorithm.jax.terms import Constant, find_terms, widen
-from postprint.optimization.pergrad.algorithm.jax.trees import GradStats, Weights, count_examples
-from postprint.optimization.pergrad.algorithm.statistics import Leaf, Shifted, Stat, resolve
-from postprint.optimization.pergrad.options import Level
+from ...options import Level
+from ..statistics import Leaf, Shifted, Stat, resolve
+from .graphs import Graph
+from .rules import Reducer, Sums, fold
+from .terms import Constant, find_terms, widen
+from .trees import GradStats, Weights, count_examples
 
 Loss = Callable[..., Any]
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from postprint.core.errors import InputError, listing
-from postprint.optimization.pergrad.algorithm.estimators import Estimators
+from ..estimators import Estimators
 
 
 class Weights:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
 from postprint.core.errors import InputError
-from postprint.optimization.pergrad.algorithm.torch.layers import Call
+from .layers import Call
 
 Refuse = Callable[[InputError], None]
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
-from postprint.optimization.pergrad.algorithm.torch.terms import Formed, Lookup, Outer, Term, widen
+from .terms import Formed, Lookup, Outer, Term, widen
 
 # It takes the module, its input, the gradient at its output and the number of examples.
 Layer = Callable[[Any, Tensor, Tensor, int], dict[str, Term]]

@@ -9,14 +9,8 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.pergrad.algorithm.estimators import (
-    Placement,
-    Variant,
-    check_settings,
-    example_statistic,
-    second_moment,
-)
-from postprint.optimization.pergrad.algorithm.torch.results import GradStats
+from ..estimators import Placement, Variant, check_settings, example_statistic, second_moment
+from .results import GradStats
 
 
 class MicroAdam(torch.optim.Optimizer):

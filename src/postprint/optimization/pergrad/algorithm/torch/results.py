@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from postprint.optimization.pergrad.algorithm.estimators import Estimators
-from postprint.optimization.pergrad.algorithm.torch.terms import widen
+from ..estimators import Estimators
+from .terms import widen
 
 
 @dataclass(frozen=True, eq=False)

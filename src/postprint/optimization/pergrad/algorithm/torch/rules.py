@@ -8,16 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from postprint.optimization.pergrad.algorithm.statistics import (
-    Leaf,
-    Rule,
-    Shifted,
-    block_size,
-    gram_is_cheaper,
-    square,
-)
-from postprint.optimization.pergrad.algorithm.torch.terms import Formed, Lookup, Outer, Term, length
-from postprint.optimization.pergrad.options import Level
+from ...options import Level
+from ..statistics import Leaf, Rule, Shifted, block_size, gram_is_cheaper, square
+from .terms import Formed, Lookup, Outer, Term, length
 
 
 @dataclass(frozen=True, eq=False)

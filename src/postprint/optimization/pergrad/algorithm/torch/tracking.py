@@ -17,14 +17,14 @@ from torch.utils.module_tracker import ModuleTracker
 
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, check_choice
-from postprint.optimization.pergrad.algorithm.estimators import not_finite
-from postprint.optimization.pergrad.algorithm.statistics import Leaf, Stat, resolve
-from postprint.optimization.pergrad.algorithm.torch.axes import Probe, check_shape
-from postprint.optimization.pergrad.algorithm.torch.layers import Call, own_parameters
-from postprint.optimization.pergrad.algorithm.torch.results import GradStats, RunningMeans
-from postprint.optimization.pergrad.algorithm.torch.rules import Reducer
-from postprint.optimization.pergrad.algorithm.torch.terms import Term, widen
-from postprint.optimization.pergrad.options import Level
+from ...options import Level
+from ..estimators import not_finite
+from ..statistics import Leaf, Stat, resolve
+from .axes import Probe, check_shape
+from .layers import Call, own_parameters
+from .results import GradStats, RunningMeans
+from .rules import Reducer
+from .terms import Term, widen
 
 
 @contextlib.contextmanager
