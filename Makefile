@@ -17,7 +17,7 @@ test: .venv/dev.stamp
 test-install: .venv/dev.stamp
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m installation tests/test_installation.py $(ARGS)
 
-# Records new public names, flags and JSON keys in tests/surface/, as promises.
+# Records newly documented names, flags and JSON keys in tests/surface/, as promises.
 surface: .venv/dev.stamp
 	RECORD_SURFACE=1 $(BIN)/pytest tests/test_surface.py tests/test_verbs.py -k "stay" $(ARGS)
 

@@ -5,7 +5,6 @@ theme:
   features: [content.code.copy, navigation.sections]
 extra_css: [style.css]
 exclude_docs: |
-  generated/
   generate.py
 nav:
   - Home: index.md
@@ -44,7 +43,6 @@ markdown_extensions:
   - toc: { permalink: true }
   - pymdownx.highlight
   - pymdownx.superfences
-  - pymdownx.snippets: { check_paths: true }
 plugins:
   - search
   - mkdocstrings:
@@ -54,6 +52,7 @@ plugins:
           options:
             docstring_style: google
             heading_level: 3
+            inherited_members: true
             merge_init_into_class: true
             members_order: source
             show_bases: false

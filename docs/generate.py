@@ -1,14 +1,15 @@
-"""Write the tables that come from `results/` and the catalog, for the docs and the README."""
+"""Write the tables that come from `results/` and the catalog into the docs and the README."""
 
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from postprint.catalog import METHODS
 from postprint.claims import markdown_results, markdown_scoreboard
 
 DOCS = Path(__file__).parent
-README = DOCS.parent / "README.md"
+PAGES = [DOCS.parent / "README.md", DOCS / "index.md", *sorted(DOCS.glob("methods/*.md"))]
 
 
 def methods_table(pages: str) -> str:
@@ -22,36 +23,31 @@ def methods_table(pages: str) -> str:
     return header + "".join(rows)
 
 
-def tables() -> dict[str, str]:
-    """Return each method's results, the scoreboard and the table of methods, by name."""
-    results = {
-        name: json.loads((DOCS.parent / "results" / f"{name}.json").read_text())["results"][0]
-        for name in METHODS
-    }
-    return {name: markdown_results(result) for name, result in results.items()} | {
-        "scoreboard": markdown_scoreboard(list(results.values())),
-        "methods": methods_table("methods"),
-    }
+def current_text(page: Path) -> str:
+    """Return a page with today's table between each `<!-- NAME -->` and `<!-- end -->`.
 
+    A table is `methods`, `scoreboard`, or `results`: those of the method that the page is about.
+    """
 
-def current_readme() -> str:
-    """Return the README with today's table between each `<!-- NAME -->` and `<!-- end -->`."""
-    inserts = tables() | {"methods": methods_table("docs/methods")}
+    def table(name: str) -> str:
+        if name == "methods":
+            return methods_table((DOCS / "methods").relative_to(page.parent).as_posix())
+        if name == "scoreboard":
+            return markdown_scoreboard([_result(method) for method in METHODS])
+        return markdown_results(_result(page.stem))
+
     return re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- end -->",
-        lambda marked: f"<!-- {marked[1]} -->\n{inserts[marked[1]]}<!-- end -->",
-        README.read_text(),
+        r"<!-- (methods|scoreboard|results) -->\n.*?<!-- end -->",
+        lambda marked: f"<!-- {marked[1]} -->\n\n{table(marked[1])}\n<!-- end -->",
+        page.read_text(),
         flags=re.DOTALL,
     )
 
 
-def main() -> None:
-    """Write the tables into `generated/`, and into the README."""
-    (DOCS / "generated").mkdir(exist_ok=True)
-    for name, text in tables().items():
-        (DOCS / "generated" / f"{name}.md").write_text(text)
-    README.write_text(current_readme())
+def _result(method: str) -> Any:
+    return json.loads((DOCS.parent / "results" / f"{method}.json").read_text())["results"][0]
 
 
 if __name__ == "__main__":
-    main()
+    for page in PAGES:
+        page.write_text(current_text(page))

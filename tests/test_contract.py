@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pkgutil
 import re
 import subprocess
 import sys
@@ -79,13 +80,23 @@ def test_a_missing_extra_gives_its_install_command(method, postprint, monkeypatc
             package.__getattr__(package.__all__[0])
 
 
-def test_public_names_exist_and_are_documented(method):
+def test_every_documented_name_imports_and_every_public_one_is_documented(method):
     package = importlib.import_module(method.package)
-    assert package.__all__
-    assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
     reference = (ROOT / "docs" / "reference.md").read_text().split(f"## {method.name}\n")[1]
-    listed = re.findall(r"postprint[\w.]*\.(\w+)", reference.partition("\n## ")[0])
-    assert set(package.__all__) <= set(listed)
+    listed = re.findall(r"postprint[\w.]*\w", reference.partition("\n## ")[0])
+    assert [name for name in listed if not pkgutil.resolve_name(name).__doc__] == []
+    assert package.__all__
+    assert {f"{method.package}.{name}" for name in package.__all__} <= set(listed)
+
+
+def test_every_name_that_the_docs_import_or_list_exists():
+    text = "".join(x.read_text() for x in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    names = set(re.findall(r"(?:::: |`)(postprint(?:\.\w+)+)[`\n]", text))
+    for module, imported in re.findall(r"from (postprint[\w.]*) import ([\w, ]+)", text):
+        names |= {f"{module}.{name.split()[0]}" for name in imported.split(",")}
+    assert len(names) > 150
+    for name in names:
+        pkgutil.resolve_name(name)
 
 
 def test_results_are_a_full_run_of_todays_claims(method):
@@ -100,7 +111,7 @@ def test_results_are_a_full_run_of_todays_claims(method):
 
 def test_the_docs_and_the_readme_have_the_method(method):
     page = (ROOT / "docs" / "methods" / f"{method.name}.md").read_text()
-    assert f'--8<-- "docs/generated/{method.name}.md"' in page
+    assert f"<!-- results -->\n\n`postprint check {method.name} --preset full" in page
     assert "```python\n" in page
     assert "```sh\n" in page
     for file in ("mkdocs.yml", "README.md"):

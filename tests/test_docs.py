@@ -21,7 +21,7 @@ MARKS = {"tpop": pytest.mark.hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")}
 PAGES = [
     pytest.param(page, marks=MARKS.get(page.stem, ()))
     for page in sorted(DOCS.rglob("*.md"))
-    if "generated" not in page.parts and BLOCK.search(page.read_text())
+    if BLOCK.search(page.read_text())
 ]
 
 
@@ -43,10 +43,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
             assert shell.returncode == 0, f"{code}\n{shell.stderr}"
 
 
-def test_the_readme_has_todays_tables():
+def test_every_page_has_todays_tables():
     generate = runpy.run_path(DOCS / "generate.py")
-    assert generate["README"].read_text() == generate["current_readme"](), "Run `make docs`."
-    assert generate["tables"]()["scoreboard"] in generate["README"].read_text()
+    stale = [x.name for x in generate["PAGES"] if x.read_text() != generate["current_text"](x)]
+    assert stale == [], "Run `make docs`."
+    assert "<!-- scoreboard -->" in (DOCS.parent / "README.md").read_text()
 
 
 def test_the_citation_has_todays_version():
@@ -56,6 +57,6 @@ def test_the_citation_has_todays_version():
 def test_every_warning_code_is_explained():
     sources = [path.read_text() for path in (DOCS.parent / "src").rglob("*.py")]
     codes = {code for text in sources for code in re.findall(r'(?:warn\(|code=)\s*"(\w+)"', text)}
-    pages = "".join(x.read_text() for x in DOCS.rglob("*.md") if "generated" not in x.parts)
+    pages = "".join(x.read_text() for x in DOCS.rglob("*.md"))
     assert "not_convex" in codes
     assert [code for code in sorted(codes) if f"`{code}`" not in pages] == []

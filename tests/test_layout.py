@@ -105,6 +105,7 @@ def flags_named_in(path):
 
 def test_no_message_of_a_method_names_a_flag_to_python(method):
     paths = files_in(method, "api", "files", "algorithm", "options")
+    paths = [x for x in paths if x.stem != "mock_programs"]  # which have flags of their own
     assert [found for path in paths for found in flags_named_in(path)] == []
 
 

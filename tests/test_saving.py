@@ -56,14 +56,15 @@ def pictures(count, side):
 @maker("finitesum.model")
 def finitesum(names, path):
     from postprint.optimization.finitesum import FiniteSumClassifier
-    from postprint.optimization.finitesum.api import encoding
+    from postprint.optimization.finitesum.files import encoding
+    from postprint.optimization.finitesum.options import TaskOptions
 
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({x: rng.choice(list("abcde"[: 2 + i]), 60) for i, x in enumerate(names)})
     rows["size"], rows["label"] = numbers(60), np.where(rows[names[0]] == "a", "yes", "no")
     rows.to_csv(path.with_suffix(".csv"), index=False)
     table = read_table(path.with_suffix(".csv"))
-    examples = encoding.from_table(table, "label", None)
+    examples = encoding.from_table(table, "label", TaskOptions())
     model = FiniteSumClassifier(max_iter=5, random_state=0).fit(examples.x, examples.y)
     examples.adapt(model)
     return *reloaded(model, path), lambda x: [
@@ -168,7 +169,7 @@ def tpop(names, path):
 
 @maker("turdpo.calibrator")
 def turdpo(names, path):
-    from postprint.alignment.turdpo.algorithm.calibration import Calibrator
+    from postprint.alignment.turdpo import Calibrator
 
     calibrator = Calibrator(sem_slope=1 / 3, topo_scale=0.07)
     return *reloaded(calibrator, path), lambda x: x.reward(numbers(5, 3))

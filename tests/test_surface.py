@@ -1,12 +1,14 @@
-"""Programs keep working: no public name, argument or flag disappears.
+"""What the docs show keeps working: no documented name, argument or flag disappears.
 
 `test_verbs.py` does the same for JSON keys.
 """
 
 import dataclasses
-import importlib
 import inspect
+import pkgutil
+import re
 import typing
+from pathlib import Path
 
 import pytest
 import typer
@@ -16,6 +18,9 @@ from postprint.cli import root
 
 PACKAGES = {name: method.package for name, method in METHODS.items()}
 PACKAGES |= {"llm": "postprint.llm", "postprint": "postprint"}
+DOCS = Path(__file__).parent.parent / "docs"
+REFERENCE = re.findall(r"(?:::: |\. `)(postprint[\w.]+)", (DOCS / "reference.md").read_text())
+PAGES = "".join(page.read_text() for page in DOCS.rglob("*.md"))
 # A constructor is a promise only if users call it. They do not call these, nor most dataclasses'.
 ONLY_RETURNED = {
     "BrainData",
@@ -45,12 +50,22 @@ def arguments_of(function):
     }
 
 
+def is_documented(key, kind, ours):
+    """The reference shows a record's fields, and members that a docstring describes."""
+    member = inspect.getattr_static(kind, key, None)
+    has_own = hasattr(member, "__get__") and inspect.getdoc(getattr(kind, key))
+    in_class = re.search(rf"\b{key}\b", " ".join(base.__doc__ or "" for base in ours))
+    is_field = key in getattr(kind, "__dataclass_fields__", ())
+    return bool(has_own or in_class or is_field or re.search(rf"[.`]{key}\b", PAGES))
+
+
 def describe_class(name, kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("postprint")]
     members = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
     members = {key for key in members if not key.startswith("_") or key == "__call__"}
     # scikit-learn writes its `set_*_request` methods into each class.
     members = {key for key in members if not key.endswith("_request")}
+    members = {key for key in members if is_documented(key, kind, ours)}
     yield name, members
     is_record = dataclasses.is_dataclass(kind) or "__init__" not in {
         x for b in ours for x in vars(b)
@@ -62,17 +77,17 @@ def describe_class(name, kind):
             yield f"{name}.{key}()", arguments_of(member)
 
 
-def describe(package, prefix=""):
-    for name in package.__all__:
-        value = getattr(package, name)
-        if inspect.ismodule(value):
-            yield from describe(value, f"{prefix}{name}.")
-        elif inspect.isclass(value):
-            yield from describe_class(prefix + name, value)
-        elif callable(value):
-            yield f"{prefix}{name}()", arguments_of(value)
+def describe(package):
+    others = [x for x in PACKAGES.values() if x.startswith(f"{package}.")]
+    listed = [
+        x for x in REFERENCE if x.startswith(f"{package}.") and not x.startswith(tuple(others))
+    ]
+    for path in listed:
+        name, value = path.removeprefix(f"{package}."), pkgutil.resolve_name(path)
+        if inspect.isclass(value):
+            yield from describe_class(name, value)
         else:
-            yield prefix + name, ()
+            yield f"{name}()", arguments_of(value)
 
 
 def choices_of(annotation):
@@ -101,7 +116,7 @@ def flags_of(command):
 
 @pytest.mark.parametrize("name", PACKAGES)
 def test_python_names_and_arguments_stay(name, keep_promises):
-    keep_promises(name, "python", dict(describe(importlib.import_module(PACKAGES[name]))))
+    keep_promises(name, "python", dict(describe(PACKAGES[name])))
 
 
 @pytest.mark.parametrize("name", METHODS)
