@@ -1,7 +1,6 @@
 """What an unfinished check keeps. A finished one keeps nothing, so the next measures afresh."""
 
 import contextlib
-import hashlib
 import json
 import shutil
 import time
@@ -15,13 +14,13 @@ from postprint.core.cache import cache_folder
 from postprint.core.files import write_output
 from postprint.core.progress import note
 from postprint.core.runs import open_run
-from postprint.core.serialization import to_json
+from postprint.core.serialization import hash_of, to_json
 
 
 @contextlib.contextmanager
 def open_checkpoints(settings: Mapping[str, Any]) -> Iterator[Path]:
     """Yield the folder for a check with these settings, and remove it if the block succeeds."""
-    name = hashlib.sha256(to_json(settings, sort_keys=True).encode()).hexdigest()[:16]
+    name = hash_of(to_json(settings, sort_keys=True), length=16)
     with open_run(cache_folder("checks", name), kind="claims.check", settings=settings) as run:
         folder = run / source_digest()
         for other in run.iterdir():
@@ -37,11 +36,10 @@ def open_checkpoints(settings: Mapping[str, Any]) -> Iterator[Path]:
 
 def source_digest() -> str:
     """Return a name that changes with any of the package's code or data."""
-    root, digest = Path(postprint.__file__).parent, hashlib.sha256()
-    for path in sorted(root.rglob("*")):
-        if path.is_file() and "__pycache__" not in path.parts:
-            digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:16]
+    root = Path(postprint.__file__).parent
+    files = sorted(x for x in root.rglob("*") if x.is_file() and "__pycache__" not in x.parts)
+    named = (x.relative_to(root).as_posix().encode() + b"\0" + x.read_bytes() for x in files)
+    return hash_of(named, length=16)
 
 
 class Checkpoint:

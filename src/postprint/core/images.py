@@ -108,7 +108,15 @@ def read_images(
 
 
 def as_pictures(values: Any, *, place: str) -> Pixels:
-    """Return a stack of pictures as `uint8`, shape `(n, height, width, 3)`.
+    """Return what `check_pictures` accepts as `uint8`, shape `(n, height, width, 3)`."""
+    array = check_pictures(values, place=place)
+    levels = array if array.dtype.kind in "ui" else np.rint(array * 255.0)
+    pixels = levels.astype(np.uint8, copy=False)
+    return pixels if pixels.shape[3] == 3 else np.repeat(pixels, 3, axis=3)
+
+
+def check_pictures(values: Any, *, place: str) -> NDArray[Any]:
+    """Return a stack of pictures with its channels last, and its numbers as they are.
 
     Args:
         values: Whole numbers from 0 to 255, or fractions from 0 to 1. The one or three channels
@@ -122,7 +130,7 @@ def as_pictures(values: Any, *, place: str) -> Pixels:
         array = array.transpose(0, 2, 3, 1)
     if array.ndim != 4 or array.shape[3] not in (1, 3) or not array.size:
         raise InputError(
-            f"{place}: expected pictures, shape (n, height, width) or with 1 or 3 channels, "
+            f"{place}: expected images, shape (n, height, width) or with 1 or 3 channels, "
             f"found shape {np.shape(values)}."
         )
     if array.dtype.kind not in "buif":
@@ -131,10 +139,10 @@ def as_pictures(values: Any, *, place: str) -> Pixels:
     if not (array.min() >= 0 and array.max() <= top):
         raise InputError(
             f"{place}: expected whole numbers from 0 to 255 or fractions from 0 to 1, found "
-            f"{array.dtype} from {array.min():g} to {array.max():g}. Rescale them to uint8."
+            f"{array.dtype} from {array.min():g} to {array.max():g}, which seems already "
+            "normalized or on another scale. Rescale them to uint8."
         )
-    pixels = (array if top == 255 else np.rint(array * 255.0)).astype(np.uint8, copy=False)
-    return pixels if pixels.shape[3] == 3 else np.repeat(pixels, 3, axis=3)
+    return array
 
 
 def write_image(path: PathLike, pixels: Pixels) -> Path:

@@ -1,7 +1,6 @@
 """Load what the user names as `file.py:name`. The file is theirs, and runs as any script would."""
 
 import contextlib
-import hashlib
 import importlib.util
 import sys
 import traceback
@@ -11,6 +10,7 @@ from typing import Any
 
 from postprint.core.errors import InputError, PostprintError, suggest_name
 from postprint.core.files import read_input
+from postprint.core.serialization import hash_of
 
 
 def names_python_file(spec: str) -> bool:
@@ -37,7 +37,7 @@ def load_function(spec: str) -> Callable[..., Any]:
     path = Path(file).expanduser()
     source = read_input(path)
     # Registered under a name of its own: dataclasses look it up, and it must hide no library.
-    unique = f"postprint_user_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}"
+    unique = f"postprint_user_{hash_of(bytes(path.resolve()), length=12)}"
     module_spec = importlib.util.spec_from_file_location(unique, path)
     assert module_spec is not None
     module = sys.modules[unique] = importlib.util.module_from_spec(module_spec)

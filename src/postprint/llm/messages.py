@@ -1,12 +1,12 @@
 """What goes to a chat model, and what comes back."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from postprint.core.errors import InputError
+from postprint.core.serialization import hash_of
 
 _ROLES = ("system", "user", "assistant")
 
@@ -58,7 +58,7 @@ class Request:
 
     def digest(self, source: str = "") -> str:
         """Return a hash of the request, and of the model that it goes to."""
-        return hashlib.sha256(json.dumps([source, vars(self)]).encode()).hexdigest()
+        return hash_of(json.dumps([source, vars(self)]))
 
 
 def as_messages(conversation: Conversation, *, number: int) -> list[Message]:

@@ -1,4 +1,4 @@
-"""LabeledImages images as uint8 pixels, from which only a batch at a time becomes floats."""
+"""Labeled images as uint8 pixels, from which only a batch at a time becomes floats."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
-from postprint.core.images import Pixels
+from postprint.core.images import Pixels, check_pictures
 from postprint.core.serialization import hash_of
 from ..options import MAX_SIDE, MIN_SIDE
 
@@ -161,25 +161,8 @@ def as_pixels(images: Any, place: str) -> Pixels:
             come last, or else first, or there is no such axis. uint8 is not copied.
         place: What to call them in an error.
     """
-    given = array = _as_array(images, place)
-    if array.ndim == 3:
-        array = array[..., None]
-    elif array.ndim == 4 and array.shape[3] not in (1, 3):
-        array = array.transpose(0, 2, 3, 1)
-    if not (array.ndim == 4 and array.shape[3] in (1, 3) and array.size):
-        raise InputError(
-            f"{place}: expected images, shape (n, height, width) or with 1 or 3 channels, found "
-            f"shape {given.shape}."
-        )
-    if array.dtype.kind not in "buif":
-        raise InputError(f"{place}: expected numbers, found {array.dtype}.")
-    top = 255 if array.dtype.kind in "ui" else 1
-    if not (array.min() >= 0 and array.max() <= top):
-        raise InputError(
-            f"{place}: found {array.dtype} from {array.min():g} to {array.max():g}, which seems "
-            "already normalized or on another scale. Give fractions from 0 to 1, or uint8."
-        )
-    if top == 255:
+    array = check_pictures(_as_array(images, place), place=place)
+    if array.dtype.kind in "ui":
         if 0 < (brightest := int(array.max())) <= _DARK_LEVEL:
             warn(
                 "dark_images",
