@@ -2,7 +2,7 @@ import pytest
 
 from postprint import __version__
 from postprint.catalog import METHODS
-from postprint.cli import listing
+from postprint.cli import root
 
 
 def test_list_and_help_show_every_method(postprint):
@@ -38,7 +38,7 @@ def test_outside_failures_give_a_status_and_no_traceback(
     def fail(*arguments):
         raise failure
 
-    monkeypatch.setattr(listing, "format_table", fail)
+    monkeypatch.setattr(root, "format_table", fail)
     outcome = postprint("list")
     assert outcome.status == status
     assert outcome.err.startswith(message)

@@ -2,9 +2,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from postprint.llm.local import LocalModel
+from postprint.llm.local import LocalModel, SharedPrefix
 from postprint.llm.messages import Request
-from postprint.llm.prefixes import SharedPrefix
 
 
 def tiny(model_type, **options):

@@ -1,5 +1,6 @@
-"""The root command, which loads a method's verbs only when that method is named."""
+"""The root command and `list`. A method's verbs are loaded only when that method is named."""
 
+import dataclasses
 import importlib
 import io
 import sys
@@ -11,10 +12,12 @@ from typer.core import TyperGroup
 
 from postprint import __version__
 from postprint.catalog import METHODS
-from postprint.cli import check, listing
+from postprint.cli import check
+from postprint.core import extras
 from postprint.core.cache import lending_cache
-from postprint.core.console import make_app
+from postprint.core.console import Result, make_app, verb
 from postprint.core.errors import PostprintError, UnavailableError
+from postprint.core.text import format_table
 
 
 class _RootGroup(TyperGroup):
@@ -36,7 +39,20 @@ app = make_app(
     example=["postprint flownet run", "postprint check flownet"],
     cls=_RootGroup,
 )
-listing.register(app)
+
+
+@verb(app, name="list", example="postprint list")
+def list_methods() -> Result:
+    """Show each method, its job, and whether it is installed."""
+    methods, rows = [], []
+    for method in METHODS.values():
+        missing = method.extra if method.extra and not extras.is_installed(method.extra) else None
+        methods.append({**dataclasses.asdict(method), "installed": not missing})
+        state = f"no: {extras.install_command(missing)}" if missing else "yes"
+        rows.append([method.name, method.job, state])
+    return Result({"methods": methods}, format_table(["method", "job", "installed"], rows))
+
+
 check.register(app)
 
 

@@ -2,18 +2,46 @@
 
 import abc
 import contextlib
+import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, warn
-from postprint.core.files import PathLike
+from postprint.core.files import PathLike, check_output_folder, write_output
 from postprint.core.progress import progress
-from postprint.llm.cache import ReplyCache
 from postprint.llm.extraction import extract_json
 from postprint.llm.messages import Completion, Conversation, Message, Request, as_messages
+
+
+class ReplyCache:
+    """One model's complete replies, a file each, so that none is paid for twice.
+
+    The prompt and the address go into a file's name only, hashed.
+    """
+
+    def __init__(self, folder: PathLike, source: str) -> None:
+        self._folder, self._source = check_output_folder(folder), source
+
+    def load(self, request: Request) -> Completion | None:
+        """Return the saved reply. A damaged file is only a missing one."""
+        try:
+            reply = Completion(**{**json.loads(self._path(request).read_bytes()), "cached": True})
+        except (OSError, ValueError, TypeError):
+            return None
+        return reply if isinstance(reply.text, str) and reply.complete else None
+
+    def save(self, request: Request, reply: Completion) -> None:
+        """Keep a reply, unless it is a failure of any kind."""
+        if reply.complete:
+            write_output(self._path(request), json.dumps(vars(reply)))
+
+    def _path(self, request: Request) -> Path:
+        digest = request.digest(self._source)
+        return self._folder / digest[:2] / f"{digest[2:40]}.json"
 
 
 class BudgetSpentError(UnavailableError):

@@ -1,5 +1,4 @@
 from .cells import is_missing as is_missing
-from .formats.compression import decompress as decompress
 from .frames import TableLike as TableLike
 from .frames import as_table as as_table
 from .frames import table_from_frame as table_from_frame
@@ -7,10 +6,12 @@ from .layout.headers import is_value as is_value
 from .limits import MAX_BYTES as MAX_BYTES
 from .limits import MAX_CELLS as MAX_CELLS
 from .options import TableOptions as TableOptions
+from .reading import decompress as decompress
 from .reading import parse_table as parse_table
 from .reading import read_table as read_table
 from .table import Table as Table
 from .values.moments import parse_date as parse_date
 from .writing import WRITABLE_SUFFIXES as WRITABLE_SUFFIXES
+from .writing import check_table_output as check_table_output
 from .writing import write_beside as write_beside
 from .writing import write_table as write_table

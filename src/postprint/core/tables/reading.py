@@ -1,14 +1,17 @@
 """The one way in: tell a file's format by its content, and make a `Table` of it."""
 
+import gzip
+import io
+import lzma
+import zlib
 from pathlib import Path
 
 from postprint.core.decoding import decode, unfence
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike, read_input
 from . import limits
 from .formats import parquet, records, workbooks
-from .formats.compression import decompress
 from .formats.delimited import read_delimited
-from .formats.merged_cells import check_merged_across
 from .formats.plain_numbers import read_clean
 from .layout.grid import arrange
 from .layout.names import name_columns
@@ -48,7 +51,7 @@ def parse_table(content: bytes, path: PathLike, options: TableOptions, *, has_fl
         has_flags: Whether the options come from the user, who can then be offered `--encoding`.
     """
     raw = drop_totals(_read_raw(content, Path(path), options, has_flags), options.totals_row)
-    check_merged_across(raw)
+    workbooks.check_merged_across(raw)
     return Table(raw.origin, name_columns(raw), raw.lines, DECIMAL_MARKS.get(options.decimal or ""))
 
 
@@ -64,3 +67,23 @@ def _read_raw(content: bytes, path: Path, options: TableOptions, has_flags: bool
     if records.is_json(text, path):
         return records.read_json(text, path)
     return arrange(read_delimited(text, path, options), options.header_line)
+
+
+def decompress(content: bytes, path: Path) -> bytes:
+    """Return the content of a gzip or xz file, and any other file as it is."""
+    stream: io.BufferedIOBase
+    if content.startswith(b"\x1f\x8b"):
+        stream = gzip.GzipFile(fileobj=io.BytesIO(content))
+    elif content.startswith(b"\xfd7zXZ\x00"):
+        stream = lzma.LZMAFile(io.BytesIO(content))  # noqa: SIM115 (closed below)
+    else:
+        return content
+    try:
+        with stream:
+            unpacked = stream.read(limits.unpacked_limit(len(content)) + 1)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(
+            f"{path}: the compressed file is damaged or cut short ({error}). Copy it again."
+        ) from None
+    limits.check_unpacked(path, len(unpacked), len(content))
+    return unpacked

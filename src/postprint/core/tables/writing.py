@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,12 @@ from .table import Table
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 WRITABLE_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", *(f"{each}.gz" for each in _TEXT_SUFFIXES))
+
+
+def check_table_output(path: PathLike | None, *, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse a path, if one is given, to which no table could be written."""
+    if path:
+        check_output(path, inputs=inputs, suffixes=WRITABLE_SUFFIXES)
 
 
 def write_table(

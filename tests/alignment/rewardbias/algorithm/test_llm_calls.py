@@ -151,7 +151,7 @@ def test_a_spent_budget_still_tests_the_finalists(scorer, rows, chat):
 
 
 def test_an_interrupted_run_repeats_no_paid_call(scorer, rows, chat, tmp_path, cache):
-    from postprint.llm.cache import ReplyCache
+    from postprint.llm.model import ReplyCache
 
     paid, stops = [], [250, 100]
 

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -14,7 +15,8 @@ from postprint.core.text import fold, quoted
 from postprint.core.voice import if_flags
 from .. import limits
 from ..cells import Grid, Origin, to_cell
-from .merged_cells import Span, fill_merged
+from ..layout.names import is_name
+from ..values.columns import RawTable
 
 _ZIP = b"PK\x03\x04"
 SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
@@ -22,6 +24,9 @@ SIGNATURES = (_ZIP, b"\xd0\xcf\x11\xe0")
 _XLSX_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*>')
 _ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^<>]*)>")
 _ODS_COUNT = re.compile(rb"(repeated|rows-spanned|columns-spanned)=.(\d+)")
+
+# The first and the last cell, each as a row and a column of the sheet, from 0.
+Span: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
 
 
 def read_workbook(content: bytes, path: Path, sheet_name: str | None) -> Grid:
@@ -165,3 +170,49 @@ def _guess_sheet(book: CalamineWorkbook, path: Path) -> CalamineSheet:
             f"{listing(quoted(x.name) for x in others)}." + if_flags(" For another, give --sheet."),
         )
     return chosen
+
+
+class _Covered(str):
+    """A blank under a value that is merged across columns."""
+
+    __slots__ = ()
+
+
+def fill_merged(grid: Grid, spans: list[Span], first_column: int) -> None:
+    """Copy each value that is merged down into its rows, and mark the cells beside it.
+
+    A workbook stores the value in the first of the cells alone. The grid has no blank rows, so a
+    record that is merged over two rows stays one record.
+    """
+    rows = dict(zip(grid.lines, grid.rows, strict=True))
+    example = None
+    for (top, left), (bottom, right) in sorted(spans):
+        left, right, first = left - first_column, right - first_column, rows.get(top + 1, [])
+        if not 0 <= left < len(first) or not first[left]:
+            continue
+        for line in range(top + 1, min(bottom + 1, grid.lines[-1]) + 1):
+            if row := rows.get(line):
+                if not row[left]:
+                    row[left] = first[left]
+                    example = example or (top + 1, first[left])
+                row[left + 1 : right + 1] = [x or _Covered() for x in row[left + 1 : right + 1]]
+    if example:
+        warn(
+            "merged_cells",
+            f"{grid.origin.place(example[0])}: read the merged cell {quoted(example[1])} as the "
+            "value of each of its rows, and others alike.",
+        )
+
+
+def check_merged_across(table: RawTable) -> None:
+    """Refuse a value that is merged across named columns: it could belong to each, or to one."""
+    if table.origin.sheet is None:
+        return
+    for name, column in zip(table.header, table.columns, strict=True):
+        for row, cell in enumerate(column.cells if is_name(name) else ()):
+            if isinstance(cell, _Covered):
+                raise InputError(
+                    f"{table.origin.place(table.lines[row], name)}: merged with the cell to its "
+                    "left, so it has no value of its own.\nUnmerge the cells and fill in each, or "
+                    "remove the row if it is a heading."
+                )
