@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from postprint.core import tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.console.terminal import Terminal, printable, side_by_side
 from postprint.core.console.verbs import current_session
 from postprint.core.errors import InputError
-from postprint.core.files import check_output, check_output_folder, check_plot, together
+from postprint.core.files import check_output_folder, check_plot, together
 from postprint.core.progress import note
 from postprint.core.tables import TableOptions
 from . import display
@@ -78,14 +79,12 @@ def run(
 ) -> Result:
     """Choose duels, have them labeled, and learn. The same command resumes."""
     from postprint.alignment.judges import check_judge
-    from postprint.core.tables import WRITABLE_SUFFIXES, write_table
     from .api.models import BUILT_IN
     from .api.session_file import SessionFile, writing
     from .files.pool_file import read_pool
 
     check_judge("labeler", labeler, BUILT_IN, taste=taste, label=label)
-    if curve:
-        check_output(curve, inputs=[pool, state], suffixes=WRITABLE_SUFFIXES)
+    tables.check_table_output(curve, inputs=[pool, state])
     check_plot(plot, inputs=[pool, state])
     rows = read_pool(pool, table)
     if (curve or plot) and all(row.rewards is None for row in rows.rows):
@@ -106,7 +105,7 @@ def run(
     with together():
         if curve:
             points = data["curve"]
-            write_table(curve, {key: [point[key] for point in points] for key in points[0]})
+            tables.write_table(curve, {key: [point[key] for point in points] for key in points[0]})
         if plot:
             display.plot_curve(data, plot)
     files = [state if session.rounds > done else None, curve, plot]
@@ -242,7 +241,6 @@ def export(
 @verb(app, example="postprint fdiv demo --out fdiv-demo")
 def demo(*, out: flags.DemoFolder = Path("fdiv-demo"), seed: flags.Seed = 0) -> Result:
     """Learn from simulated labels on generated word problems, and export the pairs."""
-    from postprint.core.tables import write_table
     from postprint.datasets.word_problems import make_word_problems
 
     problems, liking = make_word_problems(150, seed=seed), {"none": 0.5, "unused_step": -4}
@@ -251,7 +249,7 @@ def demo(*, out: flags.DemoFolder = Path("fdiv-demo"), seed: flags.Seed = 0) -> 
         "candidates": [problem["candidates"] for problem in problems],
         "rewards": [[liking.get(fault, 0) for fault in problem["faults"]] for problem in problems],
     }
-    pool = write_table(check_output_folder(out) / "pool.jsonl", columns)
+    pool = tables.write_table(check_output_folder(out) / "pool.jsonl", columns)
     state, yours = (["--state", out / f"{name}-{seed}.fdiv"] for name in ("simulated", "yours"))
     simulated = ["--labeler", "rewards", "--rounds", 2000, "--seed", seed]
     return run_demo(

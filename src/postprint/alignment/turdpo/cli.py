@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from postprint.core import tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot, together
@@ -60,12 +61,11 @@ def annotate(
     table: TableOptions,
 ) -> Result:
     """Add each reply's signals, and list the pairs whose label they contradict."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, write_table
     from .algorithm.extractors import Extractor
     from .api import annotation
     from .display.text import describe_audit
 
-    check_output(out, inputs=[pairs], suffixes=WRITABLE_SUFFIXES)
+    tables.check_table_output(out, inputs=[pairs])
     check_plot(plot, inputs=[pairs])
     chosen = Extractor(extractor, llm=llm)
     preferences = annotation.load_pairs(pairs, table=table)
@@ -77,7 +77,7 @@ def annotate(
     found = annotation.audit(preferences, signals, chosen.fallbacks)
     numbers = [pair] if pair else [suspect["pair"] for suspect in found["suspect_pairs"]]
     with together():
-        write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
+        tables.write_table(out, annotation.to_columns(read, signals, out), like=preferences.table)
         if plot:
             from .display.plots import plot_graphs
 

@@ -13,6 +13,10 @@ Seed = Annotated[
     typer.Option("--seed", min=0, max=2**32 - 1, metavar="N", help="Seed of every random draw."),
 ]
 Target = Annotated[str, typer.Option("--target", metavar="COLUMN", help="The column to learn.")]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out, such as an id.")
+]
+Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")]
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write an offline report.")
 ]

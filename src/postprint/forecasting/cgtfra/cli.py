@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from postprint.core import extras, tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder, together
@@ -71,7 +72,6 @@ def forecast(
     table: TableOptions,
 ) -> Result:
     """Forecast every series from the table's last row, with intervals."""
-    from postprint.core.tables import write_table
     from .display import plots, text
     from .files import reading
 
@@ -85,8 +85,8 @@ def forecast(
         labeled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
         with together():
             if out:
-                is_typed = out.suffix.lower() == ".parquet"
-                write_table(out, (forecasts if is_typed else labeled).to_dict("list"), like=rows)
+                shown = forecasts if out.suffix.lower() == ".parquet" else labeled
+                tables.write_table(out, shown.to_dict("list"), like=rows)
             if plot:
                 plots.plot_forecast(plot, panel, forecasts, levels, fitted.report)
     found = {**vars(fitted.report), "forecast": labeled.to_dict("records")}
@@ -138,7 +138,6 @@ def backtest(
     table: TableOptions,
 ) -> Result:
     """Score models on the table's last rows, from every origin in them."""
-    from postprint.core.tables import write_table
     from .api import backtesting
     from .display import text
     from .files import reading
@@ -151,7 +150,7 @@ def backtest(
     )
     with together():
         if out:
-            write_table(out, found.table().to_dict("list"), like=rows)
+            tables.write_table(out, found.table().to_dict("list"), like=rows)
         if plot:
             found.plot(plot)
     return finish(found, text.describe_backtest(vars(found)), files)
@@ -179,7 +178,6 @@ def graph(
     table: TableOptions,
 ) -> Result:
     """Show which series informs the forecast of which. The edges are not causes."""
-    from postprint.core.tables import write_table
     from .display import plots, text
     from .files import reading
 
@@ -190,7 +188,7 @@ def graph(
         edges = measured.edges().iloc[:top]
         with together():
             if out:
-                write_table(out, edges.to_dict("list"), like=rows)
+                tables.write_table(out, edges.to_dict("list"), like=rows)
             if plot:
                 plots.plot_graph(plot, measured)
     summary = f"{text.describe_fit(fitted.report)}\n\n{text.describe_edges(edges)}"
@@ -287,10 +285,7 @@ def _levels(text: str) -> tuple[float, ...]:
 
 
 def _check_outputs(out: Path | None, plot: Path | None, inputs: list[Path | None]) -> list[Path]:
-    from postprint.core import extras
-    from postprint.core.tables import WRITABLE_SUFFIXES
-
     if out and out.suffix.lower() == ".parquet":
         extras.require("parquet", "Writing Parquet")
-    wanted = ((out, WRITABLE_SUFFIXES), (plot, PLOT_SUFFIXES))
+    wanted = ((out, tables.WRITABLE_SUFFIXES), (plot, PLOT_SUFFIXES))
     return [check_output(path, inputs=inputs, suffixes=ends) for path, ends in wanted if path]

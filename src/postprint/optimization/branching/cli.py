@@ -1,7 +1,7 @@
 """`postprint branching`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -11,10 +11,8 @@ from postprint.core.files import check_output_folder
 from postprint.core.serialization import plain
 from postprint.core.text import format_number, format_table
 from .algorithm.features import FEATURES, NATIVE_ONLY
+from .files.policies import Policy
 from .options import DiscoverOptions, SettingsName, SolveOptions, TuneOptions
-
-if TYPE_CHECKING:
-    from .files.policies import Policy
 
 app = method_app(
     "branching",
@@ -97,7 +95,6 @@ def compare(
     """Time a policy against SCIP's relpscost and pscost, and say whether to use it."""
     from .api import comparison
     from .display import describe_comparison, describe_origin
-    from .files.policies import Policy
 
     loaded = Policy.load(policy)
     found = comparison.compare({"policy": policy}, files, seeds=seeds, out=out, **vars(options))
@@ -123,7 +120,6 @@ def solve(
     """Solve one file by a policy. The exit status is 1 if no solution is found."""
     from .api import solving
     from .display import describe_origin, describe_solve
-    from .files.policies import Policy
 
     origin = Policy.load(policy).origin
     found = solving.solve(
@@ -197,7 +193,7 @@ def demo(*, out: flags.DemoFolder = Path("branching-demo"), seed: flags.Seed = 0
     )
 
 
-def _about(policy: "Policy") -> dict[str, Any]:
+def _about(policy: Policy) -> dict[str, Any]:
     return {"program": policy.text, "origin": policy.origin}
 
 

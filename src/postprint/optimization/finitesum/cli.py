@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from postprint.core import tables
 from postprint.core.checks import check_number
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
@@ -89,20 +90,21 @@ def predict(
     table: TableOptions,
 ) -> Result:
     """Predict each row, and for classes their probabilities. Columns are matched by name."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, write_beside, write_table
     from .api.estimators import LinearModel
     from .api.task import predict_file
 
-    if out:
-        check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)
+    tables.check_table_output(out, inputs=[model, data])
     found, rows = predict_file(LinearModel.load(model), data, table)
     columns = {"prediction": found["predictions"]}
     for index, label in enumerate(found.get("classes", ())):
         columns[f"probability_{label}"] = found["probabilities"][:, index]
     if not out:
         return Result(found, _preview(columns))
-    written = write_table(out, columns) if rows is None else write_beside(out, rows, columns)
-    return finish(found, f"Predicted {len(columns['prediction']):,} rows.", [written])
+    if rows is None:
+        tables.write_table(out, columns)
+    else:
+        tables.write_beside(out, rows, columns)
+    return finish(found, f"Predicted {len(columns['prediction']):,} rows.", [out])
 
 
 @verb(app, example="postprint finitesum certify cells.csv --target kind --l2 0.05 --plot gap.png")

@@ -37,16 +37,12 @@ class TaskOptions:
         typer.Option(metavar="X", help="L2 penalty on the mean loss. In a fit, 1/rows if unset."),
     ] = None
     l1: Annotated[float, typer.Option(metavar="X", help="L1 penalty on the mean loss.")] = 0.0
-    weight: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")
-    ] = None
+    weight: flags.Weight = None
     features: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="The columns to learn from. By default, all the others."),
     ] = None
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out, such as an id.")
-    ] = None
+    ignore: flags.Ignore = None
     categorical: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Columns whose numbers are categories.")
     ] = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from postprint.core import tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, together
@@ -26,7 +27,7 @@ app = method_app(
     details="The model is convex, and its best plan is proven. That plan is then checked against "
     "the table's rows, and comes with a verdict, a range and plans to measure next.",
     example=["postprint flownet run", "postprint flownet demo"],
-    renamed={"bounds": "--bound", "sample_weight": "--weight"},
+    renamed={"batch_size": "-n", "bounds": "--bound", "sample_weight": "--weight"},
 )
 
 _Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` or `run` saved.")]
@@ -62,7 +63,6 @@ def run(
     table: TableOptions,
 ) -> Result:
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
-    from postprint.core.tables import write_table
     from .algorithm.minimize.region import check_rules
     from .api.estimator import fit_of
     from .display.text import describe_fit, describe_trials
@@ -95,9 +95,10 @@ def run(
         with together():
             model.save(model_path)
             # With no plan the sheet is left empty, so that an earlier one is not taken for it.
-            write_table(plan_path, {name: [optimum.x[name]] if optimum.x else [] for name in names})
+            best = {name: [optimum.x[name]] if optimum.x else [] for name in names}
+            tables.write_table(plan_path, best)
             blanks = {str(rows.y.name): [None] * len(optimum.trials)}
-            write_table(trials_path, trials | blanks, like=rows.source)
+            tables.write_table(trials_path, trials | blanks, like=rows.source)
             model.save_report(report_path, optimum)
     files.append(report_path)
     found = _answer(model, optimum)
@@ -144,15 +145,13 @@ def predict(
     table: TableOptions,
 ) -> Result:
     """Predict the cost of each row. Columns are matched by name."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, read_table, write_beside
     from .api.estimator import predict_table
 
-    if out:
-        check_output(out, inputs=[model, data], suffixes=WRITABLE_SUFFIXES)
-    fitted, rows = _load(model), read_table(data, table)
+    tables.check_table_output(out, inputs=[model, data])
+    fitted, rows = _load(model), tables.read_table(data, table)
     predictions, outside = predict_table(fitted, rows)
     if out:
-        write_beside(out, rows, {"prediction": predictions})
+        tables.write_beside(out, rows, {"prediction": predictions})
         summary = f"Predicted {len(rows):,} rows."
     else:
         summary = format_table(["line", "prediction"], zip(rows.lines, predictions, strict=True))

@@ -32,17 +32,13 @@ class ColumnOptions:
         list[str] | None,
         typer.Option(metavar="A,B", help="The decision columns. By default, all but the target."),
     ] = None
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Columns to leave out, such as an id.")
-    ] = None
+    ignore: flags.Ignore = None
     continuous: Continuous = None
     levels: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="Decisions such as 1, 10, 100, to model by rank."),
     ] = None
-    weight: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of row weights.")
-    ] = None
+    weight: flags.Weight = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,9 @@
 from .algorithm.shattering import Dimensions as Dimensions
 from .api.batch import BatchLeader as BatchLeader
-from .api.complexity import dimensions as dimensions
 from .api.game import Game as Game
-from .api.hindsight import Replay as Replay
-from .api.hindsight import replay as replay
 from .api.hypotheses import Hypotheses as Hypotheses
+from .api.learning_cost import Replay as Replay
+from .api.learning_cost import dimensions as dimensions
+from .api.learning_cost import replay as replay
 from .api.online import OnlineLeader as OnlineLeader
 from .api.plans import Plan as Plan

@@ -101,9 +101,9 @@ def prepare(
     if nsd and not (paths or trials or labels):
         brain = BrainData.from_nsd(nsd, subjects or NSD_SUBJECTS, atlas or NSD_ATLAS, images=images)
     elif paths and trials and atlas and labels and not nsd and len(subjects) < 2:
-        tables = _read(trials, table), _read(labels, table)
+        trial_rows, label_rows = _read(trials, table), _read(labels, table)
         name = subjects[0] if subjects else out.stem
-        brain = BrainData.from_images(paths, tables[0], atlas, tables[1], name)
+        brain = BrainData.from_images(paths, trial_rows, atlas, label_rows, name)
     else:
         raise InputError("give --betas, --trials, --atlas and --labels for one subject, or --nsd.")
     ceilings = brain.ceilings()

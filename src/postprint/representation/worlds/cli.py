@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from postprint.core import tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import (
@@ -65,18 +66,17 @@ def generate(
     table: TableOptions,
 ) -> Result:
     """Write examples as task, prompt and completion, for a trainer of your own."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, write_table
     from .api import training
 
-    check_output(out, inputs=[entities.world], suffixes=WRITABLE_SUFFIXES)
-    if key:
-        check_output(key, inputs=[entities.world, out], suffixes=WRITABLE_SUFFIXES)
+    tables.check_table_output(out, inputs=[entities.world])
+    tables.check_table_output(key, inputs=[entities.world, out])
     world = _load_world(entities, table)
     rows = training.generate(world, _task_names(tasks), n, format=format, split=split, seed=seed)
+    columns = {column: [row[column] for row in rows] for column in rows[0]}
     with together():
-        files = [write_table(out, {column: [row[column] for row in rows] for column in rows[0]})]
+        files = [tables.write_table(out, columns)]
         if key:
-            files.append(write_table(key, world.to_frame().to_dict("list")))
+            files.append(tables.write_table(key, world.to_frame().to_dict("list")))
     first = rows[0]["prompt"] + rows[0]["completion"]
     summary = f"{n:,} examples about {len(world):,} entities, such as: {first}"
     return finish({"rows": n, "entities": len(world), "first": rows[0]}, summary, files)
@@ -260,14 +260,13 @@ def adapt(
     check_plot(plot)
     if new and scattered:
         raise InputError("--scattered places Atlantis, which --new replaces. Give only one.")
-    from postprint.core.tables import read_table
     from .api import adapting
     from .api.model import WorldModel
     from .display import text
 
     model = WorldModel.load(folder, device=device)
     if new:
-        world = model.world.with_entities(read_table(new, table))
+        world = model.world.with_entities(tables.read_table(new, table))
     else:
         world = model.world.with_atlantis(SIZES[model.size].tuning.atlantis, scattered, seed)
     names = list(model.tasks) if _task_names(tasks) == ["all"] else _task_names(tasks)
@@ -309,7 +308,6 @@ def demo(*, out: flags.DemoFolder = Path("worlds-demo"), seed: flags.Seed = 0) -
 
 
 def _load_world(chosen: WorldOptions, table: TableOptions, size: str = "small") -> "World":
-    from postprint.core.tables import read_table
     from .api.world import World
 
     if chosen.world is None:
@@ -317,7 +315,7 @@ def _load_world(chosen: WorldOptions, table: TableOptions, size: str = "small") 
         return World.cities(count, chosen.world_seed or 0)
     if chosen != WorldOptions(world=chosen.world):
         raise InputError("--cities and --world-seed choose cities. With --world, leave them out.")
-    return World.from_table(read_table(chosen.world, table))
+    return World.from_table(tables.read_table(chosen.world, table))
 
 
 def _task_names(given: list[str] | None) -> list[str]:

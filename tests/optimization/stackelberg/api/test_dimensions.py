@@ -10,8 +10,7 @@ from postprint import InputError, PostprintWarning
 from postprint.optimization.stackelberg import Game, Hypotheses, OnlineLeader, dimensions, replay
 from postprint.optimization.stackelberg.algorithm import search, shattering, sl_dimension
 from postprint.optimization.stackelberg.claims import experiments
-from postprint.optimization.stackelberg.claims.adversary import worst_total
-from postprint.optimization.stackelberg.claims.baselines import LinearGame
+from postprint.optimization.stackelberg.claims.baselines import LinearGame, worst_total
 from postprint.optimization.stackelberg.files import examples
 
 

@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
-from ..algorithm.checks import as_amounts, as_weights, reported_as_input
 from ..algorithm.exact import SmoothSum
 from ..algorithm.lyapunov import Trace, follow, worst_ratio
 from ..algorithm.orders import Order, Sampling, longest_delay
+from ..algorithm.problem import as_amounts, as_weights, reported_as_input
 from ..algorithm.step_sizes import choose_step, largest_proven_step
 from ..display import save_certificate_plot
 

@@ -16,9 +16,15 @@ from postprint.core.arrays import Floats
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
-from ..algorithm.checks import as_amounts, as_weights, reported_as_input
 from ..algorithm.orders import Sampling
-from ..algorithm.problem import Matrix, Problem, without_duplicates
+from ..algorithm.problem import (
+    Matrix,
+    Problem,
+    as_amounts,
+    as_weights,
+    reported_as_input,
+    without_duplicates,
+)
 from ..algorithm.solver import solve
 from ..files import model_file
 from ..files.model_file import Layout

@@ -8,7 +8,7 @@ import numpy as np
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.text import quoted
-from .strategies import check_strategy
+from .plans import check_strategy
 from .version_space import Context, Problem, pack
 
 

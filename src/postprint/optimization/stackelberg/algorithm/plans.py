@@ -1,12 +1,20 @@
-"""A randomized plan, and the rosters that are drawn from it."""
+"""Randomized plans: the rosters drawn from one, and strategies as people write them down."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from postprint.core.checks import MAX_CEILING, check_count, check_seed
+from postprint.core.arrays import Floats
+from postprint.core.checks import MAX_CEILING, check_count, check_number, check_seed
+from postprint.core.errors import InputError
+from postprint.core.text import quoted
+from .game import GameModel
 
 MAX_ROSTER_CELLS = 5_000_000
+_MOST_DIGITS = 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,3 +57,53 @@ class PlanRecord:
         points = np.random.default_rng(entropy).random((n, 1)) + np.arange(teeth)
         hits = np.searchsorted(ends, points, side="right").tolist()
         return [[names[hit] for hit in dict.fromkeys(row) if hit < len(names)] for row in hits]
+
+
+Strategy = PlanRecord | Mapping[Any, float] | ArrayLike
+
+
+def as_strategy(model: GameModel, given: Strategy) -> Floats:
+    """Return probabilities in the order of the game's actions. One left out of a mapping is 0."""
+    given = given.strategy if isinstance(given, PlanRecord) else given
+    values = np.zeros(len(model.actions))
+    if hasattr(given, "items"):
+        for name, value in given.items():
+            values[model.actions.find(name)] = check_number("strategy", value)
+        return values
+    try:
+        return np.array(given, dtype=np.float64).reshape(values.shape)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"strategy: expected {len(values):,} probabilities, one for each {model.actions.kind}."
+        ) from None
+
+
+def check_strategy(model: GameModel, values: Floats, place: str) -> tuple[Floats, Floats]:
+    """Return the least and the most that each probability was before rounding.
+
+    They may have been rounded to decimals or to significant figures. Either way, they had as many
+    as the longest one shows, and at least one.
+    """
+    outside = ~((values >= -1e-9) & (values <= 1 + 1e-9))
+    if outside.any():
+        at = int(outside.argmax())
+        raise InputError(
+            f"{place}: expected a probability from 0 to 1 for {quoted(model.actions.all[at])}, "
+            f"found {values[at]:g}. Write 35% as 0.35."
+        )
+    sizes = 10.0 ** np.ceil(np.log10(np.clip(values, 1e-30, 0.5)) + 1e-12)  # 0.1 for 0.037
+    error = np.maximum(_rounding_error(values), sizes * _rounding_error(values / sizes))
+    low, high = np.clip(values - error, 0, 1), np.clip(values + error, 0, 1)
+    if model.resources is None and not low.sum() - 1e-9 <= 1 <= high.sum() + 1e-9:
+        raise InputError(f"{place}: the probabilities add up to {values.sum():g}. Make that 1.")
+    if model.resources is not None and low.sum() > model.resources + 1e-9:
+        raise InputError(
+            f"{place}: the coverage adds up to {values.sum():g}, but there are "
+            f"{model.resources} resources. Correct one or the other."
+        )
+    return low, high
+
+
+def _rounding_error(values: Floats) -> float:
+    fitting = (d for d in range(1, _MOST_DIGITS) if np.abs(values.round(d) - values).max() < 1e-12)
+    return 0.5 * 10.0 ** -next(fitting, _MOST_DIGITS)

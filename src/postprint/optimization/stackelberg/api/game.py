@@ -11,7 +11,7 @@ from postprint.core.errors import InputError
 from postprint.core.tables import TableLike, as_table
 from ..algorithm.game import GameModel
 from ..algorithm.names import Names, spell
-from ..algorithm.strategies import Strategy, as_strategy, check_strategy
+from ..algorithm.plans import Strategy, as_strategy, check_strategy
 from ..files.game_tables import read_model, read_prior
 from .plans import Plan, make_plan
 

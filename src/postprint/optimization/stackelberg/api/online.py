@@ -7,9 +7,9 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.tables import TableLike
 from ..algorithm.evidence import Evidence, response_round, typed_round
+from ..algorithm.plans import Strategy, as_strategy
 from ..algorithm.rules import move_online
 from ..algorithm.sl_dimension import SLDimension
-from ..algorithm.strategies import Strategy, as_strategy
 from ..files import leader_file, logs
 from ..files.contexts import locate
 from ..options import MAX_STATES, ConflictRule, OnlineOptions, OnlineRule

@@ -16,8 +16,7 @@ from ..algorithm.sl_dimension import SLDimension
 from ..api.hypotheses import join
 from ..files import examples
 from ..options import MAX_STATES
-from .adversary import Rows, worst_total
-from .baselines import LinearGame
+from .baselines import LinearGame, Rows, worst_total
 
 BASELINES = ("littlestone", "plurality", "myopic", "halving")
 GAMMA = 0.05

@@ -11,8 +11,7 @@ from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, prove
 from ..minimize.region import Region
 from .judge import Beliefs, Judge
-from .neighbors import are_plausible, neighbors
-from .trials import most_promising, pick_trials
+from .neighbors import are_plausible, most_promising, neighbors, pick_trials
 
 Verdict = Literal["adopt", "try_first", "keep_best_row"]
 

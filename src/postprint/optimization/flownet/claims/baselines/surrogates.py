@@ -9,8 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 from postprint.core.arrays import Floats
-from ...algorithm.checking.neighbors import neighbors
-from ...algorithm.checking.trials import TRIALS, expected_improvement
+from ...algorithm.checking.neighbors import TRIALS, expected_improvement, neighbors
 from ...algorithm.minimize.region import Region
 from ...algorithm.survey.gaussian_process import Kernel, Points, Posterior
 from ...algorithm.survey.scales import PlanScale

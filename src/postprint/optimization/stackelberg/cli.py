@@ -1,20 +1,39 @@
 """`postprint stackelberg`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from postprint.core import tables
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
-from postprint.core.errors import listing
+from postprint.core.errors import InputError, listing
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
-from ..options import GAMMA, MAX_STATES, BatchOptions, Gamma, MaxStates, OnConflict, OnlineOptions
-from .flags import LOG_HELP, ClassFlags, GameFlags, Log, Rosters, RosterSeed
+from .options import GAMMA, MAX_STATES, BatchOptions, Gamma, MaxStates, OnConflict, OnlineOptions
 
 if TYPE_CHECKING:
-    from .. import Plan
+    from . import Game, Hypotheses, Plan
+
+_LOG_HELP = (
+    "Past rounds: context, and type or else response with a plan_NAME column for each action."
+)
+
+_Log = Annotated[Path, typer.Option(metavar="FILE", help=_LOG_HELP)]
+_Rosters = Annotated[int, typer.Option(min=0, metavar="N", help="Rosters to draw from the plan.")]
+_RosterSeed = Annotated[
+    int | None,
+    typer.Option(
+        "--seed",
+        min=0,
+        max=2**32 - 1,
+        metavar="N",
+        help="Make the rosters repeat. By default they are drawn afresh, and cannot be foreseen.",
+    ),
+]
+
 
 _PARK = "park.csv --resources 2 --stumps contexts.csv"
 
@@ -26,6 +45,50 @@ app = method_app(
         "postprint stackelberg demo",
     ],
 )
+
+
+@dataclass(frozen=True)
+class GameFlags:
+    """Where the payoffs are."""
+
+    game: Annotated[
+        Path, typer.Argument(metavar="GAME", help="A table of a security or a matrix game.")
+    ]
+    resources: Annotated[
+        int | None,
+        typer.Option(metavar="M", help="In a security game, the targets covered at once."),
+    ] = None
+
+    def read(self, options: TableOptions) -> "Game":
+        """Read the game."""
+        from . import Game
+
+        return Game.from_table(tables.read_table(self.game, options), self.resources)
+
+
+@dataclass(frozen=True)
+class ClassFlags:
+    """Where the hypotheses come from."""
+
+    hypotheses: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of hypothesis, context and type.")
+    ] = None
+    stumps: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="CONTEXTS", help="Or a table of context and features: take all one-split rules."
+        ),
+    ] = None
+
+    def read(self, game: "Game", options: TableOptions) -> "Hypotheses":
+        """Read or grow the class."""
+        from . import Hypotheses
+
+        if self.hypotheses and not self.stumps:
+            return Hypotheses.from_table(tables.read_table(self.hypotheses, options))
+        if self.stumps and not self.hypotheses:
+            return Hypotheses.stumps(tables.read_table(self.stumps, options), game.types)
+        raise InputError("the hypotheses come from --hypotheses or from --stumps. Give just one.")
 
 
 @verb(
@@ -45,18 +108,16 @@ def solve(
     context: Annotated[
         str | None, typer.Option(metavar="NAME", help="Needed if the payoffs depend on it.")
     ] = None,
-    rosters: Rosters = 0,
-    seed: RosterSeed = None,
+    rosters: _Rosters = 0,
+    seed: _RosterSeed = None,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Find the plan with the least regret against the worst type, or under a prior."""
-    from postprint.core.tables import read_table
-
     check_plot(plot, inputs=[payoffs.game, prior])
     game = payoffs.read(table)
     named = flags.split_names(types, game.types) or None
-    found = game.solve(named, context, read_table(prior, table) if prior else None)
+    found = game.solve(named, context, tables.read_table(prior, table) if prior else None)
     return _plan_result(found, found.sample(rosters, seed), [found.plot(plot)] if plot else [])
 
 
@@ -70,12 +131,12 @@ def dimensions(
     table: TableOptions,
 ) -> Result:
     """Measure the most that learning can cost, and how hard the class is to learn from a sample."""
-    from ..api import complexity
-    from ..display import text
+    from .api import learning_cost
+    from .display import text
 
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
-    found = complexity.dimensions(game, hypotheses, gamma, max_states)
+    found = learning_cost.dimensions(game, hypotheses, gamma, max_states)
     return Result(found, text.describe_dimensions(found, len(hypotheses)))
 
 
@@ -84,11 +145,11 @@ def plan(
     *,
     payoffs: GameFlags,
     given: ClassFlags,
-    log: Annotated[Path | None, typer.Option(metavar="FILE", help=LOG_HELP)] = None,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help=_LOG_HELP)] = None,
     context: Annotated[str, typer.Option(metavar="NAME", help="Today's context.")],
     options: OnlineOptions,
-    rosters: Rosters = 0,
-    seed: RosterSeed = None,
+    rosters: _Rosters = 0,
+    seed: _RosterSeed = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write the log with today's plan added. May be --log."),
@@ -97,8 +158,8 @@ def plan(
     table: TableOptions,
 ) -> Result:
     """Give today's plan from the log so far, and the most that learning can still cost."""
-    from .. import OnlineLeader
-    from ..files.plan_tables import open_log, write_log
+    from . import OnlineLeader
+    from .files.plan_tables import open_log, write_log
 
     inputs = [payoffs.game, given.hypotheses, given.stumps]
     check_plot(plot, inputs=[*inputs, log])
@@ -121,21 +182,22 @@ def replay(
     *,
     payoffs: GameFlags,
     given: ClassFlags,
-    log: Log,
+    log: _Log,
     on_conflict: OnConflict = "error",
     max_states: MaxStates = MAX_STATES,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Show what each rule would have lost on your log."""
-    from postprint.core.tables import read_table
-    from ..api import hindsight
-    from ..display import text
+    from .api import learning_cost
+    from .display import text
 
     check_plot(plot, inputs=[payoffs.game, given.hypotheses, given.stumps, log])
     game = payoffs.read(table)
-    hypotheses, rows = given.read(game, table), read_table(log, table)
-    found = hindsight.replay(game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states)
+    hypotheses, rows = given.read(game, table), tables.read_table(log, table)
+    found = learning_cost.replay(
+        game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states
+    )
     data = {name: value for name, value in vars(found).items() if name != "regrets"}
     return finish(data, text.describe_replay(found), [found.plot(plot)] if plot else [])
 
@@ -145,20 +207,19 @@ def fit(
     *,
     payoffs: GameFlags,
     given: ClassFlags,
-    log: Log,
+    log: _Log,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     options: BatchOptions,
     table: TableOptions,
 ) -> Result:
     """Keep the hypotheses that fit the log, and save a model that plans for any context."""
-    from postprint.core.tables import read_table
-    from ..api.batch import BatchLeader, tally
+    from .api.batch import BatchLeader, tally
 
     inputs = [payoffs.game, given.hypotheses, given.stumps, log]
     check_output(out, inputs=inputs, kind="stackelberg.batch")
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
-    leader = BatchLeader(game, hypotheses, **vars(options)).fit(read_table(log, table))
+    leader = BatchLeader(game, hypotheses, **vars(options)).fit(tables.read_table(log, table))
     data = tally(leader)
     left = leader.remaining
     summary = (
@@ -182,14 +243,12 @@ def predict(
     table: TableOptions,
 ) -> Result:
     """Give the plan for each context. With a response column added, --out's table is a log."""
-    from postprint.core.tables import WRITABLE_SUFFIXES, read_table
-    from .. import BatchLeader
-    from ..display import text
-    from ..files.plan_tables import write_plans
+    from . import BatchLeader
+    from .display import text
+    from .files.plan_tables import write_plans
 
-    if out:
-        check_output(out, inputs=[model, contexts], suffixes=WRITABLE_SUFFIXES)
-    leader, rows = BatchLeader.load(model), read_table(contexts, table)
+    tables.check_table_output(out, inputs=[model, contexts])
+    leader, rows = BatchLeader.load(model), tables.read_table(contexts, table)
     plans = leader.predict(rows)
     files = [write_plans(out, rows, plans)] if out else []
     return finish({"plans": plans}, text.describe_predictions(plans), files)
@@ -198,7 +257,7 @@ def predict(
 @verb(app, example="postprint stackelberg demo --out stackelberg-demo")
 def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed = 0) -> Result:
     """Write a synthetic park's payoffs, contexts and log, and run the ordinary commands on them."""
-    from ..files.examples import RESOURCES, write_park
+    from .files.examples import RESOURCES, write_park
 
     park, contexts, log = write_park(check_output_folder(out), seed)
     game = [park, "--resources", RESOURCES]
@@ -220,6 +279,6 @@ def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed =
 
 
 def _plan_result(found: "Plan", rosters: list[list[str]], files: list[Path]) -> Result:
-    from ..display.text import describe_plan
+    from .display.text import describe_plan
 
     return finish({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)

@@ -1,5 +1,0 @@
-"""`postprint stackelberg`."""
-
-from .commands import app
-
-__all__ = ["app"]
