@@ -7,6 +7,7 @@ saved, the thing loaded, and a function that puts either to work.
 import dataclasses
 import importlib
 import json
+import pickle
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -340,3 +341,10 @@ def test_a_released_finitesum_model_with_its_text_columns_out_of_order(postprint
     model = FORMATS / "finitesum.model-unsorted.v1.safetensors"
     found = postprint("finitesum", "predict", model, tmp_path / "new.csv", "--json").json
     assert (found["predictions"], found["warnings"]) == (["no", "yes"] * 4, [])
+
+
+@pytest.mark.parametrize("kind", ["flownet.model", "finitesum.model", "stackelberg.batch"])
+def test_an_estimator_can_be_sent_to_another_process(kind, tmp_path):
+    [make] = [make for kinds, make in MAKERS.items() if kind in kinds]
+    _, loaded, use = make(ORDERS[0], tmp_path / "saved")
+    assert spelled_out(use(pickle.loads(pickle.dumps(loaded)))) == spelled_out(use(loaded))

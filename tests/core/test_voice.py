@@ -12,6 +12,7 @@ from postprint.core.errors import InputError, warn
 from postprint.core.tables import read_table
 from postprint.core.voice import if_flags
 
+MESSAGES = []
 app = method_app("flownet", example="postprint flownet say", renamed={"bounds": "--bound"})
 
 
@@ -25,7 +26,7 @@ def say(
     out: str = "",
     seed: int = 0,
 ) -> Result:
-    warn("said", str(data) + if_flags(" Give --seed.") + if_flags(" Give --seed or --sheet."))
+    warn("said", MESSAGES.pop() + if_flags(" Give --seed.") + if_flags(" Give --seed or --sheet."))
     return Result({}, "")
 
 
@@ -50,11 +51,18 @@ def fit(*, max_states: int = 1, fit: bool = False) -> Result:
             "Check DATA, and `fit` with --max-states 9.",
         ),
         ("size: `size=3` is no flag, nor is seed: here.", None),
+        ('the cell "`seed`" is the user\'s.', None),
+        ("`day_first` + `out` < 3\n^ a constraint as typed", None),
         ("out: the folder that the user named.", None),
     ],
 )
 def test_a_command_spells_arguments_as_its_flags(written, shown):
-    result = CliRunner().invoke(app, ["say", written, "--out", "out"], catch_exceptions=False)
+    MESSAGES.append(written)
+    result = CliRunner().invoke(
+        app,
+        ["say", "x", "--out", "out", "--bound", "`day_first` + `out` < 3"],
+        catch_exceptions=False,
+    )
     assert result.stderr == f"warning: {shown or written} Give --seed. [said]\n"
 
 

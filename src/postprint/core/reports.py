@@ -15,6 +15,7 @@ from postprint.core.errors import Notice
 from postprint.core.files import PathLike, write_output
 from postprint.core.plots import render
 from postprint.core.text import format_cell, is_number
+from postprint.core.voice import voiced
 
 
 class Report:
@@ -47,7 +48,7 @@ class Report:
     def warnings(self, notices: Iterable[Notice]) -> None:
         """Add each warning, set apart from the text."""
         for notice in notices:
-            self._add("warning", **notice)
+            self._add("warning", code=notice["code"], message=voiced(notice["message"]))
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Add a table, with numbers rounded and set to the right."""

@@ -1,5 +1,6 @@
 """Results to strict JSON and back, and the hashes that saved work is keyed by."""
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -51,8 +52,9 @@ def to_json(value: Any, *, indent: int | None = 2, sort_keys: bool = False) -> s
 def rebuild(kind: type[_Record], saved: Mapping[str, Any]) -> _Record:
     """Return the dataclass or named tuple that `plain` was given, as its annotations describe it.
 
-    Records inside it are rebuilt too, and lists become tuples where tuples are declared. A missing
-    or unknown field is a `TypeError`, which `open_artifact` reports as damage.
+    Records inside it are rebuilt too, and lists become tuples where tuples are declared. A field
+    that is missing, unknown or of the wrong shape is a `TypeError`, which `open_artifact` reports
+    as damage.
 
     Examples:
         >>> Span = dataclasses.make_dataclass("Span", [("ends", tuple[int, int] | None)])
@@ -66,19 +68,27 @@ def rebuild(kind: type[_Record], saved: Mapping[str, Any]) -> _Record:
 def _restore(hint: Any, value: Any) -> Any:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        restored = (_restore(part, value) for part in parts if value is not None)
-        return next((found for found in restored if found is not value), value)
+        for part in parts[:-1]:
+            with contextlib.suppress(TypeError):
+                return _restore(part, value)
+        return _restore(parts[-1], value)
     if dataclasses.is_dataclass(hint) or hasattr(hint, "_fields"):
-        if isinstance(value, list):  # a named tuple is saved without its names
+        if isinstance(value, list):  # as `plain` saves a named tuple
             value = dict(zip(getattr(hint, "_fields", ()), value, strict=True))
-        return rebuild(typing.cast(Any, hint), value) if isinstance(value, Mapping) else value
-    if origin in (tuple, list, Sequence) and isinstance(value, list):
+        return rebuild(typing.cast(Any, hint), _expect(value, Mapping))
+    if origin in (tuple, list, Sequence):
         is_fixed = origin is tuple and parts[-1] is not ...
-        hints = parts if is_fixed else parts[:1] * len(value)
-        items = [_restore(*pair) for pair in zip(hints, value, strict=True)]
+        hints = parts if is_fixed else parts[:1] * len(_expect(value, list, tuple))
+        items = [_restore(*pair) for pair in zip(hints, _expect(value, list, tuple), strict=True)]
         return tuple(items) if origin is tuple else items
-    if origin in (dict, Mapping) and isinstance(value, Mapping):
-        return {key: _restore(parts[1], item) for key, item in value.items()}
+    if origin in (dict, Mapping):
+        return {key: _restore(parts[1], item) for key, item in _expect(value, Mapping).items()}
+    return _expect(value, hint) if hint in (str, types.NoneType) else value
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError(f"expected a {kinds[0].__name__}, found {value!r:.40}")
     return value
 
 

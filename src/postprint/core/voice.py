@@ -12,7 +12,11 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-_ARGUMENT = re.compile(r"`(?P<name>\w+)(?:=(?P<value>[^`]+))?`|\A(?P<place>\w+)(?=: )")
+_ARGUMENT = re.compile(
+    r"`(?P<name>\w+)(?:=(?P<value>[^`]+))?`"
+    r"|\A(?P<place>\w+)(?=: )"
+    r'|"[^"\n]*"'  # the user's own text, matched only so that it is passed over
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,8 @@ class Shell:
     Attributes:
         flags: The command's own flag for each argument, and then its opposite if it has one.
         others: The same for its positional arguments, and for the flags of its sibling verbs.
-        typed: The values that the user gave. A folder named `out` is not the flag `--out`.
+        typed: The values that the user gave, which stay as they are: a folder named `out` is not
+            the flag `--out`, nor is a backquoted column in a constraint.
     """
 
     flags: Mapping[str, tuple[str, ...]]
@@ -34,6 +39,8 @@ class Shell:
         if place := found["place"]:
             is_flag = place in self.flags and place not in self.typed
             return self.flags[place][0] if is_flag else place
+        if not found["name"] or any(found[0] in value for value in self.typed):
+            return found[0]
         flags = self.flags.get(found["name"]) or self.others.get(found["name"])
         if not flags or not found["value"]:
             return flags[0] if flags else found[0]

@@ -60,7 +60,9 @@ def parse_attacks(names: str | Iterable[str]) -> list[str]:
 Attacks = Annotated[
     Sequence[str],
     typer.Option(
-        parser=parse_attacks, metavar="NAMES", help=f"Any of {','.join(ATTACKS)}; or all."
+        parser=parse_attacks,
+        metavar="NAMES",
+        help=f"Any of {','.join(ATTACKS)}; or all. Give no spaces.",
     ),
 ]
 Seeds = Annotated[int, typer.Option(metavar="N", help="Networks to train and attack.")]

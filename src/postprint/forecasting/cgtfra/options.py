@@ -116,7 +116,12 @@ class FitOptions:
     ] = None
     parts: Annotated[
         Sequence[str],
-        typer.Option(parser=_parse_parts, metavar="A,B", help="cgtfra's parts, or none."),
+        typer.Option(
+            parser=_parse_parts,
+            metavar="A,B",
+            help="cgtfra's parts, or none.",
+            show_default=",".join(PARTS),
+        ),
     ] = PARTS
     freq: Annotated[
         str | None,

@@ -1,5 +1,6 @@
 """`BiasReport`: what an audit found, to print, save and load."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from ..algorithm.findings import AuditResult
 from ..files import report_file
 
 
+@dataclass(frozen=True)
 class BiasReport(AuditResult):
     """The result of an audit. Printing it gives a summary.
 

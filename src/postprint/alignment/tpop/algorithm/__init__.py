@@ -7,6 +7,8 @@ and V the sum of past (g(a) - g(b))(g(a) - g(b))' plus I, each takes its best ca
     exploit:  p(v) + omega r(y + v)
     explore:  the same + omega nu |g(y + v) - g(the exploiter's reply)|, in the norm of V^-1
 
+The neural reward keeps only the diagonal of V.
+
 Read in this order:
     decoding.py  the two arms, token by token
     rewards.py   the scores above, for both kinds of reward

@@ -1,6 +1,7 @@
 """The reward as users save and load it, and whether the signals know anything of the labels."""
 
 import math
+from dataclasses import dataclass
 from typing import Self
 
 from postprint.core.artifacts import open_record, save_record
@@ -12,6 +13,7 @@ _KIND, _FORMAT_VERSION = "turdpo.calibrator", 1
 _WEAK_AGREEMENT = 0.55
 
 
+@dataclass(frozen=True)
 class Calibrator(Reward):
     """The frozen map from a reply's signals to its reward `r`. `turdpo.json` holds one.
 

@@ -5,7 +5,9 @@ sample is scored by s = max(0, 1 - g(x + delta)), where g is its label's logit m
 other, and delta is a cheap attack. The higher-scoring half are the anchors of a contrastive loss
 over clean and attacked embeddings, and the pixels minimize
 
-    (1 - eta) * (matching loss) + eta * (contrastive loss).
+    (1 - eta) (4 M + R) + eta (contrastive loss)
+
+where M is the distance to the real class means, and R a ridge classifier's loss on real images.
 
 Read in this order:
     line_search.py   the score, and the attack behind it
@@ -14,5 +16,5 @@ Read in this order:
     distillation.py  the descent on the pixels
 
 The score, line search, curriculum, contrastive loss and eta follow accounts of the paper, whose
-code is unreleased. The matching loss, the pool of networks (`pool.py`) and the descent are ours.
+code is unreleased. M and R, the pool of networks (`pool.py`) and the descent are ours.
 """

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from postprint.core.errors import InputError, listing
@@ -16,6 +17,7 @@ _HEADER = re.compile(r"\s*#\s*postprint\s*(\{[^\n]*)\n?")
 _LARGEST_FILE = 100_000
 
 
+@dataclass(frozen=True)
 class Policy(Formula):
     r"""A formula that scores each fractional variable. SCIP branches on the highest score.
 

@@ -136,7 +136,7 @@ def suggest(
         seed: Keep it the same from batch to batch.
         table: How to read the sheets.
     """
-    check_count("-n", batch_size, most=MOST_IN_A_BATCH)
+    check_count("batch_size", batch_size, most=MOST_IN_A_BATCH)
     paths = [sheets] if isinstance(sheets, str | Path) else list(sheets)  # type: ignore[arg-type]
     search = _plan_search(bounds, where, continuous, Target(target, maximize), evaluations, seed)
     columns = search.region.columns

@@ -1,9 +1,7 @@
 """The rules that choose a strategy from a context and the hypotheses that are left."""
 
-import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
@@ -12,12 +10,19 @@ from .search import Solution, Solver
 from .sl_dimension import SLDimension, TooLargeError
 from .version_space import Context, Problem
 
-IsCostly = Callable[[Solver, tuple[int, ...]], bool]
 
+@dataclass
+class IsCostly:
+    """The test of whether no strategy is within `gamma` of the best for all of some types."""
 
-def costly_above(gamma: float) -> IsCostly:
-    """Return the test of whether no strategy is within `gamma` of the best for all given types."""
-    return functools.cache(lambda solver, types: solver.exceeds(types, gamma))
+    gamma: float
+    known: dict[tuple[Solver, tuple[int, ...]], bool] = field(default_factory=dict)
+
+    def __call__(self, solver: Solver, types: tuple[int, ...]) -> bool:
+        """Return the answer for one context's payoffs, which is found only once."""
+        if (solver, types) not in self.known:
+            self.known[solver, types] = solver.exceeds(types, self.gamma)
+        return self.known[solver, types]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from postprint.core.progress import progress
-from .rules import costly_above
+from .rules import IsCostly
 from .version_space import Problem
 
 MAX_STEPS = 2_000_000  # intersections of spaces, in one search
@@ -93,7 +93,7 @@ class Dimensions:
 
 def list_choices(problem: Problem, gamma: float) -> dict[str, list[Choice]]:
     """Return the choices that each dimension may shatter, by the dimension's name."""
-    is_costly = costly_above(gamma)
+    is_costly = IsCostly(gamma)
     choices: dict[str, list[Choice]] = {"sn": [], "natarajan": [], "sg": [], "graph": []}
     with progress("comparing types", len(problem.distinct), unit="context") as advance:
         for each in problem.distinct:

@@ -9,7 +9,7 @@ from postprint.core.files import PathLike
 from postprint.core.progress import progress
 from postprint.core.tables import TableLike
 from ..algorithm.evidence import Evidence, Round, typed_round
-from ..algorithm.rules import costly_above, move_from_sample
+from ..algorithm.rules import IsCostly, move_from_sample
 from ..algorithm.search import GAP
 from ..algorithm.version_space import Context
 from ..files import leader_file, logs
@@ -51,7 +51,7 @@ class BatchLeader:
         self._options = BatchOptions(gamma, rule, on_conflict)
         self._game, self._problem = game, join(game, hypotheses)
         self._fitted: Evidence | None = None
-        self._is_costly = costly_above(self._options.gamma) if rule == "guarded" else None
+        self._is_costly = IsCostly(self._options.gamma) if rule == "guarded" else None
 
     @property
     def remaining(self) -> list[str]:

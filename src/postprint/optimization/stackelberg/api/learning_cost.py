@@ -1,6 +1,7 @@
 """What learning costs: at worst, by the dimensions of a class, and on a log, by replaying it."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
@@ -62,6 +63,7 @@ def dimensions(
     )
 
 
+@dataclass(frozen=True)
 class Replay(ReplayRecord):
     """What each rule would have lost on a log, in the leader's units.
 

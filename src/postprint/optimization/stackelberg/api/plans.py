@@ -1,6 +1,7 @@
 """The plan that users get."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..algorithm.search import Solver
 from ..display.plots import save_plan_plot
 
 
+@dataclass(frozen=True)
 class Plan(PlanRecord):
     """What to play in one context. Payoffs and regrets are in the leader's own units.
 
