@@ -12,7 +12,7 @@ run: .venv/core.stamp
 
 # The workers already fill the cores, so more threads would only wait for each other.
 test: .venv/dev.stamp
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 test-install: .venv/dev.stamp
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m installation tests/test_installation.py $(ARGS)

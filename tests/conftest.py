@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib
 import json
 import os
@@ -31,6 +32,15 @@ def pytest_configure(config):
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "hub_model: needs models from the Hugging Face hub, by name")
+
+
+def pytest_sessionstart():
+    """torch, JAX and transformers bring millions of objects, which every collection would walk."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val):

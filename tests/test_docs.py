@@ -7,6 +7,7 @@ one that needs a server or takes minutes, is not run.
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from postprint import __version__
+from postprint.cli import main
 
 DOCS = Path(__file__).parent.parent / "docs"
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -23,6 +25,17 @@ PAGES = [
     for page in sorted(DOCS.rglob("*.md"))
     if BLOCK.search(page.read_text())
 ]
+
+
+def plain_commands(code):
+    """Return a block's commands if they need no shell: a process each would import torch anew."""
+    lines = [line for line in code.replace("\\\n", " ").splitlines() if line.strip()]
+    unquoted = re.sub(r'"[^"$`]*"|\'[^\']*\'|#.*', "", code)
+    if re.search(r"[|<>&;$*?(){}~`]", unquoted) or not all(
+        x.startswith("postprint ") for x in lines
+    ):
+        return []
+    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 @pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
@@ -36,6 +49,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             lines_before = "\n" * text.count("\n", 0, block.start(2))  # for true line numbers
             exec(compile(lines_before + code, str(page), "exec"), names)
+        elif commands := plain_commands(code):
+            for arguments in commands:
+                assert main(arguments) == 0, arguments
         else:
             shell = subprocess.run(
                 ["bash", "-euo", "pipefail", "-c", code], capture_output=True, text=True

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -35,8 +36,13 @@ def files_in(method, *rooms):
     return [x for x in paths if x.relative_to(folder_of(method)).parts[0].split(".")[0] in rooms]
 
 
+@functools.cache
+def nodes_of(path):
+    return list(ast.walk(ast.parse(path.read_text())))
+
+
 def nodes_in(paths):
-    return [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    return [(path, node) for path in paths for node in nodes_of(path)]
 
 
 def imports_in(paths):
@@ -87,17 +93,18 @@ def test_a_command_uses_nothing_private_from_another_file(method):
 
 def flags_named_in(path):
     """Yield the messages that name a flag to a caller who may have none."""
-    tree = ast.parse(path.read_text())
     for_the_shell = set()
-    for node in ast.walk(tree):
-        called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    for node in nodes_of(path):
+        called = getattr(node, "func", None)
+        is_advice = getattr(called, "id", getattr(called, "attr", "")) in ("if_flags", "Option")
         is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        is_command_line = isinstance(node, ast.JoinedStr | ast.Constant) and re.search(
-            r"postprint [\w{]", ast.unparse(node)
+        pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
+        is_command_line = any(
+            isinstance(x, ast.Constant) and "postprint " in str(x.value) for x in pieces
         )
-        if called in ("if_flags", "typer.Option") or is_docstring or is_command_line:
+        if is_advice or is_docstring or is_command_line:
             for_the_shell.update(ast.walk(node))
-    for node in ast.walk(tree):
+    for node in nodes_of(path):
         is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
         if is_text and node not in for_the_shell and FLAG.search(node.value):
             yield f"{path.relative_to(SOURCE)}:{node.lineno}: {node.value}"
