@@ -16,7 +16,15 @@ from postprint.core.progress import note
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.core.text import format_table
-from .options import ColumnOptions, Continuous, Maximize, ModelOptions, RegionOptions, SolveOptions
+from .options import (
+    ColumnOptions,
+    Continuous,
+    Maximize,
+    ModelOptions,
+    QuestionOptions,
+    RegionOptions,
+    SolveOptions,
+)
 
 if TYPE_CHECKING:
     from . import FlowNetRegressor, Optimum
@@ -57,6 +65,7 @@ def run(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report here instead.")
     ] = None,
+    question: QuestionOptions,
     solve: SolveOptions,
     columns: ColumnOptions,
     options: ModelOptions,
@@ -68,7 +77,7 @@ def run(
     from .display.text import describe_fit, describe_trials
     from .files import examples
     from .files.sheets import claim_trials_sheet
-    from .files.training_table import read_training_table
+    from .files.training_table import for_further_tables, read_training_table
 
     if not data:
         note(examples.BIKE_INTRO)
@@ -80,17 +89,19 @@ def run(
     if target is None:
         raise InputError(f"{data[0]}: which column holds the cost? Name it with --target COLUMN.")
     check_output_folder(out)
-    model_path = check_output(out / "model.flownet", inputs=data, kind=_MODEL_KIND)
-    plan_path = check_output(out / "plan.csv", inputs=data)
+    inputs = [*data, question.start]
+    model_path = check_output(out / "model.flownet", inputs=inputs, kind=_MODEL_KIND)
+    plan_path = check_output(out / "plan.csv", inputs=inputs)
     rows = read_training_table(data, target, columns, table)
     trials_path = claim_trials_sheet(out, data, rows)
     files = [model_path, plan_path, trials_path]
-    report_path = check_output(html or out / "report.html", inputs=[*data, *files])
+    report_path = check_output(html or out / "report.html", inputs=[*inputs, *files])
     names = list(rows.x.columns)
-    check_rules(names, *_rules(region))
+    check_rules(names, *_rules(region), question.sweep)
+    asked = _asked(question, names, for_further_tables(table))
 
     with _fitting(rows, columns, options, model_path) as model:
-        optimum = model.minimize(*_rules(region), **vars(solve))
+        optimum = model.minimize(*_rules(region), **(vars(solve) | asked))
         trials = {name: [trial[name] for trial in optimum.trials] for name in names}
         with together():
             model.save(model_path)
@@ -158,15 +169,29 @@ def predict(
     return finish({"predictions": predictions, "rows_outside_range": outside}, summary, [out])
 
 
-@verb(app, example='postprint flownet minimize cost.flownet --where "a + 2*b <= 10" --bound c=0:20')
+@verb(
+    app,
+    example=[
+        'postprint flownet minimize cost.flownet --where "a + 2*b <= 10" --bound c=0:20',
+        "postprint flownet minimize cost.flownet --from today.csv --max-change 20 --top 3",
+        'postprint flownet minimize cost.flownet --where "sum(*) <= 20" --sweep 20=10:30',
+    ],
+)
 def minimize(
-    *, model: _Model, region: RegionOptions, solve: SolveOptions, html: flags.Html = None
+    *,
+    model: _Model,
+    region: RegionOptions,
+    question: QuestionOptions,
+    solve: SolveOptions,
+    html: flags.Html = None,
+    table: TableOptions,
 ) -> Result:
     """Find the best plan under constraints. The exit status is 1 if there is none."""
     if html:
-        check_output(html, inputs=[model])
+        check_output(html, inputs=[model, question.start])
     fitted = _load(model)
-    optimum = fitted.minimize(*_rules(region), **vars(solve))
+    asked = _asked(question, fitted.report_.features, table)
+    optimum = fitted.minimize(*_rules(region), **(vars(solve) | asked))
     if html:
         fitted.save_report(html, optimum)
     found = _answer(fitted, optimum)
@@ -299,6 +324,12 @@ def _answer(model: "FlowNetRegressor", optimum: "Optimum") -> Result:
 
     summary = describe_optimum(optimum, fit_of(model).surrogate.target)
     return Result(plain(optimum), summary, int(optimum.x is None))
+
+
+def _asked(question: QuestionOptions, names: list[str], table: TableOptions) -> dict[str, Any]:
+    from .files.sheets import read_start
+
+    return vars(question) | {"start": question.start and read_start(question.start, names, table)}
 
 
 def _rules(region: RegionOptions) -> tuple[list[str], dict[str, Any]]:

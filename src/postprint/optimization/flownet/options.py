@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import typer
@@ -11,9 +12,9 @@ from postprint.core.checks import check_count, check_number
 from postprint.core.console import flags
 from postprint.core.errors import InputError, check_choice
 
+MOST_PLANS = 50
+
 Structure = Literal["general", "stiff", "mconvex", "quadratic"]
-
-
 Loss = Literal["auto", "huber", "squared"]
 
 Continuous = Annotated[
@@ -139,3 +140,42 @@ class SolveOptions:
         check_choice("trust", self.trust, ("box", "hull"))
         if not (isinstance(self.time_limit, Real) and self.time_limit > 0):
             raise InputError(f"time_limit: expected seconds above 0, found {self.time_limit!r}.")
+
+
+@dataclass(frozen=True)
+class QuestionOptions:
+    """A planner's further questions."""
+
+    start: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Today's plan, as a table of one row."),
+    ] = None
+    max_change: Annotated[
+        float | None, typer.Option(metavar="N", help="The most summed absolute change from it.")
+    ] = None
+    top: Annotated[int, typer.Option(metavar="K", help="List the K best plans.")] = 1
+    differ: Annotated[
+        float | None, typer.Option(metavar="M", help="The least summed difference between them.")
+    ] = None
+    sweep: Annotated[
+        str | None,
+        typer.Option(metavar="N=LOW:HIGH", help="Vary the number N in a rule, as in 20=10:30."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        check_question(self.start is not None, self.max_change, self.top, self.differ)
+
+
+def check_question(
+    has_start: bool, max_change: float | None, top: int, differ: float | None
+) -> None:
+    """Refuse further questions that make no sense on any model."""
+    check_count("top", top, most=MOST_PLANS)
+    if max_change is not None:
+        check_number("max_change", max_change, most=1e15)
+        if not has_start:
+            raise InputError("max_change: a change from what? Give today's plan with `start`.")
+    if differ is not None:
+        check_number("differ", differ, above=0, most=1e15)
+        if top == 1:
+            raise InputError("differ: there is only one plan. Ask for more with `top`.")

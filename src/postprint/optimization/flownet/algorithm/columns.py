@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import gcd, lcm
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from postprint.core.arrays import Floats, Mask
-from postprint.core.errors import InputError, suggest_name
+from postprint.core.errors import InputError, listing, suggest_name
 from .constraint_parser import Constraint, describe, find_column
+from .observations import one_row
 
 MOST_LEVELS = 32  # with more distinct values, a column is not taken for a list of levels
 WIDEST_INTEGER = 1e7  # over a wider range, a solver's tolerances blur whole numbers
@@ -81,6 +84,26 @@ class Columns:
         """Return the user's values by name as a point in model units."""
         row = np.array([[plan[name] for name in self.names]], dtype=np.float64)
         return self.encode(row).ravel()
+
+    def checked_start(self, plan: Any) -> Floats:
+        """Return today's plan as a point in model units, or say what is wrong with it."""
+        cells = one_row(plan, option="start")
+        if missing := [name for name in self.names if name not in cells]:
+            raise InputError(f"start: no value for {listing(missing)}. Give one for each decision.")
+        for index, name in enumerate(self.names):
+            value, wanted = cells[name], ""
+            if not (isinstance(value, Real | np.bool_) and abs(float(value)) <= 1e15):
+                wanted = "a number below 1e15"
+            elif index in self.levels:
+                if value not in self.levels[index]:
+                    wanted = f"one of its levels ({listing(f'{x:g}' for x in self.levels[index])})"
+            elif self.whole[index] and not float(value).is_integer():
+                wanted = "a whole number, as in the table"
+            if wanted:
+                raise InputError(
+                    f'start: "{name}" should be {wanted}, but is "{value}". Correct it.'
+                )
+        return self.point(cells)
 
     def rows_outside_range(self, x: Floats) -> int:
         """Return how many rows have a cell outside the training range."""

@@ -4,7 +4,8 @@
 constraint := expression (("<=" | ">=" | "==" | "=") expression)+
 expression := term (("+" | "-") term)*
 term       := factor (("*" | "/") factor)*
-factor     := ("+" | "-")* (number | name | `name` | "(" expression ")" | "sum(" patterns ")")
+factor     := ("+" | "-")* (number | name | `name` | "(" expression ")" | function)
+function   := "sum(" patterns ")" | "abs(" expression ")"
 ```
 """
 
@@ -19,17 +20,19 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, suggest_name
 
 MOST_NESTING = 50
 MOST_CHARACTERS = 100_000
+MOST_ABSOLUTE_VALUES = 200
 
 _NAME = r"[^\W\d][\w.]*"
 _QUOTED = r"`(?:[^`]|``)+`"
 _TOKEN = re.compile(
     rf"""\s*(?:
         (?P<sum>(?i:sum)\s*\((?:{_QUOTED}|[^()`])*\))
+      | (?P<abs>(?i:abs)\s*\()
       | (?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<name>{_NAME}|{_QUOTED})
       | (?P<symbol><=|>=|==|=<|=>|!=|\*\*|\S)
@@ -59,6 +62,46 @@ class Constraint:
     coefficients: Floats
     low: float
     high: float
+
+    @property
+    def sizes(self) -> Floats:
+        """The most by which a unit of each column can move the total."""
+        return np.abs(self.coefficients)
+
+    @property
+    def used(self) -> Mask:
+        """Marks the columns that it concerns."""
+        return self.sizes > 0
+
+    def total(self, x: Floats) -> Floats:
+        """Return the quantity that is limited, for a plan or for each row."""
+        return x @ self.coefficients
+
+    def slope(self, point: Floats) -> Floats:
+        """Return the gradient of `total` at a plan."""
+        return self.coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class AbsoluteConstraint(Constraint):
+    """`coefficients @ x + sum(abs(inside @ x + shift)) <= high`, which is convex."""
+
+    inside: Floats
+    shift: Floats
+
+    @property
+    def sizes(self) -> Floats:
+        """The most by which a unit of each column can move the total."""
+        return np.asarray(np.abs(self.coefficients) + np.abs(self.inside).sum(axis=0))
+
+    def total(self, x: Floats) -> Floats:
+        """Return the quantity that is limited, for a plan or for each row."""
+        return np.asarray(x @ self.coefficients + np.abs(x @ self.inside.T + self.shift).sum(-1))
+
+    def slope(self, point: Floats) -> Floats:
+        """Return a subgradient of `total` at a plan."""
+        signs = np.sign(self.inside @ point + self.shift)
+        return np.asarray(self.coefficients + signs @ self.inside)
 
 
 def parse_where(text: str, names: Sequence[str]) -> list[Constraint]:
@@ -102,6 +145,16 @@ def parse_bounds(texts: Sequence[str]) -> dict[str, tuple[float | None, float | 
     return bounds
 
 
+def find_numbers(text: str) -> list[tuple[int, int]]:
+    """Return where each number in a constraint starts and ends. Digits in a name are none.
+
+    Examples:
+        >>> find_numbers("s70 + 2.5*`lot 4` <= 10")
+        [(6, 9), (21, 23)]
+    """
+    return [match.span("number") for match in _TOKEN.finditer(text) if match["number"]]
+
+
 def find_column(name: str, names: Sequence[str]) -> int | None:
     """Return a column's position, ignoring case if no name is spelled just so."""
     if name in names:
@@ -134,11 +187,11 @@ def _unquote(name: str) -> str:
     return name[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, name) else name
 
 
-_Linear = NDArray[np.object_]  # decimals: the coefficients, then the constant
+_Linear = NDArray[np.object_]  # decimals: one for each column, one for each abs(), and a constant
 
 
 class _Token(NamedTuple):
-    kind: str  # "sum", "number", "name", "end", or the symbol itself
+    kind: str  # "sum", "abs", "number", "name", "end", or the symbol itself
     text: str
     start: int
 
@@ -149,6 +202,10 @@ class _Parser:
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self._text, self._names = text, list(names)
         self._tokens = _TOKEN.finditer(text)
+        # Each abs() is taken for one more column, whose contents are kept in `_insides`.
+        self._insides: list[_Linear] = []
+        absolutes = sum(match.lastgroup == "abs" for match in _TOKEN.finditer(text))
+        self._width = len(names) + min(absolutes, MOST_ABSOLUTE_VALUES) + 1
         self._token = _Token("start", "", 0)
         self._advance()
 
@@ -167,11 +224,42 @@ class _Parser:
             low = -np.inf if comparison.kind == "<=" else limit
             high = np.inf if comparison.kind == ">=" else limit
             text = self._text[start : self._token.start].strip()
-            found.append(Constraint(text, coefficients, low, high))
+            coefficients, weights = np.split(coefficients, [len(self._names)])
+            rule = Constraint(text, coefficients, low, high)
+            found.append(self._with_absolutes(rule, weights, comparison) if weights.any() else rule)
             start, left = middle, right
         if self._token.kind != "end" or not found:
             self._unexpected('"<=", ">=" or "=="')
         return found
+
+    def _with_absolutes(self, rule: Constraint, weights: Floats, comparison: _Token) -> Constraint:
+        sign = -1.0 if comparison.kind == ">=" else 1.0
+        if comparison.kind == "==" or (sign * weights < 0).any():
+            self._fail(
+                comparison,
+                "this is not convex: abs() can only be limited from above, as in abs(a - b) <= 3. "
+                "For the reverse, solve twice, with a - b >= 3 and with b - a >= 3.",
+            )
+        used = np.flatnonzero(weights)
+        terms = np.array([self._insides[index] for index in used]).astype(np.float64)
+        terms *= np.abs(weights[used, None])
+        if not np.isfinite(terms).all():
+            self._fail(comparison, "a number is too large. Use larger units.")
+        high = rule.high if sign > 0 else -rule.low
+        inside, shift = terms[:, : len(self._names)], terms[:, -1]
+        return AbsoluteConstraint(rule.text, sign * rule.coefficients, -np.inf, high, inside, shift)
+
+    def _absolute(self, token: _Token, inside: _Linear) -> _Linear:
+        if not inside[:-1].any():
+            return np.abs(inside)
+        if inside[len(self._names) : -1].any():
+            self._fail(token, "abs() inside abs() need not be convex. Write them side by side.")
+        if len(self._insides) == MOST_ABSOLUTE_VALUES:
+            self._fail(token, f"over {MOST_ABSOLUTE_VALUES} uses of abs(). Simplify it.")
+        value = np.full(self._width, decimal.Decimal(0))
+        value[len(self._names) + len(self._insides)] += 1
+        self._insides.append(inside)
+        return value
 
     def _expression(self, depth: int) -> _Linear:
         value = self._term(depth)
@@ -191,7 +279,7 @@ class _Parser:
             if operator.kind == "/" and other[-1] == 0:
                 self._fail(operator, "division by zero. Correct the divisor.")
             value = value * other[-1] if operator.kind == "*" else value / other[-1]
-        if self._token.kind in ("name", "number", "sum", "("):
+        if self._token.kind in ("name", "number", "sum", "abs", "("):
             self._fail(
                 self._token,
                 'an operator is missing. Write "2*a", put a name with spaces in `backquotes`, '
@@ -203,14 +291,14 @@ class _Parser:
         sign = 1
         while self._token.kind in ("+", "-"):
             sign *= 1 if self._advance().kind == "+" else -1
-        if self._token.kind not in ("number", "name", "sum", "("):
+        if self._token.kind not in ("number", "name", "sum", "abs", "("):
             self._unexpected("a number or a column")
-        token, value = self._advance(), np.full(len(self._names) + 1, decimal.Decimal(0))
+        token, value = self._advance(), np.full(self._width, decimal.Decimal(0))
         if token.kind == "number":
             value[-1] = decimal.Decimal(token.text.replace("_", ""))
         elif token.kind == "name":
             if self._token.kind == "(" and find_column(token.text, self._names) is None:
-                self._fail(token, "the only function is sum, as in sum(*) or sum(depot_*).")
+                self._fail(token, "the only functions are sum and abs, as in sum(*) or abs(a - b).")
             value[self._column(token, token.text)] += 1
         elif token.kind == "sum":
             inside = token.text[token.text.index("(") + 1 : -1]
@@ -223,6 +311,8 @@ class _Parser:
             if self._token.kind != ")":
                 self._unexpected('")"')
             self._advance()
+            if token.kind == "abs":
+                value = self._absolute(token, value)
         return value if sign > 0 else -value
 
     def _column(self, token: _Token, spelled: str) -> int:

@@ -1,6 +1,6 @@
 """A user's rows as checked arrays, which still know how to name a row or a cell."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,16 @@ def name_rows(index: pd.Index, positions: Sequence[int]) -> str:
     """Name rows by their labels."""
     noun = index.name if index.name == "line" else "row"
     return f"{noun}{'s' * (len(positions) > 1)} {listing(index[positions])}"
+
+
+def one_row(row: Any, *, option: str) -> dict[str, Any]:
+    """Return a mapping, a series or a frame of one row as its values by name."""
+    if isinstance(row, pd.DataFrame) and len(row) == 1:
+        return {str(name): cells.iloc[0] for name, cells in row.items()}
+    if not isinstance(row, Mapping | pd.Series):
+        found = f"{len(row):,} rows" if isinstance(row, pd.DataFrame) else type(row).__name__
+        raise InputError(f"{option}: expected one row of values by column name, found {found}.")
+    return {str(name): value for name, value in row.items()}
 
 
 def as_matrix(X: Any) -> tuple[Floats, tuple[str, ...], pd.Index]:

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
@@ -24,21 +25,24 @@ from postprint.core.files import PathLike
 from postprint.core.runs import open_run
 from postprint.core.tables import Table
 from ..algorithm.checking.optimum import Optimum, find_optimum
+from ..algorithm.checking.variants import Question, answer_question
 from ..algorithm.fitting import Fit, FitReport, fit_rows
 from ..algorithm.minimize.region import Bounds, Region, Where
 from ..algorithm.network import Network
 from ..algorithm.observations import Observations, as_matrix
 from ..algorithm.surrogate import Surrogate
+from ..algorithm.sweeps import Sweep
 from ..algorithm.training import History
 from ..files import model_file
 from ..files.lp_export import Export, export_program
-from ..options import FitOptions, Loss, SolveOptions, Structure
+from ..options import FitOptions, Loss, SolveOptions, Structure, check_question
 from . import host_solvers
 
 if TYPE_CHECKING:
     from .torch_module import FlowNetwork
 
 Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
+Row: TypeAlias = Mapping[str, Any] | pd.Series | pd.DataFrame | None
 
 
 class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -155,6 +159,11 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         constraints: Constraints = None,
         trust: Literal["box", "hull"] = "box",
         time_limit: float = 60,
+        start: Row = None,
+        max_change: float | None = None,
+        top: int = 1,
+        differ: float | None = None,
+        sweep: str | None = None,
     ) -> Optimum:
         """Return the allowed plan to bet on, with a verdict, an interval and plans to try next.
 
@@ -162,17 +171,36 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         it out, the answer is a plan nearer to the best of them, or the best row itself.
 
         Args:
-            where: Linear constraints as text, such as `"3 <= a - 2*b <= 9"` or `"sum(*) == 128"`.
+            where: Constraints as text, such as `"sum(*) == 128"` or `"abs(a - 2*b) <= 9"`.
             bounds: `(low, high)` by column name, or one number that fixes the column. An end that
                 is `None`, or not given, is that of the training range.
             constraints: Linear constraints as SciPy writes them.
             trust: With `hull`, the decision must be a mixture of training rows.
             time_limit: Seconds after which the best decision so far is returned, with its gap.
+                `gains`, `top` and `sweep` each get as long again.
+            start: Today's plan, by column name. The verdict and the savings then concern it, and
+                the result's `gains` show what each amount of change would bring.
+            max_change: The most summed absolute change from `start`.
+            top: How many plans to list in the result's `top`.
+            differ: The least summed absolute difference between any two of them; 1 by default.
+            sweep: A number in `where` and the values that it should take, as in `"20=10:30"`,
+                `"20=10:30:5"` or `"20=10,15,40"`. The result's `sweep` has the answer for each.
         """
         SolveOptions(trust, time_limit)
-        region = self._region(where, bounds, constraints, trust)
+        check_question(start is not None, max_change, top, differ)
+        today = None if start is None else self._surrogate.columns.checked_start(start)
+        region_of = functools.partial(
+            self._region, bounds=bounds, constraints=constraints, trust=trust, start=today
+        )
+        question, varied = Question(region_of(where), max_change, top, differ), None
+        if sweep is not None:
+            varied = Sweep.parse(sweep, [where] if isinstance(where, str) else where)
+            regions = {value: region_of(varied.rules_at(value)) for value in varied.values}
+            question = replace(question, swept=regions)
         with threadpool_limits(1):
-            return find_optimum(self._surrogate, self._fitted.judge, region, float(time_limit))
+            answer = functools.partial(find_optimum, self._surrogate, self._fitted.judge)
+            best = answer_question(answer, question, float(time_limit))
+        return replace(best, swept_rule=varied.rule if varied else None)
 
     def export(
         self,
@@ -303,10 +331,17 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return FitOptions(**parameters, seed=int(state if isinstance(state, Integral) else drawn))
 
     def _region(
-        self, where: Where, bounds: Bounds | None, constraints: Constraints, trust: str = "box"
+        self,
+        where: Where,
+        bounds: Bounds | None,
+        constraints: Constraints,
+        trust: str = "box",
+        start: Floats | None = None,
     ) -> Region:
         hull = np.unique(self._surrogate.x, axis=0) if trust == "hull" else None
-        return Region.parse(self._surrogate.columns, where, bounds, constraints, hull=hull)
+        return Region.parse(
+            self._surrogate.columns, where, bounds, constraints, hull=hull, start=start
+        )
 
 
 def fit_of(model: FlowNetRegressor) -> Fit:

@@ -7,7 +7,7 @@ from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.checking.sensitivity import LEEWAY
 from ..algorithm.fitting import Fit
 from . import text
-from .plots import plot_fit, plot_slices
+from .plots import plot_fit, plot_slices, plot_variants
 from .text import column_labels
 
 _NEAREST_ROWS = 3
@@ -15,6 +15,7 @@ _TITLES = {
     "adopt": "Adopt this plan",
     "try_first": "Try this plan first",
     "keep_best_row": "Keep the best row",
+    "keep_current": "Keep today's plan",
 }
 
 
@@ -30,10 +31,13 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
     else:
         report.paragraph(text.advice(optimum, target))
         if optimum.interval and optimum.baseline:
+            rival = (
+                "Today's plan" if optimum.start and optimum.start["allowed"] else "Without a model"
+            )
             facts = {
                 f"Expected {target.name}": optimum.expected,
                 "80% range": text.span(*optimum.interval),
-                "Without a model": optimum.baseline["expected"],
+                rival: optimum.baseline["expected"],
                 "Typical allowed row": optimum.baseline["typical"],
             }
             report.facts({label: value for label, value in facts.items() if value is not None})
@@ -41,6 +45,8 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
     report.warnings([*optimum.warnings, *fit.report.warnings])
     if optimum.x is not None:
         _add_plan(report, fit, optimum, optimum.x)
+    _add_variants(report, fit, optimum)
+    if optimum.x is not None:
         _add_rules(report, fit, optimum)
         _add_trials(report, fit, optimum)
     _add_model(report, fit, optimum)
@@ -49,7 +55,9 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
 
 def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
     columns, target, judge = fit.surrogate.columns, fit.surrogate.target, fit.judge
-    beside: dict[str, tuple[Plan, float]] = {}
+    beside: dict[str, tuple[Plan, float | None]] = {}
+    if optimum.start:
+        beside["today"] = optimum.start["x"], None
     if best := optimum.best_observed:
         beside["best allowed row"] = best["x"], best["observed"]
     nearest = np.argsort(judge.distances(columns.point(plan)), kind="stable")[: _NEAREST_ROWS + 1]
@@ -81,6 +89,31 @@ def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
         "ignores your other rules, so it can pass the plan. The gray rows are those nearest to the "
         "plan in the other decisions, with repeats averaged.",
     )
+
+
+def _add_variants(report: Report, fit: Fit, optimum: Optimum) -> None:
+    target, today = fit.surrogate.target, optimum.start["expected"] if optimum.start else None
+    if optimum.gains:
+        report.heading("What more change would gain")
+        report.paragraph(text.describe_gains(optimum))
+        report.figure(
+            plot_variants(optimum.gains, "most change from today's plan", target.name, today),
+            "Each point is the answer under a limit on the summed absolute change. Where the curve "
+            "flattens, further changes bring little.",
+        )
+        report.table(*text.gains_table(optimum, target))
+    if optimum.top:
+        report.heading(f"The {len(optimum.top)} best plans")
+        report.paragraph("Each is the answer among the plans far enough from those to its left.")
+        report.table(*text.top_table(optimum, target))
+    if optimum.sweep:
+        report.heading(f"The best plan when {optimum.swept_rule}")
+        if any(one["x"] for one in optimum.sweep):
+            report.figure(
+                plot_variants(optimum.sweep, f"? in {optimum.swept_rule}", target.name, today),
+                "Each point is the answer with that number in the rule, and all else unchanged.",
+            )
+        report.table(*text.sweep_table(optimum, target))
 
 
 def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:

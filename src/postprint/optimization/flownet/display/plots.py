@@ -1,4 +1,4 @@
-"""Pictures of a plan among the rows, and of how well the model fits them."""
+"""Pictures of a plan among the rows, of how well the model fits them, and of trade-offs."""
 
 import math
 import textwrap
@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from postprint.core import plots
 from postprint.core.text import format_number
-from ..algorithm.checking.optimum import Optimum
+from ..algorithm.checking.optimum import Optimum, Variant
 from ..algorithm.fitting import Fit
 from .text import column_labels
 
@@ -79,6 +79,22 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
             axes.set_visible(False)
         figure.supylabel(surrogate.target.name[:60], fontsize="medium")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+    return figure
+
+
+def plot_variants(variants: list[Variant], varied: str, target: str, today: float | None) -> Figure:
+    """Draw the best plan's expected target against what was varied. A gap has no plan."""
+    values = [one["value"] for one in variants]
+    expected = np.array([one["expected"] for one in variants], dtype=np.float64)
+    low, high = np.array([one["interval"] or (np.nan, np.nan) for one in variants]).T
+    with plots.drawing(size=(5.5, 3.2)) as (figure, [axes]):
+        axes.fill_between(values, low, high, color=plots.SKY, alpha=0.3, lw=0, label="80% range")
+        axes.plot(values, expected, "o-", markersize=4, label="expected")
+        if today is not None:
+            axes.axhline(today, color=plots.GRAY, linestyle="--", label="today's plan")
+        axes.set(xlabel=textwrap.fill(varied, 60, max_lines=2), ylabel=target[:60])
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=all(x == int(x) for x in values)))
+        axes.legend()
     return figure
 
 

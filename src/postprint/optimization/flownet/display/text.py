@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
-from ..algorithm.checking.optimum import Optimum
+from ..algorithm.checking.optimum import Optimum, Variant
 from ..algorithm.fitting import Fit
 from ..algorithm.minimize.region import TABLE_RANGE
 from ..algorithm.surrogate import Target
 
+Rows = tuple[list[str], list[list[object]]]
+
 _NOTABLE_LUCK = 0.05
+_MOST_IN_A_ROW = 12  # with more decisions, only the report and the JSON show a sweep's plans
 _PROOFS = {
     "optimal": "The plan is proven best for the model, among all allowed plans.",
     "optimal_nearby": (
@@ -72,8 +75,18 @@ def describe_failure(optimum: Optimum) -> str:
 
 def describe_optimum(optimum: Optimum, target: Target) -> str:
     """Say what to do, give the plan, and say what to make of it."""
-    if optimum.x is None:
-        return describe_failure(optimum)
+    parts = [describe_failure(optimum) if optimum.x is None else _describe_plan(optimum, target)]
+    if optimum.gains:
+        parts += [describe_gains(optimum), format_table(*gains_table(optimum, target))]
+    if optimum.top:
+        parts += [f"The {len(optimum.top)} best plans:", format_table(*top_table(optimum, target))]
+    if optimum.sweep:
+        table = sweep_table(optimum, target, most_decisions=_MOST_IN_A_ROW)
+        parts += [f"The best plan when {optimum.swept_rule}", format_table(*table)]
+    return "\n\n".join(parts)
+
+
+def _describe_plan(optimum: Optimum, target: Target) -> str:
     lines = [advice(optimum, target), "", format_table(*decision_table(optimum, target)), ""]
     lines += qualifications(optimum, target)
     rules, edges = split_binding(optimum)
@@ -99,6 +112,8 @@ def advice(optimum: Optimum, target: Target) -> str:
     outlook = f"{target.name} should be about {format_number(expected)}"
     if expected == 0 and baseline["expected"]:  # it was held there, and no row has the other sign
         outlook = f"{target.name} should come near 0 or pass it"
+    if optimum.verdict == "keep_current":
+        return f"Keep today's plan: {outlook}, and no allowed plan is likely enough to beat it."
     if optimum.verdict == "keep_best_row":
         if (typical := baseline["typical"]) is not None and target.sign * (typical - expected) > 0:
             outlook += (
@@ -118,6 +133,8 @@ def advice(optimum: Optimum, target: Target) -> str:
     rival = "the best allowed row" if optimum.best_observed else "that"
     if baseline["measured"]:
         other, rival = "the best allowed row", "that row"
+    if optimum.start and optimum.start["allowed"]:
+        other, rival = "today's plan", "that plan"
     return (
         f"{action}: {outlook}, {_difference(expected, baseline['expected'])} the "
         f"{format_number(baseline['expected'])} expected of {other}, and its chance of beating "
@@ -130,7 +147,11 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
     lines, best = [], optimum.best_observed
     if optimum.interval and any(optimum.interval):
         lines.append(f"80% range for the plan's mean {target.name}: {span(*optimum.interval)}.")
-    if best:
+    from_today = optimum.start and optimum.start["allowed"]
+    if optimum.start and optimum.change:
+        moved = f"The plan differs from today's by {format_number(optimum.change)} in all."
+        lines.append(moved if from_today else f"Today's plan is not allowed. {moved}")
+    if best and not from_today:
         baseline, measured = (
             optimum.baseline,
             "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows",
@@ -142,7 +163,7 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
         lines.append(
             f"The best allowed row measured {format_number(best['observed'])}, {measured}."
         )
-    if optimum.verdict != "keep_best_row" or optimum.status != "feasible":
+    if optimum.verdict not in ("keep_best_row", "keep_current") or optimum.status != "feasible":
         lines.append(_PROOFS[optimum.status])
     else:
         lines.append("The model's own optimum lies elsewhere, and the rows do not bear it out.")
@@ -159,16 +180,77 @@ def describe_trials(optimum: Optimum) -> str:
     return f"{plans} worth measuring next{first}."
 
 
-def decision_table(optimum: Optimum, target: Target) -> tuple[list[str], list[list[object]]]:
+def decision_table(optimum: Optimum, target: Target) -> Rows:
     """Return the columns and rows that show a plan beside the one that it is to beat."""
     plans = {"plan": optimum.x or {}}
-    if optimum.best_observed and optimum.best_observed["x"] != optimum.x:
+    if optimum.start and optimum.change:
+        plans["today"] = optimum.start["x"]
+    from_today = optimum.start and optimum.start["allowed"]
+    if optimum.best_observed and optimum.best_observed["x"] != optimum.x and not from_today:
         plans["best allowed row"] = optimum.best_observed["x"]
     labels = column_labels(list(plans["plan"]), target.name)
     rows: list[list[object]] = [
         [label, *(exactly(plan[name]) for plan in plans.values())] for name, label in labels.items()
     ]
     return ["decision", *plans], rows
+
+
+def describe_gains(optimum: Optimum) -> str:
+    """Say how much change the whole gain takes."""
+    whole = optimum.gains[-1]
+    change, gain = format_number(whole["value"]), whole["gain"] or 0.0
+    if gain <= 0:
+        return f"With no limit, the plan would differ from today's by {change}."
+    return f"With no limit, a change of {change} in all would gain {format_number(gain, digits=3)}."
+
+
+def gains_table(optimum: Optimum, target: Target) -> Rows:
+    """Return the gain over today's plan under each limit on change."""
+    whole, rows = optimum.gains[-1]["gain"] or 0.0, []
+    for one in optimum.gains:
+        share = f"{one['gain'] / whole:.0%}" if whole > 0 and one["gain"] is not None else None
+        rows.append([exactly(one["value"]), *_outlook(one), one["gain"], share, _verdict(one)])
+    return ["change up to", target.name, "80% range", "gain", "share", "verdict"], rows
+
+
+def top_table(optimum: Optimum, target: Target) -> Rows:
+    """Return the best plans side by side."""
+    plans = [one["x"] or {} for one in optimum.top]
+    rows: list[list[object]] = [
+        [label, *(exactly(plan[name]) for plan in plans)]
+        for name, label in column_labels(list(plans[0]), target.name).items()
+    ]
+    expected, ranges = zip(*map(_outlook, optimum.top), strict=True)
+    rows += [[f"expected {target.name}", *expected], ["80% range", *ranges]]
+    rows.append(["status", *(one["status"] for one in optimum.top)])
+    return ["decision", *(f"plan {one['value']}" for one in optimum.top)], rows
+
+
+def sweep_table(optimum: Optimum, target: Target, *, most_decisions: int | None = None) -> Rows:
+    """Return the answer for each value of the swept number."""
+    names = list(next((one["x"] for one in optimum.sweep if one["x"]), {}))
+    if most_decisions and len(names) > most_decisions:
+        names = []
+    rows: list[list[object]] = [
+        [
+            exactly(one["value"]),
+            *_outlook(one),
+            _verdict(one),
+            *(exactly(one["x"][name]) if one["x"] else None for name in names),
+        ]
+        for one in optimum.sweep
+    ]
+    return ["?", target.name, "80% range", "verdict", *names], rows
+
+
+def _outlook(variant: Variant) -> list[object]:
+    return [variant["expected"], span(*variant["interval"]) if variant["interval"] else None]
+
+
+def _verdict(variant: Variant) -> str:
+    if variant["verdict"] and variant["status"] == "time_limit":
+        return f"{variant['verdict']} (not proven)"
+    return variant["verdict"] or variant["status"]
 
 
 def exactly(value: float) -> float | str:

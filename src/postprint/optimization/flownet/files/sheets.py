@@ -1,4 +1,4 @@
-"""Sheets of plans, with their results where known: those of a search, and `run`'s trials."""
+"""Sheets of plans, with their results where known: a search's, `run`'s trials, and today's."""
 
 import contextlib
 import itertools
@@ -39,6 +39,17 @@ def read_evaluations(
         _warn_of_unused_numbers(table, [*columns.names, target])
     found = np.array(list(rows.elements()), dtype=np.float64).reshape(-1, len(columns.names) + 1)
     return found[:, :-1], found[:, -1]
+
+
+def read_start(path: PathLike, names: Sequence[str], options: TableOptions) -> dict[str, float]:
+    """Return today's plan from a table of one row, whose other columns are passed over."""
+    table = read_table(path, options)
+    if len(table) != 1:
+        raise InputError(
+            f"{table.path}: today's plan is one row, with a column for each decision, but this has "
+            f"{len(table):,} rows. Keep only that one."
+        )
+    return {name: float(table.numbers(name, remedy="Correct the cell.")[0]) for name in names}
 
 
 def write_evaluations(

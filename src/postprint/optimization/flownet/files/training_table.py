@@ -89,12 +89,16 @@ def read_training_table(
     )
 
 
+def for_further_tables(options: TableOptions) -> TableOptions:
+    """Drop the options that say where a table lies in its file, which concern the first alone."""
+    return TableOptions(decimal=options.decimal, encoding=options.encoding, totals_row=False)
+
+
 def _read_tables(paths: Sequence[Path], options: TableOptions) -> list[Table]:
     for index, path in enumerate(paths):
         if path.resolve() in [other.resolve() for other in paths[:index]]:
             raise InputError(f"{path}: given twice, so its rows would count double. Give it once.")
-    # The options that say where a table lies in its file concern the first alone.
-    further = TableOptions(decimal=options.decimal, encoding=options.encoding, totals_row=False)
+    further = for_further_tables(options)
     return [read_table(paths[0], options), *(read_table(path, further) for path in paths[1:])]
 
 

@@ -13,7 +13,7 @@ from ..minimize.region import Region
 from .judge import Beliefs, Judge
 from .neighbors import are_plausible, most_promising, neighbors, pick_trials
 
-Verdict = Literal["adopt", "try_first", "keep_best_row"]
+Verdict = Literal["adopt", "try_first", "keep_best_row", "keep_current"]
 
 # The chance of being better that a step needs: with no doubt of the network, and with full doubt.
 _TO_ADOPT = 0.9, 0.97
@@ -35,6 +35,7 @@ class Bet:
         baseline: The best allowed row, or else the allowed plan nearest to the best row.
         adjusted: That nearest plan, if the best row of all is not allowed.
         chance: The probability that `point` truly costs less than `baseline`, unless it is that.
+            If today's plan is allowed, the comparison is with that plan instead.
         verdict: As in `Optimum`.
         beliefs: What is believed of any plan.
         trials: Untried plans that are worth measuring, as rows.
@@ -71,8 +72,9 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
     proofs = [proof, *_nearby_proofs(judge, proof, rows, seconds)]
     proven = np.array([one.point for one in proofs])
 
+    today = [] if (start := allowed_start(region)) is None else [start]
     centers = np.vstack(
-        [baseline, proven, rows[:_CENTERS], *([] if adjusted is None else [adjusted])]
+        [baseline, proven, rows[:_CENTERS], *([] if adjusted is None else [adjusted]), *today]
     )
     centers = centers[np.argsort(beliefs.marginals(centers)[0], kind="stable")]
     others = neighbors(centers, judge.plans, region, rng)
@@ -80,7 +82,7 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
     if region.hull is not None:
         others = others[:_MOST_HULL_CHECKS]
         others = others[[not hull_distance(one, region.hull) for one in others]]
-    plans = np.vstack([baseline, proven, others, rows])
+    plans = np.vstack([baseline, proven, others, rows, *today])
 
     found, safe = judge.find(plans), _are_safe(plans, judge, centers)
     eligible, is_row = safe & (plans != baseline).any(axis=1), found[0] >= 0
@@ -90,8 +92,16 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
     choice = _choose(mean, covariance, eligible, len(proven), judge.doubt if is_row else 0.0)
 
     chance, verdict = None, "keep_best_row" if is_row else "try_first"
-    if choice:
-        chance = float(_chances(mean, covariance, 0)[choice])
+    rival = len(plans) - 1 if today else 0
+    if today:
+        likely = _chances(mean, covariance, rival)[choice]
+        stays = likely < _needed(_TO_LEAVE_THE_BEST_ROW, judge.doubt)
+        if min(found[choice], found[rival]) >= 0:
+            stays |= judge.is_shown_worse(found[[choice]], found[rival])[0]
+        if stays or np.array_equal(plans[choice], plans[rival]):
+            choice, verdict = rival, "keep_current"
+    if choice != rival:
+        chance = float(_chances(mean, covariance, rival)[choice])
         verdict = "adopt" if chance >= _needed(_TO_ADOPT, judge.doubt) else "try_first"
     same = np.flatnonzero((proven == plans[choice]).all(axis=1))
     return Bet(
@@ -104,6 +114,14 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
         beliefs=beliefs,
         trials=pick_trials(hopes, plans[safe & (found < 0)], plans[choice], baseline, rng),
     )
+
+
+def allowed_start(region: Region) -> Floats | None:
+    """Return today's plan, if there is one and it meets the rules."""
+    start = region.start
+    if start is None or not region.contains(start[None])[0]:
+        return None
+    return None if region.hull is not None and hull_distance(start, region.hull) else start
 
 
 def _adjusted_best_row(judge: Judge, region: Region, allowed_plan: Floats) -> Floats | None:

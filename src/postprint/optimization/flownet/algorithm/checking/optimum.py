@@ -12,12 +12,13 @@ from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, keep_relations, prove
 from ..minimize.region import Region
 from ..surrogate import Surrogate
-from .answer import Bet, Verdict, place_bet
+from .answer import Bet, Verdict, allowed_start, place_bet
 from .judge import Judge
 from .sensitivity import RuleCost, find_leeway, price_rules
 
 Plan = dict[str, float]
 Ranges = dict[str, tuple[float, float]]
+Status = Literal["optimal", "optimal_nearby", "feasible", "time_limit", "infeasible", "unbounded"]
 
 
 class ObservedRow(TypedDict):
@@ -33,7 +34,8 @@ class Baseline(TypedDict):
     """What would be done without a model, its expected target, and the median allowed row's.
 
     It is the best allowed row. If the table's best row, moved as little as the rules need, is a
-    harder plan to beat, it is that instead, and not `measured`.
+    harder plan to beat, it is that instead, and not `measured`. If today's plan is given and
+    allowed, it is always that.
     """
 
     x: Plan
@@ -47,6 +49,31 @@ class ModelOptimum(TypedDict):
 
     x: Plan
     predicted: float | None
+
+
+class Start(TypedDict):
+    """Today's plan, its expected target, and whether it meets the rules."""
+
+    x: Plan
+    expected: float
+    allowed: bool
+
+
+class Variant(TypedDict):
+    """The answer to a variant of the question, with fields as in `Optimum`.
+
+    `value` is what was varied: the limit on change, the swept number, or the plan's rank.
+    """
+
+    value: float
+    status: Status
+    x: Plan | None
+    verdict: Verdict | None
+    expected: float | None
+    interval: tuple[float, float] | None
+    change: float | None
+    gain: float | None
+    model_optimum: ModelOptimum | None
 
 
 @dataclass(frozen=True)
@@ -66,7 +93,8 @@ class Optimum:
             Otherwise, and for very noisy rows, it is `expected`.
         verdict: `adopt`: `x` beats the best allowed row with a `chance` of at least 0.9.
             `try_first`: it probably does. `keep_best_row`: nothing is likely enough to, and `x`
-            is that row.
+            is that row. If `start` is allowed, it takes that row's place in the comparison, and
+            `keep_current` means that `x` is today's plan.
         expected: The true target at `x`, estimated from the model and the rows together.
         interval: An 80% range for it.
         baseline: The plan that savings are counted from.
@@ -90,11 +118,16 @@ class Optimum:
         outside_range: The columns in which `x` leaves the training range.
         hull_distance: The L1 distance from `x` to the training rows' hull, in standard deviations.
         warnings: The warnings that were issued.
+        start: Today's plan, if it was given.
+        change: The summed absolute change from it to `x`.
+        gain: How much better `x` is expected to be than it.
+        gains: The answer under rising limits on that change. The last has no limit.
+        top: If several plans were asked for: `x`, then each best plan far enough from those before.
+        sweep: The answer for each value of the swept number.
+        swept_rule: The rule that holds it, with `?` in its place.
     """
 
-    status: Literal[
-        "optimal", "optimal_nearby", "feasible", "time_limit", "infeasible", "unbounded"
-    ]
+    status: Status
     x: Plan | None = None
     predicted: float | None = None
     verdict: Verdict | None = None
@@ -120,28 +153,46 @@ class Optimum:
     outside_range: list[str] = field(default_factory=list)
     hull_distance: float | None = None
     warnings: list[Notice] = field(default_factory=list)
+    start: Start | None = None
+    change: float | None = None
+    gain: float | None = None
+    gains: list[Variant] = field(default_factory=list)
+    top: list[Variant] = field(default_factory=list)
+    sweep: list[Variant] = field(default_factory=list)
+    swept_rule: str | None = None
 
 
-def find_optimum(surrogate: Surrogate, judge: Judge, region: Region, time_limit: float) -> Optimum:
-    """Prove the model's optimum in a region, check it against the table, and describe the bet."""
+def find_optimum(
+    surrogate: Surrogate, judge: Judge, region: Region, time_limit: float, *, brief: bool = False
+) -> Optimum:
+    """Prove the model's optimum in a region, check it against the table, and describe the bet.
+
+    A `brief` answer has no conflict, rule costs or leeway, and leaves its doubts to the caller.
+    """
     started, users_rules = time.perf_counter(), region.constraints
     region, notices = keep_relations(region, surrogate.relations, time_limit)
     proof = prove(surrogate, region, time_limit)
     seconds = time.perf_counter() - started
     if proof.point is None:
         optimum = describe_proof(surrogate, proof, None)
-        if proof.status == "infeasible":
+        if proof.status == "infeasible" and not brief:
             conflict, doubts = region.conflict(time_limit - seconds)
             optimum, notices = replace(optimum, conflict=conflict), notices + doubts
     else:
         spare = min(max(time_limit - seconds, 0.0), 10.0)
         bet = place_bet(judge, proof, spare / 4)
-        optimum = replace(
-            _describe_bet(surrogate, proof, bet),
-            rule_costs=price_rules(surrogate, bet, region, users_rules, spare / 2),
-            leeway=_ranges(region, *find_leeway(surrogate, bet, region)),
-        )
-    notices += warn_of_doubts(optimum, proof, time_limit)
+        optimum = _describe_bet(surrogate, proof, bet)
+        if region.start is not None:
+            today = float(bet.beliefs.targets(region.start[None])[1, 0])
+            optimum = from_start(optimum, surrogate, region, today)
+        if not brief:
+            optimum = replace(
+                optimum,
+                rule_costs=price_rules(surrogate, bet, region, users_rules, spare / 2),
+                leeway=name_ranges(region, *find_leeway(surrogate, bet, region)),
+            )
+    if not brief:
+        notices += warn_of_doubts(optimum, proof, time_limit)
     return replace(optimum, seconds=seconds, warnings=notices)
 
 
@@ -156,7 +207,7 @@ def describe_proof(surrogate: Surrogate, proof: Proof, point: Floats | None) -> 
     costs = np.array([surrogate.cost(point[None])[0], proof.cost, proof.bound, proof.relaxed])
     predicted, best, bound, relaxed = (_figure(surrogate, cost) for cost in costs)
     beaten = proof.status == "optimal" and not np.array_equal(point, proof.point)
-    allowed = _ranges(region, region.lower, region.upper)
+    allowed = name_ranges(region, region.lower, region.upper)
     return replace(
         optimum,
         status="feasible" if beaten else proof.status,
@@ -171,6 +222,27 @@ def describe_proof(surrogate: Surrogate, proof: Proof, point: Floats | None) -> 
         binding=region.binding(point),
         outside_range=columns.named((point < columns.low) | (point > columns.high)),
         hull_distance=hull_distance(point, surrogate.x),
+    )
+
+
+def from_start(optimum: Optimum, surrogate: Surrogate, region: Region, expected: float) -> Optimum:
+    """Return an answer with its savings counted from today's plan, whose target is `expected`."""
+    assert region.start is not None
+    assert optimum.expected is not None
+    change = float(np.abs(region.columns.point(optimum.x or {}) - region.start).sum())
+    expected = expected if change else optimum.expected
+    x, allowed = region.columns.plan(region.start), allowed_start(region) is not None
+    baseline = optimum.baseline
+    if allowed:
+        measured = bool((surrogate.x == region.start).all(axis=1).any())
+        typical = baseline["typical"] if baseline else None
+        baseline = Baseline(x=x, expected=expected, measured=measured, typical=typical)
+    return replace(
+        optimum,
+        baseline=baseline,
+        start=Start(x=x, expected=expected, allowed=allowed),
+        change=float(f"{change:.12g}"),
+        gain=surrogate.target.sign * (expected - optimum.expected) + 0.0,
     )
 
 
@@ -211,7 +283,7 @@ def _describe_bet(surrogate: Surrogate, proof: Proof, bet: Bet) -> Optimum:
     if bet.proof and bet.proof is not proof:
         near = bet.proof.region
         optimum = replace(
-            optimum, status="optimal_nearby", region=_ranges(near, near.lower, near.upper)
+            optimum, status="optimal_nearby", region=name_ranges(near, near.lower, near.upper)
         )
     plans = [bet.point, bet.baseline, *([] if bet.adjusted is None else [bet.adjusted])]
     low, expected, high = bet.beliefs.targets(np.array(plans)).tolist()
@@ -254,6 +326,7 @@ def _distance(one: float | None, other: float | None) -> float | None:
     return None if one is None or other is None else abs(one - other)
 
 
-def _ranges(region: Region, lower: Floats, upper: Floats) -> Ranges:
+def name_ranges(region: Region, lower: Floats, upper: Floats) -> Ranges:
+    """Return a box as each decision's range, by name."""
     low, high = region.columns.plan(lower), region.columns.plan(upper)
     return {name: (low[name], high[name]) for name in low}

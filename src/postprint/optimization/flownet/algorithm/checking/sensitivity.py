@@ -124,10 +124,10 @@ def _moves(region: Region, point: Floats, index: int, value: float) -> Floats:
         return moved[None]
     plans = [np.empty((0, len(point)))]
     for rule in region.constraints:
-        total = moved @ rule.coefficients
+        total, slope = rule.total(moved), rule.slope(moved)
         if shortfall := np.clip(total, rule.low, rule.high) - total:
-            others = np.setdiff1d(np.flatnonzero(rule.coefficients), index)
-            change = shortfall / rule.coefficients[others]
+            others = np.setdiff1d(np.flatnonzero(slope), index)
+            change = shortfall / slope[others]
             whole = np.sign(change) * np.ceil(np.abs(change) - 1e-9)
             change = np.where(region.columns.whole[others], whole, change)
             plans.append(moved + np.eye(len(point))[others] * change[:, None])

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
+from .apart import Apart
 from .dual_simplex import Relaxation, StalledError
 from .milp import LEAN_OPTIONS, Program, Solution, Status
 
@@ -35,12 +36,19 @@ class _Box:
 
 
 def solve_decisions(
-    program: Program, decisions: int, *, gap: float, time_limit: float, careful: bool = False
+    program: Program,
+    decisions: int,
+    *,
+    gap: float,
+    time_limit: float,
+    careful: bool = False,
+    apart: Apart | None = None,
 ) -> tuple[Solution, float]:
     """Solve a program whose first variables are the `decisions`.
 
     HiGHS takes the programs that do not suit this search, and those on which it stalls. With
     `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
+    The decisions also keep `apart` from some plans, if that is given.
 
     Returns:
         The solution, whose `values` begin with the decisions, and the relaxation's optimum.
@@ -48,7 +56,9 @@ def solve_decisions(
     if program.has_crossed_limits():
         return Solution("infeasible"), np.inf
     suited = not careful and _suits_search(program, decisions)
-    search = _Search(program, decisions, gap) if suited else None
+    if apart and len(program.low) + apart.plans.size > _MOST_ROWS:
+        suited = False
+    search = _Search(program, decisions, gap, apart) if suited else None
     deadline = time.monotonic() + time_limit
     start, nodes = None, 0
     if search:
@@ -56,6 +66,7 @@ def solve_decisions(
             return search.run(deadline), search.relaxed
         except StalledError:
             start, nodes = search.best, search.nodes
+    program = apart.exact(program) if apart else program
     relaxed = program.relaxed().solve(time_limit=max(deadline - time.monotonic(), 0.0))
     options = {**LEAN_OPTIONS, "mip_feasibility_tolerance": 1e-9 if careful else 1e-6}
     seconds = max(deadline - time.monotonic(), 0.0)
@@ -77,8 +88,12 @@ def _suits_search(program: Program, decisions: int) -> bool:
 class _Search:
     """Dive towards the nearer whole value; when a dive ends, reopen the box of least bound."""
 
-    def __init__(self, program: Program, decisions: int, gap: float) -> None:
-        self._relaxation = Relaxation(program, decisions)
+    def __init__(self, program: Program, decisions: int, gap: float, apart: Apart | None) -> None:
+        self._apart = apart
+        if apart:
+            self._relaxation = Relaxation(apart.relaxed(program), decisions + 2 * apart.plans.size)
+        else:
+            self._relaxation = Relaxation(program, decisions)
         self._whole, self._gap = program.whole[:decisions], gap
         self._open = [_Box(-np.inf, program.lower[:decisions], program.upper[:decisions])]
         # How far the bound rose for a unit of movement, when each column was branched on before.
@@ -108,21 +123,36 @@ class _Search:
     def _explore(self, box: _Box) -> _Box | None:
         """Solve a box. If it must be split, keep the farther half and return the nearer."""
         cutoff = self._objective - self._gap
-        bound, point = self._relaxation.solve(box.lower, box.upper, cutoff)
+        ends = (box.lower, box.upper)
+        lower, upper = self._apart.with_bounds(*ends) if self._apart else ends
+        bound, point = self._relaxation.solve(lower, upper, cutoff)
         self.nodes += 1
-        if box.column < 0:
+        if self.nodes == 1:
             self.relaxed = bound
-        elif bound < np.inf:
+        elif box.column >= 0 and bound < np.inf:
             self._rise[box.column] += (bound - box.bound) / max(box.distance, 0.2)
             self._tries[box.column] += 1
         if bound < cutoff:
-            point = np.minimum(np.maximum(point, box.lower), box.upper)
+            point = np.minimum(np.maximum(point[: len(box.lower)], box.lower), box.upper)
+            if self._apart:
+                plan, columns = self._apart.cuts(point, *ends)
+                if columns.any():
+                    return self._split_at(box, bound, plan, columns)
             fraction = np.abs(point - np.rint(point)) * self._whole
             if fraction.max() > _WHOLE_TOLERANCE:
                 return self._split(box, bound, point, fraction)
             self.best, self._objective = point, bound
         self._closed_bound = min(self._closed_bound, bound)
         return None
+
+    def _split_at(self, box: _Box, bound: float, plan: Floats, columns: Mask) -> _Box:
+        """Cut the steepest column first: one of its halves is often ruled out at once."""
+        usual = max(self._rise.sum() / max(self._tries.sum(), 1), 1e-12)
+        column = int(((np.abs(self._rise) + usual) / (self._tries + 1) * columns).argmax())
+        lower, upper = box.lower.copy(), box.upper.copy()
+        lower[column], upper[column] = plan[column] + self._whole[column], plan[column]
+        heapq.heappush(self._open, _Box(bound, lower, box.upper, column))
+        return _Box(bound, box.lower, upper)
 
     def _split(self, box: _Box, bound: float, point: Floats, fraction: Floats) -> _Box:
         usual = max(self._rise.sum() / max(self._tries.sum(), 1), 1e-12)

@@ -91,6 +91,7 @@ def kept_to_tried_values(surrogate: Surrogate, region: Region) -> list[int]:
         for index, values in surrogate.form.ranked.items()
         if not any(total[index] for total in totals)
         and np.any((values >= region.lower[index]) & (values <= region.upper[index]))
+        and (region.start is None or region.start[index] in values)
     ]
     if not tried or (not region.constraints and region.hull is None):
         return tried

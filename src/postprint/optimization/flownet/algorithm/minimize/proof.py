@@ -89,6 +89,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
         gap=ABSOLUTE_GAP * unit / 2,
         time_limit=time_limit,
         careful=careful,
+        apart=region.apart and region.apart.in_units(frame.origin, frame.step),
     )
     point = None
     if solution.values is not None:

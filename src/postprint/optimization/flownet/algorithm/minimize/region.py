@@ -1,4 +1,4 @@
-"""The decisions that are allowed: bounds, linear constraints and, if asked, the data's hull."""
+"""The decisions that are allowed: bounds, convex constraints and, if asked, the data's hull."""
 
 import math
 import time
@@ -14,7 +14,9 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.voice import if_flags, voiced
 from ..columns import Columns, column_index, whole_multiplier
-from ..constraint_parser import Constraint, describe, parse_where, quote
+from ..constraint_parser import AbsoluteConstraint, Constraint, describe, parse_where, quote
+from ..sweeps import Sweep
+from .apart import Apart
 from .branch_and_bound import solve_decisions
 from .milp import Program, Status
 
@@ -43,8 +45,10 @@ class Region:
         lower: Each column's lower bound.
         upper: Each column's upper bound.
         bound_texts: The user's words for each bound, as `(lower, upper)` for each column.
-        constraints: Linear constraints.
+        constraints: Linear constraints, and limits on absolute values.
         hull: Rows whose convex hull the decision must lie in, or `None`.
+        start: Today's plan, if there is one. It need not be allowed.
+        apart: Plans to keep away from. `contains` and the proof heed it, but `program` does not.
     """
 
     columns: Columns
@@ -53,6 +57,8 @@ class Region:
     bound_texts: tuple[tuple[str, str], ...]
     constraints: tuple[Constraint, ...] = ()
     hull: Floats | None = None
+    start: Floats | None = None
+    apart: Apart | None = None
 
     @classmethod
     def parse(
@@ -63,22 +69,37 @@ class Region:
         constraints: LinearConstraint | Sequence[LinearConstraint] | None = None,
         *,
         hull: Floats | None = None,
+        start: Floats | None = None,
     ) -> "Region":
-        """Build a region from the user's arguments. Bounds default to the training range."""
+        """Build a region from the user's arguments.
+
+        Bounds default to the training range, stretched to hold `start`.
+        """
         texts = [where] if isinstance(where, str) else where
         if not all(isinstance(text, str) for text in texts) or isinstance(where, Mapping):
             raise InputError('where: expected text such as "a + b <= 10". Bounds go in `bounds`.')
         rules = [rule for text in texts for rule in parse_where(text, columns.names)]
         rules += _from_scipy(constraints, columns.names)
         for rule in rules:
-            for index in set(columns.levels) & set(np.flatnonzero(rule.coefficients)):
+            for index in set(columns.levels) & set(np.flatnonzero(rule.used)):
                 name = columns.names[index]
                 raise InputError(
                     f'constraint "{rule.text}": "{name}" is modelled by the rank of its levels, '
                     "so it takes bounds only. Use "
                     + if_flags(f"--bound {name}=LOW:HIGH.", f"`bounds={{{name!r}: (low, high)}}`.")
                 )
-        return cls(columns, *_resolve_bounds(columns, bounds or {}), tuple(rules), hull)
+        return cls(
+            columns, *_resolve_bounds(columns, bounds or {}, start), tuple(rules), hull, start
+        )
+
+    def within(self, change: float) -> "Region":
+        """Return the part whose summed absolute change from `start` is at most this."""
+        assert self.start is not None
+        count, text = len(self.start), f"at most {change:.12g} of change from today's plan"
+        rule = AbsoluteConstraint(
+            text, np.zeros(count), -np.inf, change, np.eye(count), -self.start
+        )
+        return replace(self, constraints=(*self.constraints, rule))
 
     @property
     def frame(self) -> Frame:
@@ -92,12 +113,14 @@ class Region:
         """Return the region as a program with no cost, whose first variables are the decisions."""
         origin, step, whole = frame
         program = Program.over((self.lower - origin) / step, (self.upper - origin) / step, whole)
-        if self.constraints:
+        if linear := [c for c in self.constraints if not isinstance(c, AbsoluteConstraint)]:
             rows, low, high = map(
-                np.array,
-                zip(*(_row(c, frame, self.columns.whole) for c in self.constraints), strict=True),
+                np.array, zip(*(_row(c, frame, self.columns.whole) for c in linear), strict=True)
             )
             program = program.with_rows(rows, low=low, high=high)
+        for rule in self.constraints:
+            if isinstance(rule, AbsoluteConstraint):
+                program = _with_absolutes(program, rule, frame, self.columns.whole)
         if self.hull is not None:
             corners = ((self.hull - origin) / step).T
             program = program.with_variables(np.zeros(len(self.hull)), 0.0, 1.0)
@@ -118,15 +141,15 @@ class Region:
         """Mark the rows that meet the bounds and constraints. The hull is not looked at."""
         inside = ((x >= self.lower) & (x <= self.upper)).all(axis=1)
         for rule in self.constraints:
-            total, slack = x @ rule.coefficients, self._tolerance(rule, x)
+            total, slack = rule.total(x), self._tolerance(rule, x)
             inside &= (total >= rule.low - slack) & (total <= rule.high + slack)
-        return np.asarray(inside)
+        return np.asarray(inside & self.apart.admits(x) if self.apart else inside)
 
     def binding(self, point: Floats) -> list[str]:
         """Return the constraints and bounds that hold with equality at a point."""
         found = []
         for rule in self.constraints:
-            total = point @ rule.coefficients
+            total = rule.total(point)
             if min(abs(total - rule.low), abs(total - rule.high)) <= self._tolerance(rule, point):
                 found.append(rule.text)
         near = np.abs(point - np.array([self.lower, self.upper])) <= 1e-9 * self.frame.step
@@ -215,15 +238,19 @@ class Region:
         return replace(self, constraints=kept, hull=None if part is HULL else self.hull)
 
     def _tolerance(self, rule: Constraint, x: Floats) -> Floats:
-        size = np.abs(rule.coefficients)
+        size = rule.sizes
         solver = 1e-6 * (size @ np.where(self.columns.whole, 0.0, self.frame.step))
+        if isinstance(rule, AbsoluteConstraint):
+            solver += 1e-14 * np.abs(rule.shift).sum()
         return np.asarray(solver + 1e-14 * (np.abs(x) @ size))
 
 
-def check_rules(names: Sequence[str], where: Where, bounds: Bounds) -> None:
+def check_rules(names: Sequence[str], where: Where, bounds: Bounds, sweep: str | None) -> None:
     """Raise the error that a mistyped rule would give later, before any time goes into a fit."""
     zeros = np.zeros(len(names))
     Region.parse(Columns(tuple(names), zeros == 0, zeros, zeros), where, bounds)
+    if sweep is not None:
+        Sweep.parse(sweep, [where] if isinstance(where, str) else where)
 
 
 def _row(rule: Constraint, frame: Frame, whole: Mask) -> tuple[Floats, float, float]:
@@ -242,12 +269,37 @@ def _row(rule: Constraint, frame: Frame, whole: Mask) -> tuple[Floats, float, fl
     return row / unit, (low - shift) / unit, (high - shift) / unit
 
 
+def _with_absolutes(
+    program: Program, rule: AbsoluteConstraint, frame: Frame, whole: Mask
+) -> Program:
+    """Write each absolute value as a rise plus a fall, and limit their sum."""
+    count, high = len(frame.origin), rule.high
+    numbers = np.concatenate([rule.coefficients, rule.inside.ravel(), rule.shift])
+    if whole[rule.used].all() and (multiplier := whole_multiplier(numbers)):
+        high = np.floor(high * multiplier + 1e-15 * abs(high * multiplier)) / multiplier
+    inside = rule.inside * frame.step
+    unit = np.abs(inside).max(axis=1)
+    inside, shift = inside / unit[:, None], (rule.inside @ frame.origin + rule.shift) / unit
+    reach = np.maximum(np.abs(program.lower[:count]), np.abs(program.upper[:count]))
+    most = (np.abs(inside) * np.where(inside != 0, reach, 0.0)).sum(axis=1) + np.abs(shift)
+    each = np.eye(len(unit))
+    program = program.with_variables(np.zeros(2 * len(unit)), 0.0, np.tile(most, 2))
+    program = program.with_rows(inside, np.hstack([-each, each]), low=-shift, high=-shift)
+    row = np.concatenate([rule.coefficients * frame.step, unit, unit])[None]
+    scale = max(np.abs(row[row != 0]).min(), 1e-6 * np.abs(row).max())
+    high = (high - rule.coefficients @ frame.origin) / scale
+    return program.with_rows(row[:, :count] / scale, row[:, count:] / scale, low=-np.inf, high=high)
+
+
 def _resolve_bounds(
-    columns: Columns, bounds: Bounds
+    columns: Columns, bounds: Bounds, start: Floats | None
 ) -> tuple[Floats, Floats, tuple[tuple[str, str], ...]]:
     if not isinstance(bounds, Mapping):
         raise InputError('bounds: expected names and limits, such as {"trucks": (0, 20)}.')
     ends = np.array([columns.low, columns.high])
+    if start is not None:  # nothing is known of a column that never varied, so it stays as it is
+        stretched = [np.minimum(columns.low, start), np.maximum(columns.high, start)]
+        ends = np.where(columns.varying, stretched, start)
     texts = [
         [
             f"{quote(name)} {sign} {columns.value(index, end[index]):.12g}{TABLE_RANGE}"
