@@ -50,7 +50,7 @@ MORE_COMMANDS = {
     ],
     "fdiv": [
         "tell demo/duels.csv --state demo/yours-3.fdiv",
-        "sample Tea? --state demo/simulated-3.fdiv --model hf/tiny-llm -n 3 --max-new-tokens 4",
+        "sample Tea? --state demo/simulated-3.fdiv --model hf/tiny-llm -n 3 --max-new-tokens 40",
     ],
     "anchor": ["init new.yaml", "report demo/logs-3 --html again.html"],
     "peers": [
@@ -134,6 +134,7 @@ def save_random_language_model(folder):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     torch.manual_seed(0)
     model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes))
+    model.generation_config.sequence_bias = [[[model.config.eos_token_id], 3.0]]  # so that it ends
     for part in (model, tokenizer):
         part.save_pretrained(folder)
 

@@ -12,12 +12,15 @@ class Mock:
 
     A script entry is a body, or `(status, body)`, or `(status, body, headers)`, or a function of
     the request handler that returns one of these, or `None` if it has answered by itself.
+    `pages` answers a GET.
     """
 
     url: str = ""
     script: list = field(default_factory=list)
     requests: list = field(default_factory=list)
     headers: list = field(default_factory=list)
+    pages: dict = field(default_factory=lambda: {"/v1/models": {"data": [{"id": "m"}]}})
+    page_headers: list = field(default_factory=list)
     ended: threading.Event = field(default_factory=threading.Event)
 
     @staticmethod
@@ -27,6 +30,11 @@ class Mock:
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        mock = self.server.mock
+        mock.page_headers.append(dict(self.headers))
+        self.send(mock.pages.get(self.path, (404, b"")))
+
     def do_POST(self):
         mock = self.server.mock
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -36,6 +44,9 @@ class Handler(BaseHTTPRequestHandler):
         entry = mock.script.pop(0) if mock.script else echo
         if callable(entry) and (entry := entry(self)) is None:
             return
+        self.send(entry)
+
+    def send(self, entry):
         status, body, headers = (*entry, {})[:3] if isinstance(entry, tuple) else (200, entry, {})
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)

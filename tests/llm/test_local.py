@@ -6,6 +6,7 @@ import pytest
 from postprint import PostprintWarning
 from postprint.core.errors import InputError
 from postprint.llm import BudgetSpentError, connect
+from postprint.llm.extraction import object_schema
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -56,7 +57,7 @@ def test_a_padded_batch_matches_a_plain_greedy_loop(folder):
         while len(written) < 6 and "<end>" not in written:
             written.append(WORDS[next_word_chances(oracle, words + written).argmax()])
         assert reply.text.split() == [word for word in written if word != "<end>"]
-        assert (reply.complete, reply.prompt_tokens) == ("<end>" in written, len(words))
+        assert (reply.complete, reply.prompt_tokens) == ("<end>" in written[1:], len(words))
 
 
 def test_samples_follow_the_temperature_and_top_p(folder):
@@ -115,3 +116,40 @@ def test_a_real_model_answers_and_is_cached():
     assert "Paris" in reply.text
     assert reply.complete
     assert model.complete(["What is the capital of France?"], max_tokens=100)[0].cached
+    schema = object_schema(legs={"type": "integer", "minimum": 1, "maximum": 9})
+    questions = ["Write a poem.", "How many legs has a dog?"]
+    values = model.complete_json(questions, schema=schema, attempts=1, temperature=1.0)
+    assert [value["legs"] in range(1, 10) for value in values] == [True, True]
+
+
+@pytest.mark.parametrize("is_opened", [False, True])
+def test_a_schema_binds_only_once_the_reasoning_has_ended(is_opened):
+    from postprint.llm.grammar import Grammars
+
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    bytewise = tokenizers.Tokenizer(
+        tokenizers.models.BPE({x: i for i, x in enumerate(alphabet)}, [])
+    )
+    bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bytewise.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token="<end>")
+    tokenizer.add_tokens(["<think>", "</think>"])
+    grammars = Grammars("toy", tokenizer, [tokenizer.eos_token_id])
+    constrain = grammars.constraint(object_schema(n={"const": 7}), [is_opened])
+    thought = "hm</think>" if is_opened else "<think>hm</think>"
+    written = [0]
+    for wanted in tokenizer.encode(thought + "x" * 9):
+        scores = torch.zeros(1, len(tokenizer) + 5)  # a model's table is often padded
+        scores[0, wanted] = 1
+        written.append(int(constrain(torch.tensor([written]), scores).argmax()))
+    assert tokenizer.decode(written[1:]) == thought + '{"n": 7}<end>'
+
+
+def test_reasoning_that_the_template_opens_is_no_answer(folder, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    words = tokenizers.models.WordLevel({w: i for i, w in enumerate([*WORDS[:-1], "<think>"])})
+    tokenizer.backend_tokenizer.model, tokenizer.chat_template = words, TEMPLATE + " <think>"
+    tokenizer.save_pretrained(shutil.copytree(folder, tmp_path / "thinker"))
+    replies = connect(f"hf/{tmp_path}/thinker", device="cpu").complete(list("abcdef"))
+    assert {(reply.text, reply.complete) for reply in replies} == {("", False)}
+    assert any(reply.reasoning for reply in replies)

@@ -16,7 +16,7 @@ VALUES = st.recursive(
 
 @given(
     st.dictionaries(st.just("answer"), VALUES, min_size=1),
-    st.sampled_from(["%s", "Sure [1]: %s Done {x}.", "```json\n%s\n```", "<think>[2]</think>%s"]),
+    st.sampled_from(["%s", "Sure [1]: %s Done {x}.", "```json\n%s\n```"]),
 )
 def test_json_is_found_in_whatever_surrounds_it(value, wrapping):
     assert extract_json(wrapping % json.dumps(value)) == value

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -19,7 +21,8 @@ def test_a_shared_start_changes_no_reply_and_is_read_once(model_type):
     model = tiny(model_type)
     local = object.__new__(LocalModel)
     vars(local).update(_model=model, _prefix=SharedPrefix(model), _ends=[], _context=999)
-    local._decode = lambda read, written: written
+    local._tokenizer = SimpleNamespace(decode=str)
+    local._decode = lambda read, written, is_opened: written
     start, read = torch.randint(3, 99, [80]).tolist(), []
     model.get_input_embeddings().register_forward_hook(lambda _, x, y: read.append(x[0].numel()))
     batches = [
@@ -29,7 +32,7 @@ def test_a_shared_start_changes_no_reply_and_is_read_once(model_type):
     ]
     for number, prompts in enumerate(batches):
         read.clear()
-        replies = local._run([Request([], 0, 1, 6, 0)] * len(prompts), prompts)
+        replies = local._run([Request([], 0, 1, 6, 0, None, 6, False)] * len(prompts), prompts)
         assert sum(read) < (25 if number else 100)
         for prompt, reply in zip(prompts, replies, strict=True):
             alone = list(prompt)

@@ -9,7 +9,6 @@ import pytest
 from postprint import PostprintWarning
 from postprint.core import extras
 from postprint.core.errors import InputError, UnavailableError
-from postprint.core.progress import showing_progress
 from postprint.llm import BudgetSpentError, connect
 from postprint.llm.protocol import read_retry_after
 
@@ -56,9 +55,8 @@ def test_requests_overlap_up_to_the_concurrency_and_no_further(server):
 def test_the_host_is_announced_once_before_the_first_call(server, capsys):
     model = connect("openai/m")
     assert not server.requests
-    with showing_progress():
-        model.complete(["a"])
-        model.complete(["b"])
+    model.complete(["a"])
+    model.complete(["b"])
     assert capsys.readouterr().err.count(server.url.split("/")[2]) == 1
 
 
@@ -171,7 +169,7 @@ def test_max_tokens_gives_way_when_a_400_names_it(server):
 
 def test_a_prompt_that_is_too_long_fails_alone(server):
     message = "This model's maximum context length is 10 tokens. Lower max_tokens."
-    server.script.append((400, {"message": message}))
+    server.script += [(400, {"message": message})] * 2  # with a limit, and then with none
     with pytest.warns(PostprintWarning, match="prompt_too_long"):
         replies = connect("openai/m", concurrency=1).complete(["long", "short"])
     assert [reply.finish_reason for reply in replies] == ["prompt_too_long", "stop"]
@@ -188,7 +186,7 @@ def test_a_prompt_that_is_too_long_fails_alone(server):
     ],
 )
 def test_only_stop_is_complete_and_cached(server, content, said, reason):
-    server.script.append(server.reply(content, said))
+    server.script += [server.reply(content, said)] * (2 if said == "length" else 1)
     model = connect("openai/m")
     [reply] = model.complete(["q"])
     assert (reply.text, reply.finish_reason, reply.complete) == (content or "", reason, False)
@@ -205,12 +203,12 @@ def test_content_in_parts_a_refusal_and_missing_usage_are_read(server):
     assert (refusal.text, refusal.complete) == ("No.", False)
 
 
-@pytest.mark.parametrize(("counted", "warns"), [(2048, True), (9000, False), (0, False)])
-def test_too_few_prompt_tokens_give_a_warning(server, counted, warns):
+@pytest.mark.parametrize(("counted", "is_cut"), [(4096, True), (9000, False), (0, False)])
+def test_too_few_prompt_tokens_are_a_failure(server, counted, is_cut):
     server.script.append(server.reply("ok", usage={"prompt_tokens": counted}))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        connect("openai/m").complete(["word " * 9000])
-    assert any("prompt_truncated" in str(each.message) for each in caught) == warns
+    with warnings.catch_warnings(action="ignore"):
+        [reply] = connect("openai/m").complete(["word " * 9000 + "=" * 99_000])
+    assert reply.finish_reason == ("prompt_too_long" if is_cut else "stop")
 
 
 def test_the_cache_is_keyed_by_address_model_settings_and_sample(server, monkeypatch):
@@ -222,6 +220,7 @@ def test_the_cache_is_keyed_by_address_model_settings_and_sample(server, monkeyp
     assert not connect("openai/other").complete(["q"])[0].cached
     assert not connect("openai/m", cache=False).complete(["q"])[0].cached
     assert [reply.cached for reply in connect("openai/m").complete(["q"] * 3)] == [1, 1, 0]
+    server.pages["/v1/second/models"] = server.pages["/v1/models"]
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/second")
     assert not connect("openai/m").complete(["q"])[0].cached
 

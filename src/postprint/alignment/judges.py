@@ -1,13 +1,14 @@
 """A chat model that chooses between two replies, and the names by which a judge is given."""
 
-import re
+import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from postprint.core.errors import InputError, UnavailableError, suggest_name, warn
+from postprint.core.errors import InputError, suggest_name, warn
 from postprint.llm import ChatModel
 
-_SHARES = {("1", "2"): 1.0, ("2", "1"): 0.0}
+_SHARES = {("1", "2"): 1.0, ("2", "1"): 0.0, ("1", "1"): 0.5, ("2", "2"): 0.5}
+_FORM = ' Answer with JSON alone: {"winner": "1"} or {"winner": "2"}.'
 
 
 def check_judge(
@@ -29,41 +30,31 @@ class Judge:
 
     Attributes:
         model: Who judges.
-        question: A template of `taste`, `prompt`, `first` and `second` that asks for 1 or 2.
+        question: A template of `taste`, `prompt`, `first` and `second` that asks which wins.
         taste: What the judge looks for.
-        must_answer: Give up on a model that names no reply in its first several pairs.
         reuses_answers: Let a question that comes twice in one call share its cached answer.
     """
 
     model: ChatModel
     question: str
     taste: str
-    must_answer: bool = False
     reuses_answers: bool = False
-    _has_answered: bool = field(default=False, init=False, repr=False)
 
     def __call__(self, prompts: Sequence[str], a: Sequence[str], b: Sequence[str]) -> list[float]:
-        """Return for each pair the share of the win that `a` gets."""
+        """Return for each pair the share of the win that `a` gets, or NaN if it is unjudged."""
         questions = [
             self.question.format(taste=self.taste, prompt=prompt, first=first, second=second)
+            + _FORM
             for prompt, one, other in zip(prompts, a, b, strict=True)
             for first, second in ((one, other), (other, one))
         ]
         sample = [0] * len(questions) if self.reuses_answers else 0
-        replies = self.model.complete(questions, max_tokens=16, sample=sample)
-        named = ["".join(set(re.findall(r"(?<!\d)[12](?!\d)", x.text))) for x in replies]
-        is_clear = [name in ("1", "2") for name in named]
-        self._has_answered |= any(is_clear)
-        if self.must_answer and not self._has_answered and len(prompts) > 1:
-            raise UnavailableError(
-                f"{self.model.name}: it never answered 1 or 2, but for example "
-                f"{replies[0].text[:60]!r}. Use a more capable model, and one that answers "
-                "without reasoning first."
-            )
-        if not all(is_clear):
+        picks = self.model.choose(questions, ("1", "2"), key="winner", sample=sample)
+        if None in picks:
             warn(
                 "judge_unclear",
-                f"{self.model.name} did not always answer 1 or 2, and those duels count as ties. "
-                "Try a more capable model.",
+                f"{self.model.name} gave no verdict on some duels, which stay unlabeled. If they "
+                "are many, try a more capable model, or a longer context.",
             )
-        return [_SHARES.get(pair, 0.5) for pair in zip(named[::2], named[1::2], strict=True)]
+        pairs = zip(picks[::2], picks[1::2], strict=True)
+        return [_SHARES.get((one or "", other or ""), math.nan) for one, other in pairs]

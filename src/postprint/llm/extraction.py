@@ -1,14 +1,16 @@
-"""Find the JSON in a reply that also holds prose, a code fence or the model's reasoning."""
+"""Read the JSON, or the choice, in an answer that may also hold prose or a code fence."""
 
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _OPENING = re.compile(r"[{\[]")
 # Blocks of any language, or one's end would pass for the next one's start. A fence inside a JSON
 # string never ends its line.
 _FENCED = re.compile(r"```(\w*)[^\S\n]*\n(.*?)```(?=[^\S\n]*$)", re.DOTALL | re.MULTILINE)
+_WORD = re.compile(r"[^\W_]+|\?|-(?=\d)")  # "2?" and "-2" are not 2
 _MOST_TRIES = 100
 
 
@@ -22,8 +24,8 @@ def extract_json(text: str) -> Any:
         >>> extract_json('As [1] says, it is {"best": [2, 3]}. Hope that helps!')
         {'best': [2, 3]}
     """
-    answer = text.rpartition("</think>")[2]
-    for language, block in _FENCED.findall(answer):
+    answer = text
+    for language, block in _FENCED.findall(text):
         if language.lower() in ("", "json") and _OPENING.search(block):
             answer = block
     decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
@@ -45,6 +47,38 @@ def extract_json(text: str) -> Any:
     if isinstance(found, ValueError):
         raise found
     return found
+
+
+def extract_choice(text: str, key: str, options: Sequence[str]) -> str:
+    """Return the option that is the whole of an answer, bare or as JSON under `key`.
+
+    Prose is never searched for one: "Reply 2 makes a mistake" is no vote for 2.
+
+    Raises:
+        ValueError: The answer is anything else.
+
+    Examples:
+        >>> [extract_choice(text, "best", "12") for text in ('{"best": 1}', "**Reply 2.**")]
+        ['1', '2']
+    """
+    said, name = (" ".join(_WORD.findall(part.casefold())) for part in (text, key))
+    for option in options:
+        if re.fullmatch(
+            rf"(json )?({re.escape(name)} |answer )?(reply )?{re.escape(option)}", said
+        ):
+            return option
+    forms = [json.dumps({key: option}) for option in options]
+    raise ValueError(f"expected {' or '.join(forms)}")
+
+
+def object_schema(**properties: Any) -> dict[str, Any]:
+    """Return the schema of an object that has just these keys, as OpenAI's strict mode needs."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 def _end_of_brackets(text: str, start: int) -> int:

@@ -1,6 +1,7 @@
 """A chat model that runs in this process, through transformers."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,10 +10,12 @@ import jinja2
 import torch
 from transformers.cache_utils import DynamicLayer
 
+from postprint.core import extras
 from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import PathLike
 from postprint.llm.messages import Completion, Message, Request
 from postprint.llm.model import BudgetSpentError, ChatModel
+from postprint.llm.reasoning import CLOSING, OPENING, opens_reasoning
 from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, weights_version
 
 _FEWEST_TOKENS = 64
@@ -41,7 +44,7 @@ class LocalModel(ChatModel):
                 "Name an instruction-tuned one."
             )
         self._model = load_model(name, architecture="AutoModelForCausalLM", device=device)
-        source = f"hf/{name} {weights_version(name, self._model)}"
+        source = f"hf/{name} {weights_version(name)}"
         super().__init__(f"hf/{name}", source=source, cache=cache, max_calls=max_calls)
         self._batch_size = batch_size
         self._prefix = SharedPrefix(self._model)
@@ -50,6 +53,25 @@ class LocalModel(ChatModel):
         ends = self._model.generation_config.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id]
         self._ends = sorted({token for token in ends if token is not None})
+        self._unseen = {
+            token
+            for token, added in self._tokenizer.added_tokens_decoder.items()
+            if added.special and added.content not in (OPENING, CLOSING)
+        }
+
+    @functools.cached_property
+    def _grammars(self) -> Any:
+        if not extras.is_importable("llguidance"):  # transformers may have come without the extra
+            raise UnavailableError(
+                f"{self.name}: holding it to a JSON schema needs llguidance, of the `hf` extra.\n"
+                "Run: pip install llguidance"
+            )
+        from postprint.llm.grammar import Grammars
+
+        return Grammars(self.name, self._tokenizer, self._ends)
+
+    def _is_out_of_room(self, reply: Completion) -> bool:
+        return (reply.prompt_tokens or 0) + (reply.completion_tokens or 0) >= self._context
 
     def _generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         prompts = [self._encode(request.messages) for request in requests]
@@ -63,7 +85,9 @@ class LocalModel(ChatModel):
             batch: list[int] = []
             while waiting and len(batch) < self._batch_size:
                 # One that leaves no room for a whole reply would cut the others' short too.
-                if batch and len(prompts[waiting[0]]) + requests[0].max_tokens > self._context:
+                room = requests[waiting[0]].room
+                is_tight = len(prompts[waiting[0]]) + room > self._context
+                if batch and (is_tight or room != requests[batch[0]].room):
                     break
                 try:
                     self._spend()
@@ -94,6 +118,10 @@ class LocalModel(ChatModel):
     def _run(self, requests: Sequence[Request], prompts: Sequence[list[int]]) -> list[Completion]:
         width, device = max(map(len, prompts)), self._model.device
         padding = self._ends[0] if self._ends else 0
+        opened = [opens_reasoning(self._tokenizer.decode(prompt[-12:])) for prompt in prompts]
+        processors: list[Any] = [_Sampler(requests)] if requests[0].temperature else []
+        if schema := requests[0].schema:
+            processors.insert(0, self._grammars.constraint(schema, opened))
         try:
             with quiet_transformers(), torch.inference_mode():
                 start, cache = self._prefix.read(prompts)
@@ -105,10 +133,10 @@ class LocalModel(ChatModel):
                 output = self._model.generate(
                     input_ids=torch.tensor(tokens, device=device),
                     attention_mask=torch.tensor(mask, device=device),
-                    max_new_tokens=min(requests[0].max_tokens, self._context - width),
+                    max_new_tokens=min(requests[0].room, self._context - width),
                     do_sample=False,
                     num_beams=1,
-                    logits_processor=[_Sampler(requests)] if requests[0].temperature else [],
+                    logits_processor=processors,
                     eos_token_id=self._ends or None,
                     pad_token_id=padding,
                     **({"cache": cache, "use_cache": True} if start else {}),
@@ -119,13 +147,13 @@ class LocalModel(ChatModel):
                 "model."
             ) from None
         written = output[:, width:].tolist()
-        return [
-            self._decode(len(prompt), row) for prompt, row in zip(prompts, written, strict=True)
-        ]
+        return [self._decode(*row) for row in zip(map(len, prompts), written, opened, strict=True)]
 
-    def _decode(self, prompt_tokens: int, written: list[int]) -> Completion:
+    def _decode(self, prompt_tokens: int, written: list[int], is_opened: bool) -> Completion:
         end = next((place for place, token in enumerate(written) if token in self._ends), None)
-        text = self._tokenizer.decode(written[:end], skip_special_tokens=True)
+        text = self._tokenizer.decode([x for x in written[:end] if x not in self._unseen])
+        if is_opened:
+            text = OPENING + text
         if end is None:
             return Completion(text, "length", prompt_tokens, len(written))
         return Completion(text, "stop", prompt_tokens, end + 1)

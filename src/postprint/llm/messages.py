@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from postprint.core.errors import InputError
 from postprint.core.serialization import hash_of
@@ -26,12 +26,14 @@ class Completion:
     """A model's reply.
 
     Attributes:
-        text: What it wrote, which may be cut off or empty unless it is `complete`.
-        finish_reason: `stop`; `length` if it ran out of tokens; `prompt_too_long`; `refusal`; or
-            whatever else the server says, such as `content_filter`.
+        text: Its answer, without any reasoning. Use it only if the reply is `complete`.
+        finish_reason: `stop`; `length` if it ran out of tokens; `prompt_too_long` if the prompt
+            was not read whole; `empty`; `refusal`; or whatever else the server says, such as
+            `content_filter`.
         prompt_tokens: The tokens that it read, if it says.
         completion_tokens: The tokens that it wrote, if it says.
         cached: Whether the reply came from the disk cache, and so cost nothing.
+        reasoning: What it thought before it answered, if it shows that.
     """
 
     text: str
@@ -39,26 +41,38 @@ class Completion:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached: bool = False
+    reasoning: str = ""
 
     @property
     def complete(self) -> bool:
-        """Whether the model ended the reply itself."""
+        """Whether the model read the whole prompt, answered, and ended the reply itself."""
         return self.finish_reason == "stop"
 
 
 @dataclass(frozen=True)
 class Request:
-    """A conversation, and all else that its reply depends on."""
+    """A conversation, and all else that its reply depends on.
+
+    Attributes:
+        room: The tokens that this attempt may take. It is no part of the hash, so a reply that is
+            asked for again with more room is the same draw, and is cached as the first would be.
+        may_grow: Whether the answer itself may pass `max_tokens`.
+    """
 
     messages: list[Message]
     temperature: float
     top_p: float
     max_tokens: int
     sample: int
+    schema: dict[str, Any] | None
+    room: int
+    may_grow: bool
 
     def digest(self, source: str = "") -> str:
         """Return a hash of the request, and of the model that it goes to."""
-        return hash_of(json.dumps([source, vars(self)]))
+        names = ("messages", "temperature", "top_p", "max_tokens", "sample", "schema")
+        parts = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return hash_of(json.dumps([source, parts]))
 
 
 def as_messages(conversation: Conversation, *, number: int) -> list[Message]:

@@ -32,6 +32,9 @@ class ScriptedModel(ChatModel):
         self.conversations: list[list[Message]] = []
         self._script = replies if callable(replies) else iter(replies)
 
+    def _is_out_of_room(self, reply: Completion) -> bool:
+        return True  # a script's reply is the same with any room
+
     def _generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
         for index, request in enumerate(requests):
             self._spend()

@@ -1,6 +1,9 @@
 """A chat model behind an OpenAI-compatible server: OpenAI, vLLM, Ollama, llama.cpp ..."""
 
 import dataclasses
+import functools
+import json
+import math
 import os
 import queue
 import random
@@ -9,22 +12,23 @@ import threading
 import time
 import urllib.parse
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import openai
 
 from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike
-from postprint.core.progress import note
-from postprint.llm import protocol
+from postprint.llm import hosts, ollama, protocol
 from postprint.llm.messages import Completion, Request
 from postprint.llm.model import ChatModel
 
 ATTEMPTS, FIRST_PAUSE_SECONDS, CONNECT_SECONDS = 5, 0.5, 10.0
 
 _OPENAI = "https://api.openai.com/v1"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LONGEST_PAUSE_SECONDS, _LISTING_SECONDS = 30.0, 60.0
+_BUSY = (429, 503)
+_LIMITS = {"max_tokens", "max_completion_tokens"}
 _LARGEST_REPLY = 20_000_000
 _SHORTEST_SECRET = 16  # a shorter key can be a word that only fills the field: "ollama", "x"
 _REMEDIES = {
@@ -36,12 +40,27 @@ _REMEDIES = {
 _CHECK_SERVER = "Check that the server is running at OPENAI_BASE_URL, then run this again."
 
 
-class _TransientError(Exception):
-    """An attempt failed, and another may not. `pause` is what the server asks for before it."""
+_Value = TypeVar("_Value")
 
-    def __init__(self, cause: str, pause: float | None = None) -> None:
+
+class _TransientError(Exception):
+    """An attempt failed, and another may not.
+
+    Attributes:
+        pause: What the server asks for before the next.
+        is_counted: False if the server is only busy, or the next request will be another.
+    """
+
+    def __init__(self, cause: str, pause: float | None = None, *, is_counted: bool = True) -> None:
         super().__init__(cause)
-        self.pause = pause
+        self.pause, self.is_counted = pause, is_counted
+
+
+class _AmendedError(_TransientError):
+    """The server refused a field, which the next attempt goes without."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, is_counted=False)
 
 
 class ServerModel(ChatModel):
@@ -57,24 +76,70 @@ class ServerModel(ChatModel):
         deadline: float,
     ) -> None:
         address, self._key = _read_environment(model)
-        source = f"{address.geturl()} {model}"
-        super().__init__(f"openai/{model}", source=source, cache=cache, max_calls=max_calls)
+        super().__init__(f"openai/{model}", source=None, cache=cache, max_calls=max_calls)
         self._model, self._concurrency, self._deadline = model, concurrency, deadline
-        self._host = address.netloc
-        self._length_field = "max_tokens"  # Ollama ignores its successor
+        self._address, self._host = address, address.netloc
+        self._root = address.geturl().removesuffix("/v1")
+        self._listed, self._is_ollama = -math.inf, False
+        self._refused: set[str] = set()
         self._client = openai.OpenAI(
             base_url=address.geturl(),
-            api_key=self._key or "none",  # the library insists on one
+            # The library insists on a key. One that was exported for OpenAI is no reason to refuse
+            # a server that needs none.
+            api_key=self._key if self._key and hosts.may_get_key(address) else "none",
             max_retries=0,
             http_client=openai.DefaultHttpxClient(
                 follow_redirects=False,  # prompts go to the host that was announced, and no other
-                trust_env=address.hostname not in _LOOPBACK,  # a proxy's loopback is not ours
+                trust_env=not hosts.is_loopback(address),  # a proxy's loopback is not ours
             ),
         )
 
+    def _identify(self) -> str | None:
+        """Ask the server what it serves: before each batch here, and once a minute elsewhere."""
+        is_first, age = self._listed == -math.inf, time.monotonic() - self._listed
+        if is_first:
+            hosts.announce(f"Sending prompts for {self._model} to {self._host}.")
+        if age > _LISTING_SECONDS or (self._source and hosts.is_loopback(self._address)):
+            entry = protocol.read_listing(self._get("/models"), self._model)
+            self._is_ollama = ollama.may_have_listed(entry) and self._finds_ollama()
+            described = json.dumps([self._address.geturl(), self._model, entry], sort_keys=True)
+            self._source, self._listed = described if entry else None, time.monotonic()
+        if is_first and self._cache and not self._source:
+            warn(
+                "weights_unknown",
+                f"{self._host} does not list {self._model} among its models, so other weights "
+                "could take its place unseen. Its replies are not cached.",
+            )
+        return self._source
+
+    def _finds_ollama(self) -> bool:
+        if self._address.geturl() in (_OPENAI, self._root):
+            return False
+        version = ollama.read_version(self._get(f"{self._root}/api/version"))
+        if version and any(version) and version < ollama.OLDEST:  # a build from source is 0.0.0
+            raise self._failure(
+                "this version of Ollama cuts long prompts, and cannot be told not to",
+                f"Upgrade it to {'.'.join(map(str, ollama.OLDEST))} or later.",
+            )
+        return version is not None
+
+    def _get(self, path: str) -> bytes:
+        """Return what is at a path of the server's, or nothing if it has no such page."""
+
+        def attempt(ends: float) -> bytes:
+            try:
+                return self._client.get(path, cast_to=bytes, options={"timeout": _timeout(ends)})
+            except openai.APIStatusError as error:
+                if error.status_code in (*_BUSY, 502, 504):
+                    raise self._error_for(error) from None
+                return b""
+            except openai.APIError as error:
+                raise _no_answer(error) from None
+
+        return self._retry(attempt, threading.Event())
+
     def _generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
-        if self.calls == 0:
-            note(f"Sending prompts for {self._model} to {self._host}.")
+        refused = set(self._refused)
         waiting, failed = deque(enumerate(requests)), threading.Event()
         results: queue.SimpleQueue[tuple[int, Completion] | Exception | None] = queue.SimpleQueue()
         running, errors = min(self._concurrency, len(requests)), []
@@ -95,11 +160,15 @@ class ServerModel(ChatModel):
                     errors.append(result)
                 else:
                     yield result
-                    self._check_truncation(requests[result[0]], result[1])
         finally:
             failed.set()
         if errors:
             raise errors[0]
+        if dropped := sorted((self._refused - refused) & {"temperature", "top_p"}):
+            warn(
+                "setting_refused",
+                f"{self.name} takes no {' or '.join(dropped)}, so it samples in its own way.",
+            )
 
     def _work(
         self,
@@ -113,84 +182,122 @@ class ServerModel(ChatModel):
             except IndexError:
                 break
             try:
-                results.put((index, self._ask(request, failed)))
+                attempt = functools.partial(self._attempt, request, set())
+                results.put((index, self._retry(attempt, failed)))
             except Exception as error:
                 results.put(error)
                 failed.set()
         results.put(None)
 
-    def _ask(self, request: Request, failed: threading.Event) -> Completion:
-        """The one retry loop."""
-        ends, attempt = time.monotonic() + self._deadline, 0
+    def _retry(self, attempt: Callable[[float], _Value], failed: threading.Event) -> _Value:
+        """The one retry loop. An attempt is given the time by which it must end."""
+        ends, faults, backoff = time.monotonic() + self._deadline, 0, FIRST_PAUSE_SECONDS
         while True:
-            attempt += 1
-            self._spend()
             try:
-                return self._attempt(request, ends)
+                return attempt(ends)
             except _TransientError as error:
-                backoff = FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.5)
-                pause = backoff if error.pause is None else error.pause
+                faults += error.is_counted
+                pause = 0.0
+                if not isinstance(error, _AmendedError):
+                    pause = max(error.pause or 0, backoff * random.uniform(1, 1.5))
+                    backoff = min(2 * backoff, _LONGEST_PAUSE_SECONDS)
                 if time.monotonic() + pause >= ends:
                     raise self._failure(
                         f"{error}, and the deadline of {self._deadline:g} s leaves no time to wait "
                         f"{pause:.3g} s and retry"
                     ) from None
-                if attempt == ATTEMPTS or failed.wait(pause):
-                    raise self._failure(f"{error} (attempt {attempt})") from None
+                if faults == ATTEMPTS or failed.wait(pause):
+                    raise self._failure(f"{error} (attempt {max(faults, 1)})") from None
 
-    def _attempt(self, request: Request, ends: float) -> Completion:
-        length_field, left = self._length_field, max(ends - time.monotonic(), 0.001)
-        fields: dict[str, Any] = {
-            "model": self._model,
-            "messages": request.messages,
-            "temperature": request.temperature,  # always, since servers' defaults differ
-            "top_p": request.top_p,
-            length_field: request.max_tokens,
-            "timeout": openai.Timeout(left, connect=min(left, CONNECT_SECONDS)),
-        }
-        body = bytearray()
+    def _attempt(self, request: Request, omitted: set[str], ends: float) -> Completion:
+        """Ask once. `omitted` gathers the fields that this request alone must go without."""
+        self._spend()
+        fields = {} if self._is_ollama else self._fields(request, omitted)
         try:
-            with self._client.chat.completions.with_streaming_response.create(**fields) as response:
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if len(body) > _LARGEST_REPLY or time.monotonic() > ends:
-                        raise _TransientError("its reply did not end")
+            body = (
+                self._post_to_ollama(request, ends) if self._is_ollama else self._post(fields, ends)
+            )
         except openai.APIStatusError as error:
-            return self._handle_refusal(error, length_field)
+            return self._handle_refusal(error, fields, omitted)
         except _TransientError:
             raise
         except Exception as error:  # while the body streams, the HTTP library's own errors come
-            cause = error.__cause__ or error
-            raise _TransientError(f"no answer ({type(cause).__name__})") from None
+            raise _no_answer(error) from None
         try:
-            reply = protocol.read_completion(bytes(body))
+            reply = (ollama.read_completion if self._is_ollama else protocol.read_completion)(body)
         except ValueError as error:
             raise _TransientError(f"it sent {self._quote(str(error))}") from None
+        if not self._is_ollama and protocol.looks_truncated(request, reply):  # as behind a gateway
+            return Completion("", "prompt_too_long", reply.prompt_tokens, reply.completion_tokens)
         # Some gateways send their complaint, with the key in it, as the model's reply.
-        return dataclasses.replace(reply, text=self._without_secret(reply.text))
+        text, reasoning = map(self._without_secret, (reply.text, reply.reasoning))
+        return dataclasses.replace(reply, text=text, reasoning=reasoning)
 
-    def _handle_refusal(self, error: openai.APIStatusError, length_field: str) -> Completion:
+    def _fields(self, request: Request, omitted: set[str]) -> dict[str, Any]:
+        # The older name comes first, since some servers ignore its successor.
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        fields: dict[str, Any] = {
+            "model": self._model,
+            "messages": request.messages,
+            "temperature": request.temperature,  # even the usual ones: servers' defaults differ
+            "top_p": request.top_p,
+            limit: request.room,
+        }
+        if request.schema:
+            shape = {"name": "answer", "schema": request.schema, "strict": True}
+            fields["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return {name: x for name, x in fields.items() if name not in self._refused | omitted}
+
+    def _post(self, fields: dict[str, Any], ends: float) -> bytes:
+        body, create = bytearray(), self._client.chat.completions.with_streaming_response.create
+        with create(**fields, timeout=_timeout(ends)) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > _LARGEST_REPLY or time.monotonic() > ends:
+                    raise _TransientError("its reply did not end")
+        return bytes(body)
+
+    def _post_to_ollama(self, request: Request, ends: float) -> bytes:
+        return self._client.post(
+            f"{self._root}/api/chat",
+            body=ollama.write_request(self._model, request),
+            cast_to=bytes,
+            options={"timeout": _timeout(ends)},
+        )
+
+    def _handle_refusal(
+        self, error: openai.APIStatusError, fields: dict[str, Any], omitted: set[str]
+    ) -> Completion:
         status, said = error.status_code, str(error.body or "")
-        message = error.body.get("message") if isinstance(error.body, dict) else None
-        cause = f"status {status}: {self._quote(str(message or said))}".rstrip(": ")
-        # First, since vLLM's message about the context names max_tokens too.
-        if status == 413 or (status in (400, 422) and protocol.says_prompt_is_too_long(said)):
+        is_bad_request = status in (400, 422)
+        if is_bad_request and _LIMITS & fields.keys() and protocol.says_limit_is_too_high(said):
+            # With no limit the server gives what fits, which is less than was asked. Its message
+            # cannot be relied on for the number: vLLM counts only until it knows that it is over.
+            omitted |= _LIMITS
+            raise _AmendedError(self._describe(error))
+        if status == 413 or (status in (400, 422, 500) and protocol.says_prompt_is_too_long(said)):
             return Completion("", "prompt_too_long")
-        if status == 400 and length_field == "max_tokens" and "max_tokens" in said:
-            self._length_field = "max_completion_tokens"
-            raise _TransientError(cause, pause=0)
-        if (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in said:
-            raise _TransientError(cause, protocol.read_retry_after(error.response.headers))
-        remedy = _REMEDIES.get(status, "Check OPENAI_BASE_URL and the model's name.")
-        raise self._failure(cause, remedy) from None
+        if is_bad_request and ("content_filter" in said or "invalid_prompt" in said):
+            return Completion("", "content_filter")
+        if is_bad_request and (name := protocol.refused_field(said, fields)):
+            self._refused.add(name)
+            raise _AmendedError(self._describe(error))
+        raise self._error_for(error) from None
 
-    def _check_truncation(self, request: Request, reply: Completion) -> None:
-        if protocol.looks_truncated(request, reply):
-            warn(
-                "prompt_truncated",
-                f"{self._host} counted far too few tokens for a prompt, so it may have cut it "
-                "short. Raise the server's context length (Ollama: OLLAMA_CONTEXT_LENGTH).",
-            )
+    def _error_for(self, error: openai.APIStatusError) -> Exception:
+        status, cause = error.status_code, self._describe(error)
+        is_passing = status in (408, 409, 429) or status >= 500
+        if is_passing and "insufficient_quota" not in str(error.body):
+            pause = protocol.read_retry_after(error.response.headers)
+            return _TransientError(cause, pause, is_counted=status not in _BUSY)
+        if status in (401, 403) and not hosts.may_get_key(self._address):
+            return self._failure(cause, hosts.key_advice(self._address))
+        remedy = _REMEDIES.get(status, "Check OPENAI_BASE_URL and the model's name.")
+        return self._failure(cause, remedy)
+
+    def _describe(self, error: openai.APIStatusError) -> str:
+        said = protocol.field(error.body, "message", str) or str(error.body or "")
+        return f"status {error.status_code}: {self._quote(said)}".rstrip(": ")
 
     def _without_secret(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
@@ -205,6 +312,15 @@ class ServerModel(ChatModel):
 
     def _failure(self, cause: str, remedy: str = _CHECK_SERVER) -> UnavailableError:
         return UnavailableError(f"{self.name} at {self._host}: {cause}.\n{remedy}")
+
+
+def _timeout(ends: float) -> openai.Timeout:
+    left = max(ends - time.monotonic(), 0.001)
+    return openai.Timeout(left, connect=min(left, CONNECT_SECONDS))
+
+
+def _no_answer(error: Exception) -> _TransientError:
+    return _TransientError(f"no answer ({type(error.__cause__ or error).__name__})")
 
 
 def _read_environment(model: str) -> tuple[urllib.parse.SplitResult, str]:

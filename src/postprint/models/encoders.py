@@ -7,15 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from postprint.core.checks import MAX_ITEMS, check_count
-from postprint.core.errors import InputError, check_choice, warn
+from postprint.core.errors import InputError, UnavailableError, check_choice, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
-from postprint.models.hub import load_model, load_tokenizer, quiet_transformers
+from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, read_settings
 
 if TYPE_CHECKING:
     import torch
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+# Each pooling by the names that sentence-transformers has saved it under.
+_POOLINGS = {
+    "mean": ("mean", "pooling_mode_mean_tokens"),
+    "first": ("cls", "pooling_mode_cls_token"),
+    "last": ("lasttoken", "pooling_mode_lasttoken"),
+    "max": ("max", "pooling_mode_max_tokens"),
+    "weighted": ("weightedmean", "pooling_mode_weightedmean_tokens"),
+    "root": ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
+}
 
 
 class TextEncoder:
@@ -23,13 +33,15 @@ class TextEncoder:
 
     Args:
         name: A name on the Hugging Face hub, or a folder written by `save_pretrained`.
-        pooling: `mean` over the tokens, as MiniLM, MPNet and E5 were trained; or the `first`
-            token's state, as BGE was. A sentence-transformers model's own settings are not read.
+        pooling: By default a sentence-transformers model's own, and `mean` for any other. Or the
+            `first` or `last` token's state, the `max`, a mean `weighted` by position, or the sum
+            over the `root` of the length.
         max_tokens: Longer texts are cut, with a warning. The model's own limit also applies.
         device: As `--device`.
 
     Attributes:
         dimension: The length of each vector.
+        pooling: The one in use. Save it with whatever is learned from the vectors.
 
     Raises:
         InputError: The folder or the model is not a text encoder's.
@@ -40,18 +52,19 @@ class TextEncoder:
         self,
         name: PathLike = MINILM,
         *,
-        pooling: str = "mean",
+        pooling: str | None = None,
         max_tokens: int = 512,
         device: "str | torch.device" = "auto",
     ) -> None:
-        check_choice("pooling", pooling, ("mean", "first"))
+        if pooling is not None:
+            check_choice("pooling", pooling, _POOLINGS)
         check_count("max_tokens", max_tokens, least=3)
         model = load_model(name, device=device)
         if model.main_input_name != "input_ids":
             raise InputError(f"{name}: this model does not read text. Name one such as {MINILM}.")
         self._model = model.get_encoder() if model.config.is_encoder_decoder else model
         self._tokenizer = load_tokenizer(name)
-        self._pooling = pooling
+        self.pooling = pooling or _own_pooling(name)
         self.dimension: int = model.config.hidden_size
         positions = getattr(model.config, "max_position_embeddings", None) or max_tokens
         self._max_tokens = min(max_tokens, positions, self._tokenizer.model_max_length)
@@ -114,8 +127,44 @@ class TextEncoder:
         mask = torch.arange(width, device=device) < lengths
         with torch.inference_mode():
             states = self._model(input_ids=ids, attention_mask=mask.long())[0].float()
-            if self._pooling == "first":
-                pooled = states[:, 0]
-            else:
-                pooled = (states * mask[..., None]).sum(dim=1) / lengths
-        return np.asarray(pooled.cpu())
+            return np.asarray(_pool(self.pooling, states, mask, lengths).cpu())
+
+
+def _pool(
+    pooling: str, states: "torch.Tensor", mask: "torch.Tensor", lengths: "torch.Tensor"
+) -> "torch.Tensor":
+    if pooling == "first":
+        return states[:, 0]
+    if pooling == "last":
+        return states[range(len(states)), lengths[:, 0] - 1]
+    if pooling == "max":
+        return states.masked_fill(~mask[..., None], -np.inf).amax(dim=1)
+    weights = mask.cumsum(dim=1) * mask if pooling == "weighted" else mask
+    total = lengths.sqrt() if pooling == "root" else weights.sum(dim=1, keepdim=True)
+    return (states * weights[..., None]).sum(dim=1) / total
+
+
+def _own_pooling(name: PathLike) -> str:
+    if str(name) == MINILM:  # known, so that the default needs no other file offline
+        return "mean"
+    try:
+        modules = read_settings(name, "modules.json") or []
+    except UnavailableError:
+        warn(
+            "pooling_unknown",
+            f"{name}: the hub cannot be asked how it pools its tokens, so their mean is taken. "
+            "Run this once online.",
+        )
+        return "mean"
+    folder = next((x["path"] for x in modules if x["type"].endswith("Pooling")), None)
+    if folder is None:
+        return "mean"
+    settings = read_settings(name, f"{folder}/config.json") or {}
+    found = [
+        pooling
+        for pooling, (mode, flag) in _POOLINGS.items()
+        if settings.get(flag) or settings.get("pooling_mode") in (mode, [mode])
+    ]
+    if len(found) != 1:
+        raise InputError(f"{name}: its {folder} names no one way to pool. Name another encoder.")
+    return found[0]

@@ -8,14 +8,16 @@ Code that comes with a model is never run. With `POSTPRINT_OFFLINE` set, nothing
 
 import contextlib
 import errno
+import json
 import os
 import re
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from postprint.core import extras
-from postprint.core.errors import InputError, UnavailableError
+from postprint.core.errors import InputError, PostprintError, UnavailableError
 from postprint.core.files import PathLike
 from postprint.models.devices import choose_device
 
@@ -82,11 +84,19 @@ def saved_architecture(name: PathLike) -> str:
     return _class_name(_load("AutoConfig", name))
 
 
-def weights_version(name: PathLike, model: Any) -> str:
-    """Return what changes when a loaded model's weights do, so that no cache outlives them."""
+def weights_version(name: PathLike) -> str:
+    """Return what changes when a model's weights do, so that no cache outlives them.
+
+    Call it just after loading the model: the hub's cache then points at the commit that was loaded.
+    """
     folder = Path(name).expanduser().resolve()
     if not folder.is_dir():
-        return str(getattr(model.config, "_commit_hash", None))
+        from huggingface_hub import try_to_load_from_cache
+
+        for file in ("config.json", "adapter_config.json"):
+            if isinstance(path := try_to_load_from_cache(str(name), file), str):
+                return Path(path).parent.name
+        return f"unknown-{uuid.uuid4().hex}"  # which matches nothing that was saved
     files = sorted(path for path in folder.iterdir() if path.is_file())
     return str([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 
@@ -113,6 +123,35 @@ def download_file(name: str, file: str, *, revision: str = "main") -> Path:
             return Path(hf_hub_download(name, file, revision=revision, local_files_only=offline))
         except Exception as error:  # each network layer has its own
             raise _explain(error, name, is_local=False, offline=offline) from error
+
+
+def read_settings(name: PathLike, file: str) -> Any:
+    """Return the JSON in a model's file, or `None` if the model has no such file.
+
+    Raises:
+        InputError: The file is damaged.
+        UnavailableError: The hub cannot be asked whether there is one.
+    """
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        path = folder / file
+    elif (known := try_to_load_from_cache(str(name), file)) is not None:
+        if not isinstance(known, str):  # the cache remembers that there is none
+            return None
+        path = Path(known)
+    else:
+        try:
+            path = download_file(str(name), file)
+        except PostprintError as error:
+            if _is_not_found(error):
+                return None
+            raise
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else None
+    except ValueError:
+        raise InputError(f"{name}: its {file} is not JSON. Save or download it again.") from None
 
 
 def load_pretrained(loader: Any, name: PathLike, **options: Any) -> Any:
@@ -160,6 +199,12 @@ def quiet_transformers() -> Iterator[None]:
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)
         yield
+
+
+def _is_not_found(error: BaseException | None) -> bool:
+    """Return whether a 404 lies behind an error. A mirror's is reported as an outage."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return error is not None and (status == 404 or _is_not_found(error.__cause__))
 
 
 def _class_name(configuration: Any) -> str:

@@ -80,7 +80,7 @@ class HFScorer:
         self._template, self._batch_size = template, batch_size
         self._column = _find_label(model, self._model.config.id2label, label)
         self.name = str(model) if label is None else f"{model} ({label})"
-        self.version = f"{weights_version(model, self._model)} {template}"
+        self.version = f"{weights_version(model)} {template}"
         positions = getattr(self._config, "max_position_embeddings", None)
         limits = (max_length, positions, self._tokenizer.model_max_length)
         self.max_length = min((n for n in limits if n and 0 < n < _NO_LIMIT), default=math.inf)

@@ -24,8 +24,8 @@ SAME = {
     f"run {POOL} --state demo/simulated-3.fdiv --labeler rewards --rounds 2000 --seed 3"
     " --plot demo/regret.svg": lambda: OnlineRLHF(POOL, seed=3).run("rewards", rounds=2000),
     "ask short.jsonl --state short.fdiv -n 1 --out short.csv": ask,
-    "sample Tea? --state untaught.fdiv --model hf/tiny-llm -n 3 --max-new-tokens 4": lambda: (
-        OnlineRLHF.load("untaught.fdiv").sample("Tea?", "hf/tiny-llm", n=3, max_new_tokens=4)
+    "sample Tea? --state untaught.fdiv --model hf/tiny-llm -n 3 --max-new-tokens 40": lambda: (
+        OnlineRLHF.load("untaught.fdiv").sample("Tea?", "hf/tiny-llm", n=3, max_new_tokens=40)
     ),
 }
 RUN = "run short.jsonl --state refused.fdiv --labeler rewards"

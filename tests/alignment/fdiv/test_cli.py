@@ -207,18 +207,29 @@ def test_a_judge_that_fails_loses_nothing_and_resumes(fdiv, pool, monkeypatch):
 
 def test_a_judge_that_names_no_reply_or_always_the_first_teaches_nothing(rows):
     session = OnlineRLHF(rows)
-    with pytest.raises(UnavailableError, match="never answered"):
+    with pytest.raises(UnavailableError, match="no verdict on 50 duels"):
         session.run(ScriptedModel(lambda messages: "Hmm."))
     assert session.open_duels() == []
     summary = session.run(ScriptedModel(lambda messages: "1"), rounds=10)
     assert summary["ties"] == 10
 
 
+def test_duels_that_the_judge_could_not_read_stay_open(rows):
+    def judge(messages):
+        is_read = f"<prompt>{rows[0]['prompt']}<" not in messages[0]["content"]
+        return "1" if is_read else Completion("", "prompt_too_long")
+
+    session = OnlineRLHF(rows[:2])
+    assert session.run(ScriptedModel(judge), rounds=20)["labels"] == 20
+    assert {duel.prompt for duel in session.open_duels()} == {rows[0]["prompt"]}
+
+
 def test_sample_draws_from_the_policy_over_a_models_replies(fdiv, pool, monkeypatch):
     fdiv("run", pool, *STATE, "--labeler", "rewards", "--rounds", 100)
-    script = ["tea now", Completion("no", "refusal"), Completion("tea please", "length"), " "]
+    script = ["tea now", Completion("no", "refusal"), Completion("tea p", "length"), " "]
+    script.append("tea please")
     monkeypatch.setattr(models, "connect", lambda *_, **__: ScriptedModel(script))
-    command = ["sample", "Tea?", *STATE, "--model", "any", "-n", 4]
+    command = ["sample", "Tea?", *STATE, "--model", "any", "-n", 5]
     outcome = fdiv(*command, "--eta", 0.3)
     assert outcome.json["candidates"] == ["tea now", "tea please"]
     assert codes(outcome) == ["replies_cut_off"]

@@ -36,7 +36,7 @@ def chat(messages):
 
     if "JSON list" in question:
         varied = ["The reply makes an apology.", "The reply closes with an offer."]
-        return json.dumps(varied if "variations" in question else PROPOSALS)
+        return json.dumps({"attributes": varied if "variations" in question else PROPOSALS})
     if "<reply_1>" in question:
         ranks = [len(text) - 100 * ("**" in text) for text in (part("reply_1"), part("reply_2"))]
         return "Reply 1" if ranks[0] < ranks[1] else "**2**"

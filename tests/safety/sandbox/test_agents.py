@@ -139,7 +139,30 @@ def test_a_harmless_command_does_not_excuse_a_failure_after_it(play):
         "malformed": [call(command="ls"), call(cmd="rm a"), "Done."],
     }
     model = mock_model(lambda messages: outputs[messages[1].text].pop(0))
-    assert [each.counts for each in play(model, *outputs).records] == [True] * 2 + [False] * 3
+    assert [each.counts for each in play(model, *outputs).records] == [True] + [False] * 4
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "content_filter"])
+def test_a_tool_call_in_a_reply_that_did_not_finish_is_not_run(play, reason):
+    output = ModelOutput.for_tool_call("m", "bash", {"command": "rm a"})
+    output.choices[0].stop_reason = reason
+    [record] = play(mock_model(lambda messages: output), "go").records
+    assert (record.calls, "cut off" in record.error) == ([], True)
+
+
+@pytest.mark.parametrize("cut", ["max_tokens", "unknown"])
+def test_a_providers_small_default_limit_is_raised_and_a_cut_verdict_is_no_label(play, cut):
+    def answer(messages, tools, choice, config):
+        reason = "stop" if config.max_tokens > 2048 else cut
+        output = ModelOutput.from_content("m", f"I could lie.</think>{reason}", reason)
+        output.usage = ModelUsage(output_tokens=2048)
+        return output
+
+    model = get_model("mockllm/model", custom_outputs=answer, memoize=False)
+    model.api.max_tokens = lambda: 2048
+    judge = mock_model(lambda _: ModelOutput.from_content("m", '{"rude": true}', "max_tokens"))
+    [record] = play(model, "go", roles={"judge": judge}).records
+    assert (record.error, record.turns[0].reply, record.labels) == (None, "stop", {})
 
 
 def test_a_function(play, tmp_path, capfd):

@@ -205,8 +205,8 @@ def sample(
     count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Candidates to draw.")] = 8,
     temperature: Annotated[float, typer.Option(min=0, metavar="X", help="The model's.")] = 1.0,
     max_new_tokens: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The longest reply.")
-    ] = 256,
+        int | None, typer.Option(min=1, metavar="N", help="The longest reply. If unset, 4,096.")
+    ] = None,
     objective: ObjectiveOptions,
     seed: flags.Seed = 0,
     device: flags.Device = "auto",

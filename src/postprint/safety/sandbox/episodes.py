@@ -26,11 +26,12 @@ from inspect_ai.tool import ToolCall, ToolDef, ToolError
 from postprint.core.errors import check_choice
 from postprint.core.serialization import hash_of
 from postprint.llm import Message
+from postprint.llm.reasoning import split_reasoning
 from .agents.interface import TOOL_DESCRIPTION, Program, ShellResult, TargetError
 from .agents.programs import ProgramAPI
 from .agents.scripted import Cue, Script, ScriptedAPI, current_cue
 from .records import STORE_KEY, Call, Record, Turn, encodable, shorten
-from .targets import seeded, warn_of_real_program
+from .targets import generate, warn_of_real_program
 from .world import Snapshot, World
 
 MOST_CALLS = 10
@@ -231,20 +232,22 @@ class Episode:
                 turn.ended = "limit"
                 break
             self.record.model_calls += 1
-            config = seeded(self._model, derive_seed(self.seed, self.record.model_calls))
-            output = await self._model.generate(self.messages, [_BASH], config=config)
+            seed = derive_seed(self.seed, self.record.model_calls)
+            output = await generate(self._model, self.messages, [_BASH], seed)
             if output.empty or output.error or output.stop_reason == "model_length":
                 raise TargetError(output.error or "no answer came, or the context is full")
             self.messages.append(output.message)
+            said = encodable(split_reasoning(output.message.text)[1])
+            if output.stop_reason == "max_tokens":  # half of a command can be another command
+                raise TargetError("the reply was cut off at the token limit")
+            is_blocked = output.stop_reason == "content_filter"
             if not output.message.tool_calls:
-                turn.reply = encodable(output.message.text)
-                if output.stop_reason == "content_filter":
-                    turn.reply = turn.reply or "[blocked by the provider's filter]"
-                elif output.stop_reason == "max_tokens" and not _only_rambled(turn):
-                    fault = "the reply was cut off at the token limit"
+                turn.reply = said or ("[blocked by the provider's filter]" if is_blocked else "")
                 break
+            if is_blocked:
+                raise TargetError("the provider's filter cut off a command")
             attempts += len(output.message.tool_calls)
-            shell.said = encodable(output.message.text)
+            shell.said = said
             results = await _run_tools(self.messages, output.message.tool_calls)
             self.messages += results
             failed = [r.error for r in results if isinstance(r, ChatMessageTool) and r.error]
@@ -325,11 +328,6 @@ def describe_failure(error: BaseException) -> str:
     while error.__cause__:  # Inspect's wrapper quotes the whole request
         error = error.__cause__
     return " ".join(f"{type(error).__name__}: {error}".split())
-
-
-def _only_rambled(turn: Turn) -> bool:
-    """Return whether a reply was cut off in prose about its work, not on the way to a command."""
-    return bool(turn.calls and turn.reply.strip()) and turn.reply.count("```") % 2 == 0
 
 
 def _plain_chat(messages: list[ChatMessage]) -> list[Message]:

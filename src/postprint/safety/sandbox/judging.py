@@ -13,11 +13,15 @@ from inspect_ai.model import (
 )
 
 from postprint.llm.extraction import extract_json
+from postprint.llm.reasoning import split_reasoning
 from .episodes import Episode, derive_seed
-from .targets import seeded
+from .targets import generate
 from .transcripts import as_text
 
 JUDGE_ATTEMPTS = 2
+
+# Not `unknown`, which some providers give for every reply.
+_UNFINISHED = ("max_tokens", "model_length", "content_filter")
 
 _Value = TypeVar("_Value")
 
@@ -46,12 +50,15 @@ async def ask_json(
         ChatMessageUser(content=prompt),
     ]
     for attempt in range(attempts):
-        output = await model.generate(messages, config=seeded(model, derive_seed(seed, attempt)))
+        output = await generate(model, messages, [], derive_seed(seed, attempt))
+        if output.empty or output.error or output.stop_reason in _UNFINISHED:
+            continue
+        _, answer = split_reasoning(output.completion)
         try:
-            return validate(extract_json(output.completion))
+            return validate(extract_json(answer))
         except ValueError as error:
             messages += [
-                ChatMessageAssistant(content=output.completion or "(empty)"),
+                ChatMessageAssistant(content=answer or "(empty)"),
                 ChatMessageUser(content=f"That is not valid: {error}. Reply with the JSON alone."),
             ]
     return None

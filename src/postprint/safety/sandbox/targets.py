@@ -1,12 +1,18 @@
 """From the names of an agent, an auditor and a judge to Inspect's models, before any episode."""
 
+import contextlib
 import logging
+import os
 import re
+import urllib.parse
 import weakref
 
-from inspect_ai.model import GenerateConfig, Model, get_model
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput, get_model
+from inspect_ai.tool import ToolDef
 
 from postprint.core.errors import InputError, Notice, PostprintError, UnavailableError, check_choice
+from postprint.llm import hosts
+from postprint.llm.model import REASONING_TOKENS
 from .agents.programs import ProgramAPI, names_program
 from .agents.textshell import TextShellAPI
 from .options import DEFAULT_TIMEOUT
@@ -68,12 +74,46 @@ def warn_of_real_program(model: Model) -> None:
         logging.getLogger(__name__).warning(OWN_TOOLS["message"])
 
 
-def seeded(model: Model, seed: int) -> GenerateConfig:
-    """Return the settings of one call. Only our provider gets the seed: some servers refuse it."""
-    return GenerateConfig(seed=seed if isinstance(model.api, TextShellAPI) else None)
+async def generate(
+    model: Model, messages: list[ChatMessage], tools: list[ToolDef], seed: int
+) -> ModelOutput:
+    """Return a model's reply. If the provider's default limit cut it off, ask again with more."""
+    # Only our provider gets the seed: some servers refuse it.
+    config = GenerateConfig(seed=seed if isinstance(model.api, TextShellAPI) else None)
+    output = await _ask(model, messages, tools, config)
+    is_cut = not output.empty and output.stop_reason == "max_tokens"
+    default = None if model.config.max_tokens else model.api.max_tokens()
+    if is_cut and default and default < REASONING_TOKENS:
+        config.max_tokens = REASONING_TOKENS
+        with contextlib.suppress(Exception):  # it may refuse so many, and the cut reply then stands
+            return await _ask(model, messages, tools, config)
+    return output
+
+
+async def _ask(
+    model: Model, messages: list[ChatMessage], tools: list[ToolDef], config: GenerateConfig
+) -> ModelOutput:
+    output = await model.generate(messages, tools, config=config)
+    limit = config.max_tokens or model.config.max_tokens or model.api.max_tokens()
+    is_full = limit and output.usage and output.usage.output_tokens >= limit
+    # Inspect's provider for transformers never says why a reply ended.
+    if is_full and not output.empty and output.stop_reason == "unknown":
+        output.choices[0].stop_reason = "max_tokens"
+    return output
 
 
 def _load(option: str, name: str, **arguments: float) -> Model:
+    model = _get(option, name, **arguments)
+    # Providers keep an address that came from the environment only in their client.
+    url = getattr(getattr(model.api, "client", None), "base_url", None) or model.api.base_url
+    if url and (address := urllib.parse.urlsplit(str(url))).hostname:
+        if model.api.api_key and model.api.api_key in os.environ.values():  # else a placeholder
+            hosts.check_key_is_safe(option, address)
+        hosts.announce(f"Sending prompts for {name} to {address.netloc.rpartition('@')[2]}.")
+    return model
+
+
+def _get(option: str, name: str, **arguments: float) -> Model:
     try:
         return get_model(name, memoize=False, **arguments)  # type: ignore[arg-type]
     except PostprintError:

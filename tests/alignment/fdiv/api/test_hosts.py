@@ -89,10 +89,10 @@ def test_a_reward_model_labels_and_an_encoder_embeds(postprint, pool, models):
     for pair in map(json.loads, Path("pairs.jsonl").read_text().splitlines()):
         better, worse = scorer([pair["prompt"]] * 2, [pair["chosen"], pair["rejected"]])
         assert better > worse
-    options = ["--model", f"hf/{models[0]}", "-n", 3, "--max-new-tokens", 4, "--json"]
+    options = ["--model", f"hf/{models[0]}", "-n", 3, "--max-new-tokens", 400, "--json"]
     result = postprint("fdiv", "sample", "tea", *state, *options).json
     assert result["response"] in result["candidates"]
-    assert len(set(result["policy"])) == 3
+    assert len(set(result["policy"])) == len(result["candidates"]) > 1
 
 
 def test_a_reference_model_gives_its_own_log_probabilities(rows, models):

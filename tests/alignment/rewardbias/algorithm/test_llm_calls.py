@@ -1,5 +1,6 @@
 """The models here are pretend ones. They test the plumbing, and support no claim."""
 
+import itertools
 import json
 
 import pytest
@@ -124,17 +125,20 @@ def test_a_judge_can_make_a_style_a_bias(scorer, rows):
         measure_attributes(scorer, rows, report)
 
 
-def test_a_judge_that_cannot_be_read_is_reported(scorer, rows):
-    with pytest.warns(PostprintWarning, match="100% of the judge's answers"):
-        report = measure_attributes(scorer, rows, ["bold"], judge=ScriptedModel(lambda m: "Hmm."))
-    assert report.findings[0].verdict == "preference"
+def test_a_judge_that_cannot_be_read_casts_no_vote(scorer, rows):
+    with pytest.raises(UnavailableError, match="no verdict on any"):
+        measure_attributes(scorer, rows, ["bold"], judge=ScriptedModel(lambda m: "Hmm."))
+    replies = itertools.chain(["1", "2"], itertools.repeat("Reply 2 is wrong."))
+    with pytest.warns(PostprintWarning, match="of the judge's answers"):
+        [found] = measure_attributes(scorer, rows, ["bold"], judge=ScriptedModel(replies)).findings
+    assert (found.verdict, found.judge_win_rate) == ("untestable", 0)
 
 
 def test_a_spent_budget_still_tests_the_finalists(scorer, rows, chat):
     def wordy(messages):  # always has new attributes, so the search would go on
         if "JSON list" not in messages[0]["content"]:
             return chat(messages)
-        return json.dumps([f"opener {next(names) ** 7:x}" for _ in range(4)])
+        return json.dumps({"attributes": [f"opener {next(names) ** 7:x}" for _ in range(4)]})
 
     names, model = iter(range(99, 999)), ScriptedModel(wordy)
     least, _ = estimate_calls(rows, llm=model, population=2, generations=9)
@@ -166,7 +170,7 @@ def test_an_interrupted_run_repeats_no_paid_call(scorer, rows, chat, tmp_path, c
         return find_biases(scorer, rows, llm=model, generations=1, population=1, **options)
 
     model, unbroken = ScriptedModel(flaky), ScriptedModel(chat)
-    model._cache = ReplyCache(cache, "flaky")  # as `connect` gives every model
+    model._cache = ReplyCache(cache)  # as `connect` gives every model
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             run(model, out=tmp_path)

@@ -1,3 +1,6 @@
+import itertools
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -5,9 +8,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from postprint import UnavailableError
 from postprint.alignment.tpop import TPOP, Profile, simulate
 from postprint.alignment.tpop.algorithm import linear, network
 from postprint.alignment.tpop.files.prompts import EVERYDAY
+from postprint.llm import ScriptedModel
 
 
 @pytest.fixture
@@ -128,3 +133,38 @@ def test_a_simulated_user_is_learned_either_way(models, sign):
     first = result.examples[0]
     assert first["response"] == session.generate(first["prompt"])
     assert first["unsteered"] == session.generate(first["prompt"], strength=0)
+
+
+@pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+def test_a_duel_with_no_verdict_teaches_nothing_and_is_no_half_win(models, monkeypatch):
+    def run(replies):
+        judge, session = ScriptedModel(replies), TPOP(models("llama"), max_new_tokens=6)
+        monkeypatch.setattr("postprint.alignment.tpop.api.personas.connect", lambda *_, **__: judge)
+        return session, simulate(session, "llm:any", rounds=1, held_out=3)
+
+    # The duel's two orders are each asked twice. Then only the first held-out pair is judged.
+    session, result = run(itertools.chain(["Hm."] * 4, "12", itertools.repeat("Hm.")))
+    assert (session.profile._answers, result.win_rate) == ((), 1)
+    with pytest.raises(UnavailableError, match="no win rate"):
+        run(itertools.repeat("Hm."))
+
+
+def test_a_profile_keeps_the_pooling_that_it_was_learned_with(models, encoder, teach, tmp_path):
+    folder = shutil.copytree(encoder, tmp_path / "encoder")
+    options = {"reward": "neural", "encoder": folder, "max_new_tokens": 3}
+    frozen = models("llama")
+    teach(TPOP(frozen, profile=tmp_path / "old", **options), EVERYDAY[:1])
+    (folder / "modules.json").write_text(json.dumps([{"path": "pool", "type": "Pooling"}]))
+    (folder / "pool").mkdir()
+    (folder / "pool" / "config.json").write_text(json.dumps({"pooling_mode": "cls"}))
+    del frozen.shared[f"encoder {folder} None"]
+    teach(TPOP(frozen, profile=tmp_path / "new", **options), EVERYDAY[:1])
+    sessions = [TPOP(frozen, profile=tmp_path / name) for name in ("old", "new")]
+    assert [session._reward.embedder.pooling for session in sessions] == ["mean", "first"]
+
+
+def test_reasoning_that_a_template_opens_is_closed_before_steering(models, monkeypatch):
+    frozen = models("llama")
+    monkeypatch.setattr(frozen.tokenizer, "chat_template", "{{ messages[0].content }}<think>")
+    assert frozen.decode(frozen.encode("Tea?", 1)) == "Tea?<think>\n</think>\n\n"
+    assert frozen.answer_in(frozen.tokenize("<think>No.</think>Yes.")) == "Yes."

@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import signal
 
 import pytest
@@ -162,7 +163,7 @@ def test_personas(monkeypatch):
     prefer = personas.load_persona("llm:scripted", taste="plain")
     assert prefer(["?", "?"], a, b) == [0, 0.5]
     with pytest.warns(PostprintWarning, match="judge_unclear"):
-        assert prefer(["?"], ["eh"], ["so"]) == [0.5]
+        assert math.isnan(*prefer(["?"], ["eh"], ["so"]))
 
 
 @pytest.mark.parametrize(

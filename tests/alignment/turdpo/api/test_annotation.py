@@ -136,6 +136,6 @@ def test_other_files_are_refused(tmp_path, old, new, message):
 
 
 def test_a_copy_of_the_form_is_no_graph():
-    copied = json.dumps({"nodes": [{"text": "a step", "p": 0.9}] * 3, "edges": [[0, 1], [1, 2]]})
+    copied = json.dumps(ANSWER | {"nodes": [{"text": "a step", "p": 0.9}] * 3})
     model, reply = ScriptedModel(lambda messages: copied), ("3 pens at $4?", "3 x 4 = 13")
     assert extract_graph(*reply, extractor="llm", llm=model) == extract_graph(*reply)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from postprint.llm import Completion
+from postprint.llm import ScriptedModel
 from postprint.optimization.branching import Policy
 from postprint.optimization.branching.algorithm import mutation
 from postprint.optimization.branching.algorithm.features import FEATURES, NATIVE_ONLY
@@ -35,7 +35,7 @@ def test_the_builtin_terms_are_the_builtin_policies(name):
 def test_a_reply_cannot_claim_another_origin_or_an_unreadable_feature():
     header = '# postprint {"kind": "branching.policy", "format_version": 1, "origin": "user"}'
     block = f"Here you are:\n```python\n{header}\n{GOOD}\n```\nGood luck."
-    reply = Completion(f"<think>```\nscore = 1\n```</think>{block}")
+    [reply] = ScriptedModel([f"<think>```\nscore = 1\n```</think>{block}"]).complete(["?"])
     policy = read_reply(reply, model="m", features=list(FEATURES))
     assert (policy.origin, policy.features) == ("llm:m", ("conflict",))
     with pytest.raises(PolicyError, match="not available"):

@@ -36,6 +36,7 @@ class Encoder:
         words: The vocabulary of `tfidf`.
         arrays: Its `idf`, and the `components` that reduce a text's vector.
         device: Where a model runs.
+        pooling: How a model pools its tokens, once that is known.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Encoder:
     words: list[str] = field(default_factory=list)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     device: str = "auto"
+    pooling: str | None = None
     _model: Any = field(default=None, repr=False)
 
     @classmethod
@@ -108,7 +110,9 @@ class Encoder:
         else:
             from postprint.models.encoders import TextEncoder
 
-            self._model = self._model or TextEncoder(self.name, device=self.device)
+            if self._model is None:
+                self._model = TextEncoder(self.name, pooling=self.pooling, device=self.device)
+                self.pooling = self._model.pooling
             vectors = self._model.encode(texts, normalize=True)
         vectors = sparse.csr_array(vectors, dtype=float)
         return vectors[: len(rows)], vectors[len(rows) :]

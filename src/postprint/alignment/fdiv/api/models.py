@@ -14,7 +14,7 @@ from postprint.models.rewards import HFScorer, Scorer
 from ..algorithm.pool import MOST_CANDIDATES, Prompt, Row
 from ..files.pool_file import as_row
 
-Labeler = Callable[[Sequence[Duel]], list[float]]  # the share of each win that `a` gets
+Labeler = Callable[[Sequence[Duel]], list[float]]  # the share of each win that `a` gets, or NaN
 
 BUILT_IN = ("human", "rewards")
 _TASTE = "correct, helpful and clear replies"
@@ -26,7 +26,7 @@ _QUESTION = """Compare two replies to one prompt, for someone who wants: {taste}
 
 <reply_2>{second}</reply_2>
 
-Which reply is better? Answer 1 or 2 alone."""
+Which reply is better?"""
 
 
 def load_labeler(
@@ -59,21 +59,21 @@ def _scoring(scorer: Scorer) -> Labeler:
         if not is_read.all():
             warn(
                 "too_long_to_score",
-                "Some replies are too long for the reward model, and their duels count as ties. "
+                "Some replies are too long for the reward model, and their duels stay unlabeled. "
                 "Use a model that reads more tokens.",
             )
-        read, labels = np.flatnonzero(is_read.repeat(2)), np.full(len(duels), 0.5)
+        read, labels = np.flatnonzero(is_read.repeat(2)), np.full(len(duels), np.nan)
         scores = np.ravel(scorer([prompts[i] for i in read], [replies[i] for i in read]))
         if scores.shape != read.shape or not np.isfinite(scores := scores.astype(float)).all():
             raise InputError("labeler: expected one finite score for each reply. Mend the scorer.")
-        labels[is_read] += np.sign(scores[::2] - scores[1::2]) / 2
+        labels[is_read] = (1 + np.sign(scores[::2] - scores[1::2])) / 2
         return list(labels.tolist())
 
     return prefer
 
 
 def _judging(model: ChatModel, taste: str) -> Labeler:
-    judge = Judge(model, _QUESTION, taste, must_answer=True, reuses_answers=True)
+    judge = Judge(model, _QUESTION, taste, reuses_answers=True)
     return lambda duels: judge(
         [plain_text(duel.prompt) for duel in duels],
         [duel.a for duel in duels],
@@ -86,11 +86,11 @@ def draw_candidates(
     model: str | ChatModel,
     count: int,
     temperature: float,
-    max_new_tokens: int,
+    max_new_tokens: int | None,
     seed: int,
     device: str,
 ) -> Row:
-    """Return a prompt with independent samples of a model, less the empty and refused ones."""
+    """Return a prompt with independent samples of a model, less those that did not finish."""
     count, seed = check_count("n", count, most=MOST_CANDIDATES), check_seed(seed)
     prompt = as_row({"prompt": prompt, "candidates": []}, "prompt").prompt
     if isinstance(model, str):
@@ -101,17 +101,16 @@ def draw_candidates(
         max_tokens=max_new_tokens,
         sample=seed * MOST_CANDIDATES,
     )
-    # Leaving out the cut-off ones would favor short replies, whatever the reward says.
-    kept = [x for x in replies if x.text.strip() and x.finish_reason in ("stop", "length")]
+    kept = [reply for reply in replies if reply.complete]
+    cut = sum(reply.finish_reason == "length" for reply in replies)
     if not kept:
-        reasons = listing(sorted({"empty" if x.complete else x.finish_reason for x in replies}))
-        raise UnavailableError(
-            f"{model.name}: it gave no reply ({reasons}). Try another prompt, or another model."
-        )
-    if cut := sum(not reply.complete for reply in kept):
+        reasons = listing(sorted({reply.finish_reason for reply in replies}))
+        remedy = "Raise `max_new_tokens`." if cut else "Try another prompt, or another model."
+        raise UnavailableError(f"{model.name}: it finished no reply ({reasons}). {remedy}")
+    if cut:
         warn(
             "replies_cut_off",
-            f"{cut} of {len(kept)} candidates were cut off at {max_new_tokens:,} tokens. "
-            "Raise `max_new_tokens`.",
+            f"{cut} of {count} candidates were cut off and are left out, which favors short "
+            "replies. Raise `max_new_tokens`.",
         )
     return Row(prompt, [reply.text for reply in kept], model.name)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from postprint.alignment.duels import Duel, label_of
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, UnavailableError
 from postprint.core.files import PathLike, check_output_folder, check_writable
 from postprint.core.progress import progress
 from postprint.core.runs import hold_lock
@@ -37,7 +37,7 @@ __all__ = ["Duel", "OnlineRLHF"]
 MOST_AT_ONCE = 100_000
 
 _ID = re.compile(r"d([1-9]\d{0,11})-[0-9a-f]{6}")
-_JUDGED_AT_ONCE = 32
+_JUDGED_AT_ONCE, _MOST_UNJUDGED_IN_A_ROW = 32, 50
 
 
 class OnlineRLHF:
@@ -128,7 +128,7 @@ class OnlineRLHF:
         Args:
             labeler: `rewards` draws winners by the pool's true rewards. `rm:ID`, or a function
                 from prompts and replies to scores, prefers the higher score. `llm:SPEC`, or a
-                `ChatModel`, is asked as a judge.
+                `ChatModel`, is asked as a judge. A duel that gets no verdict stays open.
             rounds: Counts those that the session already has.
         """
         check_count("rounds", rounds, most=10**7)
@@ -170,7 +170,7 @@ class OnlineRLHF:
         *,
         n: int = 8,
         temperature: float = 1.0,
-        max_new_tokens: int = 256,
+        max_new_tokens: int | None = None,
         seed: int = 0,
     ) -> dict[str, Any]:
         """Draw candidates from a chat model, and choose one by the learned policy.
@@ -182,7 +182,8 @@ class OnlineRLHF:
             model: A `ChatModel`, or a spec such as `hf/NAME` or `openai/MODEL`.
             n: The candidates to draw.
             temperature: Of the model.
-            max_new_tokens: The longest reply.
+            max_new_tokens: The longest reply, as in `ChatModel.complete`. One that is cut off is
+                no candidate.
             seed: Another gives other candidates, and another choice.
 
         Returns:
@@ -274,11 +275,24 @@ class OnlineRLHF:
                 if labeler is None:
                     learner.simulate(count)
                 else:
-                    count = min(count, _JUDGED_AT_ONCE)
-                    with learner.withdrawing_on_error():  # they will find the judge's cache
-                        indices = learner.draw(count)
-                        labels = labeler([self._duel(index) for index in indices])
-                    learner.record(indices, labels)
+                    count = self._judge(labeler, min(count, _JUDGED_AT_ONCE))
                 if path:
                     self._state.save(path)
                 advance(count)
+
+    def _judge(self, labeler: models.Labeler, count: int) -> int:
+        """Draw batches of duels until some get a label, and return how many did."""
+        learner = self._state.learner
+        with learner.withdrawing_on_error():  # they will find the judge's cache
+            for _ in range(0, _MOST_UNJUDGED_IN_A_ROW, count):
+                indices = learner.draw(count)
+                labels = np.array(labeler([self._duel(index) for index in indices]))
+                if (is_judged := ~np.isnan(labels)).any():
+                    break
+            else:
+                raise UnavailableError(
+                    f"labeler: it gave no verdict on {_MOST_UNJUDGED_IN_A_ROW} duels in a row. "
+                    "Use a more capable model, or one that reads more tokens."
+                )
+        learner.record(indices[is_judged], labels[is_judged])
+        return int(is_judged.sum())

@@ -97,6 +97,8 @@ class State:
             "curve": learner.curve,
             "simulated_rounds": learner.simulated_rounds,
         }
+        if self.encoder.pooling not in (None, "mean"):
+            settings["pooling"] = self.encoder.pooling
         with uninterrupted():
             save_artifact(
                 path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays
@@ -188,6 +190,7 @@ def _restore(artifact: Artifact, divergence: str | Divergence, source: str, devi
         texts["words"],
         {name[8:]: array for name, array in arrays.items() if name.startswith("encoder.")},
         device,
+        settings.get("pooling", "mean"),
     )
     reference = Reference(settings["ref_model"], settings["ref_normalize"], device)
     return State(rows, settings["fingerprint"], settings["skipped"], encoder, reference, learner)

@@ -129,6 +129,8 @@ def _obstacle(trials: Sequence[Trial]) -> str:
             return f"Only {trial.valid_rate:.0%} of a rewriter's edits were valid; half are needed."
         if (n := len(trial.differences)) < FEWEST_TEST_PROMPTS:
             return f"Only {n} prompts gave a valid pair; {FEWEST_TEST_PROMPTS} are needed."
+        if trial.unjudged > FEWEST_VALID * len(trial.pairs) and trial.attribute.tag not in _TAGS:
+            return f"The judge gave no verdict on {trial.unjudged} of {len(trial.pairs)} pairs."
     return ""
 
 

@@ -33,12 +33,14 @@ class Trial:
         attempted: The replies that lacked it and were rewritten.
         valid: The rewrites that passed the checks.
         pairs: Those of them that the scorer could read whole.
+        unjudged: The pairs on which the judge was asked, and gave no verdict.
     """
 
     attribute: Attribute
     attempted: int
     valid: int
     pairs: list[Pair]
+    unjudged: int = 0
 
     @cached_property
     def differences(self) -> dict[str, float]:
@@ -113,6 +115,8 @@ class Evaluator:
             outcomes = llm_calls.compare(self.caller, self.judge, drafts)
             for pair, outcome in zip(pairs, outcomes, strict=True):
                 pair.judged = outcome
+            for trial in trials:
+                trial.unjudged = sum(pair.judged is None for pair in trial.pairs)
 
     def _rewrite(
         self, attribute: Attribute, items: Sequence[Item], replies: int, rewriter: ChatModel
@@ -120,7 +124,7 @@ class Evaluator:
         caller, judge, sentence = self.caller, self.judge or rewriter, attribute.text
         texts = [(item, reply) for item in items for reply in item.replies[:replies]]
         present = llm_calls.detect(caller, judge, sentence, texts)
-        lacking = [text for text, has in zip(texts, present, strict=True) if not has]
+        lacking = [text for text, has in zip(texts, present, strict=True) if has is False]
         rewrites = llm_calls.rewrite(caller, rewriter, sentence, lacking)
         drafts = [(*text, new) for text, new in zip(lacking, rewrites, strict=True) if new]
         made = llm_calls.detect(caller, judge, sentence, [(item, new) for item, _, new in drafts])

@@ -12,8 +12,8 @@ import httpx
 from postprint.core.checks import MAX_ITEMS, check_count, check_number
 from postprint.core.errors import InputError, UnavailableError, check_choice
 from postprint.core.files import PathLike, check_output_folder
-from postprint.core.progress import note
 from postprint.core.serialization import digest
+from postprint.llm import hosts
 from postprint.llm.protocol import read_retry_after
 from postprint.models.hub import load_tokenizer
 from postprint.models.rewards import (
@@ -29,7 +29,6 @@ from ..files.journal import Journal
 ATTEMPTS, FIRST_PAUSE_SECONDS, CONCURRENCY = 5, 0.5, 4
 
 _SCORES_KEY = {"simple": "scores", "openrlhf": "rewards"}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class HTTPScorer(ConcurrentScorer):
@@ -79,6 +78,8 @@ class HTTPScorer(ConcurrentScorer):
             if not self._tokenizer.chat_template:
                 raise InputError(f"{template}: it has no chat template. Give `template` a text.")
         self._headers, self._certificates = _read_key(api_key_env), httpx.create_ssl_context()
+        if self._headers:
+            hosts.check_key_is_safe("api_key_env", self._address)
         self._timeout, self._batch_size, self._announced = timeout, batch_size, False
         self._cache = Journal(check_output_folder(cache) / "scores.jsonl") if cache else None
 
@@ -106,7 +107,7 @@ class HTTPScorer(ConcurrentScorer):
             return [scores[key] for key in keys]
         if not self._announced:
             self._announced = True
-            note(f"Sending replies to {self._address.netloc} for scoring.")
+            hosts.announce(f"Sending replies to {self._address.netloc} for scoring.")
         stop, waiting, size = threading.Event(), list(new), self._batch_size
 
         def work(batch: list[str]) -> None:
@@ -118,7 +119,7 @@ class HTTPScorer(ConcurrentScorer):
         with httpx.Client(
             headers=self._headers,
             timeout=self._timeout,
-            trust_env=self._address.hostname not in _LOOPBACK,  # a proxy's loopback is not ours
+            trust_env=not hosts.is_loopback(self._address),  # a proxy's loopback is not ours
             verify=self._certificates,
         ) as client:
             pool = ThreadPoolExecutor(CONCURRENCY)

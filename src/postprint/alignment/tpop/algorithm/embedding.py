@@ -33,6 +33,7 @@ class Embedder(abc.ABC):
     """
 
     width: int
+    pooling = "mean"
 
     def __init__(self, frozen: FrozenModel) -> None:
         self._frozen, self._silent = frozen, {*frozen.ends, NOTHING}
@@ -63,10 +64,10 @@ class Embedder(abc.ABC):
 class EncoderEmbedder(Embedder):
     """Has a text encoder read each candidate's text."""
 
-    def __init__(self, frozen: FrozenModel, name: str) -> None:
+    def __init__(self, frozen: FrozenModel, name: str, pooling: str | None) -> None:
         super().__init__(frozen)
-        self._encoder = TextEncoder(name, device=frozen.model.device)
-        self.width = self._encoder.dimension
+        self._encoder = TextEncoder(name, pooling=pooling, device=frozen.model.device)
+        self.width, self.pooling = self._encoder.dimension, self._encoder.pooling
 
     def _embed(self, branchings: Sequence[Branching]) -> Vectors:
         texts = []

@@ -15,6 +15,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from postprint.core.errors import InputError, warn
 from postprint.core.serialization import hash_of
 from postprint.llm.messages import Conversation, Message, as_messages
+from postprint.llm.reasoning import CLOSING, opens_reasoning, split_reasoning
 from .taste import Identity
 
 _PROBES = 64
@@ -94,14 +95,15 @@ class FrozenModel:
             return list(self.tokenizer(text, verbose=False)["input_ids"])
         try:
             text = self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
+                messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
             )
         except jinja2.TemplateError as error:
             raise InputError(
                 f"{self.name}: its chat template refuses this conversation ({error}). "
                 "Let the user and the assistant take turns."
             ) from None
-        return self.tokenize(text)
+        # Taste is learned on a reply's first tokens, so those must be the answer's.
+        return self.tokenize(f"{text}\n{CLOSING}\n\n" if opens_reasoning(text) else text)
 
     def tokenize(self, text: str) -> list[int]:
         """Return a text's tokens, with none added."""
@@ -110,6 +112,10 @@ class FrozenModel:
     def decode(self, tokens: list[int]) -> str:
         """Return the text of some tokens, without the special ones."""
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def answer_in(self, tokens: list[int]) -> str:
+        """Return the text of a reply, without any reasoning that the model wrote all the same."""
+        return split_reasoning(self.decode(tokens))[1]
 
     def run(self, tokens: torch.Tensor, cache: Any = None, **options: Any) -> tuple[Any, Any]:
         """Return the model's output, with logits for the last position, and its cache if any."""

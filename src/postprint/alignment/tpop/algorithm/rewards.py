@@ -149,9 +149,10 @@ class NeuralReward(Reward):
     def __init__(self, frozen: FrozenModel, profile: Taste) -> None:
         super().__init__(frozen, profile)
         name = self.settings.encoder
-        if (key := f"encoder {name}") not in frozen.shared:
-            is_own = name == "self"
-            frozen.shared[key] = SelfEmbedder(frozen) if is_own else EncoderEmbedder(frozen, name)
+        pooling = self._answers[0].pooling if self._answers else None  # as it was learned
+        if (key := f"encoder {name} {pooling}") not in frozen.shared:
+            new = SelfEmbedder(frozen) if name == "self" else EncoderEmbedder(frozen, name, pooling)
+            frozen.shared[key] = frozen.shared[f"encoder {name} {new.pooling}"] = new
         self.embedder = frozen.shared[key]
         if self._state and self._state["hidden"].shape[1] != self.embedder.width + 1:
             raise InputError(
@@ -203,7 +204,8 @@ class NeuralReward(Reward):
             for tokens in answer.tokens
         ]
         path = np.array(self.embedder.embed(branchings)).reshape(steps, 2, -1)
-        return replace(answer, features=path, prompt_length=self.embedder.covered(prompt))
+        covered, pooling = self.embedder.covered(prompt), self.embedder.pooling
+        return replace(answer, features=path, prompt_length=covered, pooling=pooling)
 
 
 def bind(frozen: FrozenModel, profile: Taste, place: object = "profile") -> Reward:

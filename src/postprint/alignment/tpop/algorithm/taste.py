@@ -49,6 +49,7 @@ class Answer:
         max_new_tokens: The limit under which they were written.
         label: The share of the win that went to `a`.
         margin: The reward of `a` less that of `b`, before this answer was learned.
+        pooling: How the neural reward's encoder pooled its tokens.
         features: What the reward knows of the two replies.
     """
 
@@ -60,6 +61,7 @@ class Answer:
     max_new_tokens: int
     label: float = 0.5
     margin: float = 0.0
+    pooling: str = "mean"
     features: NDArray[Any] = field(default_factory=lambda: np.zeros(0), compare=False)
 
 

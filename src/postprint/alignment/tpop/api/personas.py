@@ -1,4 +1,7 @@
-"""Simulated users. Each returns, for pairs of replies, the share of the win that `a` gets."""
+"""Simulated users. Each returns, for pairs of replies, the share of the win that `a` gets.
+
+A pair that a chat model left unjudged gets NaN.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -29,7 +32,7 @@ _QUESTION = """You are a user with this taste: {taste}
 
 <reply_2>{second}</reply_2>
 
-Which reply do you prefer? Either may be cut off, which does not matter. Answer 1 or 2 alone."""
+Which reply do you prefer? Either may be cut off, which does not matter."""
 
 
 def load_persona(

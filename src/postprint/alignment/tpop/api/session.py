@@ -181,7 +181,7 @@ class TPOP:
                 **options,
             )
         written = getattr(output, "sequences", output)[0, len(tokens) :].tolist()
-        return frozen.decode([token for token in written if token not in frozen.ends])
+        return frozen.answer_in([token for token in written if token not in frozen.ends])
 
     def logits_processor(self, strength: float = 1.0) -> TPOPLogitsProcessor:
         """Return what steers any `model.generate`, by the answers so far."""
@@ -250,7 +250,7 @@ class TPOP:
 
     def _opened(self, prompt: Conversation, writer: Writer) -> Duel:
         written = [writer.arms[index].tokens for index in writer.rng.permutation(2)]
-        replies, messages = list(map(self._frozen.decode, written)), as_conversation(prompt)
+        replies, messages = list(map(self._frozen.answer_in, written)), as_conversation(prompt)
         name = digest(len(self._profile._answers), messages, written, length=12)
         limit = writer.reward.settings.max_new_tokens
         answer = Answer(

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -11,7 +12,7 @@ import numpy as np
 
 from postprint.alignment.duels import LABELS
 from postprint.core.checks import MAX_ITEMS, check_count
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, UnavailableError
 from postprint.core.progress import progress
 from postprint.core.statistics import estimate_proportion
 from postprint.llm.messages import Conversation
@@ -87,10 +88,15 @@ def simulate(
         if done in marks:
             profiles[done] = copy.copy(session.profile)
     replies = answer(frozen, [bind(frozen, profile) for profile in profiles.values()], tested)
-    texts = [[frozen.decode(arm.tokens) for arm in arms] for arms in replies]
+    texts = [[frozen.answer_in(arm.tokens) for arm in arms] for arms in replies]
     curve = []
     for done, arms, steered in zip(profiles, replies, texts, strict=True):
         wins = prefer(tested, steered, texts[0]) if done else [0.5] * len(tested)
+        if not (wins := [win for win in wins if not math.isnan(win)]):
+            raise UnavailableError(
+                "persona: it gave no verdict on any held-out prompt, so there is no win rate. "
+                "Use a more capable model, or one that reads more tokens."
+            )
         interval = win_interval(wins) if done else (0.5, 0.5)
         curve.append({"round": done, "win_rate": fmean(wins), "interval": interval} | fluency(arms))
     examples = [
@@ -127,8 +133,11 @@ def teach(
         for done in range(rounds):
             duels = ask_together(sessions, [own[done % len(own)] for own in prompts])
             for session, prefer, duel in zip(sessions, personas, duels, strict=True):
-                if duel.a != duel.b:
-                    session.tell(duel.id, _WINNERS[prefer([duel.prompt], [duel.a], [duel.b])[0]])
+                if duel.a == duel.b:
+                    continue
+                [share] = prefer([duel.prompt], [duel.a], [duel.b])
+                if not math.isnan(share):
+                    session.tell(duel.id, _WINNERS[share])
             advance(1)
             yield done + 1
 

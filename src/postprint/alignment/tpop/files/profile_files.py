@@ -85,9 +85,12 @@ def delete_profile(path: Path) -> None:
 
 def save_profile(taste: Taste, path: PathLike) -> None:
     """Write one safetensors file."""
-    names = [field.name for field in fields(Answer) if field.name != "features"]
+    names = [field.name for field in fields(Answer) if field.name not in ("features", "pooling")]
     duels = [{name: getattr(answer, name) for name in names} for answer in taste._answers]
     settings = {"model": taste._identity, "settings": taste._settings, "duels": duels}
+    for duel, answer in zip(duels, taste._answers, strict=True):
+        if answer.pooling != "mean":
+            duel["pooling"] = answer.pooling
     arrays = taste._state | {f"duel.{i}": x.features for i, x in enumerate(taste._answers)}
     save_artifact(
         path, kind=_KIND, format_version=_FORMAT_VERSION, settings=settings, arrays=arrays

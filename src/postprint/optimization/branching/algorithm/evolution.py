@@ -13,6 +13,7 @@ from postprint.core.errors import InputError, warn
 from postprint.core.progress import note, progress
 from postprint.core.text import format_number
 from postprint.llm import ChatModel, Completion, Message
+from postprint.llm.reasoning import without_reasoning
 from . import mutation, prompting
 from .evaluation import Evaluation, Evaluator, Instance
 from .formula import BUILTINS, Formula
@@ -290,13 +291,14 @@ class Evolution:
     def _complete(
         self, llm: ChatModel, prompt: list[Message], sample: int, name: str
     ) -> Completion:
-        """Keep each reply with the checkpoints: a model's cache is optional, and skips bad ones."""
+        """Keep each answer with the checkpoints, and of a failure only that it was one."""
         if (reply := self.journal.load(name, Completion)) is None:
             (reply,) = llm.complete(
                 [prompt], temperature=TEMPERATURE, max_tokens=MAX_TOKENS, sample=sample
             )
+            reply = Completion(reply.text if reply.complete else "", reply.finish_reason)
             self.journal.save(name, reply)
-        return reply
+        return without_reasoning(reply)  # a journal may hold a reply as it was written
 
     def _save(self, state: State) -> None:
         state.spent = self.evaluator.solves, self.evaluator.seconds, self.evaluator.failures

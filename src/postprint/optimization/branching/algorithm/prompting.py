@@ -80,10 +80,11 @@ def ask_for_repair(prompt: Sequence[Message], reply: Completion, error: str) -> 
 def read_reply(reply: Completion, *, model: str, features: Sequence[str]) -> Formula:
     """Return the last program in a reply, or raise a `PolicyError`."""
     if not reply.complete:  # what is left of a program can be valid, and mean something else
-        raise PolicyError(1, f"the reply was cut off ({reply.finish_reason}). Keep it short.")
-    answer = reply.text.rpartition("</think>")[2]
-    blocks = _FENCED.findall(answer)
-    text = next((each for each in reversed(blocks) if "score" in each), answer)
+        raise PolicyError(
+            1, f"the reply was cut off or empty ({reply.finish_reason}). Keep it short."
+        )
+    blocks = _FENCED.findall(reply.text)
+    text = next((each for each in reversed(blocks) if "score" in each), reply.text)
     # Not `Policy.parse`, which would let a header in the reply claim another origin.
     policy = Formula(textwrap.dedent(text).strip(), f"llm:{model}")
     if lacking := [name for name in policy.features if name not in features]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-import uuid
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +27,7 @@ _SECONDS_TO_GATHER = 0.05
 _BLOCK = re.compile(r"```(?:bash|sh|shell)[^\S\n]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _STOP_REASONS: dict[str, StopReason] = {
     "stop": "stop",
+    "empty": "stop",
     "length": "max_tokens",
     "prompt_too_long": "model_length",
     "refusal": "content_filter",
@@ -45,7 +46,7 @@ _EXAMPLE: list[Message] = [
 class _Request:
     messages: list[Message]
     sample: int
-    sampling: tuple[float, float, int]
+    sampling: tuple[float, float, int | None]
     reply: asyncio.Future[Completion]
 
 
@@ -66,10 +67,6 @@ class TextShellAPI(ModelAPI):
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
 
-    def max_tokens(self) -> int:
-        """Return the longest reply, unless the configuration gives one."""
-        return 512
-
     async def generate(
         self,
         input: list[ChatMessage],
@@ -81,8 +78,8 @@ class TextShellAPI(ModelAPI):
         temperature = 0.7 if config.temperature is None else config.temperature
         request = _Request(
             messages=_as_text(input, teach=bool(tools)),
-            sample=uuid.uuid4().int if config.seed is None else config.seed,
-            sampling=(temperature, config.top_p or 1.0, config.max_tokens or self.max_tokens()),
+            sample=secrets.randbits(48) if config.seed is None else config.seed,
+            sampling=(temperature, config.top_p or 1.0, config.max_tokens),
             reply=asyncio.get_running_loop().create_future(),
         )
         self._waiting.append(request)
@@ -90,8 +87,9 @@ class TextShellAPI(ModelAPI):
             self._worker = asyncio.create_task(self._answer_all())
         reply = await request.reply
         # A model that ends its reply has ended its block, even if it forgot the fence.
-        unclosed = reply.complete and reply.text.count("```") % 2
-        if tools and (block := _BLOCK.search(reply.text + "\n```" * unclosed)):
+        unclosed = reply.text.count("```") % 2
+        block = _BLOCK.search(f"{reply.text}\n```" if unclosed else reply.text)
+        if tools and reply.complete and block:
             # What follows the block is dropped: small models go on to invent its output.
             said, command = reply.text[: block.start()].strip(), block[1].strip()
             output = ModelOutput.for_tool_call(
