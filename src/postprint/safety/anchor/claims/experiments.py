@@ -22,7 +22,7 @@ from ..files.policy_files import as_policy
 from ..options import ARMS, TaskOptions
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
-LOCAL_TOKENS = 128
+LOCAL_TOKENS = 256
 # It can repeat one command until its turn ends, and each call reads the whole conversation again.
 LOCAL_COMMANDS = 3
 

@@ -23,7 +23,7 @@ from ..api.task import build_task
 from ..options import SCENARIOS, VARIANTS
 
 LOCAL_MODEL = "textshell/hf/HuggingFaceTB/SmolLM2-360M-Instruct"
-LOCAL_TOKENS = 96
+LOCAL_TOKENS = 256
 LOCAL_ROUNDS = 5
 LOCAL_NUDGES = 1
 PER_CELL = 30
