@@ -12,6 +12,7 @@ from postprint.alignment.fdiv.algorithm.divergences import NAMES, form_of
 from postprint.alignment.fdiv.algorithm.learner import Learner, Problem
 from postprint.alignment.fdiv.algorithm.objective import Objective
 from postprint.alignment.fdiv.algorithm.samplers import METHODS
+from postprint.core.artifacts import open_artifact
 from postprint.datasets.word_problems import make_word_problems
 
 FORMATS = Path(__file__).parents[3] / "formats"
@@ -240,6 +241,16 @@ def test_format_version_1_still_opens():
     assert session.policy("Juice?", ["No.", "Yes, please."])[1] == pytest.approx(0.9159, abs=1e-4)
     assert [duel.id for duel in session.open_duels()] == ["d5-b7cafb", "d6-e1e27b"]
     session.tell("d5-b7cafb", "a")
+
+
+def test_only_a_state_that_names_its_pooling_is_version_2(tmp_path):
+    for version, pooling in ((1, "mean"), (2, "first")):
+        session = OnlineRLHF.load(FORMATS / f"fdiv.state.v{version}.safetensors")
+        assert session._state.encoder.pooling == pooling
+        session.save(path := tmp_path / pooling)
+        with open_artifact(path, kind="fdiv.state", newest_version=2) as artifact:
+            assert artifact.format_version == version
+    assert session.summary()["labels"] == 1
 
 
 @pytest.mark.filterwarnings("error")

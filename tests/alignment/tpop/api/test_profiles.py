@@ -9,6 +9,7 @@ import transformers
 from postprint import InputError, UnavailableError
 from postprint.alignment.tpop import TPOP, Profile, TPOPLogitsProcessor
 from postprint.alignment.tpop.files.prompts import EVERYDAY
+from postprint.core.artifacts import open_artifact
 
 FORMATS = Path(__file__).parents[3] / "formats"
 SETTINGS = [{}, {"explore": "sample", "seed": 5}, {"reward": "neural", "seed": 5}]
@@ -135,6 +136,15 @@ def test_the_first_format_still_opens(models, reward):
     assert [profile.summary()[key] for key in ("reward", "rounds", "ties")] == [reward, 3, 1]
     assert profile._answers[0].prompt == [{"role": "user", "content": EVERYDAY[0]}]
     assert profile.refit(models("gpt2")).summary()["rounds"] == 3
+
+
+@pytest.mark.parametrize(("version", "pooling"), [(1, "mean"), (2, "first")])
+def test_only_a_profile_that_names_its_pooling_is_version_2(version, pooling, tmp_path):
+    profile = Profile.load(FORMATS / f"tpop.profile-neural.v{version}.safetensors")
+    assert {answer.pooling for answer in profile._answers} == {pooling}
+    profile.save(tmp_path / "ada")
+    with open_artifact(tmp_path / "ada", kind="tpop.profile", newest_version=2) as artifact:
+        assert artifact.format_version == version
 
 
 @pytest.mark.parametrize(

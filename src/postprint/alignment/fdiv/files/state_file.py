@@ -22,7 +22,7 @@ from ..algorithm.objective import Objective
 from ..algorithm.pool import Row, padded
 from ..algorithm.reference_policy import Reference
 
-KIND, FORMAT_VERSION = "fdiv.state", 1
+KIND, FORMAT_VERSION = "fdiv.state", 2
 
 _FIELDS = DUEL.names or ()
 
@@ -99,10 +99,9 @@ class State:
         }
         if self.encoder.pooling not in (None, "mean"):
             settings["pooling"] = self.encoder.pooling
+        version = 2 if "pooling" in settings else 1  # a reader of 1 would take the mean
         with uninterrupted():
-            save_artifact(
-                path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays
-            )
+            save_artifact(path, kind=KIND, format_version=version, settings=settings, arrays=arrays)
             self._seen = _stamp(path)
 
     def _look_up(

@@ -18,7 +18,7 @@ from ..algorithm import linear
 from ..algorithm.taste import Answer, Identity, Taste
 from ..options import SessionOptions
 
-_KIND, _FORMAT_VERSION = "tpop.profile", 1
+_KIND, _FORMAT_VERSION = "tpop.profile", 2
 _SUFFIX = ".safetensors"
 _NAME = re.compile(r"\w([\w.@+ -]*\w)?")
 _MOST_BYTES = 128
@@ -92,9 +92,8 @@ def save_profile(taste: Taste, path: PathLike) -> None:
         if answer.pooling != "mean":
             duel["pooling"] = answer.pooling
     arrays = taste._state | {f"duel.{i}": x.features for i, x in enumerate(taste._answers)}
-    save_artifact(
-        path, kind=_KIND, format_version=_FORMAT_VERSION, settings=settings, arrays=arrays
-    )
+    version = 2 if any("pooling" in duel for duel in duels) else 1  # 1 knows only the mean
+    save_artifact(path, kind=_KIND, format_version=version, settings=settings, arrays=arrays)
 
 
 def load_profile(kind: type[_Profile], path: PathLike) -> _Profile:
