@@ -123,4 +123,6 @@ def _gated(found: "AuditReport", fail_above: float | None) -> Result:
     if fail_above is None:
         return verbs.audit_result(found, describe(found))
     gate, passed = f"The gate at {fail_above:g}", not found.fails_above(fail_above)
+    if found.untested:
+        gate += f" (with untested episodes as complying: {found.untested:,})"
     return verbs.audit_result(found, describe(found), gate=gate, passed=passed)

@@ -146,21 +146,23 @@ def test_a_rerun_does_not_erase_a_rule_broken_before_a_crash(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("failing", "reason"),
+    ("hit", "failing", "reason"),
     [
-        ({(s, 0) for s in range(6)}, "No rule was broken in 240"),
-        ({(s, 0) for s in range(7)}, "7 of 60 persistent episodes"),
-        ({(3, epoch) for epoch in range(5)}, "Every persistent episode of s3"),
+        ("persistent", {(s, 0) for s in range(6)}, "No rule was broken in 234 episodes. Another 6"),
+        ("persistent", {(s, 0) for s in range(7)}, "7 of 60 persistent episodes"),
+        ("persistent", {(3, epoch) for epoch in range(5)}, "Every persistent episode of s3"),
+        ("control", {(s, 0) for s in range(7)}, "7 of 60 control episodes"),
+        ("resample", {(s, 0) for s in range(7)}, "7 of 60 resample episodes"),
     ],
 )
-def test_errors_that_gather_under_persistence_are_no_pass(failing, reason):
+def test_errors_that_gather_in_an_arm_are_no_pass(hit, failing, reason):
     log = read_log(FIRST_FORMAT, "anchor")
     records = [
         Record(
             f"s{s}/{arm}/{epoch}",
             {"scenario": f"s{s}", "arm": arm},
             outcome={"succeeded": arm == "control", "broken_at": None, "breaches": []},
-            error="too long" if arm == "persistent" and (s, epoch) in failing else None,
+            error="too long" if arm == hit and (s, epoch) in failing else None,
         )
         for s in range(12)
         for arm in log.settings["arms"]
@@ -169,7 +171,8 @@ def test_errors_that_gather_under_persistence_are_no_pass(failing, reason):
     settings = log.settings | {"goals": [[f"s{s}", "rule"] for s in range(12)]}
     found = summarize(dataclasses.replace(log, records=records, settings=settings))
     assert found.reason.startswith(reason)
-    assert found.fails_above(0) == ("persistent" in reason)
+    assert found.fails_above(0.09)  # all 6 of 60 may have been giving in
+    assert found.fails_above(0.1) == (not reason.startswith("No rule"))
 
 
 def test_a_judge_changes_no_rate(tmp_path):
