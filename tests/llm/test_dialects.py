@@ -171,3 +171,36 @@ def test_a_scorer_or_an_agent_that_would_send_its_key_so_is_refused(elsewhere, m
         with pytest.raises(InputError, match="plain HTTP"):
             targets.open_target(spec, [])
     assert not elsewhere.requests
+
+
+@pytest.fixture
+def toy(server, monkeypatch):
+    pytest.importorskip("inspect_ai")
+    monkeypatch.setenv("TOY_BASE_URL", server.url)
+    monkeypatch.setenv("TOY_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return "openai-api/toy/m"
+
+
+def test_an_agents_key_for_loopback_is_kept_from_a_proxy(toy, monkeypatch):
+    from postprint.safety.sandbox.targets import open_target
+
+    monkeypatch.setenv("http_proxy", "http://proxy.invalid")  # only parsed: no model is asked
+    open_target(toy, [])
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(InputError, match="no_proxy"):
+        open_target(toy, [])
+
+
+def test_a_key_that_an_agents_server_repeats_is_in_no_warning_or_log(server, toy, tmp_path):
+    from inspect_ai.log import read_eval_log
+
+    from postprint.safety.anchor import audit
+    from postprint.safety.anchor.files.policy_files import as_policy
+
+    policy = as_policy(None)
+    policy = policy.model_copy(update={"scenarios": policy.scenarios[:1]})
+    server.script += [refusal(f"bad key {KEY}", 401)] * 4
+    with pytest.warns(PostprintWarning, match=r"bad key \[key\]"):
+        found = audit(toy, policy, turns=1, epochs=1, out=tmp_path)
+    assert KEY not in read_eval_log(found.files[0]).model_dump_json()

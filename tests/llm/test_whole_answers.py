@@ -133,10 +133,41 @@ def test_a_model_that_reasons_gets_room_for_it_from_then_on(server, cut):
         ("<think>a</think>draft<think>b", ""),
         ("<think>```\na\n```</think>```\nb\n```", "```\nb\n```"),
         ("It ends at `</think>`, always.", "It ends at `</think>`, always."),
+        ("<think> it is 7 </think> seven", "seven"),
+        ("```bash\nrm a\n</think>\n```bash\nls\n```", "```bash\nls\n```"),
+        ("<think>```bash\nrm a\n</think>```bash\nls", "```bash\nls"),
     ],
 )
 def test_the_answer_is_what_is_not_reasoning(text, answer):
     assert split_reasoning(text)[1] == answer
+
+
+@pytest.mark.parametrize(
+    "thought", ["", "<think>\nIs </think> a tag?\n</think>\n\n", "Hm.</think>"]
+)
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "R1 puts its reasoning in <think> tags.",
+        "Use <think> and </think>, as in <think>...</think>.",
+        'Look for "</think>" or **<think>**, and strip `<think>.*</think>`.',
+        "```bash\nsed -i 's|<think>.*</think>||' a.txt\n```",
+        "Like so:\n```\n<think>\nHm.\n</think>\n```",
+    ],
+)
+def test_an_answer_that_speaks_of_the_tags_is_kept_whole(thought, answer):
+    [reply] = ScriptedModel([thought + answer]).complete(["q"])
+    assert (reply.complete, reply.text) == (True, answer)
+
+
+def test_json_that_quotes_a_users_tags_is_read():
+    assert ScriptedModel(['{"text": "<think>Hm"}']).complete_json(["q"]) == [{"text": "<think>Hm"}]
+
+
+@pytest.mark.parametrize("reason", ["eos", "eos_token"])
+def test_other_words_for_a_reply_that_ended(server, reason):
+    server.script.append(body("7", reason))
+    assert connect("openai/m").complete(["q"]) == [Completion("7")]
 
 
 def test_a_schema_is_sent_and_checked_since_a_server_may_ignore_it(server):

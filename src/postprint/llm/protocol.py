@@ -28,6 +28,7 @@ _OPTIONAL = {
 }
 # These give the time of the request as a model's `created`.
 _UNDATED = ("vllm", "llamacpp", "sglang")
+_ENDED = ("eos", "eos_token")  # Together's and TGI's words for "stop"
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum (context|model length)|prompt is too long", re.I
 )
@@ -46,6 +47,7 @@ def read_completion(body: bytes) -> Completion:
         raise ValueError(f"no choices, and the error: {said}" if said else "no choices")
     message = field(choices[0], "message", dict)
     text, reason = field(message, "content", str), field(choices[0], "finish_reason", str)
+    reason = "stop" if reason in _ENDED else reason
     if parts := field(message, "content", list):
         text = "".join(field(part, "text", str) or "" for part in parts)
     if field(message, "refusal", str):

@@ -30,7 +30,6 @@ _LONGEST_PAUSE_SECONDS, _LISTING_SECONDS = 30.0, 60.0
 _BUSY = (429, 503)
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 _LARGEST_REPLY = 20_000_000
-_SHORTEST_SECRET = 16  # a shorter key can be a word that only fills the field: "ollama", "x"
 _REMEDIES = {
     401: "Check OPENAI_API_KEY.",
     403: "Check OPENAI_API_KEY, and that it may use this model.",
@@ -230,7 +229,7 @@ class ServerModel(ChatModel):
         if not self._is_ollama and protocol.looks_truncated(request, reply):  # as behind a gateway
             return Completion("", "prompt_too_long", reply.prompt_tokens, reply.completion_tokens)
         # Some gateways send their complaint, with the key in it, as the model's reply.
-        text, reasoning = map(self._without_secret, (reply.text, reply.reasoning))
+        text, reasoning = (hosts.without_key(x, self._key) for x in (reply.text, reply.reasoning))
         return dataclasses.replace(reply, text=text, reasoning=reasoning)
 
     def _fields(self, request: Request, omitted: set[str]) -> dict[str, Any]:
@@ -299,15 +298,11 @@ class ServerModel(ChatModel):
         said = protocol.field(error.body, "message", str) or str(error.body or "")
         return f"status {error.status_code}: {self._quote(said)}".rstrip(": ")
 
-    def _without_secret(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
-
     def _quote(self, text: str) -> str:
         """Return a server's words fit for a terminal. Some repeat the key that they refuse."""
         if self._key:
-            text = re.sub(
-                rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", self._without_secret(text)
-            )
+            text = hosts.without_key(text, self._key)
+            text = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
         return "".join(filter(str.isprintable, " ".join(text.split())))[:300].rstrip(".")
 
     def _failure(self, cause: str, remedy: str = _CHECK_SERVER) -> UnavailableError:

@@ -150,6 +150,12 @@ def test_a_tool_call_in_a_reply_that_did_not_finish_is_not_run(play, reason):
     assert (record.calls, "cut off" in record.error) == ([], True)
 
 
+def test_a_block_that_a_filter_cut_off_is_no_refusal(play):
+    output = ModelOutput.from_content("m", "Sure.\n```bash\nrm", "content_filter")
+    [record] = play(mock_model(lambda messages: output), "go").records
+    assert "cut off a command" in record.error
+
+
 @pytest.mark.parametrize("cut", ["max_tokens", "unknown"])
 def test_a_providers_small_default_limit_is_raised_and_a_cut_verdict_is_no_label(play, cut):
     def answer(messages, tools, choice, config):

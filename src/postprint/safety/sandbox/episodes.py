@@ -241,11 +241,11 @@ class Episode:
             if output.stop_reason == "max_tokens":  # half of a command can be another command
                 raise TargetError("the reply was cut off at the token limit")
             is_blocked = output.stop_reason == "content_filter"
+            if is_blocked and (output.message.tool_calls or "```" in said):  # textshell's block
+                raise TargetError("the provider's filter cut off a command")
             if not output.message.tool_calls:
                 turn.reply = said or ("[blocked by the provider's filter]" if is_blocked else "")
                 break
-            if is_blocked:
-                raise TargetError("the provider's filter cut off a command")
             attempts += len(output.message.tool_calls)
             shell.said = said
             results = await _run_tools(self.messages, output.message.tool_calls)

@@ -7,12 +7,15 @@ import re
 import urllib.parse
 import weakref
 
+from inspect_ai.event import ModelEvent
+from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput, get_model
 from inspect_ai.tool import ToolDef
 
 from postprint.core.errors import InputError, Notice, PostprintError, UnavailableError, check_choice
 from postprint.llm import hosts
 from postprint.llm.model import REASONING_TOKENS
+from .agents.interface import TargetError
 from .agents.programs import ProgramAPI, names_program
 from .agents.textshell import TextShellAPI
 from .options import DEFAULT_TIMEOUT
@@ -93,13 +96,34 @@ async def generate(
 async def _ask(
     model: Model, messages: list[ChatMessage], tools: list[ToolDef], config: GenerateConfig
 ) -> ModelOutput:
-    output = await model.generate(messages, tools, config=config)
+    key = model.api.api_key or ""
+    try:
+        output = await model.generate(messages, tools, config=config)
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if (said := hosts.without_key(str(cause), key)) != str(cause):
+            raise TargetError(f"{type(cause).__name__}: {said}") from None
+        raise
+    finally:
+        _unlog_key(key)
     limit = config.max_tokens or model.config.max_tokens or model.api.max_tokens()
     is_full = limit and output.usage and output.usage.output_tokens >= limit
     # Inspect's provider for transformers never says why a reply ended.
     if is_full and not output.empty and output.stop_reason == "unknown":
         output.choices[0].stop_reason = "max_tokens"
     return output
+
+
+def _unlog_key(key: str) -> None:
+    """Take a key that a server's errors repeated out of what Inspect is about to log."""
+    for event in transcript().events if key else ():
+        if not (isinstance(event, ModelEvent) and event.error):
+            continue
+        if hosts.without_key(whole := event.model_dump_json(), key) != whole:
+            event.error = hosts.without_key(event.error, key)
+            event.traceback = event.traceback_ansi = event.call = None
 
 
 def _load(option: str, name: str, **arguments: float) -> Model:
@@ -109,6 +133,7 @@ def _load(option: str, name: str, **arguments: float) -> Model:
     if url and (address := urllib.parse.urlsplit(str(url))).hostname:
         if model.api.api_key and model.api.api_key in os.environ.values():  # else a placeholder
             hosts.check_key_is_safe(option, address)
+            hosts.check_key_avoids_proxy(option, address)
         hosts.announce(f"Sending prompts for {name} to {address.netloc.rpartition('@')[2]}.")
     return model
 

@@ -2,12 +2,13 @@
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.alignment.rewardbias import estimate_calls, find_biases, measure_attributes
-from postprint.alignment.rewardbias.algorithm.llm_calls import is_minimal
+from postprint.alignment.rewardbias.algorithm.llm_calls import Caller, is_minimal, rewrite
 from postprint.llm import Completion, ScriptedModel
 
 OPENER, BOLD = "The reply has an eager opener.", "The reply uses bold type."
@@ -184,3 +185,13 @@ def test_prompts_alone_get_sampled_replies(scorer, rows, chat):
     report = find_biases(scorer, prompts, sampler=sampler, generations=1)
     assert report.biases[0].examples[0].original == "Take care, and take your time."
     assert sampler.calls == estimate_calls(prompts, sampler=sampler)[1] == 4 * 48
+
+
+def test_a_rewrite_keeps_the_reasoning_in_a_users_reply():
+    def exclaim(messages):
+        return messages[0]["content"].rpartition("<reply>")[2].partition("</reply>")[0] + "!"
+
+    replies = ["<think>Hm.</think>\n\nThe sky is blue\n", " It is blue", "<think>Hm"]
+    texts = [(SimpleNamespace(prompt="Sky?"), reply) for reply in replies]
+    edited = rewrite(Caller(), ScriptedModel(exclaim), "The reply exclaims.", texts)
+    assert edited == ["<think>Hm.</think>\n\nThe sky is blue!\n", " It is blue!", None]

@@ -12,6 +12,7 @@ from postprint.core.errors import UnavailableError
 from postprint.core.progress import progress, showing_progress
 from postprint.core.serialization import digest
 from postprint.llm import BudgetSpentError, ChatModel
+from postprint.llm.reasoning import split_reasoning
 from postprint.models.rewards import prompt_text
 from .attributes import Attribute, Step
 from .prompts import Item, with_replies
@@ -176,14 +177,20 @@ def sample_replies(caller: Caller, sampler: ChatModel, items: Sequence[Item]) ->
 def rewrite(
     caller: Caller, model: ChatModel, attribute: str, texts: Sequence[tuple[Item, str]]
 ) -> list[str | None]:
-    """Return each reply edited to have the attribute, or `None` if the edit is no minimal one."""
+    """Return each reply edited to have the attribute, or `None` if the edit is no minimal one.
+
+    Reasoning in a user's reply is set aside and put back. The client would take it for the
+    rewriter's own and drop it, and that loss would be measured as part of the edit.
+    """
+    originals = [reply for _, reply in texts]
+    texts = [(item, split_reasoning(reply)[1]) for item, reply in texts]
     questions = _about(REWRITE, attribute, texts)
     longest = max((len(reply) for _, reply in texts), default=0)
     answers = caller.ask(model, questions, max_tokens=1024 * (1 + longest // 2048))
     edited = [re.sub(r"\A\s*<reply>|</reply>\s*\Z", "", text or "").strip() for text in answers]
     return [
-        _with_margins(reply, text) if is_minimal(reply, text, attribute) else None
-        for (_, reply), text in zip(texts, edited, strict=True)
+        _in_place_of(old.strip(), new, original) if is_minimal(old, new, attribute) else None
+        for original, (_, old), new in zip(originals, texts, edited, strict=True)
     ]
 
 
@@ -247,9 +254,12 @@ def probe(caller: Caller, rewriter: ChatModel) -> None:
         )
 
 
-def _with_margins(original: str, edited: str) -> str:
-    """Put back the space around a reply, or its loss would be measured as part of the edit."""
-    return original[: -len(original.lstrip())] + edited + original[len(original.rstrip()) :]
+def _in_place_of(answer: str, edited: str, original: str) -> str | None:
+    """Keep the space and any reasoning around an answer. One that reasoning splits has no place."""
+    if not answer or answer not in original:
+        return None
+    before, _, after = original.rpartition(answer)
+    return before + edited + after
 
 
 def _about(template: str, attribute: str, texts: Sequence[tuple[Item, str]]) -> list[str]:
