@@ -19,6 +19,7 @@ from postprint.core.text import format_table
 from .options import (
     ColumnOptions,
     Continuous,
+    Given,
     Maximize,
     ModelOptions,
     QuestionOptions,
@@ -65,6 +66,7 @@ def run(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the report here instead.")
     ] = None,
+    given: Given = None,
     question: QuestionOptions,
     solve: SolveOptions,
     columns: ColumnOptions,
@@ -72,11 +74,12 @@ def run(
     table: TableOptions,
 ) -> Result:
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
-    from .algorithm.minimize.region import check_rules
-    from .api.estimator import fit_of
+    from .algorithm.minimize.region import check_rules, refuse_rules_on_context
+    from .api.estimator import fit_of, require_given
     from .display.text import describe_fit, describe_trials
     from .files import examples
-    from .files.sheets import claim_trials_sheet
+    from .files.context_table import check_given
+    from .files.sheets import claim_trials_sheet, write_plans
     from .files.training_table import for_further_tables, read_training_table
 
     if not data:
@@ -89,34 +92,39 @@ def run(
     if target is None:
         raise InputError(f"{data[0]}: which column holds the cost? Name it with --target COLUMN.")
     check_output_folder(out)
-    inputs = [*data, question.start]
+    inputs = [*data, question.start, given]
     model_path = check_output(out / "model.flownet", inputs=inputs, kind=_MODEL_KIND)
     plan_path = check_output(out / "plan.csv", inputs=inputs)
     rows = read_training_table(data, target, columns, table)
-    trials_path = claim_trials_sheet(out, data, rows)
+    names, context = list(rows.x.columns), list(rows.context.columns)
+    trials_path = None if context else claim_trials_sheet(out, data, rows)
     files = [model_path, plan_path, trials_path]
     report_path = check_output(html or out / "report.html", inputs=[*inputs, *files])
-    names = list(rows.x.columns)
+    refuse_rules_on_context(names, context, *_rules(region))
     check_rules(names, *_rules(region), question.sweep)
-    asked = _asked(question, names, for_further_tables(table))
+    occasions = tables.read_table(given, for_further_tables(table)) if given else None
+    if occasions is None:
+        require_given(context)
+    else:
+        check_given(occasions, rows.context)
+    asked = _asked(question, names, occasions, for_further_tables(table))
 
     with _fitting(rows, columns, options, model_path) as model:
-        optimum = model.minimize(*_rules(region), **(vars(solve) | asked))
-        trials = {name: [trial[name] for trial in optimum.trials] for name in names}
+        plans = _plans(model, region, solve, asked, occasions)
         with together():
             model.save(model_path)
-            # With no plan the sheet is left empty, so that an earlier one is not taken for it.
-            best = {name: [optimum.x[name]] if optimum.x else [] for name in names}
-            tables.write_table(plan_path, best)
-            blanks = {str(rows.y.name): [None] * len(optimum.trials)}
-            tables.write_table(trials_path, trials | blanks, like=rows.source)
-            model.save_report(report_path, optimum)
+            write_plans(plan_path, names, plans, occasions)
+            if trials_path:
+                trials = {name: [trial[name] for trial in plans[0].trials] for name in names}
+                blanks = {str(rows.y.name): [None] * len(plans[0].trials)}
+                tables.write_table(trials_path, trials | blanks, like=rows.source)
+            model.save_report(report_path, plans if len(plans) > 1 else plans[0])
     files.append(report_path)
-    found = _answer(model, optimum)
+    found = _answer(model, plans)
     fitted = {"model": model_path, **plain(model.report_)}
     summary = found.summary
-    if optimum.trials:
-        summary += f"\n{describe_trials(optimum)} Fill in {trials_path}, and add it to DATA."
+    if trials_path and plans[0].trials:
+        summary += f"\n{describe_trials(plans[0])} Fill in {trials_path}, and add it to DATA."
     summary += f"\n\n{describe_fit(fit_of(model))}"
     return finish({"fit": fitted, "minimize": found.data}, summary, files, status=found.status)
 
@@ -175,27 +183,41 @@ def predict(
         'postprint flownet minimize cost.flownet --where "a + 2*b <= 10" --bound c=0:20',
         "postprint flownet minimize cost.flownet --from today.csv --max-change 20 --top 3",
         'postprint flownet minimize cost.flownet --where "sum(*) <= 20" --sweep 20=10:30',
+        "postprint flownet minimize cost.flownet --given tomorrow.csv --out plans.csv",
     ],
 )
 def minimize(
     *,
     model: _Model,
     region: RegionOptions,
+    given: Given = None,
     question: QuestionOptions,
     solve: SolveOptions,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the plan, or one for each given row.")
+    ] = None,
     html: flags.Html = None,
     table: TableOptions,
 ) -> Result:
     """Find the best plan under constraints. The exit status is 1 if there is none."""
+    from .files.sheets import write_plans
+    from .files.training_table import for_further_tables
+
+    inputs = [model, question.start, given]
+    tables.check_table_output(out, inputs=inputs)
     if html:
-        check_output(html, inputs=[model, question.start])
-    fitted = _load(model)
-    asked = _asked(question, fitted.report_.features, table)
-    optimum = fitted.minimize(*_rules(region), **(vars(solve) | asked))
-    if html:
-        fitted.save_report(html, optimum)
-    found = _answer(fitted, optimum)
-    return finish(found.data, found.summary, [html], status=found.status)
+        check_output(html, inputs=[*inputs, out])
+    fitted, occasions = _load(model), tables.read_table(given, table) if given else None
+    names = fitted.report_.features
+    asked = _asked(question, names, occasions, for_further_tables(table) if given else table)
+    plans = _plans(fitted, region, solve, asked, occasions)
+    with together():
+        if out:
+            write_plans(out, names, plans, occasions)
+        if html:
+            fitted.save_report(html, plans if len(plans) > 1 else plans[0])
+    found = _answer(fitted, plans)
+    return finish(found.data, found.summary, [out, html], status=found.status)
 
 
 @verb(app, example='postprint flownet export cost.flownet --where "sum(*) <= 100" --out cost.lp')
@@ -204,10 +226,12 @@ def export(
     model: _Model,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .lp or .mps file to write.")],
     region: RegionOptions,
+    given: Given = None,
 ) -> Result:
     """Write the model and constraints as a program for any MILP solver."""
-    check_output(out, inputs=[model])
-    written = _load(model).export(out, *_rules(region))
+    check_output(out, inputs=[model, given])
+    occasion = tables.read_table(given) if given else None
+    written = _load(model).export(out, *_rules(region), given=occasion)
     summary = f"Wrote {out}: {written.variables:,} variables, {written.constraints:,} constraints."
     if renamed := [pair for pair in written.names.items() if pair[0] != pair[1]]:
         summary += "\n\n" + format_table(["column", "name in the file"], renamed)
@@ -301,13 +325,14 @@ def _fitting(
         **{name: value for name, value in vars(options).items() if name != "seed"},
         continuous=tuple(flags.split_names(columns.continuous, rows.x.columns)),
         levels=tuple(flags.split_names(columns.levels, rows.x.columns)),
+        context=tuple(rows.context.columns),
         random_state=options.seed,
     )
     is_long = rows.x.shape[1] > MANY_COLUMNS or len(rows.x) * (options.epochs or 0) > 2_000_000
     checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
     if checkpoint and checkpoint.exists() and not (checkpoint / "run.json").exists():
         raise InputError(f"{checkpoint}: needed for checkpoints, but taken. Name another --out.")
-    yield model.fit(rows.x, rows.y, rows.weight, checkpoint=checkpoint)
+    yield model.fit(rows.with_context(), rows.y, rows.weight, checkpoint=checkpoint)
     if checkpoint:
         shutil.rmtree(checkpoint)
 
@@ -318,17 +343,41 @@ def _load(path: Path) -> "FlowNetRegressor":
     return FlowNetRegressor.load(path)
 
 
-def _answer(model: "FlowNetRegressor", optimum: "Optimum") -> Result:
+def _plans(
+    model: "FlowNetRegressor",
+    region: RegionOptions,
+    solve: SolveOptions,
+    asked: dict[str, Any],
+    occasions: "tables.Table | None",
+) -> list["Optimum"]:
+    if occasions is not None and len(occasions) > 1:
+        return model.minimize_each(occasions, *_rules(region), **vars(solve))
+    return [model.minimize(*_rules(region), given=occasions, **(vars(solve) | asked))]
+
+
+def _answer(model: "FlowNetRegressor", plans: list["Optimum"]) -> Result:
     from .api.estimator import fit_of
-    from .display.text import describe_optimum
+    from .display.text import describe_optimum, describe_schedule
 
-    summary = describe_optimum(optimum, fit_of(model).surrogate.target)
-    return Result(plain(optimum), summary, int(optimum.x is None))
+    target, first = fit_of(model).surrogate.target, plans[0]
+    summary = describe_schedule(plans, target) if plans[1:] else describe_optimum(first, target)
+    data = {"plans": plans} if model.report_.context else first
+    return Result(plain(data), summary, int(any(best.x is None for best in plans)))
 
 
-def _asked(question: QuestionOptions, names: list[str], table: TableOptions) -> dict[str, Any]:
+def _asked(
+    question: QuestionOptions,
+    names: list[str],
+    occasions: "tables.Table | None",
+    table: TableOptions,
+) -> dict[str, Any]:
     from .files.sheets import read_start
 
+    if occasions is not None and len(occasions) > 1 and question != QuestionOptions():
+        raise InputError(
+            f"{occasions.path}: {len(occasions):,} rows, but --from, --top and --sweep concern one "
+            "occasion. Keep one row."
+        )
     return vars(question) | {"start": question.start and read_start(question.start, names, table)}
 
 

@@ -20,6 +20,9 @@ Loss = Literal["auto", "huber", "squared"]
 Continuous = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help='Decisions that take fractions, or "all".')
 ]
+Given = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The context to plan for, one row an occasion.")
+]
 Maximize = Annotated[
     bool, typer.Option("--maximize", help="The target is a gain, so higher is better.")
 ]
@@ -32,6 +35,10 @@ class ColumnOptions:
     features: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="The decision columns. By default, all but the target."),
+    ] = None
+    context: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Columns that are known but not chosen, such as a date."),
     ] = None
     ignore: flags.Ignore = None
     continuous: Continuous = None

@@ -44,6 +44,7 @@ def test_run_reports_the_fit_the_plan_and_the_files(postprint, folder):
         "model",
         "target",
         "features",
+        "context",
         "rows",
         "structure",
         "nodes",

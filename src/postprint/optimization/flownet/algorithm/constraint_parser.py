@@ -155,6 +155,11 @@ def find_numbers(text: str) -> list[tuple[int, int]]:
     return [match.span("number") for match in _TOKEN.finditer(text) if match["number"]]
 
 
+def find_names(text: str) -> list[str]:
+    """Return the columns that a constraint names outside any `sum()`."""
+    return [_unquote(match["name"]) for match in _TOKEN.finditer(text) if match["name"]]
+
+
 def find_column(name: str, names: Sequence[str]) -> int | None:
     """Return a column's position, ignoring case if no name is spelled just so."""
     if name in names:

@@ -123,15 +123,17 @@ def fit_warnings(
     ours: Floats,
     trees: Floats,
     weight: Floats,
-    survey: Survey,
+    survey: Survey | None,
     options: FitOptions,
 ) -> list[Notice]:
-    """Warn of what the network's and the boosted trees' held-out predictions show."""
+    """Warn of what the network's and the boosted trees' held-out predictions show.
+
+    A table with context has no `survey`, and is judged as a noisy log is.
+    """
     # In a noisy log most of the variance is beyond any model, but some of it must not be.
-    poor = 0.99 if survey.noisy else 0.5
-    if (
-        options.structure == "auto" and not survey.noisy
-    ):  # it gives up accuracy on the dear rows on purpose
+    poor = 0.5 if survey and not survey.noisy else 0.99
+    if options.structure == "auto" and survey and not survey.noisy:
+        # It gives up accuracy on the dear rows on purpose.
         cost, ours, trees = map(survey.scale.score, (cost, ours, trees))
         weight = weight * survey.focus
     error, rival = (found.nmse if (found := score(cost, p, weight)) else 0 for p in (ours, trees))

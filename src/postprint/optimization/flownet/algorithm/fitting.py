@@ -15,11 +15,14 @@ from postprint import __version__
 from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, Notice, listing
-from postprint.core.serialization import hash_of
+from postprint.core.serialization import digest, hash_of
 from ..options import FitOptions, Structure
 from . import diagnostics
 from .checking.judge import Evidence, Judge
 from .columns import Columns, are_fractional, find_relations, select_columns
+from .context.answer import ContextJudge
+from .context.learning import ContextLearning
+from .context.model import ContextModel
 from .forms import Form, plain_form
 from .learning import WIDEST_MCONVEX, Learning, learn, unsuited_to_mconvex
 from .network import Network
@@ -54,6 +57,7 @@ class FitReport:
         continuous: The decisions that take fractions.
         ranked: The decisions that `auto` chose to model by rank.
         logarithm: Whether `auto` chose to model the target's logarithm.
+        context: The columns that are known, but not chosen.
     """
 
     target: str
@@ -71,23 +75,34 @@ class FitReport:
     continuous: list[str] = field(default_factory=list)
     ranked: list[str] = field(default_factory=list)
     logarithm: bool = False
+    context: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted model. With `keeps_sign`, it never predicts a sign that no row has."""
+    """A fitted model. With `keeps_sign`, it never predicts a sign that no row has.
+
+    With a `context`, the surrogate's network is that of the average one.
+    """
 
     surrogate: Surrogate
     report: FitReport
     history: History
     evidence: Evidence
     keeps_sign: bool = False
+    context: ContextModel | None = None
 
     @cached_property
     def judge(self) -> Judge:
         """What checks the model's plans against the table."""
         with threadpool_limits(1):
             return Judge(self.surrogate, self.evidence)
+
+    @cached_property
+    def context_judge(self) -> ContextJudge:
+        """The same, for a model with context."""
+        assert self.context is not None
+        return ContextJudge(self.surrogate, self.context, self.evidence)
 
 
 def fit_rows(
@@ -110,7 +125,10 @@ def fit_rows(
     columns = _describe_columns(rows, options)
     target = Target(rows.target, bool(options.maximize), bool(options.log_target))
     x, cost = columns.encode(rows.x), target.to_cost(rows.observed)
-    relations, plain = find_relations(x, columns), plain_form(x, columns)
+    relations, plain = (
+        find_relations(x, columns),
+        Form() if rows.context else plain_form(x, columns),
+    )
     if options.structure == "mconvex" and (unsuited := unsuited_to_mconvex(plain, columns)).any():
         raise InputError(
             f"mconvex needs whole numbers with a range of at most {WIDEST_MCONVEX:,.0f}, unlike "
@@ -120,27 +138,39 @@ def fit_rows(
 
     store: AbstractContextManager[Checkpoints] = contextlib.nullcontext(Checkpoints())
     if open_checkpoints:
-        store = open_checkpoints(_describe_work(x, cost, rows.weight, columns, options))
+        work = _describe_work(x, cost, rows.weight, columns, options)
+        if rows.context:
+            work["context"] = digest({name: list(map(str, x)) for name, x in rows.context.items()})
+        store = open_checkpoints(work)
     # The arrays are small, so threads only add waiting, and would make sums vary by machine.
     with threadpool_limits(1), store as checkpoints:
-        if trained is None:
-            learned, survey, folds = learn(x, cost, rows.weight, columns, options, checkpoints)
+        survey, context = None, None
+        if rows.context:
+            shifted = ContextLearning(
+                x, rows.context, cost, rows.weight, columns, options, checkpoints
+            )
+            learned, context = shifted.fit()
+            evidence = Evidence(learned.predicted, rows.weight, shifted.slips, noisy=True)
+            trees = shifted.trees
         else:
-            survey = Survey.of(x, cost)
-            learning = Learning(x, cost, rows.weight, columns, survey, options)
-            learned, folds = learning.adopt(*trained), learning.folds
-        evidence = gather_evidence(
-            x,
-            cost,
-            rows.weight,
-            learned.predicted,
-            learned.held_out,
-            survey,
-            heed_all=options.loss == "squared",
-        )
-        weight = rows.weight * ~evidence.slips
-        trees = boosted_trees(x, cost, weight, folds, options.seed)
+            if trained is None:
+                learned, survey, folds = learn(x, cost, rows.weight, columns, options, checkpoints)
+            else:
+                survey = Survey.of(x, cost)
+                learning = Learning(x, cost, rows.weight, columns, survey, options)
+                learned, folds = learning.adopt(*trained), learning.folds
+            evidence = gather_evidence(
+                x,
+                cost,
+                rows.weight,
+                learned.predicted,
+                learned.held_out,
+                survey,
+                heed_all=options.loss == "squared",
+            )
+            trees = boosted_trees(x, cost, rows.weight * ~evidence.slips, folds, options.seed)
 
+    weight = rows.weight * ~evidence.slips
     ours = learned.rivals[learned.structure]
     scores, reference = score(cost, ours, weight), score(cost, trees, weight)
     notices += diagnostics.slip_warnings(rows, x, evidence.slips)
@@ -175,8 +205,9 @@ def fit_rows(
         continuous=columns.named(~columns.whole),
         ranked=[columns.names[index] for index in sorted(learned.form.ranked)],
         logarithm=learned.form.log,
+        context=list(rows.context),
     )
-    return Fit(surrogate, report, learned.history, evidence, options.structure == "auto")
+    return Fit(surrogate, report, learned.history, evidence, options.structure == "auto", context)
 
 
 def _describe_columns(rows: Observations, options: FitOptions) -> Columns:

@@ -1,15 +1,19 @@
 """A user's rows as checked arrays, which still know how to name a row or a cell."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, listing
+
+# Columns of context by name: floats, `datetime64[us]` or `str` objects. A blank is NaN, NaT or "".
+Cells = Mapping[str, NDArray[Any]]
 
 _LARGEST = 1e100  # squares of anything larger overflow in training
 
@@ -25,6 +29,7 @@ class Observations:
         names: The columns' names: `x0`, `x1` and so on for a bare array.
         target: The target's name.
         index: The rows' labels. Its name, or else "row", is what messages call a row.
+        context: What was known of each row, but not chosen.
     """
 
     x: Floats
@@ -33,9 +38,12 @@ class Observations:
     names: tuple[str, ...]
     target: str
     index: pd.Index
+    context: Cells = field(default_factory=dict)
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any = None) -> "Observations":
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any = None, *, context: Cells | None = None
+    ) -> "Observations":
         """Check scikit-learn's arguments. Rows of weight 0 are dropped."""
         x, names, index = as_matrix(X)
         if y is None:
@@ -53,7 +61,8 @@ class Observations:
         if not weight.any():
             raise InputError("every weight is zero. Give some rows a positive one.")
         kept = weight > 0
-        return cls(x[kept], observed[kept], weight[kept], names, target, index[kept])
+        known = {name: cells[kept] for name, cells in (context or {}).items()}
+        return cls(x[kept], observed[kept], weight[kept], names, target, index[kept], known)
 
     def rows(self, marked: Mask) -> str:
         """Name the marked rows: "row 3", or "lines 14, 20"."""

@@ -108,7 +108,7 @@ class Learner:
         error = np.minimum(np.maximum(predicted - samples.y[rows], -threshold), threshold)
         self.backward(z, flows, error * samples.weight[rows])
         self._steps += 1
-        _adam(self.values, self.gradient, self._mean, self._square, self._rates, rate, self._steps)
+        adam(self.values, self.gradient, self._mean, self._square, self._rates, rate, self._steps)
         self.refresh()
         return predicted
 
@@ -152,9 +152,10 @@ def train(
     learning_rate: float | None,
     rng: np.random.Generator,
     advance: Callable[[int], object] = lambda count: None,
+    learner: Learner | None = None,
 ) -> tuple[Network, History]:
     """Return the rounded network that did best on `held_out`, or the last if that is empty."""
-    learner = Learner(start, structure)
+    learner = learner or Learner(start, structure)
     peak = learning_rate or LEARNING_RATES[structure]
     watched = held_out.thinned(_WATCHED_ROWS)
     trees, watched_trees = learner.cold_trees(len(samples)), learner.cold_trees(len(watched))
@@ -195,7 +196,7 @@ def _schedule(step: int, steps: int) -> float:
 
 
 @kernel
-def _adam(
+def adam(
     values: Floats,
     gradient: Floats,
     mean: Floats,
@@ -204,6 +205,7 @@ def _adam(
     rate: float,
     step: int,
 ) -> None:
+    """Move `values` by one step of Adam, and update its two running averages."""
     rate *= math.sqrt(1 - 0.99**step) / (1 - 0.9**step)
     for index in range(values.size):
         # The tiny terms keep an idle parameter's averages out of the slow, subnormal range.

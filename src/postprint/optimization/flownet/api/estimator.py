@@ -20,20 +20,21 @@ from threadpoolctl import threadpool_limits
 from postprint.core import extras
 from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike
 from postprint.core.runs import open_run
-from postprint.core.tables import Table
+from postprint.core.tables import Table, TableLike, as_table
 from ..algorithm.checking.optimum import Optimum, find_optimum
-from ..algorithm.checking.variants import Question, answer_question
+from ..algorithm.checking.variants import Answer, Question, answer_question
 from ..algorithm.fitting import Fit, FitReport, fit_rows
-from ..algorithm.minimize.region import Bounds, Region, Where
+from ..algorithm.minimize.region import Bounds, Region, Where, refuse_rules_on_context
 from ..algorithm.network import Network
-from ..algorithm.observations import Observations, as_matrix
+from ..algorithm.observations import Observations, as_matrix, one_row
 from ..algorithm.surrogate import Surrogate
 from ..algorithm.sweeps import Sweep
 from ..algorithm.training import History
 from ..files import model_file
+from ..files.context_table import read_given, split_context
 from ..files.lp_export import Export, export_program
 from ..options import FitOptions, Loss, SolveOptions, Structure, check_question
 from . import host_solvers
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from .torch_module import FlowNetwork
 
 Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
-Row: TypeAlias = Mapping[str, Any] | pd.Series | pd.DataFrame | None
+Row: TypeAlias = Mapping[str, Any] | pd.Series | pd.DataFrame | Table | None
 
 
 class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -67,6 +68,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         continuous: Columns that take fractions, by name or position, or `"all"`. A column with
             many fractions in it needs no mention.
         levels: Columns such as 1, 10, 100, which are modelled by rank and keep to observed values.
+        context: Columns of `X` that are known but not chosen, by name: numbers, text or dates,
+            with blanks allowed. Plans are then made for a `given` context.
         log_target: Fit the target's logarithm. Predictions are converted back.
         loss: `auto` learns the mean cost, and sets aside a few enormous slips. `squared` heeds
             every row. `huber` learns a typical cost, whatever the bad days come to.
@@ -98,6 +101,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         maximize: bool = False,
         continuous: str | Sequence[str | int] = (),
         levels: str | Sequence[str | int] = (),
+        context: str | Sequence[str] = (),
         log_target: bool = False,
         loss: Loss = "auto",
         random_state: int | np.random.RandomState | None = 0,
@@ -112,6 +116,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.maximize = maximize
         self.continuous = continuous
         self.levels = levels
+        self.context = context
         self.log_target = log_target
         self.loss = loss
         self.random_state = random_state
@@ -128,28 +133,28 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
         Args:
             X: The decisions, shape `(rows, columns)`: at least 20 rows, at most 100 columns.
+                With `context`, a DataFrame that has those columns too.
             y: What each one cost.
             sample_weight: Each row's weight in the loss.
             checkpoint: A folder that keeps each finished structure, so that a long fit resumes.
         """
-        rows = Observations.of(X, y, sample_weight)
+        decisions, context = split_context(X, self.context)
+        rows = Observations.of(decisions, y, sample_weight, context=context)
         opening = None if checkpoint is None else functools.partial(_open_checkpoints, checkpoint)
         return self._keep(fit_rows(rows, self._options(), open_checkpoints=opening), X)
 
     def predict(self, X: ArrayLike) -> Floats:
         """Return the predicted target of each row, in its own units."""
-        surrogate, x = self._surrogate, as_matrix(X)[0]
+        if self._fitted.context:
+            return predict_table(self, as_table(X))[0]
+        x = as_matrix(X)[0]
         try:
             validate_data(
                 self, X if hasattr(X, "columns") else x, reset=False, skip_check_array=True
             )
         except ValueError as error:
             raise InputError(str(error)) from None
-        if outside := surrogate.columns.rows_outside_range(x):
-            message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
-            warn("outside_range", message)
-        values = surrogate.predict(surrogate.columns.encode(x))
-        return surrogate.with_usual_sign(values) if self._fit.keeps_sign else values
+        return self._predict(x)
 
     def minimize(
         self,
@@ -164,6 +169,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         top: int = 1,
         differ: float | None = None,
         sweep: str | None = None,
+        given: Row = None,
     ) -> Optimum:
         """Return the allowed plan to bet on, with a verdict, an interval and plans to try next.
 
@@ -185,9 +191,11 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             differ: The least summed absolute difference between any two of them; 1 by default.
             sweep: A number in `where` and the values that it should take, as in `"20=10:30"`,
                 `"20=10:30:5"` or `"20=10,15,40"`. The result's `sweep` has the answer for each.
+            given: The context to plan for, by column name. A model with `context` needs it.
         """
         SolveOptions(trust, time_limit)
         check_question(start is not None, max_change, top, differ)
+        features, shown = self._one_context(given)
         today = None if start is None else self._surrogate.columns.checked_start(start)
         region_of = functools.partial(
             self._region, bounds=bounds, constraints=constraints, trust=trust, start=today
@@ -198,9 +206,34 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             regions = {value: region_of(varied.rules_at(value)) for value in varied.values}
             question = replace(question, swept=regions)
         with threadpool_limits(1):
-            answer = functools.partial(find_optimum, self._surrogate, self._fitted.judge)
+            answer: Answer
+            if features is None:
+                answer = functools.partial(find_optimum, self._surrogate, self._fitted.judge)
+            else:
+                answer = functools.partial(self._fitted.context_judge.answer, features)
             best = answer_question(answer, question, float(time_limit))
-        return replace(best, swept_rule=varied.rule if varied else None)
+        return replace(best, swept_rule=varied.rule if varied else None, given=shown)
+
+    def minimize_each(
+        self,
+        given: TableLike,
+        where: Where = (),
+        bounds: Bounds | None = None,
+        *,
+        constraints: Constraints = None,
+        trust: Literal["box", "hull"] = "box",
+        time_limit: float = 60,
+    ) -> list[Optimum]:
+        """Return `minimize`'s answer, without its trials, for each row of a table of contexts.
+
+        `given` is a DataFrame or a file. The other arguments are `minimize`'s, for each row.
+        """
+        SolveOptions(trust, time_limit)
+        features, shown = self._contexts(as_table(given))
+        region = self._region(where, bounds, constraints, trust)
+        with threadpool_limits(1):
+            found = self._fitted.context_judge.answer_each(features, region, float(time_limit))
+        return [replace(best, given=row) for best, row in zip(found, shown, strict=True)]
 
     def export(
         self,
@@ -209,11 +242,12 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         bounds: Bounds | None = None,
         *,
         constraints: Constraints = None,
+        given: Row = None,
     ) -> Export:
         """Write the program of `minimize`'s `model_optimum` as a `.lp` or `.mps` file."""
-        return export_program(self._surrogate, self._region(where, bounds, constraints), path)
+        return export_program(self._given(given), self._region(where, bounds, constraints), path)
 
-    def add_to_highs(self, highs: Any, x: Any) -> Any:
+    def add_to_highs(self, highs: Any, x: Any, *, given: Row = None) -> Any:
         """Add the model to a `highspy.Highs`, and return the target as a linear expression.
 
         The expression equals the prediction when it is minimized or bounded above. Otherwise it
@@ -223,22 +257,25 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             highs: Your model. It gains flows and rows with names of their own. A column in
                 `report_.ranked` also adds binaries, and is held to the table's range.
             x: Your variable, expression or fixed number for each column, in order or by name.
+            given: The context, for a model that has one.
         """
-        return host_solvers.add_to_highs(self._surrogate, highs, x)
+        return host_solvers.add_to_highs(self._given(given), highs, x)
 
-    def add_to_scip(self, model: Any, x: Any) -> Any:
+    def add_to_scip(self, model: Any, x: Any, *, given: Row = None) -> Any:
         """As `add_to_highs`, for a `pyscipopt.Model`."""
-        return host_solvers.add_to_scip(self._surrogate, model, x)
+        return host_solvers.add_to_scip(self._given(given), model, x)
 
-    def add_to_pyomo(self, block: Any, x: Any) -> Any:
+    def add_to_pyomo(self, block: Any, x: Any, *, given: Row = None) -> Any:
         """As `add_to_highs`, for a Pyomo `ConcreteModel` or a block of one."""
-        return host_solvers.add_to_pyomo(self._surrogate, block, x)
+        return host_solvers.add_to_pyomo(self._given(given), block, x)
 
-    def save_report(self, path: PathLike, optimum: Optimum) -> Path:
-        """Write one offline HTML page on this model and a decision that it gave."""
+    def save_report(self, path: PathLike, optimum: Optimum | Sequence[Optimum]) -> Path:
+        """Write one offline HTML page on this model and an answer, or `minimize_each`'s list."""
         from ..display import page  # matplotlib is slow to load
 
-        return page.build_report(self._fitted, optimum).save(path)
+        if isinstance(optimum, Optimum):
+            return page.build_report(self._fitted, optimum).save(path)
+        return page.build_schedule(self._fitted, optimum).save(path)
 
     def save(self, path: PathLike) -> None:
         """Write the model and its training rows to one file, whole or not at all."""
@@ -254,13 +291,16 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Read a saved model. Nothing in the file is executed."""
         fit, parameters, named = model_file.load_model(path)
         model = cls(**parameters)
-        model._fit, model.n_features_in_ = fit, len(fit.report.features)
+        names = [*fit.report.features, *fit.report.context]
+        model._fit, model.n_features_in_ = fit, len(names)
         if named:
-            model.feature_names_in_ = np.array(fit.report.features, dtype=object)
+            model.feature_names_in_ = np.array(names, dtype=object)
         return model
 
     def to_torch(self) -> "FlowNetwork":
-        """Return a copy as a torch module (extra `torch`), unless it has `levels`."""
+        """Return a copy as a torch module (extra `torch`), unless it has `levels` or `context`."""
+        if self._fitted.context:
+            raise InputError("a torch module takes decisions only. Fit without `context`.")
         extras.require("torch", "to_torch")
         from .torch_module import FlowNetwork
 
@@ -317,6 +357,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._fitted.surrogate
 
     def _keep(self, fit: Fit, X: ArrayLike) -> Self:
+        if fit.context:  # its columns are matched by name, and a saved model lists them so
+            X = pd.DataFrame(columns=[*fit.report.features, *fit.report.context])
         validate_data(self, X if hasattr(X, "columns") else fit.surrogate.x, skip_check_array=True)
         self._fit = fit
         return self
@@ -324,11 +366,49 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _options(self) -> FitOptions:
         parameters = self.get_params()
         state = parameters.pop("random_state")
+        del parameters["context"]  # it goes with the rows
         try:
             drawn = check_random_state(state).randint(2**31)
         except ValueError as error:
             raise InputError(f"random_state: {error}.") from None
         return FitOptions(**parameters, seed=int(state if isinstance(state, Integral) else drawn))
+
+    def _predict(self, x: Floats, features: Floats | None = None) -> Floats:
+        surrogate, context = self._surrogate, self._fitted.context
+        if outside := surrogate.columns.rows_outside_range(x):
+            message = f"{outside:,} of {len(x):,} rows leave the training range; trust those less."
+            warn("outside_range", message)
+        x = surrogate.columns.encode(x)
+        if context and features is not None:
+            values = surrogate.target.from_cost(context.fit.cost(x, features))
+        else:
+            values = surrogate.predict(x)
+        return surrogate.with_usual_sign(values) if self._fit.keeps_sign else values
+
+    def _contexts(self, table: Table) -> tuple[Floats, list[dict[str, str]]]:
+        """Return the features of each row's context, and that context as it was written."""
+        if not (context := self._fitted.context):
+            raise InputError("given: this model has no context. Fit it with `context` first.")
+        features = context.encoder.encode(read_given(table, context.encoder.columns))
+        names = context.encoder.names
+        rows = zip(*map(table.text, names), strict=True)
+        return features, [dict(zip(names, row, strict=True)) for row in rows]
+
+    def _one_context(self, given: Row) -> tuple[Floats | None, dict[str, str] | None]:
+        if given is None:
+            require_given(self.report_.context)
+            return None, None
+        table = given if isinstance(given, Table) else as_table([one_row(given, option="given")])
+        if len(table) > 1:
+            raise InputError(f"{table.path}: {len(table):,} rows, but `given` takes one here.")
+        [features], [shown] = self._contexts(table)
+        return features, shown
+
+    def _given(self, given: Row) -> Surrogate:
+        features, context = self._one_context(given)[0], self._fitted.context
+        if features is None or context is None:
+            return self._surrogate
+        return replace(self._surrogate, network=context.fit.given(features))
 
     def _region(
         self,
@@ -338,6 +418,7 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         trust: str = "box",
         start: Floats | None = None,
     ) -> Region:
+        refuse_rules_on_context(self.report_.features, self.report_.context, where, bounds)
         hull = np.unique(self._surrogate.x, axis=0) if trust == "hull" else None
         return Region.parse(
             self._surrogate.columns, where, bounds, constraints, hull=hull, start=start
@@ -349,11 +430,23 @@ def fit_of(model: FlowNetRegressor) -> Fit:
     return model._fitted
 
 
+def require_given(context: Sequence[str]) -> None:
+    """Refuse to plan with no context, if the model has one."""
+    if context:
+        raise InputError(
+            f"the best plan depends on the context ({listing(context)}). Say what it will be with "
+            "`given`."
+        )
+
+
 def predict_table(model: FlowNetRegressor, table: Table) -> tuple[Floats, int]:
     """Predict a table's rows, matching its columns by name, and count those out of range."""
     frame = pd.DataFrame({name: table.numbers(name) for name in model.report_.features})
     x = frame.to_numpy()
-    predictions = model.predict(frame if hasattr(model, "feature_names_in_") else x)
+    if model.report_.context:
+        predictions = model._predict(x, model._contexts(table)[0])
+    else:
+        predictions = model.predict(frame if hasattr(model, "feature_names_in_") else x)
     return predictions, model._surrogate.columns.rows_outside_range(x)
 
 

@@ -1,5 +1,7 @@
 """The HTML report, for the person who decides."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from postprint.core.reports import Report
@@ -7,10 +9,11 @@ from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.checking.sensitivity import LEEWAY
 from ..algorithm.fitting import Fit
 from . import text
-from .plots import plot_fit, plot_slices, plot_variants
+from .plots import plot_fit, plot_schedule, plot_slices, plot_variants
 from .text import column_labels
 
 _NEAREST_ROWS = 3
+_MOST_GIVEN_ROWS = 1_000
 _TITLES = {
     "adopt": "Adopt this plan",
     "try_first": "Try this plan first",
@@ -43,13 +46,37 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
             report.facts({label: value for label, value in facts.items() if value is not None})
         report.paragraph(" ".join(text.qualifications(optimum, target)))
     report.warnings([*optimum.warnings, *fit.report.warnings])
-    if optimum.x is not None:
+    if optimum.x is not None and optimum.given:
+        report.heading("The plan")
+        report.table(*text.decision_table(optimum, target))
+        report.table(["context", "given"], optimum.given.items())
+    elif optimum.x is not None:
         _add_plan(report, fit, optimum, optimum.x)
     _add_variants(report, fit, optimum)
     if optimum.x is not None:
         _add_rules(report, fit, optimum)
         _add_trials(report, fit, optimum)
     _add_model(report, fit, optimum)
+    return report
+
+
+def build_schedule(fit: Fit, plans: Sequence[Optimum]) -> Report:
+    """Return the page for a model and its plans for many contexts."""
+    target = fit.surrogate.target
+    if not any(best.x for best in plans):
+        return build_report(fit, plans[0])
+    aim = f"For the {'highest' if target.maximize else 'lowest'} {target.name}"
+    report = Report("A plan for each given row", aim)
+    report.paragraph(text.summarize_schedule(plans, target))
+    report.warnings([*plans[0].warnings, *fit.report.warnings])
+    report.figure(
+        plot_schedule(plans, target.name),
+        f"Above, the first decisions of each plan. Below, its expected {target.name}, with an 80% "
+        "range for the result on that occasion.",
+    )
+    report.heading("The plans" if len(plans) <= _MOST_GIVEN_ROWS else "The first plans")
+    report.table(*text.schedule_table(plans[:_MOST_GIVEN_ROWS], target, most_context=4))
+    _add_model(report, fit, Optimum(plans[0].status))
     return report
 
 
@@ -158,7 +185,9 @@ def _add_model(report: Report, fit: Fit, optimum: Optimum) -> None:
         "Log volume of the supply map (0 if M-convex)": fit.report.log_volume,
         "Gap to the proven bound": optimum.gap and round(optimum.gap, 9),
         "Further gain if fractions were allowed": optimum.relaxation_gap,
-        "Linear programs solved": optimum.search_nodes,
+        "Linear programs solved": optimum.search_nodes
+        if optimum.search_nodes or not fit.context
+        else None,
         "Distance to the rows' hull, in standard deviations": optimum.hull_distance,
     }
     report.details("The network and the proof", details)

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,6 +17,7 @@ from .text import column_labels
 _MOST_POINTS = 2_000
 _NEAREST_PLANS = 40
 _LINE_POINTS = 41
+_MOST_CURVES = 7
 _LOG_SPAN = 20  # a target that spans a wider ratio is drawn on a logarithmic axis
 
 
@@ -95,6 +97,26 @@ def plot_variants(variants: list[Variant], varied: str, target: str, today: floa
         axes.set(xlabel=textwrap.fill(varied, 60, max_lines=2), ylabel=target[:60])
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=all(x == int(x) for x in values)))
         axes.legend()
+    return figure
+
+
+def plot_schedule(plans: Sequence[Optimum], target: str) -> Figure:
+    """Draw each given row's decisions, and below them its expected target."""
+    rows, names = np.arange(1, len(plans) + 1), list(next(best.x for best in plans if best.x))
+    low, high = np.array([best.interval or (np.nan, np.nan) for best in plans]).T
+    with plots.drawing(2, 1, size=(7.5, 4.6), sharex=True) as (figure, [above, below]):
+        lines = [
+            above.plot(rows, [best.x[name] if best.x else np.nan for best in plans], lw=1)[0]
+            for name in names[:_MOST_CURVES]
+        ]
+        figure.legend(
+            lines, [name[:30] for name in names[:_MOST_CURVES]], loc="outside right upper"
+        )
+        above.set_ylabel("decision")
+        below.fill_between(rows, low, high, color=plots.SKY, alpha=0.3, lw=0)
+        below.plot(rows, np.array([best.expected for best in plans], dtype=np.float64), lw=1)
+        below.set(xlabel="given row", ylabel=target[:40])
+        below.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     return figure
 
 

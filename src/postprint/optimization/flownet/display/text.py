@@ -1,5 +1,6 @@
 """Fits and answers in words and tables, for the terminal and the report alike."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from postprint.core.errors import listing
@@ -12,7 +13,9 @@ from ..algorithm.surrogate import Target
 Rows = tuple[list[str], list[list[object]]]
 
 _NOTABLE_LUCK = 0.05
+_MOST_LINES = 14  # of given rows
 _MOST_IN_A_ROW = 12  # with more decisions, only the report and the JSON show a sweep's plans
+_LIKE_ROW = "the best row of a like context"
 _PROOFS = {
     "optimal": "The plan is proven best for the model, among all allowed plans.",
     "optimal_nearby": (
@@ -51,6 +54,8 @@ def describe_fit(fit: Fit) -> str:
     if report.continuous:
         choices.append(f"fractions in {listing(report.continuous)}")
     decisions = "1 decision" if len(report.features) == 1 else f"{len(report.features)} decisions"
+    if report.context:
+        choices.append(f"{listing(report.context)} as context")
     lines = [
         f"Learned {fit.surrogate.target.modelled} from {report.rows:,} rows of {decisions}, with "
         f"{'; '.join(choices)}."
@@ -86,6 +91,45 @@ def describe_optimum(optimum: Optimum, target: Target) -> str:
     return "\n\n".join(parts)
 
 
+def describe_schedule(plans: Sequence[Optimum], target: Target) -> str:
+    """Sum up the plans for many contexts, and show the first."""
+    if not any(best.x for best in plans):
+        return describe_failure(plans[0])
+    columns, rows = schedule_table(plans[:_MOST_LINES], target, most_context=2)
+    lines = [summarize_schedule(plans, target), "", format_table(columns, rows)]
+    if len(plans) > _MOST_LINES:
+        lines.append(f"... and {len(plans) - _MOST_LINES:,} more.")
+    return "\n".join(lines)
+
+
+def summarize_schedule(plans: Sequence[Optimum], target: Target) -> str:
+    """Say what the plans for many contexts should come to, and how sure they are."""
+    expected = [best.expected for best in plans if best.expected is not None]
+    verdicts = Counter(best.verdict or best.status for best in plans).most_common()
+    return (
+        f"Planned {len(plans):,} rows: {target.name} should average about "
+        f"{format_number(sum(expected) / len(expected))}. Verdicts: "
+        f"{', '.join(f'{count:,} {verdict}' for verdict, count in verdicts)}."
+    )
+
+
+def schedule_table(plans: Sequence[Optimum], target: Target, *, most_context: int) -> Rows:
+    """Return a line for each context: its first columns, its plan and its outlook."""
+    context = list(plans[0].given or {})[:most_context]
+    names = list(next((best.x for best in plans if best.x), {}))
+    rows: list[list[object]] = [
+        [
+            *((best.given or {})[name] for name in context),
+            *(exactly(best.x[name]) if best.x else None for name in names),
+            best.expected,
+            span(*best.interval) if best.interval else None,
+            best.verdict or best.status,
+        ]
+        for best in plans
+    ]
+    return [*context, *names, target.name, "80% range", "verdict"], rows
+
+
 def _describe_plan(optimum: Optimum, target: Target) -> str:
     lines = [advice(optimum, target), "", format_table(*decision_table(optimum, target)), ""]
     lines += qualifications(optimum, target)
@@ -119,9 +163,8 @@ def advice(optimum: Optimum, target: Target) -> str:
             outlook += (
                 f", {_difference(expected, typical)} a typical row's {format_number(typical)}"
             )
-        return (
-            f"Keep the table's best row: {outlook}, and no other plan is likely enough to beat it."
-        )
+        row = _LIKE_ROW if optimum.given else "the table's best row"
+        return f"Keep {row}: {outlook}, and no other plan is likely enough to beat it."
     if optimum.chance is None:
         return (
             f"Try this plan first: no row meets your rules, so it is the table's best row adjusted "
@@ -132,7 +175,7 @@ def advice(optimum: Optimum, target: Target) -> str:
     other = "the best row, once adjusted to your rules"
     rival = "the best allowed row" if optimum.best_observed else "that"
     if baseline["measured"]:
-        other, rival = "the best allowed row", "that row"
+        other, rival = _LIKE_ROW if optimum.given else "the best allowed row", "that row"
     if optimum.start and optimum.start["allowed"]:
         other, rival = "today's plan", "that plan"
     return (
@@ -146,12 +189,15 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
     """Return the sentences on the plan's range, the best row's luck, and the proof."""
     lines, best = [], optimum.best_observed
     if optimum.interval and any(optimum.interval):
-        lines.append(f"80% range for the plan's mean {target.name}: {span(*optimum.interval)}.")
+        what = (
+            f"{target.name} on this occasion" if optimum.given else f"the plan's mean {target.name}"
+        )
+        lines.append(f"80% range for {what}: {span(*optimum.interval)}.")
     from_today = optimum.start and optimum.start["allowed"]
     if optimum.start and optimum.change:
         moved = f"The plan differs from today's by {format_number(optimum.change)} in all."
         lines.append(moved if from_today else f"Today's plan is not allowed. {moved}")
-    if best and not from_today:
+    if best and not from_today and not optimum.given:
         baseline, measured = (
             optimum.baseline,
             "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows",
@@ -187,7 +233,7 @@ def decision_table(optimum: Optimum, target: Target) -> Rows:
         plans["today"] = optimum.start["x"]
     from_today = optimum.start and optimum.start["allowed"]
     if optimum.best_observed and optimum.best_observed["x"] != optimum.x and not from_today:
-        plans["best allowed row"] = optimum.best_observed["x"]
+        plans["best like row" if optimum.given else "best allowed row"] = optimum.best_observed["x"]
     labels = column_labels(list(plans["plan"]), target.name)
     rows: list[list[object]] = [
         [label, *(exactly(plan[name]) for plan in plans.values())] for name, label in labels.items()

@@ -10,10 +10,12 @@ from threadpoolctl import threadpool_limits
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
-from postprint.core.serialization import rebuild
+from postprint.core.serialization import plain, rebuild
 from ..algorithm.checking.judge import Evidence
 from ..algorithm.columns import Columns
 from ..algorithm.constraint_parser import Constraint
+from ..algorithm.context.features import ContextColumn, Encoder
+from ..algorithm.context.model import ContextModel, ShiftedNetwork
 from ..algorithm.fitting import Fit, FitReport
 from ..algorithm.forms import Form
 from ..algorithm.network import Network
@@ -24,14 +26,17 @@ from ..algorithm.survey.first_look import Survey
 from ..algorithm.training import History
 
 KIND = "flownet.model"
-FORMAT_VERSION = 2  # version 1 has no form and no evidence
+# Version 1 has no form and no evidence. Version 3 adds a context, and is written only with one.
+FORMAT_VERSION = 3
 
 
 def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named: bool) -> None:
     """Write a fit, the estimator's parameters, and whether the user named the columns."""
     surrogate, columns = fit.surrogate, fit.surrogate.columns
+    # Without the time taken, the same table and seed give the same file.
+    report = plain(replace(fit.report, seconds=None))
     settings = {
-        "parameters": parameters,
+        "parameters": {name: value for name, value in parameters.items() if name != "context"},
         "named": named,
         "target": surrogate.target,
         "levels": columns.levels,
@@ -39,8 +44,7 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         "form": surrogate.form,
         "noisy": fit.evidence.noisy,
         "keeps_sign": fit.keeps_sign,
-        # Without the time taken, the same table and seed give the same file.
-        "report": replace(fit.report, seconds=None),
+        "report": {name: value for name, value in report.items() if name != "context"},
     }
     arrays = {
         **surrogate.network.to_arrays(),
@@ -53,7 +57,22 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         "slips": fit.evidence.slips,
         "history": fit.history.to_array(),
     }
-    save_artifact(path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays)
+    if context := fit.context:
+        settings["context"] = {
+            "columns": context.encoder.columns,
+            "folds": len(context.folds),
+            "misfit": context.misfit,
+        }
+        arrays |= context.fit.to_arrays() | {
+            "context.used": context.encoder.used,
+            "context.center": context.encoder.center,
+            "context.features": context.features,
+            "context.habit": context.habit,
+        }
+        for index, fold in enumerate(context.folds):
+            arrays |= fold.to_arrays(f"fold{index}.")
+    version = FORMAT_VERSION if context else 2
+    save_artifact(path, kind=KIND, format_version=version, settings=settings, arrays=arrays)
 
 
 def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
@@ -67,12 +86,14 @@ def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
         surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
         report = replace(report, continuous=surrogate.columns.named(~surrogate.columns.whole))
         evidence = _evidence(artifact, surrogate)
-        fit = Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")))
+        context = _context(artifact, surrogate) if artifact.format_version >= 3 else None
+        report = replace(report, context=context.encoder.names if context else [])
+        fit = Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")), context)
         parameters = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in dict(settings["parameters"]).items()
         }
-        return fit, parameters, bool(settings["named"])
+        return fit, parameters | {"context": tuple(report.context)}, bool(settings["named"])
 
 
 def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
@@ -109,6 +130,30 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
         relations=relations,
         form=Form(ranked, bool(form["log"])),
     )
+
+
+def _context(artifact: Artifact, surrogate: Surrogate) -> ContextModel:
+    saved, arrays = artifact.settings["context"], artifact.arrays
+    columns = [rebuild(ContextColumn, column) for column in saved["columns"]]
+    used, center, features, habit = (
+        arrays[f"context.{name}"] for name in ("used", "center", "features", "habit")
+    )
+    fit, *folds = (
+        ShiftedNetwork.from_arrays(arrays, prefix, whole=surrogate.structure == "mconvex")
+        for prefix in ["", *(f"fold{index}." for index in range(min(saved["folds"], 100)))]
+    )
+    rows, decisions = surrogate.x.shape
+    if (
+        {habit.shape, *(one.shift.shape for one in (fit, *folds))} != {(used.sum(), decisions)}
+        or features.shape != (rows, *center.shape)
+        or center.shape != (used.sum(),)
+        or used.shape != (sum(column.width for column in columns),)
+        or len(folds) < 2
+        or not all(np.isfinite(x).all() for x in (center, features, habit, saved["misfit"]))
+    ):
+        raise ValueError("the context does not match the training rows")
+    encoder = Encoder(columns, used.astype(bool), center)
+    return ContextModel(encoder, features, habit, fit, folds, float(saved["misfit"]))
 
 
 def _evidence(artifact: Artifact, surrogate: Surrogate) -> Evidence:

@@ -13,7 +13,8 @@ from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, check_output
 from postprint.core.overwriting import refuse_unless_forced
-from postprint.core.tables import Table, TableOptions, read_table, write_table
+from postprint.core.tables import Table, TableOptions, read_table, write_beside, write_table
+from ..algorithm.checking.optimum import Optimum
 from ..algorithm.columns import Columns
 from .training_table import TrainingTable
 
@@ -50,6 +51,28 @@ def read_start(path: PathLike, names: Sequence[str], options: TableOptions) -> d
             f"{len(table):,} rows. Keep only that one."
         )
     return {name: float(table.numbers(name, remedy="Correct the cell.")[0]) for name in names}
+
+
+def write_plans(
+    path: PathLike, names: Sequence[str], plans: Sequence[Optimum], given: Table | None
+) -> None:
+    """Write each given row with its plan and outlook added, or with no such rows the plan alone.
+
+    Where there is no plan none is written, so that an earlier one is not taken for it.
+    """
+    if given is None:
+        write_table(path, {name: [best.x[name] for best in plans if best.x] for name in names})
+        return
+    outlook: dict[str, list[object]] = {
+        "prediction": [best.expected for best in plans],
+        "prediction_low": [best.interval and best.interval[0] for best in plans],
+        "prediction_high": [best.interval and best.interval[1] for best in plans],
+        "verdict": [best.verdict or best.status for best in plans],
+    }
+    while outlook.keys() & set(names):
+        outlook = {f"plan_{name}": cells for name, cells in outlook.items()}
+    decisions = {name: [best.x and best.x[name] for best in plans] for name in names}
+    write_beside(path, given, {**decisions, **outlook})
 
 
 def write_evaluations(

@@ -3,18 +3,23 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats
 from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableOptions, read_table
 from ..algorithm.columns import are_fractional
-from ..algorithm.observations import name_rows
+from ..algorithm.context.features import Encoder
+from ..algorithm.context.learning import find_habit
+from ..algorithm.observations import Cells, name_rows
 from ..algorithm.screening import look_like_ids, look_like_results
 from ..options import ColumnOptions
+from .context_table import read_context
 
 _FEW_BLANKS, _FEW_BLANKS_SHARE = 5, 0.1
 _CORRECT = "Correct the cell."
@@ -28,6 +33,11 @@ class TrainingTable:
     y: pd.Series
     weight: Floats | None
     source: Table
+    context: pd.DataFrame
+
+    def with_context(self) -> pd.DataFrame:
+        """Return the decisions and the context side by side."""
+        return pd.concat([self.x, self.context], axis=1) if len(self.context.columns) else self.x
 
 
 def read_training_table(
@@ -54,7 +64,11 @@ def read_training_table(
     for name in {target, weight}.intersection(chosen):
         raise InputError(f'features: "{name}" is the target or the weight. Leave it out.')
     ignored = list(dict.fromkeys(map(table.resolve, ignore)))
-    names = [name for name in chosen or table.columns if name not in (target, weight, *ignored)]
+    known = list(dict.fromkeys(map(table.resolve, split_names(given.context, table.columns))))
+    for name in {target, weight, *chosen, *ignored}.intersection(known):
+        raise InputError(f'context: "{name}" is already given another role. Choose one.')
+    others = (target, weight, *ignored, *known)
+    names = [name for name in chosen or table.columns if name not in others]
     if not names or not len(table):
         what = "rows" if names else "decision columns"
         raise InputError(f"{table.path}: no {what}. Give a row for each plan, with its cost.")
@@ -68,8 +82,15 @@ def read_training_table(
             columns[name] = _read_column(tables, name, whole=name not in (target, *loose))
         except InputError as error:
             faults[name] = str(error)
+    context: dict[str, NDArray[Any]] = {}
+    for name in known:
+        try:
+            context[name] = read_context(tables, name)
+        except InputError as error:
+            faults[name] = str(error)
     if not chosen:
-        faults |= dict(_not_decisions(table, pd.DataFrame(columns).iloc[: len(table)], target))
+        first = pd.DataFrame(columns).iloc[: len(table)]
+        faults |= dict(_not_decisions(table, first, target, context))
     if faults:
         raise InputError(_refusal(faults, names, ignored))
     if weight:
@@ -83,10 +104,12 @@ def read_training_table(
         columns[weight] = np.concatenate([own, *further])
 
     labels = [*table.lines, *(f"{n} of {one.path}" for one in tables[1:] for n in one.lines)]
-    frame = _without_blank_rows(pd.DataFrame(columns, pd.Index(labels, name="line")), table)
-    return TrainingTable(
-        frame[names], frame[target], frame[weight].to_numpy() if weight else None, table
-    )
+    whole = pd.DataFrame(columns, pd.Index(labels, name="line"))
+    frame = _without_blank_rows(whole, table)
+    typed = {name: pd.Categorical(x) if x.dtype == object else x for name, x in context.items()}
+    known_rows = pd.DataFrame(typed, whole.index)[whole.notna().all(axis=1).to_numpy()]
+    weights = frame[weight].to_numpy() if weight else None
+    return TrainingTable(frame[names], frame[target], weights, table, known_rows)
 
 
 def for_further_tables(options: TableOptions) -> TableOptions:
@@ -120,7 +143,9 @@ def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     return values
 
 
-def _not_decisions(table: Table, frame: pd.DataFrame, target: str) -> Iterator[tuple[str, str]]:
+def _not_decisions(
+    table: Table, frame: pd.DataFrame, target: str, context: Cells
+) -> Iterator[tuple[str, str]]:
     rows = frame.dropna()
     observed = rows.pop(target).to_numpy() if target in rows else np.zeros(len(rows))
     if rows.empty:
@@ -129,7 +154,11 @@ def _not_decisions(table: Table, frame: pd.DataFrame, target: str) -> Iterator[t
     for name in ids:
         yield name, f'{table.path}, column "{name}": it counts the rows, as an id does.'
     rest = rows.drop(columns=ids)
-    for index, reason in look_like_results(rest.to_numpy(), observed).items():
+    x = rest.to_numpy()
+    if context and x.size:  # decisions that all follow the weekday are no results of each other
+        features = Encoder.of(context).encode(context)[rest.index]
+        x = x - features @ find_habit(x, features)
+    for index, reason in look_like_results(x, observed).items():
         place = f'{table.path}, column "{rest.columns[index]}"'
         yield rest.columns[index], f"{place}: it looks like a result, not a choice: {reason}."
 
@@ -137,6 +166,7 @@ def _not_decisions(table: Table, frame: pd.DataFrame, target: str) -> Iterator[t
 def _refusal(faults: dict[str, str], decisions: list[str], ignored: list[str]) -> str:
     lines, kept = list(faults.values()), [name for name in decisions if name not in faults]
     if columns := [name for name in decisions if name in faults]:
+        lines.append("Name what is known beforehand but not chosen, such as a date, in `context`.")
         lines.append(
             f"These would remain, and must all be yours to choose: {listing(kept) or 'none'}."
         )

@@ -125,6 +125,9 @@ class Optimum:
         top: If several plans were asked for: `x`, then each best plan far enough from those before.
         sweep: The answer for each value of the swept number.
         swept_rule: The rule that holds it, with `?` in its place.
+        given: The context, as it was given. With one, `interval` is for that occasion's own result,
+            `best_observed` is the best row of a like context, and there is no `leeway` or
+            `rule_costs`.
     """
 
     status: Status
@@ -160,6 +163,7 @@ class Optimum:
     top: list[Variant] = field(default_factory=list)
     sweep: list[Variant] = field(default_factory=list)
     swept_rule: str | None = None
+    given: dict[str, str] | None = None
 
 
 def find_optimum(
@@ -196,7 +200,9 @@ def find_optimum(
     return replace(optimum, seconds=seconds, warnings=notices)
 
 
-def describe_proof(surrogate: Surrogate, proof: Proof, point: Floats | None) -> Optimum:
+def describe_proof(
+    surrogate: Surrogate, proof: Proof, point: Floats | None, *, with_hull: bool = True
+) -> Optimum:
     """Return what the model and its proof say of an allowed decision, unchecked."""
     optimum = Optimum(
         proof.status, search_nodes=proof.nodes, validation_rmse=surrogate.validation_rmse
@@ -221,7 +227,7 @@ def describe_proof(surrogate: Surrogate, proof: Proof, point: Floats | None) -> 
         relaxation_gap=_distance(best, relaxed),
         binding=region.binding(point),
         outside_range=columns.named((point < columns.low) | (point > columns.high)),
-        hull_distance=hull_distance(point, surrogate.x),
+        hull_distance=hull_distance(point, surrogate.x) if with_hull else None,
     )
 
 

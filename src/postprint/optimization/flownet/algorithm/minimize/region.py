@@ -14,7 +14,15 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.voice import if_flags, voiced
 from ..columns import Columns, column_index, whole_multiplier
-from ..constraint_parser import AbsoluteConstraint, Constraint, describe, parse_where, quote
+from ..constraint_parser import (
+    AbsoluteConstraint,
+    Constraint,
+    describe,
+    find_column,
+    find_names,
+    parse_where,
+    quote,
+)
 from ..sweeps import Sweep
 from .apart import Apart
 from .branch_and_bound import solve_decisions
@@ -251,6 +259,20 @@ def check_rules(names: Sequence[str], where: Where, bounds: Bounds, sweep: str |
     Region.parse(Columns(tuple(names), zeros == 0, zeros, zeros), where, bounds)
     if sweep is not None:
         Sweep.parse(sweep, [where] if isinstance(where, str) else where)
+
+
+def refuse_rules_on_context(
+    names: Sequence[str], context: Sequence[str], where: Where, bounds: Bounds | None
+) -> None:
+    """Say so if a rule names a column of context, which would otherwise seem not to exist."""
+    if not context:
+        return
+    texts = [where] if isinstance(where, str) else where
+    for name in [*(x for text in texts for x in find_names(str(text))), *(bounds or ())]:
+        if find_column(str(name), context) is not None and find_column(name, names) is None:
+            raise InputError(
+                f'"{name}" is context, and rules concern decisions only. Put its value in `given`.'
+            )
 
 
 def _row(rule: Constraint, frame: Frame, whole: Mask) -> tuple[Floats, float, float]:

@@ -1,0 +1,1 @@
+"""Context: what is known before a decision, but not chosen. Start at `model.py`."""

@@ -1,0 +1,210 @@
+"""From a table with context to its model: a race of structures and penalties over five folds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+from postprint.core.arrays import Floats, Mask
+from postprint.core.checkpoints import Checkpoints
+from postprint.core.errors import InputError, listing
+from postprint.core.progress import progress
+from ...options import FitOptions, Structure
+from ..columns import Columns
+from ..forms import Form
+from ..learning import Learned, unsuited_to_mconvex
+from ..observations import Cells
+from ..scoring import boosted_trees
+from ..selection import Candidate, folds, race
+from ..standardized import HUBER_THRESHOLD, Samples
+from ..survey.outliers import find_slips
+from ..training import History, count_steps
+from .features import Encoder
+from .model import ContextModel, ShiftedNetwork
+from .training import fit_shifted
+
+_PENALTIES = 2.0, 8.0, 32.0
+_SHORTEST_RUN = 400
+_BRIEF = 0.4  # the share of a short run at which a noisy log may do better to stop
+_NOISY = 0.3  # with more of the variance unexplained, stopping early is what smooths
+_FOLLOWS = 0.05  # the least share of a decision's variance that counts as a habit
+_NO_CHOICE = 0.01  # a decision that keeps less of its spread was never chosen freely
+_MANY_CONTEXTS, _MANY_DAYS = 100, 30
+_FOLDS = 5
+
+
+@dataclass(eq=False, kw_only=True)
+class _Entry(Candidate):
+    penalty: float
+    steps: int
+    fits: list[ShiftedNetwork]
+
+
+def find_habit(x: Floats, features: Floats) -> Floats:
+    """Return how the table's decisions follow the features, as when more is ordered on Saturdays.
+
+    The shift starts from there, since whoever decided probably knew something.
+    """
+    ridge = RidgeCV(np.logspace(-2, 4, 7), alpha_per_target=True).fit(features, x - x.mean(axis=0))
+    follows = -np.atleast_1d(ridge.best_score_) < (1 - _FOLLOWS) * x.var(axis=0)
+    return np.asarray(np.atleast_2d(ridge.coef_).T * follows)
+
+
+class ContextLearning:
+    """One table with context on its way to a model. Arguments are as for `Learning`.
+
+    Attributes:
+        slips: Marks the rows whose cost is taken for a slip.
+        trees: Each row's cost by boosted trees, which saw the same features and not that row.
+    """
+
+    def __init__(
+        self,
+        x: Floats,
+        cells: Cells,
+        cost: Floats,
+        weight: Floats,
+        columns: Columns,
+        options: FitOptions,
+        checkpoints: Checkpoints,
+    ) -> None:
+        if options.structure == "quadratic":
+            raise InputError("structure: quadratic cannot learn a `context`. Leave it at auto.")
+        self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
+        self._options, self._checkpoints = options, checkpoints
+        self._advance: Callable[[int], object] = lambda count: None
+        self._encoder = Encoder.of(cells)
+        self._features = self._encoder.encode(cells)
+        self._habit = find_habit(x, self._features)
+        self._unusual = x - self._features @ self._habit
+        if (tied := self._unusual.std(axis=0) < _NO_CHOICE * x.std(axis=0)).any():
+            raise InputError(
+                f"{listing(columns.named(tied))}: the context settles it in every row, so nothing "
+                "shows what another choice would cost. Add rows that vary it, or leave it out."
+            )
+        self._both = np.hstack([x, self._features])
+        self._folds = _periods(cells) or self._random_folds()
+        self.slips = self._find_slips(np.full(len(x), np.median(cost)))
+        self.trees = np.full(len(x), np.nan)
+
+    def fit(self) -> tuple[Learned, ContextModel]:
+        """Return the network of the average context, and the model of all others."""
+        options, cost = self._options, self._cost
+        long = count_steps(len(cost), options.batch_size, options.epochs)
+        short = min(long, max(_SHORTEST_RUN, long // 5))
+        first, *others = self._structures()
+        runs = len(_PENALTIES) + len(others)
+        with progress("fitting", (runs * len(self._folds) + 1) * short) as self._advance:
+            field = [_entry(first, penalty, short) for penalty in _PENALTIES]
+            penalty = self._winner(field).penalty
+            field += [_entry(structure, penalty, short) for structure in others]
+            winner = self._winner(field)
+        error = np.average((self._gathered(winner) - cost) ** 2, weights=self._weight * ~self.slips)
+        if short < long and (options.epochs or error < _NOISY * cost[~self.slips].var()):
+            with progress("fitting closely", 2 * len(self._folds) * long) as self._advance:
+                field += [_entry(winner.structure, winner.penalty / by, long) for by in (1, 10)]
+                winner = self._winner([winner, *field[-2:]])
+        elif not options.epochs:
+            brief = round(_BRIEF * short)
+            with progress("fitting briefly", len(self._folds) * brief) as self._advance:
+                field.append(_entry(winner.structure, winner.penalty, brief))
+                winner = self._winner([winner, field[-1]])
+
+        predicted = self._gathered(winner)
+        self.slips = self._find_slips(predicted)
+        fit, history = self._fit(winner, np.zeros(len(cost), dtype=bool), "all")
+        weight = self._weight * ~self.slips
+        self.trees = boosted_trees(self._both, cost, weight, self._folds, options.seed)
+        excess = np.average((predicted - cost) ** 2 - (self.trees - cost) ** 2, weights=weight)
+        model = ContextModel(
+            self._encoder, self._features, self._habit, fit, winner.fits, max(float(excess), 0.0)
+        )
+        field.sort(key=lambda entry: -np.concatenate(entry.losses).mean())
+        rivals = {entry.structure: self._gathered(entry) for entry in [*field, winner]}
+        everything = np.ones(len(cost), dtype=bool)
+        kept = winner.structure
+        return Learned(fit.network, Form(), kept, history, everything, predicted, rivals), model
+
+    def _random_folds(self) -> list[Mask]:
+        """Rows of one occasion share its luck, and stay in one fold. Those of one shop must not."""
+        contexts = len(np.unique(self._features, axis=0))
+        are_occasions = contexts >= max(_MANY_CONTEXTS, 3 * self._features.shape[1])
+        rows = self._features if are_occasions else self._both
+        return folds(rows, 1 / _FOLDS, np.random.default_rng(self._options.seed), few=len(rows))
+
+    def _structures(self) -> list[Structure]:
+        if self._options.structure != "auto":
+            return [self._options.structure]
+        if unsuited_to_mconvex(Form(), self._columns).any():
+            return ["stiff", "general"]
+        return ["stiff", "general", "mconvex"]
+
+    def _winner(self, field: list[_Entry]) -> _Entry:
+        def run_fold(entry: Candidate, fold: int) -> None:
+            assert isinstance(entry, _Entry)
+            held_out = self._folds[fold]
+            entry.fits.append(self._fit(entry, held_out, str(fold))[0])
+            predicted = entry.fits[-1].cost(self._x[held_out], self._features[held_out])
+            weight = (self._weight * ~self.slips)[held_out]
+            entry.predictions.append(predicted)
+            entry.losses.append(weight * (predicted - self._cost[held_out]) ** 2)
+
+        winner = race(field, len(self._folds), run_fold, noisy=True)
+        return next(entry for entry in field if entry is winner)
+
+    def _fit(self, entry: _Entry, held_out: Mask, name: str) -> tuple[ShiftedNetwork, History]:
+        file = f"context-{entry.structure}-{entry.penalty:g}-{entry.steps}-{name}.safetensors"
+        if saved := self._checkpoints.load(file):
+            fit = ShiftedNetwork.from_arrays(saved.arrays, whole=entry.structure == "mconvex")
+            return fit, History(*saved.arrays["history"])
+        used, rows = self._columns.varying, ~held_out & ~self.slips
+        samples = Samples.standardize(
+            self._unusual[np.ix_(rows, used)],
+            self._cost[rows],
+            self._weight[rows],
+            whole=self._columns.whole[used],
+            threshold=HUBER_THRESHOLD if self._options.loss == "huber" else np.inf,
+        )
+        fit, history = fit_shifted(
+            entry.structure,
+            samples,
+            self._features[rows],
+            self._options,
+            penalty=entry.penalty,
+            steps=entry.steps,
+            advance=self._advance,
+        )
+        shift = self._habit.copy()
+        shift[:, used] += fit.shift
+        fit = replace(fit, network=fit.network.widened(used, self._columns.low), shift=shift)
+        self._checkpoints.save(file, {**fit.to_arrays(), "history": history.to_array()})
+        return fit, history
+
+    def _find_slips(self, expected: Floats) -> Mask:
+        if self._options.loss != "auto":
+            return np.zeros(len(expected), dtype=bool)
+        return find_slips(self._both, self._cost, expected)
+
+    def _gathered(self, entry: _Entry) -> Floats:
+        gathered = np.full(len(self._x), np.nan)
+        for held_out, predicted in zip(self._folds, entry.predictions, strict=False):
+            gathered[held_out] = predicted
+        return gathered
+
+
+def _periods(cells: Cells) -> list[Mask]:
+    """Return folds that are stretches of time, if there are dates.
+
+    Plans are for later days, so no fit may score by recalling the week around a held-out day.
+    """
+    for dates in cells.values():
+        if dates.dtype.kind == "M":
+            days, day = np.unique(dates.astype("datetime64[D]"), return_inverse=True)
+            if len(days) >= _MANY_DAYS:
+                return [day * _FOLDS // len(days) == fold for fold in range(_FOLDS)]
+    return []
+
+
+def _entry(structure: Structure, penalty: float, steps: int) -> _Entry:
+    return _Entry(Form(), structure, penalty=penalty, steps=steps, fits=[])
