@@ -75,7 +75,8 @@ def run(
 ) -> Result:
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
     from .algorithm.minimize.region import check_rules, refuse_rules_on_context
-    from .api.estimator import fit_of, require_given
+    from .api.estimator import fit_of
+    from .api.planning import require_given
     from .display.text import describe_fit, describe_trials
     from .files import examples
     from .files.context_table import check_given

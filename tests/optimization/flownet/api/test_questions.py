@@ -86,7 +86,9 @@ def test_today_may_break_the_rules_or_leave_the_table(models):
     stuck = model.minimize("b <= 5", start=TODAY, max_change=3)
     assert stuck.conflict == ["b <= 5", "at most 3 of change from today's plan"]
     assert stuck.gains[-1]["x"]["b"] <= 5
-    assert model.minimize(start={**TODAY, "b": 14}, max_change=2).x == {**TODAY, "b": 12}
+    beyond = model.minimize(start={**TODAY, "b": 11}, max_change=0)
+    assert (beyond.verdict, beyond.x) == ("keep_current", {**TODAY, "b": 11})
+    assert model.minimize(start={**TODAY, "b": 11}).verdict == "try_first"
 
 
 @pytest.mark.parametrize(
@@ -177,6 +179,7 @@ def test_the_swept_number_is_found(sweep, rule, values, first):
         ({"start": {"a": 1, "b": 2}}, "no value for c"),
         ({"start": {**TODAY, "b": 2.5}}, "whole number"),
         ({"start": {**TODAY, "b": np.nan}}, "a number"),
+        ({"start": {**TODAY, "b": 14}}, "far outside the table's 0 to 10"),
         ({"start": GRID}, "one row"),
         ({"differ": 2}, "`top`"),
         ({"top": 2, "bounds": {"a": (0, np.inf)}}, "finite"),

@@ -19,6 +19,7 @@ MOST_LEVELS = 32  # with more distinct values, a column is not taken for a list 
 WIDEST_INTEGER = 1e7  # over a wider range, a solver's tolerances blur whole numbers
 # In standard deviations. It lets through shares that sum to 1 but were saved to three decimals.
 _NEARLY_CONSTANT = 5e-3
+_START_MARGIN = 0.1  # today's plan may leave the table's range by this share of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,19 @@ class Columns:
                 raise InputError(
                     f'start: "{name}" should be {wanted}, but is "{value}". Correct it.'
                 )
-        return self.point(cells)
+        point, span = self.point(cells), self.high - self.low
+        beyond = np.maximum(self.low - point, point - self.high)
+        for index in np.flatnonzero(self.varying & (beyond > _START_MARGIN * span))[:1]:
+            raise InputError(
+                f'start: "{self.names[index]}" is {point[index]:.12g}, far outside the table\'s '
+                f"{self.low[index]:.12g} to {self.high[index]:.12g}, so nothing shows what today's "
+                "plan costs. Add it to the table with its cost, and fit again."
+            )
+        return point
+
+    def spans(self, points: Floats) -> bool:
+        """Return whether some points in model units all lie within the training range."""
+        return bool(((self.low <= points) & (points <= self.high)).all())
 
     def rows_outside_range(self, x: Floats) -> int:
         """Return how many rows have a cell outside the training range."""

@@ -2,48 +2,41 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import LinearConstraint
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
 from postprint.core import extras
 from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
-from postprint.core.errors import InputError, listing, warn
+from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
 from postprint.core.runs import open_run
 from postprint.core.tables import Table, TableLike, as_table
-from ..algorithm.checking.optimum import Optimum, find_optimum
-from ..algorithm.checking.variants import Answer, Question, answer_question
+from ..algorithm.checking.optimum import Optimum
 from ..algorithm.fitting import Fit, FitReport, fit_rows
-from ..algorithm.minimize.region import Bounds, Region, Where, refuse_rules_on_context
+from ..algorithm.minimize.region import Bounds, Where
 from ..algorithm.network import Network
-from ..algorithm.observations import Observations, as_matrix, one_row
+from ..algorithm.observations import Observations, as_matrix
 from ..algorithm.surrogate import Surrogate
-from ..algorithm.sweeps import Sweep
 from ..algorithm.training import History
 from ..files import model_file
 from ..files.context_table import read_given, split_context
 from ..files.lp_export import Export, export_program
-from ..options import FitOptions, Loss, SolveOptions, Structure, check_question
-from . import host_solvers
+from ..options import FitOptions, Loss, SolveOptions, Structure
+from . import host_solvers, planning
+from .planning import Constraints, Row, Rules, surrogate_in
 
 if TYPE_CHECKING:
     from .torch_module import FlowNetwork
-
-Constraints: TypeAlias = LinearConstraint | Sequence[LinearConstraint] | None
-Row: TypeAlias = Mapping[str, Any] | pd.Series | pd.DataFrame | Table | None
 
 
 class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -194,25 +187,17 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             given: The context to plan for, by column name. A model with `context` needs it.
         """
         SolveOptions(trust, time_limit)
-        check_question(start is not None, max_change, top, differ)
-        features, shown = self._one_context(given)
-        today = None if start is None else self._surrogate.columns.checked_start(start)
-        region_of = functools.partial(
-            self._region, bounds=bounds, constraints=constraints, trust=trust, start=today
+        return planning.plan(
+            self._fitted,
+            Rules(where, bounds, constraints, trust),
+            float(time_limit),
+            start=start,
+            max_change=max_change,
+            top=top,
+            differ=differ,
+            sweep=sweep,
+            given=given,
         )
-        question, varied = Question(region_of(where), max_change, top, differ), None
-        if sweep is not None:
-            varied = Sweep.parse(sweep, [where] if isinstance(where, str) else where)
-            regions = {value: region_of(varied.rules_at(value)) for value in varied.values}
-            question = replace(question, swept=regions)
-        with threadpool_limits(1):
-            answer: Answer
-            if features is None:
-                answer = functools.partial(find_optimum, self._surrogate, self._fitted.judge)
-            else:
-                answer = functools.partial(self._fitted.context_judge.answer, features)
-            best = answer_question(answer, question, float(time_limit))
-        return replace(best, swept_rule=varied.rule if varied else None, given=shown)
 
     def minimize_each(
         self,
@@ -229,11 +214,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         `given` is a DataFrame or a file. The other arguments are `minimize`'s, for each row.
         """
         SolveOptions(trust, time_limit)
-        features, shown = self._contexts(as_table(given))
-        region = self._region(where, bounds, constraints, trust)
-        with threadpool_limits(1):
-            found = self._fitted.context_judge.answer_each(features, region, float(time_limit))
-        return [replace(best, given=row) for best, row in zip(found, shown, strict=True)]
+        rules = Rules(where, bounds, constraints, trust)
+        return planning.plan_each(self._fitted, rules, float(time_limit), as_table(given))
 
     def export(
         self,
@@ -245,7 +227,8 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         given: Row = None,
     ) -> Export:
         """Write the program of `minimize`'s `model_optimum` as a `.lp` or `.mps` file."""
-        return export_program(self._given(given), self._region(where, bounds, constraints), path)
+        surrogate, rules = surrogate_in(self._fitted, given), Rules(where, bounds, constraints)
+        return export_program(surrogate, rules.region(self._fitted), path)
 
     def add_to_highs(self, highs: Any, x: Any, *, given: Row = None) -> Any:
         """Add the model to a `highspy.Highs`, and return the target as a linear expression.
@@ -259,15 +242,15 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             x: Your variable, expression or fixed number for each column, in order or by name.
             given: The context, for a model that has one.
         """
-        return host_solvers.add_to_highs(self._given(given), highs, x)
+        return host_solvers.add_to_highs(surrogate_in(self._fitted, given), highs, x)
 
     def add_to_scip(self, model: Any, x: Any, *, given: Row = None) -> Any:
         """As `add_to_highs`, for a `pyscipopt.Model`."""
-        return host_solvers.add_to_scip(self._given(given), model, x)
+        return host_solvers.add_to_scip(surrogate_in(self._fitted, given), model, x)
 
     def add_to_pyomo(self, block: Any, x: Any, *, given: Row = None) -> Any:
         """As `add_to_highs`, for a Pyomo `ConcreteModel` or a block of one."""
-        return host_solvers.add_to_pyomo(self._given(given), block, x)
+        return host_solvers.add_to_pyomo(surrogate_in(self._fitted, given), block, x)
 
     def save_report(self, path: PathLike, optimum: Optimum | Sequence[Optimum]) -> Path:
         """Write one offline HTML page on this model and an answer, or `minimize_each`'s list."""
@@ -385,66 +368,19 @@ class FlowNetRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             values = surrogate.predict(x)
         return surrogate.with_usual_sign(values) if self._fit.keeps_sign else values
 
-    def _contexts(self, table: Table) -> tuple[Floats, list[dict[str, str]]]:
-        """Return the features of each row's context, and that context as it was written."""
-        if not (context := self._fitted.context):
-            raise InputError("given: this model has no context. Fit it with `context` first.")
-        features = context.encoder.encode(read_given(table, context.encoder.columns))
-        names = context.encoder.names
-        rows = zip(*map(table.text, names), strict=True)
-        return features, [dict(zip(names, row, strict=True)) for row in rows]
-
-    def _one_context(self, given: Row) -> tuple[Floats | None, dict[str, str] | None]:
-        if given is None:
-            require_given(self.report_.context)
-            return None, None
-        table = given if isinstance(given, Table) else as_table([one_row(given, option="given")])
-        if len(table) > 1:
-            raise InputError(f"{table.path}: {len(table):,} rows, but `given` takes one here.")
-        [features], [shown] = self._contexts(table)
-        return features, shown
-
-    def _given(self, given: Row) -> Surrogate:
-        features, context = self._one_context(given)[0], self._fitted.context
-        if features is None or context is None:
-            return self._surrogate
-        return replace(self._surrogate, network=context.fit.given(features))
-
-    def _region(
-        self,
-        where: Where,
-        bounds: Bounds | None,
-        constraints: Constraints,
-        trust: str = "box",
-        start: Floats | None = None,
-    ) -> Region:
-        refuse_rules_on_context(self.report_.features, self.report_.context, where, bounds)
-        hull = np.unique(self._surrogate.x, axis=0) if trust == "hull" else None
-        return Region.parse(
-            self._surrogate.columns, where, bounds, constraints, hull=hull, start=start
-        )
-
 
 def fit_of(model: FlowNetRegressor) -> Fit:
     """Return all that a model has learned, for describing it."""
     return model._fitted
 
 
-def require_given(context: Sequence[str]) -> None:
-    """Refuse to plan with no context, if the model has one."""
-    if context:
-        raise InputError(
-            f"the best plan depends on the context ({listing(context)}). Say what it will be with "
-            "`given`."
-        )
-
-
 def predict_table(model: FlowNetRegressor, table: Table) -> tuple[Floats, int]:
     """Predict a table's rows, matching its columns by name, and count those out of range."""
     frame = pd.DataFrame({name: table.numbers(name) for name in model.report_.features})
     x = frame.to_numpy()
-    if model.report_.context:
-        predictions = model._predict(x, model._contexts(table)[0])
+    if context := model._fitted.context:
+        encoder = context.encoder
+        predictions = model._predict(x, encoder.encode(read_given(table, encoder.columns)))
     else:
         predictions = model.predict(frame if hasattr(model, "feature_names_in_") else x)
     return predictions, model._surrogate.columns.rows_outside_range(x)

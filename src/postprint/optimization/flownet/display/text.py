@@ -165,6 +165,11 @@ def advice(optimum: Optimum, target: Target) -> str:
             )
         row = _LIKE_ROW if optimum.given else "the table's best row"
         return f"Keep {row}: {outlook}, and no other plan is likely enough to beat it."
+    if optimum.chance is None and optimum.given:
+        return (
+            f"Try this plan before adopting it: {outlook}, but the table cannot tell how sure that "
+            "is."
+        )
     if optimum.chance is None:
         return (
             f"Try this plan first: no row meets your rules, so it is the table's best row adjusted "

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, is_missing, table_from_frame
 from postprint.core.text import quoted
-from ..algorithm.context.features import ContextColumn, Kind, are_blank, category_key
+from ..algorithm.context.features import (
+    ContextColumn,
+    Encoder,
+    Kind,
+    Occasion,
+    are_blank,
+    category_key,
+)
 from ..algorithm.observations import Cells
 
 
@@ -56,12 +63,33 @@ def read_given(table: Table, columns: Sequence[ContextColumn]) -> Cells:
     return cells
 
 
+def read_occasions(table: Table, encoder: Encoder) -> list[Occasion]:
+    """Return the contexts to plan for, unless the training rows say nothing of some."""
+    cells, faults = read_given(table, encoder.columns), []
+    for column in encoder.columns:
+        name, own = column.name, cells[column.name]
+        if (far := column.are_far(own)).any():
+            faults.append(
+                f"{table.place(int(far.argmax()), name)}: {own[far][0]:g} is far beyond the "
+                f"training rows' {_span(column)}{_others(far.sum())}. Check its unit, or give the "
+                "nearest value that they have."
+            )
+        if column.kind == "date" and (new := encoder.are_new_weekdays(name, own)).any():
+            faults.append(
+                f"{table.place(int(new.argmax()), name)}: no training row is of a "
+                f"{pd.Timestamp(own[new][0]).day_name()}{_others(new.sum())}. Leave such days out, "
+                "or give the date of a day that is like them."
+            )
+    if faults:
+        raise InputError("\n".join(faults))
+    return encoder.occasions(cells)
+
+
 def check_given(table: Table, context: pd.DataFrame) -> None:
     """Raise the error that some given rows would meet later, before any time goes into a fit."""
     if context.columns.empty:
         raise InputError("given: the table has no context. Name its columns with `context`.")
-    cells = _read_frame(context, list(context.columns))
-    read_given(table, [ContextColumn.of(name, values) for name, values in cells.items()])
+    read_occasions(table, Encoder.of(_read_frame(context, list(context.columns))))
 
 
 def _read_frame(frame: pd.DataFrame, names: Sequence[str]) -> Cells:
@@ -87,10 +115,16 @@ def _read_known(table: Table, column: ContextColumn) -> NDArray[Any]:
         place = table.place(int(blank.argmax()), column.name)
         warn("blank_context", f"{place}: blank, and so taken as average{_others(blank.sum())}.")
     if (outside := column.are_outside(cells)).any():
-        place = table.place(int(outside.argmax()), column.name)
-        span = f"{column.knots[0]:g} to {column.knots[-1]:g}"
+        place, span = table.place(int(outside.argmax()), column.name), _span(column)
         warn("outside_range", f"{place}: beyond the training rows' {span}{_others(outside.sum())}.")
     return cells
+
+
+def _span(column: ContextColumn) -> str:
+    ends = column.knots[0], column.knots[-1]
+    if column.kind == "date":
+        return " to ".join(str(np.datetime64(int(day // 1), "D")) for day in ends)
+    return f"{ends[0]:g} to {ends[1]:g}"
 
 
 def _others(count: int) -> str:

@@ -66,6 +66,7 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         arrays |= context.fit.to_arrays() | {
             "context.used": context.encoder.used,
             "context.center": context.encoder.center,
+            "context.products": context.encoder.products,
             "context.features": context.features,
             "context.habit": context.habit,
         }
@@ -142,17 +143,22 @@ def _context(artifact: Artifact, surrogate: Surrogate) -> ContextModel:
         ShiftedNetwork.from_arrays(arrays, prefix, whole=surrogate.structure == "mconvex")
         for prefix in ["", *(f"fold{index}." for index in range(min(saved["folds"], 100)))]
     )
-    rows, decisions = surrogate.x.shape
+    products = arrays.get("context.products", np.empty((0, 4)))
+    (rows, decisions), width = surrogate.x.shape, len(center) + len(products)
     if (
-        {habit.shape, *(one.shift.shape for one in (fit, *folds))} != {(used.sum(), decisions)}
-        or features.shape != (rows, *center.shape)
+        {habit.shape, *(one.shift.shape for one in (fit, *folds))} != {(width, decisions)}
+        or features.shape != (rows, width)
+        or not all(
+            0 <= one <= other < place and np.isfinite(mean) and spread > 0
+            for place, (one, other, mean, spread) in enumerate(products, start=len(center))
+        )
         or center.shape != (used.sum(),)
         or used.shape != (sum(column.width for column in columns),)
         or len(folds) < 2
         or not all(np.isfinite(x).all() for x in (center, features, habit, saved["misfit"]))
     ):
         raise ValueError("the context does not match the training rows")
-    encoder = Encoder(columns, used.astype(bool), center)
+    encoder = Encoder(columns, used.astype(bool), center, products)
     return ContextModel(encoder, features, habit, fit, folds, float(saved["misfit"]))
 
 

@@ -14,8 +14,7 @@ from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableOptions, read_table
 from ..algorithm.columns import are_fractional
-from ..algorithm.context.features import Encoder
-from ..algorithm.context.learning import find_habit
+from ..algorithm.context.habits import find_features, find_habit
 from ..algorithm.observations import Cells, name_rows
 from ..algorithm.screening import look_like_ids, look_like_results
 from ..options import ColumnOptions
@@ -156,7 +155,8 @@ def _not_decisions(
     rest = rows.drop(columns=ids)
     x = rest.to_numpy()
     if context and x.size:  # decisions that all follow the weekday are no results of each other
-        features = Encoder.of(context).encode(context)[rest.index]
+        cells = {name: column[rest.index] for name, column in context.items()}
+        features = find_features(x, cells).encode(cells)
         x = x - features @ find_habit(x, features)
     for index, reason in look_like_results(x, observed).items():
         place = f'{table.path}, column "{rest.columns[index]}"'

@@ -102,7 +102,9 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
             choice, verdict = rival, "keep_current"
     if choice != rival:
         chance = float(_chances(mean, covariance, rival)[choice])
-        verdict = "adopt" if chance >= _needed(_TO_ADOPT, judge.doubt) else "try_first"
+        guessed = bool(today) and not region.columns.spans(plans[rival])
+        is_sure = chance >= _needed(_TO_ADOPT, judge.doubt) and not guessed
+        verdict = "adopt" if is_sure else "try_first"
     same = np.flatnonzero((proven == plans[choice]).all(axis=1))
     return Bet(
         point=plans[choice],

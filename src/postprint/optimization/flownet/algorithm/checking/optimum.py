@@ -99,7 +99,8 @@ class Optimum:
         interval: An 80% range for it.
         baseline: The plan that savings are counted from.
         chance: The probability that `x` is truly better than the best allowed row, or with none
-            than the baseline. `None` if it is that plan.
+            than the baseline. `None` if it is that plan, or if the table cannot tell in the
+            `given` context.
         trials: Up to five untried, allowed plans that are most worth measuring next.
         rule_costs: For each binding rule of yours, what loosening or dropping it would gain.
         leeway: The range over which each decision can move, for under 1% of `expected`.

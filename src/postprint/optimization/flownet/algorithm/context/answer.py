@@ -4,6 +4,9 @@ No row has just that context, so the check differs from the one in `checking/`. 
 as near to what is usual there as some row lay to what was usual in its own. It is weighed against
 the best row of a like context, by the fits that each left a fold out. Its range comes from the
 held-out errors of rows that were predicted to cost about as much.
+
+The folds share most of their mistakes, and with no repeated rows a mistake cannot be told from
+luck. So a gain is sure only if it also exceeds those held-out errors.
 """
 
 import time
@@ -12,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.special
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Integers
 from ..checking.answer import Verdict, allowed_start
 from ..checking.judge import Evidence
 from ..checking.optimum import (
@@ -28,11 +31,14 @@ from ..checking.variants import warn_of_unsure_plans
 from ..minimize.proof import Proof, keep_relations, prove
 from ..minimize.region import Region
 from ..surrogate import Surrogate
+from .features import Occasion
 from .model import ContextModel
 
 _LIKE_CONTEXTS, _LIKE_COSTS, _NEAREST_COSTS = 30, 60, 12  # rows
-_TO_ADOPT = 0.9
+_TO_ADOPT, _TO_LEAVE_TODAY = 0.9, 0.6
 _Z80 = 1.2816
+_STAND_INS = 60  # rows whose context fills a blank, each in turn
+_NEARLY = 0.1  # the share of a feature's range by which a familiar context may leave it
 
 
 class ContextJudge:
@@ -45,20 +51,24 @@ class ContextJudge:
         self._unseen = evidence.unseen[kept]
         # Contexts are alike if they do much the same to the cost.
         fit = model.fit
-        self._effects = np.column_stack(
-            [fit.shift / fit.network.spread, fit.level / fit.network.scale]
-        )
+        network = fit.network
+        sizes = [fit.level[:, None], fit.tilt * network.spread]
+        self._effects = np.hstack([fit.shift / network.spread, np.hstack(sizes) / network.scale])
         self._position = features @ self._effects
         unusual = self._x - features @ model.habit
+        simple = features[:, : len(model.encoder.center)]
+        self._stand_ins = simple[np.random.default_rng(0).permutation(len(simple))[:_STAND_INS]]
+        margin = _NEARLY * np.ptp(simple, axis=0)
+        self._familiar = simple.min(axis=0) - margin, simple.max(axis=0) + margin
         self._reach = np.array([unusual.min(axis=0), unusual.max(axis=0)])
 
     def answer(
-        self, features: Floats, region: Region, time_limit: float, *, brief: bool = False
+        self, occasion: Occasion, region: Region, time_limit: float, *, brief: bool = False
     ) -> Optimum:
-        """Do as `find_optimum` does, in the context that has these features."""
+        """Do as `find_optimum` does, in one context."""
         started = time.perf_counter()
         region, notices = keep_relations(region, self._surrogate.relations, time_limit)
-        optimum, proof = self._checked(features, region, time_limit, brief=brief)
+        optimum, proof = self._checked(occasion, region, time_limit, brief=brief)
         if not brief:
             if proof.status == "infeasible":
                 conflict, doubts = region.conflict(time_limit - (time.perf_counter() - started))
@@ -66,23 +76,29 @@ class ContextJudge:
             notices += warn_of_doubts(optimum, proof, time_limit)
         return replace(optimum, warnings=notices)
 
-    def answer_each(self, features: Floats, region: Region, time_limit: float) -> list[Optimum]:
-        """Return a brief answer for each row of features. Equal contexts are solved once."""
+    def answer_each(
+        self, occasions: list[Occasion], region: Region, time_limit: float
+    ) -> list[Optimum]:
+        """Return a brief answer for each context. Equal ones are solved once."""
         region, notices = keep_relations(region, self._surrogate.relations, time_limit)
         if region.is_empty():
             conflict, doubts = region.conflict(time_limit)
             failure = Optimum("infeasible", conflict=conflict, warnings=notices + doubts)
-            return [failure] * len(features)
-        distinct, places = np.unique(features, axis=0, return_inverse=True)
-        found = [self._checked(row, region, time_limit, brief=True)[0] for row in distinct]
-        answers = [found[place] for place in places.ravel()]
+            return [failure] * len(occasions)
+        keys = [(one.features.tobytes(), one.is_outside) for one in occasions]
+        found = {
+            key: self._checked(occasion, region, time_limit, brief=True)[0]
+            for key, occasion in dict(zip(keys, occasions, strict=True)).items()
+        }
+        answers = [found[key] for key in keys]
         notices += warn_of_unsure_plans(answers, time_limit)
         return [replace(answer, warnings=notices) for answer in answers]
 
     def _checked(
-        self, features: Floats, region: Region, time_limit: float, *, brief: bool
+        self, occasion: Occasion, region: Region, time_limit: float, *, brief: bool
     ) -> tuple[Optimum, Proof]:
         started = time.perf_counter()
+        features = self._model.average(occasion)
         surrogate = replace(self._surrogate, network=self._model.fit.given(features))
         proof = near = prove(surrogate, region, time_limit)
         if proof.point is None:
@@ -96,27 +112,39 @@ class ContextJudge:
         rival = today if today is not None or row is None else row[0]
 
         plans = np.array([point, point if rival is None else rival])
-        costs = surrogate.cost(plans)
+        possible = self._costs(plans, occasion)
+        costs = possible.mean(axis=1)
         folds = np.array([fit.cost(plans, features) for fit in self._model.folds])
         verdict: Verdict = "try_first"
         chance, choice = None, 0
         if rival is not None:
             # Boosted trees that predict better show an error that all the folds share.
             variance = _jackknife(folds[:, 1] - folds[:, 0]) + 2 * self._model.misfit
-            lead = (costs[1] - costs[0]) / np.sqrt(variance + (1e-6 * surrogate.network.scale) ** 2)
+            flattery, squares = self._local_errors(plans, features)
+            variance += max(squares, float(np.mean(self._errors(costs[0]) ** 2)))
+            gain = costs[1] - costs[0] - flattery
+            lead = gain / np.sqrt(variance + (1e-6 * surrogate.network.scale) ** 2)
             chance = float(scipy.special.stdtr(len(folds) - 1, lead))
             doubted = self._model.misfit > np.mean((self._unseen - self._cost) ** 2) / 2
-            if chance <= (_TO_ADOPT if doubted else 0.5):
+            if doubted or today is not None:
+                stays = chance <= (_TO_ADOPT if doubted else _TO_LEAVE_TODAY)
+            else:  # the best row owes much to luck, so doubt alone is no reason to keep it
+                stays = costs[0] >= costs[1]
+            if stays:
                 verdict = "keep_best_row" if today is None else "keep_current"
                 chance, choice = None, 1
-            elif chance >= _TO_ADOPT and not doubted:
+            elif doubted or chance <= 0.5 or not self._is_tested(plans, occasion):
+                chance = None
+            elif chance >= _TO_ADOPT:
                 verdict = "adopt"
 
         optimum = describe_proof(surrogate, proof, plans[choice], with_hull=not brief)
         if near is not proof and near.status == "optimal" and (plans[choice] == point).all():
             box = name_ranges(tried, tried.lower, tried.upper)
             optimum = replace(optimum, status="optimal_nearby", region=box)
-        offsets = self._offsets(costs[choice], _jackknife(folds[:, choice]))
+        offsets = self._offsets(
+            costs[choice], _jackknife(folds[:, choice]) + possible[choice].var()
+        )
 
         def in_target_units(cost: Floats) -> list[float]:
             return sorted(surrogate.with_usual_sign(surrogate.target.from_cost(cost)).tolist())
@@ -143,38 +171,83 @@ class ContextJudge:
             baseline = Baseline(x=x, expected=usual, measured=True, typical=None)
             optimum = replace(optimum, baseline=baseline)
         if region.start is not None:
-            before = expected_of(surrogate.cost(region.start[None])[0])
+            before = expected_of(self._costs(region.start[None], occasion).mean())
             optimum = from_start(optimum, surrogate, region, before)
         if not brief:
             trials = self._trials(features, near.region, point, time_limit / 4)
             optimum = replace(optimum, trials=list(map(region.columns.plan, trials)))
         return optimum, proof
 
-    def _tried(self, features: Floats, region: Region) -> Region:
-        """Return the plans that stray from this context's habit no more than some row did."""
+    def _costs(self, plans: Floats, occasion: Occasion) -> Floats:
+        """Return a row of costs for each plan: one, or one for each way to fill the blanks."""
+        blank = np.isnan(occasion.features)
+        filled = np.where(blank, self._stand_ins[: None if blank.any() else 1], occasion.features)
+        contexts, fit = self._model.encoder.with_products(filled), self._model.fit
+        return np.array([fit.cost(plan[None], contexts) for plan in plans])
+
+    def _is_tested(self, plans: Floats, occasion: Occasion) -> bool:
+        """Return whether the table has rows like this context, and like the plan and its rival."""
+        least, most = self._familiar
+        low, high = self._usual(self._model.average(occasion))
+        return bool(
+            not occasion.is_outside
+            and ((least <= occasion.features) & (occasion.features <= most)).all()
+            and ((low <= plans[0]) & (plans[0] <= high)).all()
+            and self._surrogate.columns.spans(plans)
+        )
+
+    def _usual(self, features: Floats) -> tuple[Floats, Floats]:
+        """Return the box of plans that stray from this context's habit no more than a row did."""
         low, high = self._reach + features @ self._model.habit
-        whole = region.columns.whole
-        low, high = np.where(whole, np.floor(low), low), np.where(whole, np.ceil(high), high)
+        whole = self._surrogate.columns.whole
+        return np.where(whole, np.floor(low), low), np.where(whole, np.ceil(high), high)
+
+    def _tried(self, features: Floats, region: Region) -> Region:
+        """Return the part of a region that is nearest to the usual plans."""
+        low, high = self._usual(features)
         if region.start is not None:
             low, high = np.minimum(low, region.start), np.maximum(high, region.start)
         ends = np.clip([low, high], region.lower, region.upper)
         return replace(region, lower=ends[0], upper=ends[1])
 
-    def _best_like_row(self, features: Floats, region: Region) -> tuple[Floats, float, int] | None:
-        """Return the best allowed plan among the most like contexts, its mean cost and its rows."""
+    def _like_rows(self, features: Floats) -> Integers:
         distances = np.abs(self._position - features @ self._effects).sum(axis=1)
         count = min(_LIKE_CONTEXTS, len(distances) // 5)
-        like = np.flatnonzero(distances <= np.partition(distances, count)[count] + 1e-9)
+        return np.flatnonzero(distances <= np.partition(distances, count)[count] + 1e-9)
+
+    def _local_errors(self, plans: Floats, features: Floats) -> tuple[float, float]:
+        """Return by how much like contexts show a gain to be overstated, and their squared error.
+
+        Where a context reshapes the cost in a way that the model cannot follow, the held-out errors
+        there rise on the way from the rival to the plan.
+        """
+        like, spread = self._like_rows(features), self._model.fit.network.spread
+        errors, step = (self._cost - self._unseen)[like], (plans[0] - plans[1]) / spread
+        along = (self._x[like] - self._x[like].mean(axis=0)) / spread @ step
+        if not along.any():
+            return 0.0, float(np.mean(errors**2))
+        rise = (step @ step) * (along @ errors) / (along @ along)
+        doubt = (step @ step) ** 2 * errors.var() / (along @ along)
+        flattery = max(rise, 0.0) if rise**2 > 4 * doubt else 0.0
+        return float(flattery), float(np.mean(errors**2) + doubt)
+
+    def _best_like_row(self, features: Floats, region: Region) -> tuple[Floats, float, int] | None:
+        """Return the best allowed plan among the most like contexts, its mean cost and its rows."""
+        like = self._like_rows(features)
         if not len(like := like[region.contains(self._x[like])]):
             return None
         plans, plan, repeats = np.unique(self._x[like], False, True, True, axis=0)
         means = np.bincount(plan.ravel(), self._cost[like]) / repeats
         return plans[means.argmin()], float(means.min()), int(repeats[means.argmin()])
 
+    def _errors(self, cost: float) -> Floats:
+        """Return the held-out errors of rows predicted to cost about this, the nearest first."""
+        like = np.argsort(np.abs(self._unseen - cost), kind="stable")[:_LIKE_COSTS]
+        return np.asarray((self._cost - self._unseen)[like])
+
     def _offsets(self, cost: float, variance: float) -> Floats:
         """Return how far from a predicted cost its 10th percentile, mean and 90th lie."""
-        like = np.argsort(np.abs(self._unseen - cost), kind="stable")[:_LIKE_COSTS]
-        errors = (self._cost - self._unseen)[like]
+        errors = self._errors(cost)
         below, above = np.quantile(errors - errors.mean(), [0.1, 0.9])
         # A fit rounds off the bottom of a sharp bowl, which only the very nearest rows can show.
         drift, noise = errors[:_NEAREST_COSTS].mean() - errors.mean(), errors.var() / _NEAREST_COSTS

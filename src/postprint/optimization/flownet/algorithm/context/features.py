@@ -1,7 +1,8 @@
 """Numbers, text, dates and blanks as the features `phi(c)` of a context."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,10 +82,20 @@ class ContextColumn:
         return np.column_stack([known, _CATEGORY_SCALE * blank]) if self.has_blanks else known
 
     def are_outside(self, cells: NDArray[Any]) -> Mask:
-        """Mark the numbers beyond the table's range."""
-        if self.kind != "number":
+        """Mark the numbers beyond the table's range, and dates beyond it by its whole length."""
+        if self.kind == "date":
+            return self._beyond(_days(cells), 1.0)
+        return self._beyond(cells, 0.0) if self.kind == "number" else np.zeros(len(cells), bool)
+
+    def are_far(self, cells: NDArray[Any]) -> Mask:
+        """Mark the numbers so far out that their features no longer follow them."""
+        if self.kind != "number" or len(self.knots) == 1:
             return np.zeros(len(cells), dtype=bool)
-        return np.asarray((cells < self.knots[0]) | (cells > self.knots[-1]))
+        return self._beyond(cells, _MARGIN)
+
+    def _beyond(self, values: Floats, share: float) -> Mask:
+        low, high = self.knots[0], self.knots[-1]
+        return np.asarray(np.maximum(low - values, values - high) > share * (high - low))
 
     def _of_numbers(self, values: Floats) -> list[Floats]:
         low, high = self.knots[0], self.knots[-1]
@@ -105,13 +116,30 @@ class ContextColumn:
         return parts + [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
 
 
+class Occasion(NamedTuple):
+    """One context to plan for.
+
+    Attributes:
+        features: Its features, without products. NaN is a blank where no training row had one.
+        is_outside: Some number or date lies beyond the table's.
+    """
+
+    features: Floats
+    is_outside: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """`phi`: the features that varied in the table (`used`), less their means (`center`)."""
+    """`phi`: the features that varied in the table (`used`), less their means (`center`).
+
+    After them come `products`. Each row has two earlier features' places, and then the mean and
+    the standard deviation of their product.
+    """
 
     columns: list[ContextColumn]
     used: Mask
     center: Floats
+    products: Floats
 
     @classmethod
     def of(cls, cells: Cells) -> "Encoder":
@@ -121,7 +149,7 @@ class Encoder:
         used = np.nanmax(features, axis=0) - np.nanmin(features, axis=0) > 1e-9
         if not used.any():
             raise InputError("context: it is the same in every row. Leave `context` out.")
-        return cls(columns, used, np.nanmean(features[:, used], axis=0))
+        return cls(columns, used, np.nanmean(features[:, used], axis=0), np.empty((0, 4)))
 
     @property
     def names(self) -> list[str]:
@@ -130,13 +158,44 @@ class Encoder:
 
     def encode(self, cells: Cells) -> Floats:
         """Return each row's features. What a blank leaves unknown is taken to be average."""
-        features = np.hstack([column.features(cells[column.name]) for column in self.columns])
-        return np.asarray(np.nan_to_num(features[:, self.used] - self.center))
+        return self.with_products(np.nan_to_num(self._simple(cells)))
+
+    def occasions(self, cells: Cells) -> list[Occasion]:
+        """Return each row as a context to plan for."""
+        outside = np.any([one.are_outside(cells[one.name]) for one in self.columns], axis=0)
+        return list(map(Occasion, self._simple(cells), outside.tolist()))
+
+    def with_products(self, features: Floats) -> Floats:
+        """Return rows of features with their products added."""
+        for one, other, mean, spread in self.products:
+            product = features[:, int(one)] * features[:, int(other)]
+            features = np.column_stack([features, (product - mean) / spread])
+        return features
+
+    def extended(self, features: Floats, one: int, other: int) -> "Encoder":
+        """Return a copy with one more product, given the training rows' present features."""
+        product = features[:, one] * features[:, other]
+        added = [one, other, product.mean(), product.std()]
+        return replace(self, products=np.vstack([self.products, added]))
+
+    def are_new_weekdays(self, name: str, dates: NDArray[Any]) -> Mask:
+        """Mark the dates on a day of the week that the table lacks, unless it has only one."""
+        place = self.names.index(name)
+        first = sum(column.width for column in self.columns[:place])
+        seen = self.used[first : first + 7]
+        return np.asarray(np.isin(np.floor(_days(dates)) % 7, np.flatnonzero(~seen)) & seen.any())
+
+    def _simple(self, cells: Cells) -> Floats:
+        parts = [column.features(cells[column.name]) for column in self.columns]
+        features = np.hstack(parts)[:, self.used] - self.center
+        # A blank that the table had too is told by a feature of its own.
+        learned = np.repeat([x.has_blanks for x in self.columns], [x.shape[1] for x in parts])
+        return np.where(learned[self.used], np.nan_to_num(features), features)
 
 
 def category_key(text: str) -> str:
     """Return what all spellings of a category share."""
-    return text.strip().casefold()
+    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 def are_blank(cells: NDArray[Any]) -> Mask:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
@@ -20,7 +19,7 @@ from ..selection import Candidate, folds, race
 from ..standardized import HUBER_THRESHOLD, Samples
 from ..survey.outliers import find_slips
 from ..training import History, count_steps
-from .features import Encoder
+from .habits import find_features, find_habit
 from .model import ContextModel, ShiftedNetwork
 from .training import fit_shifted
 
@@ -28,10 +27,10 @@ _PENALTIES = 2.0, 8.0, 32.0
 _SHORTEST_RUN = 400
 _BRIEF = 0.4  # the share of a short run at which a noisy log may do better to stop
 _NOISY = 0.3  # with more of the variance unexplained, stopping early is what smooths
-_FOLLOWS = 0.05  # the least share of a decision's variance that counts as a habit
 _NO_CHOICE = 0.01  # a decision that keeps less of its spread was never chosen freely
 _MANY_CONTEXTS, _MANY_DAYS = 100, 30
 _FOLDS = 5
+_TO_TILT = 0.6  # a tilt adds many parameters, so it may leave at most this share of the error
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,16 +38,7 @@ class _Entry(Candidate):
     penalty: float
     steps: int
     fits: list[ShiftedNetwork]
-
-
-def find_habit(x: Floats, features: Floats) -> Floats:
-    """Return how the table's decisions follow the features, as when more is ordered on Saturdays.
-
-    The shift starts from there, since whoever decided probably knew something.
-    """
-    ridge = RidgeCV(np.logspace(-2, 4, 7), alpha_per_target=True).fit(features, x - x.mean(axis=0))
-    follows = -np.atleast_1d(ridge.best_score_) < (1 - _FOLLOWS) * x.var(axis=0)
-    return np.asarray(np.atleast_2d(ridge.coef_).T * follows)
+    tilted: bool = False
 
 
 class ContextLearning:
@@ -74,7 +64,7 @@ class ContextLearning:
         self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
         self._options, self._checkpoints = options, checkpoints
         self._advance: Callable[[int], object] = lambda count: None
-        self._encoder = Encoder.of(cells)
+        self._encoder = find_features(x, cells)
         self._features = self._encoder.encode(cells)
         self._habit = find_habit(x, self._features)
         self._unusual = x - self._features @ self._habit
@@ -100,8 +90,8 @@ class ContextLearning:
             penalty = self._winner(field).penalty
             field += [_entry(structure, penalty, short) for structure in others]
             winner = self._winner(field)
-        error = np.average((self._gathered(winner) - cost) ** 2, weights=self._weight * ~self.slips)
-        if short < long and (options.epochs or error < _NOISY * cost[~self.slips].var()):
+        is_clear = self._error(winner) < _NOISY * cost[~self.slips].var()
+        if short < long and (options.epochs or is_clear):
             with progress("fitting closely", 2 * len(self._folds) * long) as self._advance:
                 field += [_entry(winner.structure, winner.penalty / by, long) for by in (1, 10)]
                 winner = self._winner([winner, *field[-2:]])
@@ -110,6 +100,12 @@ class ContextLearning:
             with progress("fitting briefly", len(self._folds) * brief) as self._advance:
                 field.append(_entry(winner.structure, winner.penalty, brief))
                 winner = self._winner([winner, field[-1]])
+        if is_clear:
+            tilted = replace(_entry(winner.structure, winner.penalty, winner.steps), tilted=True)
+            with progress("fitting a tilt", len(self._folds) * tilted.steps) as self._advance:
+                won = self._winner([winner, tilted]) is tilted
+            if won and self._error(tilted) < _TO_TILT * self._error(winner):
+                winner = tilted
 
         predicted = self._gathered(winner)
         self.slips = self._find_slips(predicted)
@@ -154,7 +150,8 @@ class ContextLearning:
         return next(entry for entry in field if entry is winner)
 
     def _fit(self, entry: _Entry, held_out: Mask, name: str) -> tuple[ShiftedNetwork, History]:
-        file = f"context-{entry.structure}-{entry.penalty:g}-{entry.steps}-{name}.safetensors"
+        kind = "tilted" if entry.tilted else "context"
+        file = f"{kind}-{entry.structure}-{entry.penalty:g}-{entry.steps}-{name}.safetensors"
         if saved := self._checkpoints.load(file):
             fit = ShiftedNetwork.from_arrays(saved.arrays, whole=entry.structure == "mconvex")
             return fit, History(*saved.arrays["history"])
@@ -173,11 +170,14 @@ class ContextLearning:
             self._options,
             penalty=entry.penalty,
             steps=entry.steps,
+            tilted=entry.tilted,
             advance=self._advance,
         )
-        shift = self._habit.copy()
+        shift, tilt = self._habit.copy(), np.zeros_like(self._habit)
         shift[:, used] += fit.shift
-        fit = replace(fit, network=fit.network.widened(used, self._columns.low), shift=shift)
+        tilt[:, used] = fit.tilt
+        network = fit.network.widened(used, self._columns.low)
+        fit = replace(fit, network=network, shift=shift, tilt=tilt)
         self._checkpoints.save(file, {**fit.to_arrays(), "history": history.to_array()})
         return fit, history
 
@@ -185,6 +185,10 @@ class ContextLearning:
         if self._options.loss != "auto":
             return np.zeros(len(expected), dtype=bool)
         return find_slips(self._both, self._cost, expected)
+
+    def _error(self, entry: _Entry) -> float:
+        squares = (self._gathered(entry) - self._cost) ** 2
+        return float(np.average(squares, weights=self._weight * ~self.slips))
 
     def _gathered(self, entry: _Entry) -> Floats:
         gathered = np.full(len(self._x), np.nan)
