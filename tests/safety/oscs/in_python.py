@@ -8,7 +8,7 @@ EVALUATE = "evaluate demo/benign.csv demo/traffic.jsonl"
 
 
 def scores(name):
-    return pd.read_csv(f"demo/{name}.csv", float_precision="round_trip")["score"]
+    return pd.read_csv(f"demo/{name}.csv")["score"]
 
 
 def replay(**options):
