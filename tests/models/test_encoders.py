@@ -118,3 +118,11 @@ def test_minilm_puts_a_paraphrase_nearest():
     same, paraphrase, other = vectors @ vectors[0]
     assert same == pytest.approx(1, abs=1e-5)
     assert paraphrase > 0.6 > 0.2 > other
+
+
+def test_a_pooling_that_cannot_be_learned_is_not_guessed():
+    from postprint import UnavailableError
+    from postprint.models.encoders import _own_pooling
+
+    with pytest.raises(UnavailableError, match="how it pools its tokens"):
+        _own_pooling("nobody/not-in-the-cache")  # the tests run offline

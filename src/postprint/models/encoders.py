@@ -149,13 +149,11 @@ def _own_pooling(name: PathLike) -> str:
         return "mean"
     try:
         modules = read_settings(name, "modules.json") or []
-    except UnavailableError:
-        warn(
-            "pooling_unknown",
-            f"{name}: the hub cannot be asked how it pools its tokens, so their mean is taken. "
-            "Run this once online.",
-        )
-        return "mean"
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{name}: the hub cannot be asked how it pools its tokens. Run this once online, or "
+            "give the model's folder."
+        ) from error
     folder = next((x["path"] for x in modules if x["type"].endswith("Pooling")), None)
     if folder is None:
         return "mean"
