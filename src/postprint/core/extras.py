@@ -13,7 +13,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "hf": ("torch", "transformers"),
     "openai": ("openai",),
     "parquet": ("pyarrow",),
-    "serve": ("starlette", "uvicorn"),
+    "serve": ("prometheus_client", "starlette", "uvicorn"),
     "torch": ("torch",),
     "anchor": ("inspect_ai", "bashkit", "mcp", "yaml", "openai"),
     "brains": ("torch", "transformers", "pyarrow", "nibabel", "h5py"),
