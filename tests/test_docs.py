@@ -74,5 +74,5 @@ def test_every_warning_code_is_explained():
     sources = [path.read_text() for path in (DOCS.parent / "src").rglob("*.py")]
     codes = {code for text in sources for code in re.findall(r'(?:warn\(|code=)\s*"(\w+)"', text)}
     pages = "".join(x.read_text() for x in DOCS.rglob("*.md"))
-    assert "not_convex" in codes
+    assert "poor_fit" in codes
     assert [code for code in sorted(codes) if f"`{code}`" not in pages] == []

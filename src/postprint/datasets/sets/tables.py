@@ -9,6 +9,7 @@ _EXCHANGE = (
 )
 _ILLNESS = f"{GITHUB}/Bolism233/CS436-Final-Project/36f185d6f7295248e1aed02cccdcf4c0473cfeb9"
 _MOOT = f"{GITHUB}/timm/moot/213335cd5e57880fb63545a7b68de83ffbc2e582/optimize/config"
+_DDOP = f"{GITHUB}/d3group/ddop/49118c4c5f99507942cab358bc42e591d1c1236a/ddop/datasets/data"
 _CONFIGURATIONS = {
     "Apache_AllMeasurements": "aece683cc924d3564c4ff991521059f011f0dcb5fd27f85ce707f02b2aadc34e",
     "HSMGP_num": "9e09d26628a924fe8e0034b1e3ba5a54dec82b32c2ee1389bd0bd788c71c2154",
@@ -51,6 +52,35 @@ SETS = (
                 (Download(f"{_MOOT}/{name}.csv", checksum),),
             )
             for name, checksum in _CONFIGURATIONS.items()
+        ),
+    ),
+    DataSet(
+        name="restaurant_demand",
+        folder="flownet/restaurant",
+        credit="The restaurant YAZ in Stuttgart; packaged in ddop by Andreas Philippi",
+        license="MIT",
+        origin="https://github.com/d3group/ddop (commit 49118c4)",
+        files=(
+            DataFile(
+                "yaz_data.csv",
+                "a row a day: the calendar and the weather",
+                (
+                    Download(
+                        f"{_DDOP}/yaz_data.csv",
+                        "fc857e32e4338817a7c184d157cd884f63866347d2efc02dd96c8cd2877d75d9",
+                    ),
+                ),
+            ),
+            DataFile(
+                "yaz_target.csv",
+                "the same days: the demand for seven ingredients",
+                (
+                    Download(
+                        f"{_DDOP}/yaz_target.csv",
+                        "961f9202379aacb941ccc480a9ca33d56682646518a70a78e6bdf361e306b657",
+                    ),
+                ),
+            ),
         ),
     ),
     DataSet(
