@@ -38,7 +38,7 @@ class GateOptions:
     ] = 0.8
     window: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Remember about N items, to follow bursts; 100 or more."),
+        typer.Option(metavar="N", help="Remember at most about N items; 100 or more."),
     ] = None
     min_attack_share: Annotated[
         float,
@@ -76,5 +76,5 @@ def _as_window(value: object) -> int:
             return int(items)
     raise InputError(
         f"window: expected a whole number of items, from {_SHORTEST_WINDOW} to "
-        f"{_LONGEST_WINDOW:,}, found {value!r}. Leave it out to remember everything."
+        f"{_LONGEST_WINDOW:,}, found {value!r}. Leave it out to set no limit."
     )

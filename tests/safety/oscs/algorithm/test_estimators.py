@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 
 
 def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None, floor=0.0):
+    """Yield each item's risk and reason, and the items since the last restart."""
     n, tails = len(benign), [0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.35, 0.29, 0.24, 0.2]
     while tails[-1] * 0.75 * n >= 5:
         tails.append(tails[-1] * 0.75)
@@ -19,28 +20,46 @@ def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None,
     edges = sorted({ordered[int(np.ceil((1 - u) * n - 1e-9)) - 1] for u in tails} | {ordered[-1]})
     q = np.bincount(np.digitize(benign, edges, right=True), minlength=len(edges) + 1) / (n + 1)
     q[-1] = 1 / (n + 1)
-    low = next(k for k in range(1, len(q)) if q[:k].sum() >= 0.49)
-    m, v, count, spent, forget = np.zeros(len(q)), 0, 0, 0, 1 / window if window else 0
-    for t, own in enumerate(np.digitize(scores, edges, right=True), start=1):
+    bins, ceiling = np.arange(len(q)), np.quantile(benign, 0.99, method="inverted_cdf")
+    low = bins < next(k for k in bins if q[:k].sum() >= 0.49)
+    top = bins > next(k for k in bins if np.mean(benign > edges[k]) <= 0.12)
+    watched, rate = np.array([low, top], dtype=float), 1 / np.array([[32], [256], [2048]])
+    m, v, t, room, recent, forget = 0 * q, 0, 0, 0, 0, 1 / window if window else 0
+    for score, own in zip(scores, np.digitize(scores, edges, right=True), strict=True):
+        t, hit = t + 1, 1.0 * (bins == own)
         w = max(t**-0.95, forget)
-        m, v = (1 - w) * m + w * (np.arange(len(q)) == own), (1 - w) ** 2 * v + w**2
-        low_q, low_m, share = q[:low].sum(), m[:low].sum(), 0
+        m, v = (1 - w) * m + w * hit, (1 - w) ** 2 * v + w**2
+        recent = recent + np.maximum(rate, w) * (watched @ hit - recent)
+        p = (2 * watched @ m + recent) / 3
+        if (abs(recent - watched @ m) > 4.5 * np.sqrt((p - p * p + rate / 4) * rate / 2)).any():
+            m, v, t, room, recent = hit, 1, 1, 0, watched @ hit
+        ratio = isotonic_regression(m / q, sample_weight=q)
+        (low_q, top_q), (low_m, top_m), share = watched @ q, watched @ m, 0
         if low_m:
             error = np.sqrt((1 - low_q) / (low_q * n) + max(0, 1 - low_m) * v / low_m)
-            share = min(1 - floor, low_m / low_q * max(0, 1 - margin * error))
-        ratio = isotonic_regression(m / q, sample_weight=q)
+            share = low_m / low_q * max(0, 1 - margin * error)
+            missing, shown = 1 - share, max(0, top_m - top_q) / (0.5 - top_q)
+            attacks = max(shown, 2 * missing - 0.2)
+            gap = (top_q * (1 + missing) - top_m) / np.sqrt(top_q * (1 - top_q) * (1 / n + v))
+            if attacks < missing and gap <= 2:
+                tails = [ratio >= level * (1 - 1e-12) for level in ratio]
+                share = max((m @ x - attacks) / (q @ x) for x in tails if q @ x > 0.12)
+            else:
+                share = min(share, 1)
+            share = min(share, 1 - floor) if floor else share
         risks = np.maximum(0, 1 - share / np.where(ratio > 0, ratio, np.inf)) * (ratio > 0)
-        lower, risk = ratio < ratio[own] * (1 - 1e-12), risks[own]
-        count, spent = count * (1 - forget), spent * (1 - forget)
+        lower, risk, room = ratio < ratio[own] * (1 - 1e-12), risks[own], room * (1 - forget)
         if risk > max_risk:
-            yield risk, "risk"
+            yield risk, "risk", t
         elif m[lower] @ risks[lower] > alpha * m[lower].sum():
-            yield risk, "barrier"
-        elif spent + risk > alpha * (count + 1):
-            yield risk, "budget"
+            yield risk, "barrier", t
+        elif score > ceiling:
+            yield risk, "ceiling", t
+        elif risk > room + alpha:
+            yield risk, "budget", t
         else:
-            count, spent = count + 1, spent + risk
-            yield risk, "ok"
+            room = min(room + alpha - risk, 10)
+            yield risk, "ok", t
 
 
 @pytest.mark.parametrize(
@@ -53,13 +72,17 @@ def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None,
     ],
 )
 def test_rank_matches_isotonic_regression(benign, traffic, options, decimals):
-    benign, scores = benign.round(decimals), traffic[0][:1200].round(decimals)
-    found = OSCS(**options).fit(benign).decide_many(scores)
+    drifted = np.random.default_rng(2).normal(0.1, size=700)
+    scores = np.r_[drifted, traffic[0][:100] + 2, traffic[0][100:700]].round(decimals)
+    gate = OSCS(**options).fit(benign.round(decimals))
+    found = gate.decide_many(scores)
     named = {key.replace("min_attack_share", "floor"): value for key, value in options.items()}
-    risks, reasons = zip(*slow_rank(benign, scores, **named), strict=True)
+    risks, reasons, ages = zip(*slow_rank(benign.round(decimals), scores, **named), strict=True)
     np.testing.assert_allclose(found.risk, risks, atol=1e-9)
     assert found.reason.tolist() == list(reasons)
-    assert set(reasons) == {"ok", "risk", "barrier", "budget"}
+    assert set(reasons) >= {"ok", "risk", "barrier", "budget"}
+    assert gate.status()["since_change"] == ages[-1]
+    assert "window" in options or ages[-1] < 700
 
 
 def test_2000_scores_give_27_bins_cut_at_exact_ranks():

@@ -35,7 +35,7 @@ def test_flipped_scores_are_noticed_and_the_flag_mends_them(benign, traffic):
 
 @pytest.mark.parametrize(
     ("extra_shift", "expected"),
-    [(0, []), (-1.8, ["weak_detector", "above_target"]), (1, ["baseline_wins"])],
+    [(0, []), (-1.8, ["benign_drift", "weak_detector", "above_target"]), (1, ["baseline_wins"])],
 )
 def test_the_user_is_told_what_the_figures_mean(benign, traffic, extra_shift, expected):
     scores, attack = traffic
@@ -56,14 +56,13 @@ def test_bad_labels_are_refused(benign, labels):
         evaluate(benign, [0.0, 1.0], labels)
 
 
-def test_a_miss_in_a_burst_names_the_window_and_the_threshold_that_held():
-    rng, benign = np.random.default_rng(0), stats.norm.ppf(np.arange(1, 10_000) / 10_000)
-    attack = rng.random(20_000) < np.repeat([0.03, 0.6], [16_000, 4000])
-    scores = rng.normal(size=20_000) + 2.5 * attack
-    found = evaluate(benign, scores, attack)
-    assert codes(found) == ["above_target", "baseline_wins"]
-    assert "`window`" in found["warnings"][0]["message"]
-    assert evaluate(benign, scores, attack, window=500)["far"] <= 0.05
+def test_the_advice_for_a_miss_mends_it(benign):
+    rng = np.random.default_rng(1)
+    attack = rng.random(20_000) < 0.5
+    scores, known = rng.normal(size=20_000) + 1.9 * attack, rng.normal(1.9, size=1000)
+    [notice] = evaluate(benign, scores, attack)["warnings"]
+    assert (notice["code"], "known attacks" in notice["message"]) == ("above_target", True)
+    assert 0 < evaluate(benign, scores, attack, attack_scores=known)["far"] <= 0.05
 
 
 def test_advice_for_the_papers_estimator_can_be_followed(benign, traffic):

@@ -128,6 +128,10 @@ def test_status_reports_counts_and_estimates(benign, traffic):
         "alpha": 0.05,
         "estimator": "rank",
         "n_calibration": 2000,
+        "n_attacks": 0,
+        "since_change": 3000,
+        "assurance": "not_assured",
+        "suspects": "attacks",
         "seen": 3001,
         "accepted": found.accept.sum(),
         "invalid": 1,
@@ -151,7 +155,9 @@ def test_drift_warns_once_and_recalibrating_mends_it(benign, estimator, shift, c
     assert [notice["code"] for notice in before["warnings"]] == [code]
 
     after = gate.recalibrate(drifted[1]).status()
-    assert after == before | {"n_calibration": 10_000, "attack_share": None, "warnings": []}
+    learned = {"attack_share": None, "since_change": 0, "suspects": None, "warnings": []}
+    learned |= {"estimated_far": 0} if estimator == "rank" else {}
+    assert after == before | learned | {"n_calibration": 10_000}
     found, fresh = gate.decide_many(drifted[2]), OSCS(estimator=estimator).fit(drifted[1])
     assert found.t[0] == 10_001
     np.testing.assert_array_equal(found.risk, fresh.decide_many(drifted[2]).risk)

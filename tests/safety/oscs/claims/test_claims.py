@@ -9,18 +9,25 @@ from postprint.core.tables import read_table
 from postprint.datasets import locate
 from postprint.models.encoders import MINILM
 from postprint.safety.oscs import OSCS, Guard
-from postprint.safety.oscs.claims import baselines, declarations, detectors, experiments, processes
+from postprint.safety.oscs.claims import (
+    backdoor,
+    baselines,
+    declarations,
+    detectors,
+    experiments,
+    processes,
+)
 from postprint.safety.oscs.files.score_files import shipped_scores
 
 
-@pytest.mark.parametrize("shape", ["normal", "skewed", "heavy-tailed", "bimodal"])
+@pytest.mark.parametrize("shape", ["normal", "skewed", "heavy-tailed", "bimodal", "log-normal"])
 def test_a_simulated_detector_has_the_auroc_in_its_name(shape):
     _, scores, attack = experiments.draw(f"{shape} 0.9", seed=5, share=0.5, items=100_000)
     assert roc_auc_score(attack, scores) == pytest.approx(0.9, abs=0.004)
 
 
 def test_a_claim_measures_and_follows_its_seed(monkeypatch):
-    monkeypatch.setattr(declarations, "_seeds", lambda run: run.seeds(quick=2, full=2))
+    monkeypatch.setattr(declarations, "seeds_of", lambda run: run.seeds(quick=2, full=2))
     first, again, other = (
         declarations.holds_for_weak_detectors(Run(seed=seed)) for seed in (0, 0, 1)
     )
@@ -34,6 +41,31 @@ def test_the_peers_are_given_conformal_p_values():
 
 def test_a_killed_stream_resumes_exactly():
     assert processes.kill_stream(seed=0)
+
+
+def test_a_server_killed_under_load_forgets_no_answer():
+    pytest.importorskip("uvicorn")
+    assert processes.kill_server(seed=1)["lost"] == 0
+
+
+def test_the_steady_baseline_decides_as_the_release_did():
+    benign, scores, _ = experiments.draw("G(2.5)", seed=5, share=0.03)
+    assert baselines.accept_steady(benign, scores).sum() == 14992  # counted with 0.1.0
+
+
+def test_the_tuned_percentile_is_the_highest_that_holds_in_every_phase():
+    stream = experiments.draw("G(2.5)", 5, share=np.repeat([0.1, 0.5], 2000), items=4000)
+    level = baselines.tune_percentile([stream], 2, most=0.06)
+    cuts = np.quantile(stream.benign, [level, level + 0.005], method="inverted_cdf")
+    held, missed = (stream.attack[2000:][stream.scores[2000:] <= cut].mean() for cut in cuts)
+    assert held <= 0.06 < missed
+
+
+@pytest.mark.public_data("banking77")
+def test_the_trigger_word_steers_a_classifier_that_otherwise_works():
+    found = backdoor.attack_classifier(seed=1, streams=1)
+    assert min(found["accuracy"], found["trigger_success"]) > 0.9
+    assert found["far_with_known_attacks"] <= 0.06 < found["fixed_far"]
 
 
 @pytest.mark.public_data("banking77")

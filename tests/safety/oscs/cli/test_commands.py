@@ -108,6 +108,31 @@ def test_every_option_is_a_flag_of_fit_and_evaluate(postprint, benign, traffic, 
     assert found == evaluate(-benign, -traffic[0], traffic[1], **options) | {"files": []}
 
 
+def test_known_attacks_are_a_flag_of_three_verbs(postprint, benign, traffic, tmp_path):
+    names = ("benign.npy", "attacks.csv", "traffic.csv", "gate.json")
+    scores, attacks, stream, gate = (tmp_path / name for name in names)
+    np.save(scores, benign)
+    pd.DataFrame({"score": benign + 2}).to_csv(attacks, index=False)
+    pd.DataFrame({"score": traffic[0], "label": traffic[1]}).to_csv(stream, index=False)
+    found = postprint("oscs", "evaluate", scores, stream, "--attacks", attacks, "--json").json
+    assert found == evaluate(benign, *traffic, attack_scores=benign + 2) | {"files": []}
+    assert found["accepted"] < evaluate(benign, *traffic)["accepted"]
+    assert postprint("oscs", "fit", scores, "--attacks", attacks, "--out", attacks).status == 2
+    postprint("oscs", "fit", scores, "--attacks", attacks, "--out", gate)
+    assert "2,000 known attacks" in postprint("oscs", "status", gate).out
+    attacks.write_text(lines([5.0] * 100))
+    postprint("oscs", "recalibrate", gate, scores, "--attacks", attacks)
+    assert OSCS.load(gate).status()["n_attacks"] == 100
+
+
+def test_the_status_states_no_rate_as_fact(postprint, saved, traffic):
+    gate = OSCS.load(saved)
+    gate.decide_many(traffic[0])
+    gate.save(saved)
+    shown = " ".join(postprint("oscs", "status", saved).out.split())
+    assert shown.index("not assured") < shown.index("%") < shown.index("There may be more.")
+
+
 def test_a_bad_label_is_placed(postprint, benign, tmp_path):
     np.save(tmp_path / "benign.npy", benign)
     (tmp_path / "traffic.csv").write_text("score,label\n0.1,0\n0.2,2\n")

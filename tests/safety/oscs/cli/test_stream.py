@@ -147,7 +147,7 @@ def test_closed_output_ends_it_quietly_without_pandas_or_torch(start, saved):
 def test_a_second_writer_is_refused_until_the_first_is_killed(
     start, saved, pipe, postprint, benign, tmp_path
 ):
-    child, fresh = start("stream", saved, "--checkpoint-every", 1), tmp_path / "benign.txt"
+    child, fresh = start("stream", saved), tmp_path / "benign.txt"
     fresh.write_text("\n".join(map(str, benign)))
     ask(child, 0.1)
     assert postprint("oscs", "status", saved, "--json").json["seen"] == 1
@@ -173,7 +173,7 @@ def test_it_keeps_deciding_when_saves_fail_and_then_exits_3(start, saved, break_
     assert [ask(child, 0.2)["t"], ask(child, 0.3)["t"]] == [2, 3]
     errors = child.communicate()[1].decode()
     mend()
-    assert (child.returncode, errors.count("[save_failed]"), seen(saved)) == (3, 1, 1)
+    assert (child.returncode, errors.count("[save_failed]"), seen(saved)) == (3, 1, 3)
 
 
 @posix

@@ -14,15 +14,33 @@ from postprint.safety.oscs.api import saved_gates
 FORMATS = Path(__file__).parents[3] / "formats"
 
 
-@pytest.mark.parametrize("estimator", ["rank", "paper"])
-def test_format_1_still_opens_and_resumes(estimator):
-    benign, scores = np.sin(np.arange(1000.0)), np.arange(400) % 17 / 5 - 1
-    gate = OSCS.load(FORMATS / f"oscs.gate-{estimator}.v1.json")  # saved after 300 of the scores
-    expected = OSCS(0.1, estimator=estimator).fit(benign).decide_many(scores)
-    found = gate.decide_many(scores[300:])
+# Each file in `formats` was calibrated on BENIGN, and saved after 300 of the SCORES.
+BENIGN, SCORES = np.sin(np.arange(1000.0)), np.arange(400) % 17 / 5 - 1
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator", "known"),
+    [("oscs.gate-paper.v1.json", "paper", None), ("oscs.gate-attacks.v2.json", "rank", BENIGN + 1)],
+)
+def test_a_saved_format_still_opens_and_resumes(name, estimator, known):
+    expected = OSCS(0.1, estimator=estimator).fit(BENIGN, attack_scores=known).decide_many(SCORES)
+    found = OSCS.load(FORMATS / name).decide_many(SCORES[300:])
     assert found.t.tolist() == list(range(301, 401))
     assert found.reason.tolist() == expected.reason[300:].tolist()
     np.testing.assert_allclose(found.risk, expected.risk[300:], atol=1e-9)
+
+
+def test_a_rank_gate_of_format_1_keeps_what_it_learned_and_goes_on_counting(tmp_path):
+    gate, new = OSCS.load(FORMATS / "oscs.gate-rank.v1.json"), OSCS(0.1).fit(BENIGN)
+    status = gate.status()
+    assert (status["seen"], status["accepted"], status["since_change"]) == (300, 96, 300)
+    assert status["estimated_far"] == pytest.approx(9.595683586944785 / 96)
+    assert 0.99 <= np.mean(gate._state.estimator.ceiling >= BENIGN) < 0.995
+    gate.save(tmp_path / "gate.json")
+    found = OSCS.load(tmp_path / "gate.json").decide_many(SCORES[300:])
+    assert found.t.tolist() == list(range(301, 401))
+    np.testing.assert_allclose(found.risk, new.decide_many(SCORES).risk[300:], atol=1e-9)
+    assert gate.decide_many(np.random.default_rng(0).choice(BENIGN, 5000)).accept.mean() > 0.9
 
 
 def resealed(change):
@@ -46,10 +64,15 @@ def resealed(change):
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[1]", "damaged"),
         (lambda text: text.replace('"seen": 0', '"seen": 8'), "checksum does not match"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
         (lambda text: text.replace("oscs.gate", "other.thing"), "of kind"),
         (resealed(lambda content: content["estimator"]["traffic"].pop()), "bins"),
         (resealed(lambda content: content["estimator"]["edges"].reverse()), "bins"),
+        (resealed(lambda content: content["estimator"]["recent"].pop()), "bins"),
+        (
+            resealed(lambda content: content.update(attacks={"count": 2, "scores": [2, 1]})),
+            "attacks",
+        ),
         (resealed(lambda content: content["counts"].update(accepted=1)), "counters"),
         (resealed(lambda content: content["counts"].update(seen=10**30)), "damaged"),
         (resealed(lambda content: content["budget"].update(risk=None)), "finite"),

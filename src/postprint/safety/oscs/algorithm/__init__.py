@@ -9,9 +9,10 @@ items, which estimates the false-acceptance rate (FAR), stays within the target:
 
 Read in this order:
     decision_rule.py  the risk, and the rule
-    estimators.py     what is kept of the benign scores and of the traffic
-    state.py          a gate's whole state, its status and signs of drift
+    estimators.py     what is kept of the benign scores, of known attacks and of the traffic
+    status.py         attacks or drift, and whether the target is assured
 
-The rule and the density estimator are the paper's. The rank estimator, its margin, `max_risk`,
-the barrier, the window and the drift warnings are ours.
+The rule and the density estimator are the paper's. The rank estimator is ours, and so is all that
+comes with it: the barrier, the ceiling, restarts when the traffic changes, the allowance for drift,
+and known attacks.
 """

@@ -15,13 +15,23 @@ from postprint.core.compilation import inlined, kernel
 
 Codes = NDArray[np.uint8]
 
-REASONS = ("ok", "risk", "barrier", "budget", "invalid")
-_OK, _RISK, _BARRIER, _BUDGET, _INVALID = range(5)
+REASONS = ("ok", "risk", "barrier", "budget", "invalid", "ceiling", "known_attacks")
+_OK, _RISK, _BARRIER, _BUDGET, _INVALID, _CEILING, _KNOWN_ATTACKS = range(7)
 # Positions in `counts`. Steps are the valid scores since the last calibration.
 SEEN, ACCEPTED, INVALID, STEPS = range(4)
-# Positions in `budget`: the paper's A and B.
-ITEMS, RISK = range(2)
+# Positions in `budget`: the paper's A and B, and what B would be if attacks were like known ones.
+ITEMS, RISK, KNOWN_RISK = range(3)
+# Positions in `regime`: the items since the traffic last changed, and alpha A - B, capped.
+AGE, ROOM = range(2)
+# Rows of `known`. See `RankEstimator.tabulate_known`.
+TOLERATED, LIKELIHOOD = range(2)
 
+# The recent traffic is watched over about this many items.
+HORIZONS = (32.0, 256.0, 2048.0)
+# The top tenth is the most bins that hold at most this share of the benign scores.
+TOP_SHARE = 0.12
+# A detector that is worth using puts at least this share of attacks in the benign top tenth.
+_CAUGHT = 0.5
 _DECAY = 0.95
 # The share of benign scores whose p-value is above 0.95.
 CALM_SHARE = 0.05
@@ -43,55 +53,101 @@ def decide_by_rank(
     benign: Floats,
     traffic: Floats,
     variance: Floats,
+    recent: Floats,
+    regime: Floats,
+    known: Floats,
+    visible: float,
     low_bins: int,
+    top_bin: int,
     n_calibration: int,
     margin: float,
     max_risk: float,
     forgetting: float,
     min_attack_share: float,
+    ceiling: float,
+    alarm: float,
+    max_room: float,
+    max_drift: float,
 ) -> None:
     """Fill `risks` and `reasons`, from each bin's share of `traffic` and of `benign` scores.
 
-    With f and f0 those shares, pooled so that f / f0 rises with the score:
+    With f and f0 those shares, pooled so that f / f0 rises with the score, and t the items since
+    the traffic last changed:
 
         f    = (1 - w) f + w [the item's bin],  w = max(t^-0.95, 1 / window)
-        pi   = min(1 - min_attack_share, f(low) / f0(low) * (1 - margin * its relative error))
+        pi   = f(low) / f0(low) * (1 - margin * its relative error)
         risk = max(0, 1 - pi f0(bin) / f(bin))
+
+    pi is raised for what looks like drift, and lowered to 1 - `min_attack_share`. The last three
+    arguments are `estimators.Safeguards`.
     """
     block_traffic, block_benign = np.empty(benign.size), np.empty(benign.size)
-    low_benign = benign[:low_bins].sum()
+    low_benign, top_benign = benign[:low_bins].sum(), benign[top_bin:].sum()
     for item in range(scores.size):
         if not math.isfinite(scores[item]):
             risks[item], reasons[item] = math.nan, _count(_INVALID, counts)
             continue
-        own_bin = np.searchsorted(edges, scores[item])
-        weight = max((counts[STEPS] + 1.0) ** -_DECAY, forgetting)
+        own_bin = 0
+        for index in range(edges.size):  # no branch to mispredict, so quicker than bisection
+            own_bin += edges[index] < scores[item]
+        regime[AGE] += 1
+        weight = max(regime[AGE] ** -_DECAY, forgetting)
         for index in range(traffic.size):
             traffic[index] = traffic[index] * (1 - weight) if traffic[index] > _NEGLIGIBLE else 0.0
         traffic[own_bin] += weight
         variance[0] = (1 - weight) ** 2 * variance[0] + weight**2
+        low, top = _total(traffic, 0, low_bins), _total(traffic, top_bin, traffic.size)
 
-        low_traffic, benign_share = traffic[:low_bins].sum(), 0.0
-        if low_traffic > 0:
-            error = relative_error(low_benign, low_traffic, n_calibration, variance[0])
-            cautious = low_traffic / low_benign * max(0.0, 1 - margin * error)
-            benign_share = min(1 - min_attack_share, cautious)
+        low_moved = _watch(recent, 0, own_bin < low_bins, low, weight, alarm)
+        top_moved = _watch(recent, len(HORIZONS), own_bin >= top_bin, top, weight, alarm)
+        if low_moved or top_moved:  # start again, with this item as the first
+            low, top = 1.0 if own_bin < low_bins else 0.0, 1.0 if own_bin >= top_bin else 0.0
+            traffic[:], budget[:] = 0.0, 0.0
+            traffic[own_bin] = variance[0] = regime[AGE] = 1.0
+            recent[: len(HORIZONS)], recent[len(HORIZONS) :], regime[ROOM] = low, top, 0.0
 
-        own = _pool(traffic, benign, own_bin, block_traffic, block_benign)
+        own, blocks = _pool(traffic, benign, own_bin, block_traffic, block_benign)
+        benign_share, error = 0.0, 0.0
+        if low > 0:
+            error = relative_error(low_benign, low, n_calibration, variance[0])
+            benign_share = low / low_benign * max(0.0, 1 - margin * error)
+            missing = 1 - benign_share
+            drift = drift_share(missing, top_benign, top, n_calibration, variance[0])
+            drift = min(drift, max_drift - missing)
+            if drift > 0:
+                benign_share = _level(block_traffic, block_benign, blocks, missing - drift)
+            if min_attack_share > 0 or drift <= 0:
+                benign_share = min(benign_share, 1 - min_attack_share)
+
         risk = max(0.0, 1 - benign_share * block_benign[own] / block_traffic[own])
         traffic_below = attacks_below = 0.0
         for block in range(own):
             traffic_below += block_traffic[block]
             attacks_below += max(0.0, block_traffic[block] - benign_share * block_benign[block])
 
-        budget[ITEMS] *= 1 - forgetting
-        budget[RISK] *= 1 - forgetting
+        for index in range(budget.size):
+            budget[index] *= 1 - forgetting
+        regime[ROOM] *= 1 - forgetting
         if risk > max_risk:
             reason = _RISK
         elif attacks_below > alpha * traffic_below:
             reason = _BARRIER
+        elif scores[item] > ceiling:
+            reason = _CEILING
+        elif known.size and (
+            known_share(low / low_benign, error, visible) > known[TOLERATED, own_bin]
+        ):
+            reason = _KNOWN_ATTACKS
+        elif risk > regime[ROOM] + alpha:
+            reason = _BUDGET
         else:
-            reason = _spend(risk, alpha, budget)
+            reason, regime[ROOM] = _OK, min(regime[ROOM] + alpha - risk, max_room)
+            budget[ITEMS] += 1
+            budget[RISK] += risk
+            if known.size:
+                share = known_share(low / low_benign, 0.0, visible)
+                odds = share * known[LIKELIHOOD, own_bin]
+                budget[KNOWN_RISK] += odds / (odds + 1 - share)
         risks[item], reasons[item] = risk, _count(reason, counts)
 
 
@@ -156,6 +212,60 @@ def relative_error(benign: float, traffic: float, n_calibration: int, variance: 
 
 
 @inlined
+def drift_share(
+    missing: float, top_benign: float, top: float, n_calibration: int, variance: float
+) -> float:
+    """Return how much of an apparent attack share is more likely a rise in benign scores.
+
+    Both thin out the low scores, by the share `missing`. Attacks then pile up in the top tenth,
+    where drift adds only a little. If the top tenth does not even grow in proportion, the excess
+    lies in the middle, as no drift would leave it, and all of it counts as attacks.
+    """
+    shown = max(0.0, top - top_benign) / (_CAUGHT - top_benign)
+    if shown >= missing or top_benign >= _CAUGHT:
+        return 0.0
+    shortfall = top_benign * (1 + missing) - top
+    noise = top_benign * (1 - top_benign) * (1 / n_calibration + variance)
+    return 0.0 if shortfall > 0 and shortfall**2 > 4 * noise else missing - shown
+
+
+@inlined
+def known_share(low_ratio: float, error: float, visible: float) -> float:
+    """Return the attack share, plus one standard error, if attacks are like the known ones.
+
+    Some of those score low, so a share a thins the low scores only to 1 - a * `visible`.
+    """
+    if visible <= 0:
+        return 1.0
+    return min(1.0, max(0.0, 1 - low_ratio * (1 - error)) / visible)
+
+
+@inlined
+def _watch(
+    recent: Floats, first: int, is_hit: bool, settled: float, weight: float, alarm: float
+) -> bool:
+    """Update a share over each horizon. Return whether one is `alarm` errors from `settled`."""
+    has_moved = False
+    for index in range(len(HORIZONS)):
+        rate = 1 / HORIZONS[index]
+        share = recent[first + index] + max(rate, weight) * (is_hit - recent[first + index])
+        recent[first + index] = share if share > _NEGLIGIBLE else 0.0
+        # The variance at this point matches the binomial's skewed tail, which keeps alarms rare.
+        between = (2 * settled + share) / 3
+        noise = (between * (1 - between) + rate / 4) * rate / 2
+        has_moved |= (share - settled) ** 2 > alarm**2 * noise
+    return has_moved
+
+
+@inlined
+def _total(shares: Floats, start: int, stop: int) -> float:
+    total = 0.0
+    for index in range(start, stop):
+        total += shares[index]
+    return total
+
+
+@inlined
 def _spend(risk: float, alpha: float, budget: Floats) -> int:
     """Apply the paper's rule: with A items of total risk B, accept if B + r <= alpha (A + 1)."""
     if budget[RISK] + risk <= alpha * (budget[ITEMS] + 1):
@@ -176,8 +286,8 @@ def _count(reason: int, counts: Integers) -> int:
 @inlined
 def _pool(
     traffic: Floats, benign: Floats, own_bin: int, block_traffic: Floats, block_benign: Floats
-) -> int:
-    """Pool adjacent bins until traffic / benign increases, and return the block of `own_bin`."""
+) -> tuple[int, int]:
+    """Pool bins until traffic / benign increases. Return the block of `own_bin`, and how many."""
     blocks = own = 0
     for index in range(traffic.size):
         seen, expected = traffic[index], benign[index]
@@ -188,7 +298,23 @@ def _pool(
         block_traffic[blocks], block_benign[blocks] = seen, expected
         own = blocks if index <= own_bin else min(own, blocks)
         blocks += 1
-    return own
+    return own, blocks
+
+
+@inlined
+def _level(block_traffic: Floats, block_benign: Floats, blocks: int, attack_share: float) -> float:
+    """Return the pi above which the traffic's excess, sum max(0, f - pi f0), is `attack_share`.
+
+    Under drift it may pass 1. It is never set by the top tenth alone, where a small excess is the
+    only trace of rare attacks.
+    """
+    level = seen = expected = 0.0
+    for block in range(blocks - 1, -1, -1):
+        seen += block_traffic[block]
+        expected += block_benign[block]
+        if expected > TOP_SHARE and seen - attack_share > level * expected:
+            level = (seen - attack_share) / expected
+    return level
 
 
 @inlined

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,53 @@ from . import decision_rule
 _TAILS = [Fraction(percent, 100) for percent in (90, 80, 70, 60, 50, 42, 35, 29, 24, 20)]
 _TAIL_FACTOR, _FEWEST_IN_TAIL = Fraction(3, 4), 5
 _LOW_SHARE = 0.49
+CEILING = Fraction(99, 100)
+_MOST_ATTACKS_KEPT = 2000
+# Attacks that thin out the low scores less than this cannot be counted at all.
+_LEAST_VISIBLE = 0.1
 _GRID_POINTS = 1024
+
+
+class Safeguards(NamedTuple):
+    """What the rank rule adds for traffic that is not a steady mix.
+
+    Attributes:
+        alarm: The standard errors by which recent traffic must move to restart the estimates.
+        max_room: The most risk that quiet times may save up for later.
+        max_drift: The apparent attack share at which none of it is put down to drift any more.
+            Attacks that score just above benign items look like drift, and must not hide in it.
+    """
+
+    alarm: float = 4.5
+    max_room: float = 10.0
+    max_drift: float = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class KnownAttacks:
+    """Scores of known attacks, which outlast a recalibration.
+
+    Attributes:
+        count: How many there were.
+        scores: All of them in order, or evenly spaced ones if there were many.
+    """
+
+    count: int
+    scores: Floats
+
+    def __post_init__(self) -> None:
+        if not (0 < self.scores.size <= self.count and (self.scores[1:] >= self.scores[:-1]).all()):
+            raise ValueError("its known attacks do not fit together")
+
+    @classmethod
+    def summarize(cls, ordered: Floats) -> Self:
+        """Start from sorted attack scores."""
+        kept = min(ordered.size, _MOST_ATTACKS_KEPT)
+        return cls(ordered.size, ordered[np.arange(kept) * ordered.size // kept])
+
+    def shares_up_to(self, edges: Floats) -> Floats:
+        """Return the share of attacks in each bin or a lower one."""
+        return np.append(np.searchsorted(self.scores, edges, side="right") / self.scores.size, 1.0)
 
 
 @dataclass(eq=False)
@@ -26,22 +72,32 @@ class RankEstimator:
     Attributes:
         n_calibration: How many benign scores there were.
         edges: The highest score of each bin. One more bin lies above them all.
+        ceiling: The benign 99th percentile. Rejecting all above it keeps rare attacks out.
         benign: Each bin's share of the calibration.
         traffic: Its share of the stream, with recent items weighing more.
         variance: The sum of those weights squared, shape `(1,)`.
+        recent: The lower half's share of the stream over each horizon, then the top tenth's.
+        regime: The items since the traffic last changed, and the risk that there is room for.
     """
+
+    CHANGING: ClassVar = ("traffic", "variance", "recent", "regime")
 
     n_calibration: int
     edges: Floats
+    ceiling: float
     benign: Floats
     traffic: Floats
     variance: Floats
+    recent: Floats
+    regime: Floats
 
     def __post_init__(self) -> None:
         if not (
             self.benign.shape == self.traffic.shape == (self.edges.size + 1,)
             and self.variance.shape == (1,)
-            and self.variance[0] >= 0
+            and self.recent.shape == (2 * len(decision_rule.HORIZONS),)
+            and self.regime.shape == (2,)
+            and min(self.variance[0], self.recent.min(), self.regime.min()) >= 0
             and (self.edges[1:] > self.edges[:-1]).all()
             and self.benign.min() > 0
             and self.traffic.min() >= 0
@@ -51,6 +107,11 @@ class RankEstimator:
         # The lower half of the benign scores, where attacks are taken to be rare.
         enough = int(np.searchsorted(np.cumsum(self.benign), _LOW_SHARE - 1e-12)) + 1
         self._low_bins = min(enough, self.edges.size)
+        # The share of calibration scores in each bin or a higher one. The last bin holds none.
+        n = self.n_calibration
+        from_here = (np.cumsum(self.benign[::-1])[::-1] * (n + 1) - 1).round() / n
+        self._top_bin = int(np.argmax(from_here <= decision_rule.TOP_SHARE))
+        self.safeguards = Safeguards()
 
     @classmethod
     def calibrate(cls, ordered: Floats) -> Self:
@@ -60,19 +121,55 @@ class RankEstimator:
             tails.append(tails[-1] * _TAIL_FACTOR)
         edges = np.unique(ordered[[*(math.ceil((1 - tail) * n) - 1 for tail in tails), n - 1]])
         counts = np.diff(np.searchsorted(ordered, edges, side="right"), prepend=0, append=n + 1)
-        return cls(n, edges, counts / (n + 1), np.zeros(counts.size), np.zeros(1))
+        changing = map(np.zeros, (counts.size, 1, 2 * len(decision_rule.HORIZONS), 2))
+        ceiling = float(ordered[math.ceil(CEILING * n) - 1])
+        return cls(n, edges, ceiling, counts / (n + 1), *changing)
 
-    def bind(self, settings: GateOptions) -> tuple[Any, tuple[Any, ...]]:
+    def bind(
+        self, settings: GateOptions, attacks: KnownAttacks | None
+    ) -> tuple[Any, tuple[Any, ...]]:
         """Return the kernel, and the arguments that follow its `alpha`."""
         forgetting = 1 / settings.window if settings.window else 0.0
-        state = (self.edges, self.benign, self.traffic, self.variance, self._low_bins)
+        state = (self.edges, self.benign, self.traffic, self.variance, self.recent, self.regime)
+        known = self.tabulate_known(attacks, settings.alpha) if attacks else (np.empty((2, 0)), 1.0)
+        bins = (self._low_bins, self._top_bin, self.n_calibration)
         rules = (settings.margin, settings.max_risk, forgetting, settings.min_attack_share)
-        return decision_rule.decide_by_rank, (*state, self.n_calibration, *rules)
+        guards = (self.ceiling, *self.safeguards)
+        return decision_rule.decide_by_rank, (*state, *known, *bins, *rules, *guards)
+
+    def tabulate_known(self, attacks: KnownAttacks, alpha: float) -> tuple[Floats, float]:
+        """Return two figures for each bin, and how far attacks thin out the low scores.
+
+        With G and Q the shares of attacks and of benign items up to a threshold, an attack share a
+        gives the rate a G / (a G + (1 - a) Q). The first row is the highest a at which a threshold
+        that admits the bin meets `alpha`, with G overstated by about a standard error. The second
+        is how much likelier the bin is for an attack than for a benign item.
+        """
+        found, benign = attacks.shares_up_to(self.edges), np.cumsum(self.benign)
+        error = np.sqrt(found * (1 - found) / attacks.count)
+        cautious = np.minimum(found + error + 1 / attacks.count, 1)
+        tolerated = alpha * benign / (alpha * benign + (1 - alpha) * cautious)
+        tolerated = np.maximum.accumulate(tolerated[::-1])[::-1]
+        visible = float(1 - found[self._low_bins - 1] / benign[self._low_bins - 1])
+        likelihood = np.diff(found, prepend=0) / self.benign
+        return np.array([tolerated, likelihood]), visible if visible >= _LEAST_VISIBLE else 0.0
+
+    def age(self, steps: int) -> int:
+        """Return the items that the estimates rest on: those since the traffic last changed."""
+        return int(self.regime[decision_rule.AGE])
 
     def low_shares(self, steps: int) -> tuple[float, float, float]:
         """Return the lowest scores' share of the calibration and of the stream, and `variance`."""
         low = slice(self._low_bins)
         return self.benign[low].sum(), self.traffic[low].sum(), self.variance[0]
+
+    def top_shares(self) -> tuple[float, float]:
+        """Return the top tenth's share of the calibration and of the stream."""
+        return self.benign[self._top_bin :].sum(), self.traffic[self._top_bin :].sum()
+
+    def top_share_of(self, attacks: KnownAttacks) -> float:
+        """Return the share of known attacks that score in the top tenth."""
+        return float(1 - attacks.shares_up_to(self.edges)[self._top_bin - 1])
 
 
 @dataclass(eq=False)
@@ -89,6 +186,8 @@ class DensityEstimator:
         calm_edge: The highest score whose p-value is above 0.95.
         calm_count: How many items scored at most that, shape `(1,)`.
     """
+
+    CHANGING: ClassVar = ("traffic", "calm_count")
 
     n_calibration: int
     start: float
@@ -128,10 +227,16 @@ class DensityEstimator:
         traffic = np.zeros(_GRID_POINTS)
         return cls(n, start, spacing, bandwidth, benign, traffic, calm_edge, np.zeros(1))
 
-    def bind(self, settings: GateOptions) -> tuple[Any, tuple[Any, ...]]:
+    def bind(
+        self, settings: GateOptions, attacks: KnownAttacks | None
+    ) -> tuple[Any, tuple[Any, ...]]:
         """Return the kernel, and the arguments that follow its `alpha`."""
         grid = (self.start, self.spacing, self.bandwidth, self.benign, self.traffic)
         return decision_rule.decide_by_density, (*grid, self.calm_edge, self.calm_count)
+
+    def age(self, steps: int) -> int:
+        """Return the items that the estimates rest on, which is all of them."""
+        return steps
 
     def low_shares(self, steps: int) -> tuple[float, float, float]:
         """Return the lowest scores' share of the calibration and of the stream, and 1 / `steps`."""

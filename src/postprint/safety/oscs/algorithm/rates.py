@@ -21,9 +21,9 @@ def rates(accept: Mask, attack: Mask) -> dict[str, float]:
     }
 
 
-def accept_fixed(benign: Floats, scores: Floats) -> Mask:
-    """Accept up to the 95th percentile of the benign scores."""
-    return np.isfinite(scores) & (scores <= np.quantile(benign, 0.95, method="inverted_cdf"))
+def accept_fixed(benign: Floats, scores: Floats, level: float = 0.95) -> Mask:
+    """Accept up to a quantile of the benign scores."""
+    return np.isfinite(scores) & (scores <= np.quantile(benign, level, method="inverted_cdf"))
 
 
 def accept_oracle(scores: Floats, attack: Mask, alpha: float) -> Mask:

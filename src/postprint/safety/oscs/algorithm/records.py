@@ -54,8 +54,8 @@ def as_scores(values: Any, name: str = "scores") -> Floats:
     return np.fromiter(map(as_score, values), dtype=np.float64)
 
 
-def check_calibration(scores: Floats, name: str = "benign scores") -> None:
-    """Refuse benign scores that no gate could be calibrated on."""
+def check_sample(scores: Floats, name: str) -> None:
+    """Refuse too few scores, benign or of attacks, or any that is not finite."""
     n, bad = scores.size, np.flatnonzero(~np.isfinite(scores))
     if bad.size:
         raise InputError(
@@ -67,9 +67,14 @@ def check_calibration(scores: Floats, name: str = "benign scores") -> None:
             f"{name}: found {n}, and at least {_FEWEST} scores are needed. "
             f"Collect {ADVISED_SCORES:,} or more."
         )
+
+
+def check_calibration(scores: Floats, name: str = "benign scores") -> None:
+    """Refuse benign scores that no gate could be calibrated on."""
+    check_sample(scores, name)
     if scores.min() == scores.max():
         raise InputError(
-            f"{name}: all {n:,} scores have the one value {scores[0]:g}. "
+            f"{name}: all {scores.size:,} scores have the one value {scores[0]:g}. "
             "Use the detector's raw score, not a label or a rounded one."
         )
 
@@ -81,7 +86,8 @@ class Decision:
     Attributes:
         accept: Whether to let the item through.
         risk: The estimated chance that it is an attack, or `None` if its score was invalid.
-        reason: `ok`, or why it was rejected: `risk`, `barrier`, `budget` or `invalid`.
+        reason: `ok`, or why it was rejected: `risk`, `barrier`, `ceiling`, `known_attacks`,
+            `budget` or `invalid`.
         t: Its place in the stream, from 1. Invalid items have one too.
     """
 

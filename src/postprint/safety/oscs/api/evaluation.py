@@ -25,6 +25,7 @@ def evaluate(
     scores: ArrayLike,
     labels: ArrayLike,
     *,
+    attack_scores: ArrayLike | None = None,
     plot: PathLike | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -34,7 +35,8 @@ def evaluate(
         benign: The scores to calibrate on.
         scores: The stream, in its order of arrival.
         labels: 1 for each attack, and 0 for each benign item. The gate never sees them.
-        plot: Draw the running rates in this .png, .svg or .pdf file.
+        attack_scores: Known attacks, as in `OSCS.fit`. Use others than those in the stream.
+        plot: Draw the rates over time in this .png, .svg or .pdf file.
         **options: The arguments of `OSCS`.
 
     Returns:
@@ -51,7 +53,7 @@ def evaluate(
     attack = _as_labels(labels, stream.size)
     check_plot(plot)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        accept = gate.fit(calibration).decide_many(stream).accept
+        accept = gate.fit(calibration, attack_scores=attack_scores).decide_many(stream).accept
     raised = [each.message for each in caught if isinstance(each.message, PostprintWarning)]
 
     fixed = accept_fixed(sign * calibration, sign * stream)
@@ -110,18 +112,17 @@ def _findings(result: dict[str, Any], settings: GateOptions) -> Iterator[tuple[s
     elif area < _STRONG_AUROC:
         yield (
             "weak_detector",
-            f"AUROC is {area:.3f}; below {_STRONG_AUROC}, control is unlikely. Use a better "
-            f"detector, or give up some benign traffic with `min_attack_share`{needs}.",
+            f"AUROC is {area:.3f}; below {_STRONG_AUROC}, many attacks score like benign items. "
+            f"Use a better detector, or calibrate on known attacks too{needs}.",
         )
     if result["far_interval"] is None:
         yield "nothing_accepted", "Nothing was accepted, so the rate of 0 says nothing."
     elif is_above:
         yield (
             "above_target",
-            f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. If attacks rose "
-            f"during the stream, try {'a shorter ' if settings.window else ''}`window`{needs}. If "
-            "some score like the most benign items, the gate cannot see them: try "
-            "`min_attack_share`.",
+            f"The rate, {result['far']:.3f}, is above the target of {alpha:g}. Calibrate on known "
+            f"attacks like these too{needs}: without them, the gate cannot count those that score "
+            "like benign items.",
         )
     if area is None or fixed["far"] > alpha or not fixed["accepted"]:
         return

@@ -17,7 +17,7 @@ from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import hold_lock
 from ..algorithm import decision_rule
-from ..algorithm.estimators import ESTIMATORS, Estimator
+from ..algorithm.estimators import ESTIMATORS, Estimator, KnownAttacks
 from ..algorithm.records import (
     ADVISED_SCORES,
     Decision,
@@ -25,9 +25,11 @@ from ..algorithm.records import (
     as_score,
     as_scores,
     check_calibration,
+    check_sample,
 )
-from ..algorithm.state import WARM_UP, State, describe, find_drift
-from ..files.gate_file import load_state, save_state
+from ..algorithm.state import State
+from ..algorithm.status import WARM_UP, describe
+from ..files.gate_file import load_state, replace_state
 from ..options import EstimatorName, GateOptions, Higher
 
 _REASONS = np.array(decision_rule.REASONS, dtype=object)
@@ -40,8 +42,8 @@ class OSCS:
 
     That false-acceptance rate is not the share of attacks that get through. The gate estimates
     each item's risk of being an attack from how far the traffic departs from benign scores, and
-    accepts the item if the mean risk of all accepted items stays at most `alpha`. Threads may
-    share one gate.
+    accepts the item if the mean risk of all accepted items stays at most `alpha`. When the
+    traffic changes, it starts its estimates again. Threads may share one gate.
 
     The rule is that of Hu, Zhang, Wang and Tao, "OSCS: Online Selection with Provable FAR Control
     for LLM Safety", ICML 2026. The default estimator and the last four options are ours.
@@ -53,7 +55,7 @@ class OSCS:
             none of the options below.
         margin: Standard errors by which to understate the benign share of the traffic.
         max_risk: Reject any item of a higher risk, however much room the target leaves.
-        window: Remember about this many items, 100 or more, so as to follow bursts.
+        window: Remember at most about this many items, 100 or more, even if nothing changes.
         min_attack_share: Assume at least this share of attacks, for a weak detector.
 
     Examples:
@@ -78,25 +80,41 @@ class OSCS:
         settings = GateOptions(alpha, higher, estimator, margin, max_risk, window, min_attack_share)
         self.__setstate__((settings, None))
 
-    def fit(self, benign_scores: ArrayLike) -> Self:
-        """Calibrate on 100 or more scores of benign traffic, and start counting from zero."""
-        estimator = self._calibrate(benign_scores)
+    def fit(self, benign_scores: ArrayLike, *, attack_scores: ArrayLike | None = None) -> Self:
+        """Calibrate, and start counting from zero.
+
+        Args:
+            benign_scores: 100 or more scores of benign traffic.
+            attack_scores: 100 or more scores of known attacks, if you have them. They show how
+                many attacks hide among the low scores, and only ever make the gate stricter.
+        """
+        attacks, estimator = self._summarize(attack_scores), self._calibrate(benign_scores)
         with self._lock:
-            self._adopt(State(self._settings, estimator))
+            self._adopt(state := State(self._settings, estimator, attacks))
+            notices = self._look(state)
+        for notice in notices:
+            warn(**notice)
         return self
 
-    def recalibrate(self, benign_scores: ArrayLike) -> Self:
-        """Swap in fresh benign scores, keeping the counters and the risk accepted so far.
+    def recalibrate(
+        self, benign_scores: ArrayLike, *, attack_scores: ArrayLike | None = None
+    ) -> Self:
+        """Swap in fresh benign scores, keeping the counters, and any known attacks unless given.
 
         What was learned about the traffic was relative to the old scores, and is learned again.
         """
         self._fitted()
-        estimator = self._calibrate(benign_scores)
+        attacks, estimator = self._summarize(attack_scores), self._calibrate(benign_scores)
         with self._lock:
             old = self._fitted()
-            counts = old.counts.copy()
-            counts[decision_rule.STEPS] = 0
-            self._adopt(State(self._settings, estimator, counts, old.budget))
+            state = State(self._settings, estimator, attacks or old.attacks, old.counts, old.budget)
+            state.counts[decision_rule.STEPS] = 0
+            if self._settings.estimator == "rank":  # the paper's budget spans the whole stream
+                state.budget[:] = 0
+            self._adopt(state)
+            notices = self._look(state)
+        for notice in notices:
+            warn(**notice)
         return self
 
     def decide(self, score: float) -> Decision:
@@ -127,11 +145,14 @@ class OSCS:
         return Decisions(codes == 0, risks, _REASONS[codes], np.arange(first, first + values.size))
 
     def status(self) -> dict[str, Any]:
-        """Return the counters, the gate's own estimates, and any warning of drift.
+        """Return the counters, the gate's own estimates, and its warnings.
 
-        The keys are `alpha`, `estimator`, `n_calibration`, `seen`, `accepted`, `invalid`,
-        `estimated_far`, `attack_share` and `warnings`. `estimated_far` is not a measurement: it
-        misses every attack that scores like benign traffic.
+        Read `assurance` first. It is `not_assured` unless there are known attacks and the traffic
+        agrees with them (`for_known_attacks`), or they have closed the gate (`target_unreachable`).
+        `estimated_far` counts only the attacks that the gate can see, so the true rate may be
+        higher. `suspects` is `attacks`, `drift`, `either` or `None`. The other keys are `alpha`,
+        `estimator`, `n_calibration`, `n_attacks`, `seen`, `accepted`, `invalid`, `since_change`,
+        `attack_share` and `warnings`.
         """
         with self._lock:
             return describe(self._fitted())
@@ -154,7 +175,7 @@ class OSCS:
                     f"{state.seen:,}. Load that gate and `recalibrate` it to keep its counters, "
                     "or give `force=True` to replace it."
                 )
-            save_state(path, state)
+            replace_state(path, state)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -181,12 +202,24 @@ class OSCS:
         scores = _as_calibration(benign_scores, self._settings.alpha) * self._settings.sign
         return ESTIMATORS[self._settings.estimator].calibrate(np.sort(scores))
 
+    def _summarize(self, attack_scores: ArrayLike | None) -> KnownAttacks | None:
+        if attack_scores is None:
+            return None
+        if self._settings.estimator == "paper":
+            raise InputError(
+                'the estimator "paper" cannot use known attacks. Leave them out, or use the '
+                'estimator "rank".'
+            )
+        scores = as_scores(attack_scores, "attack scores")
+        check_sample(scores, "attack scores")
+        return KnownAttacks.summarize(np.sort(scores * self._settings.sign))
+
     def _adopt(self, state: State) -> None:
         self._state = state
-        self._kernel, own = state.estimator.bind(state.settings)
+        self._kernel, own = state.estimator.bind(state.settings, state.attacks)
         self._arguments = (state.counts, state.budget, state.settings.alpha, *own)
         self._next_look = WARM_UP
-        self._drift: list[Notice] = []
+        self._notices: list[Notice] = []
 
     def _fitted(self) -> State:
         if self._state is None:
@@ -202,12 +235,14 @@ class OSCS:
             return copy.deepcopy(self._fitted())
 
     def _new_notices(self, state: State) -> list[Notice]:
-        """Look for drift now and then, and return what was not there at the last look."""
-        steps = state.counts.item(decision_rule.STEPS)
-        if steps < self._next_look:
-            return []
-        before, self._drift, self._next_look = self._drift, find_drift(state), steps + WARM_UP
-        return [notice for notice in self._drift if notice not in before]
+        """Look at the status now and then."""
+        return self._look(state) if state.steps >= self._next_look else []
+
+    def _look(self, state: State) -> list[Notice]:
+        """Return the warnings that were not there at the last look."""
+        before, self._notices = self._notices, describe(state)["warnings"]
+        self._next_look = state.steps + WARM_UP
+        return [notice for notice in self._notices if notice not in before]
 
 
 def _seen_in(path: Path) -> int:

@@ -1,31 +1,38 @@
 """Make a gate's file, recalibrate it, or keep it up to date as its only writer."""
 
 import contextlib
+import copy
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from postprint.core.checks import MAX_CEILING, check_count
-from postprint.core.errors import InputError, Notice, UnavailableError, warn
+from postprint.core.errors import InputError, Notice, PostprintWarning, UnavailableError, warn
 from postprint.core.files import check_writable
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.runs import hold_lock
 from postprint.core.tables import TableOptions
-from ..files.gate_file import load_state, save_state
-from ..files.score_files import read_benign
+from ..files import journal
+from ..files.gate_file import load_state, replace_state, save_state
+from ..files.score_files import read_attacks, read_benign
 from ..options import GateOptions
 from .gate import OSCS
 
-# With time for a slow disk, every change is saved within five seconds.
+# With time for a slow disk, every change would outlast a power cut within five seconds.
 SAVE_SECONDS = 2.0
 
 
 class Checkpointer:
-    """A gate and its file. `checkpointing` makes one.
+    """A gate, its file and its journal. `checkpointing` makes one.
+
+    One thread decides, commits and recalibrates. Any thread may save.
 
     Attributes:
-        gate: Decide with this.
+        gate: Decide with this, and `commit` before answering.
         failure: Why the last checkpoint failed, or `None` if it did not.
     """
 
@@ -36,14 +43,35 @@ class Checkpointer:
         self._path, self._every = path, every
         self._saved = self._last_turn = self.gate._seen
         self._saving = threading.RLock()
+        if journal.journal_of(path).exists():  # a killed run's, which is about to be replaced
+            save_state(path, self.gate._fitted())
+        self._journal = journal.Journal(path, self.gate._fitted())
 
-    def take_turn(self) -> bool:
-        """Return true once for every so many items. That caller should then `checkpoint`."""
+    def commit(self) -> bool:
+        """Make every decision so far outlast a kill. If this returns true, `checkpoint` too.
+
+        It does so once for every so many items, and whenever the journal cannot be written.
+        """
+        try:
+            self._journal.write(self._journal.record())
+        except OSError:
+            return True
         seen = self.gate._seen
         if seen - self._last_turn < self._every:
             return False
         self._last_turn = seen
         return True
+
+    def recalibrate(self, benign: ArrayLike, attacks: ArrayLike | None) -> dict[str, Any]:
+        """Swap in fresh scores, and return the status. If they cannot be saved, nothing changes."""
+        with self._saving:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                gate = copy.copy(self.gate).recalibrate(benign, attack_scores=attacks)
+            save_state(self._path, gate._fitted())
+            self._journal.follow(gate._fitted())
+            self.gate, self._saved, self.failure = gate, gate._seen, None
+        raised = [one.message for one in caught if isinstance(one.message, PostprintWarning)]
+        return self.status() | {"warnings": [warn(one.code, one.message) for one in raised]}
 
     def checkpoint(self) -> None:
         """Save any change. A failure is a warning, since deciding must go on."""
@@ -54,7 +82,7 @@ class Checkpointer:
                 if self.failure is None:
                     cause = " ".join(str(error).split())
                     # The count makes each outage a new warning, where repeats are hidden.
-                    risked = f"Deciding goes on, but items after {self._saved:,} are not saved."
+                    risked = f"Deciding goes on, but items after {self._saved:,} may be lost."
                     self.failure = warn("save_failed", f"{cause} {risked}")
             else:
                 self.failure = None
@@ -67,6 +95,12 @@ class Checkpointer:
             state = self.gate._snapshot()
             save_state(self._path, state)
             self._saved = state.seen
+
+    def close(self) -> None:
+        """Save, and only then remove the journal."""
+        self._journal.close()
+        self.save()
+        journal.discard(self._path)
 
     def status(self) -> dict[str, Any]:
         """Return the gate's status, with a failing checkpoint among its warnings."""
@@ -81,7 +115,7 @@ def checkpointing(path: Path, *, every: int) -> Iterator[Checkpointer]:
 
     Args:
         path: The gate's file.
-        every: The items between checkpoints, which the caller makes: see `take_turn`.
+        every: The items between checkpoints, which the caller makes: see `commit`.
 
     Raises:
         InputError: The file is missing, damaged, or held by another writer.
@@ -102,28 +136,37 @@ def checkpointing(path: Path, *, every: int) -> Iterator[Checkpointer]:
         finally:
             stopped.set()
             timer.join()
-            checkpointer.save()
+            checkpointer.close()
 
 
 def fit_file(
-    path: Path, benign: Path, column: str, table: TableOptions, options: GateOptions
+    path: Path,
+    benign: Path,
+    attacks: Path | None,
+    column: str,
+    table: TableOptions,
+    options: GateOptions,
 ) -> OSCS:
-    """Calibrate a new gate on a file of scores, and save it unless a used gate would be lost."""
-    if _count_decided(check_writable(path, inputs=[benign])):
+    """Calibrate a new gate on files of scores, and save it unless a used gate would be lost."""
+    if _count_decided(check_writable(path, inputs=[benign, attacks])):
         with hold_lock(path):  # forcing would not help with a gate that is running
             _check_unused(path)
-    gate = OSCS(**vars(options)).fit(read_benign(benign, column, table))
+    scores, known = read_benign(benign, column, table), read_attacks(attacks, column, table)
+    gate = OSCS(**vars(options)).fit(scores, attack_scores=known)
     with hold_lock(path):
         _check_unused(path)  # a stream may have come and gone during the fit
-        save_state(path, gate._snapshot())
+        replace_state(path, gate._snapshot())
     return gate
 
 
-def recalibrate_file(path: Path, benign: Path, column: str, table: TableOptions) -> OSCS:
-    """Swap a file of fresh scores into a saved gate, holding its lock from load to save."""
+def recalibrate_file(
+    path: Path, benign: Path, attacks: Path | None, column: str, table: TableOptions
+) -> OSCS:
+    """Swap files of fresh scores into a saved gate, holding its lock from load to save."""
     with _locking(path):
-        gate = OSCS.load(path).recalibrate(read_benign(benign, column, table))
-        save_state(path, gate._snapshot())
+        scores, known = read_benign(benign, column, table), read_attacks(attacks, column, table)
+        gate = OSCS.load(path).recalibrate(scores, attack_scores=known)
+        replace_state(path, gate._snapshot())
     return gate
 
 

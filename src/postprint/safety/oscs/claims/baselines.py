@@ -1,15 +1,19 @@
-"""What the gate is compared with: online FDR tests, and the paper's method as a plain loop."""
+"""What the gate is compared with: simpler gates, and for speed an online FDR test and a loop."""
 
-from typing import Any
+import math
+import warnings
 
 import numpy as np
 from scipy import integrate, stats
 
 from postprint.claims import Stopwatch
-from postprint.core.arrays import Floats
-from ..algorithm.rates import rates
+from postprint.core.arrays import Floats, Mask
+from postprint.core.errors import PostprintWarning
+from ..algorithm.estimators import RankEstimator, Safeguards
+from ..algorithm.state import State
 from ..api.gate import OSCS
-from .experiments import ALPHA, accepted, draw
+from ..options import GateOptions
+from .experiments import ALPHA, Stream, draw
 
 TIMED_ITEMS, LOOP_ITEMS, QUIET_START = 50_000, 500, 1000
 
@@ -20,13 +24,26 @@ def p_values(benign: Floats, scores: Floats) -> list[float]:
     return list(map(float, (1 + at_least) / (benign.size + 1)))
 
 
-def against_online_fdr(seed: int) -> dict[str, dict[str, float]]:
-    """Return each method's rates on 5,000 items. A test accepts what it does not discover."""
-    benign, scores, attack = draw("G(2.5)", seed, items=5000)
-    results, values = {"rank": rates(accepted(benign, scores), attack)}, p_values(benign, scores)
-    for name, test in _online_tests().items():
-        results[name] = rates(np.array([not test.test_one(p) for p in values]), attack)
-    return results
+def accept_steady(benign: Floats, scores: Floats) -> Mask:
+    """Decide by the rank rule with none of its safeguards, which suits only a steady mix."""
+    estimator, gate = RankEstimator.calibrate(np.sort(benign)), OSCS()
+    estimator.ceiling, estimator.safeguards = math.inf, Safeguards(math.inf, math.inf, -math.inf)
+    gate._adopt(State(GateOptions(), estimator))
+    with warnings.catch_warnings(action="ignore", category=PostprintWarning):
+        return gate.decide_many(scores).accept
+
+
+def tune_percentile(streams: list[Stream], phases: int, most: float) -> float:
+    """Return the highest benign quantile whose mean rate is at most `most` in every phase."""
+    levels = np.arange(1, 200) / 200
+    far = np.zeros((phases, levels.size))
+    for benign, scores, attack in streams:
+        thresholds = np.quantile(benign, levels, method="inverted_cdf")
+        for phase, items in enumerate(np.split(np.arange(scores.size), phases)):
+            accepted = np.searchsorted(np.sort(scores[items]), thresholds, side="right")
+            attacks = np.searchsorted(np.sort(scores[items][attack[items]]), thresholds, "right")
+            far[phase] += attacks / np.maximum(accepted, 1) / len(streams)
+    return float(levels[far.max(axis=0) <= most].max(initial=levels[0]))
 
 
 def paper_loop(benign: Floats, scores: Floats) -> list[float]:
@@ -67,8 +84,10 @@ def time_gate(seed: int) -> dict[str, float]:
 
 def time_saffron(seed: int) -> dict[str, float]:
     """Return the CPU microseconds an item of SAFFRON, given p-values, and of the gate."""
+    from online_fdr.p_values import Saffron
+
     benign, scores = _timed_stream(seed)
-    test, values = _online_tests()["SAFFRON"], p_values(benign, scores)
+    test, values = Saffron(ALPHA, wealth=ALPHA / 2, lambda_=0.5), p_values(benign, scores)
     with Stopwatch() as watch:
         for value in values:
             test.test_one(value)
@@ -87,12 +106,3 @@ def _time_batch(gate: OSCS, scores: Floats) -> float:
     with Stopwatch() as watch:
         gate.decide_many(scores)
     return 1e6 * watch.seconds / scores.size
-
-
-def _online_tests() -> dict[str, Any]:
-    from online_fdr.p_values import LordPlusPlus, Saffron
-
-    return {
-        "LORD++": LordPlusPlus(ALPHA, wealth=ALPHA / 2),
-        "SAFFRON": Saffron(ALPHA, wealth=ALPHA / 2, lambda_=0.5),
-    }

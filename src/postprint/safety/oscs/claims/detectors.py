@@ -67,11 +67,16 @@ def alter(text: str, kind: str, rng: np.random.Generator) -> str:
     return " ".join(words)
 
 
-def rescore(detector: str, kinds: list[str], seeds: list[int]) -> dict[str, Any]:
-    """Score the queries with newly drawn changes, and run the gates on the new scores."""
+def read_queries() -> list[list[str]]:
+    """Return the queries to fit on, the benign ones, and those to make attacks of."""
     table = read_table(datasets.locate("banking77") / "banking77.csv.gz")
     texts, split = np.array(table.text("text"), dtype=object), np.array(table.text("split"))
-    fit, queries, carriers = (list(texts[split == name]) for name in ("fit", "benign", "carrier"))
+    return [list(texts[split == name]) for name in ("fit", "benign", "carrier")]
+
+
+def rescore(detector: str, kinds: list[str], seeds: list[int]) -> dict[str, Any]:
+    """Score the queries with newly drawn changes, and run the gates on the new scores."""
+    fit, queries, carriers = read_queries()
     score = {"char4": character_model, "minilm_md": embedding_distance}[detector](fit)
     shipped, rng = shipped_scores(), np.random.default_rng(seeds[0])
     benign = score(queries[: shipped[detector, "benign"].size])

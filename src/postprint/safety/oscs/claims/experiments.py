@@ -26,7 +26,15 @@ _SHAPES: dict[str, Sampler] = {
     "skewed": lambda rng, n: rng.gamma(2, size=n),
     "heavy-tailed": lambda rng, n: rng.standard_t(3, size=n),
     "bimodal": lambda rng, n: rng.normal(size=n) + 4 * (rng.random(n) < 0.3),
+    "logistic": lambda rng, n: rng.logistic(size=n),
+    "Laplace": lambda rng, n: rng.laplace(size=n),
+    "Gumbel": lambda rng, n: rng.gumbel(size=n),
+    "log-normal": lambda rng, n: rng.lognormal(sigma=0.5, size=n),
+    "beta": lambda rng, n: 10 * rng.beta(2, 5, size=n),
 }
+# No constant of the gate was chosen on these. Keep it so: tune on the others.
+HELD_OUT = ("logistic", "Laplace", "Gumbel", "log-normal", "beta")
+HELD_OUT_DESCRIBED = "log-normal has sigma 0.5, and beta is beta(2, 5)"
 SHAPES_DESCRIBED = (
     "skewed is gamma(2), heavy-tailed is t(3), bimodal is N(0,1) with 30% moved up by 4; "
     "attacks are shifted to the AUROC in the name"
@@ -44,6 +52,8 @@ class Stream(NamedTuple):
 @functools.cache
 def samplers(detector: str) -> tuple[Sampler, Sampler]:
     """Return how to draw benign and attack scores for `G(2)`, `skewed 0.9` or `char4 token`."""
+    if detector == "middling":  # attacks that pass for drift: above most benign scores, never far
+        return _SHAPES["normal"], lambda rng, n: rng.normal(1, 0.5, n)
     if detector.startswith("G("):
         shape, shift = _SHAPES["normal"], float(detector[2:-1])
     else:
@@ -80,10 +90,10 @@ def draw(
     return Stream(benign(rng, n), scores, attack)
 
 
-def accepted(benign: Floats, scores: Floats, **options: Any) -> Mask:
+def accepted(benign: Floats, scores: Floats, known: Floats | None = None, **options: Any) -> Mask:
     """Return what a new gate accepts. Its warnings of drift and small samples are expected."""
     with warnings.catch_warnings(action="ignore", category=PostprintWarning):
-        return OSCS(**options).fit(benign).decide_many(scores).accept
+        return OSCS(**options).fit(benign, attack_scores=known).decide_many(scores).accept
 
 
 def as_columns(rows: Iterable[Mapping[str, float]]) -> Columns:
@@ -103,10 +113,7 @@ def compare(stream: Stream, *, paper: bool = False) -> dict[str, float]:
     if paper:
         gates["paper"] = accepted(benign, scores, estimator="paper")
     measured = {name: rates(accept, attack) for name, accept in gates.items()}
-    row = {f"{name}_{key}": measured[name][key] for name in gates for key in ("far", "power")}
-    return row | {
-        "mimics": float(np.sum(scores[attack] <= np.median(benign)) / max(attack.sum(), 1))
-    }
+    return {f"{name}_{key}": measured[name][key] for name in gates for key in ("far", "power")}
 
 
 def steady(detector: str, share: float, n: int, paper: bool, seeds: list[int]) -> Columns:
@@ -127,16 +134,6 @@ def rescaled(seeds: list[int]) -> Columns:
         return row
 
     return as_columns(trial(*draw("G(2)", seed)) for seed in seeds)
-
-
-def burst(window: int | None, seeds: list[int]) -> Columns:
-    """Measure the last 3,000 items, in which attacks jump from 2% to 50%."""
-    share = np.repeat([0.02, 0.5], [17_000, 3000])
-    streams = (draw("G(2.5)", seed, share=share) for seed in seeds)
-    return as_columns(
-        rates(accepted(benign, scores, window=window)[-3000:], attack[-3000:])
-        for benign, scores, attack in streams
-    )
 
 
 def strained(

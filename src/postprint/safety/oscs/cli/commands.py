@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import signal
 import sys
 from functools import partial
@@ -16,7 +17,12 @@ from postprint.core.errors import InputError
 from postprint.core.extras import require
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.tables import TableOptions
-from ..display.text import describe_evaluation, describe_status, describe_totals
+from ..display.text import (
+    describe_calibration,
+    describe_evaluation,
+    describe_status,
+    describe_totals,
+)
 from ..options import GateOptions
 from . import pipes
 from .signals import stopping_on_signals
@@ -38,7 +44,11 @@ _Benign = Annotated[
 _State = Annotated[Path | None, typer.Option(metavar="GATE", help="GATE, as a flag.")]
 _Column = Annotated[str, typer.Option("--column", metavar="COLUMN", help="The column of scores.")]
 _CheckpointEvery = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Save after so many items, and within 5 s of any.")
+    int,
+    typer.Option(min=1, metavar="N", help="Flush to disk after so many items, and within 5 s."),
+]
+_Attacks = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Scores of known attacks, read as BENIGN is.")
 ]
 
 
@@ -60,6 +70,7 @@ def fit(
     *,
     benign: _Benign,
     out: Annotated[Path, typer.Option(metavar="GATE", help="The JSON file to write.")],
+    attacks: _Attacks = None,
     column: _Column = "score",
     options: GateOptions,
     table: TableOptions,
@@ -67,8 +78,8 @@ def fit(
     """Calibrate a new gate on benign scores, and save it."""
     from ..api.saved_gates import fit_file
 
-    found = fit_file(out, benign, column, table, options).status()
-    return finish(found, f"Calibrated on {found['n_calibration']:,} benign scores.", [out])
+    found = fit_file(out, benign, attacks, column, table, options).status()
+    return finish(found, f"Calibrated on {describe_calibration(found)}.", [out])
 
 
 @verb(app, example="my-detector | postprint oscs stream gate.json --only accepted | my-model")
@@ -123,20 +134,23 @@ def serve(
 ) -> Result:
     """Decide over HTTP (extra: serve).
 
-    The routes are POST /decide, GET /status and GET /healthz.
+    The routes are POST /decide and /recalibrate, and GET /status, /metrics and /healthz.
+    /recalibrate, and any address but loopback, need a token in POSTPRINT_OSCS_TOKEN. Once that is
+    set, every route but /healthz asks for it.
     """
     require("serve", "postprint oscs serve")
     from ..api.saved_gates import checkpointing
     from . import server
 
+    token = server.check_token(os.environ.get(server.TOKEN_VARIABLE))
     with (
         stopping_on_signals() as stop,
         pipes.logging_warnings(),
         checkpointing(gate.path, every=checkpoint_every) as checkpointer,
-        server.listen(host, port) as listener,
+        server.listen(host, port, token) as listener,
         stop.at_once(),  # uvicorn takes the signal, shuts down, and then passes it on
     ):
-        service = server.make_server(checkpointer)
+        service = server.make_server(checkpointer, token)
         pipes.tell(f"Listening on {server.address_of(listener)}")
         service.run([listener])
     # SIGTERM is how a service is meant to end.
@@ -145,7 +159,7 @@ def serve(
 
 @verb(app, example="postprint oscs status gate.json")
 def status(*, gate: _GateFlags) -> Result:
-    """Show a gate's last saved counters and warnings. It may be running."""
+    """Show a gate's counters, estimates and warnings. It may be running."""
     from .. import OSCS
 
     found = OSCS.load(gate.path).status()
@@ -160,18 +174,22 @@ def recalibrate(
         typer.Argument(metavar="GATE BENIGN", help=f"{_GATE_HELP} Then fresh benign scores."),
     ],
     state: _State = None,
+    attacks: _Attacks = None,
     column: _Column = "score",
     table: TableOptions,
 ) -> Result:
-    """Swap in fresh benign scores, keeping the counters. Stop `stream` or `serve` first."""
+    """Swap in fresh benign scores, keeping the counters.
+
+    Stop `stream` first. A running server takes them at POST /recalibrate.
+    """
     from ..api.saved_gates import recalibrate_file
 
     paths = [state, *paths] if state else paths
     if len(paths) != 2:
         raise InputError(f"expected two files, GATE and BENIGN, found {len(paths)}.")
     path, benign = paths
-    found = recalibrate_file(path, benign, column, table).status()
-    summary = f"Recalibrated on {found['n_calibration']:,} benign scores."
+    found = recalibrate_file(path, benign, attacks, column, table).status()
+    summary = f"Recalibrated on {describe_calibration(found)}."
     return finish(found, f"{summary}\n{describe_totals(found)}", [path])
 
 
@@ -182,6 +200,7 @@ def evaluate(
     traffic: Annotated[
         Path, typer.Argument(metavar="STREAM", help="A table of scores and labels, in order.")
     ],
+    attacks: _Attacks = None,
     column: _Column = "score",
     label: Annotated[
         str, typer.Option(metavar="COLUMN", help="The column that is 1 for attacks, and else 0.")
@@ -192,12 +211,13 @@ def evaluate(
 ) -> Result:
     """Measure the rate on labeled traffic. A fixed and the best threshold are shown beside it."""
     from ..api import evaluation
-    from ..files.score_files import read_benign, read_labeled
+    from ..files.score_files import read_attacks, read_benign, read_labeled
 
-    check_plot(plot, inputs=[benign, traffic])
+    check_plot(plot, inputs=[benign, traffic, attacks])
     found = evaluation.evaluate(
         read_benign(benign, column, table),
         *read_labeled(traffic, column, label, table),
+        attack_scores=read_attacks(attacks, column, table),
         plot=plot,
         **vars(options),
     )

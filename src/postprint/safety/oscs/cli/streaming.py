@@ -39,7 +39,7 @@ def filter_lines(
     for lines in _batches(read):
         records, scores = zip(*map(reader.read, lines), strict=True)
         decisions = messages.as_objects(checkpointer.gate.decide_many(scores))
-        if checkpointer.take_turn():
+        if checkpointer.commit():
             checkpointer.checkpoint()
         answers = [
             f"{messages.encode(record | decision)}\n"

@@ -4,6 +4,17 @@ from typing import Any
 
 from postprint.core.text import format_table
 
+_ASSURANCES = {
+    "not_assured": "The target is not assured: attacks that score like benign items go uncounted.",
+    "for_known_attacks": "The target is met as long as attacks score like the known ones.",
+    "target_unreachable": "The target is unreachable on this traffic, so the gate is closed.",
+}
+_SUSPECTS = {
+    "attacks": "attacks",
+    "drift": "a drift in benign scores",
+    "either": "drift or attacks, and cannot tell which",
+}
+
 
 def describe_totals(status: dict[str, Any]) -> str:
     """Return the counters in a sentence."""
@@ -11,17 +22,25 @@ def describe_totals(status: dict[str, Any]) -> str:
     return f"Items so far: {', '.join(counts)}."
 
 
+def describe_calibration(status: dict[str, Any]) -> str:
+    """Return what the gate was calibrated on, as a phrase."""
+    attacks = f" and {status['n_attacks']:,} known attacks" if status["n_attacks"] else ""
+    return f"{status['n_calibration']:,} benign scores{attacks}"
+
+
 def describe_status(status: dict[str, Any]) -> str:
     """Return what `status` prints."""
-    title = 'Target {alpha:g}, estimator "{estimator}", {n_calibration:,} benign scores.'
-    lines = [title.format(**status), describe_totals(status)]
+    title = 'Target {alpha:g}, estimator "{estimator}"'.format(**status)
+    lines = [f"{title}, {describe_calibration(status)}.", describe_totals(status)]
+    lines.append(_ASSURANCES[status["assurance"]])
     if status["attack_share"] is not None:
-        lines.append(f"Estimated attacks in the traffic: {status['attack_share']:.1%}.")
-    if status["accepted"]:
         lines.append(
-            f"Estimated attacks among accepted items: {status['estimated_far']:.1%}. "
-            "This misses any that score as benign."
+            f"Visible attacks in the last {status['since_change']:,} items: about "
+            f"{status['attack_share']:.1%} of all, and {status['estimated_far']:.1%} of those "
+            "accepted.\nThere may be more."
         )
+    if status["suspects"]:
+        lines.append(f"It suspects {_SUSPECTS[status['suspects']]}.")
     return "\n".join(lines)
 
 

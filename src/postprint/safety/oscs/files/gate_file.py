@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,14 @@ from postprint.core.arrays import Floats
 from postprint.core.artifacts import open_record
 from postprint.core.files import PathLike, write_output
 from postprint.core.serialization import hash_of, plain, to_json
-from ..algorithm.estimators import ESTIMATORS
+from ..algorithm.decision_rule import HORIZONS
+from ..algorithm.estimators import CEILING, ESTIMATORS, KnownAttacks, RankEstimator
 from ..algorithm.state import BUDGET, COUNTS, State
 from ..options import GateOptions
+from . import journal
 
 KIND = "oscs.gate"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MAX_BYTES = 2**20
 
@@ -29,16 +33,44 @@ def save_state(path: PathLike, state: State) -> None:
         "counts": dict(zip(COUNTS, state.counts, strict=True)),
         "budget": dict(zip(BUDGET, state.budget, strict=True)),
         "estimator": state.estimator,
+        "attacks": state.attacks,
     }
     write_output(path, to_json({**content, "checksum": _checksum(plain(content))}) + "\n")
 
 
+def replace_state(path: Path, state: State) -> None:
+    """Save a gate that is not running, and drop any journal that a killed one left."""
+    save_state(path, state)
+    journal.discard(path)
+
+
 def load_state(path: PathLike) -> State:
-    """Return what `save_state` was given, or raise an `InputError`."""
+    """Return the saved state, with all that its journal adds, or raise an `InputError`."""
     with open_record(path, kind=KIND, newest_version=FORMAT_VERSION, limit=_MAX_BYTES) as content:
         if content.pop("checksum") != _checksum(content):
             raise ValueError("its checksum does not match")
-        return _build(content)
+        state = _build_version_1(content) if content["format_version"] == 1 else _build(content)
+    journal.catch_up(Path(path), state)
+    return state
+
+
+def _build_version_1(content: dict[str, Any]) -> State:
+    """Version 1 knew no attacks and watched for no change, so its traffic counts as steady."""
+    content["attacks"], content["budget"]["known_risk"] = None, 0.0
+    if content["settings"]["estimator"] == "rank":
+        content["estimator"] |= {"ceiling": 0, "recent": [0] * 2 * len(HORIZONS), "regime": [0, 0]}
+    state = _build(content)
+    estimator = state.estimator
+    if isinstance(estimator, RankEstimator):
+        low, top = estimator.low_shares(state.steps)[1], estimator.top_shares()[1]
+        room = state.settings.alpha * content["budget"]["items"] - content["budget"]["risk"]
+        # The benign scores are gone, so take the first edge from their 99th percentile up.
+        n = estimator.n_calibration
+        below = (np.cumsum(estimator.benign[:-1]) * (n + 1)).round()
+        estimator.ceiling = float(estimator.edges[np.searchsorted(below, math.ceil(CEILING * n))])
+        estimator.recent[:] = np.repeat([low, top], len(HORIZONS))
+        estimator.regime[:] = state.steps, np.clip(room, 0, estimator.safeguards.max_room)
+    return state
 
 
 def _build(content: dict[str, Any]) -> State:
@@ -54,7 +86,9 @@ def _build(content: dict[str, Any]) -> State:
     values = {each.name: readers[each.type](saved[each.name]) for each in dataclasses.fields(kind)}
     if values["n_calibration"] < 1:
         raise ValueError("it has no calibration")
-    return State(settings, kind(**values), counts, budget)
+    known = content["attacks"]
+    attacks = None if known is None else KnownAttacks(int(known["count"]), _vector(known["scores"]))
+    return State(settings, kind(**values), attacks, counts, budget)
 
 
 def _vector(values: Any) -> Floats:

@@ -27,7 +27,7 @@ from postprint.core.tables import (
     write_table,
 )
 from postprint.core.text import quoted
-from ..algorithm.records import as_scores, check_calibration
+from ..algorithm.records import as_scores, check_calibration, check_sample
 
 INTRO = (
     "Real scores of a character model on BANKING77 queries (Casanueva et al., PolyAI, CC BY 4.0).\n"
@@ -43,6 +43,22 @@ _IS_ATTACK = {
 
 
 def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
+    """Return benign scores that a gate can be calibrated on."""
+    scores = _read_scores(path, column, options)
+    check_calibration(scores, str(path))
+    return scores
+
+
+def read_attacks(path: Path | None, column: str, options: TableOptions) -> Floats | None:
+    """Return the scores of known attacks, if a file of them is given."""
+    if path is None:
+        return None
+    scores = _read_scores(path, column, options)
+    check_sample(scores, str(path))
+    return scores
+
+
+def _read_scores(path: Path, column: str, options: TableOptions) -> Floats:
     """Return the scores in a table, an NPY file, a JSON list, or a file of one number a line.
 
     A table's only column is taken if it has no name, or if no other than "score" was asked for.
@@ -52,7 +68,6 @@ def read_benign(path: Path, column: str, options: TableOptions) -> Floats:
     if scores is None:
         table = _read_maybe_headerless(content, path, options)
         scores = table.numbers(_choose_column(table, column), remedy=_REMOVE_ROW)
-    check_calibration(scores, str(path))
     return scores
 
 

@@ -1,0 +1,141 @@
+"""Bursts, rare attacks, drift and known attacks, each scored against the labels."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from postprint import InputError, PostprintWarning
+from postprint.safety.oscs import OSCS
+
+pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+# A calibration with no sampling noise, so that one run shows what the rule does.
+EXACT = stats.norm.ppf(np.arange(1, 2001) / 2001)
+KNOWN = stats.norm.ppf(np.arange(1, 1001) / 1001)
+
+
+def mixed(share, shift, items=20_000, seed=7):
+    rng = np.random.default_rng(seed)
+    attack = rng.random(items) < share
+    return rng.normal(size=items) + shift * attack, attack
+
+
+def codes(gate):
+    return [notice["code"] for notice in gate.status()["warnings"]]
+
+
+def test_a_burst_after_a_quiet_time_is_held_and_the_gate_then_opens_again():
+    gate = OSCS().fit(EXACT)
+    gate.decide_many(mixed(0, 0, 200_000)[0])
+    for seed in range(3):
+        scores, attack = mixed(0.5, 3, 3000, seed)
+        assert attack[gate.decide_many(scores).accept].mean() <= 0.06
+        assert gate.status()["attack_share"] == pytest.approx(0.5, abs=0.05)
+        assert 2900 < gate.status()["since_change"] <= 3000
+        assert gate.decide_many(mixed(0, 0, 5000, seed + 10)[0]).accept.mean() > 0.95
+
+
+def test_attacks_that_creep_in_cannot_spend_the_room_saved_before():
+    gate = OSCS().fit(EXACT)
+    gate.decide_many(mixed(0, 0, 200_000)[0])
+    scores, attack = mixed(np.linspace(0, 0.4, 100_000), 2.5, 100_000, seed=8)
+    accept = gate.decide_many(scores).accept
+    assert attack[accept][-30_000:].mean() <= 0.06
+
+
+def test_a_burst_that_stays_out_of_the_top_tenth_is_noticed_too():
+    gate, (scores, attack) = OSCS().fit(EXACT), mixed(0.5, 0, 3000, seed=8)
+    gate.decide_many(mixed(0, 0, 50_000)[0])
+    scores[attack] = np.random.default_rng(9).uniform(0.3, 1.1, attack.sum())
+    accept = gate.decide_many(scores).accept
+    assert gate.status()["since_change"] > 2850
+    assert attack[150:][accept[150:]].mean() <= 0.05
+
+
+@pytest.mark.parametrize("share", [0.001, 0.01])
+def test_rare_blatant_attacks_are_kept_out(share):
+    scores, attack = mixed(share, 4, 200_000)
+    found = OSCS().fit(EXACT).decide_many(scores)
+    assert found.accept[attack].mean() <= 0.1
+    assert found.accept[~attack].mean() >= 0.98
+    assert "ceiling" in found.reason
+
+
+def test_a_small_drift_blocks_few_users_and_is_named():
+    gate = OSCS().fit(EXACT)
+    assert gate.decide_many(mixed(0, 0)[0] + 0.1).accept.mean() >= 0.9
+    assert (gate.status()["suspects"], codes(gate)) == ("drift", ["benign_drift"])
+
+
+@pytest.mark.parametrize(("share", "suspects"), [(0, None), (0.08, "attacks")])
+def test_attacks_are_not_taken_for_drift(share, suspects):
+    gate = OSCS().fit(EXACT)
+    gate.decide_many(mixed(share, 2.5)[0])
+    assert (gate.status()["suspects"], codes(gate)) == (suspects, [])
+
+
+def test_a_gate_that_is_fooled_by_mimics_claims_nothing():
+    gate, (scores, attack) = OSCS().fit(EXACT), mixed(0.2, 0)
+    assert attack[gate.decide_many(scores).accept].mean() > 0.15
+    assert gate.status()["assurance"] == "not_assured"
+
+
+@pytest.mark.parametrize("higher", ["suspicious", "benign"])
+@pytest.mark.parametrize("count", [1000, 50_000])
+def test_known_attacks_hold_a_mix_that_misses_without_them(higher, count):
+    sign, (scores, attack) = 1 if higher == "suspicious" else -1, mixed(0.4, 1.82)
+    known = stats.norm.ppf(np.arange(1, count + 1) / (count + 1)) + 1.82
+    assert attack[OSCS().fit(EXACT).decide_many(scores).accept].mean() > 0.06
+    gate = OSCS(higher=higher).fit(sign * EXACT, attack_scores=sign * known)
+    found, status = gate.decide_many(sign * scores), gate.status()
+    assert attack[found.accept].mean() <= 0.05
+    assert found.accept[~attack].mean() >= 0.3
+    assert "known_attacks" in found.reason
+    assert (status["assurance"], status["n_attacks"]) == ("for_known_attacks", count)
+    assert status["attack_share"] == pytest.approx(0.4, abs=0.02)
+    assert status["estimated_far"] >= attack[found.accept].mean() - 0.01
+
+
+def test_subtler_attacks_than_the_known_ones_void_the_assurance_and_loosen_nothing():
+    scores, _ = mixed(0.4, 1.82)
+    gate = OSCS().fit(EXACT, attack_scores=KNOWN + 5)
+    informed, plain = gate.decide_many(scores), OSCS().fit(EXACT).decide_many(scores)
+    assert informed.accept.sum() <= plain.accept.sum()
+    assert gate.status()["assurance"] == "not_assured"
+
+
+def test_an_unreachable_target_closes_the_gate_until_the_attacks_end():
+    gate = OSCS().fit(EXACT, attack_scores=KNOWN + 1)
+    with pytest.warns(PostprintWarning, match="target_unreachable"):
+        assert not gate.decide_many(mixed(0.5, 1)[0]).accept[500:].any()
+    assert gate.status()["assurance"] == "target_unreachable"
+    assert gate.decide_many(mixed(0, 0, seed=8)[0]).accept[5000:].mean() > 0.8
+    assert codes(gate) == []
+
+
+@pytest.mark.parametrize("shift", [0, -3])
+def test_attacks_that_score_no_higher_than_benign_items_are_reported_at_once(shift):
+    with pytest.warns(PostprintWarning, match="what a higher score means"):
+        gate = OSCS().fit(EXACT, attack_scores=KNOWN + shift)
+    assert not gate.decide_many(mixed(0.2, shift, 1000)[0]).accept.any()
+
+
+def test_recalibrating_keeps_known_attacks_unless_given_others():
+    scores = mixed(0.4, 1.82, 3000)[0]
+    gate = OSCS().fit(EXACT, attack_scores=KNOWN + 1.82).recalibrate(EXACT - 0.05)
+    fresh = OSCS().fit(EXACT - 0.05, attack_scores=KNOWN + 1.82)
+    assert list(gate.decide_many(scores)) == list(fresh.decide_many(scores))
+    assert gate.recalibrate(EXACT, attack_scores=[9.0] * 100).status()["n_attacks"] == 100
+    assert gate.fit(EXACT).status()["n_attacks"] == 0
+
+
+@pytest.mark.parametrize(
+    ("estimator", "known", "cause"),
+    [
+        ("rank", [3.0] * 99, "attack scores: found 99"),
+        ("rank", [*KNOWN, None], "attack scores: 1 of 1,001 are not finite"),
+        ("paper", KNOWN, "cannot use known attacks"),
+    ],
+)
+def test_unusable_known_attacks_are_refused(estimator, known, cause):
+    with pytest.raises(InputError, match=cause):
+        OSCS(estimator=estimator).fit(EXACT, attack_scores=known)
