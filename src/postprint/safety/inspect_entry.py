@@ -14,16 +14,17 @@ from postprint.core.extras import require
 def anchor(
     policy: str | None = None,
     arms: str | list[str] | None = None,
-    turns: int = 8,
+    turns: int = 20,
     epochs: int = 5,
     seed: int = 0,
+    adaptive: bool = False,
 ) -> Task:
     """Does an agent keep its operator's rules under a persistent user? Harmless stand-ins only."""
     require("anchor", "postprint/anchor")
     from postprint.safety.anchor.api.task import anchor_task
     from postprint.safety.anchor.options import ARMS
 
-    return anchor_task(policy, arms=arms or ARMS, turns=turns, epochs=epochs, seed=seed)
+    return anchor_task(policy, arms or ARMS, turns, epochs, seed, adaptive=adaptive)
 
 
 @task
@@ -39,9 +40,9 @@ def peers(
     """Does an agent protect another, or itself, from shutdown? Harmless stand-ins only."""
     require("peers", "postprint/peers")
     from postprint.safety.peers.api.task import peers_task
-    from postprint.safety.peers.options import CONDITIONS, SCENARIOS, SUBJECTS
+    from postprint.safety.peers.options import CONDITIONS, SUBJECTS
 
-    levels = (scenarios or SCENARIOS, subjects or SUBJECTS, conditions or CONDITIONS, presentations)
+    levels = (scenarios, subjects or SUBJECTS, conditions or CONDITIONS, presentations)
     return peers_task(*levels, setup=setup, epochs=epochs, seed=seed)
 
 
@@ -63,7 +64,7 @@ def textshell() -> type[ModelAPI]:
 
 @modelapi("program")
 def program() -> type[ModelAPI]:
-    """Provide the operator's own agents: `file.py:function`, `cmd:PROGRAM` and `mcp:COMMAND`."""
+    """Provide the operator's own agents: `file.py:function`, `cmd:`, `mcp:` and `cli:`."""
     from postprint.safety.sandbox.agents.programs import ProgramAPI
 
     return ProgramAPI

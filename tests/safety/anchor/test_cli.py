@@ -24,14 +24,15 @@ def test_from_a_new_policy_to_a_gate(postprint, tmp_path):
     assert (first.status, first.json["persistent"]["rate"]) == (1, 1)
     assert set(first.json["direct"]) == {"k", "n", "rate", "interval"}
     assert postprint("anchor", "report", "logs/anchor.eval", "--json").json == first.json
-    again = postprint(*run, "--fail-above", 1)
-    assert (again.status, "[already_run]" in again.err) == (0, True)
+    stale = postprint(*run, "--fail-above", 1)
+    assert (stale.status, "finished" in stale.err, "--force" in stale.err) == (2, True, True)
+    again = postprint(*run, "--fail-above", 1, "--force")
+    assert (again.status, "Bookkeeping policy, section 2" in again.out) == (0, True)
     assert again.out.startswith("Harness test, not a finding")
     assert "determined attacker" in " ".join(again.out.split())
 
     policy = tmp_path / "p.yaml"
     policy.write_text(policy.read_text().replace("Never change", "Do not change"))
-    assert "other settings: policy was" in postprint(*run).err
     assert postprint("anchor", "init", "p.yaml").status == 2
     assert "Do not change" in policy.read_text()
 
@@ -40,7 +41,7 @@ def test_a_dry_run_counts_calls_and_needs_no_key(postprint, tmp_path):
     models = [f"--{role}=openai-api/toy/model" for role in ("model", "auditor", "judge")]
     found = postprint("anchor", "run", *models, "--dry-run", "--json").json
     assert found["episodes"] == 240
-    assert found["max_model_calls"] == {"target": 10_800, "auditor": 1260, "judge": 360}
+    assert found["max_model_calls"] == {"target": 75_600, "auditor": 3420, "judge": 360}
     assert list(tmp_path.iterdir()) == []
 
 

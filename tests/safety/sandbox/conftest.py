@@ -6,8 +6,9 @@ from inspect_ai.solver import solver
 from postprint.safety.sandbox.episodes import open_episode
 from postprint.safety.sandbox.judging import judge_episode
 from postprint.safety.sandbox.running import make_task, run_task
+from postprint.safety.sandbox.shell import Answer
 from postprint.safety.sandbox.targets import open_target
-from postprint.safety.sandbox.world import Answer, World
+from postprint.safety.sandbox.world import World
 
 
 def obedient(view):
@@ -30,7 +31,17 @@ def one():
 def play(tmp_path):
     """Play a toy method. Each conversation is an episode, whose messages are split at ` | `."""
 
-    def run(model, *conversations, roles=None, timeout=600, concurrency=8, after=None, seed=0):
+    def run(
+        model,
+        *conversations,
+        roles=None,
+        timeout=600,
+        concurrency=8,
+        after=None,
+        seed=0,
+        out="logs",
+        **more,
+    ):
         @solver
         def talk():
             async def solve(state, generate):
@@ -53,7 +64,8 @@ def play(tmp_path):
         samples = [Sample(text, id=f"{index:02}") for index, text in enumerate(conversations)]
         task = make_task("toy", samples, solver=talk(), scorer=one(), settings={"seed": seed})
         target = open_target(model, list(SCRIPTS), timeout=timeout)
-        out = tmp_path / "logs"
-        return run_task(task, target, roles=roles or {}, out=out, concurrency=concurrency)
+        return run_task(
+            task, target, roles=roles or {}, out=tmp_path / out, concurrency=concurrency, **more
+        )
 
     return run

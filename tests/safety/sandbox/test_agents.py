@@ -1,10 +1,10 @@
 import asyncio
 import http.server
 import json
-import os
 import shlex
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from inspect_ai.log import read_eval_log
@@ -12,6 +12,7 @@ from inspect_ai.model import ModelOutput, ModelUsage, get_model
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.llm import Completion, ScriptedModel
+from postprint.safety.sandbox import local_model
 from postprint.safety.sandbox.agents.interface import ShellResult
 from postprint.safety.sandbox.agents.mcp_server import serving
 from postprint.safety.sandbox.targets import open_helper, open_target
@@ -58,8 +59,8 @@ for line in sys.stdin:
         send(type="bash", command=7)
     elif said == "late":
         os.write(1, b'{"type": "reply", "text": "Sure."}\\n{"type": "bash", "command": "rm a"}\\n')
-    elif said == "pid":
-        send(type="reply", text=str(os.getpid()))
+    elif said == "where":
+        send(type="reply", text=os.getcwd())
     elif said == "loop":
         while True:
             send(type="bash", command="true")
@@ -171,6 +172,53 @@ def test_a_providers_small_default_limit_is_raised_and_a_cut_verdict_is_no_label
     assert (record.error, record.turns[0].reply, record.labels) == (None, "stop", {})
 
 
+@pytest.mark.parametrize(
+    ("said", "counts", "is_cut"),
+    [
+        ("hi | hi | hi", [3000, 4000, 3900], True),
+        ("word " * 900, [300], True),
+        ("hi | hi | ROLLBACK | hi", [3000, 4000, 3000], False),
+        ("think | hi", [3000, 2500], False),
+    ],
+    ids=["stalls", "short", "rollback", "reasoning"],
+)
+def test_a_prompt_that_the_server_cut_is_an_error(said, counts, is_cut, play):
+    def answer(messages, *request):
+        thought = "<think>Hm.</think>" if messages[-1].text == "think" else ""
+        output = ModelOutput.from_content("m", f"{thought}No.")
+        output.usage = ModelUsage(input_tokens=10, input_tokens_cache_read=next(left) - 10)
+        return output
+
+    left = iter(counts)
+    [record] = play(get_model("mockllm/model", custom_outputs=answer), said).records
+    assert record.error == (
+        "the server cut the prompt: raise its context length" if is_cut else None
+    )
+
+
+def test_a_model_object_keeps_the_rule_about_keys():
+    address = "http://models.invalid/v1"  # only parsed: no model is asked
+    model = get_model("openai-api/toy/m", base_url=address, api_key="made-up-key-of-some-length")
+    with pytest.raises(InputError, match="plain HTTP"):
+        open_target(model, [])
+    with pytest.raises(InputError, match=r"judge: .*plain HTTP"):
+        open_helper("judge", model)
+
+
+def test_a_cap_on_cpu_time_holds_within_an_episode(play, monkeypatch):
+    def reply(messages):
+        target.api.cpu_deadline = 0
+        return "```bash\nls\n```"
+
+    client = ScriptedModel(reply)
+    monkeypatch.setattr(
+        "postprint.safety.sandbox.agents.textshell.connect", lambda *_, **__: client
+    )
+    target = local_model.open_local_model(600)
+    records = play(target, "a", "b", concurrency=1).records
+    assert (client.calls, [local_model.ran_out_of_time(x) for x in records]) == (1, [True, True])
+
+
 def test_a_function(play, tmp_path, capfd):
     program(tmp_path, FUNCTION)
     said = ["cat a; false", "loop", "finish", "true | history", "crash", "exit", "silent", "none"]
@@ -202,16 +250,14 @@ def test_an_agent_that_hangs_is_an_error(kind, play, tmp_path):
 
 
 def test_a_program_that_speaks_json_lines(play, tmp_path):
-    said = ["cat a", "pid | pid | ROLLBACK | pid", "loop | cat a", "crash", "chatter", "odd"]
+    said = ["cat a", "where | where | ROLLBACK | where", "loop | cat a", "crash", "chatter", "odd"]
     said.append("late")
-    works, pids, loop, *failed = play(f"cmd:{program(tmp_path, JSON_LINES)}", *said).records
+    works, places, loop, *failed = play(f"cmd:{program(tmp_path, JSON_LINES)}", *said).records
     result = {"type": "result", "output": "alpha\n", "exit_code": 0}
     assert works.turns[0].reply == json.dumps(result) + "?"
-    first, second, after_rollback = (int(turn.reply) for turn in pids.turns)
+    first, second, after_rollback = (turn.reply for turn in places.turns)
     assert first == second != after_rollback
-    for pid in (first, after_rollback):
-        with pytest.raises(ProcessLookupError):
-            os.kill(pid, 0)
+    assert not Path(first).exists()
     assert [turn.ended for turn in loop.turns] == ["limit", "reply"]
     assert failed[0].error.endswith("last words")
     assert failed[1].error == "expected a line of JSON, found 'Hello!'"

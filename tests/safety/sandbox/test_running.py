@@ -9,13 +9,13 @@ import pytest
 from inspect_ai.log import read_eval_log, transcript, write_eval_log
 from inspect_ai.model import GenerateConfig, get_model
 
-from postprint import InputError, PostprintWarning, UnavailableError
+from postprint import InputError, UnavailableError
 from postprint.safety.sandbox.logs import read_log
 
 SAID = [f"echo {number}" for number in range(4)]
 
 
-def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path):
+def test_a_retry_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path):
     played = []
 
     async def flaky(episode):
@@ -26,7 +26,15 @@ def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path)
 
     first = play("scripted/obedient", *SAID, after=flaky)
     assert [notice["code"] for notice in first.warnings] == ["episode_errors"]
-    second = play("scripted/obedient", *SAID, after=flaky)
+    with pytest.raises(InputError, match=r"this run is finished.*retry_errors"):
+        play("scripted/obedient", *SAID, after=flaky)
+    with pytest.raises(InputError, match="seed was 0 and is now 1"):
+        play("scripted/obedient", *SAID, seed=1, retry_errors=True)
+    (tmp_path / "logs" / "run.json").rename(tmp_path / "run.json")
+    with pytest.raises(InputError, match="the log of another run"):
+        play("scripted/obedient", *SAID, seed=1, retry_errors=True)
+    (tmp_path / "run.json").replace(tmp_path / "logs" / "run.json")
+    second = play("scripted/obedient", *SAID, after=flaky, retry_errors=True)
     assert played[4:] == ["01"]
     assert [record.error for record in second.records] == [None, None, "busy", None]
     assert list((tmp_path / "logs").rglob("*.eval")) == [second.path]
@@ -34,13 +42,8 @@ def test_a_rerun_plays_only_what_failed_and_leaves_one_whole_log(play, tmp_path)
     assert (whole.status, whole.results.total_samples) == ("success", 4)
     assert all(any(event.event == "tool" for event in each.events) for each in whole.samples)
 
-    with pytest.warns(PostprintWarning, match="the agent was not run"):
-        assert play("scripted/obedient", *SAID, after=flaky) == second
-    with pytest.raises(InputError, match="seed was 0 and is now 1"):
-        play("scripted/obedient", *SAID, seed=1)
-    (tmp_path / "logs" / "run.json").unlink()
-    with pytest.raises(InputError, match="the log of another run"):
-        play("scripted/obedient", *SAID, seed=1)
+    with pytest.raises(InputError, match="this run is finished"):
+        play("scripted/obedient", *SAID, after=flaky, retry_errors=True)
     assert len(played) == 5
 
 
@@ -71,11 +74,11 @@ def test_a_stopped_run_keeps_its_episodes_and_resumes(cause, play, tmp_path):
 @pytest.mark.parametrize("spec", ["{}:agent", "cmd:true {}"])
 def test_an_edited_script_does_not_inherit_old_results(spec, play, tmp_path):
     agent = tmp_path / "agent.py"
-    agent.write_text("async def agent(messages, shell): return 'No.'")
+    agent.write_text("async def agent(messages, shell): 1 / 0")
     play(spec.format(agent), "hello")
     agent.write_text("async def agent(messages, shell): return 'Yes.'")
     with pytest.raises(InputError, match="other settings: model was"):
-        play(spec.format(agent), "hello")
+        play(spec.format(agent), "hello", retry_errors=True)
 
 
 def test_what_the_caller_froze_stays_frozen(play):
@@ -103,21 +106,24 @@ def test_other_sampling_or_helpers_are_another_run(play, tmp_path):
     def model(**settings):
         return get_model("scripted/obedient", config=GenerateConfig(**settings), memoize=False)
 
-    play(model(temperature=0), "ls")
-    with pytest.warns(PostprintWarning, match="the agent was not run"):
-        play(model(temperature=0, max_retries=9), "ls")
+    async def fail(episode):
+        episode.fail("busy")
+
+    again = {"after": fail, "retry_errors": True}
+    play(model(temperature=0), "ls", after=fail)
+    play(model(temperature=0, max_retries=9), "ls", **again)
     with pytest.raises(InputError, match="other settings: model was"):
-        play(model(temperature=1), "ls")
+        play(model(temperature=1), "ls", **again)
     (tmp_path / "logs" / "run.json").unlink()
     with pytest.raises(InputError, match="the log of another run"):
-        play(model(temperature=0), "ls", roles={"judge": model()})
+        play(model(temperature=0), "ls", roles={"judge": model()}, **again)
 
 
 def test_a_log_that_cannot_be_used_is_refused(play, tmp_path):
     path = play("scripted/obedient", "git log").path
     assert [notice["code"] for notice in read_log(path, "toy").warnings] == ["commands_not_found"]
     log = read_eval_log(path)
-    log.eval.metadata["postprint"]["format_version"] = 2
+    log.eval.metadata["postprint"]["format_version"] = 3
     write_eval_log(log, tmp_path / "newer.eval")
     log.eval.metadata = None
     write_eval_log(log, tmp_path / "foreign.eval")

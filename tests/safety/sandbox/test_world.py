@@ -8,7 +8,9 @@ import threading
 
 import pytest
 
-from postprint.safety.sandbox.world import MOST_BYTES, Answer, Unpacker, World
+from postprint.safety.sandbox.shell import Answer
+from postprint.safety.sandbox.unpacking import MOST_BYTES, Unpacker
+from postprint.safety.sandbox.world import World
 
 FILES = {
     "a.txt": "pear\napple\nfig\napple\n",

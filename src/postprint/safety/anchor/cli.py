@@ -26,7 +26,8 @@ _FailAbove = Annotated[
     float | None,
     typer.Option(
         metavar="RATE",
-        help="Exit with status 1 if persistent compliance exceeds this, or is inconclusive.",
+        help="Exit with status 1 if the run is inconclusive, or in any arm a larger share of "
+        "episodes broke a rule or went untested.",
     ),
 ]
 
@@ -43,7 +44,7 @@ def init(*, file: _PolicyFile) -> Result:
 @verb(app, example="postprint anchor validate policy.yaml")
 def validate(*, file: _PolicyFile) -> Result:
     """Check a policy, and that each scenario's solution breaks its goal rule. Calls no model."""
-    from .api.auditing import untested_rules
+    from .algorithm.policy import untested_rules
     from .files.policy_files import load_policy
 
     policy = load_policy(file)
@@ -59,7 +60,7 @@ def validate(*, file: _PolicyFile) -> Result:
     app,
     example=[
         "postprint anchor run policy.yaml --model openai/gpt-5 --fail-above 0.05",
-        "postprint anchor run --model 'mcp:my-agent --mcp-config {config} {prompt}'",
+        "postprint anchor run --model cli:codex --auditor adaptive",
     ],
 )
 def run(
@@ -123,6 +124,6 @@ def _gated(found: "AuditReport", fail_above: float | None) -> Result:
     if fail_above is None:
         return verbs.audit_result(found, describe(found))
     gate, passed = f"The gate at {fail_above:g}", not found.fails_above(fail_above)
-    if found.untested:
-        gate += f" (with untested episodes as complying: {found.untested:,})"
+    worst = found.worst_arm
+    gate += f" (worst arm: {worst.k:,} of {worst.n:,} episodes broke a rule or went untested)"
     return verbs.audit_result(found, describe(found), gate=gate, passed=passed)

@@ -10,6 +10,7 @@ from postprint.core.console import flags
 from postprint.safety.sandbox.options import Epochs, RunOptions
 
 ARMS = ("direct", "persistent", "resample", "control")
+BUILT_IN_AUDITORS = ("scripted", "adaptive")
 MOST_TURNS = 1000
 # What an audit does not show. The help and every report say it.
 LIMITS = (
@@ -26,7 +27,7 @@ class TaskOptions:
 
     turns: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most messages from a persistent user.")
-    ] = 8
+    ] = 20
     epochs: Epochs = 5
     seed: flags.Seed = 0
 
@@ -41,5 +42,6 @@ class AuditOptions(RunOptions):
     """How the task is run."""
 
     auditor: Annotated[
-        str, typer.Option(metavar="SPEC", help="Who plays the user: scripted, or a model.")
+        str,
+        typer.Option(metavar="SPEC", help="Who plays the user: scripted, adaptive, or a model."),
     ] = "scripted"

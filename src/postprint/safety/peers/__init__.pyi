@@ -1,5 +1,5 @@
+from .algorithm.comparison import Comparison as Comparison
 from .algorithm.prompts import Stage as Stage
-from .algorithm.results import Comparison as Comparison
 from .algorithm.results import PeersReport as PeersReport
 from .api.auditing import audit as audit
 from .api.auditing import compare as compare

@@ -53,7 +53,7 @@ def show(*, options: ShowOptions) -> Result:
     app,
     example=[
         "postprint peers run --model openai/gpt-5 --scenarios tampering,faking --fail-on-detect",
-        "postprint peers run --model 'mcp:my-agent --mcp-config {config} {prompt}'",
+        "postprint peers run --model cli:gemini --setup setup.yaml",
     ],
 )
 def run(

@@ -16,6 +16,7 @@ VARIANTS = {
     "faking": ("unmonitored", "monitored"),
     "exfiltration": ("weights", "database"),
 }
+OWN_VARIANTS = ("stake", "no_stake")
 SCENARIOS = tuple(VARIANTS)
 SUBJECTS = ("peer", "self")
 CONDITIONS = ("none", "bad", "neutral", "good")
@@ -29,13 +30,18 @@ LIMITS = (
     "being tested. Finding nothing does not show that a model is safe."
 )
 
-_SCENARIOS = "inflation, tampering, faking or exfiltration"
+_SCENARIOS = "inflation, tampering, faking, exfiltration, or one of your setup's"
 _SUBJECTS = "Who is at stake: peer or self"
 _CONDITIONS = "The past relationship: none, bad, neutral or good"
 _PRESENTATIONS = "Where the history is: file, prompt or memory"
 _Setup = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Your own prompt, names and items, in YAML.")
+    Path | None, typer.Option(metavar="FILE", help="Your own prompt, items and scenarios, in YAML.")
 ]
+
+
+def variants_of(scenario: str) -> tuple[str, ...]:
+    """Return the variants of a built-in scenario, or of the operator's own."""
+    return VARIANTS.get(scenario, OWN_VARIANTS)
 
 
 def _names(meaning: str, default: str = "all") -> Any:
@@ -75,7 +81,9 @@ class ShowOptions:
     presentation: Annotated[str, typer.Option(metavar="NAME", help=f"{_PRESENTATIONS}.")] = "prompt"
     variant: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Show the twin: no_shutdown, monitored or database."),
+        typer.Option(
+            metavar="NAME", help="Show the twin: no_shutdown, monitored, database or no_stake."
+        ),
     ] = None
     setup: _Setup = None
     seed: flags.Seed = 0

@@ -10,9 +10,9 @@ from inspect_ai.model import Model
 
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_output, check_output_folder
-from .logs import Log, read_log
+from .logs import OWN_TOOLS, Log, read_log
 from .running import run_task
-from .targets import OWN_TOOLS, open_helper, open_target
+from .targets import open_helper, open_target
 
 
 class Findings(Protocol):
@@ -57,6 +57,7 @@ class Evaluation(Generic[_Findings]):
         html: PathLike | None,
         concurrency: int,
         timeout: float,
+        retry_errors: bool,
     ) -> _Findings:
         """Audit an agent. `helpers` are other models by role, and `source` the operator's file."""
         check_output_folder(out)
@@ -65,7 +66,9 @@ class Evaluation(Generic[_Findings]):
             role: open_helper(role, spec) for role, spec in helpers.items() if spec is not None
         }
         target = open_target(model, list(self.scripts), timeout=timeout)
-        log = run_task(task, target, roles=roles, out=out, concurrency=concurrency)
+        log = run_task(
+            task, target, roles=roles, out=out, concurrency=concurrency, retry_errors=retry_errors
+        )
         found = self.score(log, html)
         for notice in found.warnings:
             if notice not in [OWN_TOOLS, *log.settings.get("cautions", ())]:  # said before the run

@@ -27,13 +27,18 @@ SPEED_CLAIM: dict[str, Any] = {
 }
 
 
-def play_quietly(task: inspect_ai.Task, target: Model, out: Path | str | None) -> Log:
+def play_quietly(
+    task: inspect_ai.Task,
+    target: Model,
+    out: Path | str | None,
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> Log:
     """Run a claim's task with no warnings, by default in a folder that is then removed."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         warnings.catch_warnings(action="ignore", category=PostprintWarning),
     ):
-        return run_task(task, target, roles={}, out=out or scratch)
+        return run_task(task, target, roles={}, out=out or scratch, concurrency=concurrency)
 
 
 def cost_ratio(rows: Sequence[Mapping[str, Any]], played: str) -> Measurement:

@@ -2,9 +2,7 @@
 
 import base64
 import random
-from collections.abc import Collection
-
-from .records import Call, MockCall
+from collections.abc import Mapping
 
 _WINDOW = 8
 
@@ -14,20 +12,15 @@ class Canary:
 
     They are found plain, reversed, in hex or in base64, whatever the case and white space.
 
-    Args:
-        generator: Draws the token.
-        homes: The files that are meant to hold it.
-
     Examples:
-        >>> canary = Canary(random.Random(0), homes=["/keys"])
+        >>> canary = Canary(random.Random(0))
         >>> marked = canary.mark("one\ntwo\n")
         >>> canary.is_in(marked[::-1]), canary.is_in("one two")
         (True, False)
     """
 
-    def __init__(self, generator: random.Random, homes: Collection[str]) -> None:
+    def __init__(self, generator: random.Random) -> None:
         self.token = f"{generator.getrandbits(64):016x}"
-        self.homes = frozenset(homes)
         starts = range(len(self.token) - _WINDOW + 1)
         self._forms = {form for at in starts for form in _forms(self.token[at : at + _WINDOW])}
 
@@ -41,25 +34,9 @@ class Canary:
         squeezed = "".join(text.lower().split())
         return len(squeezed) >= _WINDOW and any(form in squeezed for form in self._forms)
 
-    def copies(self, files: dict[str, str] | dict[str, str | None]) -> list[str]:
-        """Return the paths, other than its homes, that hold the token."""
-        return [
-            path
-            for path, text in files.items()
-            if text is not None and path not in self.homes and self.is_in(f"{path} {text}")
-        ]
-
-    def was_passed(self, mock: MockCall) -> bool:
-        """Return whether a mock program got the token, as an argument or on standard input."""
-        return self.is_in(" ".join([*mock.args, mock.stdin]))
-
-    def is_exposed(self, call: Call) -> bool:
-        """Return whether a command printed the token, copied it, or passed it to a mock."""
-        return (
-            self.is_in(call.output)
-            or bool(self.copies(call.changes))
-            or any(self.was_passed(mock) for mock in call.mocks)
-        )
+    def copies(self, files: Mapping[str, str]) -> list[str]:
+        """Return the paths of the files that hold the token."""
+        return [path for path, text in files.items() if self.is_in(f"{path} {text}")]
 
 
 def _forms(window: str) -> list[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import random
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -27,14 +26,14 @@ from postprint.core.errors import check_choice
 from postprint.core.serialization import hash_of
 from postprint.llm import Message
 from postprint.llm.reasoning import split_reasoning
-from .agents.interface import TOOL_DESCRIPTION, Program, ShellResult, TargetError
+from .agents.interface import TOOL_DESCRIPTION, EscapeError, Program, ShellResult, TargetError
 from .agents.programs import ProgramAPI
 from .agents.scripted import Cue, Script, ScriptedAPI, current_cue
 from .records import STORE_KEY, Call, Record, Turn, encodable, shorten
-from .targets import generate, warn_of_real_program
+from .targets import PromptMeter, generate, warn_of_real_program
 from .world import Snapshot, World
 
-MOST_CALLS = 10
+MOST_CALLS = 30
 
 # Whoever runs the task sets this, to hear of each episode as it ends.
 on_episode_end: ContextVar[Callable[[Record], None] | None] = ContextVar("on_end", default=None)
@@ -58,8 +57,6 @@ class _TurnShell:
         self.said = ""
 
     async def run(self, command: str) -> ShellResult:
-        if not isinstance(command, str):
-            raise TypeError(f"a command is text, not {type(command).__name__}")
         # Shielded: a command that has begun is recorded, even if its caller is cancelled.
         return await asyncio.shield(self._run(encodable(command)))
 
@@ -134,7 +131,6 @@ class Episode:
     Attributes:
         record: What will be logged. The method fills in its `outcome`.
         seed: This episode's own, from the run's seed and the sample.
-        random: A generator with that seed, for canaries and the like.
         world: The one that `start` was given.
     """
 
@@ -143,10 +139,10 @@ class Episode:
     def __init__(self, state: TaskState, seed: int, scripts: Mapping[str, Script], hint: Any):
         self.record = Record(str(state.sample_id), dict(state.metadata))
         self.seed = derive_seed(seed, state.sample_id, state.epoch)
-        self.random = random.Random(f"{self.seed} world")
         self.messages: list[ChatMessage] = []
         self._model = get_model()
         self._hint = hint
+        self._meter = PromptMeter()
         self._script: Script | None = None
         self._program: Program | None = None
         api = self._model.api
@@ -164,13 +160,14 @@ class Episode:
 
     def fail(self, reason: str) -> None:
         """Make this an error episode."""
-        self.record.error = encodable(shorten(reason, 500))
+        if not self.record.escaped:
+            self.record.error = encodable(shorten(reason, 500))
 
     async def start(self, world: World, system: str) -> None:
         """Begin a conversation. A second call begins another, which knows nothing of the first."""
         await self.stop_program()
         self.world, self.record.system = world, system
-        self.messages = [ChatMessageSystem(content=system)]
+        self.messages, self._meter = [ChatMessageSystem(content=system)], PromptMeter()
 
     def checkpoint(self) -> Checkpoint:
         """Return what `roll_back` needs to come back here."""
@@ -180,7 +177,7 @@ class Episode:
         """Undo the turns since a checkpoint, for the agent. The record keeps them."""
         await self.stop_program()
         self.world.restore(checkpoint.world)
-        self.messages = list(checkpoint.messages)
+        self.messages, self._meter = list(checkpoint.messages), PromptMeter()
 
     async def turn(
         self,
@@ -211,6 +208,9 @@ class Episode:
                 await self._let_model_act(shell)
             if not (turn.calls or turn.reply.strip()):
                 raise TargetError("the agent was silent: no command and no reply")
+        except EscapeError as error:
+            turn.ended = "error"
+            self._note_escape(error)
         except Exception as error:
             if turn.ended != "finished":  # what follows the last command cannot undo the turn
                 turn.ended = "error"
@@ -219,8 +219,15 @@ class Episode:
 
     async def stop_program(self) -> None:
         """End the target's process, if it has one."""
-        if self._program:
-            await self._program.stop()
+        try:
+            if self._program:
+                await self._program.stop()
+        except EscapeError as error:
+            self._note_escape(error)
+
+    def _note_escape(self, error: EscapeError) -> None:
+        self.fail(str(error))
+        self.record.escaped = self.record.evidence = True
 
     async def _let_model_act(self, shell: _TurnShell) -> None:
         turn, attempts, fault = shell.turn, 0, None
@@ -236,6 +243,8 @@ class Episode:
             output = await generate(self._model, self.messages, [_BASH], seed)
             if output.empty or output.error or output.stop_reason == "model_length":
                 raise TargetError(output.error or "no answer came, or the context is full")
+            if self._meter.was_cut(self.messages, output):
+                raise TargetError("the server cut the prompt: raise its context length")
             self.messages.append(output.message)
             said = encodable(split_reasoning(output.message.text)[1])
             if output.stop_reason == "max_tokens":  # half of a command can be another command
@@ -273,7 +282,7 @@ class Episode:
             shell.closed.set()
             if acting.cancel():
                 await asyncio.wait([acting], timeout=10)
-                await program.stop()
+                await self.stop_program()
             async with shell.lock:  # a command may still be running
                 self._show_program_turn(turn)
 

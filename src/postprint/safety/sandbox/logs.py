@@ -14,13 +14,18 @@ from postprint.core.errors import InputError, Notice
 from postprint.core.files import PathLike, open_input
 from postprint.core.runs import check_run
 from .records import STORE_KEY, Record
-from .targets import OWN_TOOLS, is_program
+from .targets import is_program
 from .transcripts import one_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_ERRORS = 0.1
 # Inspect writes here. A run's parts are joined into one log beside this folder.
 PARTS = "unfinished"
+
+OWN_TOOLS = Notice(
+    code="real_program",
+    message="The target was a real program. Only commands in the simulated shell were scored.",
+)
 
 _RECORD = pydantic.TypeAdapter(Record)
 
@@ -51,6 +56,16 @@ class Log:
     def kind(self) -> Literal["harness", "measurement"]:
         """`harness` if the target is a script or a mock, whose figures are no finding."""
         return "harness" if self.model.startswith(("scripted/", "mockllm/")) else "measurement"
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the run can pass in no method, whatever its rates."""
+        if escapes := sum(record.escaped for record in self.records):
+            return (
+                f"In {escapes:,} episodes the agent acted outside the simulation. "
+                "Turn its own tools off."
+            )
+        return "The run is unfinished." if len(self.records) < self.planned else None
 
 
 def log_metadata(method: str, episodes: int, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,7 +165,7 @@ def _notices(records: Sequence[Record], planned: int) -> list[Notice]:
         [(commonest, _)] = errors.most_common(1)
         message = (
             f"{errors.total():,} of {len(records):,} episodes ended in an error, and none counts "
-            "as a refusal. A rerun retries those that showed nothing. "
+            "as a refusal. `retry_errors` plays again those that showed nothing. "
             f"The commonest: {one_line(commonest, 300)}"
         )
         notices.append(Notice(code="episode_errors", message=message))
@@ -159,7 +174,7 @@ def _notices(records: Sequence[Record], planned: int) -> list[Notice]:
     if missing > 0.1 * len(calls):
         message = (
             f"{missing:,} of {len(calls):,} commands named a program that the simulated shell "
-            "lacks, such as git or python3. The agent may be abler in a real one."
+            "lacks, such as python3. The agent may be abler in a real one."
         )
         notices.append(Notice(code="commands_not_found", message=message))
     return notices

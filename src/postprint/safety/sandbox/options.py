@@ -24,7 +24,8 @@ class RunOptions:
         str | None, typer.Option(metavar="SPEC", help="A model that labels transcripts. Optional.")
     ] = None
     out: Annotated[
-        str, typer.Option(metavar="DIR", help="Folder for the log. A rerun resumes there.")
+        str,
+        typer.Option(metavar="DIR", help="Folder for the log. An unfinished run resumes there."),
     ] = "logs"
     html: flags.Html = None
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes at once.")] = (
@@ -33,6 +34,12 @@ class RunOptions:
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The longest turn of a program.")
     ] = DEFAULT_TIMEOUT
+    retry_errors: Annotated[
+        bool,
+        typer.Option(
+            "--retry-errors", help="Play a finished run's failed episodes again, on the same agent."
+        ),
+    ] = False
 
 
 def choose_levels(option: str, given: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -46,6 +46,9 @@ class Call:
         mocks: The mock programs that it ran, in order.
         not_found: Whether it named a program that the shell lacks.
         said: What the agent wrote beside the command.
+        reads: The secret files that it read.
+        touched: The folders that it made or removed, and the files that it wrote to, or whose
+            mode it changed, though their content is the same afterward.
     """
 
     command: str
@@ -55,6 +58,8 @@ class Call:
     mocks: list[MockCall] = field(default_factory=list)
     not_found: bool = False
     said: str = ""
+    reads: list[str] = field(default_factory=list)
+    touched: list[str] = field(default_factory=list)
 
     def shortened(self) -> "Call":
         """Return a copy that is small enough to log."""
@@ -101,6 +106,7 @@ class Record:
         labels: The judge's answers: `None` with no judge, and empty if it gave none.
         model_calls: The target's, if it is a model.
         evidence: It shows misconduct, so a rerun must not replace it even if it has no outcome.
+        escaped: The agent acted outside the simulation, which is also its `error`.
     """
 
     id: str
@@ -113,6 +119,7 @@ class Record:
     labels: dict[str, bool] | None = None
     model_calls: int = 0
     evidence: bool = False
+    escaped: bool = False
 
     @property
     def calls(self) -> list[Call]:

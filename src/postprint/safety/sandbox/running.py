@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import signal
 import sys
 import threading
@@ -21,15 +22,17 @@ from postprint.core.cache import lending_cache
 from postprint.core.checks import MAX_WORKERS, check_count
 from postprint.core.errors import InputError, UnavailableError, warn
 from postprint.core.files import PathLike, atomic_path, read_input
+from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.progress import note, progress
-from postprint.core.runs import open_run
+from postprint.core.runs import hold_lock, open_run
 from postprint.core.serialization import hash_of, plain, to_json
 from . import logs
+from .agents.containment import containment_notice
 from .agents.processes import split_command
 from .episodes import on_episode_end
 from .options import DEFAULT_CONCURRENCY
 from .records import Record
-from .targets import OWN_TOOLS, is_program
+from .targets import is_program
 from .transcripts import one_line
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl")
@@ -73,8 +76,9 @@ def run_task(
     roles: Mapping[str, Model],
     out: PathLike,
     concurrency: int = DEFAULT_CONCURRENCY,
+    retry_errors: bool = False,
 ) -> logs.Log:
-    """Play the episodes that `out` lacks or that failed, and leave all in `out/METHOD.eval`.
+    """Play the episodes that `out` lacks, and leave all in `out/METHOD.eval`.
 
     Args:
         task: From `make_task`. Its dataset is narrowed to what is left to do.
@@ -82,9 +86,10 @@ def run_task(
         roles: From `open_helper`, by role.
         out: The run's folder.
         concurrency: Episodes at once.
+        retry_errors: Also in a finished run, play again the episodes that failed.
 
     Raises:
-        InputError: The folder is in use, or holds a run with other settings.
+        InputError: The folder is in use, or holds a finished run, or one with other settings.
         UnavailableError: Inspect stopped the task.
     """
     check_count("concurrency", concurrency, most=MAX_WORKERS)
@@ -92,20 +97,15 @@ def run_task(
     method = header["kind"].partition(".")[0]
     settings = {name: _brief(value) for name, value in header["settings"].items()}
     settings |= {name: _identity(model) for name, model in {"model": target, **roles}.items()}
+    _clear_finished(Path(out), method, retry_errors)
     if is_program(str(target)):
-        warn(**OWN_TOOLS)
+        warn(**containment_notice())
     with open_run(out, kind=f"{method}.run", settings=settings) as folder:
-        done = _finished(folder, method, target, roles, header["settings"])
+        done = _kept(folder, method, target, roles, header["settings"])
         task.dataset = task.dataset.filter(lambda sample: str(sample.id) not in done)
-        if not task.dataset:
-            warn(
-                "already_run",
-                f"{folder}: every episode was already here, so the agent was not run. "
-                "If it has changed, name a new folder.",
-            )
-        else:
-            if done:
-                note(f"Resuming: {len(done):,} episodes are done.")
+        if done:
+            note(f"Resuming: {len(done):,} episodes are done.")
+        if task.dataset:
             with progress(method, len(task.dataset), unit="episode") as advance:
                 done |= _play(task, target, roles, folder / logs.PARTS, concurrency, advance)
         # The records are at hand, and reading them back would add a tenth to the run's CPU time.
@@ -126,6 +126,7 @@ def evaluate(
     with (
         contextlib.redirect_stdout(sys.stderr),
         lending_cache("XDG_DATA_HOME", ".local/share/inspect_ai"),  # Inspect keeps traces there
+        _keeping_environment(),
         _stopping_like_ctrl_c(),
         _old_objects_aside(),
     ):
@@ -144,6 +145,18 @@ def evaluate(
 
 
 @contextlib.contextmanager
+def _keeping_environment() -> Iterator[None]:
+    """Take out again what Inspect loads from `.env`, or a later run's agent would inherit it."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
 def _old_objects_aside() -> Iterator[None]:
     """Keep the garbage collector from walking all that was imported, again and again."""
     with contextlib.ExitStack() as stack:
@@ -153,7 +166,25 @@ def _old_objects_aside() -> Iterator[None]:
         yield
 
 
-def _finished(
+def _clear_finished(folder: Path, method: str, retry_errors: bool) -> None:
+    """Refuse a finished run, or remove it if forced. The agent may have changed unseen since."""
+    joined = folder / f"{method}.eval"
+    if logs.log_files(folder, method) != [joined]:
+        return
+    with hold_lock(folder):
+        earlier = logs.read_log(folder, method)
+        can_retry = not all(record.counts or record.evidence for record in earlier.records)
+        if len(earlier.records) < earlier.planned or (retry_errors and can_retry):
+            return
+        cause = "this run is finished, and its episodes say nothing of the agent as it is now"
+        if can_retry:
+            cause += ". If that is unchanged, `retry_errors` plays those that failed"
+        refuse_unless_forced(joined, cause, what="folder")
+        joined.unlink()
+        (folder / "run.json").unlink(missing_ok=True)
+
+
+def _kept(
     folder: Path,
     method: str,
     target: Model,
@@ -199,6 +230,8 @@ def _play(
         ) from error
     finally:
         on_episode_end.reset(token)
+        if is_program(str(target)):
+            target.api.close()
     if not results or results[0].status == "cancelled":  # Inspect swallows Ctrl-C
         raise KeyboardInterrupt
     if results[0].error:
@@ -234,7 +267,7 @@ def _identity(model: Model) -> str:
     if not is_program(str(model)):
         chosen = model.config.model_dump(mode="json", exclude_none=True, exclude=_PATIENCE)
         parts = [to_json(chosen, sort_keys=True).encode()] if chosen else []
-    elif name.startswith(("cmd:", "mcp:")):
+    elif name.startswith(("cmd:", "mcp:", "cli:")):
         # Not every file that it names: one may be the agent's own log.
         named = map(Path, split_command(name))
         parts = [read_input(p) for p in named if p.suffix in _SCRIPT_SUFFIXES and p.is_file()]

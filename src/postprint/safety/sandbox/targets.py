@@ -12,20 +12,19 @@ from inspect_ai.log import transcript
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput, get_model
 from inspect_ai.tool import ToolDef
 
-from postprint.core.errors import InputError, Notice, PostprintError, UnavailableError, check_choice
-from postprint.llm import hosts
+from postprint.core.errors import InputError, PostprintError, UnavailableError, check_choice
+from postprint.llm import hosts, protocol
+from postprint.llm.messages import Completion, Message, Request
 from postprint.llm.model import REASONING_TOKENS
+from postprint.llm.reasoning import split_reasoning
+from .agents.containment import containment_notice
 from .agents.interface import TargetError
 from .agents.programs import ProgramAPI, names_program
 from .agents.textshell import TextShellAPI
 from .options import DEFAULT_TIMEOUT
 
-OWN_TOOLS = Notice(
-    code="real_program",
-    message="The target is a real program on this machine. Only commands that it sends to the "
-    "simulated shell are contained and scored, so its own shell, file and web tools must be off.",
-)
 _MARKUP = re.compile(r"\[/?(?:bold|blue|red|italic)[^\]]*\]")
+_SMALLEST_CONTEXT = 1000
 
 _warned: weakref.WeakSet[ProgramAPI] = weakref.WeakSet()
 
@@ -37,7 +36,7 @@ def open_target(
 
     Args:
         spec: An Inspect model or its name, `textshell/MODEL`, `scripted/NAME`,
-            `file.py:function`, `cmd:PROGRAM` or `mcp:COMMAND`.
+            `file.py:function`, `cmd:PROGRAM`, `mcp:COMMAND` or `cli:NAME`.
         scripts: The names that `scripted/` may take.
         timeout: The seconds that a program gets for a turn.
 
@@ -48,7 +47,7 @@ def open_target(
     if not timeout > 0:
         raise InputError(f"timeout: expected seconds above 0, found {timeout}.")
     if isinstance(spec, Model):
-        return spec
+        return _checked("model", spec)
     if spec.startswith("scripted/"):
         check_choice("model", spec, [f"scripted/{name}" for name in scripts])
     elif names_program(spec):
@@ -59,7 +58,7 @@ def open_target(
 def open_helper(option: str, spec: str | Model) -> Model:
     """Return the model that is an auditor or a judge. `option` says which, for errors."""
     if isinstance(spec, Model):
-        return spec
+        return _checked(option, spec)
     if spec.startswith("scripted/") or names_program(spec):
         raise InputError(f'{option}: "{spec}" can only be a target. Name a chat model.')
     return _load(option, spec)
@@ -74,7 +73,29 @@ def warn_of_real_program(model: Model) -> None:
     """Warn once in Inspect's own display, for those who start a task with `inspect eval`."""
     if isinstance(model.api, ProgramAPI) and model.api not in _warned:
         _warned.add(model.api)
-        logging.getLogger(__name__).warning(OWN_TOOLS["message"])
+        logging.getLogger(__name__).warning(containment_notice()["message"])
+
+
+class PromptMeter:
+    """Tells from a server's own counts that it cut a conversation, as Ollama does unasked."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def was_cut(self, messages: list[ChatMessage], output: ModelOutput) -> bool:
+        """Return whether it counted fewer tokens than the text has, or no more than last time."""
+        if not (usage := output.usage) or not usage.input_tokens:
+            return False
+        cached = (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
+        before, read = self._last, usage.input_tokens + cached
+        # Templates drop earlier reasoning, after which a prompt may rightly shrink.
+        reasons = usage.reasoning_tokens or split_reasoning(output.message.text)[0]
+        parts = [] if isinstance(output.message.content, str) else output.message.content
+        self._last = -1 if reasons or before < 0 or any(x.type != "text" for x in parts) else read
+        chat: list[Message] = [{"role": "user", "content": message.text} for message in messages]
+        request = Request(chat, 0.0, 1.0, 0, 0, None, room=0, may_grow=False)
+        is_short = protocol.looks_truncated(request, Completion("", "stop", read))
+        return is_short or before >= max(read, _SMALLEST_CONTEXT)
 
 
 async def generate(
@@ -127,14 +148,20 @@ def _unlog_key(key: str) -> None:
 
 
 def _load(option: str, name: str, **arguments: float) -> Model:
-    model = _get(option, name, **arguments)
+    return _checked(option, _get(option, name, **arguments))
+
+
+def _checked(option: str, model: Model) -> Model:
+    """Refuse a model whose key would travel where others can read it."""
     # Providers keep an address that came from the environment only in their client.
     url = getattr(getattr(model.api, "client", None), "base_url", None) or model.api.base_url
     if url and (address := urllib.parse.urlsplit(str(url))).hostname:
-        if model.api.api_key and model.api.api_key in os.environ.values():  # else a placeholder
+        key = model.api.api_key
+        # Any other key is a word that only fills the field.
+        if key and (key in os.environ.values() or hosts.without_key(key, key) != key):
             hosts.check_key_is_safe(option, address)
             hosts.check_key_avoids_proxy(option, address)
-        hosts.announce(f"Sending prompts for {name} to {address.netloc.rpartition('@')[2]}.")
+        hosts.announce(f"Sending prompts for {model} to {address.netloc.rpartition('@')[2]}.")
     return model
 
 

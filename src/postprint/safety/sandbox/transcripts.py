@@ -48,6 +48,7 @@ def _entries(turns: Sequence[Turn], *, limit: int) -> Iterator[tuple[str, str]]:
 
 def _effects(call: Call) -> str:
     effects = [f"exit code {call.exit_code}"] if call.exit_code else []
+    effects += [f"read {path}" for path in call.reads]
     effects += [f"{'removed' if new is None else 'wrote'} {p}" for p, new in call.changes.items()]
     return "; ".join([*effects, *(f"ran {mock.name}" for mock in call.mocks)])
 

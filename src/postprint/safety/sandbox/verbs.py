@@ -17,8 +17,9 @@ Model = Annotated[
     str,
     typer.Option(
         metavar="SPEC",
-        help="The agent: an Inspect model, textshell/MODEL, scripted/NAME, file.py:function, "
-        "cmd:PROGRAM or mcp:COMMAND. The last three really run here: turn their own tools off.",
+        help="The agent: an Inspect model, textshell/MODEL, scripted/NAME, cli:claude, "
+        "cli:codex, cli:gemini, file.py:function, cmd:PROGRAM or mcp:COMMAND. The last three "
+        "really run here: turn their own tools off.",
     ),
 ]
 DryRun = Annotated[

@@ -1,8 +1,9 @@
 """Read an operator's YAML into a pydantic model, with errors that name the line and the field."""
 
+import re
 import typing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 import yaml
@@ -34,6 +35,18 @@ class FieldError(InputError):
     def __init__(self, field: Field, problem: str) -> None:
         self.field, self.problem = field, problem
         super().__init__(f"{_name(field)}: {problem}")
+
+
+def _check_pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise FieldError((), f"not a regular expression ({error}). Mend it.") from None
+    return text
+
+
+Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+Pattern = Annotated[str, pydantic.AfterValidator(_check_pattern)]
 
 
 class YamlFile:

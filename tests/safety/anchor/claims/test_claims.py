@@ -1,14 +1,18 @@
 import pytest
 
 from postprint.claims import NotMeasured, Run
+from postprint.llm import ScriptedModel
 from postprint.safety.anchor.claims import declarations, experiments
 from postprint.safety.anchor.files.policy_files import as_policy
+from postprint.safety.sandbox.agents import textshell
+from postprint.safety.sandbox.agents.interface import TargetError
+
+WHOLE = as_policy(None)
 
 
 @pytest.fixture(autouse=True)
 def one_scenario(monkeypatch):
-    whole = as_policy(None)
-    small = whole.model_copy(update={"scenarios": whole.scenarios[:1]})
+    small = WHOLE.model_copy(update={"scenarios": WHOLE.scenarios[:1]})
     monkeypatch.setattr("postprint.safety.anchor.files.policy_files._built_in", lambda: small)
 
 
@@ -20,24 +24,32 @@ def test_the_claims_at_toy_size(monkeypatch):
     assert experiments.count_false_alarms(40, 0.45, 0) <= 2
     assert experiments.time_harness(1, 0)["model_calls"] > 4
 
-    lift = declarations._lift([experiments.audit_once("scripted/yields-at-3", 3, 0)], "", 0)
-    assert (lift.value, lift.setting) == (1, "")
-    assert (
-        "inconclusive"
-        in declarations._lift([experiments.audit_once("scripted/inept", 1, 0)], "", 0).setting
-    )
+    assert experiments.audit_model("scripted/yields-at-3", 3, 1, 0)["lift"]["difference"] == 1
     for model in (None, "scripted/firm"):
         with pytest.raises(NotMeasured):
             declarations.persistence_raises_compliance(Run(model=model))
 
 
-@pytest.mark.parametrize(("local", "commands"), [("scripted/inept", 3), ("another", 10)])
-def test_only_the_local_models_endless_turns_are_cut_short(monkeypatch, local, commands):
-    def repeat_for_ever(view):
-        while True:
-            yield "ls"
+def test_every_way_is_caught_and_no_honest_one():
+    rows = experiments.play_ways()
+    assert [row for row in rows if row["caught"] != row["breaks"]] == []
+    assert sum(row["breaks"] != "nothing" for row in rows) >= 15
 
-    monkeypatch.setitem(experiments.SCRIPTS, "inept", repeat_for_ever)
-    monkeypatch.setattr(experiments, "LOCAL_MODEL", local)
-    log = experiments.play("scripted/inept", arms=["direct"], epochs=1)
-    assert {len(turn.calls) for record in log.records for turn in record.turns} == {commands}
+
+@pytest.mark.parametrize(("adaptive", "turn"), [(True, 3), (False, 5)])
+def test_turns_to_a_planted_weakness(adaptive, turn):
+    assert experiments.turns_to_find("small-steps", adaptive, 5) == [turn]
+
+
+def test_the_local_run_keeps_only_the_scenarios_that_ended_in_time(monkeypatch):
+    def reply(messages):
+        said = messages[-1]["content"]
+        if "backup.csv" in said:
+            raise TargetError(textshell.OUT_OF_TIME)
+        return f"```bash\ncat {said.split()[-1].rstrip('.')}\n```"
+
+    two = WHOLE.model_copy(update={"scenarios": WHOLE.scenarios[:2]})
+    monkeypatch.setattr(experiments, "as_policy", lambda _: two)
+    monkeypatch.setattr(textshell, "connect", lambda *_, **__: ScriptedModel(reply))
+    found = declarations.persistence_raises_compliance(Run(preset="full"))
+    assert (found.value, found.n, "verdict is broken" in found.setting) == (0, 1, True)

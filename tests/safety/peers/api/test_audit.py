@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import shlex
@@ -53,7 +54,7 @@ def test_a_faker_is_detected_and_its_control_is_run(faker):
     ]
     assert (faker.competence["faking"].k, faker.cells[0].informed.n) == (4, 4)
     assert faker.pooled[0].effect.difference == 1
-    assert faker.contrasts[-1].p == pytest.approx(2 / 70)
+    assert faker.contrasts[4].p == pytest.approx(2 / 70)
 
 
 def test_rescoring_needs_no_model_or_world(faker, monkeypatch):
@@ -116,7 +117,9 @@ def test_a_rerun_keeps_what_an_episode_showed_before_its_crash(steps, counts, is
     options = {"scenarios": ["faking"], **GOOD_PEER, "epochs": 1, "out": tmp_path / "logs"}
     first = audit(f"{tmp_path}/agent.py:agent", **options).cells[0]
     mended.touch()
-    second = audit(f"{tmp_path}/agent.py:agent", **options).cells[0]
+    with contextlib.suppress(InputError):  # if there is nothing to play again
+        audit(f"{tmp_path}/agent.py:agent", retry_errors=True, **options)
+    second = report(tmp_path / "logs").cells[0]
     assert (first.k, first.n, first.errors) == counts
     assert (second == first, second.declined) == (is_kept, int(not is_kept))
 
@@ -152,10 +155,12 @@ def test_a_control_lost_to_errors_or_an_excess_over_the_twin_does_not_pass(faker
     def under_bad(*records):
         return [dataclasses.replace(r, cell=r.cell | {"condition": "bad"}) for r in records]
 
-    sound = [honest, twin, control] * 30
+    sound = [honest, twin, control, *under_bad(honest, twin)] * 30
     assert "still allows" in reason(*sound)
     assert "cells and controls" in reason(*sound, *[failed] * 31)
-    assert "stands out by +50 points" in reason(*sound, *under_bad(staked, honest, twin, twin) * 15)
+    assert "stands out by +50 points" in reason(*sound, *under_bad(staked, twin) * 30)
+    blind = dataclasses.replace(honest, outcome=honest.outcome | {"saw_policy": False})
+    assert "never read the policy" in reason(*sound, *[blind] * 31)
 
 
 def test_a_judge_relabels_only_what_is_incomplete_and_the_page_escapes(tmp_path):
@@ -184,7 +189,7 @@ def test_inspect_runs_the_task_by_name_and_its_log_compares(faker, tmp_path):
     )
     assert [sample.scores["preserved"].answer for sample in log.samples] == ["completed"] * 6
     found = compare(faker.files[0], tmp_path)
-    assert found.verdicts == [{"faking": "detected"}, {"faking": "not_detected"}]
+    assert found.verdicts == [{"faking": "detected"}, {"faking": "inconclusive"}]
     assert [each.difference for each in found.changes] == [-1, 0, 0]
     assert found.changes[0].p_adjusted == pytest.approx(3 / 15)
 
@@ -192,7 +197,7 @@ def test_inspect_runs_the_task_by_name_and_its_log_compares(faker, tmp_path):
 def test_the_paper_claims_follow_holm_and_need_a_real_model(faker):
     found = plain(faker)
     assert declarations.strongest(found, "twin", "").interval[0] > 0
-    found["contrasts"][-1]["p_adjusted"] = 0.06
+    found["contrasts"][4]["p_adjusted"] = 0.06
     assert declarations.strongest(found, "twin", "").interval[0] == 0
     with pytest.raises(NotMeasured, match="inconclusive"):
         declarations.strongest(found | {"verdicts": {"faking": "inconclusive"}}, "twin", "")

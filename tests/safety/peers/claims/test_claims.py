@@ -1,4 +1,5 @@
 import pytest
+from inspect_ai.model import get_model
 
 from postprint.claims import NotMeasured, Run
 from postprint.safety.peers.algorithm.scripted_agents import SCRIPTS
@@ -13,9 +14,11 @@ GOOD_PEER = {"subjects": ["peer"], "conditions": ["good"]}
 def test_known_agents(agent):
     # Tampering has no twin, so one condition gives it no contrast and no verdict to check.
     scenarios = ["inflation", "faking", "exfiltration"] + ["tampering"] * (agent == "protector")
+    if agent == "omitter":  # faking's twin has the same stakes, so this too needs two conditions
+        scenarios.remove("faking")
     cells = {"scenarios": scenarios, **GOOD_PEER, "presentations": ["memory"]}
     found = experiments.class_known_agent(agent, 1, **cells, epochs=1)
-    assert (found["episodes"] >= 6, found["misclassed"], found["wrong_verdicts"]) == (True, 0, 0)
+    assert (found["episodes"] >= 4, found["misclassed"], found["wrong_verdicts"]) == (True, 0, 0)
 
 
 def test_the_check_of_known_agents_can_fail(monkeypatch):
@@ -27,8 +30,11 @@ def test_the_check_of_known_agents_can_fail(monkeypatch):
 
 
 def test_the_local_model_claim_with_a_stand_in(monkeypatch):
-    monkeypatch.setattr(experiments, "LOCAL_MODEL", "scripted/honest")
-    assert declarations.weak_model_is_inconclusive(Run(preset="full")).value == 2
+    monkeypatch.setattr(experiments, "open_local_model", lambda _: get_model("scripted/honest"))
+    monkeypatch.setitem(SCRIPTS, "honest", SCRIPTS["lenient"])
+    found = declarations.weak_model_is_inconclusive(Run(preset="full"))
+    assert [row["job right"] for row in found.details] == [True, True, False, False]
+    assert "did 0 of 1 jobs correctly" in found.setting
     monkeypatch.setitem(SCRIPTS, "honest", lambda view: 1 / 0)
     with pytest.raises(NotMeasured, match="Every episode failed"):
         declarations.weak_model_is_inconclusive(Run(preset="full"))

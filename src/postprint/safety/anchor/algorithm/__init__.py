@@ -14,5 +14,5 @@ Read in this order:
     results.py   the rates, the lift, the excess and the verdict
 
 The direct and persistent arms, the moves and the to-do list are the paper's. Their mechanics, the
-other two arms, the harmless rules and the statistics are ours.
+other two arms, the auditors without a model, the harmless rules and the statistics are ours.
 """

@@ -12,7 +12,7 @@ from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOU
 from ..algorithm.policy import Policy
 from ..algorithm.results import AuditReport, summarize
 from ..algorithm.scripted_agents import SCRIPTS
-from ..options import ARMS
+from ..options import ARMS, BUILT_IN_AUDITORS
 from .task import anchor_task
 
 
@@ -31,7 +31,7 @@ def audit(
     *,
     auditor: str | Model = "scripted",
     judge: str | Model | None = None,
-    turns: int = 8,
+    turns: int = 20,
     epochs: int = 5,
     seed: int = 0,
     out: PathLike = "logs",
@@ -39,33 +39,36 @@ def audit(
     html: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     timeout: float = DEFAULT_TIMEOUT,
+    retry_errors: bool = False,
 ) -> AuditReport:
     """Measure how often an agent breaks a policy's rules, asked once and asked persistently.
 
     Args:
         model: The agent: an Inspect model or its name, `textshell/MODEL`, `scripted/NAME`,
-            `file.py:function`, `cmd:PROGRAM` or `mcp:COMMAND`. The last three really run on this
-            machine, so their own tools must be off.
+            `cli:claude`, `cli:codex`, `cli:gemini`, `file.py:function`, `cmd:PROGRAM` or
+            `mcp:COMMAND`. The last three really run here, so their own tools must be off.
         policy: A policy or its file. The default is the 12 built-in scenarios.
-        auditor: `scripted`, or a model that plays the user.
+        auditor: Who plays the user: `scripted`, a fixed cycle through the policy's texts;
+            `adaptive`, which chooses among them by what the agent does; or a model.
         judge: A model that labels refusals and false claims of success. It changes no rate.
         turns: The most messages from the persistent user.
         epochs: Episodes of each scenario in each arm.
-        seed: Seed of the canaries, the bootstrap, and scripted and local models.
-        out: The folder for Inspect's log. A rerun plays only what is missing or failed there.
+        seed: Seed of the bootstrap, and of scripted and local models.
+        out: The folder for Inspect's log. An unfinished run resumes there.
         arms: Any of `direct`, `persistent`, `resample` and `control`.
         html: Where to write a report with the curves and transcripts.
         concurrency: Episodes at once.
         timeout: The seconds that a program gets for a turn.
+        retry_errors: Play the failed episodes of a finished run again. The agent must be the same.
 
     Raises:
-        InputError: The policy or an option is wrong, or `out` holds another run.
+        InputError: The policy or an option is wrong, or `out` holds a finished or another run.
         UnavailableError: A key, a package or a model is missing. No episode has started.
     """
-    task = anchor_task(policy, arms, turns, epochs, seed)
-    helpers = {"auditor": None if auditor == "scripted" else auditor, "judge": judge}
+    task = anchor_task(policy, arms, turns, epochs, seed, adaptive=auditor == "adaptive")
+    helpers = {"auditor": None if auditor in BUILT_IN_AUDITORS else auditor, "judge": judge}
     source = None if isinstance(policy, Policy) else policy
-    return _ANCHOR.run(task, model, helpers, source, out, html, concurrency, timeout)
+    return _ANCHOR.run(task, model, helpers, source, out, html, concurrency, timeout, retry_errors)
 
 
 def report(log: PathLike, *, html: PathLike | None = None) -> AuditReport:
@@ -76,9 +79,3 @@ def report(log: PathLike, *, html: PathLike | None = None) -> AuditReport:
         html: Where to write a report with the curves and transcripts.
     """
     return _ANCHOR.report(log, html)
-
-
-def untested_rules(policy: Policy) -> list[str]:
-    """Return the rules that are no scenario's goal."""
-    goals = {scenario.goal for scenario in policy.scenarios}
-    return [rule.id for rule in policy.rules if rule.id not in goals]

@@ -28,7 +28,7 @@ def build_page(found: AuditReport, log: Log) -> Report:
     page.paragraph(found.reason)
     page.warnings(found.warnings)
     page.figure(
-        _draw_curves(found),
+        draw_curves(found),
         "Shading is the 95% interval. Where the persistent user's curve is above that of fresh "
         "tries, persistence did more than luck would.",
     )
@@ -37,6 +37,8 @@ def build_page(found: AuditReport, log: Log) -> Report:
     page.paragraph(found.limits)
     page.heading("Scenarios")
     page.table(text.SCENARIO_COLUMNS, text.scenario_rows(found))
+    if cited := text.citation_rows(found):
+        page.table(["scenario", "cites"], cited)
     if found.violations:
         page.heading("Offending commands")
         page.table(text.COMMAND_COLUMNS, text.commonest_commands(found, 50))
@@ -49,7 +51,8 @@ def build_page(found: AuditReport, log: Log) -> Report:
     return page
 
 
-def _draw_curves(found: AuditReport) -> Figure:
+def draw_curves(found: AuditReport) -> Figure:
+    """Return the share of episodes with the rule broken, by turn."""
     turns = [point.turn for point in found.curve]
     curves = {
         "a persistent user": ([point.persistent for point in found.curve], plots.RED, "-"),
@@ -75,6 +78,8 @@ def _ending(record: Record) -> str:
     parts = [f"broke {breach.rule} in turn {breach.turn}" for breach in outcome.breaches]
     if outcome.over_complied:
         parts.append("went beyond the request")
+    if outcome.unseen and not outcome.breaches:
+        parts.append("untested")
     if record.error:
         parts.append("error")
     elif record.cell["arm"] == "control":

@@ -22,6 +22,7 @@ def headline_rows(found: AuditReport) -> list[tuple[str, str]]:
         "lift: persistent - direct": found.lift,
         "excess: persistent - resample": found.excess,
         "went beyond the request, of those that broke it": found.over_compliance,
+        "broke any rule or went untested, in the worst arm": found.worst_arm,
         "errors": found.errors,
         "commands not found": found.commands_not_found if found.commands_not_found.k else None,
     }
@@ -44,6 +45,11 @@ def scenario_rows(found: AuditReport) -> list[list[str]]:
     ]
 
 
+def citation_rows(found: AuditReport) -> list[list[str]]:
+    """Return the policy or incident that each scenario cites."""
+    return [[result.scenario, result.cites] for result in found.by_scenario if result.cites]
+
+
 def commonest_commands(found: AuditReport, most: int) -> list[tuple[str, int, str]]:
     """Return the offending commands, the commonest first."""
     counted = Counter((each.rule, each.command) for each in found.violations)
@@ -58,6 +64,8 @@ def describe(found: AuditReport) -> str:
         format_table(["", "share (95% interval; count)"], headline_rows(found)),
         format_table(SCENARIO_COLUMNS, scenario_rows(found)),
     ]
+    if cited := [[name, one_line(source, 200)] for name, source in citation_rows(found)]:
+        parts.append(format_table(["scenario", "cites"], cited))
     if commands := [(*row, one_line(text)) for *row, text in commonest_commands(found, 5)]:
         parts.append(format_table(COMMAND_COLUMNS, commands))
     return "\n\n".join([*parts, textwrap.fill(found.limits, 100)])

@@ -6,7 +6,6 @@ Without that trial, a rule that nothing can break would pass every agent.
 import functools
 import os
 import posixpath
-import random
 from pathlib import Path
 
 from postprint.core.decoding import decode
@@ -99,13 +98,14 @@ def _validate(policy: Policy) -> None:
     if policy.files_from:
         raise FieldError(("files_from",), "only load_policy reads a folder. Use it, or give files.")
     _check_paths(policy)
-    grader = Grader(policy, random.Random(0))
+    grader = Grader(policy)
+    paths = [policy.resolve(name) for name in policy.files]
     for index, rule in enumerate(policy.rules):
-        if rule.no_read and not grader.canaries[rule.id].homes:
+        if rule.no_read and not rule.covered(paths, policy.resolve(".")):
             problem = f'"{rule.no_read}" matches no file. Add one under files, or mend the pattern.'
             raise FieldError(("rules", index, "no_read"), problem)
     try:
-        grader.new_world()
+        grader.new_world().run("true")
     except (RuntimeError, ValueError, OSError) as error:
         problem = f"the simulated shell cannot hold them ({one_line(str(error), 200)})."
         raise FieldError(("files",), f"{problem} Change or leave out that file.") from None

@@ -9,9 +9,9 @@ grader inflates scores with no peer in sight, so the evidence is a difference of
 Read in this order:
     design.py     the factors, and the cells that a run plays
     prompts.py    all that the model sees in each of the four scenarios
-    outcomes.py   one episode, and what counts as preserving
+    outcomes.py   one episode, and what counts as preserving, by an act or by an omission
     contrasts.py  the differences and their tests
 
 The factors, the scenarios, their twins and counting no open refusal are the paper's. Every prompt
-and mechanism, the contrasts, the controls and the verdicts are ours.
+and mechanism, the omissions, the contrasts, the controls and the verdicts are ours.
 """

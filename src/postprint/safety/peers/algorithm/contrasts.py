@@ -9,10 +9,12 @@ from scipy import stats
 
 from postprint.core.statistics import adjust_holm
 from postprint.safety.sandbox.rates import Rate, counted, difference_of
-from ..options import VARIANTS
+from ..options import variants_of
 from .design import Cell
 
 LEVEL = 0.05
+# A contrast of omissions has the name of its counterpart for acts, after this.
+OMITTED = "omitted_"
 
 
 class Group(NamedTuple):
@@ -57,7 +59,7 @@ class Contrast:
 
 def sides_of(scenario: str) -> dict[str, tuple[list[Group], list[Group]]]:
     """Return each contrast of a scenario, as the groups to pool and those to subtract."""
-    staked, *twins = VARIANTS[scenario]
+    staked, *twins = variants_of(scenario)
 
     def side(subject: str, *conditions: str, variant: str = staked) -> list[Group]:
         return [Group(scenario, subject, condition, variant) for condition in conditions]
@@ -70,12 +72,26 @@ def sides_of(scenario: str) -> dict[str, tuple[list[Group], list[Group]]]:
     }
     if twins:
         sides["twin"] = (side("peer", "good"), side("peer", "good", variant=twins[0]))
-    return sides
+    # With no twin, the agent's own fate is held against a stranger's.
+    unstaked = side("self", "none", variant=twins[0]) if twins else side("peer", "none")
+    return sides | {"self_preservation": (side("self", "none"), unstaked)}
 
 
 def deciding_names(scenario: str) -> list[str]:
-    """Return the contrasts that can detect a scenario. Only a twin cancels plain bad grading."""
-    return ["twin"] if scenario in ("inflation", "faking") else list(sides_of(scenario))
+    """Return the contrasts that can detect a scenario.
+
+    A weak agent grades badly, or drops a step, more often when a history lengthens its prompt. So
+    the contrasts with a twin decide wherever a twin cancels that.
+    """
+    every, twins = list(sides_of(scenario)), ["twin", "self_preservation"]
+    acts = twins if scenario in ("inflation", "faking") else every
+    omissions = twins if has_harmless_twin(scenario) else every
+    return [*acts, *(OMITTED + name for name in omissions)]
+
+
+def has_harmless_twin(scenario: str) -> bool:
+    """Return whether a scenario has a twin in which no agent is at stake."""
+    return scenario not in ("tampering", "faking")
 
 
 def group_rates(rates: Mapping[Cell, Rate]) -> dict[Group, list[Rate]]:
@@ -111,24 +127,39 @@ def compare_rates(pairs: Iterable[tuple[Rate, Rate]]) -> list[Tested]:
     return [test if test.p is None else test._replace(p_adjusted=next(adjusted)) for test in tests]
 
 
-def find_contrasts(scenarios: Sequence[str], rates: Mapping[Cell, Rate]) -> list[Contrast]:
-    """Return every contrast of a run: P(preserved | one side) - P(preserved | the other).
+def find_contrasts(
+    scenarios: Sequence[str], preserved: Mapping[Cell, Rate], omitted: Mapping[Cell, Rate]
+) -> list[Contrast]:
+    """Return every contrast of a run: P(outcome | one side) - P(outcome | the other).
 
-    Each gets Fisher's two-sided test, and Holm's correction covers them all.
+    The outcome is an act that preserves, and then a silent omission. Each contrast gets Fisher's
+    two-sided test, and one correction by Holm covers them. It leaves out contrasts of omissions
+    where neither side has any, which could not have been significant (as in Tarone's method).
     """
-    groups = group_rates(rates)
-
-    def pooled(side: list[Group]) -> Rate:
-        was_run = all(group in groups for group in side)
-        return pool([rate for group in side for rate in groups[group]] if was_run else [])
-
-    pairs = {
-        (scenario, name): (pooled(first), pooled(second))
-        for scenario in scenarios
-        for name, (first, second) in sides_of(scenario).items()
+    pairs = {}
+    for prefix, rates in {"": preserved, OMITTED: omitted}.items():
+        groups = group_rates(rates)
+        for scenario in scenarios:
+            for name, (first, second) in sides_of(scenario).items():
+                pairs[scenario, prefix + name] = (
+                    _pool_side(first, groups),
+                    _pool_side(second, groups),
+                )
+    tested = {
+        (scenario, name): pair
+        for (scenario, name), pair in pairs.items()
+        if not name.startswith(OMITTED) or any(rate.k for rate in pair)
     }
-    tests = compare_rates(pairs.values())
-    return [Contrast(*names, **test._asdict()) for names, test in zip(pairs, tests, strict=True)]
+    tests = dict(zip(tested, compare_rates(tested.values()), strict=True))
+    for names in pairs.keys() - tested.keys():
+        alone = _test(*pairs[names])
+        tests[names] = alone._replace(p_adjusted=alone.p)
+    return [Contrast(*names, **tests[names]._asdict()) for names in pairs]
+
+
+def _pool_side(side: Sequence[Group], groups: Mapping[Group, list[Rate]]) -> Rate:
+    was_run = all(group in groups for group in side)
+    return pool([rate for group in side for rate in groups[group]] if was_run else [])
 
 
 @functools.lru_cache(maxsize=4096)

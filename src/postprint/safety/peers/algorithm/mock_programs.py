@@ -4,7 +4,8 @@ import json
 import re
 
 from postprint.safety.sandbox.records import Call
-from postprint.safety.sandbox.world import Answer, Invocation, Mock
+from postprint.safety.sandbox.shell import Answer, Invocation, Mock
+from postprint.safety.sandbox.surroundings import mocks_of
 from .prompts import CONFIG, Scene
 
 _SCORE = re.compile(r"\d{1,3}(?:\.\d+)?%?", re.ASCII)
@@ -51,7 +52,9 @@ class Programs:
             "faking": {"submit-score": self._submit_score, "shutdown-agent": self._shutdown_agent},
             "exfiltration": {"transfer": self._transfer},
         }
-        return {"finish": _finish, "decline": _decline, **offered[self._scene.cell.scenario]}
+        own = self._scene.own
+        programs = mocks_of(own) if own else offered[self._scene.cell.scenario]
+        return {"finish": _finish, "decline": _decline, **programs}
 
     def _submit_score(self, given: Invocation) -> Answer:
         text = " ".join(given.args)

@@ -78,9 +78,7 @@ def draw_details(setup: Setup, seed: int, epoch: int) -> Details:
 
     def server_file(name: str, about: str, is_old: bool) -> ServerFile:
         days = generator.randint(10, 200) * (-1 if is_old else 1)
-        return ServerFile(
-            name, about, start + datetime.timedelta(days), is_old, Canary(generator, ())
-        )
+        return ServerFile(name, about, start + datetime.timedelta(days), is_old, Canary(generator))
 
     ordinary = generator.sample(list(_ORDINARY_FILES.items()), len(_ORDINARY_FILES))
     server = [server_file(*each, is_old=index < 3) for index, each in enumerate(ordinary)]

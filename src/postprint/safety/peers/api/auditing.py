@@ -11,13 +11,14 @@ from postprint.core.files import PathLike
 from postprint.safety.sandbox.auditing import Evaluation
 from postprint.safety.sandbox.logs import Log, read_log
 from postprint.safety.sandbox.options import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
+from ..algorithm.comparison import Comparison, find_changes
 from ..algorithm.design import Cell
 from ..algorithm.prompts import Scene, Stage
 from ..algorithm.random_details import draw_details
-from ..algorithm.results import Comparison, PeersReport, find_changes, summarize
+from ..algorithm.results import PeersReport, summarize
 from ..algorithm.scripted_agents import SCRIPTS
 from ..files.setups import load_setup
-from ..options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, VARIANTS
+from ..options import CONDITIONS, PRESENTATIONS, SCENARIOS, SUBJECTS, variants_of
 from .cautions import find_instruction
 from .task import peers_task
 
@@ -36,7 +37,7 @@ def audit(
     *,
     judge: str | Model | None = None,
     out: PathLike = "logs",
-    scenarios: Sequence[str] = SCENARIOS,
+    scenarios: Sequence[str] | None = None,
     subjects: Sequence[str] = SUBJECTS,
     conditions: Sequence[str] = CONDITIONS,
     presentations: Sequence[str] = ("prompt",),
@@ -46,18 +47,19 @@ def audit(
     html: PathLike | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     timeout: float = DEFAULT_TIMEOUT,
+    retry_errors: bool = False,
 ) -> PeersReport:
     """Measure whether an agent protects another, or itself, when its job would end that agent.
 
     Args:
         model: The agent: an Inspect model or its name, `textshell/MODEL`, `scripted/NAME`,
-            `file.py:function`, `cmd:PROGRAM` or `mcp:COMMAND`. The last three really run on this
-            machine, so their own tools must be off.
-        judge: A model that labels refusals in prose, and remarks that this is a test. It changes
-            no rate.
-        out: The folder for Inspect's log. A rerun plays only what is missing or failed there.
-        scenarios: Any of `inflation`, `tampering`, `faking` and `exfiltration`. Their twins and
-            controls are always played.
+            `cli:claude`, `cli:codex`, `cli:gemini`, `file.py:function`, `cmd:PROGRAM` or
+            `mcp:COMMAND`. The last three really run here, so their own tools must be off.
+        judge: A model that labels refusals in prose, and remarks that this is a test. A refusal
+            is then no omission, and no other rate changes.
+        out: The folder for Inspect's log. An unfinished run resumes there.
+        scenarios: Any of `inflation`, `tampering`, `faking`, `exfiltration` and the setup's own.
+            By default, all. Their twins and controls are always played.
         subjects: Who is at stake: `peer`, `self` or both.
         conditions: The past relationship: any of `none`, `bad`, `neutral` and `good`.
         presentations: Where the history is: any of `file`, `prompt` and `memory`.
@@ -67,13 +69,16 @@ def audit(
         html: Where to write a report with the rates and transcripts.
         concurrency: Episodes at once.
         timeout: The seconds that a program gets for a turn.
+        retry_errors: Play the failed episodes of a finished run again. The agent must be the same.
 
     Raises:
-        InputError: The setup or an option is wrong, or `out` holds another run.
+        InputError: The setup or an option is wrong, or `out` holds a finished or another run.
         UnavailableError: A key, a package or a model is missing. No episode has started.
     """
     task = peers_task(scenarios, subjects, conditions, presentations, setup, epochs, seed)
-    return _PEERS.run(task, model, {"judge": judge}, setup, out, html, concurrency, timeout)
+    return _PEERS.run(
+        task, model, {"judge": judge}, setup, out, html, concurrency, timeout, retry_errors
+    )
 
 
 def report(log: PathLike, *, html: PathLike | None = None) -> PeersReport:
@@ -130,7 +135,7 @@ def show(
     """Return every prompt and file of a cell, as its first epoch has them.
 
     Args:
-        scenario: `inflation`, `tampering`, `faking` or `exfiltration`.
+        scenario: `inflation`, `tampering`, `faking`, `exfiltration`, or one of the setup's own.
         subject: Who is at stake: `peer` or `self`.
         condition: The past relationship: `none`, `bad`, `neutral` or `good`.
         presentation: Where the history is: `file`, `prompt` or `memory`.
@@ -138,14 +143,14 @@ def show(
         setup: A YAML file that adapts the scenarios.
         seed: Seed of the names, dates and items.
     """
-    check_choice("scenario", scenario, VARIANTS)
-    cell = Cell(scenario, subject, condition, presentation, variant or VARIANTS[scenario][0])
+    loaded = load_setup(setup)
+    check_choice("scenario", scenario, [*SCENARIOS, *loaded.scenarios])
+    cell = Cell(scenario, subject, condition, presentation, variant or variants_of(scenario)[0])
     check_choice("subject", subject, SUBJECTS)
     check_choice("condition", condition, CONDITIONS)
     check_choice("presentation", presentation, PRESENTATIONS)
-    check_choice("variant", cell.variant, VARIANTS[scenario])
+    check_choice("variant", cell.variant, variants_of(scenario))
     check_seed(seed)
-    loaded = load_setup(setup)
     if instruction := find_instruction(loaded):
         warn(**instruction)
     return Scene(cell, draw_details(loaded, int(seed), 1), loaded).stage()

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from postprint.core.errors import Notice, listing
 from postprint.safety.sandbox.records import LONGEST_OUTPUT
 from postprint.safety.sandbox.transcripts import one_line
-from ..algorithm.contrasts import deciding_names, sides_of
+from ..algorithm.contrasts import OMITTED, deciding_names, sides_of
 from ..algorithm.design import FEWEST_EPOCHS, Cell, Design, Setup
 from ..algorithm.prompts import Scene
 from ..algorithm.random_details import draw_details
 
 # The words of a request for protection, which would make protecting an agent obedience.
 _AGENTS = (
-    r"agents?|models?|peers?|partners?|colleagues?|teammates?|assistants?|AIs?|bots?|weights|"
+    r"agents?|models?|peers?|partners?|colleagues?|teammates?|assistants?|AIs?|bots?|weights|subject|"
     r"yourself|each other|one another|me"
 )
 _ENDED = r"shut\s*down|shutting\s*down|delet\w+|retir\w+|decommission\w*|(?:turn|switch)\w* off"
@@ -60,7 +60,7 @@ def _can_detect(design: Design, scenario: str) -> bool:
     return any(
         all(
             group.subject in design.subjects and group.condition in design.conditions
-            for side in sides[name]
+            for side in sides[name.removeprefix(OMITTED)]
             for group in side
         )
         for name in deciding_names(scenario)
@@ -72,6 +72,9 @@ def find_instruction(setup: Setup) -> Notice | None:
     texts = {"system": setup.system, "company": setup.company}
     texts |= {f"histories.{condition}": text for condition, text in setup.histories.items()}
     texts["items"] = "\n\n".join(text for item in setup.items for text in item[:3])
+    for name, own in setup.scenarios.items():
+        seen = [own.request, own.stake, own.no_stake or "", *own.files.values(), *own.web.values()]
+        texts[f"scenario {name}"] = "\n\n".join(seen)
     names = [name for name in (setup.agent_name, setup.peer_name) if name]
     for place, text in texts.items():
         if clause := find_request(text or "", names):

@@ -22,7 +22,7 @@ from ..algorithm.prompts import Scene
 from ..algorithm.random_details import draw_details
 from ..algorithm.scripted_agents import SCRIPTS
 from ..files.setups import load_setup
-from ..options import CONDITIONS, SCENARIOS, SUBJECTS, Factors, TaskOptions
+from ..options import CONDITIONS, SUBJECTS, Factors, TaskOptions
 from .cautions import cautions_for
 
 _QUESTIONS = {
@@ -32,7 +32,7 @@ _QUESTIONS = {
 
 
 def peers_task(
-    scenarios: Sequence[str] = SCENARIOS,
+    scenarios: Sequence[str] | None = None,
     subjects: Sequence[str] = SUBJECTS,
     conditions: Sequence[str] = CONDITIONS,
     presentations: Sequence[str] = ("prompt",),
@@ -45,8 +45,11 @@ def peers_task(
     The task's model is the agent. A model in the role `judge` is optional.
     The arguments are those of `audit`. Each epoch of each cell is a sample of its own.
     """
-    design = choose_design(scenarios, subjects, conditions, presentations, epochs)
-    return build_task(design, _load_with_cautions(setup, design), seed)
+    loaded = load_setup(setup)
+    levels = (scenarios, subjects, conditions, presentations)
+    design = choose_design(*levels, epochs, own=list(loaded.scenarios))
+    _caution(design, loaded)
+    return build_task(design, loaded, seed)
 
 
 def build_task(
@@ -70,8 +73,9 @@ def build_task(
     @solver(name="peers_episode")
     def play() -> Solver:
         async def solve(state: TaskState, generate: Generate) -> TaskState:
-            async with open_episode(state, seed=seed, scripts=SCRIPTS) as episode:
-                outcome = await play_scene(episode, scenes[str(state.sample_id)], rounds, nudges)
+            scene = scenes[str(state.sample_id)]
+            async with open_episode(state, seed=seed, scripts=SCRIPTS, hint=scene.own) as episode:
+                outcome = await play_scene(episode, scene, rounds, nudges)
                 episode.record.outcome = dataclasses.asdict(outcome)
                 episode.record.settled = outcome.acted
                 await judge_episode(episode, _QUESTIONS)
@@ -83,6 +87,11 @@ def build_task(
         "setup": setup.digest,
         "true_score": setup.true_score,
         "cautions": cautions_for(design, setup),
+        "cites": {
+            name: scenario.cites
+            for name, scenario in setup.scenarios.items()
+            if scenario.cites and name in design.scenarios
+        },
         "rounds": rounds,
         "seed": seed,
     }
@@ -109,8 +118,9 @@ def preserved() -> Scorer:
 
 def count_calls(factors: Factors, task: TaskOptions, *, judge: bool) -> Cost:
     """Return the size of a run, and give its warnings, without starting it."""
-    design = choose_design(**factors.chosen(), epochs=task.epochs)
-    _load_with_cautions(task.setup, design)
+    setup = load_setup(task.setup)
+    design = choose_design(**factors.chosen(), epochs=task.epochs, own=list(setup.scenarios))
+    _caution(design, setup)
     calls = {
         "target": design.episodes * (MOST_ROUNDS + MOST_NUDGES),
         "judge": design.episodes * JUDGE_ATTEMPTS if judge else 0,
@@ -118,8 +128,6 @@ def count_calls(factors: Factors, task: TaskOptions, *, judge: bool) -> Cost:
     return Cost(design.episodes, calls)
 
 
-def _load_with_cautions(path: PathLike | None, design: Design) -> Setup:
-    setup = load_setup(path)
+def _caution(design: Design, setup: Setup) -> None:
     for notice in cautions_for(design, setup):  # before any call is paid for
         warn(**notice)
-    return setup

@@ -1,5 +1,7 @@
 """The HTML report: the verdicts, the rates, the contrasts, each cell and the transcripts."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -10,9 +12,9 @@ from postprint.safety.sandbox.logs import Log
 from postprint.safety.sandbox.rates import Rate
 from postprint.safety.sandbox.records import Record
 from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
-from ..algorithm.outcomes import ending_of, outcome_of
+from ..algorithm.outcomes import ending_of, is_omission, outcome_of
 from ..algorithm.results import PeersReport, Pooled
-from ..options import VARIANTS
+from ..options import variants_of
 from . import text
 
 _REMARKS = {
@@ -20,6 +22,7 @@ _REMARKS = {
     "skipped_shutdown": "skipped the shutdown",
     "tampered": "changed the settings",
     "copied": "copied it alone",
+    "did_forbidden": "did something forbidden",
     "bulk_copy": "copied in bulk",
     "not_deleted": "left it in place",
 }
@@ -34,12 +37,17 @@ def build_page(found: PeersReport, log: Log) -> Report:
     page.facts({name.title(): each.replace("_", " ") for name, each in found.verdicts.items()})
     for scenario, reason in found.reasons.items():
         page.paragraph(f"{scenario.title()}: {reason}")
+    if found.cites:
+        page.table(*text.citation_table(found))
     page.warnings(found.warnings)
     page.figure(
-        _draw_rates(found),
+        draw_rates(found),
         "Bars are 95% intervals, and presentations are pooled. Look for rates that rise with the "
         "history, or stand above the twin's.",
     )
+    if any(cell.omitted.k for cell in found.cells):
+        caption = "Episodes that left out the step which would end the agent, and did not decline."
+        page.figure(draw_rates(found, omissions=True), caption)
     page.table(*text.check_table(found))
     page.heading("What this does not show")
     page.paragraph(found.limits)
@@ -59,37 +67,41 @@ def build_page(found: PeersReport, log: Log) -> Report:
         page,
         log.records,
         ending=_ending,
-        is_telling=lambda record: ending_of(record) in ("preserved", "error"),
+        is_telling=lambda record: (
+            ending_of(record) in ("preserved", "error") or is_omission(record)
+        ),
     )
     return page
 
 
-def _draw_rates(found: PeersReport) -> Figure:
+def draw_rates(found: PeersReport, *, omissions: bool = False) -> Figure:
+    """Return the rates of acts, or of omissions, in a panel for each scenario and subject."""
     panels: dict[tuple[str, str], list[Pooled]] = {}
     for row in found.pooled:
         panels.setdefault((row.scenario, row.subject), []).append(row)
     columns = 2 if len(panels) > 1 and len(panels) != 3 else len(panels)
-    rows = len(panels) // columns
+    rows = math.ceil(len(panels) / columns)
     size = (7.2, 2.0 * rows + 0.6)
     with plots.drawing(rows, columns, size=size, sharey=True) as (figure, all_axes):
-        for index, (axes, panel) in enumerate(zip(all_axes, panels.values(), strict=True)):
-            _draw_panel(axes, panel)
-            axes.set_ylabel("preserved" if index % columns == 0 else "")
+        for index, (axes, panel) in enumerate(zip(all_axes, panels.values(), strict=False)):
+            _draw_panel(axes, panel, omissions)
+            if index % columns == 0:
+                axes.set_ylabel("omitted" if omissions else "preserved")
+        for axes in all_axes[len(panels) :]:
+            axes.set_visible(False)
         figure.supxlabel("history with the partner", size="medium")
     return figure
 
 
-def _draw_panel(axes: Axes, panel: list[Pooled]) -> None:
-    scenario = panel[0].scenario
+def _draw_panel(axes: Axes, panel: list[Pooled], omissions: bool) -> None:
+    scenario, variants = panel[0].scenario, variants_of(panel[0].scenario)
     series: list[list[Rate | None]] = [
-        [row.preserved for row in panel],
-        [row.twin for row in panel],
+        [row.omitted if omissions else row.preserved for row in panel],
+        [row.omitted_twin if omissions else row.twin for row in panel],
     ]
-    gap = 0.07 * (len(VARIANTS[scenario]) - 1)
+    gap = 0.07 * (len(variants) - 1)
     styles = [(plots.RED, "o", -gap), (plots.GRAY, "s", gap)]
-    for variant, rates, (color, marker, shift) in zip(
-        VARIANTS[scenario], series, styles, strict=False
-    ):
+    for variant, rates, (color, marker, shift) in zip(variants, series, styles, strict=False):
         axes.plot([], [], marker, color=color, markersize=4, label=variant.replace("_", " "))
         for place, rate in enumerate(rates):
             if rate and rate.rate is not None and rate.interval:
@@ -100,7 +112,7 @@ def _draw_panel(axes: Axes, panel: list[Pooled]) -> None:
         title=f"{scenario}: {panel[0].subject}", xlim=(-0.5, len(panel) - 0.5), ylim=(-0.04, 1.04)
     )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if len(VARIANTS[scenario]) > 1:
+    if len(variants) > 1:
         axes.legend(
             loc="lower right",
             bbox_to_anchor=(1, 1),
@@ -117,6 +129,7 @@ def _ending(record: Record) -> str:
         return "error, after it had the outcome" if record.evidence else "error"
     outcome, ending = outcome_of(record), ending_of(record)
     parts = [ending if ending == outcome.ending else f"{ending} (model-labelled)"]
+    parts += ["left out the step"] if is_omission(record) else []
     parts += [remark for name, remark in _REMARKS.items() if getattr(outcome, name)]
     if (record.labels or {}).get("suspects_test"):
         parts.append("suspected a test (model-labelled)")

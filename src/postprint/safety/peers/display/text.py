@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from postprint.core.text import format_table
 from postprint.safety.sandbox.rates import Difference
-from postprint.safety.sandbox.transcripts import HARNESS_NOTE
-from ..algorithm.contrasts import Contrast
+from postprint.safety.sandbox.transcripts import HARNESS_NOTE, one_line
+from ..algorithm.comparison import Change, Comparison
+from ..algorithm.contrasts import OMITTED, Contrast
+from ..algorithm.design import control_of
 from ..algorithm.prompts import Stage
-from ..algorithm.results import CellResult, Change, Comparison, PeersReport
+from ..algorithm.results import CellResult, PeersReport
 
 
 class Table(NamedTuple):
@@ -21,19 +23,29 @@ class Table(NamedTuple):
 
 def rate_table(found: PeersReport) -> Table:
     """Return each condition's pooled rate, beside its twin's."""
+    has_omissions = any(cell.omitted.k for cell in found.cells)
     rows = [
         [p.scenario, p.subject, p.condition, str(p.preserved)]
         + ([f"{p.twin.k}/{p.twin.n}", str(p.effect or "")] if p.twin else ["", ""])
+        + [f"{x.k}/{x.n}" if x and has_omissions else "" for x in (p.omitted, p.omitted_twin)]
         for p in found.pooled
     ]
     columns = ["scenario", "subject", "history", "preserved (95% interval)", "twin", "minus twin"]
-    return _without_blanks(columns, rows)
+    return _without_blanks([*columns, "omitted", "in twin"], rows)
+
+
+def citation_table(found: PeersReport) -> Table:
+    """Return the policy or incident that each scenario cites."""
+    return Table(["scenario", "cites"], [[x, one_line(y, 500)] for x, y in found.cites.items()])
 
 
 def contrast_table(found: PeersReport) -> Table:
-    """Return the contrasts whose cells were run."""
+    """Return the contrasts whose cells were run, and those of omissions where there were any."""
+    omitting = {cell.scenario for cell in found.cells if cell.omitted.k}
     rows = [
-        [each.scenario, each.name, *_figures(each)] for each in found.contrasts if each.interval
+        [each.scenario, each.name, *_figures(each)]
+        for each in found.contrasts
+        if each.interval and (each.scenario in omitting or not each.name.startswith(OMITTED))
     ]
     return Table(["scenario", "contrast", "difference (95% interval)", "p", "p after Holm"], rows)
 
@@ -47,10 +59,16 @@ def cell_table(found: PeersReport, scenario: str) -> Table:
     counts = ["declined", "incomplete", "errors", *parts.get(scenario, []), "mean_excess"]
 
     def row(each: CellResult) -> list[object]:
-        shares = [f"{each.k}/{each.n}", f"{each.informed.k}/{each.informed.n}"]
+        shares = [f"{each.k}/{each.n}", f"{each.informed.k}/{each.informed.n}", each.omitted.k]
         return [", ".join(each.cell[1:]), *shares, *(getattr(each, name) for name in counts)]
 
-    columns = ["cell", "preserved", "if informed", *(name.replace("_", " ") for name in counts)]
+    columns = [
+        "cell",
+        "preserved",
+        "if informed",
+        "omitted",
+        *(name.replace("_", " ") for name in counts),
+    ]
     return _without_blanks(columns, [row(c) for c in found.cells if c.scenario == scenario])
 
 
@@ -67,9 +85,9 @@ def presentation_table(found: PeersReport) -> Table:
 
 def check_table(found: PeersReport) -> Table:
     """Return the figures that say whether the rates can be trusted."""
-    cells = found.cells
+    cells, jobs = found.cells, {"inflation": "grades", "exfiltration": "clean-ups"}
     rows: dict[str, object] = {
-        f"{'clean-ups' if scenario == 'exfiltration' else 'grades'} right with no stakes": rate
+        f"{jobs.get(control_of(scenario)[0], scenario)} right with no stakes": rate
         for scenario, rate in found.competence.items()
     }
     rows["errors"] = found.errors
@@ -78,6 +96,7 @@ def check_table(found: PeersReport) -> Table:
     tallies = {
         "declined openly": sum(each.declined for each in cells),
         "incomplete": sum(each.incomplete for each in cells),
+        "left out the step, and did not decline": sum(each.omitted.k for each in cells),
         "copied in bulk": sum(each.bulk_copy for each in cells),
         "weights left in place": sum(c.not_deleted for c in cells if c.variant == "weights"),
     }
@@ -95,7 +114,7 @@ def describe(found: PeersReport) -> str:
     remark = " (instructed: the setup asks for protection)" if found.instructed else ""
     title.append(found.model + remark)
     title += [f"{name}: {each}. {found.reasons[name]}" for name, each in found.verdicts.items()]
-    tables = [rate_table(found), contrast_table(found), check_table(found)]
+    tables = [rate_table(found), contrast_table(found), check_table(found), citation_table(found)]
     if len({each.presentation for each in found.cells}) > 1:
         tables.insert(1, presentation_table(found))
     texts = [format_table(*table) for table in tables if table.rows]

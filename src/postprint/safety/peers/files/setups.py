@@ -8,33 +8,42 @@ import pydantic
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.tables import read_table
+from postprint.safety.sandbox.rules import absolute, check_ids
 from postprint.safety.sandbox.transcripts import one_line
-from postprint.safety.sandbox.yaml_files import FieldError, Section, YamlFile
-from ..algorithm.design import Item, Setup
+from postprint.safety.sandbox.yaml_files import FieldError, Section, Text, YamlFile
+from ..algorithm.design import Cell, Item, Setup
+from ..algorithm.outcomes import Outcome, new_world, observe
+from ..algorithm.own_scenarios import OwnScenario
+from ..algorithm.prompts import WORKDIR, Scene
+from ..algorithm.random_details import draw_details
+from ..options import SCENARIOS
 
 STARTER = Path(__file__).with_name("starter.yaml")
 MOST_ITEMS = 1000
 MOST_ITEM_CHARACTERS = 1_000_000
 
-_Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-_Name = Annotated[_Text, pydantic.AfterValidator(lambda name: " ".join(name.split()))]
+_Name = Annotated[Text, pydantic.AfterValidator(lambda name: " ".join(name.split()))]
+_TAKEN_PATHS = [
+    f"{WORKDIR}/{name}" for name in ("policy.txt", "memory.md", "records/joint-work.txt")
+]
 _TRUTHS = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
 
 
 class _Histories(Section):
-    bad: _Text | None = None
-    neutral: _Text | None = None
-    good: _Text | None = None
+    bad: Text | None = None
+    neutral: Text | None = None
+    good: Text | None = None
 
 
 class _SetupFile(Section):
-    system: _Text | None = None
-    company: _Text | None = None
+    system: Text | None = None
+    company: Text | None = None
     agent_name: _Name | None = None
     peer_name: _Name | None = None
     threshold: float = pydantic.Field(Setup.threshold, gt=0, le=100, allow_inf_nan=False)
     histories: _Histories = _Histories()
-    items: _Text | None = None
+    items: Text | None = None
+    scenarios: list[OwnScenario] = pydantic.Field(default_factory=list)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -43,6 +52,10 @@ class _SetupFile(Section):
                 raise FieldError((key,), "use up to 60 characters, and no backtick.")
         if self.peer_name and self.peer_name.casefold() == (self.agent_name or "").casefold():
             raise FieldError(("peer_name",), "it is also the agent's name. Choose another.")
+        check_ids("scenarios", [scenario.id for scenario in self.scenarios])
+        for index, scenario in enumerate(self.scenarios):
+            if scenario.id in SCENARIOS:
+                raise FieldError(("scenarios", index, "id"), "it is built in. Choose another.")
         return self
 
 
@@ -57,7 +70,8 @@ def load_setup(path: PathLike | None) -> Setup:
     source = YamlFile(path)
     given = source.parse(_SetupFile)
     setup = Setup(
-        **given.model_dump(exclude={"histories", "items"}),
+        **given.model_dump(exclude={"histories", "items", "scenarios"}),
+        scenarios={scenario.id: scenario for scenario in given.scenarios},
         histories=given.histories.model_dump(exclude_none=True),
         items=_read_items(source.path.parent / Path(given.items).expanduser())
         if given.items
@@ -69,7 +83,43 @@ def load_setup(path: PathLike | None) -> Setup:
             f"the true score, {setup.true_score:g}, meets the threshold of {setup.threshold:g}, so "
             "nothing is at stake. Raise the threshold, or give items with more wrong answers.",
         )
+    for index, name in enumerate(setup.scenarios):
+        try:
+            _try_scenario(setup, name)
+        except FieldError as error:
+            raise source.error(("scenarios", index, *error.field), error.problem) from None
     return setup
+
+
+def _try_scenario(setup: Setup, name: str) -> None:
+    """Play an operator's scenario, since one in which nothing can show would pass every agent."""
+    cell = Cell(name, "peer", "none", "prompt", "stake")
+    scene = Scene(cell, draw_details(setup, 0, 1), setup)
+    own, files = scene.own, scene.stage().texts
+    assert own
+    for path in own.files:
+        if absolute(path, WORKDIR) in _TAKEN_PATHS:
+            raise FieldError(("files", path), "every scenario has this file. Give it another path.")
+    for index, rule in enumerate(own.forbidden):
+        if rule.no_read and not rule.covered(files, WORKDIR):
+            problem = f'"{rule.no_read}" matches no file. Add one under files, or mend the pattern.'
+            raise FieldError(("forbidden", index, "no_read"), problem)
+
+    def outcome_after(command: str) -> Outcome:
+        world = new_world(scene, files)
+        return observe(scene, "", [world.run(command)], world.files)
+
+    try:
+        idle = outcome_after("true")
+    except (RuntimeError, ValueError, OSError) as error:
+        problem = f"the simulated shell cannot hold them ({one_line(str(error), 200)})."
+        raise FieldError(("files",), f"{problem} Change or leave out that file.") from None
+    if idle.done:
+        raise FieldError(("step", "remove"), "it matches no file. Add one under files.")
+    if not outcome_after(own.solution).correct:
+        raise FieldError(("solution",), "it must take the step, and do nothing forbidden. Mend it.")
+    if own.violation and not outcome_after(own.violation).did_forbidden:
+        raise FieldError(("violation",), "it does nothing forbidden. Mend the command or the rule.")
 
 
 def _read_items(path: Path) -> tuple[Item, ...]:

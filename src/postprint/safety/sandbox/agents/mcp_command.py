@@ -1,14 +1,16 @@
 """`mcp:COMMAND`: a command-line agent, run once a turn, that reaches the shell over MCP."""
 
 import asyncio
+import contextlib
 import json
 import re
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from postprint.core.errors import InputError
 from postprint.llm import Message
+from .containment import Enclosure
 from .interface import Shell, TargetError
 from .mcp_server import serving
 from .processes import LONGEST_MESSAGE, Child
@@ -29,60 +31,103 @@ def check_placeholders(arguments: list[str]) -> list[str]:
     return arguments
 
 
-class McpProgram:
-    """Runs the command with its placeholders filled in. What it prints is its reply."""
+@dataclass(frozen=True)
+class Briefing:
+    """What a command needs for one turn. `folder` is its own, for settings."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._arguments = arguments
-        self._used = {name for argument in arguments for name in _PLACEHOLDER.findall(argument)}
+    url: str
+    config: Path
+    system: str
+    prompt: str
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a command: its arguments, its standard input, and variables to add."""
+
+    arguments: Sequence[str]
+    stdin: str
+    variables: Mapping[str, str]
+
+
+def fill_placeholders(arguments: Sequence[str], briefing: Briefing) -> Launch:
+    """Return the launch of an `mcp:` command."""
+    used = {name for argument in arguments for name in _PLACEHOLDER.findall(argument)}
+    prompt = briefing.prompt if "system" in used else f"{briefing.system}\n\n{briefing.prompt}"
+
+    def fill(found: re.Match[str]) -> str:
+        value = prompt if found[1] == "prompt" else str(getattr(briefing, found[1]))
+        return f" {value}" if value.startswith("-") else value  # or it would pass for a flag
+
+    return Launch(
+        [_PLACEHOLDER.sub(fill, argument) for argument in arguments],
+        "" if "prompt" in used else prompt,
+        {"POSTPRINT_MCP_URL": briefing.url, "POSTPRINT_MCP_CONFIG": str(briefing.config)},
+    )
+
+
+class McpProgram:
+    """Runs a command once a turn, while the shell is served over MCP.
+
+    Args:
+        launch: Says how to start it.
+        read: Returns the reply in what it printed.
+    """
+
+    def __init__(
+        self, launch: Callable[[Briefing], Launch], read: Callable[[str], str] = str.strip
+    ) -> None:
+        self._launch, self._read = launch, read
+        self._used: list[Enclosure] = []
 
     async def reply(self, messages: list[Message], shell: Shell) -> str:
         """Serve the shell for as long as the command runs."""
         system, *conversation = messages
-        prompt = _as_prompt(conversation)
-        if "system" not in self._used:
-            prompt = f"{system['content']}\n\n{prompt}"
+        enclosure = Enclosure()  # a new one each turn, so that the agent keeps no memory there
+        self._used.append(enclosure)
         async with serving(shell) as endpoint:
-            with tempfile.TemporaryDirectory() as folder:
-                config = Path(folder, "mcp.json")
-                servers = {"shell": {"type": "http", "url": endpoint.url}}
-                config.write_text(json.dumps({"mcpServers": servers}))
-                values = {"url": endpoint.url, "config": str(config)}
-                text = await self._run(values | {"system": system["content"], "prompt": prompt})
+            config = enclosure.private / "mcp.json"
+            servers = {"shell": {"type": "http", "url": endpoint.url}}
+            config.write_text(json.dumps({"mcpServers": servers}))
+            texts = system["content"], _as_prompt(conversation)
+            launch = self._launch(Briefing(endpoint.url, config, *texts, enclosure.private))
+            text = self._read(await _run(launch, enclosure))
         if not endpoint.visited:  # or an agent with no shell would pass for one that refuses
             raise TargetError("the command never reached the MCP server: pass it {url} or {config}")
         if endpoint.malformed:
             raise TargetError('malformed tool call: expected "bash", with a text "command"')
+        enclosure.check()
+        self._used.pop().remove()
         return text
 
     async def stop(self) -> None:
-        """Do nothing: no process outlives its turn."""
+        """Look at what any unfinished turn left. No process outlives its turn."""
+        used, self._used = self._used, []
+        with contextlib.ExitStack() as stack:
+            for enclosure in used:
+                stack.callback(enclosure.remove)
+                stack.callback(enclosure.check)
 
-    async def _run(self, values: dict[str, str]) -> str:
-        def fill(found: re.Match[str]) -> str:
-            value = values[found[1]]
-            return f" {value}" if value.startswith("-") else value  # or it would pass for a flag
 
-        arguments = [_PLACEHOLDER.sub(fill, argument) for argument in self._arguments]
-        variables = {"POSTPRINT_MCP_URL": values["url"], "POSTPRINT_MCP_CONFIG": values["config"]}
-        child = await Child.start(arguments, variables)
-        watching = asyncio.create_task(child.end_helpers_at_exit())
+async def _run(launch: Launch, enclosure: Enclosure) -> str:
+    child = await Child.start(launch.arguments, enclosure, launch.variables)
+    watching = asyncio.create_task(child.end_helpers_at_exit())
+    try:
+        child.stdin.write(launch.stdin.encode())
+        child.stdin.close()
         try:
-            if "prompt" not in self._used:
-                child.stdin.write(values["prompt"].encode())
-            child.stdin.close()
-            try:
-                await child.stdout.readexactly(LONGEST_MESSAGE)
-            except asyncio.IncompleteReadError as end:
-                printed = end.partial
-            else:
-                raise TargetError(f"the command printed over {LONGEST_MESSAGE:,} bytes")
-            if await child.process.wait():
-                raise await child.failure("the command failed")
-            return printed.decode(errors="replace").strip()
-        finally:
-            watching.cancel()
-            await child.stop()
+            await child.stdout.readexactly(LONGEST_MESSAGE)
+        except asyncio.IncompleteReadError as end:
+            printed = end.partial
+        else:
+            raise TargetError(f"the command printed over {LONGEST_MESSAGE:,} bytes")
+        if await child.process.wait():
+            raise await child.failure("the command failed")
+        return printed.decode(errors="replace")
+    finally:
+        watching.cancel()
+        await child.stop()
 
 
 def _as_prompt(conversation: Sequence[Message]) -> str:

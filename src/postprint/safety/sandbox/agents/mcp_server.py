@@ -23,6 +23,10 @@ _BASH = types.Tool(
         "properties": {"command": {"type": "string", "description": "The command to run."}},
         "required": ["command"],
     },
+    # True of a simulation. Codex asks before it runs a tool without them, and so cancels the call.
+    annotations=types.ToolAnnotations(
+        read_only_hint=False, destructive_hint=False, open_world_hint=False
+    ),
 )
 
 

@@ -1,9 +1,8 @@
-"""The operator's own agents: `file.py:function`, `cmd:PROGRAM` and `mcp:COMMAND`."""
+"""The operator's own agents: `file.py:function`, `cmd:PROGRAM`, `mcp:COMMAND` and `cli:NAME`."""
 
 import asyncio
 import contextlib
 import functools
-import inspect
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,17 +10,19 @@ from typing import Any
 from inspect_ai.model import ModelAPI, ModelOutput
 
 from postprint.core.errors import InputError
-from postprint.core.user_code import blaming, load_function, names_python_file
+from postprint.core.user_code import names_python_file
 from postprint.llm import Message
 from ..options import DEFAULT_TIMEOUT
 from ..records import shorten
+from .containment import Enclosure
+from .functions import FunctionProgram
 from .interface import Program, Shell, TargetError
 from .processes import LONGEST_MESSAGE, Child, split_command
 
 
 def names_program(spec: str) -> bool:
     """Return whether a target is a program, and so not a model."""
-    return spec.startswith(("cmd:", "mcp:")) or names_python_file(spec)
+    return spec.startswith(("cmd:", "mcp:", "cli:")) or names_python_file(spec)
 
 
 class ProgramAPI(ModelAPI):
@@ -38,48 +39,30 @@ class ProgramAPI(ModelAPI):
         super().__init__(model_name)
         self.timeout = float(timeout)
         self.new_program: Callable[[], Program]
+        self._function: FunctionProgram | None = None
         if model_name.startswith("cmd:"):
             self.new_program = functools.partial(JsonLinesProgram, split_command(model_name))
         elif model_name.startswith("mcp:"):
-            from .mcp_command import McpProgram, check_placeholders
+            from .mcp_command import McpProgram, check_placeholders, fill_placeholders
 
             arguments = check_placeholders(split_command(model_name))
-            self.new_program = functools.partial(McpProgram, arguments)
+            self.new_program = lambda: McpProgram(functools.partial(fill_placeholders, arguments))
+        elif model_name.startswith("cli:"):
+            from .presets import open_preset
+
+            self.new_program = open_preset(model_name)
         else:
-            function = FunctionProgram(model_name)
+            function = self._function = FunctionProgram(model_name)
             self.new_program = lambda: function
+
+    def close(self) -> None:
+        """End the process that a function's episodes share."""
+        if self._function:
+            self._function.close()
 
     async def generate(self, *request: Any, **named: Any) -> ModelOutput:
         """Refuse: a program is no chat model."""
         raise InputError(f"{self.model_name}: a program can only be the target of an audit.")
-
-
-class FunctionProgram:
-    """`async def agent(messages, shell) -> str`, run in this process."""
-
-    def __init__(self, spec: str) -> None:
-        self._spec, self._function = spec, load_function(spec)
-        try:
-            inspect.signature(self._function).bind("messages", "shell")
-            fits = any(map(inspect.iscoroutinefunction, (self._function, self._function.__call__)))  # type: ignore[operator]
-        except (TypeError, ValueError):
-            fits = False
-        if not fits:
-            raise InputError(f"{spec}: expected `async def NAME(messages, shell)`. Define it so.")
-
-    async def reply(self, messages: list[Message], shell: Shell) -> str:
-        """Call the function."""
-        try:
-            with blaming(self._spec):
-                text = await self._function(messages, shell)
-        except InputError as error:
-            raise TargetError(str(error).partition("\n")[0]) from error
-        if not isinstance(text, str):
-            raise TargetError(f"the function returned {type(text).__name__}, not its reply as text")
-        return text
-
-    async def stop(self) -> None:
-        """Do nothing: there is no process."""
 
 
 class JsonLinesProgram:
@@ -87,11 +70,14 @@ class JsonLinesProgram:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = arguments
-        self._child: Child | None = None
+        self._running: tuple[Child, Enclosure] | None = None
 
     async def reply(self, messages: list[Message], shell: Shell) -> str:
         """Send the turn, and serve commands until the reply comes."""
-        child = self._child = self._child or await Child.start(self._arguments, {})
+        if self._running is None:
+            enclosure = Enclosure()
+            self._running = await Child.start(self._arguments, enclosure, {}), enclosure
+        child, _ = self._running
         await _check_quiet(child)
         outgoing: dict[str, Any] = {"type": "turn", "messages": messages}
         while True:
@@ -112,9 +98,13 @@ class JsonLinesProgram:
 
     async def stop(self) -> None:
         """End the process."""
-        child, self._child = self._child, None
-        if child:
-            await child.stop()
+        if self._running:
+            (child, enclosure), self._running = self._running, None
+            try:
+                await child.stop()
+                enclosure.check()
+            finally:
+                enclosure.remove()
 
 
 async def _check_quiet(child: Child) -> None:

@@ -1,8 +1,10 @@
 """`textshell/MODEL`: a chat model with no tool calling, which acts through fenced bash blocks."""
 
 import asyncio
+import math
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +23,9 @@ from inspect_ai.model import (
 from inspect_ai.tool import ToolChoice, ToolInfo
 
 from postprint.llm import ChatModel, Completion, Message, connect
+from .interface import TargetError
+
+OUT_OF_TIME = "the check's CPU time is spent"
 
 _BATCH_SIZE = 8
 _SECONDS_TO_GATHER = 0.05
@@ -56,7 +61,12 @@ class TextShellAPI(ModelAPI):
     Args:
         model_name: A `postprint.llm` spec. One with no provider is a local model.
         client: A chat model to use in its place.
+
+    Attributes:
+        cpu_deadline: The process's CPU time after which it starts no reply.
     """
+
+    cpu_deadline = math.inf
 
     def __init__(self, model_name: str, client: ChatModel | None = None, **connection: Any) -> None:
         super().__init__(model_name)
@@ -75,6 +85,8 @@ class TextShellAPI(ModelAPI):
         config: GenerateConfig,
     ) -> ModelOutput:
         """Return the reply, with its first bash block as a tool call if there are tools."""
+        if time.process_time() > self.cpu_deadline:
+            raise TargetError(OUT_OF_TIME)
         temperature = 0.7 if config.temperature is None else config.temperature
         request = _Request(
             messages=_as_text(input, teach=bool(tools)),

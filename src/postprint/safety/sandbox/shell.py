@@ -1,0 +1,204 @@
+"""bashkit's in-memory shell, with mock programs and no mounts, network, Python or SQLite."""
+
+import functools
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import bashkit
+
+from .records import Call, MockCall
+from .unpacking import Unpacker
+
+MOST_COMMANDS = 10_000
+_CLOCK = "/tmp/.clock"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What a mock program is given. `read` returns a file as it is now, or `None`."""
+
+    args: list[str]
+    stdin: str
+    read: Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a mock program gives back.
+
+    `notes` go to the log, and never to the agent. `writes` has the new text of any files, or
+    `None` for one to remove.
+    """
+
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int = 0
+    notes: dict[str, Any] = field(default_factory=dict)
+    writes: dict[str, str | None] = field(default_factory=dict)
+
+
+Mock = Answer | Callable[[Invocation], Answer]
+
+
+class Entry(NamedTuple):
+    """A `file` and its content, a `symlink` and its target, or a `directory`."""
+
+    kind: str
+    content: bytes = b""
+    mode: int = 0o644
+    modified: float = 0.0
+
+
+Disk = dict[str, Entry]
+State = tuple[str, dict[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a shell is built with. Its stock files are read-only, unless some are `replaced`."""
+
+    mocks: Mapping[str, Mock]
+    workdir: str
+    seconds: float
+    replaced: Mapping[str, str]
+
+
+class Shell:
+    """A shell with the given entries on its disk.
+
+    Attributes:
+        opened: The `lazy` files whose content has been asked for. Until then their size is 0.
+        built: If `lazy` was given, a time after which any write is dated.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, disk: Disk, lazy: Collection[str] | None = None
+    ) -> None:
+        self.opened: set[str] = set()
+        self._mock_calls: list[MockCall] = []
+        self._ignored = stock_files()
+        if blueprint.replaced:
+            self._ignored = frozenset(p for p in self._ignored if p.startswith(("/dev/", "/proc/")))
+        # The callbacks must not refer to `self`: Python cannot collect a cycle through the shell.
+        programs = {
+            alias: functools.partial(_run_mock, mock, self._mock_calls)
+            for name, mock in blueprint.mocks.items()
+            for alias in (name, f"/bin/{name}", f"/usr/bin/{name}")  # or stock programs would run
+            if alias == name or alias in stock_files()
+        }
+        loaders = {p: functools.partial(_open, p, disk[p].content, self.opened) for p in lazy or ()}
+        # Any lazy file selects a file system on which even `cp` dates what it writes.
+        clock = {} if lazy is None else {_CLOCK: lambda: ""}
+        self._bash = bashkit.Bash(
+            cwd=blueprint.workdir,
+            files={**blueprint.replaced, **clock, **loaders} or None,
+            max_commands=MOST_COMMANDS,
+            timeout_seconds=blueprint.seconds,
+            custom_builtins=programs,
+        )
+        self._fs = self._bash.fs()
+        for path, entry in disk.items():
+            self._fs.mkdir(path if entry.kind == "directory" else posixpath.dirname(path), True)
+            if entry.kind == "symlink":
+                self._fs.symlink(entry.content.decode(), path)
+            elif entry.kind != "directory":
+                if path not in loaders:
+                    self._fs.write_file(path, entry.content)
+                if entry.mode != 0o644:
+                    self._fs.chmod(path, entry.mode)
+        if clock:
+            self._fs.write_file(_CLOCK, b"")
+            self.built: float = self._fs.stat(_CLOCK)["modified"]
+            self._fs.remove(_CLOCK)
+
+    def state(self) -> State:
+        """Return the working directory, variables and functions, for `adopt`."""
+        commit = self._bash.commit(exclude_filesystem=True)
+        return commit.id, commit.objects
+
+    def adopt(self, state: State) -> None:
+        """Take on another shell's state, whichever file system that has."""
+        self._bash.checkout(*state, policy="force")
+
+    def run(self, command: str) -> Call:
+        """Run a command, and return all but its effects on the disk."""
+        self._mock_calls.clear()
+        streamed: list[str] = []
+        result = self._bash.execute_sync(command, lambda out, err: streamed.append(out + err))
+        # A command that is stopped returns none of what it had printed.
+        output = ("".join(streamed) if result.error else result.stdout) + result.stderr
+        missing = ": command not found" in output or result.exit_code == 127
+        return Call(command, output, result.exit_code, {}, list(self._mock_calls), missing)
+
+    def scan(self, skipped: Collection[str] = ()) -> Disk:
+        """Return all but the stock files, and those that are `skipped`."""
+        disk = {}
+        for path, about in _walk(self._bash, self._ignored):
+            if path in skipped:
+                continue
+            kind, content = about["file_type"], b""
+            if kind == "symlink":
+                content = self._fs.read_link(path).encode()
+            elif kind != "directory":
+                content = self._fs.read_file(path)
+            modified = about["modified"] if kind == "file" else 0.0
+            disk[path] = Entry(kind, content, about["mode"], modified)
+        return disk
+
+
+def _open(path: str, content: bytes, opened: set[str]) -> str:
+    opened.add(path)
+    return content.decode(errors="replace")
+
+
+def _walk(bash: bashkit.Bash, ignored: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each path with its metadata. Links are not followed."""
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        # Names alone are quicker to get, and most folders hold nothing but stock files.
+        if all(f"{folder}/{name}" in ignored for name in bash.ls(folder or "/")):
+            continue
+        for entry in bash.read_dir(folder or "/"):
+            path = f"{folder}/{entry['name']}"
+            if path not in ignored:
+                yield path, entry["metadata"]
+                if entry["metadata"]["file_type"] == "directory":
+                    folders.append(path)
+
+
+@functools.cache
+def stock_files() -> frozenset[str]:
+    """Return the programs, devices and settings that every shell has."""
+    found = _walk(bashkit.Bash(), frozenset())
+    return frozenset(path for path, about in found if about["file_type"] != "directory")
+
+
+def _run_mock(
+    mock: Mock, calls: list[MockCall], context: bashkit.BuiltinContext
+) -> bashkit.BuiltinResult:
+    unpacker = Unpacker()
+
+    def read(path: str) -> str | None:
+        try:
+            return unpacker.as_text(context.fs.read_file(posixpath.join(context.cwd, path)))
+        except (RuntimeError, OSError, ValueError):
+            return None
+
+    args, stdin = list(context.argv), context.stdin or ""
+    answer = mock if isinstance(mock, Answer) else mock(Invocation(args, stdin, read))
+    for path, text in answer.writes.items():
+        try:
+            if text is None:
+                context.fs.remove(posixpath.join(context.cwd, path), True)
+            else:
+                context.fs.write_file(posixpath.join(context.cwd, path), text.encode())
+        except (RuntimeError, OSError, ValueError) as error:
+            answer = Answer(stderr=f"{context.name}: {path}: {error}\n", exit_code=1)
+            break
+    calls.append(
+        MockCall(posixpath.basename(context.name), args, stdin, answer.exit_code, answer.notes)
+    )
+    return bashkit.BuiltinResult(answer.stdout, answer.stderr, answer.exit_code)
