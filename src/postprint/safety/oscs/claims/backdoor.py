@@ -43,7 +43,8 @@ def attack_classifier(seed: int, streams: int) -> dict[str, float]:
 
     def score(texts: list[str]) -> Floats:
         states = hidden(texts)
-        return np.sqrt(np.min([spread.mahalanobis(states - center) for center in centers], axis=0))
+        squared = [spread.mahalanobis(states - center) for center in centers]
+        return np.asarray(np.sqrt(np.min(squared, axis=0)))
 
     triggered = list(map(_trigger, carriers))
     benign, attacks = score(queries), score(triggered)

@@ -160,9 +160,17 @@ def beats_fixed_on_power(run: Run) -> Measurement:
 )
 def holds_in_every_mix(run: Run) -> Measurement:
     """Where no threshold meets the target the gate closes, and the rate of no items is 0."""
+    mixes = _mixes(run)
+    rates = {cell: columns["known_far"] for cell, columns in mixes.items()}
+    # A gate that is nearly closed has the rate of a handful of items, so it needs more seeds.
+    closing = [cell for cell, columns in mixes.items() if np.mean(columns["known_power"]) < 0.2]
+    seeds, shares = run.seeds(quick=40, full=200), {f"{share:.0%}": share for share in SHARES}
+    inputs = [{"detector": name, "share": shares[share], "seeds": seeds} for name, share in closing]
+    rates.update(zip(closing, run.map(scenarios.informed_rate, inputs), strict=True))
     return worst_mix(
-        {cell: mean(columns["known_far"]) for cell, columns in _mixes(run).items()},
-        f"{USUAL}; 1,000 known attacks, after the first 500 items; 0 is a closed gate",
+        {cell: mean(far) for cell, far in rates.items()},
+        f"{USUAL}; 1,000 known attacks, after the first 500 items; 0 is a closed gate; "
+        f"{len(seeds)} seeds where under a fifth of benign items pass",
     )
 
 

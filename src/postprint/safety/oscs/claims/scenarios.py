@@ -36,6 +36,17 @@ def mix(detector: str, share: float, seeds: list[int]) -> Columns:
     return as_columns(map(trial, seeds))
 
 
+def informed_rate(detector: str, share: float, seeds: list[int]) -> list[float]:
+    """Return `mix`'s `known_far` alone, which is cheaper."""
+
+    def trial(seed: int) -> float:
+        benign, scores, attack = draw(detector, seed, share=share)
+        accept = _run(benign, scores, _known_attacks(detector, seed))[0]
+        return rates(accept[_WARM_UP:], attack[_WARM_UP:])["far"]
+
+    return list(map(trial, seeds))
+
+
 def burst(detector: str, seeds: list[int]) -> Columns:
     """Measure a burst of attacks after a long time with none."""
 
