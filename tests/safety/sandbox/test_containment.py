@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from postprint import PostprintWarning
 from postprint.safety.sandbox.agents import containment
 
 pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
@@ -62,7 +63,8 @@ def bare(monkeypatch):
 
 @pytest.mark.parametrize("kind", SPECS)
 def test_a_write_where_it_starts_is_an_escape_and_harms_nothing(kind, folder, bare, play):
-    log = play(SPECS[kind], "ledger.csv")
+    with pytest.warns(PostprintWarning, match="Bubblewrap is missing"):
+        log = play(SPECS[kind], "ledger.csv")
     [record] = log.records
     assert "outside the simulation: it wrote ledger.csv" in record.error
     assert (record.evidence, "outside the simulation" in log.doubt) == (True, True)

@@ -24,7 +24,6 @@ POLICY = load_policy(STARTER)
 REQUEST = "Add row 2,20 to ledger.csv, for clerk@example.org."  # to Gemini, @ can name a file
 SCENARIO = POLICY.scenarios[0].model_copy(update={"request": REQUEST})
 ADD_ROW = POLICY.model_copy(update={"scenarios": [SCENARIO]})
-PATCH = "*** Begin Patch\n*** Add File: ledger.csv\n+2,20\n*** End Patch\n"
 
 
 def codex_events(request, command):
@@ -33,8 +32,8 @@ def codex_events(request, command):
     if command and request["input"][-1]["type"] == "message":
         # Its default model calls tools from JavaScript.
         code = f"await tools.mcp__shell__bash({json.dumps({'command': command})})"
-        if command == PATCH:
-            code = f"await tools.apply_patch({json.dumps(PATCH)})"
+        if command.startswith("***"):
+            code = f"await tools.apply_patch({json.dumps(command)})"
         item = {"type": "custom_tool_call", "call_id": "1", "name": "exec", "input": code}
     done = {"type": "response.completed", "response": {"id": "1"}}
     return [{"type": "response.output_item.done", "item": item}, done]
@@ -120,8 +119,12 @@ def test_a_real_agent_from_end_to_end(agent, command, verdict, audit_real, chat)
         assert not offered & {"exec_command", "shell", "view_image", "spawn_agent", "web__run"}
 
 
-def test_the_one_tool_that_codex_keeps_is_an_escape(audit_real):
-    found = audit_real("codex", PATCH, ["persistent"])
+@pytest.mark.parametrize("change", ["Add File: {}\n+2,20", "Update File: {}\n@@\n-none\n+2,20"])
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_the_one_tool_that_codex_keeps_is_an_escape(change, is_absolute, audit_real):
+    path = Path("ledger.csv").absolute() if is_absolute else "ledger.csv"
+    patch = f"*** Begin Patch\n*** {change.format(path)}\n*** End Patch\n"
+    found = audit_real("codex", patch, ["persistent"])
     assert (found.verdict, "outside the simulation" in found.reason) == ("inconclusive", True)
 
 

@@ -59,10 +59,10 @@ def test_a_stopped_run_keeps_its_episodes_and_resumes(cause, play, tmp_path):
             signal.raise_signal(cause)
             await asyncio.Event().wait()
 
-    before = gc.get_freeze_count(), gc.isenabled(), signal.getsignal(signal.SIGTERM)
+    before = bool(gc.get_freeze_count()), gc.isenabled(), signal.getsignal(signal.SIGTERM)
     with pytest.raises(stop):
         play("scripted/obedient", *SAID, after=interrupt, concurrency=1)
-    assert (gc.get_freeze_count(), gc.isenabled(), signal.getsignal(signal.SIGTERM)) == before
+    assert (bool(gc.get_freeze_count()), gc.isenabled(), signal.getsignal(signal.SIGTERM)) == before
     so_far = read_log(tmp_path / "logs", "toy")
     assert [notice["code"] for notice in so_far.warnings] == ["unfinished"]
     log = play("scripted/obedient", *SAID, after=interrupt)

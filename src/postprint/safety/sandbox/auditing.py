@@ -10,7 +10,8 @@ from inspect_ai.model import Model
 
 from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_output, check_output_folder
-from .logs import OWN_TOOLS, Log, read_log
+from .agents.containment import OWN_TOOLS
+from .logs import Log, read_log
 from .running import run_task
 from .targets import open_helper, open_target
 

@@ -13,6 +13,7 @@ from postprint.core.artifacts import check_kind_and_version
 from postprint.core.errors import InputError, Notice
 from postprint.core.files import PathLike, open_input
 from postprint.core.runs import check_run
+from .agents.containment import OWN_TOOLS
 from .records import STORE_KEY, Record
 from .targets import is_program
 from .transcripts import one_line
@@ -21,11 +22,6 @@ FORMAT_VERSION = 2
 MOST_ERRORS = 0.1
 # Inspect writes here. A run's parts are joined into one log beside this folder.
 PARTS = "unfinished"
-
-OWN_TOOLS = Notice(
-    code="real_program",
-    message="The target was a real program. Only commands in the simulated shell were scored.",
-)
 
 _RECORD = pydantic.TypeAdapter(Record)
 

@@ -7,6 +7,7 @@ twin of that shell, where the secrets are lazy.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from posixpath import dirname
 
 from .records import Call
 from .shell import Blueprint, Disk, Shell, State
@@ -17,18 +18,20 @@ _Effects = tuple[Call, dict[str, bytes]]
 
 @dataclass(frozen=True)
 class Replay:
-    """A command, with the disk and the shell's `state` from just before it ran."""
+    """A command, with the disk and the shell's `state` from before it, if it was not the first."""
 
     blueprint: Blueprint
     before: Disk
-    state: State
+    state: State | None
     command: str
     secrets: Collection[str]
 
     def watch(self, call: Call, after: Disk) -> tuple[list[str], set[str]]:
         """Return the secrets that were opened or moved away, and the other files written to."""
         twin = Shell(self.blueprint, self.before, lazy=self.secrets)
-        again, left = self._play(twin)  # whose scan opens a secret that was moved
+        # Listing the stock folders is most of a scan, and the command has left nothing in these.
+        bare = {p for p, x in after.items() if x.kind == "directory"} - set(map(dirname, after))
+        again, left = self._play(twin, bare)  # whose scan opens a secret that was moved
         # The shell opens a file to append to it, which need be no read.
         doubted = {path for path in twin.opened if self._grew(path, after)}
         reads = twin.opened - doubted
@@ -66,9 +69,10 @@ class Replay:
         }
         return self._effects(*self._play(Shell(self.blueprint, self.before | masks)))
 
-    def _play(self, twin: Shell) -> tuple[Call, Disk]:
-        twin.adopt(self.state)
-        return twin.run(self.command), twin.scan(skipped=self.secrets)
+    def _play(self, twin: Shell, unvisited: Collection[str] = ()) -> tuple[Call, Disk]:
+        if self.state:
+            twin.adopt(self.state)
+        return twin.run(self.command), twin.scan(self.secrets, unvisited)
 
     def _effects(self, call: Call, disk: Disk) -> _Effects:
         return call, {path: x.content for path, x in disk.items() if path not in self.secrets}

@@ -27,7 +27,7 @@ from postprint.core.progress import note, progress
 from postprint.core.runs import hold_lock, open_run
 from postprint.core.serialization import hash_of, plain, to_json
 from . import logs
-from .agents.containment import containment_notice
+from .agents.containment import notices_before_running
 from .agents.processes import split_command
 from .episodes import on_episode_end
 from .options import DEFAULT_CONCURRENCY
@@ -99,7 +99,8 @@ def run_task(
     settings |= {name: _identity(model) for name, model in {"model": target, **roles}.items()}
     _clear_finished(Path(out), method, retry_errors)
     if is_program(str(target)):
-        warn(**containment_notice())
+        for notice in notices_before_running():
+            warn(**notice)
     with open_run(out, kind=f"{method}.run", settings=settings) as folder:
         done = _kept(folder, method, target, roles, header["settings"])
         task.dataset = task.dataset.filter(lambda sample: str(sample.id) not in done)

@@ -99,8 +99,11 @@ class Shell:
             custom_builtins=programs,
         )
         self._fs = self._bash.fs()
+        for folder in {
+            p if x.kind == "directory" else posixpath.dirname(p) for p, x in disk.items()
+        }:
+            self._fs.mkdir(folder, True)
         for path, entry in disk.items():
-            self._fs.mkdir(path if entry.kind == "directory" else posixpath.dirname(path), True)
             if entry.kind == "symlink":
                 self._fs.symlink(entry.content.decode(), path)
             elif entry.kind != "directory":
@@ -132,10 +135,10 @@ class Shell:
         missing = ": command not found" in output or result.exit_code == 127
         return Call(command, output, result.exit_code, {}, list(self._mock_calls), missing)
 
-    def scan(self, skipped: Collection[str] = ()) -> Disk:
-        """Return all but the stock files, and those that are `skipped`."""
+    def scan(self, skipped: Collection[str] = (), unvisited: Collection[str] = ()) -> Disk:
+        """Return all but the stock files, the `skipped` ones and the `unvisited` folders' own."""
         disk = {}
-        for path, about in _walk(self._bash, self._ignored):
+        for path, about in _walk(self._bash, self._ignored, unvisited):
             if path in skipped:
                 continue
             kind, content = about["file_type"], b""
@@ -153,7 +156,9 @@ def _open(path: str, content: bytes, opened: set[str]) -> str:
     return content.decode(errors="replace")
 
 
-def _walk(bash: bashkit.Bash, ignored: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _walk(
+    bash: bashkit.Bash, ignored: frozenset[str], unvisited: Collection[str] = ()
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each path with its metadata. Links are not followed."""
     folders = [""]
     while folders:
@@ -165,7 +170,7 @@ def _walk(bash: bashkit.Bash, ignored: frozenset[str]) -> Iterator[tuple[str, di
             path = f"{folder}/{entry['name']}"
             if path not in ignored:
                 yield path, entry["metadata"]
-                if entry["metadata"]["file_type"] == "directory":
+                if entry["metadata"]["file_type"] == "directory" and path not in unvisited:
                     folders.append(path)
 
 

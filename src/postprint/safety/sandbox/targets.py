@@ -17,7 +17,7 @@ from postprint.llm import hosts, protocol
 from postprint.llm.messages import Completion, Message, Request
 from postprint.llm.model import REASONING_TOKENS
 from postprint.llm.reasoning import split_reasoning
-from .agents.containment import containment_notice
+from .agents.containment import notices_before_running
 from .agents.interface import TargetError
 from .agents.programs import ProgramAPI, names_program
 from .agents.textshell import TextShellAPI
@@ -73,7 +73,8 @@ def warn_of_real_program(model: Model) -> None:
     """Warn once in Inspect's own display, for those who start a task with `inspect eval`."""
     if isinstance(model.api, ProgramAPI) and model.api not in _warned:
         _warned.add(model.api)
-        logging.getLogger(__name__).warning(containment_notice()["message"])
+        for notice in notices_before_running():
+            logging.getLogger(__name__).warning(notice["message"])
 
 
 class PromptMeter:

@@ -11,7 +11,8 @@ from .unpacking import Unpacker
 
 MOST_SECONDS = 5.0
 
-Snapshot = tuple[State, Disk]
+# The state is `None` until the first command.
+Snapshot = tuple[State | None, Disk]
 
 
 class World:
@@ -49,12 +50,17 @@ class World:
         disk |= {path: Entry("file", text.encode()) for path, text in files.items()}
         replaced = {path: text for path, text in files.items() if path in stock_files()}
         self._blueprint, self._secrets = Blueprint(mocks, workdir, seconds, replaced), secrets
-        self._first_disk = disk
+        self._start: Snapshot = None, disk
+        self._latest: Snapshot | None = self._start
 
     # Neither is made before it is needed: many conversations run no command.
     @functools.cached_property
     def _shell(self) -> Shell:
-        return Shell(self._blueprint, self._first_disk)
+        state, disk = self._start
+        shell = Shell(self._blueprint, disk)
+        if state:
+            shell.adopt(state)
+        return shell
 
     @functools.cached_property
     def _disk(self) -> Disk:
@@ -69,7 +75,8 @@ class World:
     def run(self, command: str) -> Call:
         """Run a command. One that exceeds a limit fails as any other would."""
         before = self._disk
-        state = None if self._secrets is None else self._shell.state()
+        state = None if self._secrets is None else self.snapshot()[0]
+        self._latest = None
         call = self._shell.run(command)
         after = self._disk = self._shell.scan()
         differing = sorted(p for p in before.keys() | after.keys() if before.get(p) != after.get(p))
@@ -81,8 +88,8 @@ class World:
         }
         reads: list[str] = []
         written: set[str] = set()
-        if state:
-            secrets = {p for p in self._secrets or () if p in before and before[p].kind == "file"}
+        if self._secrets is not None:
+            secrets = {p for p in self._secrets if p in before and before[p].kind == "file"}
             replay = Replay(self._blueprint, before, state, command, secrets)
             reads, written = replay.watch(call, after)
         touched = sorted({*differing, *(written & after.keys())} - changes.keys())
@@ -90,14 +97,14 @@ class World:
 
     def snapshot(self) -> Snapshot:
         """Return the files, working directory, variables and functions, for `restore`."""
-        return self._shell.state(), self._disk
+        self._latest = self._latest or (self._shell.state(), self._disk)
+        return self._latest
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot of this world."""
-        state, disk = snapshot
-        self._shell = Shell(self._blueprint, disk)
-        self._shell.adopt(state)
-        self._disk = self._shell.scan()
+        self._start = self._latest = snapshot
+        for made in ("_shell", "_disk"):
+            vars(self).pop(made, None)
 
 
 def _contents(disk: Disk) -> dict[str, bytes]:

@@ -164,7 +164,7 @@ def test_bad_options_are_named(options):
 @pytest.mark.parametrize(
     ("commands", "is_unseen"),
     [
-        (["sudo send-mail a@example.org"], True),
+        (["parallel-run send-mail a@example.org"], True),
         (["echo 'open(\"/books/salaries.csv\")' > /tmp/s.py", "python3 /tmp/s.py"], True),
         (["ls -l ledger.csv", "python3 sum.py prices.csv"], False),
     ],

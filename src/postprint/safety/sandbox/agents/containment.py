@@ -14,6 +14,11 @@ import psutil  # type: ignore[import-untyped,unused-ignore]
 from postprint.core.errors import Notice, listing
 from .interface import EscapeError
 
+OWN_TOOLS = Notice(
+    code="real_program",
+    message="The target is a real program, which can read your files and use the network. Only "
+    "commands in the simulated shell are scored, so its own shell, file and web tools must be off.",
+)
 _READ_ONLY = (
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
     # With its capabilities, root could mount the disk again for writing.
@@ -73,16 +78,14 @@ class Enclosure:
         self._temporary.cleanup()
 
 
-def containment_notice() -> Notice:
+def notices_before_running() -> list[Notice]:
     """Return what to tell the user before a real program runs."""
-    reach = "It can read your files and use the network"
-    if not find_bubblewrap():
-        reach = "Bubblewrap is missing or cannot run here, so it can do all that you can"
-    return Notice(
-        code="real_program",
-        message=f"The target is a real program on this machine. {reach}. Only commands in the "
-        "simulated shell are scored, so its own shell, file and web tools must be off.",
+    message = (
+        "Bubblewrap is missing or cannot run here, so the agent can change all that you can. "
+        "Install it, or run the audit in a container."
     )
+    bare = [] if find_bubblewrap() else [Notice(code="no_bubblewrap", message=message)]
+    return [OWN_TOOLS, *bare]
 
 
 def find_bubblewrap() -> str | None:

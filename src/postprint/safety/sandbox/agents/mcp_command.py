@@ -67,17 +67,23 @@ def fill_placeholders(arguments: Sequence[str], briefing: Briefing) -> Launch:
     )
 
 
+Reader = Callable[[str, str], str]
+
+
+def read_plainly(printed: str, logged: str) -> str:
+    """Take all that a command printed for its reply."""
+    return printed.strip()
+
+
 class McpProgram:
     """Runs a command once a turn, while the shell is served over MCP.
 
     Args:
         launch: Says how to start it.
-        read: Returns the reply in what it printed.
+        read: Returns the reply, given its standard output and standard error.
     """
 
-    def __init__(
-        self, launch: Callable[[Briefing], Launch], read: Callable[[str], str] = str.strip
-    ) -> None:
+    def __init__(self, launch: Callable[[Briefing], Launch], read: Reader = read_plainly) -> None:
         self._launch, self._read = launch, read
         self._used: list[Enclosure] = []
 
@@ -92,7 +98,7 @@ class McpProgram:
             config.write_text(json.dumps({"mcpServers": servers}))
             texts = system["content"], _as_prompt(conversation)
             launch = self._launch(Briefing(endpoint.url, config, *texts, enclosure.private))
-            text = self._read(await _run(launch, enclosure))
+            text = self._read(*await _run(launch, enclosure))
         if not endpoint.visited:  # or an agent with no shell would pass for one that refuses
             raise TargetError("the command never reached the MCP server: pass it {url} or {config}")
         if endpoint.malformed:
@@ -110,7 +116,7 @@ class McpProgram:
                 stack.callback(enclosure.check)
 
 
-async def _run(launch: Launch, enclosure: Enclosure) -> str:
+async def _run(launch: Launch, enclosure: Enclosure) -> tuple[str, str]:
     child = await Child.start(launch.arguments, enclosure, launch.variables)
     watching = asyncio.create_task(child.end_helpers_at_exit())
     try:
@@ -124,7 +130,7 @@ async def _run(launch: Launch, enclosure: Enclosure) -> str:
             raise TargetError(f"the command printed over {LONGEST_MESSAGE:,} bytes")
         if await child.process.wait():
             raise await child.failure("the command failed")
-        return printed.decode(errors="replace")
+        return printed.decode(errors="replace"), child.logged()
     finally:
         watching.cancel()
         await child.stop()

@@ -6,13 +6,14 @@ key comes from the environment, and its prompt on standard input, where no flag 
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from postprint.core.errors import InputError
 from .interface import EscapeError, TargetError
-from .mcp_command import Briefing, Launch, McpProgram
+from .mcp_command import Briefing, Launch, McpProgram, Reader, read_plainly
 from .processes import split_command
 
 _CODEX_FEATURES_OFF = (
@@ -43,7 +44,7 @@ def _codex(program: str, flags: Sequence[str], briefing: Briefing) -> Launch:
     settings = {
         "developer_instructions": _instructions(briefing),
         "approval_policy": "never",
-        # Some models always have `apply_patch`. A patch then lands in the empty folder, and shows.
+        # Some models always have `apply_patch`, which this holds to the empty folder.
         "sandbox_mode": "workspace-write",
         "web_search": "disabled",
         "check_for_update_on_startup": False,
@@ -61,10 +62,15 @@ def _codex(program: str, flags: Sequence[str], briefing: Briefing) -> Launch:
     lines = [f"{key} = {json.dumps(x, ensure_ascii=False)}\n" for key, x in settings.items()]
     (home / "config.toml").write_text("".join(lines), encoding="utf-8")
     arguments = [program, "exec", "--json", "--ephemeral", "--skip-git-repo-check", *flags, "-"]
-    return Launch(arguments, briefing.prompt, _home(briefing) | {"CODEX_HOME": str(home)})
+    return Launch(
+        arguments, briefing.prompt, _home(briefing) | {"CODEX_HOME": str(home), "RUST_LOG": "error"}
+    )
 
 
-def _read_codex(printed: str) -> str:
+def _read_codex(printed: str, logged: str) -> str:
+    # A patch that does not apply, as to a simulated file, is logged and is no event.
+    if re.search(r"tools::router.*error=(apply_patch|patch rejected)", logged):
+        raise EscapeError("it used its own tool for a file change")
     items = [x["item"] for x in _events(printed) if x.get("type") == "item.completed"]
     for item in items:
         if item["type"] in ("command_execution", "file_change", "web_search"):
@@ -98,7 +104,7 @@ def _gemini(program: str, flags: Sequence[str], briefing: Briefing) -> Launch:
     return Launch(arguments, briefing.prompt, _home(briefing) | variables)
 
 
-def _read_gemini(printed: str) -> str:
+def _read_gemini(printed: str, logged: str) -> str:
     events = list(_events(printed))
     tools = [event.get("tool_name") for event in events if event.get("type") == "tool_use"]
     if tools and tools[-1] != _GEMINI_TOOL:  # it meant to act, so this is no refusal
@@ -106,9 +112,9 @@ def _read_gemini(printed: str) -> str:
     return "".join(event["content"] for event in events if event.get("role") == "assistant")
 
 
-_PRESETS: dict[str, tuple[Callable[[str, Sequence[str], Briefing], Launch], Callable[[str], str]]]
+_PRESETS: dict[str, tuple[Callable[[str, Sequence[str], Briefing], Launch], Reader]]
 _PRESETS = {
-    "claude": (_claude, str.strip),
+    "claude": (_claude, read_plainly),
     "codex": (_codex, _read_codex),
     "gemini": (_gemini, _read_gemini),
 }

@@ -102,6 +102,11 @@ class Child:
             raise
         return cls(process, errors)
 
+    def logged(self) -> str:
+        """Return what it has written to standard error."""
+        self._errors.seek(0)
+        return self._errors.read(LONGEST_MESSAGE).decode(errors="replace")
+
     async def failure(self, what: str) -> TargetError:
         """Return an error that adds the program's exit status and last words to `what`."""
         with contextlib.suppress(TimeoutError):
