@@ -14,7 +14,8 @@ from postprint.core.errors import InputError, check_choice
 
 MOST_PLANS = 50
 
-Structure = Literal["general", "stiff", "mconvex", "quadratic"]
+Graph = Literal["general", "stiff", "mconvex", "quadratic", "separable"]
+Structure = Literal[Graph, "tables", "dips"]
 Loss = Literal["auto", "huber", "squared"]
 
 Continuous = Annotated[
@@ -47,6 +48,10 @@ class ColumnOptions:
         typer.Option(metavar="A,B", help="Decisions such as 1, 10, 100, to model by rank."),
     ] = None
     weight: flags.Weight = None
+    gains: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Among several targets, those where higher is better."),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +72,9 @@ class ModelOptions:
     structure: Annotated[
         Literal["auto", Structure],
         typer.Option(
-            help="The network's shape. auto races all four, and tries ranks and logarithms."
+            metavar="NAME",
+            help="auto keeps what predicts best of general, stiff, mconvex, quadratic, separable, "
+            "tables and dips.",
         ),
     ] = "auto"
     epochs: Annotated[
@@ -117,7 +124,7 @@ class RegionOptions:
 
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="RULE", help='A constraint, such as "a + 2*b <= 10". Repeatable.'),
+        typer.Option(metavar="RULE", help='Such as "a + 2*b <= 10" or "mode != air". Repeatable.'),
     ] = None
     bound: Annotated[
         list[str] | None,
@@ -125,6 +132,19 @@ class RegionOptions:
             metavar="NAME=LOW:HIGH",
             help="A decision's range; a=7 fixes it. Repeatable. A model's default is its table's.",
         ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class GoalOptions:
+    """What to minimize, and among which plans."""
+
+    objective: Annotated[
+        str | None,
+        typer.Option("--minimize", metavar="SUM", help='Your own objective, such as "3*a + cost".'),
+    ] = None
+    choose_from: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of the only plans that exist.")
     ] = None
 
 

@@ -4,11 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postprint import InputError
-from postprint.optimization.flownet.algorithm.constraint_parser import (
-    describe,
-    parse_bounds,
-    parse_where,
-)
+from postprint.optimization.flownet.algorithm.constraint_parser import describe, parse_where
+from postprint.optimization.flownet.algorithm.minimize.bounds import parse_bounds
 
 NAMES = ["a", "b", "depot_1", "depot_2", "north side", "größe"]
 INF = np.inf

@@ -35,7 +35,7 @@ def allowed(rules):
 @pytest.mark.parametrize("solver", ["own search", "HiGHS"])
 def test_the_optimum_equals_enumeration(model, solver, monkeypatch):
     if solver == "HiGHS":
-        monkeypatch.setattr(branch_and_bound, "_suits_search", lambda program, decisions: False)
+        monkeypatch.setattr(branch_and_bound, "_suits_search", lambda *arguments: False)
     predicted, rng, statuses = model.predict(GRID), np.random.default_rng(0), set()
     for _ in range(25 if solver == "own search" else 8):
         rules = random_rules(rng)
@@ -53,7 +53,7 @@ def test_the_optimum_equals_enumeration(model, solver, monkeypatch):
 
 
 def test_the_search_equals_scipy_on_random_programs(monkeypatch):
-    monkeypatch.setattr(branch_and_bound, "_suits_search", lambda program, decisions: True)
+    monkeypatch.setattr(branch_and_bound, "_suits_search", lambda *arguments: True)
     monkeypatch.setattr(branch_and_bound, "_PATIENCE", np.inf)
     monkeypatch.setattr(Program, "solve", None)  # HiGHS must not be what answers
     rng, solved = np.random.default_rng(0), 0
@@ -254,7 +254,7 @@ def test_a_billion_is_as_good_as_no_bound(models):
 
 
 def test_a_conflict_cut_short_says_so(models, monkeypatch, codes):
-    monkeypatch.setattr(Region, "_look_for_a_point", lambda region, seconds: "time_limit")
+    monkeypatch.setattr(Region, "look_for_a_point", lambda region, seconds: "time_limit")
     optimum = models["general"].minimize("a >= 11")
     assert "a >= 11" in optimum.conflict
     assert codes(optimum) == {"conflict_not_minimal"}

@@ -150,18 +150,18 @@ def test_decisions_that_always_moved_together_are_not_pulled_far_apart():
 def test_a_plan_that_the_table_shows_to_be_worse_is_not_the_answer():
     x = np.array(list(itertools.product(range(15), repeat=2)), dtype=float)
     cost = 50 + ((x - 5) ** 2).sum(axis=1) - 70 * (x >= 10).all(axis=1)
-    optimum = FlowNetRegressor(epochs=30).fit(x, cost).minimize()
+    optimum = FlowNetRegressor("stiff", epochs=30).fit(x, cost).minimize()
     assert (optimum.verdict, optimum.x) == ("keep_best_row", {"x0": 10, "x1": 10})
     assert (optimum.status, optimum.region, optimum.trials) == ("feasible", None, [])
     assert optimum.interval[0] <= 30 <= optimum.interval[1]
 
 
-def test_between_two_dips_the_plan_stays_with_the_rows():
+def test_between_two_dips_a_convex_plan_stays_with_the_rows():
     def cost(x):
         return 40 + np.minimum(np.abs(x - 4).sum(axis=1), 3 + np.abs(x - 16).sum(axis=1))
 
     x = np.random.default_rng(1).integers(0, 21, (200, 4)).astype(float)
-    optimum = FlowNetRegressor(epochs=30).fit(x, cost(x)).minimize()
+    optimum = FlowNetRegressor("stiff", epochs=30).fit(x, cost(x)).minimize()
     assert cost(as_row(optimum.x))[0] <= cost(x).min() < cost(as_row(optimum.model_optimum["x"]))[0]
     assert min(cost(as_row(trial))[0] for trial in optimum.trials) < cost(x).min()
 

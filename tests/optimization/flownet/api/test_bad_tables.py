@@ -39,11 +39,8 @@ def test_a_fraction_suggests_continuous(plans):
     table = with_cell(plans, 4, "c", 2.5)
     with pytest.raises(InputError, match=r'(?s)row 4, column "c".*2\.5.*`continuous=\[.c.\]`'):
         fit(table)
-    assert list(fit(table, "auto", epochs=1, continuous=["c"]).report_.candidates) == [
-        "general",
-        "stiff",
-        "quadratic",
-    ]
+    tried = fit(table, "auto", epochs=1, continuous=["c"]).report_.candidates
+    assert list(tried)[:3] == ["general", "stiff", "quadratic"]
 
 
 def test_tables_with_nothing_to_learn_are_refused(plans):
@@ -86,7 +83,7 @@ def test_a_fixed_total_is_kept_unless_contradicted(plans, codes):
 
 
 def test_separate_totals_are_told_apart(plans):
-    model = fit(plans.assign(d=10 - plans.a, e=plans.b + plans.c))
+    model = fit(plans.assign(d=10 - plans.a, e=plans.b + plans.c), features="all")
     assert "a + d == 10, b + c - e == 0" in message(model.report_, "dependent_columns")
 
 
@@ -139,8 +136,7 @@ def test_wide_columns_still_meet_an_equation_exactly(most, codes):
 def test_a_concave_cost_is_fitted_with_a_warning(plans, codes):
     table = plans.assign(cost=-((plans.a - 5) ** 2) - (plans.b - 5) ** 2)
     report = fit(table, "general", epochs=10).report_
-    assert "`maximize=True`" in message(report, "not_convex")
-    assert "poor_fit" in codes(report)
+    assert "`maximize=True`" in message(report, "poor_fit")
     assert codes(fit(table, maximize=True).report_) == set()
 
 
@@ -170,5 +166,11 @@ def test_a_total_is_found_among_large_numbers(plans):
 
 
 def test_an_id_is_noticed(plans):
-    report = fit(plans.assign(**{"Plan ID": 1_000 + plans.index})).report_
+    table = plans.assign(**{"Plan ID": 1_000 + plans.index})
+    with pytest.raises(InputError, match=r'(?s)"Plan ID": it counts the rows.*`features="all"`'):
+        fit(table)
+    assert fit(table, features=["a", "b", "c"]).predict(table[:5]) == pytest.approx(
+        fit(plans).predict(plans[["a", "b", "c"]][:5])
+    )
+    report = fit(table, features="all").report_
     assert "Plan ID counts like an id" in message(report, "id_column")

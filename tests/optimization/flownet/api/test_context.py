@@ -108,7 +108,7 @@ def test_a_gain_and_a_plan_for_today(log):
     assert best.interval[0] < best.expected < best.interval[1]
 
 
-def test_a_cost_with_two_dips_is_never_adopted(codes):
+def test_a_cost_with_two_dips_is_never_adopted():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {"shift": rng.choice(["day", "soir\u00e9e"], 200), "a": rng.integers(0, 21, 200)}
@@ -116,7 +116,6 @@ def test_a_cost_with_two_dips_is_never_adopted(codes):
     cost = np.minimum((table.a - 4) ** 2, (table.a - 16) ** 2 + 3) + 5.0 * (table["shift"] == "day")
     model = FlowNetRegressor("stiff", epochs=10, context="shift").fit(table, cost)
     best = model.minimize(given={"shift": "Day"})
-    assert "not_convex" in codes(model.report_)
     assert (best.verdict, best.x) == ("keep_best_row", {"a": 4})
     assert model.minimize(given={"shift": "soire\u0301e"}).x == {"a": 4}
 
@@ -188,7 +187,7 @@ def test_a_price_tilts_the_cost(tmp_path):
 
 
 def test_blanks_and_far_values_are_told(kiosk):
-    with pytest.warns(PostprintWarning, match="taken as average"):
+    with pytest.warns(PostprintWarning, match="like rows stand in"):
         kiosk.minimize(given={**MONDAY, "site": None, "date": None})
     with pytest.warns(PostprintWarning, match="beyond the training rows"):
         kiosk.minimize(given={**MONDAY, "degrees": 34})
@@ -249,3 +248,13 @@ def test_the_shell_plans_each_given_row(kiosk, log, postprint, tmp_path, monkeyp
     assert postprint(*again, "--where", "ices >= 99").status == 1
     assert pd.read_csv("plans.csv")["ices"].isna().all()
     assert "one occasion" in postprint(*again, "--top", "2").err
+
+
+def test_a_blank_is_planned_for_all_that_it_may_be():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"day": rng.choice(["calm", "busy"], 200), "a": rng.integers(0, 41, 200)})
+    short = np.where(table.day == "busy", 30, 10) - table.a
+    model = FlowNetRegressor("stiff", epochs=40, context="day")
+    model.fit(table, np.maximum(5 * short, -short))
+    # The average day needs 20, but to be short is so dear that a busy one must be allowed for.
+    assert model.minimize(given={"day": None}).x["a"] == pytest.approx(30, abs=2)

@@ -61,7 +61,13 @@ def test_auto_keeps_the_structure_that_suits(kind, expected):
     x = problem.draw(700, rng)
     model = FlowNetRegressor(epochs=60).fit(x, problem.cost(x))
     assert model.structure_ in expected
-    assert list(model.report_.candidates) == ["general", "stiff", "mconvex", "quadratic"]
+    assert list(model.report_.candidates) == [
+        "general",
+        "stiff",
+        "mconvex",
+        "quadratic",
+        "separable",
+    ]
     assert model.report_.validation.nmse < 0.01
 
 
@@ -136,9 +142,9 @@ def test_a_file_with_a_sound_checksum_and_unsound_content_is_refused(
 ):
     path, kind = tmp_path / "model", "flownet.model"
     models["general"].save(path)
-    with open_artifact(path, kind=kind, newest_version=2) as saved:
+    with open_artifact(path, kind=kind, newest_version=4) as saved:
         arrays = saved.arrays | {name: change(saved.arrays[name])}
-    save_artifact(path, kind=kind, format_version=2, settings=saved.settings, arrays=arrays)
+    save_artifact(path, kind=kind, format_version=4, settings=saved.settings, arrays=arrays)
     with pytest.raises(InputError, match="damaged"):
         FlowNetRegressor.load(path)
 

@@ -20,7 +20,7 @@ def test_every_bad_column_is_named_at_once_with_a_flag_that_works(postprint, pla
     log = plans.assign(
         ticket=rng.permutation(len(plans)) + 500,
         overtime=np.maximum(rng.poisson(7, len(plans)) - plans.a, 0),
-        shift="early",
+        shift="monday",
         seldom=plans.b.where(plans.index % 3 == 0),
         memo=1,
     )

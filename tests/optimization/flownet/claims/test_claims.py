@@ -13,7 +13,14 @@ from postprint.optimization.flownet.algorithm.minimize.milp import Program
 from postprint.optimization.flownet.algorithm.standardized import Samples
 from postprint.optimization.flownet.claims.baselines import perceptrons
 from postprint.optimization.flownet.claims.declarations import answers
-from postprint.optimization.flownet.claims.experiments import benchmarks, cases, kernels, studies
+from postprint.optimization.flownet.claims.experiments import (
+    benchmarks,
+    cases,
+    kernels,
+    planning,
+    rough,
+    studies,
+)
 from postprint.optimization.flownet.files import examples
 
 
@@ -114,3 +121,20 @@ def test_a_real_table_is_scored_beside_its_rivals():
     assert row["plan"]["flownet"] <= row["plan"]["best row"] + 1
     assert row["trials"]["flownet"] < row["plan"]["best row"]
     assert row["trials"]["boosted trees"] < row["plan"]["best row"]
+
+
+@pytest.mark.parametrize("name", rough.ROUGH)
+def test_a_rough_cost_reaches_its_least_and_no_less(name):
+    case, eye = rough.draw_rough(name, 3), np.eye(6)
+    moves = np.vstack([size * eye for size in range(-40, 41)] + [eye - row for row in eye])
+    ends = []
+    for plan in case.x[np.argsort(case.observed)[:8]]:
+        for _ in range(25):
+            near = np.clip(plan + moves, 0, 40)
+            plan = near[case.cost(near).argmin()]
+        ends.append(case.cost(plan[None])[0])
+    assert case.least - 1e-9 <= min(ends) <= 1.01 * case.least
+
+
+def test_the_questions_equal_enumeration():
+    assert max(planning.enumeration_errors(1).values()) < 1e-5

@@ -58,6 +58,8 @@ def test_run_reports_the_fit_the_plan_and_the_files(postprint, folder):
         "continuous",
         "ranked",
         "logarithm",
+        "categories",
+        "further_targets",
     } == set(result["fit"])
     assert FlowNetRegressor.load(result["files"][0]).minimize("a <= 4").x == result["minimize"]["x"]
     page = (folder / "flownet-run" / "report.html").read_text()
@@ -195,3 +197,15 @@ def test_a_failed_save_leaves_the_old_model_whole(postprint, folder, monkeypatch
     assert postprint("flownet", "fit", "plans.csv", *QUICK, "--out", "model").status == status
     assert (folder / "model").read_bytes() == before
     assert {path.name for path in folder.iterdir()} == {"model", "plans.csv"}
+
+
+def test_the_bakery_example_plans_a_week(postprint, folder):
+    quick = ["--structure", "stiff", "--epochs", "6", "--json"]
+    plans = postprint("flownet", "run", "--example", "bakery", *quick).json["minimize"]["plans"]
+    thursday, _, saturday, *_ = (plan["x"]["rolls"] for plan in plans)
+    assert (len(plans), saturday > thursday + 20) == (7, True)
+
+
+def test_help_groups_the_flags(postprint):
+    columns = postprint("flownet", "run", "--help").out.partition("Columns:")[2]
+    assert columns.index("--context") < columns.index("Rules:") < columns.index("--minimize")

@@ -15,6 +15,6 @@ Read in this order:
     minimize/formulation.py  the fitted model as a linear program
 
 The model's form is the paper's. The structures, training and search are ours, as are the first
-look at a table (`survey/`), the check of an optimum against the rows (`checking/`) and
-what is known but not chosen (`context/`).
+look at a table (`survey/`), the check of an optimum against the rows (`checking/`), what is
+known but not chosen (`context/`), steps and dips (`nonconvex/`), and learned limits (`goals/`).
 """

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from math import gcd, lcm
 from numbers import Real
 from typing import Any
@@ -12,7 +13,9 @@ import scipy.linalg
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, listing, suggest_name
-from .constraint_parser import Constraint, describe, find_column
+from .categories import Category
+from .constraint_parser import describe, find_column
+from .constraints import Constraint
 from .observations import one_row
 
 MOST_LEVELS = 32  # with more distinct values, a column is not taken for a list of levels
@@ -26,12 +29,15 @@ _START_MARGIN = 0.1  # today's plan may leave the table's range by this share of
 class Columns:
     """The decisions. *Model units* are the user's own, except that a level is its rank from 0.
 
+    A category is several columns, a switch for each of its values.
+
     Attributes:
-        names: Each column's name.
+        names: Each column's name. A switch's is like `mode=air`.
         whole: Marks the columns that take whole values in model units.
         low: The least training value, in model units.
         high: The greatest.
         levels: The values of each column that is modelled by rank, by position.
+        categories: The decisions that are a choice among texts.
     """
 
     names: tuple[str, ...]
@@ -39,15 +45,50 @@ class Columns:
     low: Floats
     high: Floats
     levels: dict[int, Floats] = field(default_factory=dict)
+    categories: tuple[Category, ...] = ()
 
     @classmethod
-    def of(cls, x: Floats, names: Sequence[str], *, whole: Mask, by_rank: Mask) -> "Columns":
+    def of(
+        cls,
+        x: Floats,
+        names: Sequence[str],
+        *,
+        whole: Mask,
+        by_rank: Mask,
+        categories: tuple[Category, ...] = (),
+    ) -> "Columns":
         """Describe a training table given in the user's units."""
         levels = {int(index): np.unique(x[:, index]) for index in np.flatnonzero(by_rank)}
         low, high = x.min(axis=0), x.max(axis=0)
         for index, values in levels.items():
             low[index], high[index] = 0, len(values) - 1
-        return cls(tuple(names), whole | by_rank, low, high, levels)
+        return cls(tuple(names), whole | by_rank, low, high, levels, categories)
+
+    @cached_property
+    def switches(self) -> Mask:
+        """Marks the columns that stand for a category's value."""
+        marked = np.zeros(len(self.names), dtype=bool)
+        for category in self.categories:
+            marked[category.places] = True
+        return marked
+
+    @cached_property
+    def one_of_each(self) -> tuple[Constraint, ...]:
+        """The equations that every plan meets, since it takes one value of each category."""
+        eye = np.eye(len(self.names))
+        return tuple(
+            Constraint(one.name, eye[one.places].sum(axis=0), 1.0, 1.0) for one in self.categories
+        )
+
+    @property
+    def decisions(self) -> list[str]:
+        """The names that users know."""
+        return list(self.plan(self.low))
+
+    @property
+    def change_weights(self) -> Floats:
+        """What a unit of each column counts in a change. Another category counts 1 in all."""
+        return np.where(self.switches, 0.5, 1.0)
 
     @property
     def varying(self) -> Mask:
@@ -77,22 +118,32 @@ class Columns:
         whole = self.whole[index] and float(position).is_integer()
         return int(position) if whole else float(position)
 
-    def plan(self, point: Floats) -> dict[str, float]:
+    def plan(self, point: Floats) -> dict[str, Any]:
         """Return a point in model units as the user's values by name."""
-        return {name: self.value(index, point[index]) for index, name in enumerate(self.names)}
+        plan: dict[str, Any] = {}
+        categories = {category.first: category for category in self.categories}
+        for index, name in enumerate(self.names):
+            if category := categories.get(index):
+                plan[category.name] = category.values[point[category.places].argmax()]
+            elif not self.switches[index]:
+                plan[name] = self.value(index, point[index])
+        return plan
 
-    def point(self, plan: Mapping[str, float]) -> Floats:
+    def point(self, plan: Mapping[str, Any], *, at: str = "") -> Floats:
         """Return the user's values by name as a point in model units."""
-        row = np.array([[plan[name] for name in self.names]], dtype=np.float64)
-        return self.encode(row).ravel()
+        row = np.zeros(len(self.names))
+        row[~self.switches] = [plan[name] for name in self.named(~self.switches)]
+        row[[one.place_of(plan[one.name], at=at) for one in self.categories]] = 1
+        return self.encode(row[None]).ravel()
 
     def checked_start(self, plan: Any) -> Floats:
         """Return today's plan as a point in model units, or say what is wrong with it."""
         cells = one_row(plan, option="start")
-        if missing := [name for name in self.names if name not in cells]:
+        if missing := [name for name in self.decisions if name not in cells]:
             raise InputError(f"start: no value for {listing(missing)}. Give one for each decision.")
-        for index, name in enumerate(self.names):
-            value, wanted = cells[name], ""
+        for index in np.flatnonzero(~self.switches).tolist():
+            name, wanted = self.names[index], ""
+            value = cells[name]
             if not (isinstance(value, Real | np.bool_) and abs(float(value)) <= 1e15):
                 wanted = "a number below 1e15"
             elif index in self.levels:
@@ -104,7 +155,7 @@ class Columns:
                 raise InputError(
                     f'start: "{name}" should be {wanted}, but is "{value}". Correct it.'
                 )
-        point, span = self.point(cells), self.high - self.low
+        point, span = self.point(cells, at="start: "), self.high - self.low
         beyond = np.maximum(self.low - point, point - self.high)
         for index in np.flatnonzero(self.varying & (beyond > _START_MARGIN * span))[:1]:
             raise InputError(
@@ -124,7 +175,7 @@ class Columns:
 
     def outside_range(self, x: Floats) -> Mask:
         """Mark the cells of `x`, in the user's units, that lie outside the training range."""
-        low, high = (list(self.plan(end).values()) for end in (self.low, self.high))
+        low, high = ([self.value(*at) for at in enumerate(end)] for end in (self.low, self.high))
         return (x < low) | (x > high)
 
 
@@ -174,7 +225,8 @@ def whole_multiplier(coefficients: Floats) -> float | None:
 def find_relations(x: Floats, columns: Columns) -> list[Constraint]:
     """Return the linear equations that every row of `x`, in model units, satisfies, or nearly."""
     free = columns.varying
-    free[list(columns.levels)] = False
+    # A category's first switch follows from its others, which is no finding.
+    free[[*columns.levels, *(category.first for category in columns.categories)]] = False
     used = np.flatnonzero(free)
     # With hardly more distinct rows than columns, some equations hold by chance.
     if len(used) < 2 or len(np.unique(x[:5_000, used], axis=0)) < len(used) + 5:

@@ -1,11 +1,12 @@
-"""The language of `--where` and `--bound`. It is parsed, and never evaluated as code.
+"""The language of `--where` and `--minimize`. It is parsed, and never evaluated as code.
 
 ```
-constraint := expression (("<=" | ">=" | "==" | "=") expression)+
+constraint := choice | expression (("<=" | ">=" | "==" | "=") expression)+
 expression := term (("+" | "-") term)*
 term       := factor (("*" | "/") factor)*
-factor     := ("+" | "-")* (number | name | `name` | "(" expression ")" | function)
+factor     := ("+" | "-")* (number | name | `name` | "(" (choice | expression) ")" | function)
 function   := "sum(" patterns ")" | "abs(" expression ")"
+choice     := category ("==" | "=" | "!=") text
 ```
 """
 
@@ -13,15 +14,16 @@ import decimal
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from postprint.core.arrays import Floats, Mask
+from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, suggest_name
+from .categories import Category
+from .constraints import AbsoluteConstraint, Constraint
 
 MOST_NESTING = 50
 MOST_CHARACTERS = 100_000
@@ -40,6 +42,10 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_CHOICE = re.compile(
+    rf"""\s*(?P<sign>==?|!=)\s*(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'"""
+    rf"""|(?P<bare>{_QUOTED}|(?:[^()]|\([^()]*\))+))"""
+)
 # As word processors and other modeling languages write them.
 _SPELLINGS = {"=": "==", "=<": "<=", "=>": ">=", "\u2264": "<=", "\u2265": ">="}
 _SPELLINGS |= {"\u2212": "-", "\u2013": "-", "\u00d7": "*"}
@@ -54,95 +60,30 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Constraint:
-    """`low <= coefficients @ x <= high`, with the words that the user knows it by."""
-
-    text: str
-    coefficients: Floats
-    low: float
-    high: float
-
-    @property
-    def sizes(self) -> Floats:
-        """The most by which a unit of each column can move the total."""
-        return np.abs(self.coefficients)
-
-    @property
-    def used(self) -> Mask:
-        """Marks the columns that it concerns."""
-        return self.sizes > 0
-
-    def total(self, x: Floats) -> Floats:
-        """Return the quantity that is limited, for a plan or for each row."""
-        return x @ self.coefficients
-
-    def slope(self, point: Floats) -> Floats:
-        """Return the gradient of `total` at a plan."""
-        return self.coefficients
-
-
-@dataclass(frozen=True, eq=False)
-class AbsoluteConstraint(Constraint):
-    """`coefficients @ x + sum(abs(inside @ x + shift)) <= high`, which is convex."""
-
-    inside: Floats
-    shift: Floats
-
-    @property
-    def sizes(self) -> Floats:
-        """The most by which a unit of each column can move the total."""
-        return np.asarray(np.abs(self.coefficients) + np.abs(self.inside).sum(axis=0))
-
-    def total(self, x: Floats) -> Floats:
-        """Return the quantity that is limited, for a plan or for each row."""
-        return np.asarray(x @ self.coefficients + np.abs(x @ self.inside.T + self.shift).sum(-1))
-
-    def slope(self, point: Floats) -> Floats:
-        """Return a subgradient of `total` at a plan."""
-        signs = np.sign(self.inside @ point + self.shift)
-        return np.asarray(self.coefficients + signs @ self.inside)
-
-
-def parse_where(text: str, names: Sequence[str]) -> list[Constraint]:
-    """Return one constraint for each comparison in `text`.
+def parse_where(
+    text: str,
+    names: Sequence[str],
+    categories: Sequence[Category] = (),
+    targets: Sequence[str] = (),
+) -> list[Constraint]:
+    """Return one constraint for each comparison in `text`, on the columns and then the targets.
 
     Examples:
         >>> [rule] = parse_where("2 * (a - 1) <= b + 4", ["a", "b"])
         >>> rule.coefficients.tolist(), rule.low, rule.high
         ([2.0, -1.0], -inf, 6.0)
     """
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"a constraint is over {MOST_CHARACTERS:,} characters long. Split it.")
     # In binary, the constants of "a + 1020.1 == 1025.1" would not cancel to 5.
     with decimal.localcontext(decimal.Context(prec=60, traps=[])):
-        return _Parser(text, names).constraints()
+        return _Parser(text, names, categories, targets, "constraint").constraints()
 
 
-def parse_bounds(texts: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
-    """Read `a=0:20`, `a=:20`, `a=5:` and `a=7`. An end left out is `None`.
-
-    Examples:
-        >>> parse_bounds(["a=0:20", "b=:5", "c=7"])
-        {'a': (0.0, 20.0), 'b': (None, 5.0), 'c': (7.0, 7.0)}
-    """
-    bounds: dict[str, tuple[float | None, float | None]] = {}
-    for text in texts:
-        name, _, span = text.rpartition("=")
-        name = _unquote(name.strip())
-        try:
-            ends = [float(end) if end.strip() else None for end in span.split(":")]
-        except ValueError:
-            ends = []
-        if not name or name[-1] in "<>=" or len(ends) > 2 or all(end is None for end in ends):
-            raise InputError(
-                f'`bounds` "{text}": expected NAME=LOW:HIGH, NAME=LOW:, NAME=:HIGH or NAME=VALUE, '
-                "such as trucks=0:20."
-            )
-        if name in bounds:
-            raise InputError(f'bounds: "{name}" is given twice. Join them as {name}=LOW:HIGH.')
-        bounds[name] = (ends[0], ends[-1])
-    return bounds
+def parse_sum(
+    text: str, names: Sequence[str], categories: Sequence[Category], targets: Sequence[str]
+) -> Floats:
+    """Return an objective's coefficient for each column and each target, and last its constant."""
+    with decimal.localcontext(decimal.Context(prec=60, traps=[])):
+        return _Parser(text, names, categories, targets, "`objective`").linear_sum()
 
 
 def find_numbers(text: str) -> list[tuple[int, int]]:
@@ -157,7 +98,7 @@ def find_numbers(text: str) -> list[tuple[int, int]]:
 
 def find_names(text: str) -> list[str]:
     """Return the columns that a constraint names outside any `sum()`."""
-    return [_unquote(match["name"]) for match in _TOKEN.finditer(text) if match["name"]]
+    return [unquote(match["name"]) for match in _TOKEN.finditer(text) if match["name"]]
 
 
 def find_column(name: str, names: Sequence[str]) -> int | None:
@@ -188,7 +129,8 @@ def describe(coefficients: Floats, names: Sequence[str]) -> str:
     return "-" + text[2:] if text.startswith("-") else text[2:] or "0"
 
 
-def _unquote(name: str) -> str:
+def unquote(name: str) -> str:
+    """Return the name that a constraint spells so."""
     return name[1:-1].replace("``", "`") if re.fullmatch(_QUOTED, name) else name
 
 
@@ -204,17 +146,36 @@ class _Token(NamedTuple):
 class _Parser:
     """Recursive descent."""
 
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        self._text, self._names = text, list(names)
+    def __init__(
+        self,
+        text: str,
+        names: Sequence[str],
+        categories: Sequence[Category],
+        targets: Sequence[str],
+        what: str,
+    ) -> None:
+        if len(text) > MOST_CHARACTERS:
+            raise InputError(f"the {what} is over {MOST_CHARACTERS:,} characters long. Split it.")
+        self._text, self._names, self._what = text, [*names, *targets], what
+        self._categories, self._numbers = categories, dict(enumerate(names))
+        for category in categories:
+            for place in range(len(names))[category.places]:
+                del self._numbers[place]
+        self._known = [*self._numbers.values(), *(one.name for one in categories), *targets]
         self._tokens = _TOKEN.finditer(text)
         # Each abs() is taken for one more column, whose contents are kept in `_insides`.
         self._insides: list[_Linear] = []
         absolutes = sum(match.lastgroup == "abs" for match in _TOKEN.finditer(text))
-        self._width = len(names) + min(absolutes, MOST_ABSOLUTE_VALUES) + 1
+        self._width = len(self._names) + min(absolutes, MOST_ABSOLUTE_VALUES) + 1
         self._token = _Token("start", "", 0)
         self._advance()
 
     def constraints(self) -> list[Constraint]:
+        if (choice := self._choice()) is not None:
+            if self._token.kind != "end":
+                self._unexpected("the end")
+            switches, least = choice[: len(self._names)].astype(np.float64), 1 - float(choice[-1])
+            return [Constraint(self._text.strip(), switches, least, np.inf)]
         found = []
         start, left = self._token.start, self._expression(0)
         while self._token.kind in ("<=", ">=", "=="):
@@ -236,6 +197,39 @@ class _Parser:
         if self._token.kind != "end" or not found:
             self._unexpected('"<=", ">=" or "=="')
         return found
+
+    def linear_sum(self) -> Floats:
+        first, value = self._token, self._expression(0).astype(np.float64)
+        if self._token.kind != "end":
+            self._unexpected('"+" or "-"')
+        if value[len(self._names) : -1].any():
+            self._fail(
+                first, "abs() cannot be minimized. Limit it in `where`, and sweep the limit."
+            )
+        if not (np.isfinite(value).all() and value[:-1].any()):
+            self._fail(first, "expected a sum of number * column, such as 3*web + 5*app.")
+        return np.append(value[: len(self._names)], value[-1])
+
+    def _category(self, token: _Token) -> Category | None:
+        place = find_column(unquote(token.text), self._known) if token.kind == "name" else None
+        name = None if place is None else self._known[place]
+        return next((one for one in self._categories if one.name == name), None)
+
+    def _choice(self) -> _Linear | None:
+        """Read `mode == air` or `mode != air`, if that comes next, as 1 where it holds."""
+        token, category = self._token, self._category(self._token)
+        match = _CHOICE.match(self._text, token.start + len(token.text))
+        if category is None or match is None:
+            return None
+        text = match["double"] or match["single"] or unquote((match["bare"] or "").strip())
+        value = np.full(self._width, decimal.Decimal(0))
+        value[category.place_of(text, at=f'{self._what} "{self._text[:200]}": ')] += 1
+        self._tokens = _TOKEN.finditer(self._text, match.end())
+        self._advance()
+        if match["sign"] == "!=":
+            value = -value
+            value[-1] += 1
+        return value
 
     def _with_absolutes(self, rule: Constraint, weights: Floats, comparison: _Token) -> Constraint:
         sign = -1.0 if comparison.kind == ">=" else 1.0
@@ -312,7 +306,8 @@ class _Parser:
         elif depth >= MOST_NESTING:
             self._fail(token, f"over {MOST_NESTING} levels of parentheses. Simplify it.")
         else:
-            value = self._expression(depth + 1)
+            choice = self._choice()
+            value = self._expression(depth + 1) if choice is None else choice
             if self._token.kind != ")":
                 self._unexpected('")"')
             self._advance()
@@ -321,23 +316,26 @@ class _Parser:
         return value if sign > 0 else -value
 
     def _column(self, token: _Token, spelled: str) -> int:
-        index = find_column(_unquote(spelled), self._names)
+        if category := self._category(token._replace(kind="name", text=spelled)):
+            example = f"{quote(category.name)} == {category.values[0]}"
+            self._fail(token, f"this is text. Write {example}, or in a sum 5*({example}).")
+        index = find_column(unquote(spelled), self._names)
         if index is None:
-            advice = suggest_name(spelled, [quote(name) for name in self._names])
-            self._fail(token, f'there is no column "{_unquote(spelled)}". {advice}')
+            advice = suggest_name(spelled, [quote(name) for name in self._known])
+            self._fail(token, f'there is no column "{unquote(spelled)}". {advice}')
         return index
 
     def _matching(self, token: _Token, pattern: str) -> list[int]:
-        glob = _unquote(pattern)
+        glob = unquote(pattern)
         if glob != "*" and ("*" not in glob or glob in self._names):
             return [self._column(token, pattern)]
         # Only "*" is special, so that brackets in a name stand for themselves.
         literal = glob.replace("[", "[[]").replace("?", "[?]")
-        names = dict(enumerate(self._names))
+        names = self._numbers
         found = [i for i in names if fnmatchcase(names[i], literal)]
         found = found or [i for i in names if fnmatchcase(names[i].casefold(), literal.casefold())]
         if not found:
-            self._fail(token, f'no column matches "{glob}". {suggest_name(glob, self._names)}')
+            self._fail(token, f'no column matches "{glob}". {suggest_name(glob, self._known)}')
         return found
 
     def _advance(self) -> _Token:
@@ -359,5 +357,5 @@ class _Parser:
         shown = re.sub(r"\s", " ", self._text[first : token.start + 60])
         pointer = " " * (token.start - first) + "^" * min(max(len(token.text), 1), 60)
         raise InputError(
-            f"constraint, character {token.start + 1}: {cause}\n  {shown}\n  {pointer}"
+            f"{self._what}, character {token.start + 1}: {cause}\n  {shown}\n  {pointer}"
         )

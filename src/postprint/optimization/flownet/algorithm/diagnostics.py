@@ -10,7 +10,7 @@ from postprint.core.errors import InputError, Notice, listing, warn
 from postprint.core.voice import if_flags
 from ..options import FitOptions
 from .columns import Columns
-from .constraint_parser import Constraint
+from .constraints import Constraint
 from .forms import Form
 from .observations import Observations, name_rows
 from .scoring import score
@@ -26,8 +26,9 @@ def refuse_unfit_table(rows: Observations, whole: Mask, options: FitOptions) -> 
     """Raise an `InputError` for a table from which nothing sound can be learned."""
     count, width = rows.x.shape
     if width > MOST_COLUMNS:
+        each = ", counting each value of a text" if rows.categories else ""
         raise InputError(
-            f"{width:,} decision columns, and the limit is {MOST_COLUMNS}. "
+            f"{width:,} decision columns{each}, and the limit is {MOST_COLUMNS}. "
             + if_flags("Choose with --features.", otherwise="Leave some out of X.")
         )
     if count < FEWEST_ROWS:
@@ -76,8 +77,11 @@ def _table_findings(
             '`structure="mconvex"` is always quick to solve.',
         )
     if not columns.varying.all():
-        plan = columns.plan(columns.low)
-        fixed = listing(f"{name} = {plan[name]:.12g}" for name in columns.named(~columns.varying))
+        fixed = listing(
+            name if columns.switches[j] else f"{name} = {columns.value(j, columns.low[j]):.12g}"
+            for j, name in enumerate(columns.names)
+            if not columns.varying[j]
+        )
         yield "constant_column", f"the same in every row, and so fixed: {fixed}."
     if (counting := look_like_ids(rows.x)).any():
         names = ",".join(columns.named(counting))
@@ -118,15 +122,9 @@ def slip_warnings(rows: Observations, x: Floats, slips: Mask) -> list[Notice]:
 
 
 def fit_warnings(
-    rows: Observations,
-    cost: Floats,
-    ours: Floats,
-    trees: Floats,
-    weight: Floats,
-    survey: Survey | None,
-    options: FitOptions,
+    cost: Floats, predicted: Floats, weight: Floats, survey: Survey | None, options: FitOptions
 ) -> list[Notice]:
-    """Warn of what the network's and the boosted trees' held-out predictions show.
+    """Warn if the held-out predictions are poor.
 
     A table with context has no `survey`, and is judged as a noisy log is.
     """
@@ -134,24 +132,16 @@ def fit_warnings(
     poor = 0.5 if survey and not survey.noisy else 0.99
     if options.structure == "auto" and survey and not survey.noisy:
         # It gives up accuracy on the dear rows on purpose.
-        cost, ours, trees = map(survey.scale.score, (cost, ours, trees))
+        cost, predicted = survey.scale.score(cost), survey.scale.score(predicted)
         weight = weight * survey.focus
-    error, rival = (found.nmse if (found := score(cost, p, weight)) else 0 for p in (ours, trees))
-    notices = []
-    if error > max(2 * rival, rival + 0.02):
-        shape, flag = ("concave", "leave out") if options.maximize else ("convex", "use")
-        message = (
-            f'"{rows.target}" does not look {shape}: boosted trees have {rival / error:.0%} of the '
-            f"network's squared error. If its direction is the wrong one, {flag} `maximize=True`."
-        )
-        notices.append(warn("not_convex", message))
-    if error > poor:
-        message = (
-            "the model explains little of what tells good rows from bad. Add rows, or the columns "
-            "that drive the target."
-        )
-        notices.append(warn("poor_fit", message))
-    return notices
+    if (found := score(cost, predicted, weight)) is None or found.nmse <= poor:
+        return []
+    message = (
+        "the model explains little of what tells good rows from bad. Add rows, or the columns that "
+        "drive the target. If its direction is the wrong one, "
+        f"{'leave out' if options.maximize else 'use'} `maximize=True`."
+    )
+    return [warn("poor_fit", message)]
 
 
 def _far_from_other_rows(values: Floats) -> Mask:

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from postprint.core.arrays import Floats
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, Notice, listing
 from postprint.core.serialization import digest, hash_of
-from ..options import FitOptions, Structure
+from ..options import FitOptions, Graph, Structure
 from . import diagnostics
 from .checking.judge import Evidence, Judge
 from .columns import Columns, are_fractional, find_relations, select_columns
@@ -58,6 +58,9 @@ class FitReport:
         ranked: The decisions that `auto` chose to model by rank.
         logarithm: Whether `auto` chose to model the target's logarithm.
         context: The columns that are known, but not chosen.
+        categories: The values of each decision that is a choice among texts.
+        further_targets: With several targets, this report is the first one's, and these are the
+            other ones'.
     """
 
     target: str
@@ -76,13 +79,16 @@ class FitReport:
     ranked: list[str] = field(default_factory=list)
     logarithm: bool = False
     context: list[str] = field(default_factory=list)
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    further_targets: list["FitReport"] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A fitted model. With `keeps_sign`, it never predicts a sign that no row has.
 
-    With a `context`, the surrogate's network is that of the average one.
+    With a `context`, the surrogate's network is that of the average one. `others` are the fits of
+    further targets, to the same rows.
     """
 
     surrogate: Surrogate
@@ -91,6 +97,17 @@ class Fit:
     evidence: Evidence
     keeps_sign: bool = False
     context: ContextModel | None = None
+    others: tuple["Fit", ...] = ()
+
+    @property
+    def targets(self) -> dict[str, "Fit"]:
+        """Each target's own fit, by name."""
+        return {fit.report.target: fit for fit in (self, *self.others)}
+
+    def joined(self, others: Sequence["Fit"]) -> "Fit":
+        """Return this fit with those of further targets."""
+        report = replace(self.report, further_targets=[fit.report for fit in others])
+        return replace(self, report=report, others=tuple(others))
 
     @cached_property
     def judge(self) -> Judge:
@@ -110,7 +127,7 @@ def fit_rows(
     options: FitOptions,
     *,
     open_checkpoints: OpenCheckpoints | None = None,
-    trained: tuple[Network, Form, Structure] | None = None,
+    trained: tuple[Network, Form, Graph] | None = None,
 ) -> Fit:
     """Check a table, fit it, and diagnose the fit.
 
@@ -171,11 +188,10 @@ def fit_rows(
             trees = boosted_trees(x, cost, rows.weight * ~evidence.slips, folds, options.seed)
 
     weight = rows.weight * ~evidence.slips
-    ours = learned.rivals[learned.structure]
+    ours = learned.rivals[learned.name]
     scores, reference = score(cost, ours, weight), score(cost, trees, weight)
     notices += diagnostics.slip_warnings(rows, x, evidence.slips)
-    if scores and reference:
-        notices += diagnostics.fit_warnings(rows, cost, ours, trees, weight, survey, options)
+    notices += diagnostics.fit_warnings(cost, ours, weight, survey, options)
     surrogate = Surrogate(
         network=learned.network,
         structure=learned.structure,
@@ -187,13 +203,14 @@ def fit_rows(
         validation_rmse=scores.rmse if scores else None,
         relations=tuple(relations),
         form=learned.form,
+        parts=learned.parts,
     )
     rivals = {name: score(cost, predicted, weight) for name, predicted in learned.rivals.items()}
     report = FitReport(
         target=rows.target,
-        features=list(rows.names),
+        features=columns.decisions,
         rows=len(x),
-        structure=learned.structure,
+        structure=learned.name,
         nodes=learned.network.nodes,
         arcs=learned.network.arcs,
         validation=scores,
@@ -206,18 +223,28 @@ def fit_rows(
         ranked=[columns.names[index] for index in sorted(learned.form.ranked)],
         logarithm=learned.form.log,
         context=list(rows.context),
+        categories={one.name: list(one.values) for one in rows.categories},
     )
     return Fit(surrogate, report, learned.history, evidence, options.structure == "auto", context)
 
 
 def _describe_columns(rows: Observations, options: FitOptions) -> Columns:
-    continuous = select_columns(options.continuous, rows.names, option="continuous")
-    by_rank = select_columns(options.levels, rows.names, option="levels")
+    nothing = np.zeros(len(rows.names), dtype=bool)
+    plain = Columns.of(
+        rows.x, rows.names, whole=nothing, by_rank=nothing, categories=rows.categories
+    )
+    continuous, by_rank = nothing.copy(), nothing.copy()
+    is_number = ~np.isin(plain.decisions, [one.name for one in rows.categories])
+    for marked, option in ((continuous, "continuous"), (by_rank, "levels")):
+        chosen = select_columns(getattr(options, option), plain.decisions, option=option)
+        marked[~plain.switches] = chosen[is_number]
     for index in np.flatnonzero(continuous & by_rank)[:1]:
         raise InputError(f'"{rows.names[index]}" is in `continuous` and `levels`. Choose one.')
     continuous |= are_fractional(rows.x) & ~by_rank
     diagnostics.refuse_unfit_table(rows, ~continuous & ~by_rank, options)
-    return Columns.of(rows.x, rows.names, whole=~continuous, by_rank=by_rank)
+    return Columns.of(
+        rows.x, rows.names, whole=~continuous, by_rank=by_rank, categories=rows.categories
+    )
 
 
 def _describe_work(

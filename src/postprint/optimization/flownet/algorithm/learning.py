@@ -1,18 +1,20 @@
 """From a table's arrays to one fitted network, and its predictions for rows held out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
-from ..options import FitOptions, Structure
+from ..options import FitOptions, Graph, Structure
 from .columns import Columns
 from .forms import Form, forms_to_try, plain_form
 from .network import Network
-from .selection import STRUCTURES, Candidate, fit_network, folds, race
+from .nonconvex.challenge import Challenge, Challenger
+from .nonconvex.parts import Parts
+from .selection import GRAPHS, UNTRAINED, Candidate, fit_network, folds, race
 from .standardized import HUBER_THRESHOLD, Samples
 from .survey.first_look import Survey
 from .survey.outliers import find_slips
@@ -26,6 +28,7 @@ _PROMISING = 1.5  # the most error, over the survey's, at which a network gets f
 _SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its cost is real
 _CLEAN = 0.1  # with more error than this, full runs would all score alike
 _NEARLY_EXACT = 0.15
+_OUTDONE = 0.7  # with less error than this share of the survey's, a cost hides no second dip
 _WIDE = 10  # columns
 _SHORT_RATES = {"stiff": 0.08, "mconvex": 0.12}  # at their usual rates, a short run ends too soon
 _ROWS_FOR_FOCUS = 300  # for each column, if none of the variance were explained
@@ -38,20 +41,27 @@ class Learned:
     Attributes:
         network: From `form.inputs(x)` to `form.outputs(cost)`.
         form: The changes of scale around it.
-        structure: Its structure.
+        structure: Its graph.
         history: Its learning curve.
         held_out: Marks the rows that some fit did not see.
         predicted: Each row's cost by that fit if there is one, and otherwise by `network`.
         rivals: The same for each structure that was tried; NaN where it was not held out.
+        parts: What the model has beside the network, if it is not convex.
     """
 
     network: Network
     form: Form
-    structure: Structure
+    structure: Graph
     history: History
     held_out: Mask
     predicted: Floats
     rivals: dict[Structure, Floats]
+    parts: Parts = field(default_factory=Parts)
+
+    @property
+    def name(self) -> Structure:
+        """The structure, as users know it."""
+        return "dips" if self.parts.dips else "tables" if self.parts.tables else self.structure
 
 
 def learn(
@@ -118,26 +128,62 @@ class Learning:
 
     def fit(self) -> Learned:
         """Fit the structure that the options name, or with `auto` the one that wins a race."""
-        races = (len(self._forms) + 2) * len(self.folds) if self._auto else 0
-        with progress("fitting", races * self._short + self._steps) as self._advance:
-            learned = self._race() if self._auto else self._named()
-            slips = find_slips(self._x, self._cost, learned.predicted)
-            if self._options.loss != "auto" or not (slips & ~self._suspects).any():
-                return learned
+        learned = self._attempted("fitting")
+        slips = find_slips(self._x, self._cost, learned.predicted)
+        if self._options.loss != "auto" or not (slips & ~self._suspects).any():
+            return learned
         # The network has shown up slips that the survey could not, but has been bent by them.
         self._suspects, self._attempt = self._suspects | slips, "-again"
-        with progress("fitting again", races * self._short + self._steps) as self._advance:
-            return self._race() if self._auto else self._named()
+        return self._attempted("fitting again")
 
-    def adopt(self, network: Network, form: Form, structure: Structure) -> Learned:
+    def adopt(self, network: Network, form: Form, structure: Graph) -> Learned:
         """Return a network that was trained elsewhere."""
         used, row = self._columns.varying, form.inputs(self._x[:1])[0]
         network = network.rounded().narrowed(used, row).widened(used, row)
         return self._learned(form, structure, network, History.empty())
 
+    def _attempted(self, label: str) -> Learned:
+        races = (len(self._forms) + 2) * len(self.folds) if self._auto else 0
+        with progress(label, races * self._short + self._steps) as self._advance:
+            learned = self._race() if self._auto else self._named()
+        return self._challenged(learned) if self._auto else learned
+
+    def _challenged(self, convex: Learned) -> Learned:
+        """Return another shape in the winner's place, if it clearly wins on held-out rows."""
+        # Steps and curves add up in the cost itself, so the winner's ranks stay but no logarithm.
+        form = next(form for form in self._forms if form.ranked is convex.form.ranked)
+        challenge, survey, rows = self._challenge(form), self._survey, convex.held_out
+        error = 2 * self._losses(convex.predicted[rows], rows).sum() / self._worth[rows].sum()
+        is_outdone = error > _OUTDONE * survey.error
+        field = challenge.challengers(convex.predicted, is_outdone=is_outdone, noisy=survey.noisy)
+        if not field:
+            return convex
+        winner = challenge.winner(field, convex.predicted, self._short, noisy=survey.noisy)
+        field.sort(key=lambda one: (one is winner, -np.concatenate(one.losses).mean()))
+        rivals = convex.rivals | {one.kind: self._gathered(one.predictions) for one in field}
+        learned = winner and self._refitted(challenge, replace(winner, form=form))
+        if not (learned and winner and learned.name == winner.kind):  # all rows may show no step
+            return replace(convex, rivals=rivals)
+        if len(self.folds) == 1:
+            return replace(learned, rivals=rivals | learned.rivals)
+        return replace(learned, held_out=rows, predicted=rivals[learned.name], rivals=rivals)
+
+    def _challenge(self, form: Form) -> Challenge:
+        x, samples = form.inputs(self._x)[:, self._columns.varying], self._samples(form)
+        return Challenge(x, samples, ~self._suspects, self.folds, self._options, self._losses)
+
+    def _refitted(self, challenge: Challenge, one: Challenger) -> Learned:
+        held_out, used = self.folds[0] & (len(self.folds) == 1), self._columns.varying
+        network, parts, history = challenge.fit(one, held_out, self._steps, lambda count: None)
+        low = self._columns.low
+        network, parts = network.widened(used, low), parts.widened(used, low)
+        return self._learned(one.form, one.structure, network, history, parts)
+
     def _named(self) -> Learned:
         [form], [held_out] = self._forms, self.folds
-        structure = next(one for one in STRUCTURES if one == self._options.structure)
+        if (kind := self._options.structure) in ("tables", "dips"):
+            return self._refitted(self._challenge(form), Challenger(form, "stiff", kind=kind))
+        structure = next(one for one in GRAPHS if one == self._options.structure)
         return self._learned(form, structure, *self._fit(form, structure, held_out, self._steps))
 
     def _race(self) -> Learned:
@@ -145,10 +191,11 @@ class Learning:
         field = [Candidate(form, one) for form in self._forms for one in ("stiff", "quadratic")]
         form = self._winner(field, self._short).form
         field = [candidate for candidate in field if candidate.form is form]
-        others: list[Structure] = ["general", "mconvex"]
+        others: list[Graph] = ["general", "mconvex"]
         field += [Candidate(form, one) for one in others if self._suits(form, one)]
-        field.sort(key=lambda candidate: STRUCTURES.index(candidate.structure))
+        field.sort(key=lambda candidate: GRAPHS.index(candidate.structure))
         winner = self._winner(field, self._short)
+        rivals: dict[Structure, Floats]
         rivals = {one.structure: self._gathered(one.predictions) for one in field}
 
         weight = (self._weight * self._survey.focus)[~np.isnan(rivals[winner.structure])]
@@ -188,22 +235,29 @@ class Learning:
 
     def _winner(self, field: list[Candidate], steps: int) -> Candidate:
         def run_fold(candidate: Candidate, fold: int) -> None:
-            form, held_out, score = candidate.form, self.folds[fold], self._survey.scale.score
+            form, held_out = candidate.form, self.folds[fold]
             name = f"-{fold}-{steps}"
             network, _ = self._fit(form, candidate.structure, held_out, steps, name=name)
             predicted = form.cost(network.evaluate(form.inputs(self._x[held_out])))
-            weight = (self._weight * self._survey.focus * ~self._suspects)[held_out]
-            error = np.abs(score(predicted) - score(self._cost[held_out]))
-            inner = error if self._survey.noisy else np.minimum(error, 1.0)
             candidate.predictions.append(predicted)
-            candidate.losses.append(weight * inner * (error - inner / 2))
+            candidate.losses.append(self._losses(predicted, held_out))
 
         return race(field, len(self.folds), run_fold, noisy=self._survey.noisy)
+
+    @property
+    def _worth(self) -> Floats:
+        return np.asarray(self._weight * self._survey.focus * ~self._suspects)
+
+    def _losses(self, predicted: Floats, rows: Mask) -> Floats:
+        score = self._survey.scale.score
+        error = np.abs(score(predicted) - score(self._cost[rows]))
+        inner = error if self._survey.noisy else np.minimum(error, 1.0)
+        return np.asarray(self._worth[rows] * inner * (error - inner / 2))
 
     def _fit(
         self,
         form: Form,
-        structure: Structure,
+        structure: Graph,
         held_out: Mask,
         steps: int,
         *,
@@ -221,7 +275,7 @@ class Learning:
             network, history = fit_network(
                 structure, training, watched, options, steps, advance=self._advance
             )
-            if structure != "quadratic":  # which takes no time
+            if structure not in UNTRAINED:  # those take no time
                 self._checkpoints.save(file, {**network.to_arrays(), "history": history.to_array()})
         return network.widened(self._columns.varying, self._columns.low), history
 
@@ -247,15 +301,21 @@ class Learning:
         )
         return np.asarray(self._survey.focus**strength)
 
-    def _suits(self, form: Form, structure: Structure) -> bool:
+    def _suits(self, form: Form, structure: Graph) -> bool:
         return structure != "mconvex" or not unsuited_to_mconvex(form, self._columns).any()
 
     def _learned(
-        self, form: Form, structure: Structure, network: Network, history: History
+        self,
+        form: Form,
+        structure: Graph,
+        network: Network,
+        history: History,
+        parts: Parts | None = None,
     ) -> Learned:
-        held_out, predicted = self.folds[0], form.cost(network.evaluate(form.inputs(self._x)))
-        rivals = {structure: np.where(held_out, predicted, np.nan)}
-        return Learned(network, form, structure, history, held_out, predicted, rivals)
+        parts, held_out = parts or Parts(), self.folds[0]
+        predicted = form.cost(parts.evaluate(network, form.inputs(self._x)))
+        learned = Learned(network, form, structure, history, held_out, predicted, {}, parts)
+        return replace(learned, rivals={learned.name: np.where(held_out, predicted, np.nan)})
 
     def _gathered(self, predictions: Sequence[Floats]) -> Floats:
         gathered = np.full(len(self._x), np.nan)

@@ -18,8 +18,9 @@ from ..options import FitOptions
 from .checking.optimum import Optimum, describe_proof, observed_row, warn_of_doubts
 from .columns import Columns, select_columns
 from .diagnostics import MOST_COLUMNS
+from .minimize.bounds import Bounds, checked_bound
 from .minimize.proof import ABSOLUTE_GAP, prove
-from .minimize.region import Bounds, Region, Where, checked_bound
+from .minimize.region import Region, Where
 from .selection import fit_network
 from .standardized import HUBER_THRESHOLD, Samples
 from .surrogate import Surrogate, Target

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, listing
+from .categories import Category
 
 # Columns of context by name: floats, `datetime64[us]` or `str` objects. A blank is NaN, NaT or "".
 Cells = Mapping[str, NDArray[Any]]
@@ -30,6 +31,7 @@ class Observations:
         target: The target's name.
         index: The rows' labels. Its name, or else "row", is what messages call a row.
         context: What was known of each row, but not chosen.
+        categories: The decisions that `x` holds as a switch for each value.
     """
 
     x: Floats
@@ -39,6 +41,7 @@ class Observations:
     target: str
     index: pd.Index
     context: Cells = field(default_factory=dict)
+    categories: tuple[Category, ...] = ()
 
     @classmethod
     def of(

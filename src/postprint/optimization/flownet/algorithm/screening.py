@@ -1,11 +1,16 @@
 """Finding the columns of a log that nobody decides: its ids, and its other results."""
 
+from collections.abc import Iterator
+
 import numpy as np
+import pandas as pd
 import scipy.linalg
 import scipy.stats
 
 from postprint.core.arrays import Floats, Mask
 from .columns import Columns, find_relations
+from .context.habits import find_features, find_habit
+from .observations import Cells
 
 _MOST_ROWS = 2_000
 _FEWEST_ROWS = 20
@@ -13,6 +18,47 @@ _FEW_VALUES = 32
 # Decisions under a shared budget predict up to half of each other's variance, all alike.
 _WELL_PREDICTED, _PREDICTED = 0.6, 0.2
 _MARGIN = 0.15
+_CALENDARS = (
+    "monday tuesday wednesday thursday friday saturday sunday",
+    "january february march april may june july august september october november december",
+    "spring summer autumn fall winter",
+    "weekday weekend holiday workday",
+)
+
+
+def find_non_decisions(
+    frame: pd.DataFrame, observed: Floats, context: Cells
+) -> Iterator[tuple[str, str]]:
+    """Yield each column that nobody seems to have chosen, and why. Text must be categorical."""
+    columns = {}
+    for name, cells in frame.items():
+        if not isinstance(cells.dtype, pd.CategoricalDtype):
+            columns[str(name)] = cells.to_numpy(np.float64)
+        elif _is_calendar_or_weather(str(name), list(cells.cat.categories)):
+            yield str(name), "it looks like something that is known, but not chosen"
+        else:  # a result such as "late" or "on time" follows the other columns as the target does
+            means = pd.Series(observed).groupby(cells.cat.codes.to_numpy()).transform("mean")
+            columns[str(name)] = means.rank(method="dense").to_numpy()
+    if not (columns and len(frame)):
+        return
+    names, x = np.array(list(columns)), np.column_stack(list(columns.values()))
+    ids = look_like_ids(x)
+    for name in names[ids].tolist():
+        yield name, "it counts the rows, as an id does"
+    names, x = names[~ids], x[:, ~ids]
+    if context and x.size:  # decisions that all follow the weekday are no results of each other
+        features = find_features(x, context).encode(context)
+        x = x - features @ find_habit(x, features)
+    for index, reason in look_like_results(x, observed).items():
+        yield str(names[index]), f"it looks like a result, not a choice: {reason}"
+
+
+def _is_calendar_or_weather(name: str, values: list[str]) -> bool:
+    spellings = [
+        {end for word in words.split() for end in (word, word[:3])} for words in _CALENDARS
+    ]
+    texts = {value.casefold() for value in values}
+    return "weather" in name.casefold() or any(texts <= known for known in spellings)
 
 
 def look_like_ids(x: Floats) -> Mask:

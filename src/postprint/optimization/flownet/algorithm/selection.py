@@ -8,14 +8,15 @@ from typing import get_args
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from ..options import FitOptions, Structure
+from ..options import FitOptions, Graph
 from .forms import Form
 from .network import Network
 from .standardized import Samples
 from .structures import initial_network
 from .training import History, train
 
-STRUCTURES: tuple[Structure, ...] = get_args(Structure)
+GRAPHS: tuple[Graph, ...] = get_args(Graph)
+UNTRAINED: tuple[Graph, ...] = "quadratic", "separable"  # least squares fits them at once
 _MOST_FOLDS = 5
 MCONVEX_ALLOWANCE = 1.1  # it is solved at once and exactly, which is worth 10% more error
 _FORM_ALLOWANCE = 1.1  # as is a program in the table's own units
@@ -38,7 +39,7 @@ def folds(x: Floats, fraction: float, rng: np.random.Generator, *, few: int) -> 
 
 
 def fit_network(
-    structure: Structure,
+    structure: Graph,
     training: Samples,
     watched: Samples,
     options: FitOptions,
@@ -53,14 +54,14 @@ def fit_network(
         training: The rows to learn from.
         watched: Rows that pick the best epoch. With none, the last is kept.
         options: The options.
-        steps: Steps of Adam. `quadratic` takes none.
+        steps: Steps of Adam. The `UNTRAINED` take none.
         advance: Is told of the steps taken.
     """
-    rng = np.random.default_rng([options.seed, STRUCTURES.index(structure)])
+    rng = np.random.default_rng([options.seed, GRAPHS.index(structure)])
     network = initial_network(
         structure, training, hidden=options.hidden, parallel_arcs=options.parallel_arcs, rng=rng
     )
-    if structure == "quadratic":
+    if structure in UNTRAINED:
         return network.rounded(), History.empty()
     return train(
         network,
@@ -80,7 +81,7 @@ class Candidate:
     """A form and a structure, with its predictions and losses on the held-out rows of each fold."""
 
     form: Form
-    structure: Structure
+    structure: Graph
     predictions: list[Floats] = field(default_factory=list)
     losses: list[Floats] = field(default_factory=list)
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 
 from postprint.core.arrays import Floats, Integers, Mask
 
@@ -85,6 +86,26 @@ class Samples:
             fitted = known + design @ coefficients / root
             pulled = fitted + np.clip(self.y - fitted, -self.threshold, self.threshold)
         return np.asarray(coefficients)
+
+    def fit_convex(self, bends: Floats) -> Floats:
+        """Fit `y` by a plane and these columns, and return their coefficients, none below 0."""
+        sizes, weight = np.zeros(bends.shape[1]), self.weight
+        plane = np.column_stack([self.z, np.ones(len(self))])
+        for _ in range(8 if np.isfinite(self.threshold).any() else 1):
+            root = np.sqrt(weight)[:, None]
+            both, basis = root * np.column_stack([bends, self.y]), scipy.linalg.orth(root * plane)
+            both -= basis @ (basis.T @ both)
+            if len(sizes):
+                gram = both.T @ both
+                factor = scipy.linalg.cholesky(
+                    gram + 1e-12 * (np.trace(gram) + 1) * np.eye(len(gram))
+                )
+                sizes = scipy.optimize.nnls(factor[:, :-1], factor[:, -1], maxiter=50 * len(gram))[
+                    0
+                ]
+            errors = np.abs(both @ np.append(sizes, -1)) / np.maximum(root[:, 0], 1e-150)
+            weight = self.weight * np.minimum(self.threshold / np.maximum(errors, 1e-150), 1)
+        return sizes
 
     @cached_property
     def curvature(self) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The four structures: their graphs, and their parameters before training.
+"""The convex structures: their graphs, and their parameters before training.
 
 Nodes are numbered root, terminals (which the inputs supply), hidden nodes.
 """
@@ -10,17 +10,19 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from ..options import Structure
+from ..options import Graph
 from .network import Network
 from .standardized import Samples
 
-_QUADRATIC_PIECES = 32
+_PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few
 _START_ROWS = 5_000
+_MOST_BENDS = 600
+_NEGLIGIBLE = 1e-9  # costs must be positive
 
 
 @dataclass(frozen=True)
-class Graph:
+class Arcs:
     """Arcs in three runs: between nodes other than the root, root arcs, and slack arcs."""
 
     tail: Integers
@@ -35,12 +37,10 @@ class Graph:
         return len(self.tail) - 2 * (self.nodes - 1)
 
 
-def build_graph(
-    structure: Structure, columns: int, hidden: Sequence[int], parallel_arcs: int
-) -> Graph:
+def build_graph(structure: Graph, columns: int, hidden: Sequence[int], parallel_arcs: int) -> Arcs:
     """Return a structure's graph for a table with this many columns."""
-    if structure == "quadratic":
-        return _join([], columns, columns + 1, columns, _QUADRATIC_PIECES)
+    if structure in ("quadratic", "separable"):
+        return _join([], columns, columns + 1, columns, _PIECES)
     width = max(columns, _SMALLEST_LAYER)
     terminals = columns if structure == "mconvex" else 2 * width
     ends = np.cumsum([terminals + 1, *hidden]).tolist()
@@ -56,14 +56,14 @@ def build_graph(
 
 
 def initial_network(
-    structure: Structure,
+    structure: Graph,
     samples: Samples,
     *,
     hidden: Sequence[int],
     parallel_arcs: int,
     rng: np.random.Generator,
 ) -> Network:
-    """Return the network that training starts from. A `quadratic` one is already fitted."""
+    """Return the network that training starts from. `quadratic` and `separable` are fitted."""
     columns = samples.z.shape[1]
     graph = build_graph(structure, columns, hidden, parallel_arcs)
     resolution = 64 * max(1.0, samples.spread.max())
@@ -73,6 +73,9 @@ def initial_network(
     elif structure == "quadratic":
         resolution *= 16  # no training follows that could make up for coarse rounding
         rows = samples.curvature[1]
+    elif structure == "separable":
+        resolution *= 16
+        rows = np.diag(np.rint(resolution / samples.spread) * samples.spread / resolution)
     else:
         further = rng.normal(size=(graph.terminals - 2 * columns, columns))
         further /= np.linalg.norm(further, axis=1, keepdims=True)
@@ -83,6 +86,8 @@ def initial_network(
     if structure == "quadratic":
         cost, capacity = _parabolas(samples)
         offset = np.zeros(graph.nodes)
+    elif structure == "separable":
+        cost, capacity, offset = _curves(samples, rows.diagonal())
     else:
         cost, capacity = _random_arcs(graph, rng)
         offset = np.append(0.0, rng.normal(0, 0.1, graph.nodes - 1))
@@ -112,16 +117,16 @@ def standard_values(network: Network, samples: Samples) -> Floats:
 
 def _join(
     pairs: Iterable[tuple[int, int]], terminals: int, nodes: int, rooted: int, parallel_arcs: int
-) -> Graph:
+) -> Arcs:
     """Join each pair both ways, and the first `rooted` nodes to the root many times."""
     inner = list(pairs)
     to_root = [(node, 0) for node in range(1, rooted + 1) for _ in range(parallel_arcs)]
     slack = [(node, 0) for node in range(1, nodes)]
     one_way = np.array(inner + to_root + slack, dtype=np.int64)
-    return Graph(one_way.ravel(), one_way[:, ::-1].ravel(), nodes, terminals, 2 * len(inner))
+    return Arcs(one_way.ravel(), one_way[:, ::-1].ravel(), nodes, terminals, 2 * len(inner))
 
 
-def _random_arcs(graph: Graph, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _random_arcs(graph: Arcs, rng: np.random.Generator) -> tuple[Floats, Floats]:
     arcs = len(graph.tail)
     cost = rng.uniform(0.1, 2, arcs) / graph.terminals
     capacity = rng.uniform(0.5, 1.5, arcs)
@@ -137,11 +142,35 @@ def _parabolas(samples: Samples) -> tuple[Floats, Floats]:
     values = np.maximum(values, 1e-9)  # a concave direction is left flat
     # The chords reach the corners of the training box, and are shortest where the rows are.
     reach = np.abs(vectors) @ np.abs(samples.z).max(axis=0)
-    knots = reach[:, None] * np.linspace(0, 1, _QUADRATIC_PIECES + 1) ** 1.5
+    knots = reach[:, None] * np.linspace(0, 1, _PIECES + 1) ** 1.5
     slopes = values[:, None] * (knots[:, 1:] + knots[:, :-1]) / 2
     cost = np.append(slopes, values * reach + 1e-9)
     capacity = np.append(np.diff(knots), np.full(len(values), np.inf))
     return np.repeat(np.maximum(cost, 1e-12), 2), np.repeat(capacity, 2)
+
+
+def _curves(samples: Samples, supplied: Floats) -> tuple[Floats, Floats, Floats]:
+    """Fit a convex curve to each column, and write each piece of it as an arc to the root.
+
+    A curve is a line plus bends that are never negative. The line is left to the linear part.
+    """
+    rows = samples.thinned(_START_ROWS)
+    supply, columns = rows.z * supplied, len(supplied)
+    most = int(np.clip(min(len(rows) // 2, _MOST_BENDS) // columns, 2, _PIECES))
+    knots = [np.unique(column) for column in supply.T]
+    knots = [
+        own[np.unique(np.linspace(0, len(own) - 1, most + 1).round().astype(int))] for own in knots
+    ]
+    bends = np.hstack([np.maximum(supply[:, [j]] - own[1:-1], 0) for j, own in enumerate(knots)])
+    sizes = np.split(rows.fit_convex(bends), np.cumsum([max(len(own) - 2, 0) for own in knots]))
+    cost, capacity = np.full((2, columns, _PIECES + 1, 2), _NEGLIGIBLE)
+    for j, own in enumerate(knots):
+        slopes = _NEGLIGIBLE + np.append(0.0, np.cumsum(sizes[j]))
+        cost[j, :, 0] = np.pad(slopes, (0, _PIECES + 1 - len(slopes)), mode="edge")
+        capacity[j, : len(own) - 1, 0] = np.diff(own)
+    capacity[:, -1] = np.inf  # the slack arcs, which come after all others
+    cost, capacity = (np.append(part[:, :-1], part[:, -1]) for part in (cost, capacity))
+    return cost, capacity, np.append(0.0, [-own[0] for own in knots])
 
 
 def _with_linear_part(network: Network, samples: Samples) -> Network:

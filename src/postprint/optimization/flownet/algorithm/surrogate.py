@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from postprint.core.arrays import Floats, Mask
-from ..options import Structure
+from ..options import Graph
 from .columns import Columns
-from .constraint_parser import Constraint
+from .constraints import Constraint
 from .forms import Form
 from .network import Network
+from .nonconvex.parts import Parts
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Surrogate:
 
     Attributes:
         network: The rounded model.
-        structure: Its structure.
+        structure: Its graph.
         columns: The decisions.
         target: The observed column.
         x: The training rows, in model units.
@@ -55,10 +56,11 @@ class Surrogate:
         validation_rmse: The error on those rows, in units of cost; `None` if there were none.
         relations: Linear equations that all rows satisfy.
         form: The changes of scale between model units and the network, and from it to the cost.
+        parts: What the model has beside the network, if it is not convex.
     """
 
     network: Network
-    structure: Structure
+    structure: Graph
     columns: Columns
     target: Target
     x: Floats
@@ -67,10 +69,15 @@ class Surrogate:
     validation_rmse: float | None = None
     relations: tuple[Constraint, ...] = ()
     form: Form = field(default_factory=Form)
+    parts: Parts = field(default_factory=Parts)
+
+    def outputs(self, x: Floats) -> Floats:
+        """Return the model's values for rows in model units, before `form` makes costs of them."""
+        return self.parts.evaluate(self.network, self.form.inputs(x))
 
     def cost(self, x: Floats) -> Floats:
         """Return the predicted cost of rows in model units."""
-        return self.form.cost(self.network.evaluate(self.form.inputs(x)))
+        return self.form.cost(self.outputs(x))
 
     def predict(self, x: Floats) -> Floats:
         """Return the target's predicted value for rows in model units."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.compilation import kernel
-from ..options import Structure
+from ..options import Graph
 from .flows import Flows
 from .network import Network
 from .network_simplex import Indices
@@ -50,7 +50,7 @@ def count_steps(rows: int, batch_size: int, epochs: int | None) -> int:
 class Learner:
     """A network's parameters as one vector, with costs and capacities as logarithms."""
 
-    def __init__(self, start: Network, structure: Structure) -> None:
+    def __init__(self, start: Network, structure: Graph) -> None:
         self._start = start
         self._solver = start.solver()
         self._bounded = bounded = int(np.isfinite(start.capacity).sum())  # slack arcs come last
@@ -106,11 +106,15 @@ class Learner:
         trees[rows] = batch_trees
         threshold = samples.threshold[rows]
         error = np.minimum(np.maximum(predicted - samples.y[rows], -threshold), threshold)
-        self.backward(z, flows, error * samples.weight[rows])
+        self.descend(z, flows, error * samples.weight[rows], rate)
+        return predicted
+
+    def descend(self, z: Floats, flows: Flows, pull: Floats, rate: float) -> None:
+        """Take one Adam step down `pull @ predictions`."""
+        self.backward(z, flows, pull)
         self._steps += 1
         adam(self.values, self.gradient, self._mean, self._square, self._rates, rate, self._steps)
         self.refresh()
-        return predicted
 
     def refresh(self) -> None:
         """Bring costs and capacities up to date with `values`."""
@@ -143,7 +147,7 @@ class Learner:
 
 def train(
     start: Network,
-    structure: Structure,
+    structure: Graph,
     samples: Samples,
     held_out: Samples,
     *,
@@ -161,7 +165,7 @@ def train(
     trees, watched_trees = learner.cold_trees(len(samples)), learner.cold_trees(len(watched))
     freeze_at = int(_FREEZE_AFTER * steps) if structure == "mconvex" else None
     best, best_loss, curve = start, np.inf, []
-    batches = _batches(len(samples), batch_size, rng)
+    draws = batches(len(samples), batch_size, rng)
 
     stops = np.unique(np.ceil(np.linspace(0, steps, _CHECKS + 1))).astype(int).tolist()
     for first, stop in pairwise(stops):
@@ -170,8 +174,8 @@ def train(
             if step == freeze_at:
                 learner.freeze_rounded()
                 best_loss = np.inf  # no earlier network is M-convex
-            seen.append(next(batches))
-            predicted.append(learner.step(samples, seen[-1], trees, peak * _schedule(step, steps)))
+            seen.append(next(draws))
+            predicted.append(learner.step(samples, seen[-1], trees, peak * schedule(step, steps)))
         training_loss = samples.take(np.concatenate(seen)).losses(np.concatenate(predicted)).mean()
         loss = np.nan
         if len(watched):
@@ -183,14 +187,15 @@ def train(
     return best.rounded(), History(*np.array(curve).T)
 
 
-def _batches(rows: int, batch_size: int, rng: np.random.Generator) -> Iterator[Integers]:
+def batches(rows: int, batch_size: int, rng: np.random.Generator) -> Iterator[Integers]:
+    """Yield the rows of each step, for ever."""
     while True:
         # Even batches: Adam would give a last batch of two rows a full-sized step.
         yield from np.array_split(rng.permutation(rows), math.ceil(rows / batch_size))
 
 
-def _schedule(step: int, steps: int) -> float:
-    """A linear warm-up, under a cosine that falls to 1%."""
+def schedule(step: int, steps: int) -> float:
+    """Return the share of the peak rate: a linear warm-up, under a cosine that falls to 1%."""
     cosine = 0.01 + 0.99 * (1 + math.cos(math.pi * step / steps)) / 2
     return cosine * min(1.0, (step + 1) / _WARM_UP_STEPS)
 

@@ -8,6 +8,7 @@ import highspy
 import numpy as np
 
 from postprint.core.errors import InputError, listing, warn
+from ..algorithm.columns import Columns
 from ..algorithm.minimize.formulation import in_target_units
 from ..algorithm.minimize.milp import Program
 from ..algorithm.surrogate import Surrogate
@@ -18,7 +19,9 @@ class _Embedding:
     """What each host needs: the new variables, then expressions in its own."""
 
     def __init__(self, surrogate: Surrogate, x: Any) -> None:
-        self._decisions = _in_column_order(x, surrogate.columns.names)
+        self._decisions = _in_column_order(
+            _with_switches(x, surrogate.columns), surrogate.columns.names
+        )
         warn_of_units(surrogate)
         if surrogate.relations:
             message = (
@@ -27,7 +30,12 @@ class _Embedding:
             )
             warn("dependent_columns", message)
         free = np.full(len(self._decisions), np.inf)
-        self._program = in_target_units(Program.over(-free, free, free < 0), surrogate)[0]
+        decisions = Program.over(-free, free, free < 0)
+        for rule in surrogate.columns.one_of_each:
+            # A row of fixed numbers alone is none to a host, so the 1 is a variable.
+            decisions = decisions.with_variables(np.zeros(1), 1.0, 1.0)
+            decisions = decisions.with_rows(rule.coefficients[None], -np.eye(1), low=0.0, high=0.0)
+        self._program = in_target_units(decisions, surrogate)[0]
         self._sign = surrogate.target.sign
         parts = self._program.lower, self._program.upper, self._program.whole
         added = zip(*(part[len(free) :].tolist() for part in parts), strict=True)
@@ -112,6 +120,27 @@ def add_to_pyomo(surrogate: Surrogate, block: Any, x: Any) -> Any:
     for balance in embedding.balances(flows, pyomo.quicksum):
         inner.balance.add(balance)
     return embedding.target(flows, pyomo.quicksum)
+
+
+def _with_switches(x: Any, columns: Columns) -> Any:
+    """Open out each category, given as a text or as a binary for each value it may take."""
+    if not columns.categories:
+        return x
+    if not hasattr(x, "keys"):
+        raise InputError("x: some decisions are text, so give a mapping by name.")
+    opened = {name: x[name] for name in x.keys()}  # noqa: SIM118 (a host's own mapping)
+    for category in columns.categories:
+        given = opened.get(category.name)
+        given = {given: 1} if isinstance(given, str) else given
+        if given is None or not hasattr(given, "items"):
+            raise InputError(
+                f'x: "{category.name}" takes one of its values, or a binary variable for each, as '
+                f'in {{"{category.values[0]}": variable}}.'
+            )
+        opened |= dict.fromkeys(columns.names[category.places], 0)
+        for text, variable in given.items():
+            opened[columns.names[category.place_of(text, at="x: ")]] = variable
+    return opened
 
 
 def _in_column_order(x: Any, names: Sequence[str]) -> list[Any]:

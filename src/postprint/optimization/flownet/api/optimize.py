@@ -15,7 +15,8 @@ from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import WRITABLE_SUFFIXES, TableOptions, read_table
 from ..algorithm.checking.optimum import Optimum
 from ..algorithm.columns import Columns
-from ..algorithm.minimize.region import Bounds, Where
+from ..algorithm.minimize.bounds import Bounds
+from ..algorithm.minimize.region import Where
 from ..algorithm.next_plans import Search, search_region
 from ..algorithm.surrogate import Target
 from ..files.sheets import read_evaluations, write_evaluations

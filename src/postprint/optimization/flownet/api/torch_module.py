@@ -18,7 +18,7 @@ from ..algorithm.observations import Observations
 from ..algorithm.standardized import Samples
 from ..algorithm.structures import initial_network
 from ..algorithm.surrogate import Surrogate, Target
-from ..options import FitOptions, Structure
+from ..options import FitOptions, Graph
 
 extras.require("torch", "FlowNetwork")
 
@@ -35,8 +35,7 @@ class FlowNetwork(torch.nn.Module):
 
     Args:
         n_features: The number of inputs.
-        structure: `general`, `stiff`, `mconvex` or `quadratic`, as in `FlowNetRegressor`. Only
-            `general` trains its supply map.
+        structure: One of `FlowNetRegressor`'s convex ones. Only `general` trains its supply map.
         hidden: The sizes of the hidden layers.
         parallel_arcs: Arcs each way between a terminal and the root.
 
@@ -59,14 +58,14 @@ class FlowNetwork(torch.nn.Module):
     def __init__(
         self,
         n_features: int,
-        structure: Structure = "general",
+        structure: Graph = "general",
         hidden: Sequence[int] = (8,),
         *,
         parallel_arcs: int = 4,
     ) -> None:
         super().__init__()
         check_count("n_features", n_features, most=100)
-        check_choice("structure", structure, get_args(Structure))
+        check_choice("structure", structure, get_args(Graph))
         FitOptions(hidden=hidden, parallel_arcs=parallel_arcs)  # checks them
         self.n_features, self.structure = n_features, structure
         self.hidden, self.parallel_arcs = tuple(hidden), parallel_arcs
@@ -111,6 +110,13 @@ class FlowNetwork(torch.nn.Module):
     def _from_surrogate(
         cls, surrogate: Surrogate, hidden: Sequence[int], parallel_arcs: int
     ) -> "FlowNetwork":
+        if surrogate.columns.categories:
+            raise InputError("to_torch: a module takes numbers only. Leave the text columns out.")
+        if surrogate.parts:
+            raise InputError(
+                "to_torch: a module is one convex network, and this model has tables or dips. Fit "
+                'again with `structure="general"`.'
+            )
         if surrogate.columns.levels:
             raise InputError(
                 "to_torch: a module has no levels. Replace those columns by their ranks, and fit "
@@ -143,7 +149,7 @@ class FlowNetwork(torch.nn.Module):
         found = ((name.partition("ranked_")[2], values) for name, values in self.named_buffers())
         return {int(index): values for index, values in found if index}
 
-    def _trained(self) -> tuple[Network, Form, Structure]:
+    def _trained(self) -> tuple[Network, Form, Graph]:
         center, scale, resolution = self.units[:3].tolist()
         network = Network(
             tail=self._tail,

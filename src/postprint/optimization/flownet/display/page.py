@@ -8,9 +8,9 @@ from postprint.core.reports import Report
 from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.checking.sensitivity import LEEWAY
 from ..algorithm.fitting import Fit
-from . import text
+from . import tables, text
 from .plots import plot_fit, plot_schedule, plot_slices, plot_variants
-from .text import column_labels
+from .tables import column_labels
 
 _NEAREST_ROWS = 3
 _MOST_GIVEN_ROWS = 1_000
@@ -24,7 +24,7 @@ _TITLES = {
 
 def build_report(fit: Fit, optimum: Optimum) -> Report:
     """Return the page for a model and one of its answers."""
-    target = fit.surrogate.target
+    target = text.aim(fit, optimum)
     title = _TITLES.get(
         optimum.verdict or "", "The best predicted plan" if optimum.x else "No plan"
     )
@@ -39,7 +39,7 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
             )
             facts = {
                 f"Expected {target.name}": optimum.expected,
-                "80% range": text.span(*optimum.interval),
+                "80% range": tables.span(*optimum.interval) if np.ptp(optimum.interval) else None,
                 rival: optimum.baseline["expected"],
                 "Typical allowed row": optimum.baseline["typical"],
             }
@@ -48,10 +48,12 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
     report.warnings([*optimum.warnings, *fit.report.warnings])
     if optimum.x is not None and optimum.given:
         report.heading("The plan")
-        report.table(*text.decision_table(optimum, target))
+        report.table(*tables.decision_table(optimum, target))
         report.table(["context", "given"], optimum.given.items())
+    elif optimum.x is not None and (optimum.limits or target.name not in fit.targets):
+        _add_limited_plan(report, fit, optimum)
     elif optimum.x is not None:
-        _add_plan(report, fit, optimum, optimum.x)
+        _add_plan(report, fit.targets[target.name], optimum, optimum.x)
     _add_variants(report, fit, optimum)
     if optimum.x is not None:
         _add_rules(report, fit, optimum)
@@ -62,7 +64,7 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
 
 def build_schedule(fit: Fit, plans: Sequence[Optimum]) -> Report:
     """Return the page for a model and its plans for many contexts."""
-    target = fit.surrogate.target
+    target = text.aim(fit, plans[0])
     if not any(best.x for best in plans):
         return build_report(fit, plans[0])
     aim = f"For the {'highest' if target.maximize else 'lowest'} {target.name}"
@@ -75,9 +77,19 @@ def build_schedule(fit: Fit, plans: Sequence[Optimum]) -> Report:
         "range for the result on that occasion.",
     )
     report.heading("The plans" if len(plans) <= _MOST_GIVEN_ROWS else "The first plans")
-    report.table(*text.schedule_table(plans[:_MOST_GIVEN_ROWS], target, most_context=4))
+    report.table(*tables.schedule_table(plans[:_MOST_GIVEN_ROWS], target, most_context=4))
     _add_model(report, fit, Optimum(plans[0].status))
     return report
+
+
+def _add_limited_plan(report: Report, fit: Fit, optimum: Optimum) -> None:
+    report.heading("The plan")
+    report.table(*tables.decision_table(optimum, text.aim(fit, optimum)))
+    for name, own in fit.targets.items():
+        report.figure(
+            plot_slices(own, optimum),
+            f"The expected {name} as one decision moves, with the others held at the plan.",
+        )
 
 
 def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
@@ -96,11 +108,11 @@ def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
     rows: list[list[object]] = [
         [
             label,
-            text.exactly(plan[name]),
-            text.span(*optimum.leeway[name]) if optimum.leeway else None,
+            tables.exactly(plan[name]),
+            tables.span(*optimum.leeway[name]) if name in optimum.leeway else None,
             *(other[name] for other, _ in beside.values()),
         ]
-        for name, label in column_labels(columns.names, target.name).items()
+        for name, label in column_labels(columns.decisions, target.name).items()
     ]
     rows.append([f"{target.name}, measured", None, None, *(value for _, value in beside.values())])
     report.heading("The plan, beside the nearest measured rows")
@@ -119,7 +131,7 @@ def _add_plan(report: Report, fit: Fit, optimum: Optimum, plan: Plan) -> None:
 
 
 def _add_variants(report: Report, fit: Fit, optimum: Optimum) -> None:
-    target, today = fit.surrogate.target, optimum.start["expected"] if optimum.start else None
+    target, today = text.aim(fit, optimum), optimum.start["expected"] if optimum.start else None
     if optimum.gains:
         report.heading("What more change would gain")
         report.paragraph(text.describe_gains(optimum))
@@ -128,11 +140,11 @@ def _add_variants(report: Report, fit: Fit, optimum: Optimum) -> None:
             "Each point is the answer under a limit on the summed absolute change. Where the curve "
             "flattens, further changes bring little.",
         )
-        report.table(*text.gains_table(optimum, target))
+        report.table(*tables.gains_table(optimum, target))
     if optimum.top:
         report.heading(f"The {len(optimum.top)} best plans")
         report.paragraph("Each is the answer among the plans far enough from those to its left.")
-        report.table(*text.top_table(optimum, target))
+        report.table(*tables.top_table(optimum, target))
     if optimum.sweep:
         report.heading(f"The best plan when {optimum.swept_rule}")
         if any(one["x"] for one in optimum.sweep):
@@ -140,7 +152,7 @@ def _add_variants(report: Report, fit: Fit, optimum: Optimum) -> None:
                 plot_variants(optimum.sweep, f"? in {optimum.swept_rule}", target.name, today),
                 "Each point is the answer with that number in the rule, and all else unchanged.",
             )
-        report.table(*text.sweep_table(optimum, target))
+        report.table(*tables.sweep_table(optimum, target))
 
 
 def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
@@ -149,7 +161,7 @@ def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
     report.heading("What the rules cost")
     if optimum.rule_costs:
         report.paragraph(
-            f"The expected improvement in {fit.surrogate.target.name} if a rule gave way:"
+            f"The expected improvement in {text.aim(fit, optimum).name} if a rule gave way:"
         )
         rows = [[cost["rule"], cost["one_unit"], cost["dropped"]] for cost in optimum.rule_costs]
         report.table(["binding rule", "loosened by 1", "dropped"], rows)
@@ -163,7 +175,7 @@ def _add_rules(report: Report, fit: Fit, optimum: Optimum) -> None:
 def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
     if not optimum.trials:
         return
-    labels = column_labels(fit.surrogate.columns.names, fit.surrogate.target.name)
+    labels = column_labels(fit.report.features, fit.surrogate.target.name)
     report.heading("What to measure next")
     report.paragraph(f"{text.describe_trials(optimum)} Add the results, and run again.")
     report.table(
@@ -174,7 +186,12 @@ def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
 
 def _add_model(report: Report, fit: Fit, optimum: Optimum) -> None:
     report.heading("The model")
-    report.paragraph(text.describe_fit(fit))
+    for own in fit.targets.values():
+        _add_target(report, own, optimum if own is fit else Optimum(optimum.status))
+
+
+def _add_target(report: Report, fit: Fit, optimum: Optimum) -> None:
+    report.paragraph(text.describe_target(fit))
     caption = "Each row's prediction against its observation. A good fit keeps to the line."
     report.figure(plot_fit(fit), caption)
     errors = {**fit.report.candidates, "boosted trees": fit.report.reference_nmse}
@@ -185,9 +202,7 @@ def _add_model(report: Report, fit: Fit, optimum: Optimum) -> None:
         "Log volume of the supply map (0 if M-convex)": fit.report.log_volume,
         "Gap to the proven bound": optimum.gap and round(optimum.gap, 9),
         "Further gain if fractions were allowed": optimum.relaxation_gap,
-        "Linear programs solved": optimum.search_nodes
-        if optimum.search_nodes or not fit.context
-        else None,
+        "Linear programs solved": optimum.search_nodes or None,
         "Distance to the rows' hull, in standard deviations": optimum.hull_distance,
     }
     report.details("The network and the proof", details)

@@ -5,14 +5,18 @@ import textwrap
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from postprint.core import plots
+from postprint.core.arrays import Floats
 from postprint.core.text import format_number
+from ..algorithm.categories import Category
+from ..algorithm.checking.judge import Beliefs
 from ..algorithm.checking.optimum import Optimum, Variant
 from ..algorithm.fitting import Fit
-from .text import column_labels
+from .tables import column_labels
 
 _MOST_POINTS = 2_000
 _NEAREST_PLANS = 40
@@ -25,7 +29,8 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
     """Draw the expected target along each decision, through the plan, with the nearest rows."""
     surrogate, judge, columns = fit.surrogate, fit.judge, fit.surrogate.columns
     point = columns.point(optimum.x or {})
-    lower, upper = columns.encode(np.array([optimum.bounds[name] for name in columns.names]).T)
+    ends = [optimum.bounds.get(name, (0.0, 1.0)) for name in columns.names]  # a switch has none
+    lower, upper = columns.encode(np.array(ends, dtype=np.float64).T)
     lower, upper = (
         np.maximum(lower, np.minimum(columns.low, point)),
         np.minimum(upper, np.maximum(columns.high, point)),
@@ -38,12 +43,17 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
 
     varying = np.flatnonzero(columns.varying).tolist()
     shown = [index for index in varying if lower[index] < upper[index]] or varying
+    categories = {category.first: category for category in columns.categories}
+    shown = [index for index in shown if index in categories or not columns.switches[index]]
     across = min(len(shown), 4)
     down = math.ceil(len(shown) / across)
     size = (max(2.3 * across, 5.5), (1.9 if len(shown) > 1 else 2.8) * down + 0.6)
     with plots.drawing(down, across, size=size, sharey=True) as (figure, panels):
         drawn = []
         for axes, index in zip(panels, shown, strict=False):
+            if category := categories.get(index):
+                drawn += _draw_choices(axes, category, point, beliefs)
+                continue
             ranked = surrogate.form.ranked.get(index)
             values = np.linspace(lower[index], upper[index], _LINE_POINTS)
             values = np.rint(values) if columns.whole[index] else values
@@ -80,8 +90,25 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
         for axes in panels[len(shown) :]:
             axes.set_visible(False)
         figure.supylabel(surrogate.target.name[:60], fontsize="medium")
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+        keys = max((axes.get_legend_handles_labels() for axes in panels), key=lambda x: len(x[1]))
+        figure.legend(*keys, loc="outside upper right", ncols=4)
     return figure
+
+
+def _draw_choices(axes: Axes, category: Category, point: Floats, beliefs: Beliefs) -> list[Floats]:
+    """Draw the expected target for each value, with the other decisions held at the plan."""
+    places = np.arange(len(category.values))
+    plans = np.repeat(point[None], len(places), axis=0)
+    plans[:, category.places] = np.eye(len(places))
+    low, expected, high = beliefs.targets(plans)
+    axes.vlines(places, low, high, color=plots.SKY, alpha=0.5, lw=6, label="80% range")
+    axes.plot(places, expected, "_", markersize=12, label="expected")
+    here = point[category.places] == 1
+    axes.plot(places[here], expected[here], "o", color=plots.RED, label="plan")
+    labels = [value[:12] for value in category.values]
+    axes.set_xticks(places, labels, rotation=0 if sum(map(len, labels)) < 20 else 90)
+    axes.set(xlabel=textwrap.fill(category.name, 28, max_lines=2), xlim=(-0.5, len(places) - 0.5))
+    return [low, high]
 
 
 def plot_variants(variants: list[Variant], varied: str, target: str, today: float | None) -> Figure:
@@ -90,11 +117,17 @@ def plot_variants(variants: list[Variant], varied: str, target: str, today: floa
     expected = np.array([one["expected"] for one in variants], dtype=np.float64)
     low, high = np.array([one["interval"] or (np.nan, np.nan) for one in variants]).T
     with plots.drawing(size=(5.5, 3.2)) as (figure, [axes]):
-        axes.fill_between(values, low, high, color=plots.SKY, alpha=0.3, lw=0, label="80% range")
+        if (low < high).any():
+            axes.fill_between(
+                values, low, high, color=plots.SKY, alpha=0.3, lw=0, label="80% range"
+            )
         axes.plot(values, expected, "o-", markersize=4, label="expected")
         if today is not None:
             axes.axhline(today, color=plots.GRAY, linestyle="--", label="today's plan")
-        axes.set(xlabel=textwrap.fill(varied, 60, max_lines=2), ylabel=target[:60])
+        axes.set(
+            xlabel=textwrap.fill(varied, 60, max_lines=2),
+            ylabel=textwrap.fill(target, 36, max_lines=2),
+        )
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=all(x == int(x) for x in values)))
         axes.legend()
     return figure
@@ -102,7 +135,8 @@ def plot_variants(variants: list[Variant], varied: str, target: str, today: floa
 
 def plot_schedule(plans: Sequence[Optimum], target: str) -> Figure:
     """Draw each given row's decisions, and below them its expected target."""
-    rows, names = np.arange(1, len(plans) + 1), list(next(best.x for best in plans if best.x))
+    rows, first = np.arange(1, len(plans) + 1), next(best.x for best in plans if best.x)
+    names = [name for name, value in first.items() if not isinstance(value, str)]
     low, high = np.array([best.interval or (np.nan, np.nan) for best in plans]).T
     with plots.drawing(2, 1, size=(7.5, 4.6), sharex=True) as (figure, [above, below]):
         lines = [

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
-from ..algorithm.checking.optimum import Optimum, Variant
+from ..algorithm.checking.optimum import Optimum
 from ..algorithm.fitting import Fit
-from ..algorithm.minimize.region import TABLE_RANGE
+from ..algorithm.minimize.bounds import TABLE_RANGE
 from ..algorithm.surrogate import Target
-
-Rows = tuple[list[str], list[list[object]]]
+from .tables import decision_table, gains_table, schedule_table, span, sweep_table, top_table
 
 _NOTABLE_LUCK = 0.05
 _MOST_LINES = 14  # of given rows
@@ -26,27 +25,28 @@ _PROOFS = {
     "time_limit": "Time ran out before any plan was proven best for the model.",
 }
 
-# Those of the bundled example.
-_STATIONS = {
-    "s70": "Caltrain, Townsend at 4th",
-    "s69": "Caltrain 2, 330 Townsend",
-    "s50": "Ferry Building",
-    "s55": "Transbay Terminal",
-    "s77": "Market at Sansome",
-    "s61": "2nd at Townsend",
-    "s74": "Steuart at Market",
-    "s65": "Townsend at 7th",
-    "s60": "Embarcadero at Sansome",
-    "s67": "Market at 10th",
-    "s64": "2nd at South Park",
-    "s76": "Market at 4th",
-}
+
+def aim(fit: Fit, optimum: Optimum) -> Target:
+    """Return what an answer's figures concern: a target, or the user's own objective."""
+    name = optimum.objective or fit.report.target
+    return fit.targets[name].surrogate.target if name in fit.targets else Target(name)
 
 
 def describe_fit(fit: Fit) -> str:
-    """Say what was learned, and how well."""
+    """Say what was learned of each target, and how well."""
+    return "\n".join(map(describe_target, fit.targets.values()))
+
+
+def describe_target(fit: Fit) -> str:
+    """Say that of a fit's first target."""
     report = fit.report
     choices = [f'the "{report.structure}" structure']
+    if fit.surrogate.parts.dips:
+        choices[0] += f", the least of {len(fit.surrogate.parts.dips) + 1} networks"
+    if tabled := [fit.surrogate.columns.names[index] for index in fit.surrogate.parts.tables]:
+        choices[0] += f" for {listing(tabled)}"
+    if report.categories:
+        choices.append(f"a choice of {listing(report.categories)}")
     if report.logarithm:
         choices.append("a logarithmic scale")
     if report.ranked:
@@ -113,23 +113,6 @@ def summarize_schedule(plans: Sequence[Optimum], target: Target) -> str:
     )
 
 
-def schedule_table(plans: Sequence[Optimum], target: Target, *, most_context: int) -> Rows:
-    """Return a line for each context: its first columns, its plan and its outlook."""
-    context = list(plans[0].given or {})[:most_context]
-    names = list(next((best.x for best in plans if best.x), {}))
-    rows: list[list[object]] = [
-        [
-            *((best.given or {})[name] for name in context),
-            *(exactly(best.x[name]) if best.x else None for name in names),
-            best.expected,
-            span(*best.interval) if best.interval else None,
-            best.verdict or best.status,
-        ]
-        for best in plans
-    ]
-    return [*context, *names, target.name, "80% range", "verdict"], rows
-
-
 def _describe_plan(optimum: Optimum, target: Target) -> str:
     lines = [advice(optimum, target), "", format_table(*decision_table(optimum, target)), ""]
     lines += qualifications(optimum, target)
@@ -150,11 +133,18 @@ def split_binding(optimum: Optimum) -> tuple[list[str], list[str]]:
 def advice(optimum: Optimum, target: Target) -> str:
     """Return one sentence: what to do, what it gains, and how sure that is."""
     baseline, expected = optimum.baseline, optimum.expected
+    if baseline is None and expected is not None and optimum.objective:
+        return (
+            f"Try this plan before adopting it: {target.name} should be about "
+            f"{format_number(expected)}, and no row of the table is sure to meet your rules."
+        )
     if baseline is None or expected is None:  # the search loop gives no verdict
         predicted = "" if optimum.predicted is None else f" ({format_number(optimum.predicted)})"
         return f"This plan has the best predicted {target.name}{predicted}; measure it first."
     outlook = f"{target.name} should be about {format_number(expected)}"
-    if expected == 0 and baseline["expected"]:  # it was held there, and no row has the other sign
+    if optimum.interval == (expected, expected) and optimum.objective:
+        outlook = f"{target.name} comes to {format_number(expected)}"
+    elif expected == 0 and baseline["expected"]:  # it was held there, and no row has the other sign
         outlook = f"{target.name} should come near 0 or pass it"
     if optimum.verdict == "keep_current":
         return f"Keep today's plan: {outlook}, and no allowed plan is likely enough to beat it."
@@ -165,7 +155,7 @@ def advice(optimum: Optimum, target: Target) -> str:
             )
         row = _LIKE_ROW if optimum.given else "the table's best row"
         return f"Keep {row}: {outlook}, and no other plan is likely enough to beat it."
-    if optimum.chance is None and optimum.given:
+    if optimum.chance is None and (optimum.given or optimum.best_observed):
         return (
             f"Try this plan before adopting it: {outlook}, but the table cannot tell how sure that "
             "is."
@@ -183,6 +173,8 @@ def advice(optimum: Optimum, target: Target) -> str:
         other, rival = _LIKE_ROW if optimum.given else "the best allowed row", "that row"
     if optimum.start and optimum.start["allowed"]:
         other, rival = "today's plan", "that plan"
+    if optimum.limits:
+        rival += " within the limits"
     return (
         f"{action}: {outlook}, {_difference(expected, baseline['expected'])} the "
         f"{format_number(baseline['expected'])} expected of {other}, and its chance of beating "
@@ -193,16 +185,23 @@ def advice(optimum: Optimum, target: Target) -> str:
 def qualifications(optimum: Optimum, target: Target) -> list[str]:
     """Return the sentences on the plan's range, the best row's luck, and the proof."""
     lines, best = [], optimum.best_observed
-    if optimum.interval and any(optimum.interval):
+    is_known = optimum.objective and optimum.interval and optimum.interval[0] == optimum.interval[1]
+    if optimum.interval and any(optimum.interval) and not is_known:
         what = (
             f"{target.name} on this occasion" if optimum.given else f"the plan's mean {target.name}"
         )
         lines.append(f"80% range for {what}: {span(*optimum.interval)}.")
+    lines += [
+        f"{limit['rule']}: expect {format_number(limit['expected'])} (80% range "
+        f"{span(*limit['interval'])}). The model kept a margin of "
+        f"{format_number(limit['margin'], digits=3)}."
+        for limit in optimum.limits
+    ]
     from_today = optimum.start and optimum.start["allowed"]
     if optimum.start and optimum.change:
         moved = f"The plan differs from today's by {format_number(optimum.change)} in all."
         lines.append(moved if from_today else f"Today's plan is not allowed. {moved}")
-    if best and not from_today and not optimum.given:
+    if best and not (from_today or optimum.given or is_known):
         baseline, measured = (
             optimum.baseline,
             "once" if best["rows"] == 1 else f"on average over {best['rows']:,} rows",
@@ -216,6 +215,8 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
         )
     if optimum.verdict not in ("keep_best_row", "keep_current") or optimum.status != "feasible":
         lines.append(_PROOFS[optimum.status])
+    elif optimum.limits:
+        lines.append("No better plan can be trusted to keep the limits.")
     else:
         lines.append("The model's own optimum lies elsewhere, and the rows do not bear it out.")
     return lines
@@ -231,19 +232,11 @@ def describe_trials(optimum: Optimum) -> str:
     return f"{plans} worth measuring next{first}."
 
 
-def decision_table(optimum: Optimum, target: Target) -> Rows:
-    """Return the columns and rows that show a plan beside the one that it is to beat."""
-    plans = {"plan": optimum.x or {}}
-    if optimum.start and optimum.change:
-        plans["today"] = optimum.start["x"]
-    from_today = optimum.start and optimum.start["allowed"]
-    if optimum.best_observed and optimum.best_observed["x"] != optimum.x and not from_today:
-        plans["best like row" if optimum.given else "best allowed row"] = optimum.best_observed["x"]
-    labels = column_labels(list(plans["plan"]), target.name)
-    rows: list[list[object]] = [
-        [label, *(exactly(plan[name]) for plan in plans.values())] for name, label in labels.items()
-    ]
-    return ["decision", *plans], rows
+def _difference(value: float, other: float) -> str:
+    amount = format_number(abs(value - other), digits=3)
+    if value * other > 0:
+        amount = f"{format_number(100 * abs(value / other - 1), digits=3)}%"
+    return f"{amount} {'above' if value > other else 'below'}"
 
 
 def describe_gains(optimum: Optimum) -> str:
@@ -253,77 +246,3 @@ def describe_gains(optimum: Optimum) -> str:
     if gain <= 0:
         return f"With no limit, the plan would differ from today's by {change}."
     return f"With no limit, a change of {change} in all would gain {format_number(gain, digits=3)}."
-
-
-def gains_table(optimum: Optimum, target: Target) -> Rows:
-    """Return the gain over today's plan under each limit on change."""
-    whole, rows = optimum.gains[-1]["gain"] or 0.0, []
-    for one in optimum.gains:
-        share = f"{one['gain'] / whole:.0%}" if whole > 0 and one["gain"] is not None else None
-        rows.append([exactly(one["value"]), *_outlook(one), one["gain"], share, _verdict(one)])
-    return ["change up to", target.name, "80% range", "gain", "share", "verdict"], rows
-
-
-def top_table(optimum: Optimum, target: Target) -> Rows:
-    """Return the best plans side by side."""
-    plans = [one["x"] or {} for one in optimum.top]
-    rows: list[list[object]] = [
-        [label, *(exactly(plan[name]) for plan in plans)]
-        for name, label in column_labels(list(plans[0]), target.name).items()
-    ]
-    expected, ranges = zip(*map(_outlook, optimum.top), strict=True)
-    rows += [[f"expected {target.name}", *expected], ["80% range", *ranges]]
-    rows.append(["status", *(one["status"] for one in optimum.top)])
-    return ["decision", *(f"plan {one['value']}" for one in optimum.top)], rows
-
-
-def sweep_table(optimum: Optimum, target: Target, *, most_decisions: int | None = None) -> Rows:
-    """Return the answer for each value of the swept number."""
-    names = list(next((one["x"] for one in optimum.sweep if one["x"]), {}))
-    if most_decisions and len(names) > most_decisions:
-        names = []
-    rows: list[list[object]] = [
-        [
-            exactly(one["value"]),
-            *_outlook(one),
-            _verdict(one),
-            *(exactly(one["x"][name]) if one["x"] else None for name in names),
-        ]
-        for one in optimum.sweep
-    ]
-    return ["?", target.name, "80% range", "verdict", *names], rows
-
-
-def _outlook(variant: Variant) -> list[object]:
-    return [variant["expected"], span(*variant["interval"]) if variant["interval"] else None]
-
-
-def _verdict(variant: Variant) -> str:
-    if variant["verdict"] and variant["status"] == "time_limit":
-        return f"{variant['verdict']} (not proven)"
-    return variant["verdict"] or variant["status"]
-
-
-def exactly(value: float) -> float | str:
-    """Keep a decision's digits, where a table would round it to a plan that breaks the rules."""
-    return value if float(format_number(value).replace(",", "")) == value else f"{value:.8g}"
-
-
-def span(low: float, high: float) -> str:
-    """Write a range, or its one value."""
-    ends = format_number(low), format_number(high)
-    return ends[0] if ends[0] == ends[1] else " to ".join(ends)
-
-
-def _difference(value: float, other: float) -> str:
-    amount = format_number(abs(value - other), digits=3)
-    if value * other > 0:
-        amount = f"{format_number(100 * abs(value / other - 1), digits=3)}%"
-    return f"{amount} {'above' if value > other else 'below'}"
-
-
-def column_labels(columns: Sequence[str], target: str) -> dict[str, str]:
-    """Return what a reader sees for each column: its own name, or a bike station's."""
-    if target == "failed_trips" and _STATIONS.keys() >= set(columns):
-        return {name: f"{_STATIONS[name]} ({name})" for name in columns}
-    return {name: name for name in columns}

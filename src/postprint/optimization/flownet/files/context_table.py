@@ -10,14 +10,8 @@ from numpy.typing import NDArray
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, is_missing, table_from_frame
 from postprint.core.text import quoted
-from ..algorithm.context.features import (
-    ContextColumn,
-    Encoder,
-    Kind,
-    Occasion,
-    are_blank,
-    category_key,
-)
+from ..algorithm.categories import category_key
+from ..algorithm.context.features import ContextColumn, Encoder, Kind, Occasion, are_blank
 from ..algorithm.observations import Cells
 
 
@@ -113,7 +107,8 @@ def _read_known(table: Table, column: ContextColumn) -> NDArray[Any]:
             )
     if (blank := are_blank(cells)).any() and not column.has_blanks:
         place = table.place(int(blank.argmax()), column.name)
-        warn("blank_context", f"{place}: blank, and so taken as average{_others(blank.sum())}.")
+        message = f"{place}: blank, so the values of like rows stand in{_others(blank.sum())}."
+        warn("blank_context", message)
     if (outside := column.are_outside(cells)).any():
         place, span = table.place(int(outside.argmax()), column.name), _span(column)
         warn("outside_range", f"{place}: beyond the training rows' {span}{_others(outside.sum())}.")

@@ -23,6 +23,13 @@ BIKE_INTRO = (
     "San Francisco's 12 busiest stations. Each was costed by replaying 257,124 real trips of 2014 "
     "(Bay Area Bike Share, CC0) and counting the failures in a day."
 )
+BAKERY_LOG, BAKERY_WEEK = (BIKE_PLANS.with_name(f"bakery_{x}.csv") for x in ("log", "next_week"))
+BAKERY_CONTEXT = ["date", "weather", "degrees"]
+BAKERY_INTRO = (
+    "This is a simulated bakery: two years of what it baked, and what waste and lost sales cost. "
+    f"The command is: run {BAKERY_LOG} --target cost --context {','.join(BAKERY_CONTEXT)} --given "
+    f"{BAKERY_WEEK}"
+)
 
 
 @dataclass(frozen=True)
@@ -128,6 +135,36 @@ def write_stock_example(folder: Path, seed: int) -> tuple[Path, Path]:
             write_table(folder / "plans.csv", {**tables[0], "cost": problem.cost(plans).round(2)}),
             write_table(folder / "candidates.csv", tables[1]),
         )
+
+
+def bakery_days(days: int, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats]:
+    """Return a bakery's log, and each day's demand for its three goods.
+
+    The baker allows for the weekend, but not for the weather.
+    """
+    dates = pd.date_range("2024-01-01", periods=days)
+    degrees = (
+        12 - 9 * np.cos(2 * np.pi * dates.day_of_year.to_numpy() / 365) + rng.normal(0, 3, days)
+    )
+    weather = rng.choice(["sun", "cloud", "rain"], days)
+    weekend = np.outer(dates.day_of_week >= 5, [20, 35, 12])
+    usual = weekend + np.array([50, 70, 25])
+    rate = (
+        usual + np.outer(weather == "rain", [-8, -18, -5]) + np.outer(degrees - 12, [0, 0.8, -0.7])
+    )
+    demand, baked = (
+        rng.poisson(rate),
+        usual + rng.integers([-25, -35, -18], [26, 36, 19], (days, 3)),
+    )
+    log = pd.DataFrame({"date": dates.date, "weather": weather, "degrees": degrees.round(1)})
+    log[["loaves", "rolls", "pies"]] = baked
+    return log.assign(cost=bakery_cost(baked, demand).round(2)), demand.astype(np.float64)
+
+
+def bakery_cost(baked: Floats | Integers, demand: Floats | Integers) -> Floats:
+    """Return each day's cost of waste and of lost sales."""
+    spare, short = np.maximum(baked - demand, 0), np.maximum(demand - baked, 0)
+    return np.asarray(spare @ [1.0, 0.3, 1.5] + short @ [2.5, 0.8, 3.0])
 
 
 class BikeReplay:

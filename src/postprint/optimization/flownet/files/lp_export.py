@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from postprint.core.errors import Notice, listing, warn
 from postprint.core.files import PathLike, check_output, write_output
-from ..algorithm.minimize.formulation import (
-    in_target_units,
-    kept_to_tried_values,
-    with_finite_ranks,
-)
+from ..algorithm.goals.program import Goal
+from ..algorithm.minimize.formulation import in_target_units, kept_to_tried_values, with_finite_ends
 from ..algorithm.minimize.proof import keep_relations
-from ..algorithm.minimize.region import Frame, Region
-from ..algorithm.surrogate import Surrogate
+from ..algorithm.minimize.region import Region
+from ..algorithm.minimize.rows import Frame
+from ..algorithm.surrogate import Surrogate, Target
 from .lp_formats import PortableProgram
 
 EXPORT_SUFFIXES = (".lp", ".mps")
@@ -36,7 +34,8 @@ class Export:
         files: The file.
         variables: Its variables: the decisions first, and last one that carries the constant.
         constraints: Its rows.
-        names: Each column's name in the file. With `levels` it ends in `_rank`.
+        names: Each column's name in the file. With `levels` it ends in `_rank`. A category
+            has a binary for each value, listed as `mode=air`.
         warnings: The warnings that were issued.
     """
 
@@ -47,19 +46,26 @@ class Export:
     warnings: list[Notice]
 
 
-def export_program(surrogate: Surrogate, region: Region, path: PathLike) -> Export:
-    """Write the program of the model's optimum, in the format that `path` ends with."""
+def export_program(
+    surrogate: Surrogate, region: Region, path: PathLike, goal: Goal | None = None
+) -> Export:
+    """Write the program of a model's optimum, or of a `goal`, in the format that `path` ends in."""
     path = check_output(path, suffixes=EXPORT_SUFFIXES)
     columns, target = surrogate.columns, surrogate.target
     region, notices = keep_relations(region, surrogate.relations)
-    notices += warn_of_units(surrogate)
+    if goal and not goal.objective.alone:
+        target = Target(goal.objective.text)
+    notices += warn_of_units(replace(surrogate, target=target))
     count = len(columns.names)
     frame = Frame(np.zeros(count), np.ones(count), columns.whole & ~columns.wide)
-    region = with_finite_ranks(surrogate, region)
-    tried = kept_to_tried_values(surrogate, region)
-    program, inputs = in_target_units(region.program(frame), surrogate, tried=tried)
+    ranked = [] if goal else list(surrogate.form.ranked)
+    if goal:
+        program = goal.formulate(region, frame, is_plain=True)
+    else:
+        region = with_finite_ends(surrogate, region)
+        tried = kept_to_tried_values(surrogate, region)
+        program, inputs = in_target_units(region.program(frame), surrogate, tried=tried)
 
-    ranked = list(surrogate.form.ranked)
     wanted = [
         f"{name}_rank" if index in columns.levels else name
         for index, name in enumerate(columns.names)

@@ -2,42 +2,56 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.errors import check_choice
 from postprint.core.files import PathLike
 from postprint.core.serialization import plain, rebuild
+from ..algorithm.categories import lay_out
 from ..algorithm.checking.judge import Evidence
 from ..algorithm.columns import Columns
-from ..algorithm.constraint_parser import Constraint
+from ..algorithm.constraints import Constraint
 from ..algorithm.context.features import ContextColumn, Encoder
 from ..algorithm.context.model import ContextModel, ShiftedNetwork
 from ..algorithm.fitting import Fit, FitReport
 from ..algorithm.forms import Form
 from ..algorithm.network import Network
+from ..algorithm.nonconvex.parts import Parts, with_prefix
 from ..algorithm.scoring import gather_evidence
-from ..algorithm.selection import STRUCTURES
+from ..algorithm.selection import GRAPHS
 from ..algorithm.surrogate import Surrogate, Target
 from ..algorithm.survey.first_look import Survey
 from ..algorithm.training import History
+from ..options import Structure
 
 KIND = "flownet.model"
-# Version 1 has no form and no evidence. Version 3 adds a context, and is written only with one.
-FORMAT_VERSION = 3
+# Version 1 has no form and no evidence. Version 3 adds a context, and version 4 categories,
+# tables, dips and further targets.
+FORMAT_VERSION = 4
 
 
 def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named: bool) -> None:
     """Write a fit, the estimator's parameters, and whether the user named the columns."""
+    settings, arrays = _contents(fit)
+    kept = {name: value for name, value in parameters.items() if name != "context"}
+    further = list(map(_contents, fit.others))
+    settings |= {"parameters": kept, "named": named, "others": [own for own, _ in further]}
+    for place, (_, own_arrays) in enumerate(further):
+        arrays |= {f"target{place}.{name}": array for name, array in own_arrays.items()}
+    save_artifact(path, kind=KIND, format_version=FORMAT_VERSION, settings=settings, arrays=arrays)
+
+
+def _contents(fit: Fit) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     surrogate, columns = fit.surrogate, fit.surrogate.columns
     # Without the time taken, the same table and seed give the same file.
-    report = plain(replace(fit.report, seconds=None))
+    report = plain(replace(fit.report, seconds=None, further_targets=[]))
     settings = {
-        "parameters": {name: value for name, value in parameters.items() if name != "context"},
-        "named": named,
+        "graph": surrogate.structure,
         "target": surrogate.target,
         "levels": columns.levels,
         "relations": surrogate.relations,
@@ -48,6 +62,7 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
     }
     arrays = {
         **surrogate.network.to_arrays(),
+        **surrogate.parts.to_arrays(),
         "whole": columns.whole,
         "x": surrogate.x,
         "observed": surrogate.observed,
@@ -72,29 +87,46 @@ def save_model(path: PathLike, fit: Fit, parameters: Mapping[str, Any], *, named
         }
         for index, fold in enumerate(context.folds):
             arrays |= fold.to_arrays(f"fold{index}.")
-    version = FORMAT_VERSION if context else 2
-    save_artifact(path, kind=KIND, format_version=version, settings=settings, arrays=arrays)
+    return settings, arrays
 
 
 def load_model(path: PathLike) -> tuple[Fit, dict[str, Any], bool]:
     """Return what `save_model` was given."""
     with open_artifact(path, kind=KIND, newest_version=FORMAT_VERSION) as artifact:
         settings = artifact.settings
-        report = rebuild(FitReport, settings["report"])
-        check_choice("structure", report.structure, STRUCTURES)
-        errors = report.candidates
-        report = replace(report, candidates={x: errors[x] for x in STRUCTURES if x in errors})
-        surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
-        report = replace(report, continuous=surrogate.columns.named(~surrogate.columns.whole))
-        evidence = _evidence(artifact, surrogate)
-        context = _context(artifact, surrogate) if artifact.format_version >= 3 else None
-        report = replace(report, context=context.encoder.names if context else [])
-        fit = Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")), context)
+        fit = _fit(artifact).joined(
+            [
+                _fit(
+                    replace(
+                        artifact, settings=own, arrays=with_prefix(artifact.arrays, f"target{n}.")
+                    )
+                )
+                for n, own in enumerate(settings.get("others", []))
+            ]
+        )
+        if not all(np.array_equal(one.surrogate.x, fit.surrogate.x) for one in fit.others):
+            raise ValueError("the targets differ in their training rows")
         parameters = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in dict(settings["parameters"]).items()
         }
-        return fit, parameters | {"context": tuple(report.context)}, bool(settings["named"])
+        return fit, parameters | {"context": tuple(fit.report.context)}, bool(settings["named"])
+
+
+def _fit(artifact: Artifact) -> Fit:
+    settings, structures = artifact.settings, get_args(Structure)
+    report = rebuild(FitReport, settings["report"])
+    check_choice("structure", report.structure, structures)
+    surrogate, history = _surrogate(artifact, report), History(*artifact.arrays["history"])
+    evidence = _evidence(artifact, surrogate)
+    context = _context(artifact, surrogate) if "context" in settings else None
+    report = replace(
+        report,
+        candidates={x: report.candidates[x] for x in structures if x in report.candidates},
+        continuous=surrogate.columns.named(~surrogate.columns.whole),
+        context=context.encoder.names if context else [],
+    )
+    return Fit(surrogate, report, history, evidence, bool(settings.get("keeps_sign")), context)
 
 
 def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
@@ -104,9 +136,12 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
         Constraint(**{**saved, "coefficients": np.array(saved["coefficients"], dtype=np.float64)})
         for saved in settings["relations"]
     )
+    names, categories = lay_out(report.features, report.categories)
+    graph = settings.get("graph", report.structure)
+    check_choice("structure", graph, GRAPHS)
     by_column = [network.origin, arrays["whole"], *(each.coefficients for each in relations)]
     if (
-        x.shape != (report.rows, len(report.features))
+        x.shape != (report.rows, len(names))
         or {array.shape for array in by_column} != {x.shape[1:]}
         or {observed.shape, arrays["held_out"].shape} != {x.shape[:1]}
         or not (np.isfinite(x).all() and np.isfinite(observed).all())
@@ -121,8 +156,8 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
         raise ValueError("the ranked values do not match the training rows")
     return Surrogate(
         network=network,
-        structure=report.structure,
-        columns=Columns(tuple(report.features), arrays["whole"], x.min(0), x.max(0), levels),
+        structure=graph,
+        columns=Columns(names, arrays["whole"], x.min(0), x.max(0), levels, categories),
         target=Target(**settings["target"]),
         x=x,
         observed=observed,
@@ -130,6 +165,7 @@ def _surrogate(artifact: Artifact, report: FitReport) -> Surrogate:
         validation_rmse=report.validation.rmse if report.validation else None,
         relations=relations,
         form=Form(ranked, bool(form["log"])),
+        parts=Parts.from_arrays(arrays, network),
     )
 
 

@@ -5,17 +5,21 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, check_output
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import Table, TableOptions, read_table, write_beside, write_table
-from ..algorithm.checking.optimum import Optimum
+from ..algorithm.categories import category_key
+from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.columns import Columns
+from .decision_table import read_plans
 from .training_table import TrainingTable
 
 
@@ -42,7 +46,7 @@ def read_evaluations(
     return found[:, :-1], found[:, -1]
 
 
-def read_start(path: PathLike, names: Sequence[str], options: TableOptions) -> dict[str, float]:
+def read_start(path: PathLike, columns: Columns, options: TableOptions) -> Plan:
     """Return today's plan from a table of one row, whose other columns are passed over."""
     table = read_table(path, options)
     if len(table) != 1:
@@ -50,7 +54,7 @@ def read_start(path: PathLike, names: Sequence[str], options: TableOptions) -> d
             f"{table.path}: today's plan is one row, with a column for each decision, but this has "
             f"{len(table):,} rows. Keep only that one."
         )
-    return {name: float(table.numbers(name, remedy="Correct the cell.")[0]) for name in names}
+    return replace(columns, levels={}).plan(read_plans(table, columns)[0])
 
 
 def write_plans(
@@ -69,6 +73,11 @@ def write_plans(
         "prediction_high": [best.interval and best.interval[1] for best in plans],
         "verdict": [best.verdict or best.status for best in plans],
     }
+    for name in dict.fromkeys(limit["target"] for best in plans for limit in best.limits):
+        outlook[f"predicted_{name}"] = [
+            next((one["expected"] for one in best.limits if one["target"] == name), None)
+            for best in plans
+        ]
     while outlook.keys() & set(names):
         outlook = {f"plan_{name}": cells for name, cells in outlook.items()}
     decisions = {name: [best.x and best.x[name] for best in plans] for name in names}
@@ -102,20 +111,30 @@ def claim_trials_sheet(folder: Path, inputs: Sequence[Path], rows: TrainingTable
     given = {path.resolve() for path in inputs}
     names = itertools.chain(["trials.csv"], (f"trials-{n}.csv" for n in itertools.count(2)))
     path = next(folder / name for name in names if (folder / name).resolve() not in given)
-    known = rows.x.assign(**{str(rows.y.name): rows.y})
-    filled = _filled_rows(path, list(known.columns))
-    unused = filled and filled - set(known.itertuples(index=False, name=None))
-    if unused:
+    known = pd.concat([rows.x, rows.targets], axis=1)
+    filled = _filled_rows(path, known, rows.targets.shape[1])
+    if filled and filled - _as_set(known):
         refuse_unless_forced(path, "it holds results, which you can give as further DATA")
     return check_output(path, is_spent=bool(filled))
 
 
-def _filled_rows(path: Path, columns: list[str]) -> set[tuple[float, ...]]:
-    """Return the rows that have a result, if the file is a sheet of just these columns."""
+def _filled_rows(path: Path, known: pd.DataFrame, targets: int) -> set[tuple[object, ...]]:
+    """Return the rows that have a result, if the file is a sheet of just the `known` columns."""
     try:
         sheet = read_table(path, TableOptions(totals_row=False))
-        cells = np.column_stack([sheet.numbers(name, allow_missing=True) for name in columns])
+        cells = {
+            name: sheet.text(name)
+            if dtype == "category"
+            else sheet.numbers(name, allow_missing=True)
+            for name, dtype in known.dtypes.items()
+        }
     except InputError:  # then the general rule for outputs decides
         return set()
-    filled = cells[~np.isnan(cells[:, -1])].tolist()
-    return set(map(tuple, filled)) if len(sheet.columns) == len(columns) else set()
+    frame = pd.DataFrame(cells)
+    filled = frame[frame.iloc[:, -targets:].notna().any(axis=1)]
+    return _as_set(filled) if len(sheet.columns) == len(cells) else set()
+
+
+def _as_set(frame: pd.DataFrame) -> set[tuple[object, ...]]:
+    rows = frame.itertuples(index=False, name=None)
+    return {tuple(category_key(x) if isinstance(x, str) else x for x in row) for row in rows}

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
 from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableOptions, read_table
+from ..algorithm.categories import category_key, values_of
 from ..algorithm.columns import are_fractional
-from ..algorithm.context.habits import find_features, find_habit
 from ..algorithm.observations import Cells, name_rows
-from ..algorithm.screening import look_like_ids, look_like_results
+from ..algorithm.screening import find_non_decisions
 from ..options import ColumnOptions
 from .context_table import read_context
+from .decision_table import holds_text
 
 _FEW_BLANKS, _FEW_BLANKS_SHARE = 5, 0.1
 _CORRECT = "Correct the cell."
@@ -29,10 +30,15 @@ class TrainingTable:
     """The arguments of `FlowNetRegressor.fit`, with each row labeled by its line in `source`."""
 
     x: pd.DataFrame
-    y: pd.Series
+    targets: pd.DataFrame
     weight: Floats | None
     source: Table
     context: pd.DataFrame
+
+    @property
+    def y(self) -> pd.Series | pd.DataFrame:
+        """The target, or all of them if there are several."""
+        return self.targets if self.targets.shape[1] > 1 else self.targets.iloc[:, 0]
 
     def with_context(self) -> pd.DataFrame:
         """Return the decisions and the context side by side."""
@@ -40,14 +46,14 @@ class TrainingTable:
 
 
 def read_training_table(
-    paths: Sequence[Path], target: str, given: ColumnOptions, options: TableOptions
+    paths: Sequence[Path], target: list[str], given: ColumnOptions, options: TableOptions
 ) -> TrainingTable:
     """Pick the decisions, target and weights out of some tables, naming the line of any bad cell.
 
     Args:
         paths: The user's table, then any sheets of further rows. Their blank targets are trials
             that are yet to be run, and without the column of weights they get the median one.
-        target: The observed column.
+        target: The observed columns.
         given: The other columns. By default each is a decision, provided that none looks like an
             id or a result.
         options: How to read the tables.
@@ -58,15 +64,18 @@ def read_training_table(
         split_names(names, table.columns)
         for names in (given.features, given.ignore, (given.continuous or []) + (given.levels or []))
     )
-    target, weight = table.resolve(target), given.weight and table.resolve(given.weight)
+    targets = list(dict.fromkeys(map(table.resolve, split_names(target, table.columns))))
+    if not targets:
+        raise InputError("target: which column holds the cost? Name it.")
+    weight = given.weight and table.resolve(given.weight)
     chosen = list(dict.fromkeys(map(table.resolve, features)))
-    for name in {target, weight}.intersection(chosen):
+    for name in {*targets, weight}.intersection(chosen):
         raise InputError(f'features: "{name}" is the target or the weight. Leave it out.')
     ignored = list(dict.fromkeys(map(table.resolve, ignore)))
     known = list(dict.fromkeys(map(table.resolve, split_names(given.context, table.columns))))
-    for name in {target, weight, *chosen, *ignored}.intersection(known):
+    for name in {*targets, weight, *chosen, *ignored}.intersection(known):
         raise InputError(f'context: "{name}" is already given another role. Choose one.')
-    others = (target, weight, *ignored, *known)
+    others = (*targets, weight, *ignored, *known)
     names = [name for name in chosen or table.columns if name not in others]
     if not names or not len(table):
         what = "rows" if names else "decision columns"
@@ -74,11 +83,12 @@ def read_training_table(
     everything = "all" in fractional and not table.has("all")
     loose = set(names if everything else map(table.resolve, fractional))
 
-    columns: dict[str, Floats] = {}
+    columns: dict[str, Floats | pd.Categorical] = {}
     faults: dict[str, str] = {}
-    for name in [target, *names]:
+    for name in [*targets, *names]:
         try:
-            columns[name] = _read_column(tables, name, whole=name not in (target, *loose))
+            read = _read_column if name in targets else _read_decision
+            columns[name] = read(tables, name, whole=name not in (*targets, *loose))
         except InputError as error:
             faults[name] = str(error)
     context: dict[str, NDArray[Any]] = {}
@@ -89,7 +99,7 @@ def read_training_table(
             faults[name] = str(error)
     if not chosen:
         first = pd.DataFrame(columns).iloc[: len(table)]
-        faults |= dict(_not_decisions(table, first, target, context))
+        faults |= dict(_not_decisions(table, first, targets, context))
     if faults:
         raise InputError(_refusal(faults, names, ignored))
     if weight:
@@ -108,7 +118,7 @@ def read_training_table(
     typed = {name: pd.Categorical(x) if x.dtype == object else x for name, x in context.items()}
     known_rows = pd.DataFrame(typed, whole.index)[whole.notna().all(axis=1).to_numpy()]
     weights = frame[weight].to_numpy() if weight else None
-    return TrainingTable(frame[names], frame[target], weights, table, known_rows)
+    return TrainingTable(frame[names], frame[targets], weights, table, known_rows)
 
 
 def for_further_tables(options: TableOptions) -> TableOptions:
@@ -126,13 +136,8 @@ def _read_tables(paths: Sequence[Path], options: TableOptions) -> list[Table]:
 
 def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     parts = [table.numbers(name, allow_missing=True, remedy=_CORRECT) for table in tables]
-    values, blank = np.concatenate(parts), np.isnan(parts[0])
-    if blank.sum() > _few(len(blank)):
-        raise InputError(
-            f"{tables[0].place(int(blank.argmax()), name)}: blank, as are {blank.sum():,} of "
-            f"{len(blank):,} cells. That is too many rows to leave out: fill them in, or "
-            "delete them."
-        )
+    _refuse_blanks(tables[0], name, np.isnan(parts[0]))
+    values = np.concatenate(parts)
     known = values[~np.isnan(values)]
     inexact = ((known != np.rint(known)) | (np.abs(known) >= 2**53)).any()
     if whole and inexact and not are_fractional(known[:, None])[0]:
@@ -142,25 +147,39 @@ def _read_column(tables: Sequence[Table], name: str, *, whole: bool) -> Floats:
     return values
 
 
+def _read_decision(tables: Sequence[Table], name: str, *, whole: bool) -> Floats | pd.Categorical:
+    try:
+        return _read_column(tables, name, whole=whole)
+    except InputError:
+        if not holds_text(tables[0], name):
+            raise
+    texts = [text.strip() for table in tables for text in table.text(name)]
+    _refuse_blanks(tables[0], name, np.array(texts[: len(tables[0])]) == "")
+    try:
+        values = {category_key(text): text for text in values_of(name, list(filter(None, texts)))}
+    except InputError as error:
+        raise InputError(f"{tables[0].path}, {error}") from None
+    return pd.Categorical([values.get(category_key(text)) for text in texts])
+
+
+def _refuse_blanks(table: Table, name: str, blank: Mask) -> None:
+    if blank.sum() > _few(len(blank)):
+        raise InputError(
+            f"{table.place(int(blank.argmax()), name)}: blank, as are {blank.sum():,} of "
+            f"{len(blank):,} cells. That is too many rows to leave out: fill them in, or "
+            "delete them."
+        )
+
+
 def _not_decisions(
-    table: Table, frame: pd.DataFrame, target: str, context: Cells
+    table: Table, frame: pd.DataFrame, targets: list[str], context: Cells
 ) -> Iterator[tuple[str, str]]:
     rows = frame.dropna()
-    observed = rows.pop(target).to_numpy() if target in rows else np.zeros(len(rows))
-    if rows.empty:
-        return
-    ids = rows.columns[look_like_ids(rows.to_numpy())]
-    for name in ids:
-        yield name, f'{table.path}, column "{name}": it counts the rows, as an id does.'
-    rest = rows.drop(columns=ids)
-    x = rest.to_numpy()
-    if context and x.size:  # decisions that all follow the weekday are no results of each other
-        cells = {name: column[rest.index] for name, column in context.items()}
-        features = find_features(x, cells).encode(cells)
-        x = x - features @ find_habit(x, features)
-    for index, reason in look_like_results(x, observed).items():
-        place = f'{table.path}, column "{rest.columns[index]}"'
-        yield rest.columns[index], f"{place}: it looks like a result, not a choice: {reason}."
+    observed = rows[targets[0]].to_numpy() if targets[0] in rows else np.zeros(len(rows))
+    cells = {name: column[rows.index] for name, column in context.items()}
+    decisions = rows.drop(columns=targets, errors="ignore")
+    for name, reason in find_non_decisions(decisions, observed, cells):
+        yield name, f'{table.path}, column "{name}": {reason}.'
 
 
 def _refusal(faults: dict[str, str], decisions: list[str], ignored: list[str]) -> str:

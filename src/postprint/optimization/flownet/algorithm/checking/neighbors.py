@@ -21,9 +21,18 @@ _TWIN = 0.02  # plans that differ by less of every range are the same to whoever
 
 def neighbors(centers: Floats, table: Floats, region: Region, rng: np.random.Generator) -> Floats:
     """Return distinct allowed plans around `centers`, of which the first get most."""
-    free = np.flatnonzero(region.lower < region.upper)
-    if not len(free):
+    if region.listed:
+        listed = region.listed.plans[region.contains(region.listed.plans)]
+        spread = np.ptp(np.vstack([table, centers]), axis=0) + 1e-300
+        distances = cdist(listed / spread, centers / spread, "cityblock").min(axis=1)
+        return np.asarray(listed[np.argsort(distances, kind="stable")[: 5 * _DRAWS]])
+    is_free, leader = region.lower < region.upper, np.arange(len(region.lower))
+    if not is_free.any():
         return centers[:0]
+    numbers = is_free & ~region.columns.switches
+    free = np.flatnonzero(numbers if numbers.any() else is_free)
+    for category in region.columns.categories:
+        leader[category.places] = category.first
     values = [np.unique(np.append(*pair)) for pair in zip(table.T, centers.T, strict=True)]
     draws = np.arange(_DRAWS)
 
@@ -32,7 +41,7 @@ def neighbors(centers: Floats, table: Floats, region: Region, rng: np.random.Gen
 
     def crossed(plans: Floats, others: Floats) -> Floats:
         """Whole groups of columns come over together, so flags that belong together can."""
-        taken = rng.random(plans.shape) < 0.5 * rng.random((_DRAWS, 1))
+        taken = rng.random(plans.shape)[:, leader] < 0.5 * rng.random((_DRAWS, 1))
         return np.where(taken, others[rng.integers(len(others), size=_DRAWS)], plans)
 
     def stepped(plans: Floats, columns: np.ndarray) -> Floats:
@@ -54,6 +63,10 @@ def neighbors(centers: Floats, table: Floats, region: Region, rng: np.random.Gen
         moved := stepped(stepped(starts(), giver), taker),
         transferred[_are_usable(transferred, values, region)],
     ]
+    for category in region.columns.categories:
+        plans.append(switched := crossed(starts(), centers))
+        count = len(category.values)
+        switched[:, category.places] = np.eye(count)[rng.integers(count, size=_DRAWS)]
     found = np.unique(np.clip(np.vstack(plans), region.lower, region.upper), axis=0)
     found = found[region.contains(found)]
     if len(found) < _ENOUGH and region.constraints:  # few random changes keep a weighted total

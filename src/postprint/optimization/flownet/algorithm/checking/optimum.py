@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .answer import Bet, Verdict, allowed_start, place_bet
 from .judge import Judge
 from .sensitivity import RuleCost, find_leeway, price_rules
 
-Plan = dict[str, float]
+Plan = dict[str, Any]  # numbers, and for a category its text
 Ranges = dict[str, tuple[float, float]]
 Status = Literal["optimal", "optimal_nearby", "feasible", "time_limit", "infeasible", "unbounded"]
 
@@ -59,6 +59,21 @@ class Start(TypedDict):
     allowed: bool
 
 
+class LimitOutlook(TypedDict):
+    """How a plan stands to a learned limit.
+
+    `expected` and its 80% `interval` concern the target, and `chance` is that of keeping the rule.
+    The model's prediction was held inside the limit by `margin`.
+    """
+
+    rule: str
+    target: str
+    expected: float
+    interval: tuple[float, float]
+    margin: float
+    chance: float
+
+
 class Variant(TypedDict):
     """The answer to a variant of the question, with fields as in `Optimum`.
 
@@ -74,6 +89,7 @@ class Variant(TypedDict):
     change: float | None
     gain: float | None
     model_optimum: ModelOptimum | None
+    limits: list[LimitOutlook]
 
 
 @dataclass(frozen=True)
@@ -129,6 +145,10 @@ class Optimum:
         given: The context, as it was given. With one, `interval` is for that occasion's own result,
             `best_observed` is the best row of a like context, and there is no `leeway` or
             `rule_costs`.
+        objective: What was minimized, if `objective` was given or a rule limits a target. The
+            figures above then concern it. Unless it is one target with no limits, `chance` also
+            covers keeping the limits, and there is no `leeway` or `rule_costs`.
+        limits: How `x` stands to each rule on a target.
     """
 
     status: Status
@@ -165,6 +185,8 @@ class Optimum:
     sweep: list[Variant] = field(default_factory=list)
     swept_rule: str | None = None
     given: dict[str, str] | None = None
+    objective: str | None = None
+    limits: list[LimitOutlook] = field(default_factory=list)
 
 
 def find_optimum(
@@ -232,13 +254,19 @@ def describe_proof(
     )
 
 
-def from_start(optimum: Optimum, surrogate: Surrogate, region: Region, expected: float) -> Optimum:
-    """Return an answer with its savings counted from today's plan, whose target is `expected`."""
+def from_start(
+    optimum: Optimum, surrogate: Surrogate, region: Region, expected: float, *, allowed: bool = True
+) -> Optimum:
+    """Return an answer with its savings counted from today's plan, whose target is `expected`.
+
+    That plan must meet the region's rules, and be `allowed` by any others.
+    """
     assert region.start is not None
     assert optimum.expected is not None
-    change = float(np.abs(region.columns.point(optimum.x or {}) - region.start).sum())
+    moves = np.abs(region.columns.point(optimum.x or {}) - region.start)
+    change = float(moves @ region.columns.change_weights)
     expected = expected if change else optimum.expected
-    x, allowed = region.columns.plan(region.start), allowed_start(region) is not None
+    x, allowed = region.columns.plan(region.start), allowed and allowed_start(region) is not None
     baseline = optimum.baseline
     if allowed:
         measured = bool((surrogate.x == region.start).all(axis=1).any())
@@ -334,6 +362,8 @@ def _distance(one: float | None, other: float | None) -> float | None:
 
 
 def name_ranges(region: Region, lower: Floats, upper: Floats) -> Ranges:
-    """Return a box as each decision's range, by name."""
+    """Return a box as the range of each decision that is a number, by name."""
     low, high = region.columns.plan(lower), region.columns.plan(upper)
-    return {name: (low[name], high[name]) for name in low}
+    return {
+        name: (low[name], high[name]) for name in region.columns.named(~region.columns.switches)
+    }

@@ -8,7 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from postprint.core.arrays import Floats
-from ..constraint_parser import Constraint
+from ..constraints import Constraint
 from ..minimize.proof import prove
 from ..minimize.region import Region
 from ..surrogate import Surrogate
@@ -83,7 +83,9 @@ def find_leeway(surrogate: Surrogate, bet: Bet, region: Region) -> tuple[Floats,
     ends = np.array([point, point])
     walks = {
         (side, index): _steps(surrogate, region, point, index, side)
-        for index in np.flatnonzero(region.lower < region.upper).tolist()
+        for index in np.flatnonzero(
+            (region.lower < region.upper) & ~region.columns.switches
+        ).tolist()
         for side in (0, 1)
     }
     while walks:  # all walks take a step together, since one large batch is far quicker

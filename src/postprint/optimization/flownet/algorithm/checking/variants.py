@@ -81,7 +81,7 @@ def answer_question(answer: Answer, question: Question, time_limit: float) -> Op
     others = [one for group in found.values() for one in group.values() if one is not best]
     notices += [notice for one in others for notice in one.warnings]
     notices += warn_of_unsure_plans(others, time_limit)
-    gains, top, sweep = ([_variant(*pair) for pair in group.items()] for group in found.values())
+    gains, top, sweep = ([as_variant(*pair) for pair in group.items()] for group in found.values())
     return replace(
         best,
         gains=gains,
@@ -143,7 +143,7 @@ def _top(answer: Answer, question: Question, best: Optimum, seconds: float) -> d
     found = [best]
     while len(found) < question.top and found[-1].x is not None:
         plans = np.array([region.columns.point(one.x or {}) for one in found])
-        rest = replace(region, apart=Apart(plans, np.full(plans.shape[1], 1 / distance)))
+        rest = replace(region, apart=Apart(plans, region.columns.change_weights / distance))
         found.append(answer(rest, _share(deadline, question.top - len(found)), brief=True))
     return dict(enumerate(found, start=1))
 
@@ -163,7 +163,8 @@ def _share(deadline: float, left: int) -> float:
     return max((deadline - time.monotonic()) / left, 0.05)
 
 
-def _variant(value: float, optimum: Optimum) -> Variant:
+def as_variant(value: float, optimum: Optimum) -> Variant:
+    """Return the part of an answer that a list shows."""
     return Variant(
         value=value,
         status=optimum.status,
@@ -174,4 +175,5 @@ def _variant(value: float, optimum: Optimum) -> Variant:
         change=optimum.change,
         gain=optimum.gain,
         model_optimum=optimum.model_optimum,
+        limits=optimum.limits,
     )

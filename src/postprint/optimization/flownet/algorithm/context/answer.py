@@ -7,6 +7,9 @@ held-out errors of rows that were predicted to cost about as much.
 
 The folds share most of their mistakes, and with no repeated rows a mistake cannot be told from
 luck. So a gain is sure only if it also exceeds those held-out errors.
+
+The best plan for an average day is not the best on average over days. So where a cell is blank, the
+plan is moved to where its mean cost is least, over the values that like rows had there.
 """
 
 import time
@@ -28,6 +31,7 @@ from ..checking.optimum import (
     warn_of_doubts,
 )
 from ..checking.variants import warn_of_unsure_plans
+from ..minimize.descent import descend
 from ..minimize.proof import Proof, keep_relations, prove
 from ..minimize.region import Region
 from ..surrogate import Surrogate
@@ -37,7 +41,7 @@ from .model import ContextModel
 _LIKE_CONTEXTS, _LIKE_COSTS, _NEAREST_COSTS = 30, 60, 12  # rows
 _TO_ADOPT, _TO_LEAVE_TODAY = 0.9, 0.6
 _Z80 = 1.2816
-_STAND_INS = 60  # rows whose context fills a blank, each in turn
+_STAND_INS = 60  # rows, alike in what is known, whose context fills a blank in turn
 _NEARLY = 0.1  # the share of a feature's range by which a familiar context may leave it
 
 
@@ -57,7 +61,7 @@ class ContextJudge:
         self._position = features @ self._effects
         unusual = self._x - features @ model.habit
         simple = features[:, : len(model.encoder.center)]
-        self._stand_ins = simple[np.random.default_rng(0).permutation(len(simple))[:_STAND_INS]]
+        self._simple = simple[np.random.default_rng(0).permutation(len(simple))]
         margin = _NEARLY * np.ptp(simple, axis=0)
         self._familiar = simple.min(axis=0) - margin, simple.max(axis=0) + margin
         self._reach = np.array([unusual.min(axis=0), unusual.max(axis=0)])
@@ -103,12 +107,14 @@ class ContextJudge:
         proof = near = prove(surrogate, region, time_limit)
         if proof.point is None:
             return describe_proof(surrogate, proof, None), proof
-        tried = self._tried(features, region)
+        tried = self.tried(features, region)
         if not tried.contains(proof.point[None])[0]:
             near = prove(surrogate, tried, time_limit / 4)
             near = proof if near.point is None else near  # the user's rules ask for something new
         assert near.point is not None
         point, today, row = near.point, allowed_start(region), self._best_like_row(features, region)
+        if np.isnan(occasion.features).any():
+            point = descend(lambda x: self._costs(x, occasion).mean(axis=1), point, near.region)
         rival = today if today is not None or row is None else row[0]
 
         plans = np.array([point, point if rival is None else rival])
@@ -121,7 +127,7 @@ class ContextJudge:
             # Boosted trees that predict better show an error that all the folds share.
             variance = _jackknife(folds[:, 1] - folds[:, 0]) + 2 * self._model.misfit
             flattery, squares = self._local_errors(plans, features)
-            variance += max(squares, float(np.mean(self._errors(costs[0]) ** 2)))
+            variance += max(squares, float(np.mean(self.errors(costs[0]) ** 2)))
             gain = costs[1] - costs[0] - flattery
             lead = gain / np.sqrt(variance + (1e-6 * surrogate.network.scale) ** 2)
             chance = float(scipy.special.stdtr(len(folds) - 1, lead))
@@ -133,13 +139,13 @@ class ContextJudge:
             if stays:
                 verdict = "keep_best_row" if today is None else "keep_current"
                 chance, choice = None, 1
-            elif doubted or chance <= 0.5 or not self._is_tested(plans, occasion):
+            elif doubted or chance <= 0.5 or not self.is_tested(plans, occasion):
                 chance = None
             elif chance >= _TO_ADOPT:
                 verdict = "adopt"
 
         optimum = describe_proof(surrogate, proof, plans[choice], with_hull=not brief)
-        if near is not proof and near.status == "optimal" and (plans[choice] == point).all():
+        if near is not proof and near.status == "optimal" and (plans[choice] == near.point).all():
             box = name_ranges(tried, tried.lower, tried.upper)
             optimum = replace(optimum, status="optimal_nearby", region=box)
         offsets = self._offsets(
@@ -180,12 +186,17 @@ class ContextJudge:
 
     def _costs(self, plans: Floats, occasion: Occasion) -> Floats:
         """Return a row of costs for each plan: one, or one for each way to fill the blanks."""
-        blank = np.isnan(occasion.features)
-        filled = np.where(blank, self._stand_ins[: None if blank.any() else 1], occasion.features)
-        contexts, fit = self._model.encoder.with_products(filled), self._model.fit
-        return np.array([fit.cost(plan[None], contexts) for plan in plans])
+        filled = occasion.features[None]
+        if (blank := np.isnan(occasion.features)).any():
+            effects = np.abs(self._effects[: len(blank)]).sum(axis=1)
+            distances = np.nan_to_num(np.abs(self._simple - filled)) @ effects
+            like = np.argsort(distances, kind="stable")[:_STAND_INS]
+            filled = np.where(blank, self._simple[like], filled)
+        contexts = np.tile(self._model.encoder.with_products(filled), (len(plans), 1))
+        costs = self._model.fit.cost(np.repeat(plans, len(filled), axis=0), contexts)
+        return costs.reshape(len(plans), -1)
 
-    def _is_tested(self, plans: Floats, occasion: Occasion) -> bool:
+    def is_tested(self, plans: Floats, occasion: Occasion) -> bool:
         """Return whether the table has rows like this context, and like the plan and its rival."""
         least, most = self._familiar
         low, high = self._usual(self._model.average(occasion))
@@ -202,7 +213,7 @@ class ContextJudge:
         whole = self._surrogate.columns.whole
         return np.where(whole, np.floor(low), low), np.where(whole, np.ceil(high), high)
 
-    def _tried(self, features: Floats, region: Region) -> Region:
+    def tried(self, features: Floats, region: Region) -> Region:
         """Return the part of a region that is nearest to the usual plans."""
         low, high = self._usual(features)
         if region.start is not None:
@@ -210,7 +221,8 @@ class ContextJudge:
         ends = np.clip([low, high], region.lower, region.upper)
         return replace(region, lower=ends[0], upper=ends[1])
 
-    def _like_rows(self, features: Floats) -> Integers:
+    def like_rows(self, features: Floats) -> Integers:
+        """Return the rows whose contexts are most like this one, counted without the slips."""
         distances = np.abs(self._position - features @ self._effects).sum(axis=1)
         count = min(_LIKE_CONTEXTS, len(distances) // 5)
         return np.flatnonzero(distances <= np.partition(distances, count)[count] + 1e-9)
@@ -221,7 +233,7 @@ class ContextJudge:
         Where a context reshapes the cost in a way that the model cannot follow, the held-out errors
         there rise on the way from the rival to the plan.
         """
-        like, spread = self._like_rows(features), self._model.fit.network.spread
+        like, spread = self.like_rows(features), self._model.fit.network.spread
         errors, step = (self._cost - self._unseen)[like], (plans[0] - plans[1]) / spread
         along = (self._x[like] - self._x[like].mean(axis=0)) / spread @ step
         if not along.any():
@@ -233,21 +245,21 @@ class ContextJudge:
 
     def _best_like_row(self, features: Floats, region: Region) -> tuple[Floats, float, int] | None:
         """Return the best allowed plan among the most like contexts, its mean cost and its rows."""
-        like = self._like_rows(features)
+        like = self.like_rows(features)
         if not len(like := like[region.contains(self._x[like])]):
             return None
         plans, plan, repeats = np.unique(self._x[like], False, True, True, axis=0)
         means = np.bincount(plan.ravel(), self._cost[like]) / repeats
         return plans[means.argmin()], float(means.min()), int(repeats[means.argmin()])
 
-    def _errors(self, cost: float) -> Floats:
+    def errors(self, cost: float) -> Floats:
         """Return the held-out errors of rows predicted to cost about this, the nearest first."""
         like = np.argsort(np.abs(self._unseen - cost), kind="stable")[:_LIKE_COSTS]
         return np.asarray((self._cost - self._unseen)[like])
 
     def _offsets(self, cost: float, variance: float) -> Floats:
         """Return how far from a predicted cost its 10th percentile, mean and 90th lie."""
-        errors = self._errors(cost)
+        errors = self.errors(cost)
         below, above = np.quantile(errors - errors.mean(), [0.1, 0.9])
         # A fit rounds off the bottom of a sharp bowl, which only the very nearest rows can show.
         drift, noise = errors[:_NEAREST_COSTS].mean() - errors.mean(), errors.var() / _NEAREST_COSTS

@@ -1,6 +1,5 @@
 """Numbers, text, dates and blanks as the features `phi(c)` of a context."""
 
-import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError
+from ..categories import category_key
 from ..observations import Cells
 
 Kind = Literal["number", "text", "date"]
@@ -191,11 +191,6 @@ class Encoder:
         # A blank that the table had too is told by a feature of its own.
         learned = np.repeat([x.has_blanks for x in self.columns], [x.shape[1] for x in parts])
         return np.where(learned[self.used], np.nan_to_num(features), features)
-
-
-def category_key(text: str) -> str:
-    """Return what all spellings of a category share."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 def are_blank(cells: NDArray[Any]) -> Mask:

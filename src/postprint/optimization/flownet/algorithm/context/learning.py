@@ -9,13 +9,13 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing
 from postprint.core.progress import progress
-from ...options import FitOptions, Structure
+from ...options import FitOptions, Graph, Structure
 from ..columns import Columns
 from ..forms import Form
 from ..learning import Learned, unsuited_to_mconvex
 from ..observations import Cells
 from ..scoring import boosted_trees
-from ..selection import Candidate, folds, race
+from ..selection import GRAPHS, UNTRAINED, Candidate, folds, race
 from ..standardized import HUBER_THRESHOLD, Samples
 from ..survey.outliers import find_slips
 from ..training import History, count_steps
@@ -59,8 +59,8 @@ class ContextLearning:
         options: FitOptions,
         checkpoints: Checkpoints,
     ) -> None:
-        if options.structure == "quadratic":
-            raise InputError("structure: quadratic cannot learn a `context`. Leave it at auto.")
+        if (named := options.structure) in (*UNTRAINED, "tables", "dips"):
+            raise InputError(f"structure: {named} cannot learn a `context`. Leave it at auto.")
         self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
         self._options, self._checkpoints = options, checkpoints
         self._advance: Callable[[int], object] = lambda count: None
@@ -117,6 +117,7 @@ class ContextLearning:
             self._encoder, self._features, self._habit, fit, winner.fits, max(float(excess), 0.0)
         )
         field.sort(key=lambda entry: -np.concatenate(entry.losses).mean())
+        rivals: dict[Structure, Floats]
         rivals = {entry.structure: self._gathered(entry) for entry in [*field, winner]}
         everything = np.ones(len(cost), dtype=bool)
         kept = winner.structure
@@ -129,9 +130,9 @@ class ContextLearning:
         rows = self._features if are_occasions else self._both
         return folds(rows, 1 / _FOLDS, np.random.default_rng(self._options.seed), few=len(rows))
 
-    def _structures(self) -> list[Structure]:
+    def _structures(self) -> list[Graph]:
         if self._options.structure != "auto":
-            return [self._options.structure]
+            return [graph for graph in GRAPHS if graph == self._options.structure]
         if unsuited_to_mconvex(Form(), self._columns).any():
             return ["stiff", "general"]
         return ["stiff", "general", "mconvex"]
@@ -210,5 +211,5 @@ def _periods(cells: Cells) -> list[Mask]:
     return []
 
 
-def _entry(structure: Structure, penalty: float, steps: int) -> _Entry:
+def _entry(structure: Graph, penalty: float, steps: int) -> _Entry:
     return _Entry(Form(), structure, penalty=penalty, steps=steps, fits=[])

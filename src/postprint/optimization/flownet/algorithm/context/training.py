@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers
-from ...options import FitOptions, Structure
+from ...options import FitOptions, Graph
 from ..flows import Flows
 from ..network import Network
 from ..network_simplex import Indices
@@ -32,7 +32,7 @@ class ShiftLearner(Learner):
     def __init__(
         self,
         start: Network,
-        structure: Structure,
+        structure: Graph,
         features: Floats,
         penalty: float,
         rng: np.random.Generator,
@@ -110,7 +110,7 @@ class ShiftLearner(Learner):
 
 
 def fit_shifted(
-    structure: Structure,
+    structure: Graph,
     samples: Samples,
     features: Floats,
     options: FitOptions,

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from postprint.core.arrays import Floats, Mask
+from postprint.core.arrays import Floats
+from postprint.core.compilation import kernel
 from .apart import Apart
 from .dual_simplex import Relaxation, StalledError
 from .milp import LEAN_OPTIONS, Program, Solution, Status
@@ -22,6 +23,7 @@ _MOST_OPEN_BOXES = 1_000_000
 # Finding no whole point in so many boxes means that the user's constraints are the hard part.
 _PATIENCE = 2_000
 _WHOLE_TOLERANCE = 1e-7
+_PLUNGE = 0.95  # of the way from the least bound to the best plan
 
 
 @dataclass(order=True, slots=True)
@@ -43,21 +45,21 @@ def solve_decisions(
     time_limit: float,
     careful: bool = False,
     apart: Apart | None = None,
+    entries: int = 2,
 ) -> tuple[Solution, float]:
     """Solve a program whose first variables are the `decisions`.
 
     HiGHS takes the programs that do not suit this search, and those on which it stalls. With
     `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
-    The decisions also keep `apart` from some plans, if that is given.
+    The decisions also keep `apart` from some plans, if that is given. A flow has two `entries`
+    in the matrix, or three if its network is limited.
 
     Returns:
         The solution, whose `values` begin with the decisions, and the relaxation's optimum.
     """
     if program.has_crossed_limits():
         return Solution("infeasible"), np.inf
-    suited = not careful and _suits_search(program, decisions)
-    if apart and len(program.low) + apart.plans.size > _MOST_ROWS:
-        suited = False
+    suited = not careful and _suits_search(program, decisions, entries)
     search = _Search(program, decisions, gap, apart) if suited else None
     deadline = time.monotonic() + time_limit
     start, nodes = None, 0
@@ -74,13 +76,13 @@ def solve_decisions(
     return replace(solution, nodes=nodes + solution.nodes), relaxed.bound
 
 
-def _suits_search(program: Program, decisions: int) -> bool:
+def _suits_search(program: Program, decisions: int, entries: int) -> bool:
     """Return whether a program is small and bounded, with only flows beside its decisions."""
     other_entries = np.count_nonzero(program.matrix.indices >= decisions)
     return bool(
         len(program.low) <= _MOST_ROWS
         and not program.whole[decisions:].any()
-        and other_entries <= 2 * (len(program.cost) - decisions)
+        and other_entries <= entries * (len(program.cost) - decisions)
         and (program.upper - program.lower < _WIDEST_RANGE).all()
     )
 
@@ -90,12 +92,15 @@ class _Search:
 
     def __init__(self, program: Program, decisions: int, gap: float, apart: Apart | None) -> None:
         self._apart = apart
-        if apart:
-            self._relaxation = Relaxation(apart.relaxed(program), decisions + 2 * apart.plans.size)
-        else:
-            self._relaxation = Relaxation(program, decisions)
+        self._relaxation = Relaxation(
+            apart.with_open_rows(program) if apart else program, decisions
+        )
+        if apart:  # compiles its kernels, which no time limit should pay for
+            ends = program.lower[:decisions], program.upper[:decisions]
+            self._relaxation.change_last_rows(*apart.chords(*ends))
         self._whole, self._gap = program.whole[:decisions], gap
         self._open = [_Box(-np.inf, program.lower[:decisions], program.upper[:decisions])]
+        self._halves: list[_Box] = []  # those that the present dive has passed by
         # How far the bound rose for a unit of movement, when each column was branched on before.
         self._rise, self._tries = np.zeros(decisions), np.zeros(decisions)
         self._objective = self._closed_bound = np.inf
@@ -107,9 +112,10 @@ class _Search:
         while self._open and self._open[0].bound < self._objective - self._gap:
             box: _Box | None = heapq.heappop(self._open)
             while box and time.monotonic() < deadline:
-                box = self._explore(box)
+                box = self._explore(box) or self._next_door()
             if box:
-                heapq.heappush(self._open, box)
+                for one in (box, *self._halves):
+                    heapq.heappush(self._open, one)
                 break
             if len(self._open) > _MOST_OPEN_BOXES or (self.best is None and self.nodes > _PATIENCE):
                 raise StalledError
@@ -120,12 +126,28 @@ class _Search:
         status: Status = "optimal" if proven else "time_limit"
         return Solution(status, self.best, self._objective, bound, self.nodes)
 
+    def _next_door(self) -> _Box | None:
+        """Return the latest half that could hold a better plan, and shelve the others.
+
+        A box far from the last one takes many more pivots. That counts among the thousands that
+        keeping `apart` makes.
+        """
+        while self._halves:
+            box = self._halves.pop()
+            if self._apart and self.best is not None and self._open:
+                least = self._open[0].bound
+                if box.bound < least + _PLUNGE * (self._objective - self._gap - least):
+                    return box
+            heapq.heappush(self._open, box)
+        return None
+
     def _explore(self, box: _Box) -> _Box | None:
         """Solve a box. If it must be split, keep the farther half and return the nearer."""
         cutoff = self._objective - self._gap
         ends = (box.lower, box.upper)
-        lower, upper = self._apart.with_bounds(*ends) if self._apart else ends
-        bound, point = self._relaxation.solve(lower, upper, cutoff)
+        if self._apart:
+            self._relaxation.change_last_rows(*self._apart.chords(*ends))
+        bound, point = self._relaxation.solve(*ends, cutoff)
         self.nodes += 1
         if self.nodes == 1:
             self.relaxed = bound
@@ -133,11 +155,11 @@ class _Search:
             self._rise[box.column] += (bound - box.bound) / max(box.distance, 0.2)
             self._tries[box.column] += 1
         if bound < cutoff:
-            point = np.minimum(np.maximum(point[: len(box.lower)], box.lower), box.upper)
+            point = np.minimum(np.maximum(point, box.lower), box.upper)
             if self._apart:
-                plan, columns = self._apart.cuts(point, *ends)
-                if columns.any():
-                    return self._split_at(box, bound, plan, columns)
+                plan, slack = self._apart.cuts(point, *ends)
+                if slack.any():
+                    return self._split_at(box, bound, plan, slack)
             fraction = np.abs(point - np.rint(point)) * self._whole
             if fraction.max() > _WHOLE_TOLERANCE:
                 return self._split(box, bound, point, fraction)
@@ -145,24 +167,33 @@ class _Search:
         self._closed_bound = min(self._closed_bound, bound)
         return None
 
-    def _split_at(self, box: _Box, bound: float, plan: Floats, columns: Mask) -> _Box:
+    def _split_at(self, box: _Box, bound: float, plan: Floats, slack: Floats) -> _Box:
         """Cut the steepest column first: one of its halves is often ruled out at once."""
-        usual = max(self._rise.sum() / max(self._tries.sum(), 1), 1e-12)
-        column = int(((np.abs(self._rise) + usual) / (self._tries + 1) * columns).argmax())
+        column = _steepest(self._rise, self._tries, np.sqrt(slack))
         lower, upper = box.lower.copy(), box.upper.copy()
         lower[column], upper[column] = plan[column] + self._whole[column], plan[column]
-        heapq.heappush(self._open, _Box(bound, lower, box.upper, column))
+        self._halves.append(_Box(bound, lower, box.upper, column))
         return _Box(bound, box.lower, upper)
 
     def _split(self, box: _Box, bound: float, point: Floats, fraction: Floats) -> _Box:
-        usual = max(self._rise.sum() / max(self._tries.sum(), 1), 1e-12)
-        score = (np.abs(self._rise) + usual) / (self._tries + 1) * np.sqrt(fraction)
-        column = int((score * (fraction > _WHOLE_TOLERANCE)).argmax())
+        need = np.sqrt(fraction) * (fraction > _WHOLE_TOLERANCE)
+        column = _steepest(self._rise, self._tries, need)
         floor = math.floor(point[column])
         lower, upper = box.lower.copy(), box.upper.copy()
         lower[column], upper[column] = floor + 1, floor
         down = _Box(bound, box.lower, upper, column, point[column] - floor)
         up = _Box(bound, lower, box.upper, column, 1 - down.distance)
         nearer, farther = (down, up) if down.distance <= up.distance else (up, down)
-        heapq.heappush(self._open, farther)
+        self._halves.append(farther)
         return nearer
+
+
+@kernel
+def _steepest(rise: Floats, tries: Floats, need: Floats) -> int:
+    """Return the column whose bound should rise most, for how much each needs a split."""
+    usual, best, most = max(rise.sum() / max(tries.sum(), 1.0), 1e-12), 0, -1.0
+    for j in range(need.size):
+        score = (abs(rise[j]) + usual) / (tries[j] + 1) * need[j]
+        if score > most:
+            best, most = j, score
+    return best

@@ -17,7 +17,7 @@ from ..network_simplex import Indices
 from .milp import Program
 
 _FEASIBILITY = 1e-9
-_SMALLEST_PIVOT = 1e-9
+_SMALLEST_PIVOT, _SMALLEST_DIVISOR = 1e-9, 1e-2
 _PIVOTS_BETWEEN_INVERSIONS = 400
 
 
@@ -74,6 +74,8 @@ class Relaxation:
         )
         size = self._count + rows
         self._matrix = sparse.csc_array(self._columns[2::-1], shape=(rows, size))
+        self._matrix.data = self._columns.entry  # so that it follows `change_last_rows`
+        self._row_unit = row_unit
         self._basis = _Basis(
             members=np.arange(self._count, size, dtype=np.uint32),
             is_member=np.arange(size) >= self._count,
@@ -102,6 +104,11 @@ class Relaxation:
                 return bound + self._constant, self._basis.value[: len(lower)] * self._unit
             self._invert()
         raise StalledError
+
+    def change_last_rows(self, rows: Floats, low: Floats) -> None:
+        """Make the last rows `rows @ leading >= low`. They must have been full, and no smaller."""
+        _change_rows(self._columns, self._basis, self._unit, self._row_unit, rows, low)
+        self._budget[0] -= 1
 
     def _invert(self) -> None:
         try:
@@ -172,6 +179,49 @@ def _solve(
             return np.inf if _proves_infeasible(columns, rate) else np.nan
         _exchange(columns, basis, place, entering, excess > 0, column)
     return np.nan
+
+
+@kernel
+def _change_rows(
+    columns: _Columns, basis: _Basis, unit: Floats, row_unit: Floats, rows: Floats, low: Floats
+) -> None:
+    """Keep the basis, and mend its inverse by the Sherman-Morrison formula."""
+    count, inverse = basis.members.size, basis.inverse
+    shift, column, change = np.zeros(count), np.zeros(count), np.zeros(basis.value.size)
+    for index in range(len(rows)):
+        back = len(rows) - index
+        row, own = count - back, basis.value.size - back
+        for j in range(unit.size):
+            entry = rows[index, j] * unit[j] / row_unit[row]
+            change[j] = entry - columns.entry[columns.start[j + 1] - back]
+        divisor, largest = 1.0, 0
+        for place in range(count):
+            divisor += change[basis.members[place]] * inverse[place, row]
+            if abs(inverse[place, row]) > abs(inverse[largest, row]):
+                largest = place
+        if abs(divisor) < _SMALLEST_DIVISOR:  # a basis with the row's own variable stays regular
+            _exchange(columns, basis, largest, own, False, column)
+            divisor = 1.0
+        column[:] = 0.0
+        for place in range(count):
+            size = change[basis.members[place]] / divisor
+            if size != 0.0:
+                for other in range(count):
+                    column[other] += size * inverse[place, other]
+        for place in range(count):
+            size = inverse[place, row]
+            if size != 0.0:
+                for other in range(count):
+                    inverse[place, other] -= size * column[other]
+        for j in range(unit.size):
+            columns.entry[columns.start[j + 1] - back] += change[j]
+            shift[row] += change[j] * basis.value[j]
+        reach = columns.upper[own]
+        columns.lower[own] = min(max(low[index] / row_unit[row], -reach), reach)
+        if not basis.is_member[own]:
+            _move(columns, basis, own, False, shift)
+        _absorb(basis, shift)
+    _reprice(columns, basis, column, shift)
 
 
 @inlined

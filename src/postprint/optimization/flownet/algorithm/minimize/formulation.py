@@ -1,5 +1,6 @@
 """A model as rows of a linear program: one balance for each node, and one flow for each arc."""
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,12 @@ from scipy import sparse
 from postprint.core.arrays import Floats, Integers, Mask
 from ..flows import incidence_matrix
 from ..network import Network
+from ..nonconvex.parts import ValueTable
 from ..surrogate import Surrogate
 from .milp import Program
-from .region import Frame, Region
+from .nonconvex import add_least, add_table
+from .region import Region
+from .rows import Frame
 
 _WIDE_SPREAD = 300
 # A chord of width h lies within h * h / 8 of the exponential, as a share of it.
@@ -67,10 +71,11 @@ def add_ranks(
     return Inputs(program, variable, origin, step)
 
 
-def with_finite_ranks(surrogate: Surrogate, region: Region) -> Region:
-    """Close the ranked columns' open ends, at the table's range or as far out as the rules need."""
-    ranked = np.isin(np.arange(len(region.lower)), list(surrogate.form.ranked))
-    if np.isfinite([region.lower[ranked], region.upper[ranked]]).all():
+def with_finite_ends(surrogate: Surrogate, region: Region) -> Region:
+    """Close the open ends that binaries cannot serve, at the table's range or as the rules need."""
+    columns = [*surrogate.form.ranked, *surrogate.parts.tables]
+    closed = np.isin(np.arange(len(region.lower)), columns) | bool(surrogate.parts.dips)
+    if np.isfinite([region.lower[closed], region.upper[closed]]).all():
         return region
     values = region.program(region.frame).solve(time_limit=5.0).values
     if values is None:
@@ -78,8 +83,8 @@ def with_finite_ranks(surrogate: Surrogate, region: Region) -> Region:
     reach = [region.columns.low, region.columns.high, region.point(values, region.frame)]
     return replace(
         region,
-        lower=np.where(ranked & np.isinf(region.lower), np.min(reach, axis=0), region.lower),
-        upper=np.where(ranked & np.isinf(region.upper), np.max(reach, axis=0), region.upper),
+        lower=np.where(closed & np.isinf(region.lower), np.min(reach, axis=0), region.lower),
+        upper=np.where(closed & np.isinf(region.upper), np.max(reach, axis=0), region.upper),
     )
 
 
@@ -93,29 +98,55 @@ def kept_to_tried_values(surrogate: Surrogate, region: Region) -> list[int]:
         and np.any((values >= region.lower[index]) & (values <= region.upper[index]))
         and (region.start is None or region.start[index] in values)
     ]
+    if region.listed:
+        return []
     if not tried or (not region.constraints and region.hull is None):
         return tried
     program = add_ranks(region.program(region.frame), surrogate, region.frame, tried=tried).program
     return tried if program.solve(time_limit=5.0).status == "optimal" else []
 
 
-def add_flows(inputs: Inputs, surrogate: Surrogate) -> tuple[Program, float]:
-    """Return a program that minimizes the network over its inputs, and its objective's unit.
+def add_model(inputs: Inputs, surrogate: Surrogate) -> tuple[Program, float]:
+    """Return a program that minimizes the model over its inputs, and its objective's unit.
 
-    The network's value is `center + scale * objective / unit`. Flows are the last variables.
+    The model's value is `center + scale * objective / unit`.
     """
-    network, program, variable = surrogate.network, inputs.program, inputs.variable
-    per_step = inputs.step / network.spread
-    at_origin = (inputs.origin - network.origin) / network.spread
+    network, parts, variable = surrogate.network, surrogate.parts, inputs.variable
     if surrogate.structure == "mconvex":
         unit = network.resolution  # whole supplies and capacities make the relaxation exact
     else:
         # Flows are about 1, unless that would leave a wide column's coefficients near zero.
-        unit = max(1.0, 1 / (64 * per_step.min()))
+        unit = max(1.0, 1 / (64 * (inputs.step / network.spread).min()))
+    if parts.dips:
+
+        def add_dip(dip: Network, program: Program) -> Program:
+            alone = replace(inputs, program=program, variable=np.arange(len(variable)))
+            return _add_flows(alone, dip, unit, whole=False)
+
+        columns = surrogate.columns
+        seen = surrogate.form.inputs(np.array([columns.low, columns.high]))
+        ends = np.array([inputs.program.lower, inputs.program.upper])[:, variable]
+        ends = np.where(np.isfinite(ends), ends, (seen - inputs.origin) / inputs.step)
+        pieces = [functools.partial(add_dip, dip) for dip in (network, *parts.dips)]
+        program = add_least(inputs.program, variable, ends, pieces)
+    else:
+        program = _add_flows(inputs, network, unit, whole=surrogate.structure == "mconvex")
+    for index, (knots, values) in parts.tables.items():
+        knots = (knots - inputs.origin[index]) / inputs.step[index]
+        table = ValueTable(knots, values * unit / network.scale)
+        program = add_table(program, int(variable[index]), table)
+    return program, unit
+
+
+def _add_flows(inputs: Inputs, network: Network, unit: float, *, whole: bool) -> Program:
+    """Make one network the objective. Its flows are the last variables."""
+    program, variable = inputs.program, inputs.variable
+    per_step = inputs.step / network.spread
+    at_origin = (inputs.origin - network.origin) / network.spread
     supply_map = unit * network.matrix[1:] * per_step
     supply = unit * (network.offset + network.matrix @ at_origin)[1:]
     capacity = unit * network.capacity
-    if surrogate.structure == "mconvex":
+    if whole:
         supply_map, supply, capacity = np.rint(supply_map), np.rint(supply), np.rint(capacity)
 
     arcs = np.flatnonzero(_may_carry_flow(network))
@@ -131,40 +162,46 @@ def add_flows(inputs: Inputs, surrogate: Surrogate) -> tuple[Program, float]:
     program = replace(program, cost=cost, constant=float(constant))
     program = program.with_variables(network.cost[arcs], 0.0, np.minimum(capacity[arcs], most))
     balance = incidence_matrix(network.tail[arcs], network.head[arcs], network.nodes)[1:]
-    return program.with_rows(-supplied.sorted_indices(), balance, low=supply, high=supply), unit
+    return program.with_rows(-supplied.sorted_indices(), balance, low=supply, high=supply)
 
 
 def formulate(
     surrogate: Surrogate, region: Region, *, tried: Collection[int] = ()
 ) -> tuple[Program, float]:
-    """Return `add_flows` for a region, in the variables of its frame."""
+    """Return `add_model` for a region, in the variables of its frame."""
     inputs = add_ranks(region.program(region.frame), surrogate, region.frame, tried=tried)
-    return add_flows(inputs, surrogate)
+    return add_model(inputs, surrogate)
 
 
 def in_target_units(
-    decisions: Program, surrogate: Surrogate, *, tried: Collection[int] = ()
+    decisions: Program,
+    surrogate: Surrogate,
+    *,
+    tried: Collection[int] = (),
+    frame: Frame | None = None,
 ) -> tuple[Program, Integers]:
-    """Return a program of the true cost, for variables that are the decisions themselves.
+    """Return a program of the true cost. With no `frame`, its variables are the decisions.
 
     With it comes each column's variable, which for a ranked column is the one with its rank.
     """
     network, count = surrogate.network, len(surrogate.columns.names)
-    frame = Frame(np.zeros(count), np.ones(count), decisions.whole)
-    inputs = add_ranks(decisions, surrogate, frame, tried=tried)
+    plain = Frame(np.zeros(count), np.ones(count), decisions.whole)
+    inputs = add_ranks(decisions, surrogate, frame or plain, tried=tried)
     variable = inputs.variable
-    if surrogate.structure != "mconvex" and network.spread.max() >= _WIDE_SPREAD:
+    if not frame and surrogate.structure != "mconvex" and network.spread.max() >= _WIDE_SPREAD:
         # Costs for one unit of such a column would be below a solver's tolerance, so the network
         # sees standardized copies of the decisions.
         width = len(inputs.program.cost)
-        program = inputs.program.with_variables(np.zeros(count), -np.inf, np.inf).with_rows(
+        ends = np.array([inputs.program.lower, inputs.program.upper])[:, variable]
+        lower, upper = (ends - network.origin) / network.spread
+        program = inputs.program.with_variables(np.zeros(count), lower, upper).with_rows(
             sparse.eye_array(width, format="csr")[variable],
             -np.diag(network.spread),
             low=network.origin,
             high=network.origin,
         )
         inputs = Inputs(program, width + np.arange(count), network.origin, network.spread)
-    program, unit = add_flows(inputs, surrogate)
+    program, unit = add_model(inputs, surrogate)
     factor = network.scale / unit
     constant = network.center + factor * program.constant
     program = replace(program, cost=factor * program.cost, constant=constant)

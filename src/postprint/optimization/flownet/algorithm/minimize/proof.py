@@ -9,10 +9,10 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, Notice, warn
-from ..constraint_parser import Constraint
+from ..constraints import Constraint
 from ..surrogate import Surrogate
 from .branch_and_bound import solve_decisions
-from .formulation import formulate, kept_to_tried_values, with_finite_ranks
+from .formulation import formulate, kept_to_tried_values, with_finite_ends
 from .region import Region
 
 ABSOLUTE_GAP = 1e-6  # in robust standard deviations of the cost
@@ -62,6 +62,10 @@ def keep_relations(
 
 def prove(surrogate: Surrogate, region: Region, time_limit: float) -> Proof:
     """Return the model's optimum in a region."""
+    if region.listed is not None:
+        return _best_listed(surrogate, region, region.listed.plans)
+    if surrogate.parts.dips:
+        return _best_of_dips(surrogate, region, time_limit)
     started = time.perf_counter()
     proof = _attempt(surrogate, region, time_limit, careful=False)
     if proof.status == "feasible":  # tolerances blurred the answer, as very large numbers can
@@ -77,10 +81,39 @@ def prove(surrogate: Surrogate, region: Region, time_limit: float) -> Proof:
     return proof
 
 
+def _best_listed(surrogate: Surrogate, region: Region, plans: Floats) -> Proof:
+    """A list needs no search: every allowed plan in it is predicted."""
+    if not len(plans := plans[region.contains(plans)]):
+        return Proof("infeasible", region)
+    costs = surrogate.cost(plans)
+    least = float(costs.min())
+    return Proof("optimal", region, plans[costs.argmin()], least, least, least)
+
+
+def _best_of_dips(surrogate: Surrogate, region: Region, time_limit: float) -> Proof:
+    """The least of the dips' optima is the model's, and the least of their bounds is its bound."""
+    networks, closed = (
+        (surrogate.network, *surrogate.parts.dips),
+        with_finite_ends(surrogate, region),
+    )
+    parts, seconds = replace(surrogate.parts, dips=()), time_limit / len(networks)
+    proofs = [prove(replace(surrogate, network=x, parts=parts), closed, seconds) for x in networks]
+    best = min(proofs, key=lambda proof: proof.cost)
+    unsettled = [one.status for one in proofs if one.status != "optimal" and one.bound < best.cost]
+    return replace(
+        best,
+        status=unsettled[0] if unsettled else best.status,
+        region=region,
+        bound=min(proof.bound for proof in proofs),
+        relaxed=min(proof.relaxed for proof in proofs),
+        nodes=sum(proof.nodes for proof in proofs),
+    )
+
+
 def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful: bool) -> Proof:
     """Solve once, and check the answer. The status is `feasible` if it fails those checks."""
     network, form, frame = surrogate.network, surrogate.form, region.frame
-    closed = with_finite_ranks(surrogate, region)
+    closed = with_finite_ends(surrogate, region)
     tried = kept_to_tried_values(surrogate, closed)
     program, unit = formulate(surrogate, closed, tried=tried)
     solution, relaxed = solve_decisions(
@@ -97,7 +130,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
         for index in tried:
             values = form.ranked[index]
             point[index] = values[np.abs(values - point[index]).argmin()]
-        point = _mended(point, region)
+        point = mended(point, region)
     if solution.status == "time_limit" and len(rows := surrogate.x[region.contains(surrogate.x)]):
         # Cut short, the search may not have matched the table itself.
         rows = np.vstack([rows[:: len(rows) // 2_000 + 1], *([] if point is None else [point])])
@@ -107,7 +140,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
         return Proof("feasible" if failed else solution.status, region, nodes=solution.nodes)
 
     # The flow solver prices the rounded decision independently of the program.
-    value = float(network.evaluate(form.inputs(point[None]))[0])
+    value = float(surrogate.outputs(point[None])[0])
     bound, relaxed = (network.center + network.scale * v / unit for v in (solution.bound, relaxed))
     agrees = abs(value - bound) <= ABSOLUTE_GAP * network.scale + 1e-14 * abs(value)
     values = np.minimum([value, bound, relaxed], value)
@@ -116,7 +149,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
     return Proof(status, region, point, cost, bound, relaxed, solution.nodes)
 
 
-def _mended(point: Floats, region: Region) -> Floats | None:
+def mended(point: Floats, region: Region) -> Floats | None:
     """Return the point, or an allowed one beside it: rounding can break a wide equation."""
     if region.contains(point[None])[0]:
         return point

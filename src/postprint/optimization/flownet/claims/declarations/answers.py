@@ -23,6 +23,7 @@ from ...api.estimator import FlowNetRegressor
 from ..baselines.surrogates import rival_plans
 from ..experiments.cases import CONFIGURATIONS, SIMULATIONS, Case, draw_case
 from ..experiments.comparison import Rows, column
+from ..experiments.rough import ROUGH, draw_rough
 from .modeling import claims as claims
 
 _TABLES = "Eight tables of measured software configurations; 10 samples of 100 rows from each."
@@ -31,7 +32,8 @@ _ALL = "The configuration tables, and 20 logs each of the newsvendor, the queues
 
 def answer_trial(name: str, seed: int) -> dict[str, Any]:
     """Draw a case, and score it."""
-    return {"case": name, **score_answer(draw_case(name, seed), seed)}
+    case = (draw_rough if name in ROUGH else draw_case)(name, seed)
+    return {"case": name, **score_answer(case, seed)}
 
 
 def score_answer(case: Case, seed: int) -> dict[str, Any]:
@@ -57,6 +59,7 @@ def score_answer(case: Case, seed: int) -> dict[str, Any]:
         "plan": {who: found[0] for who, found in regret.items()},
         "trials": {who: min(*found, *regret["best row"]) for who, found in regret.items()},
         "verdict": optimum.verdict,
+        "structure": model.structure_,
         "covered": None if is_known else optimum.interval[0] <= true <= optimum.interval[1],
         "error": 100 * abs((optimum.predicted or 0.0) / true - 1),
     }
@@ -66,10 +69,11 @@ def _answers(run: Run, names: Sequence[str]) -> Rows:
     if set(names) & set(CONFIGURATIONS):
         run.require_full()
         datasets.locate("software_configurations")
+    samples = dict.fromkeys(CONFIGURATIONS, 10) | dict.fromkeys(ROUGH, 5)
     jobs = [
         {"name": name, "seed": seed}
         for name in names
-        for seed in run.seeds(quick=3, full=10 if name in CONFIGURATIONS else 20)
+        for seed in run.seeds(quick=3, full=samples.get(name, 20))
     ]
     return run.map(answer_trial, jobs)
 
@@ -235,3 +239,49 @@ _declare_regret(
 def predicts_the_mean(run: Run) -> Measurement:
     """Compare with the exact mean cost of the order."""
     return mean(column(_answers(run, ["newsvendor"]), "error"), setting=_NEWSVENDOR)
+
+
+_ROUGH = "Six columns from 0 to 40, and 300 exact rows."
+_declare_regret(
+    "finds_price_breaks",
+    "price_break",
+    "It finds the plan under a price break at 20 units.",
+    "<= 5",
+    f"{_ROUGH} Orders for random demand; from 20 units, all are 30% cheaper.",
+)
+_declare_regret(
+    "finds_whole_pallets",
+    "pallets",
+    "It finds the plan when whole pallets are paid for.",
+    "<= 5",
+    f"{_ROUGH} The same orders, in pallets of 5 to 8.",
+)
+_declare_regret(
+    "finds_the_lower_dip",
+    "dips",
+    "It finds the lower of two dips.",
+    "<= 5",
+    f"{_ROUGH} Two tilted quadratic bowls, 15% apart in depth.",
+)
+_declare_regret(
+    "finds_the_lower_cone",
+    "cones",
+    "It does so when the dips are not quadratic.",
+    "<= 5",
+    f"{_ROUGH} Two weighted sums of absolute values, 15% apart in depth.",
+)
+
+
+@claims.add(
+    kind="ours",
+    statement="A convex cost keeps a convex model.",
+    metric="share of convex tables that get tables or dips",
+    bar="<= 0.1",
+)
+def convex_costs_stay_convex(run: Run) -> Measurement:
+    """Count over the simulations, whose regrets other claims hold."""
+    kept = column(
+        _answers(run, run.pick(quick=["newsvendor"], full=list(SIMULATIONS))), "structure"
+    )
+    setting = run.pick(quick="The newsvendor.", full="The newsvendor, the queues and the shops.")
+    return proportion(kept.count("tables") + kept.count("dips"), len(kept), setting=setting)

@@ -1,4 +1,4 @@
-"""Claims about the model and its decisions. `answers` and `engineering` add theirs after."""
+"""Claims about the model and its decisions. The other files add theirs after."""
 
 import numpy as np
 import scipy.stats

@@ -20,7 +20,7 @@ from ...algorithm.selection import MCONVEX_ALLOWANCE, folds
 from ...algorithm.standardized import Samples
 from ...algorithm.surrogate import Surrogate
 from ...files.examples import Problem, make_problem
-from ...options import FitOptions, Structure
+from ...options import FitOptions, Graph
 from ..baselines.perceptrons import CONVEX_RECIPE, RECIPES, Perceptron, train_perceptron
 
 _TEST_ROWS = 1_000
@@ -60,7 +60,7 @@ class Task:
         [held_out] = folds(self.x, FitOptions.validation_fraction, rng, few=0)
         return samples.take(~held_out), samples.take(held_out)
 
-    def fit(self, structure: Structure | Literal["auto"]) -> Fit:
+    def fit(self, structure: Graph | Literal["auto"]) -> Fit:
         """Fit one structure, in the table's own units, as the paper does."""
         rows = Observations.of(self.x, self.cost)
         return fit_rows(rows, FitOptions(structure=structure, seed=self.seed))
@@ -92,7 +92,7 @@ def relaxation_gap(proof: Proof, task: Task) -> float:
 
 
 def network_trial(
-    problem: str, seed: int, structures: list[Structure | Literal["auto"]], limit: float
+    problem: str, seed: int, structures: list[Graph | Literal["auto"]], limit: float
 ) -> dict[str, Any]:
     """Fit and solve the flow networks."""
     task = Task.draw(problem, seed)

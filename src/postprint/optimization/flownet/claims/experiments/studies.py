@@ -145,7 +145,7 @@ def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
 def bundled_plan_trial(seed: int) -> dict[str, float]:
     """Do what a bare `postprint flownet run` does, and replay the plan on the real trips."""
     replay, plans = bike_replay(), [examples.BIKE_PLANS]
-    rows = read_training_table(plans, examples.BIKE_TARGET, ColumnOptions(), TableOptions())
+    rows = read_training_table(plans, [examples.BIKE_TARGET], ColumnOptions(), TableOptions())
     optimum = (
         FlowNetRegressor(random_state=seed)
         .fit(rows.x, rows.y)

@@ -1,10 +1,8 @@
 """`postprint flownet`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
-import contextlib
-import shutil
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,24 +14,22 @@ from postprint.core.progress import note
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
 from postprint.core.text import format_table
-from .options import (
+from ..options import (
     ColumnOptions,
     Continuous,
     Given,
+    GoalOptions,
     Maximize,
     ModelOptions,
     QuestionOptions,
     RegionOptions,
     SolveOptions,
 )
-
-if TYPE_CHECKING:
-    from . import FlowNetRegressor, Optimum
-    from .files.training_table import TrainingTable
+from .grouped_help import GroupedCommand
 
 app = method_app(
     "flownet",
-    details="The model is convex, and its best plan is proven. That plan is then checked against "
+    details="The model's best plan is proven. That plan is then checked against "
     "the table's rows, and comes with a verdict, a range and plans to measure next.",
     example=["postprint flownet run", "postprint flownet demo"],
     renamed={"batch_size": "-n", "bounds": "--bound", "sample_weight": "--weight"},
@@ -42,24 +38,30 @@ app = method_app(
 _Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` or `run` saved.")]
 _DATA_HELP = "A table with a row for each plan: CSV, TSV, xlsx, JSON Lines, JSON or Parquet."
 _MORE_HELP = f"{_DATA_HELP} Further tables, such as filled-in trials, add rows to it."
+_Targets = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="The column to learn, or several: A,B.")
+]
 _MODEL_KIND = "flownet.model"
 
 
 @verb(
     app,
     example=[
-        "postprint flownet run",
+        "postprint flownet run --example bakery",
         'postprint flownet run plans.csv --target cost --where "sum(*) <= 100"',
+        'postprint flownet run tiers.csv --target ms --minimize "3*a + 5*b" --where "ms <= 200"',
         "postprint flownet run plans.csv flownet-run/trials.csv --target cost",
     ],
 )
 def run(
     *,
     data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA]...", help=_MORE_HELP)] = None,
-    target: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column to learn.")
+    example: Annotated[
+        Literal["bikes", "bakery"] | None, typer.Option(help="Run a bundled table instead of DATA.")
     ] = None,
+    target: _Targets = None,
     region: RegionOptions,
+    goal: GoalOptions,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Folder for the model, plan, trials and report.")
     ] = Path("flownet-run"),
@@ -74,18 +76,28 @@ def run(
     table: TableOptions,
 ) -> Result:
     """Fit a table and find its best plan. With no DATA, place 128 bikes in San Francisco."""
-    from .algorithm.minimize.region import check_rules, refuse_rules_on_context
-    from .api.estimator import fit_of
-    from .api.planning import require_given
-    from .display.text import describe_fit, describe_trials
-    from .files import examples
-    from .files.context_table import check_given
-    from .files.sheets import claim_trials_sheet, write_plans
-    from .files.training_table import for_further_tables, read_training_table
+    from ..api.estimator import fit_of
+    from ..api.planning import Rules, require_given
+    from ..display.text import describe_fit, describe_trials
+    from ..files import examples
+    from ..files.context_table import check_given
+    from ..files.sheets import claim_trials_sheet, write_plans
+    from ..files.training_table import for_further_tables, read_training_table
+    from . import steps
 
-    if not data:
+    if data and example:
+        raise InputError("example: it takes the place of DATA. Give only one.")
+    if example == "bakery":
+        note(examples.BAKERY_INTRO)
+        data, target, given = (
+            [examples.BAKERY_LOG],
+            target or ["cost"],
+            given or examples.BAKERY_WEEK,
+        )
+        columns = replace(columns, context=columns.context or examples.BAKERY_CONTEXT)
+    elif not data:
         note(examples.BIKE_INTRO)
-        data, target = [examples.BIKE_PLANS], target or examples.BIKE_TARGET
+        data, target = [examples.BIKE_PLANS], target or [examples.BIKE_TARGET]
         where = region.where or []
         sizes_fleet = any("sum(*)" in rule.replace(" ", "").lower() for rule in where)
         if not sizes_fleet:
@@ -93,7 +105,7 @@ def run(
     if target is None:
         raise InputError(f"{data[0]}: which column holds the cost? Name it with --target COLUMN.")
     check_output_folder(out)
-    inputs = [*data, question.start, given]
+    inputs = [*data, question.start, given, goal.choose_from]
     model_path = check_output(out / "model.flownet", inputs=inputs, kind=_MODEL_KIND)
     plan_path = check_output(out / "plan.csv", inputs=inputs)
     rows = read_training_table(data, target, columns, table)
@@ -101,27 +113,29 @@ def run(
     trials_path = None if context else claim_trials_sheet(out, data, rows)
     files = [model_path, plan_path, trials_path]
     report_path = check_output(html or out / "report.html", inputs=[*inputs, *files])
-    refuse_rules_on_context(names, context, *_rules(region))
-    check_rules(names, *_rules(region), question.sweep)
-    occasions = tables.read_table(given, for_further_tables(table)) if given else None
+    further = for_further_tables(table)
+    rules = steps.read_rules(region, goal, further)
+    unfitted = Rules(**rules, trust=solve.trust)
+    decisions = steps.check_rules(unfitted, question.sweep, rows, columns, options)
+    occasions = tables.read_table(given, further) if given else None
     if occasions is None:
         require_given(context)
     else:
         check_given(occasions, rows.context)
-    asked = _asked(question, names, occasions, for_further_tables(table))
+    asked = steps.read_question(question, decisions, occasions, further)
 
-    with _fitting(rows, columns, options, model_path) as model:
-        plans = _plans(model, region, solve, asked, occasions)
+    with steps.fitting(rows, columns, options, model_path) as model:
+        plans = steps.find_plans(model, rules | vars(solve), asked, occasions)
         with together():
             model.save(model_path)
             write_plans(plan_path, names, plans, occasions)
             if trials_path:
                 trials = {name: [trial[name] for trial in plans[0].trials] for name in names}
-                blanks = {str(rows.y.name): [None] * len(plans[0].trials)}
+                blanks = {name: [None] * len(plans[0].trials) for name in rows.targets}
                 tables.write_table(trials_path, trials | blanks, like=rows.source)
             model.save_report(report_path, plans if len(plans) > 1 else plans[0])
     files.append(report_path)
-    found = _answer(model, plans)
+    found = steps.answer(model, plans)
     fitted = {"model": model_path, **plain(model.report_)}
     summary = found.summary
     if trials_path and plans[0].trials:
@@ -134,21 +148,21 @@ def run(
 def fit(
     *,
     data: Annotated[list[Path], typer.Argument(metavar="DATA...", help=_MORE_HELP)],
-    target: flags.Target,
+    target: _Targets,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     columns: ColumnOptions,
     options: ModelOptions,
     table: TableOptions,
 ) -> Result:
     """Learn the cost in a table, and save the model."""
-    from .api.estimator import fit_of
-    from .display.text import describe_fit
-    from .files.training_table import read_training_table
+    from ..api.estimator import fit_of
+    from ..display.text import describe_fit
+    from ..files.training_table import read_training_table
+    from . import steps
 
     check_output(out, inputs=data, kind=_MODEL_KIND)
-    with _fitting(
-        read_training_table(data, target, columns, table), columns, options, out
-    ) as model:
+    rows = read_training_table(data, target or [], columns, table)
+    with steps.fitting(rows, columns, options, out) as model:
         model.save(out)
     return finish({"model": out, **plain(model.report_)}, describe_fit(fit_of(model)), [out])
 
@@ -165,16 +179,20 @@ def predict(
     table: TableOptions,
 ) -> Result:
     """Predict the cost of each row. Columns are matched by name."""
-    from .api.estimator import predict_table
+    from ..api.estimator import FlowNetRegressor, fit_of, predict_table
 
     tables.check_table_output(out, inputs=[model, data])
-    fitted, rows = _load(model), tables.read_table(data, table)
+    fitted, rows = FlowNetRegressor.load(model), tables.read_table(data, table)
     predictions, outside = predict_table(fitted, rows)
+    added = {"prediction": predictions}
+    if predictions.ndim > 1:
+        names = [f"predicted_{name}" for name in fit_of(fitted).targets]
+        added = dict(zip(names, predictions.T, strict=True))
     if out:
-        tables.write_beside(out, rows, {"prediction": predictions})
+        tables.write_beside(out, rows, added)
         summary = f"Predicted {len(rows):,} rows."
     else:
-        summary = format_table(["line", "prediction"], zip(rows.lines, predictions, strict=True))
+        summary = format_table(["line", *added], zip(rows.lines, *added.values(), strict=True))
     return finish({"predictions": predictions, "rows_outside_range": outside}, summary, [out])
 
 
@@ -191,6 +209,7 @@ def minimize(
     *,
     model: _Model,
     region: RegionOptions,
+    goal: GoalOptions,
     given: Given = None,
     question: QuestionOptions,
     solve: SolveOptions,
@@ -201,23 +220,29 @@ def minimize(
     table: TableOptions,
 ) -> Result:
     """Find the best plan under constraints. The exit status is 1 if there is none."""
-    from .files.sheets import write_plans
-    from .files.training_table import for_further_tables
+    from ..api.estimator import FlowNetRegressor, fit_of
+    from ..files.sheets import write_plans
+    from ..files.training_table import for_further_tables
+    from . import steps
 
-    inputs = [model, question.start, given]
+    inputs = [model, question.start, given, goal.choose_from]
     tables.check_table_output(out, inputs=inputs)
     if html:
         check_output(html, inputs=[*inputs, out])
-    fitted, occasions = _load(model), tables.read_table(given, table) if given else None
-    names = fitted.report_.features
-    asked = _asked(question, names, occasions, for_further_tables(table) if given else table)
-    plans = _plans(fitted, region, solve, asked, occasions)
+    fitted, further = FlowNetRegressor.load(model), for_further_tables(table)
+    occasions, columns = (
+        tables.read_table(given, table) if given else None,
+        fit_of(fitted).surrogate.columns,
+    )
+    asked = steps.read_question(question, columns, occasions, further if given else table)
+    rules = steps.read_rules(region, goal, further if given or question.start else table)
+    plans = steps.find_plans(fitted, rules | vars(solve), asked, occasions)
     with together():
         if out:
-            write_plans(out, names, plans, occasions)
+            write_plans(out, columns.decisions, plans, occasions)
         if html:
             fitted.save_report(html, plans if len(plans) > 1 else plans[0])
-    found = _answer(fitted, plans)
+    found = steps.answer(fitted, plans)
     return finish(found.data, found.summary, [out, html], status=found.status)
 
 
@@ -227,12 +252,17 @@ def export(
     model: _Model,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .lp or .mps file to write.")],
     region: RegionOptions,
+    goal: GoalOptions,
     given: Given = None,
 ) -> Result:
     """Write the model and constraints as a program for any MILP solver."""
-    check_output(out, inputs=[model, given])
+    from ..api.estimator import FlowNetRegressor
+    from .steps import read_rules
+
+    check_output(out, inputs=[model, given, goal.choose_from])
+    rules = read_rules(region, goal, TableOptions())
     occasion = tables.read_table(given) if given else None
-    written = _load(model).export(out, *_rules(region), given=occasion)
+    written = FlowNetRegressor.load(model).export(out, **rules, given=occasion)
     summary = f"Wrote {out}: {written.variables:,} variables, {written.constraints:,} constraints."
     if renamed := [pair for pair in written.names.items() if pair[0] != pair[1]]:
         summary += "\n\n" + format_table(["column", "name in the file"], renamed)
@@ -264,11 +294,12 @@ def suggest(
     table: TableOptions,
 ) -> Result:
     """Plan the next experiments. Once the budget is spent, give the best plan."""
-    from .algorithm.surrogate import Target
-    from .api import optimize
-    from .display import text
+    from ..algorithm.minimize.bounds import parse_bounds
+    from ..algorithm.surrogate import Target
+    from ..api import optimize
+    from ..display import text
 
-    where, bounds = _rules(region)
+    where, bounds = region.where or [], parse_bounds(region.bound or [])
     state = optimize.suggest(
         data or [],
         bounds,
@@ -297,7 +328,7 @@ def suggest(
 @verb(app, example="postprint flownet demo --out flownet-demo")
 def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) -> Result:
     """Write a synthetic stock problem, and run the ordinary commands on it."""
-    from .files.examples import write_stock_example
+    from ..files.examples import write_stock_example
 
     plans, candidates = write_stock_example(check_output_folder(out), seed)
     model, rules = out / "cost.flownet", ["--where", "sum(*) <= 90", "--where", "bolts >= 2*gears"]
@@ -314,75 +345,5 @@ def demo(*, out: flags.DemoFolder = Path("flownet-demo"), seed: flags.Seed = 0) 
     )
 
 
-@contextlib.contextmanager
-def _fitting(
-    rows: "TrainingTable", columns: ColumnOptions, options: ModelOptions, out: Path
-) -> Iterator["FlowNetRegressor"]:
-    """Yield the fitted model. A long fit's checkpoints go only once the block has saved it."""
-    from . import FlowNetRegressor
-    from .algorithm.diagnostics import MANY_COLUMNS
-
-    model = FlowNetRegressor(
-        **{name: value for name, value in vars(options).items() if name != "seed"},
-        continuous=tuple(flags.split_names(columns.continuous, rows.x.columns)),
-        levels=tuple(flags.split_names(columns.levels, rows.x.columns)),
-        context=tuple(rows.context.columns),
-        random_state=options.seed,
-    )
-    is_long = rows.x.shape[1] > MANY_COLUMNS or len(rows.x) * (options.epochs or 0) > 2_000_000
-    checkpoint = out.with_name(f"{out.name}.partial") if is_long else None
-    if checkpoint and checkpoint.exists() and not (checkpoint / "run.json").exists():
-        raise InputError(f"{checkpoint}: needed for checkpoints, but taken. Name another --out.")
-    yield model.fit(rows.with_context(), rows.y, rows.weight, checkpoint=checkpoint)
-    if checkpoint:
-        shutil.rmtree(checkpoint)
-
-
-def _load(path: Path) -> "FlowNetRegressor":
-    from . import FlowNetRegressor
-
-    return FlowNetRegressor.load(path)
-
-
-def _plans(
-    model: "FlowNetRegressor",
-    region: RegionOptions,
-    solve: SolveOptions,
-    asked: dict[str, Any],
-    occasions: "tables.Table | None",
-) -> list["Optimum"]:
-    if occasions is not None and len(occasions) > 1:
-        return model.minimize_each(occasions, *_rules(region), **vars(solve))
-    return [model.minimize(*_rules(region), given=occasions, **(vars(solve) | asked))]
-
-
-def _answer(model: "FlowNetRegressor", plans: list["Optimum"]) -> Result:
-    from .api.estimator import fit_of
-    from .display.text import describe_optimum, describe_schedule
-
-    target, first = fit_of(model).surrogate.target, plans[0]
-    summary = describe_schedule(plans, target) if plans[1:] else describe_optimum(first, target)
-    data = {"plans": plans} if model.report_.context else first
-    return Result(plain(data), summary, int(any(best.x is None for best in plans)))
-
-
-def _asked(
-    question: QuestionOptions,
-    names: list[str],
-    occasions: "tables.Table | None",
-    table: TableOptions,
-) -> dict[str, Any]:
-    from .files.sheets import read_start
-
-    if occasions is not None and len(occasions) > 1 and question != QuestionOptions():
-        raise InputError(
-            f"{occasions.path}: {len(occasions):,} rows, but --from, --top and --sweep concern one "
-            "occasion. Keep one row."
-        )
-    return vars(question) | {"start": question.start and read_start(question.start, names, table)}
-
-
-def _rules(region: RegionOptions) -> tuple[list[str], dict[str, Any]]:
-    from .algorithm.constraint_parser import parse_bounds
-
-    return region.where or [], parse_bounds(region.bound or [])
+for _command in app.registered_commands:
+    _command.cls = GroupedCommand

@@ -1,0 +1,94 @@
+"""What one target's model and rows say of a plan, with or without a context."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.stats
+
+from postprint.core.arrays import Floats, Mask
+from ..context.features import Occasion
+from ..fitting import Fit
+from ..minimize.region import Region
+from ..survey.scales import CostScale
+
+SCENARIOS = 2_000
+_KEPT = 0.95  # the share of like rows whose error the margin covers
+_LIKE_SHARE, _LIKE_ROWS = 0.15, 30
+
+
+def find_margin(cost: Floats, unseen: Floats, most: float, *, noisy: bool) -> float:
+    """Return how far under a limit a prediction must be, for 95% of like rows to have kept it.
+
+    Like rows are those that were predicted, while held out (`unseen`), to cost about as much.
+    """
+    scale = (CostScale.linear if noisy else CostScale.by_rank)(cost)
+    errors = scale.score(cost) - scale.score(unseen)
+    away = scipy.stats.rankdata(unseen) - np.sum(unseen < most)
+    weights = np.exp(-((away / max(_LIKE_SHARE * len(away), _LIKE_ROWS)) ** 2))
+    error = np.quantile(errors, _KEPT, weights=weights, method="inverted_cdf")
+    return max(most - float(scale.cost(scale.score(np.array(most)) - error)), 0.0)
+
+
+class Forecast:
+    """One target on one occasion.
+
+    Attributes:
+        surrogate: Its model there.
+    """
+
+    def __init__(self, fit: Fit, occasion: Occasion | None) -> None:
+        self._fit, self._occasion, self.surrogate = fit, occasion, fit.surrogate
+        if fit.context and occasion:
+            self._features = fit.context.average(occasion)
+            self.surrogate = replace(fit.surrogate, network=fit.context.fit.given(self._features))
+        self._sound = sound = ~fit.evidence.slips
+        self._cost = fit.surrogate.target.to_cost(fit.surrogate.observed[sound])
+        self._unseen = fit.evidence.unseen[sound]
+
+    def margin(self, most: float) -> float:
+        """Return `find_margin` for this target's cost."""
+        return find_margin(self._cost, self._unseen, most, noisy=self._fit.evidence.noisy)
+
+    def scenarios(self, plans: Floats, rng: np.random.Generator) -> Floats:
+        """Return draws of the plans' true costs, shape `(SCENARIOS, plans)`.
+
+        With a context they are the occasion's own results, and otherwise means.
+        """
+        if self._occasion:
+            errors = self._fit.context_judge.errors
+            costs = self.surrogate.cost(plans)
+            return np.array([cost + rng.choice(errors(cost), SCENARIOS) for cost in costs]).T
+        judge = self._fit.judge
+        beliefs = judge.near(plans[0], np.zeros(len(judge.plans), dtype=bool))
+        mean, covariance = beliefs.joint(plans)
+        sizes, axes = np.linalg.eigh(covariance)
+        root = (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T
+        noise = rng.normal(size=(SCENARIOS // 2, len(plans))) @ root
+        return judge.scale.cost(mean + np.vstack([noise, -noise]))
+
+    def like_rows(self) -> Mask:
+        """Mark the table's rows that speak for this occasion: without a context, all sound ones."""
+        if not self._occasion:
+            return self._sound
+        marked = np.zeros(len(self._sound), dtype=bool)
+        marked[np.flatnonzero(self._sound)[self._fit.context_judge.like_rows(self._features)]] = (
+            True
+        )
+        return marked
+
+    def measured(self, plans: Floats) -> Floats:
+        """Return each plan's mean cost in the table; NaN if it has none, or only a noisy one."""
+        if self._fit.evidence.noisy:
+            return np.full(len(plans), np.nan)
+        found = self._fit.judge.find(plans)
+        return np.where(found >= 0, self._fit.judge.cost[found], np.nan)
+
+    def tried(self, region: Region) -> Region:
+        """Return the part of a region that is near what was tried on like occasions."""
+        return self._fit.context_judge.tried(self._features, region) if self._occasion else region
+
+    def is_tested(self, plans: Floats) -> bool:
+        """Return whether the table reaches as far as these plans, and this occasion."""
+        if self._occasion:
+            return self._fit.context_judge.is_tested(plans, self._occasion)
+        return self.surrogate.columns.spans(plans)

@@ -1,0 +1,5 @@
+"""`postprint flownet`."""
+
+from .commands import app
+
+__all__ = ["app"]

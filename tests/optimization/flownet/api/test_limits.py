@@ -1,0 +1,146 @@
+"""Known costs, learned limits and several targets."""
+
+import itertools
+from pathlib import Path
+
+import highspy
+import numpy as np
+import pandas as pd
+import pytest
+
+from postprint import InputError
+from postprint.optimization.flownet import FlowNetRegressor
+
+FORMATS = Path(__file__).parents[3] / "formats"
+GRID = pd.DataFrame(itertools.product(range(1, 13), repeat=3), columns=["web", "app", "db"])
+PRICE = "3*web + 5*app + 4*db"
+
+
+def measure(x):
+    latency = 20 + 120 / x.web + 200 / x.app + 90 / x.db
+    return pd.DataFrame({"latency": latency, "served": 30 * np.log(x.web * x.db)})
+
+
+TRUE = measure(GRID)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return GRID.sample(200, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def tiers(rows):
+    return FlowNetRegressor("separable", maximize=["served"]).fit(rows, measure(rows))
+
+
+def test_the_cheapest_plan_keeps_every_limit(tiers):
+    best = tiers.minimize(["latency <= 101", "served >= 113"], objective=PRICE)
+    least = GRID[(TRUE.latency <= 101) & (TRUE.served >= 113)].eval(PRICE).min()
+    assert (best.status, best.expected, best.interval) == ("optimal", least, (least, least))
+    [true] = measure(pd.DataFrame([best.x])).to_dict("records")
+    assert {x["target"]: x["expected"] for x in best.limits} == pytest.approx(true, rel=0.01)
+    assert tiers.predict(GRID) == pytest.approx(TRUE.to_numpy(), abs=0.5)
+
+
+def test_a_sweep_is_the_trade_off(tiers):
+    best = tiers.minimize("latency <= 99", objective=PRICE, sweep="99=40,81,141", top=2, differ=3)
+    least = [GRID[TRUE.latency <= limit].eval(PRICE).min() for limit in (81, 141)]
+    assert [one["expected"] for one in best.sweep] == [None, *least]
+    far = (GRID - best.x).abs().sum(axis=1) >= 3
+    assert best.top[1]["expected"] == GRID[far & (TRUE.latency <= 99)].eval(PRICE).min()
+
+
+def test_known_and_learned_costs_add_up(tiers, tmp_path):
+    objective = f"{PRICE} + 2*latency - served + 7"
+    best = tiers.minimize("latency <= 61", objective=objective)
+    values = GRID.join(TRUE)[TRUE.latency <= 61].eval(objective)
+    assert best.x == GRID.loc[values.idxmin()].to_dict()
+    highs = highspy.Highs()
+    highs.silent()
+    highs.setOptionValue("mip_rel_gap", 0.0)
+    highs.readModel(
+        str(tiers.export(tmp_path / "m.lp", "latency <= 61", objective=objective).files[0])
+    )
+    highs.run()
+    assert highs.getObjectiveValue() == pytest.approx(best.model_optimum["predicted"])
+    assert tiers.minimize("sum(*) <= 9", objective="-served").x == {"web": 4, "app": 1, "db": 4}
+
+
+def test_todays_plan_must_keep_the_limit_too(tiers):
+    roomy, short = dict.fromkeys(GRID, 9), dict.fromkeys(GRID, 4)
+    cut = tiers.minimize("latency <= 99", objective=PRICE, start=roomy, max_change=2)
+    assert (cut.verdict, cut.x, cut.gain) == ("adopt", {**roomy, "app": 7}, 10)
+    grown = tiers.minimize("latency <= 99", objective=PRICE, start=short)
+    assert not grown.start["allowed"]
+    assert measure(pd.DataFrame([grown.x])).latency[0] <= 99
+
+
+def test_lucky_rows_do_not_breach_the_limit(rows):
+    noisy = measure(rows).latency + np.random.default_rng(0).normal(0, 4, len(rows))
+    model = FlowNetRegressor("separable").fit(rows, noisy)
+    best = model.minimize("latency <= 90", objective=PRICE, sweep="90=70:130:10")
+    true = measure(pd.DataFrame([one["x"] for one in best.sweep])).latency
+    assert (true <= np.arange(70, 131, 10)).all()
+    assert 4 < best.limits[0]["margin"] < 12
+
+
+def test_a_limit_that_cannot_hold_is_named(tiers):
+    limit, rule, *ranges = tiers.minimize(["latency <= 99", "app <= 2", "db >= 2"]).conflict
+    assert all(text.endswith("(training range)") for text in ranges)
+    assert (rule, limit.partition(" (with a margin")[0]) == ("app <= 2", "latency <= 99")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"where": "latency >= 100"}, "not convex"),
+        ({"where": "served == 100"}, "not convex"),
+        ({"where": "latency <= 10*web"}, "one target with a number"),
+        ({"where": "latancy <= 100"}, "latency"),
+        ({"bounds": {"latency": (0, 9)}}, "is a target"),
+        ({"objective": "web - latency"}, "not convex"),
+        ({"objective": "abs(web - 3)"}, "cannot be minimized"),
+        ({"objective": "web <= 3"}, "expected"),
+    ],
+)
+def test_refusals(tiers, arguments, words):
+    with pytest.raises(InputError, match=words):
+        tiers.minimize(**arguments)
+
+
+def test_a_limit_holds_in_each_context():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"load": rng.choice(["low", "high"], 200), "n": rng.integers(0, 31, 200)})
+    wait = np.maximum(np.where(table.load == "high", 26, 14) - table.n, 0) * 3.0
+    model = FlowNetRegressor("stiff", epochs=60, context="load").fit(table, wait.rename("wait"))
+    plans = model.minimize_each({"load": ["low", "high"]}, "wait <= 13", objective="n")
+    assert all(0 <= best.x["n"] - least <= 2 for best, least in zip(plans, (10, 22), strict=True))
+    with pytest.raises(InputError, match="needs the whole context"):
+        model.minimize("wait <= 13", objective="n", given={"load": None})
+
+
+def test_the_shell_reports_limits(rows, postprint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows.join(measure(rows)).to_csv("tiers.csv", index=False)
+    flags = ["--target", "latency,served", "--gains", "served", "--structure", "separable"]
+    question = ["--minimize", PRICE, "--where", "latency <= 99", "--sweep", "99=81,141"]
+    outcome = postprint("flownet", "run", "tiers.csv", *flags, *question, "--out", "out")
+    assert f"{PRICE} comes to {GRID[TRUE.latency <= 99].eval(PRICE).min()}" in outcome.out
+    assert "The model kept a margin" in Path("out/report.html").read_text()
+    assert list(pd.read_csv("out/trials.csv")) == [*GRID, *TRUE]
+    assert (
+        "predicted_served" in postprint("flownet", "predict", "out/model.flownet", "tiers.csv").out
+    )
+
+
+def test_format_4_keeps_opening():
+    model = FlowNetRegressor.load(FORMATS / "flownet.model.v4.safetensors")
+    plan = pd.DataFrame({"a": [3, 9], "mode": ["air", "road"]})
+    assert [report.structure for report in (model.report_, *model.report_.further_targets)] == [
+        "tables",
+        "dips",
+    ]
+    assert model.predict(plan) == pytest.approx(
+        np.array([[37.04713, 14.113925], [30.084077, 39.391901]]), rel=1e-6
+    )
