@@ -88,7 +88,10 @@ def run(
     if data and example:
         raise InputError("example: it takes the place of DATA. Give only one.")
     if example == "bakery":
-        note(examples.BAKERY_INTRO)
+        note(
+            f"{examples.BAKERY_INTRO} It stands for: run {examples.BAKERY_LOG} --target cost "
+            f"--context {','.join(examples.BAKERY_CONTEXT)} --given {examples.BAKERY_WEEK}"
+        )
         data, target, given = (
             [examples.BAKERY_LOG],
             target or ["cost"],

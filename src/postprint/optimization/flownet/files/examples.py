@@ -26,9 +26,7 @@ BIKE_INTRO = (
 BAKERY_LOG, BAKERY_WEEK = (BIKE_PLANS.with_name(f"bakery_{x}.csv") for x in ("log", "next_week"))
 BAKERY_CONTEXT = ["date", "weather", "degrees"]
 BAKERY_INTRO = (
-    "This is a simulated bakery: two years of what it baked, and what waste and lost sales cost. "
-    f"The command is: run {BAKERY_LOG} --target cost --context {','.join(BAKERY_CONTEXT)} --given "
-    f"{BAKERY_WEEK}"
+    "This is a simulated bakery: two years of what it baked, and what waste and lost sales cost."
 )
 
 
