@@ -68,7 +68,6 @@ def test_the_peers_run():
     network["weights"] = [np.array(network["weights"][0])[:, :4], np.ones((4, 1))]
     network["biases"] = [network["biases"][0][:4], [0.0]]
     assert studies.pyscipopt_ml_trial(0, network, limit=30)["proven"]
-    assert all(90 < cost < 180 for cost in studies.loop_trial(0, evaluations=12).values())
 
 
 def test_drift_starts_from_the_mconvex_case():

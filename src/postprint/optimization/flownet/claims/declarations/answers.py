@@ -24,7 +24,7 @@ from ..baselines.surrogates import rival_plans
 from ..experiments.cases import CONFIGURATIONS, SIMULATIONS, Case, draw_case
 from ..experiments.comparison import Rows, column
 from ..experiments.rough import ROUGH, draw_rough
-from .modeling import claims as claims
+from .search import claims as claims
 
 _TABLES = "Eight tables of measured software configurations; 10 samples of 100 rows from each."
 _ALL = "The configuration tables, and 20 logs each of the newsvendor, the queues and the shops."

@@ -204,26 +204,6 @@ def bike_plan(run: Run) -> Measurement:
 
 @claims.add(
     kind="ours",
-    statement="For the same noisy evaluations, the search loop finds a better plan than TPE.",
-    metric="true cost, loop over TPE",
-    baseline="Optuna's multivariate TPE",
-    bar="< 1",
-)
-def loop_saves_evaluations(run: Run) -> Measurement:
-    """Search the bike problem both ways. A few seeds would decide nothing."""
-    run.require_full()
-    run.require("optuna")
-    datasets.locate("bike_trips")
-    jobs = [{"seed": seed, "evaluations": 200} for seed in run.seeds(quick=20, full=20)]
-    rows = run.map(studies.loop_trial, jobs)
-    setting = "bike; 200 evaluations, each a replay of five random days. TPE gives its best trial."
-    return paired_ratio(
-        column(rows, "loop"), column(rows, "tpe"), setting=setting, details=[medians(rows)]
-    )
-
-
-@claims.add(
-    kind="ours",
     statement="Noise does not mislead auto.",
     metric="true cost of the plan, auto over quadratic, at the worse size",
     baseline="quadratic",

@@ -2,7 +2,6 @@
 
 import itertools
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,10 @@ from postprint.core.arrays import Floats
 from postprint.core.tables import TableOptions
 from ...algorithm.checking.optimum import Optimum
 from ...algorithm.minimize.proof import prove
-from ...algorithm.next_plans import Search, search_region
 from ...algorithm.structures import initial_network
 from ...algorithm.surrogate import Surrogate, Target
 from ...algorithm.training import train
 from ...api.estimator import FlowNetRegressor
-from ...api.optimize import optimize
 from ...files import examples
 from ...files.examples import Inventory, bike_replay
 from ...files.training_table import read_training_table
@@ -98,48 +95,6 @@ def noise_trial(rows: int, seed: int) -> dict[str, Any]:
     answer = model.minimize(f"sum(*) == {task.problem.total}", bounds)
     plain = prove(task.fit("quadratic").surrogate, task.region, 30)
     return {"kept": task.true_cost(_decision(answer)), "quadratic": task.true_cost(plain.point)}
-
-
-def loop_trial(seed: int, evaluations: int) -> dict[str, float]:
-    """Return the true cost that the loop and Optuna's TPE reach on noisy replays of the trips."""
-    import optuna
-
-    replay = bike_replay()
-    bounds = {f"x{j}": (0, int(docks)) for j, docks in enumerate(replay.problem.high)}
-    where = f"sum(*) == {examples.BIKE_FLEET}"
-    region = search_region(bounds, where, ())
-
-    def simulator() -> Callable[[Floats], float]:
-        rng = np.random.default_rng(seed)  # each searcher meets the same days
-        return lambda x: float(replay.cost(x[None], rng.integers(replay.days, size=5))[0])
-
-    simulate = simulator()
-    ours = optimize(
-        lambda plan: simulate(np.array(list(plan.values()))),
-        bounds,
-        where=where,
-        evaluations=evaluations,
-        seed=seed,
-    )
-
-    simulate, tried = simulator(), []
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
-    for _ in range(evaluations):
-        trial = study.ask()
-        wish = np.array([trial.suggest_int(name, *ends) for name, ends in bounds.items()], float)
-        # TPE cannot keep a sum, so its plans get the projection that the loop's do.
-        tried.append(np.asarray(region.nearby(wish, region.upper - region.lower)))
-        study.tell(trial, simulate(tried[-1]))
-    # To tell searching from denoising, TPE's trials also get the loop's last step.
-    observed = np.array([trial.value for trial in study.trials])
-    refitted = Search(region, Target("cost"), evaluations, seed).recommend(
-        np.array(tried), observed
-    )
-    plans = [_decision(ours), tried[study.best_trial.number], _decision(refitted)]
-    return dict(
-        zip(("loop", "tpe", "tpe_with_our_last_fit"), replay.cost(np.array(plans)), strict=True)
-    )
 
 
 def bundled_plan_trial(seed: int) -> dict[str, float]:
