@@ -12,6 +12,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "cluster": ("distributed", "cryptography"),
     "hf": ("torch", "transformers"),
     "openai": ("openai",),
+    "optuna": ("optuna",),
     "parquet": ("pyarrow",),
     "serve": ("prometheus_client", "starlette", "uvicorn"),
     "torch": ("torch",),
