@@ -80,6 +80,13 @@ class Table:
         """Return a column as it is written, so that `NA` and `007` survive. Blanks are ""."""
         return list(map(str, self._columns[self.resolve(name)].cells))
 
+    def blanked(self, name: str, rows: Sequence[bool]) -> "Table":
+        """Return the table with a column emptied in the marked rows, whose words were read."""
+        name = self.resolve(name)
+        marked = zip(self._columns[name].cells, rows, strict=True)
+        emptied = Column(["" if is_marked else cell for cell, is_marked in marked])
+        return Table(self._origin, {**self._columns, name: emptied}, self.lines, self._decimal)
+
     def holds_numbers(self, name: str) -> bool:
         """Return whether most of a column's filled cells are numbers."""
         return self._columns[self.resolve(name)].is_numeric
