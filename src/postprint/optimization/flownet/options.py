@@ -14,7 +14,7 @@ from postprint.core.errors import InputError, check_choice
 
 MOST_PLANS = 50
 
-Graph = Literal["general", "stiff", "mconvex", "quadratic", "separable"]
+Graph = Literal["general", "stiff", "mconvex", "quadratic", "separable", "coupled"]
 Structure = Literal[Graph, "tables", "dips"]
 Loss = Literal["auto", "huber", "squared"]
 
@@ -74,7 +74,7 @@ class ModelOptions:
         typer.Option(
             metavar="NAME",
             help="auto keeps what predicts best of general, stiff, mconvex, quadratic, separable, "
-            "tables and dips.",
+            "coupled, tables and dips.",
         ),
     ] = "auto"
     epochs: Annotated[

@@ -28,10 +28,13 @@ from .learning import WIDEST_MCONVEX, Learning, learn, unsuited_to_mconvex
 from .network import Network
 from .observations import Observations
 from .scoring import Scores, boosted_trees, gather_evidence, score
-from .standardized import Samples
+from .standardized import MOST_DENSE_COLUMNS, Samples
 from .surrogate import Surrogate, Target
 from .survey.first_look import Survey
+from .threads import sharing_cores
 from .training import History
+
+_COLUMNS_FOR_THREADS = 6
 
 OpenCheckpoints = Callable[[dict[str, Any]], AbstractContextManager[Checkpoints]]
 
@@ -151,6 +154,7 @@ def fit_rows(
             f"mconvex needs whole numbers with a range of at most {WIDEST_MCONVEX:,.0f}, unlike "
             f"{listing(columns.named(unsuited))}. Use another `structure`."
         )
+    _refuse_dense_model(rows, columns, options)
     notices = diagnostics.table_warnings(rows, columns, relations, plain)
 
     store: AbstractContextManager[Checkpoints] = contextlib.nullcontext(Checkpoints())
@@ -159,8 +163,8 @@ def fit_rows(
         if rows.context:
             work["context"] = digest({name: list(map(str, x)) for name, x in rows.context.items()})
         store = open_checkpoints(work)
-    # The arrays are small, so threads only add waiting, and would make sums vary by machine.
-    with threadpool_limits(1), store as checkpoints:
+    # With few columns a step is mostly Python, for which threads would only queue.
+    with store as checkpoints, sharing_cores(worthwhile=x.shape[1] >= _COLUMNS_FOR_THREADS):
         survey, context = None, None
         if rows.context:
             shifted = ContextLearning(
@@ -226,6 +230,18 @@ def fit_rows(
         categories={one.name: list(one.values) for one in rows.categories},
     )
     return Fit(surrogate, report, learned.history, evidence, options.structure == "auto", context)
+
+
+def _refuse_dense_model(rows: Observations, columns: Columns, options: FitOptions) -> None:
+    if (count := int(columns.varying.sum())) <= MOST_DENSE_COLUMNS:
+        return
+    found = f"{count} decision columns, and the limit with"
+    if rows.context:
+        raise InputError(f"{found} `context` is {MOST_DENSE_COLUMNS}. Choose fewer with `features`.")
+    if options.structure not in ("auto", "separable", "coupled"):
+        raise InputError(
+            f'{found} "{options.structure}" is {MOST_DENSE_COLUMNS}. Leave `structure` at auto.'
+        )
 
 
 def _describe_columns(rows: Observations, options: FitOptions) -> Columns:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from postprint.core.arrays import Floats, Integers, Mask
 from .flows import CHUNK_ROWS, FlowSolver
+
+_CURVE_ROWS = 4_096
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +79,8 @@ class Network:
 
     def evaluate(self, x: Floats) -> Floats:
         """Return the model's value at each row of `x`, shape `(rows, columns)`."""
+        if not np.any(self.tail * self.head):
+            return self._evaluate_curves(x)
         solver = self.solver()
         values = np.empty(len(x))
         for start in range(0, len(x), CHUNK_ROWS):
@@ -83,6 +88,37 @@ class Network:
             flows = solver.solve(self.cost, self.capacity, z @ self.matrix.T + self.offset)
             values[start : start + CHUNK_ROWS] = flows.value + z @ self.slope
         return self.center + self.scale * (values + self.intercept)
+
+    def _evaluate_curves(self, x: Floats) -> Floats:
+        """If every arc touches the root, each node just fills its own arcs, cheapest first."""
+        values, curves = np.empty(len(x)), self._curves
+        for start in range(0, len(x), _CURVE_ROWS):
+            z = (x[start : start + _CURVE_ROWS] - self.origin) / self.spread
+            total, supplies = z @ self.slope, self.matrix[1:] @ z.T + self.offset[1:, None]
+            for supply, (knots, heights, slopes) in zip(supplies, curves, strict=True):
+                piece = np.searchsorted(knots, supply)
+                anchor = np.minimum(piece, len(knots) - 1)
+                total += heights[anchor] + slopes[piece] * (supply - knots[anchor])
+            values[start : start + _CURVE_ROWS] = total
+        return self.center + self.scale * (values + self.intercept)
+
+    @cached_property
+    def _curves(self) -> list[tuple[Floats, Floats, Floats]]:
+        """Each node's knots, its cost at those, and its slope before each and after the last."""
+
+        def one_way(arcs: Mask) -> tuple[Floats, Floats, Floats]:
+            order = np.flatnonzero(arcs)[np.argsort(self.cost[arcs], kind="stable")]
+            order = order[: np.isinf(self.capacity[order]).argmax() + 1]
+            cost, room = self.cost[order], self.capacity[order[:-1]]
+            return np.cumsum(room), np.cumsum(room * cost[:-1]), cost
+
+        curves = []
+        for node in range(1, self.nodes):
+            back, out = one_way(self.head == node), one_way(self.tail == node)
+            knots = np.concatenate([-back[0][::-1], [0.0], out[0]])
+            heights = np.concatenate([back[1][::-1], [0.0], out[1]])
+            curves.append((knots, heights, np.append(-back[2][::-1], out[2])))
+        return curves
 
     def solver(self) -> FlowSolver:
         """Return a solver for this graph."""
@@ -125,7 +161,7 @@ class Network:
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Return every field as an array, for saving."""
-        return {f"network.{name}": np.asarray(value) for name, value in vars(self).items()}
+        return {f"network.{one.name}": np.asarray(getattr(self, one.name)) for one in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Network":

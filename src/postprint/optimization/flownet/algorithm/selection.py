@@ -1,5 +1,6 @@
 """Choosing a form and a structure, by a race on held-out rows."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,11 @@ from .forms import Form
 from .network import Network
 from .standardized import Samples
 from .structures import initial_network
+from .threads import in_threads
 from .training import History, train
 
 GRAPHS: tuple[Graph, ...] = get_args(Graph)
-UNTRAINED: tuple[Graph, ...] = "quadratic", "separable"  # least squares fits them at once
+UNTRAINED: tuple[Graph, ...] = "quadratic", "separable", "coupled"  # least squares fits them
 _MOST_FOLDS = 5
 MCONVEX_ALLOWANCE = 1.1  # it is solved at once and exactly, which is worth 10% more error
 _FORM_ALLOWANCE = 1.1  # as is a program in the table's own units
@@ -98,17 +100,22 @@ def race(
     run_fold: Callable[[Candidate, int], None],
     *,
     noisy: bool,
+    prepare: Callable[[Candidate, int], object] | None = None,
 ) -> Candidate:
     """Run the candidates fold by fold, dropping any that fall far behind, and return the best.
 
     With `noisy` rows most of each loss is noise, which no handicap should multiply.
+    Candidates run on threads, so `run_fold` may change only its own. Once one is left, `prepare`
+    is called for all its further folds at once, to do their work ahead.
     """
     running = list(candidates)
     for fold in range(folds):
-        losses = {}
+        losses, due = {}, [one for one in running if len(one.losses) == fold]
+        if prepare and len(running) == len(due) == 1:
+            in_threads([functools.partial(prepare, *due, later) for later in range(fold, folds)])
+        due.sort(key=lambda one: GRAPHS.index(one.structure))  # the slowest first
+        in_threads([functools.partial(run_fold, one, fold) for one in due])
         for candidate in running:
-            if len(candidate.losses) == fold:
-                run_fold(candidate, fold)
             handicap = candidate.handicap ** (0.1 if noisy else 1)
             losses[candidate] = handicap * np.concatenate(candidate.losses[: fold + 1]).sum()
         # One fold's loss can rest on a row or two, so the margin starts wide.

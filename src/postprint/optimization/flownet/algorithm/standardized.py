@@ -10,6 +10,8 @@ import scipy.optimize
 from postprint.core.arrays import Floats, Integers, Mask
 
 HUBER_THRESHOLD = 0.5
+WIDE = 24  # with more columns, a table seldom has the rows for a dense model
+MOST_DENSE_COLUMNS = 100  # with more, such a model takes too long to fit at all
 _START_CLIP = 5.0  # a mistyped cost must not steer the start
 _DESIGN_CELLS = 30_000_000  # the quadratic fit uses as many rows as fit in this many numbers
 

@@ -11,13 +11,15 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from ..options import Graph
+from .couplings import fit_coupled
 from .network import Network
-from .standardized import Samples
+from .standardized import WIDE, Samples
 
 _PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few
 _START_ROWS = 5_000
 _MOST_BENDS = 600
+_INNER, _OUTER, _ROOM = 1.0, 0.3, 1.0
 _NEGLIGIBLE = 1e-9  # costs must be positive
 
 
@@ -63,8 +65,10 @@ def initial_network(
     parallel_arcs: int,
     rng: np.random.Generator,
 ) -> Network:
-    """Return the network that training starts from. `quadratic` and `separable` are fitted."""
+    """Return the network that training starts from. The last three graphs are fitted."""
     columns = samples.z.shape[1]
+    if structure == "coupled" or (structure == "separable" and columns > WIDE):
+        return fit_coupled(samples, couple=structure == "coupled")
     graph = build_graph(structure, columns, hidden, parallel_arcs)
     resolution = 64 * max(1.0, samples.spread.max())
     if structure == "mconvex":
@@ -106,6 +110,8 @@ def initial_network(
         scale=samples.scale,
         resolution=float(resolution),
     )
+    if columns > WIDE and structure != "quadratic":
+        network = _started_from(fit_coupled(samples, couple=False), network, graph)
     return _with_linear_part(network, samples.thinned(_START_ROWS))
 
 
@@ -171,6 +177,28 @@ def _curves(samples: Samples, supplied: Floats) -> tuple[Floats, Floats, Floats]
     capacity[:, -1] = np.inf  # the slack arcs, which come after all others
     cost, capacity = (np.append(part[:, :-1], part[:, -1]) for part in (cost, capacity))
     return cost, capacity, np.append(0.0, [-own[0] for own in knots])
+
+
+def _started_from(curves: Network, random: Network, graph: Arcs) -> Network:
+    """Give each column's node the arcs of its own curve, and leave the others little to do."""
+    count, arcs = curves.nodes, np.arange(random.arcs)
+    unit = np.append(1.0, random.matrix[1:count].diagonal() / curves.matrix[1:].diagonal())
+    node = curves.tail + curves.head
+    own_cost = np.maximum(curves.cost / unit[node], 0.01 / count)
+    kept = (arcs < graph.inner_arcs) | (random.tail + random.head >= count)
+    is_inner = arcs < graph.inner_arcs
+    cost = random.cost * np.where(is_inner, _INNER * np.median(own_cost) * graph.terminals, _OUTER)
+    capacity = random.capacity * np.where(is_inner, _ROOM, 1.0)
+    capacity = np.append(capacity[kept], curves.capacity * unit[node])
+    order = np.argsort(np.isinf(capacity), kind="stable")  # slack arcs come last
+    return replace(
+        random,
+        tail=np.append(random.tail[kept], curves.tail)[order],
+        head=np.append(random.head[kept], curves.head)[order],
+        cost=np.append(cost[kept], own_cost)[order],
+        capacity=capacity[order],
+        offset=np.append(curves.offset * unit, random.offset[count:]),
+    )
 
 
 def _with_linear_part(network: Network, samples: Samples) -> Network:

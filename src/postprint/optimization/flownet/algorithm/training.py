@@ -14,6 +14,7 @@ from .flows import Flows
 from .network import Network
 from .network_simplex import Indices
 from .standardized import Samples
+from .threads import stop_if_asked
 
 LEARNING_RATES = {"general": 0.1, "stiff": 0.03, "mconvex": 0.06}
 _WARM_UP_STEPS = 30
@@ -184,6 +185,7 @@ def train(
             best, best_loss = learner.network(), loss
         curve.append((stop / math.ceil(len(samples) / batch_size), training_loss, loss))
         advance(stop - first)
+        stop_if_asked()
     return best.rounded(), History(*np.array(curve).T)
 
 

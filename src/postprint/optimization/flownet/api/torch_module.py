@@ -11,11 +11,12 @@ from postprint.core import extras
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError, check_choice
+from ..algorithm.diagnostics import MOST_COLUMNS
 from ..algorithm.flows import FlowSolver
 from ..algorithm.forms import Form
 from ..algorithm.network import Network
 from ..algorithm.observations import Observations
-from ..algorithm.standardized import Samples
+from ..algorithm.standardized import MOST_DENSE_COLUMNS, Samples
 from ..algorithm.structures import initial_network
 from ..algorithm.surrogate import Surrogate, Target
 from ..options import FitOptions, Graph
@@ -64,7 +65,8 @@ class FlowNetwork(torch.nn.Module):
         parallel_arcs: int = 4,
     ) -> None:
         super().__init__()
-        check_count("n_features", n_features, most=100)
+        most = MOST_COLUMNS if structure in ("separable", "coupled") else MOST_DENSE_COLUMNS
+        check_count("n_features", n_features, most=most)
         check_choice("structure", structure, get_args(Graph))
         FitOptions(hidden=hidden, parallel_arcs=parallel_arcs)  # checks them
         self.n_features, self.structure = n_features, structure

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 import scipy.stats
 
 from postprint.core.arrays import Floats, Integers, Mask
+from ..standardized import WIDE
 from .gaussian_process import Kernel, Points, Posterior
 from .outliers import find_slips, find_surprises
 from .scales import CostScale, PlanScale
@@ -20,7 +22,7 @@ FOCUS = 4.0  # the worst row weighs exp(-4) of the best
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What a Gaussian process on ranks makes of a table.
+    """What a Gaussian process on ranks makes of a table, or of a wide one a parabola a column.
 
     Attributes:
         noise: The share of the costs' variance, in normal scores, that no decision explains.
@@ -45,13 +47,15 @@ class Survey:
     def of(cls, x: Floats, cost: Floats, *, exact: bool = False) -> "Survey":
         """Look at some plans and their costs. With `exact`, they are never taken to be `noisy`."""
         look = _Look.of(x, cost)
-        suspects = np.logical_or.reduce([find_slips(x, cost, one) for one in look.expected(cost)])
-        if not look.noisy:
+        # Trials near a wide table's plan cost far less than any other row, and ranks hide that.
+        guesses = [_robust_parabolas(x, cost)] if _is_wide(x) else look.expected(cost)
+        suspects = np.logical_or.reduce([find_slips(x, cost, one) for one in guesses])
+        if not (look.noisy or _is_wide(x)):
             # One false bargain would become the best row, and to doubt a true one costs little.
             errors = look.unseen - look.scores
             suspects[errors.argmax()] |= errors.max() > _BARGAIN * np.median(np.abs(errors))
         if suspects.any():
-            cost = np.where(suspects, look.expected(cost)[-1], cost)
+            cost = np.where(suspects, guesses[-1], cost)
             look = _Look.of(x, cost)
         # Ranks hide a rare disaster. In a long log, one that strikes ordinary plans is noise.
         expected = look.expected(cost)[0]
@@ -90,6 +94,10 @@ class _Look:
     @classmethod
     def of(cls, x: Floats, cost: Floats) -> "_Look":
         position, scores = PlanScale.of(x).position(x), CostScale.by_rank(cost).score(cost)
+        if _is_wide(x):  # no rows are near each other, so a process would see only noise
+            smoothed, unseen = _Parabolas(position).fit(scores)
+            noise = float(np.mean((unseen - scores) ** 2))
+            return cls(scores, smoothed, unseen, noise, noise > _SOME_NOISE)
         order = np.random.default_rng(0).permutation(len(x))
 
         def given(rows: Integers) -> tuple[Points, Floats, Floats]:
@@ -114,3 +122,36 @@ class _Look:
         grid = np.linspace(0, 1, 201)
         costs = np.quantile(cost, grid, method="nearest")
         return [np.interp(shares.clip(end / 2, 1 - end), grid, costs) for end in (0.04, 0.12)]
+
+
+class _Parabolas:
+    """Ridge regression on each column and its square."""
+
+    def __init__(self, position: Floats) -> None:
+        z = np.sqrt(12) * (position - 0.5)
+        design = np.column_stack([z, z**2 - 1])
+        design -= design.mean(axis=0)
+        ridge = design.shape[1] / 20 * np.eye(design.shape[1])
+        factor = scipy.linalg.cholesky(design.T @ design + ridge, lower=True)
+        self._root = scipy.linalg.solve_triangular(factor, design.T, lower=True, overwrite_b=True)
+        self._leverage = np.einsum("ij,ij->j", self._root, self._root)
+
+    def fit(self, y: Floats) -> tuple[Floats, Floats]:
+        """Return each row's fitted value, and that without the row."""
+        fitted = y.mean() + (self._root @ y) @ self._root
+        return fitted, y - (y - fitted) / (1 - self._leverage)
+
+
+def _robust_parabolas(x: Floats, cost: Floats) -> Floats:
+    """Return each row's cost by a fit that no slip has bent (Huber's iteration)."""
+    parabolas = _Parabolas(PlanScale.of(x).position(x))
+    pulled = cost.clip(*np.quantile(cost, [0.1, 0.9]))
+    for _ in range(10):
+        fitted, unseen = parabolas.fit(pulled)
+        most = 5 * np.median(np.abs(cost - unseen))
+        pulled = fitted + (cost - fitted).clip(-most, most)
+    return unseen
+
+
+def _is_wide(x: Floats) -> bool:
+    return int(np.count_nonzero(np.ptp(x, axis=0))) > WIDE

@@ -9,6 +9,7 @@ import scipy.optimize
 from scipy.spatial.distance import cdist
 
 from postprint.core.arrays import Floats
+from ..standardized import WIDE
 
 _JITTER = 1e-6  # as a share of the variance: it keeps the covariance invertible
 
@@ -51,11 +52,11 @@ class Kernel:
 
         They expect what the trend leaves to be mostly smooth, or with `noisy` mostly noise.
         """
-        count, columns = points.position.shape
+        columns = points.position.shape[1]
         rest = values - points.trend @ np.linalg.lstsq(points.trend, values)[0]
         unit = max(float(rest.var()), 1e-8)
         values, linear = values / np.sqrt(unit), points.trend @ points.trend.T / unit
-        squares = ((points.position[:, None] - points.position) ** 2).reshape(-1, columns)
+        squares = _Squares(points.position)
         # Distances grow with the number of columns, so length scales should too.
         center = np.append(
             np.full(columns, np.log(2.25 / columns)), [-2.5, 0.0] if noisy else [0.0, -4.0]
@@ -65,14 +66,14 @@ class Kernel:
 
         def objective(logarithms: Floats) -> tuple[float, Floats]:
             relevance, (amplitude, noise) = np.split(np.exp(logarithms), [columns])
-            smooth, slope = _matern((squares @ relevance).reshape(count, count))
+            smooth, slope = _matern(squares.over_columns(relevance))
             covariance = amplitude * smooth + linear + np.diag(noise * noisiness + _JITTER)
             factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
             inverse = _inverse(factor)
             dual = inverse @ values
             pull = (inverse - np.outer(dual, dual)) / 2
             gradient = np.append(
-                amplitude * relevance * ((pull * slope).ravel() @ squares),
+                amplitude * relevance * squares.over_pairs(pull * slope),
                 [amplitude * np.vdot(pull, smooth), noise * (pull.diagonal() @ noisiness)],
             )
             off = (logarithms - center) / width
@@ -140,6 +141,27 @@ class Posterior:
 
     def _whitened(self, cross: Floats) -> Floats:
         return np.asarray(scipy.linalg.solve_triangular(self._factor, cross, lower=True))
+
+
+class _Squares:
+    """The squared difference of each pair of points in each column. Wide ones are not stored."""
+
+    def __init__(self, position: Floats) -> None:
+        self._x, self._all = position - position.mean(axis=0), None
+        if position.shape[1] <= WIDE:
+            self._all = ((position[:, None] - position) ** 2).reshape(-1, position.shape[1])
+
+    def over_columns(self, weights: Floats) -> Floats:
+        if self._all is not None:
+            return np.asarray(self._all @ weights).reshape(len(self._x), -1)
+        products = (self._x * weights) @ self._x.T
+        own = products.diagonal()
+        return np.asarray(np.maximum(own + own[:, None] - 2 * products, 0))
+
+    def over_pairs(self, weights: Floats) -> Floats:
+        if self._all is not None:
+            return np.asarray(weights.ravel() @ self._all)
+        return np.asarray(2 * (weights.sum(axis=1) @ self._x**2 - (weights @ self._x * self._x).sum(0)))
 
 
 def _matern(squared_distance: Floats) -> tuple[Floats, Floats]:
