@@ -80,6 +80,44 @@ def test_a_list_is_kept_to(shipping, codes, tmp_path):
     assert none.conflict == ["a == 0", "the list of plans (`choose_from`)"]
 
 
+@pytest.mark.parametrize("named", [["a"], ["a", "mode"], ["b", "a"]])
+def test_a_list_leaves_other_decisions_free(shipping, named):
+    listed = GRID.sample(3, random_state=2)[named]
+    allowed = GRID.merge(listed).query("b >= 5")
+    found = shipping.minimize("b >= 5", choose_from=listed).model_optimum
+    assert found["x"] == allowed.iloc[shipping.predict(allowed).argmin()].to_dict()
+
+
+def test_declared_codes_are_a_choice(log):
+    codes = log["mode"].map({"air": 100, "road": 200, "rail freight": 900}).astype("category")
+    model = FlowNetRegressor("separable").fit(log[["a", "b"]].assign(mode=codes), log.cost)
+    assert model.report_.categories == {"mode": ["100", "200", "900"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("Store Name", ["north", "south"]),
+        ("operator", ["a1", "b2"]),
+        ("notes", ["ok", "checked"]),
+        ("sky", ["Sunny", "rain"]),
+        ("day_of_week", range(7)),
+        ("isHoliday", [True, False]),
+        ("supplier_id", [11, 40, 72]),
+    ],
+)
+def test_circumstances_are_not_chosen(log, name, values):
+    x = log[["a", "b"]].assign(**{name: np.random.default_rng(0).choice(values, len(log))})
+    with pytest.raises(InputError, match=f'column "{name}"'):
+        FlowNetRegressor("separable").fit(x, log.cost)
+    assert name in FlowNetRegressor("separable", features="all").fit(x, log.cost).report_.features
+
+
+def test_amounts_may_have_such_names(log):
+    x = log[["a", "b", "mode"]].set_axis(["weekday", "weekend", "store_layout"], axis=1)
+    assert FlowNetRegressor("separable").fit(x, log.cost).report_.features == list(x)
+
+
 def test_a_host_chooses_among_binaries(shipping):
     highs = highspy.Highs()
     highs.silent()
@@ -97,7 +135,8 @@ def test_a_host_chooses_among_binaries(shipping):
         ({"where": "2*mode <= 3"}, "this is text"),
         ({"bounds": {"mode": 1}}, "is text"),
         ({"start": {"a": 1, "b": 1, "mode": "sea"}}, 'start: .* "sea"'),
-        ({"choose_from": GRID[["a", "b"]]}, 'no column for "mode"'),
+        ({"choose_from": {"offer": [1]}}, "no column for any"),
+        ({"choose_from": GRID[["a"]], "bounds": {"b": (0, np.inf)}}, '"b", and it has too many'),
         ({"choose_from": GRID.assign(mode="sea")}, 'row 0, column "mode"'),
         ({"choose_from": GRID, "trust": "hull"}, "cannot be joined"),
     ],
@@ -156,3 +195,5 @@ def test_the_best_text_follows_the_context():
     model = FlowNetRegressor("general", epochs=40, context="sky").fit(table, cost)
     plans = [best.x for best in model.minimize_each({"sky": ["sun", "snow"]})]
     assert plans == [{"a": 6, "by": "bike"}, {"a": 6, "by": "van"}]
+    with pytest.raises(InputError, match='has values for "by"'):
+        model.minimize_each({"sky": ["sun", "snow"], "by": ["van", "bike"]})

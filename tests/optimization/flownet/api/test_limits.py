@@ -1,5 +1,6 @@
 """Known costs, learned limits and several targets."""
 
+import functools
 import itertools
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 
 from postprint import InputError
 from postprint.optimization.flownet import FlowNetRegressor
+from postprint.optimization.flownet.algorithm.goals import ceiling
+from postprint.optimization.flownet.algorithm.goals.forecast import find_margin
 
 FORMATS = Path(__file__).parents[3] / "formats"
 GRID = pd.DataFrame(itertools.product(range(1, 13), repeat=3), columns=["web", "app", "db"])
@@ -83,6 +86,49 @@ def test_lucky_rows_do_not_breach_the_limit(rows):
     true = measure(pd.DataFrame([one["x"] for one in best.sweep])).latency
     assert (true <= np.arange(70, 131, 10)).all()
     assert 4 < best.limits[0]["margin"] < 12
+
+
+def test_timeouts_do_not_spoil_the_plan(rows, tmp_path):
+    def timed_out(x):
+        return measure(x).latency.where((x.web + x.app > 9) & (x.db > 2), 3000)
+
+    model = FlowNetRegressor("separable").fit(rows, timed_out(rows))
+    best = model.minimize("latency <= 75", objective=PRICE, sweep="75=75,90,500")
+    for one in best.sweep:
+        assert timed_out(pd.DataFrame([one["x"]]))[0] <= one["value"]
+        assert one["expected"] <= 1.05 * GRID[timed_out(GRID) <= one["value"]].eval(PRICE).min()
+    highs = highspy.Highs()
+    highs.silent()
+    model.export(tmp_path / "m.lp", "latency <= 75", objective=PRICE)
+    highs.readModel(str(tmp_path / "m.lp"))
+    highs.run()
+    assert highs.getObjectiveValue() == pytest.approx(best.model_optimum["predicted"])
+
+
+def test_timeouts_in_a_context(monkeypatch):
+    monkeypatch.setattr(ceiling, "FitOptions", functools.partial(ceiling.FitOptions, epochs=60))
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"load": rng.choice(["low", "high"], 120), "n": rng.integers(0, 31, 120)})
+    spare = table.n - np.where(table.load == "high", 15, 5)
+    wait = (60 - 2.0 * spare).where(spare > 0, 3000).rename("wait")
+    model = FlowNetRegressor("stiff", epochs=20, context="load").fit(table, wait)
+    plans = model.minimize_each({"load": ["low", "high"]}, "wait <= 51", objective="n")
+    assert all(0 <= best.x["n"] - least <= 2 for best, least in zip(plans, (10, 20), strict=True))
+
+
+def test_a_looser_limit_never_allows_less():
+    unseen = np.linspace(100, 400, 300)
+    cost = unseen + np.resize([-1, 1], 300) * np.where(unseen > 300, 500, 2)
+    allowed = [most - find_margin(cost, unseen, most, noisy=True) for most in (150, 390)]
+    assert allowed[1] >= allowed[0] == pytest.approx(148)
+
+
+def test_a_poor_model_does_not_hide_a_passing_row(rows):
+    bumpy = measure(rows).latency + 60 * np.sin(rows.web * rows.db / 15) ** 2
+    model = FlowNetRegressor("quadratic").fit(rows, bumpy.rename("latency"))
+    best = model.minimize("latency <= 120", objective=PRICE)
+    [message] = [one["message"] for one in best.warnings if one["code"] == "cheaper_row"]
+    assert f"came to {rows[bumpy <= 120].eval(PRICE).min()} " in message
 
 
 def test_a_limit_that_cannot_hold_is_named(tiers):

@@ -1,5 +1,6 @@
-"""Finding the columns of a log that nobody decides: its ids, and its other results."""
+"""Finding the columns of a log that nobody decides: its ids, its context and its other results."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,12 +19,30 @@ _FEW_VALUES = 32
 # Decisions under a shared budget predict up to half of each other's variance, all alike.
 _WELL_PREDICTED, _PREDICTED = 0.6, 0.2
 _MARGIN = 0.15
-_CALENDARS = (
+_KNOWN = "it looks like something that is known, but not chosen"
+_CIRCUMSTANCES = (
     "monday tuesday wednesday thursday friday saturday sunday",
     "january february march april may june july august september october november december",
     "spring summer autumn fall winter",
     "weekday weekend holiday workday",
+    "sun sunny clear fair dry wet cloud clouds cloudy overcast rain rainy showers drizzle snow "
+    "snowy fog foggy wind windy storm stormy",
 )
+# No pattern in its cells tells a shop from a supplier. So a text's name must, by its last word.
+_NAMES = {
+    _KNOWN: "store shop branch outlet restaurant location city country customer client patient "
+    "user operator employee day weekday week month quarter year season holiday event weather",
+    "it looks like a remark or a result": "note comment remark description status outcome result",
+}
+_LABELS = "id", "name", "code", "no", "number", "type"
+# Numbers so named may be amounts, such as the weekend's staff, unless they keep to these ranges.
+_RANGES = {
+    "weekday dayofweek dow": (0, 7),
+    "month": (0, 12),
+    "year": (1900, 2200),
+    "weekend holiday rain raining": (0, 1),
+    "weather rainfall precipitation": (-np.inf, np.inf),
+}
 
 
 def find_non_decisions(
@@ -32,10 +51,10 @@ def find_non_decisions(
     """Yield each column that nobody seems to have chosen, and why. Text must be categorical."""
     columns = {}
     for name, cells in frame.items():
-        if not isinstance(cells.dtype, pd.CategoricalDtype):
+        if reason := _judge_by_name(str(name), cells):
+            yield str(name), reason
+        elif not isinstance(cells.dtype, pd.CategoricalDtype):
             columns[str(name)] = cells.to_numpy(np.float64)
-        elif _is_calendar_or_weather(str(name), list(cells.cat.categories)):
-            yield str(name), "it looks like something that is known, but not chosen"
         else:  # a result such as "late" or "on time" follows the other columns as the target does
             means = pd.Series(observed).groupby(cells.cat.codes.to_numpy()).transform("mean")
             columns[str(name)] = means.rank(method="dense").to_numpy()
@@ -53,12 +72,26 @@ def find_non_decisions(
         yield str(names[index]), f"it looks like a result, not a choice: {reason}"
 
 
-def _is_calendar_or_weather(name: str, values: list[str]) -> bool:
-    spellings = [
-        {end for word in words.split() for end in (word, word[:3])} for words in _CALENDARS
-    ]
-    texts = {value.casefold() for value in values}
-    return "weather" in name.casefold() or any(texts <= known for known in spellings)
+def _judge_by_name(name: str, cells: pd.Series) -> str | None:
+    """Return why a column that varies is no decision, if its name or its texts tell."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)]
+    if cells.nunique() < 2:
+        return None
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        plain = "".join(word for word in words if word != "is")
+        for names, (low, high) in _RANGES.items():
+            if plain in names.split() and cells.between(low, high).all():
+                return _KNOWN
+        if words[1:] and words[-1] in ("id", "code") and 2 * cells.nunique() <= len(cells):
+            return "it is named like a code, not an amount (to choose one, write it as text: S12)"
+        return None
+    texts = {value.casefold() for value in cells.cat.categories}
+    for known in map(str.split, _CIRCUMSTANCES):
+        if texts <= {*known, *(word[:3] for word in known)} or "weather" in words:
+            return _KNOWN
+    last = next((word for word in reversed(words) if word not in _LABELS), "")
+    spellings = {last, last.removesuffix("s")}
+    return next((why for why, names in _NAMES.items() if spellings & set(names.split())), None)
 
 
 def look_like_ids(x: Floats) -> Mask:

@@ -1,6 +1,5 @@
 """From a user's rules, questions and contexts to a fit's answers."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -28,7 +27,7 @@ from ..algorithm.objective import Objective
 from ..algorithm.observations import one_row
 from ..algorithm.surrogate import Surrogate, Target
 from ..algorithm.sweeps import Sweep
-from ..files.context_table import read_occasions
+from ..files.context_table import read_occasions, refuse_decisions
 from ..files.decision_table import read_listed
 from ..files.lp_export import Export, export_program
 from ..options import check_question
@@ -60,13 +59,12 @@ class Rules:
         self._refuse_context([*columns.decisions, *targets, *values], context)
         for name in (name for name in self.bounds or () if name in targets.keys() - columns.names):
             raise InputError(f'bounds: "{name}" is a target. Limit it in `where`.')
-        listed = None
+        rules = self.where, self.bounds, self.constraints
+        region = Region.parse(columns, *rules, start=start, targets=targets)
         if self.choose_from is not None:
             if self.trust == "hull":
                 raise InputError('choose_from: it cannot be joined with `trust="hull"`. Drop one.')
-            listed = read_listed(as_table(self.choose_from), columns)
-        rules = self.where, self.bounds, self.constraints
-        region = Region.parse(columns, *rules, start=start, listed=listed, targets=targets)
+            region = replace(region, listed=read_listed(as_table(self.choose_from), region))
         return region, Objective.parse(self.objective, columns, targets)
 
     def of(self, fit: Fit, start: Floats | None = None) -> tuple[Region, Objective]:
@@ -123,7 +121,7 @@ def plan(
         question = replace(question, swept=swept)
     notices = _warn_of_far_plans(region)
     with threadpool_limits(1):
-        best = answer_question(_answer(fit, objective, region, occasion), question, time_limit)
+        best = answer_question(_answer(fit, objective, occasion), question, time_limit)
     return replace(
         best,
         swept_rule=varied.rule if varied else None,
@@ -144,11 +142,11 @@ def plan_each(fit: Fit, rules: Rules, time_limit: float, given: Table) -> list[O
         else:
             keys = [tuple(row.values()) for row in shown]
             answers = {
-                key: _answer(fit, objective, region, row)(region, time_limit, brief=True)
+                key: _answer(fit, objective, row)(region, time_limit, brief=True)
                 for key, row in dict(zip(keys, each, strict=True)).items()
             }
             if not any(best.x for best in answers.values()):  # so that the conflict is told
-                answers[keys[0]] = _answer(fit, objective, region, each[0])(region, time_limit)
+                answers[keys[0]] = _answer(fit, objective, each[0])(region, time_limit)
             found = [answers[key] for key in keys]
             notices += warn_of_unsure_plans(found, time_limit)
     return [
@@ -168,7 +166,7 @@ def export(fit: Fit, rules: Rules, path: PathLike, given: Row) -> Export:
     surrogate = surrogate_in(fit, given, objective.alone)
     if objective.alone and not region.limits:
         return export_program(surrogate, region, path)
-    judge = _goal_judge(fit, objective, _one_occasion(fit, given)[0])
+    judge = _goal_judge(fit, objective, region, _one_occasion(fit, given)[0])
     return export_program(surrogate, judge.with_margins(region), path, judge.goal)
 
 
@@ -190,18 +188,27 @@ def require_given(context: Sequence[str]) -> None:
         )
 
 
-def _answer(fit: Fit, objective: Objective, region: Region, occasion: Occasion | None) -> Answer:
-    if region.limits or not (name := objective.alone):
-        return _goal_judge(fit, objective, occasion).answer
-    fit = fit.targets[name]
-    if occasion:
-        return functools.partial(fit.context_judge.answer, occasion)
-    return functools.partial(find_optimum, fit.surrogate, fit.judge)
+def _answer(fit: Fit, objective: Objective, occasion: Occasion | None) -> Answer:
+    def answer(region: Region, time_limit: float, *, brief: bool = False) -> Optimum:
+        if region.limits or not (name := objective.alone):
+            judge = _goal_judge(fit, objective, region, occasion)
+            return judge.answer(region, time_limit, brief=brief)
+        own = fit.targets[name]
+        if occasion:
+            return own.context_judge.answer(occasion, region, time_limit, brief=brief)
+        return find_optimum(own.surrogate, own.judge, region, time_limit, brief=brief)
+
+    return answer
 
 
-def _goal_judge(fit: Fit, objective: Objective, occasion: Occasion | None) -> GoalJudge:
+def _goal_judge(
+    fit: Fit, objective: Objective, region: Region, occasion: Occasion | None
+) -> GoalJudge:
     _refuse_blanks(occasion, "a learned limit or an `objective`")
-    forecasts = {name: Forecast(one, occasion) for name, one in fit.targets.items()}
+    forecasts = {}
+    for name, one in fit.targets.items():
+        most = min((x.most for x in region.limits if x.target == name), default=np.inf)
+        forecasts[name] = Forecast(one, occasion, most)
     return GoalJudge(objective, forecasts)
 
 
@@ -234,6 +241,7 @@ def _occasions(fit: Fit, table: Table) -> tuple[list[Occasion], list[dict[str, s
     """Return each row's context, and that context as it was written. All targets read it alike."""
     if not fit.context:
         raise InputError("given: this model has no context. Fit it with `context` first.")
+    refuse_decisions(table, fit.report.features, list(fit.targets))
     occasions, names = read_occasions(table, fit.context.encoder), fit.report.context
     rows = zip(*map(table.text, names), strict=True)
     return occasions, [dict(zip(names, row, strict=True)) for row in rows]

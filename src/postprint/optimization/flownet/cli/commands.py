@@ -124,7 +124,7 @@ def run(
     if occasions is None:
         require_given(context)
     else:
-        check_given(occasions, rows.context)
+        check_given(occasions, rows.context, names, list(rows.targets))
     asked = steps.read_question(question, decisions, occasions, further)
 
     with steps.fitting(rows, columns, options, model_path) as model:

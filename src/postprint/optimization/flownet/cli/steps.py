@@ -73,7 +73,10 @@ def check_rules(
     """Raise a mistyped rule's error before any time goes into a fit, and return the decisions."""
     switches, categories = with_switches(rows.x)
     zeros, names = np.zeros(switches.shape[1]), list(rows.targets.columns)
-    decisions = Columns(tuple(switches.columns), zeros != 0, zeros, zeros, {}, categories)
+    loose = flags.split_names(columns.continuous, rows.x.columns)
+    whole = (switches % 1 == 0).all().to_numpy() & ~switches.columns.isin(loose)
+    whole &= "all" not in loose
+    decisions = Columns(tuple(switches.columns), whole, zeros, zeros, {}, categories)
     gains = find_gains(_maximize(rows, columns, options), names)
     targets = {name: Target(name, name in gains, options.log_target) for name in names}
     rules.parse(decisions, targets, list(rows.context.columns))

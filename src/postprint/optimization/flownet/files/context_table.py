@@ -79,10 +79,27 @@ def read_occasions(table: Table, encoder: Encoder) -> list[Occasion]:
     return encoder.occasions(cells)
 
 
-def check_given(table: Table, context: pd.DataFrame) -> None:
+def refuse_decisions(table: Table, decisions: list[str], targets: list[str]) -> None:
+    """Refuse given rows that settle some decisions, since the plans would contradict them.
+
+    With all decisions, or with a result, they are rows of a log that are to be planned afresh.
+    """
+    held = [name for name in decisions if table.has(name) and "".join(table.text(name)).strip()]
+    if held and held != decisions and not any(map(table.has, targets)):
+        raise InputError(
+            f"{table.path}: it has values for {listing(map(quoted, held))}, which the model takes "
+            "for yours to choose. If they are known beforehand, fit with them in `context`. To fix "
+            "a choice, use `where`. Otherwise leave them out."
+        )
+
+
+def check_given(
+    table: Table, context: pd.DataFrame, decisions: list[str], targets: list[str]
+) -> None:
     """Raise the error that some given rows would meet later, before any time goes into a fit."""
     if context.columns.empty:
         raise InputError("given: the table has no context. Name its columns with `context`.")
+    refuse_decisions(table, decisions, targets)
     read_occasions(table, Encoder.of(_read_frame(context, list(context.columns))))
 
 

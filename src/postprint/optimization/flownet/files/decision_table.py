@@ -1,5 +1,6 @@
 """Reading decisions, some of which are text: a training frame's, and a table of plans."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from postprint.core.tables import Table, table_from_frame
 from postprint.core.text import quoted
 from ..algorithm.categories import Category, lay_out, values_of
 from ..algorithm.columns import Columns
-from ..algorithm.minimize.region import Listed
+from ..algorithm.minimize.region import Listed, Region
 from ..algorithm.observations import name_rows
 
 MOST_LISTED = 200_000
@@ -31,7 +32,8 @@ def with_switches(X: Any) -> tuple[Any, tuple[Category, ...]]:
         is_word = cells.notna() & pd.to_numeric(cells.astype(object), errors="coerce").isna()
         table = table_from_frame(pd.DataFrame({"cells": cells.array}))[0]
         is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
-        if is_word.any() and (is_declared or holds_text(table, "cells")):
+        is_code = is_declared and not cells.cat.ordered
+        if is_code or (is_word.any() and (is_declared or holds_text(table, "cells"))):
             texts[name] = [text.strip() for text in table.text("cells")]
             if "" in texts[name]:
                 place = name_rows(X.index, [texts[name].index("")])
@@ -50,13 +52,20 @@ def has_names(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
 
 
-def read_plans(table: Table, columns: Columns, *, whole: bool = False) -> Floats:
-    """Return a table's rows in the user's units. With `whole`, such columns take no fractions."""
+def read_plans(
+    table: Table, columns: Columns, *, whole: bool = False, skip: Collection[str] = ()
+) -> Floats:
+    """Return a table's rows in the user's units, with 0 for the decisions in `skip`.
+
+    With `whole`, such columns take no fractions.
+    """
     x = np.zeros((len(table), len(columns.names)))
     for index in np.flatnonzero(~columns.switches).tolist():
+        if columns.names[index] in skip:
+            continue
         is_whole = whole and columns.whole[index] and index not in columns.levels
         x[:, index] = table.numbers(columns.names[index], whole=bool(is_whole))
-    for category in columns.categories:
+    for category in (one for one in columns.categories if one.name not in skip):
         texts = table.text(category.name)
         for text, row in {text: row for row, text in reversed(list(enumerate(texts)))}.items():
             category.place_of(text, at=f"{table.place(row, category.name)}: ")
@@ -64,23 +73,50 @@ def read_plans(table: Table, columns: Columns, *, whole: bool = False) -> Floats
     return x
 
 
-def read_listed(table: Table, columns: Columns) -> Listed:
-    """Return the plans to choose from, in model units."""
-    if missing := [name for name in columns.decisions if not table.has(name)]:
+def read_listed(table: Table, region: Region) -> Listed:
+    """Return the plans to choose from, in model units.
+
+    A decision that the table lacks is free: each row is joined with each value in the region.
+    """
+    columns = region.columns
+    free = [name for name in columns.decisions if not table.has(name)]
+    if len(free) == len(columns.decisions):
         raise InputError(
-            f"{table.path}: no column for {listing(map(quoted, missing))}. Each listed plan needs "
-            "a value for every decision."
+            f"{table.path}: no column for any of {listing(map(quoted, free))}. Name its columns as "
+            "the decisions are named."
         )
     if not 0 < len(table) <= MOST_LISTED:
         raise InputError(f"{table.path}: {len(table):,} rows. List 1 to {MOST_LISTED:,} plans.")
-    x = read_plans(table, columns, whole=True)
+    x = read_plans(table, columns, whole=True, skip=free)
     for index, levels in columns.levels.items():
-        for row in np.flatnonzero(~np.isin(x[:, index], levels))[:1].tolist():
+        is_new = ~np.isin(x[:, index], levels) & (columns.names[index] not in free)
+        for row in np.flatnonzero(is_new)[:1].tolist():
             raise InputError(
                 f"{table.place(row, columns.names[index])}: {x[row, index]:g} is not one of its "
                 f"levels ({listing(f'{level:g}' for level in levels)}). Leave that plan out."
             )
-    return Listed(np.unique(columns.encode(x), axis=0))
+    plans = np.unique(columns.encode(x), axis=0)
+    for name in free:
+        places, values = _free_values(name, region, MOST_LISTED // len(plans))
+        if values is None:
+            raise InputError(
+                f"{table.path}: no column for {quoted(name)}, and it has too many values to try "
+                f"with each row (at most {MOST_LISTED:,} plans). Add it, or narrow its `bounds`."
+            )
+        plans = np.repeat(plans, len(values), axis=0)
+        plans[:, places] = np.resize(values, plans[:, places].shape)
+    return Listed(plans)
+
+
+def _free_values(name: str, region: Region, most: int) -> tuple[slice, Floats | None]:
+    """Return a decision's columns, and a row for each value unless there are more than `most`."""
+    for category in (one for one in region.columns.categories if one.name == name):
+        count = len(category.values)
+        return category.places, np.eye(count) if count <= most else None
+    index = region.columns.names.index(name)
+    low, span = region.lower[index], max(region.upper[index] - region.lower[index], 0)
+    is_few = span == 0 or (region.columns.whole[index] and span < most)
+    return slice(index, index + 1), low + np.arange(span + 1)[:, None] if is_few else None
 
 
 def _switches(category: Category, texts: list[str]) -> Floats:

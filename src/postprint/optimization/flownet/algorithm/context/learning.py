@@ -44,6 +44,8 @@ class _Entry(Candidate):
 class ContextLearning:
     """One table with context on its way to a model. Arguments are as for `Learning`.
 
+    An earlier model's features may stand in for the `cells`.
+
     Attributes:
         slips: Marks the rows whose cost is taken for a slip.
         trees: Each row's cost by boosted trees, which saw the same features and not that row.
@@ -52,7 +54,7 @@ class ContextLearning:
     def __init__(
         self,
         x: Floats,
-        cells: Cells,
+        cells: Cells | ContextModel,
         cost: Floats,
         weight: Floats,
         columns: Columns,
@@ -64,8 +66,11 @@ class ContextLearning:
         self._x, self._cost, self._weight, self._columns = x, cost, weight, columns
         self._options, self._checkpoints = options, checkpoints
         self._advance: Callable[[int], object] = lambda count: None
-        self._encoder = find_features(x, cells)
-        self._features = self._encoder.encode(cells)
+        if isinstance(cells, ContextModel):
+            self._encoder, self._features, cells = cells.encoder, cells.features, {}
+        else:
+            self._encoder = find_features(x, cells)
+            self._features = self._encoder.encode(cells)
         self._habit = find_habit(x, self._features)
         self._unusual = x - self._features @ self._habit
         if (tied := self._unusual.std(axis=0) < _NO_CHOICE * x.std(axis=0)).any():

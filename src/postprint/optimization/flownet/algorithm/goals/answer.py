@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from postprint.core.arrays import Floats
+from postprint.core.errors import Notice, listing, warn
 from ..checking.answer import Verdict, allowed_start
 from ..checking.neighbors import TRIALS
 from ..checking.optimum import (
@@ -37,6 +38,7 @@ from .program import Goal
 _TO_KEEP, _TO_ADOPT = 0.8, 0.9  # chances
 _MOST_TIGHTENINGS = 6
 _RIVALS = 40
+_NOTABLE = 0.1  # a share of the objective
 _TRIAL_MARGINS = 0.5, 0.0, -0.5, -1.0  # as shares of the margins
 
 
@@ -65,7 +67,7 @@ class GoalJudge:
             gap = self._in_target_units(limit, limit.most - margin)
             text = f"{limit.text} (with a margin of {gap:.3g} for the model's held-out error)"
             limits.append(Limit(text, limit.target, limit.most - margin))
-        return replace(region, limits=tuple(limits))
+        return replace(self._walled(region), limits=tuple(limits))
 
     def answer(self, region: Region, time_limit: float, *, brief: bool = False) -> Optimum:
         """Do as `find_optimum` does."""
@@ -80,11 +82,17 @@ class GoalJudge:
                 conflict, doubts = proof.region.conflict(
                     time_limit - seconds, self.goal.look_for_a_point
                 )
+                conflict = list(dict.fromkeys(conflict))  # all walls have one text
                 optimum, notices = replace(optimum, conflict=conflict), notices + doubts
             elif optimum.x is not None:
                 optimum = replace(optimum, trials=self._trials(optimum, first, region, time_limit))
+                notices += self._warn_of_a_cheaper_row(optimum, region)
             notices += warn_of_doubts(optimum, first, time_limit)
         return replace(optimum, seconds=seconds, warnings=notices, objective=self._objective.text)
+
+    def _walled(self, region: Region) -> Region:
+        walls = [wall for one in self._forecasts.values() for wall in one.walls]
+        return replace(region, constraints=(*region.constraints, *walls))
 
     def _involved(self, region: Region) -> dict[str, Forecast]:
         names = {*self._objective.weights, *(limit.target for limit in region.limits)}
@@ -94,6 +102,8 @@ class GoalJudge:
         rng, kept = np.random.default_rng(0), np.ones((SCENARIOS, len(plans)))
         costs = {name: one.scenarios(plans, rng) for name, one in self._involved(region).items()}
         for limit in region.limits:
+            for wall in self._forecasts[limit.target].walls:
+                kept *= wall.total(plans) <= wall.high + 1e-9 * (1 + abs(wall.high))
             kept *= costs[limit.target] <= limit.most
             kept *= ~(self._forecasts[limit.target].measured(plans) > limit.most)
         return _Outlook(costs, np.broadcast_to(self.goal.value(plans, costs), kept.shape), kept)
@@ -143,10 +153,8 @@ class GoalJudge:
         rows = np.unique(self._first.x[like & region.contains(self._first.x)], axis=0)
         excess, is_measured = np.full(len(rows), -np.inf), np.ones(len(rows), dtype=bool)
         for limit, held in zip(region.limits, self.with_margins(region).limits, strict=True):
-            model, measured = (
-                self.goal.models[limit.target],
-                self._forecasts[limit.target].measured(rows),
-            )
+            forecast = self._forecasts[limit.target]
+            model, measured = forecast.surrogate, forecast.measured(rows)
             predicted = model.cost(rows)
             both = np.nanmean([measured, predicted], axis=0)
             over = np.maximum(both - held.most, predicted - (held.most + limit.most) / 2)
@@ -157,6 +165,24 @@ class GoalJudge:
             is_measured &= measured <= limit.most
         safest, rows = rows[is_measured][np.argsort(excess[is_measured])[:1]], rows[excess <= 0]
         return rows[np.argsort(self._measured_value(rows), kind="stable")[:_RIVALS]], safest
+
+    def _warn_of_a_cheaper_row(self, optimum: Optimum, region: Region) -> list[Notice]:
+        """Point out a row that passed and is far better, but cannot be told from a lucky one."""
+        rows = self._first.x[region.contains(self._first.x)]
+        for limit in region.limits:
+            rows = rows[self._forecasts[limit.target].measured(rows) <= limit.most]
+        if not (region.limits and len(rows)) or optimum.expected is None:
+            return []
+        values, sign = self._measured_value(rows), self._objective.sign
+        if sign * optimum.expected - values.min() <= _NOTABLE * abs(optimum.expected):
+            return []
+        plan = region.columns.plan(rows[values.argmin()])
+        message = (
+            f"the row with {listing(f'{name} = {value}' for name, value in plan.items())} came to "
+            f"{sign * values.min():.6g} and kept the limits, but by less than luck could explain. "
+            "If your measurements are exact, take it. Otherwise measure it again."
+        )
+        return [warn("cheaper_row", message)]
 
     def _measured_value(self, rows: Floats) -> Floats:
         costs = {}

@@ -6,10 +6,12 @@ import numpy as np
 import scipy.stats
 
 from postprint.core.arrays import Floats, Mask
+from ..constraints import Constraint
 from ..context.features import Occasion
 from ..fitting import Fit
 from ..minimize.region import Region
 from ..survey.scales import CostScale
+from .ceiling import Ceiling
 
 SCENARIOS = 2_000
 _KEPT = 0.95  # the share of like rows whose error the margin covers
@@ -20,26 +22,36 @@ def find_margin(cost: Floats, unseen: Floats, most: float, *, noisy: bool) -> fl
     """Return how far under a limit a prediction must be, for 95% of like rows to have kept it.
 
     Like rows are those that were predicted, while held out (`unseen`), to cost about as much.
+    Errors can grow faster than the limit, but what is safe for a tighter limit is safe for this.
     """
     scale = (CostScale.linear if noisy else CostScale.by_rank)(cost)
     errors = scale.score(cost) - scale.score(unseen)
-    away = scipy.stats.rankdata(unseen) - np.sum(unseen < most)
-    weights = np.exp(-((away / max(_LIKE_SHARE * len(away), _LIKE_ROWS)) ** 2))
-    error = np.quantile(errors, _KEPT, weights=weights, method="inverted_cdf")
-    return max(most - float(scale.cost(scale.score(np.array(most)) - error)), 0.0)
+    ranks, width = scipy.stats.rankdata(unseen), max(_LIKE_SHARE * len(unseen), _LIKE_ROWS)
+
+    def safe_under(limit: float) -> float:
+        weights = np.exp(-(((ranks - np.sum(unseen < limit)) / width) ** 2))
+        error = np.quantile(errors, _KEPT, weights=weights, method="inverted_cdf")
+        return float(scale.cost(scale.score(np.array(limit)) - error))
+
+    tighter = np.quantile(unseen, np.linspace(0.05, 0.95, 10))
+    return max(most - max(map(safe_under, [most, *tighter[tighter < most]])), 0.0)
 
 
 class Forecast:
-    """One target on one occasion.
+    """One target on one occasion, where its cost may be at `most` so much.
 
     Attributes:
         surrogate: Its model there.
+        walls: Rules within which that model holds.
     """
 
-    def __init__(self, fit: Fit, occasion: Occasion | None) -> None:
+    def __init__(self, fit: Fit, occasion: Occasion | None, most: float = np.inf) -> None:
+        self.walls: tuple[Constraint, ...] = ()
+        self._features = fit.context.average(occasion) if fit.context and occasion else np.empty(0)
+        if most < np.inf and most < (ceiling := Ceiling.of(fit)).cost:
+            fit, self.walls = ceiling.beneath, ceiling.walls(self._features)
         self._fit, self._occasion, self.surrogate = fit, occasion, fit.surrogate
         if fit.context and occasion:
-            self._features = fit.context.average(occasion)
             self.surrogate = replace(fit.surrogate, network=fit.context.fit.given(self._features))
         self._sound = sound = ~fit.evidence.slips
         self._cost = fit.surrogate.target.to_cost(fit.surrogate.observed[sound])

@@ -83,7 +83,6 @@ class Region:
         *,
         hull: Floats | None = None,
         start: Floats | None = None,
-        listed: Listed | None = None,
         targets: Mapping[str, Target] | None = None,
     ) -> "Region":
         """Build a region from the user's arguments.
@@ -112,7 +111,7 @@ class Region:
                     + if_flags(f"--bound {name}=LOW:HIGH.", f"`bounds={{{name!r}: (low, high)}}`.")
                 )
         box = resolve_bounds(columns, bounds or {}, start)
-        return cls(columns, *box, tuple(rules), hull, start, listed=listed, limits=limits)
+        return cls(columns, *box, tuple(rules), hull, start, limits=limits)
 
     def within(self, change: float) -> "Region":
         """Return the part whose summed absolute change from `start` is at most this."""
