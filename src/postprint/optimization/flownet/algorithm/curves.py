@@ -145,7 +145,9 @@ def backfit(
     steep = np.mean((chord * coefficients).sum(axis=1)[:columns] ** 2) + 1 / columns
     stiffness += (noise / (4 * steep)) * chord[:, :, None] * chord[:, None, :]
     stiffness += np.eye(size) * 1e-10 * len(errors)
-    fixed = [np.array([getattr(one, name) for one in curves]) for name in ("piece", "share", "basis")]
+    fixed = [
+        np.array([getattr(one, name) for one in curves]) for name in ("piece", "share", "basis")
+    ]
     before = weight @ errors**2
     for done in range(passes):
         _pass(fixed[0], fixed[1], fixed[2], moments, stiffness, goal, weight, coefficients, errors)
@@ -235,7 +237,9 @@ def _solve_free(gram: Floats, pull: Floats, free: Mask, factor: Floats, x: Float
                 rest = gram[i, j]
                 for k in range(j):
                     rest -= factor[i, k] * factor[j, k]
-                factor[i, j] = rest / factor[j, j] if j < i else max(rest, 1e-14 * gram[i, i]) ** 0.5
+                factor[i, j] = (
+                    rest / factor[j, j] if j < i else max(rest, 1e-14 * gram[i, i]) ** 0.5
+                )
         if free[i]:
             rest = pull[i]
             for k in range(i):

@@ -18,7 +18,7 @@ from .screening import look_like_ids
 from .survey.first_look import Survey
 
 FEWEST_ROWS = 20
-MOST_COLUMNS = 100
+MOST_COLUMNS = 500
 MANY_COLUMNS = 30
 
 
@@ -70,12 +70,6 @@ def _table_findings(
     count, width = len(rows.x), int(columns.varying.sum())
     if count < 10 * width:
         yield "few_rows", f"{count} rows for {width} columns is under 10 a column. Add rows."
-    if width > MANY_COLUMNS:
-        yield (
-            "many_columns",
-            f"with {width} columns, proving a plan best may pass the time limit. "
-            '`structure="mconvex"` is always quick to solve.',
-        )
     if not columns.varying.all():
         fixed = listing(
             name if columns.switches[j] else f"{name} = {columns.value(j, columns.low[j]):.12g}"

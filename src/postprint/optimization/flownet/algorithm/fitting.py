@@ -237,7 +237,9 @@ def _refuse_dense_model(rows: Observations, columns: Columns, options: FitOption
         return
     found = f"{count} decision columns, and the limit with"
     if rows.context:
-        raise InputError(f"{found} `context` is {MOST_DENSE_COLUMNS}. Choose fewer with `features`.")
+        raise InputError(
+            f"{found} `context` is {MOST_DENSE_COLUMNS}. Choose fewer with `features`."
+        )
     if options.structure not in ("auto", "separable", "coupled"):
         raise InputError(
             f'{found} "{options.structure}" is {MOST_DENSE_COLUMNS}. Leave `structure` at auto.'

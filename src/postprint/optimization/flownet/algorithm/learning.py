@@ -15,7 +15,7 @@ from .network import Network
 from .nonconvex.challenge import Challenge, Challenger
 from .nonconvex.parts import Parts
 from .selection import GRAPHS, UNTRAINED, Candidate, fit_network, folds, race
-from .standardized import HUBER_THRESHOLD, Samples
+from .standardized import HUBER_THRESHOLD, MOST_DENSE_COLUMNS, WIDE, Samples
 from .survey.first_look import Survey
 from .survey.outliers import find_slips
 from .training import History, count_steps
@@ -29,7 +29,8 @@ _SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its
 _CLEAN = 0.1  # with more error than this, full runs would all score alike
 _NEARLY_EXACT = 0.15
 _OUTDONE = 0.7  # with less error than this share of the survey's, a cost hides no second dip
-_WIDE = 10  # columns
+_COLUMNS_FOR_MCONVEX = 10
+_ROWS_FOR_TRAINING = 40  # for each column of a wide table. With fewer, `coupled` does better
 _SHORT_RATES = {"stiff": 0.08, "mconvex": 0.12}  # at their usual rates, a short run ends too soon
 _ROWS_FOR_FOCUS = 300  # for each column, if none of the variance were explained
 
@@ -80,7 +81,9 @@ def learn(
     if options.structure == "auto" and survey.noisy:
         # Steep walls look like noise to the survey. But no network can predict true noise.
         error = np.mean((learned.predicted - cost)[rows] ** 2)
-        if error < _NEARLY_EXACT * cost[rows].var():
+        if learning.is_wide and error < _CLEAN * cost[rows].var():  # there it was couplings
+            return learned, Survey.of(x, cost, exact=True), learning.folds
+        if not learning.is_wide and error < _NEARLY_EXACT * cost[rows].var():
             exact, store = Survey.of(x, cost, exact=True), checkpoints.within("exact")
             again = Learning(x, cost, weight, columns, exact, options, checkpoints=store)
             other = again.fit()
@@ -109,7 +112,10 @@ class Learning:
         self._survey, self._options = survey, options
         self._checkpoints, self._attempt = checkpoints or Checkpoints(), ""
         self._advance: Callable[[int], object] = lambda count: None
+        self._raced: dict[tuple[Candidate, int], Network] = {}
         self._auto = options.structure == "auto"
+        self._width = int(columns.varying.sum())
+        self.is_wide = self._width > WIDE
         self._unexplained = survey.error
         self._suspects = survey.suspects & (options.loss == "auto")
         self._forms = [plain_form(x, columns)]
@@ -118,7 +124,7 @@ class Learning:
             may_log = not (survey.noisy or options.maximize or options.log_target)
             self._forms = forms_to_try(x, cost, columns, may_log=may_log)
         rng = np.random.default_rng(options.seed)
-        few = _FEW_NOISY_PLANS if survey.noisy else _FEW_PLANS
+        few = _FEW_NOISY_PLANS if survey.noisy and not self.is_wide else _FEW_PLANS
         self.folds = folds(x, options.validation_fraction, rng, few=few if self._auto else 0)
         seen = int(np.sum(~self.folds[0]))
         self._steps = count_steps(seen, options.batch_size, options.epochs)
@@ -150,6 +156,8 @@ class Learning:
 
     def _challenged(self, convex: Learned) -> Learned:
         """Return another shape in the winner's place, if it clearly wins on held-out rows."""
+        if self._width > MOST_DENSE_COLUMNS:
+            return convex
         # Steps and curves add up in the cost itself, so the winner's ranks stay but no logarithm.
         form = next(form for form in self._forms if form.ranked is convex.form.ranked)
         challenge, survey, rows = self._challenge(form), self._survey, convex.held_out
@@ -188,10 +196,10 @@ class Learning:
 
     def _race(self) -> Learned:
         """Settle the form with two structures, then try the others in that form, in short runs."""
-        field = [Candidate(form, one) for form in self._forms for one in ("stiff", "quadratic")]
-        form = self._winner(field, self._short).form
+        first, others = self._entrants()
+        field = [Candidate(form, one) for form in self._forms for one in first]
+        form = self._winner(field, self._short).form if self._forms[1:] else self._forms[0]
         field = [candidate for candidate in field if candidate.form is form]
-        others: list[Graph] = ["general", "mconvex"]
         field += [Candidate(form, one) for one in others if self._suits(form, one)]
         field.sort(key=lambda candidate: GRAPHS.index(candidate.structure))
         winner = self._winner(field, self._short)
@@ -201,13 +209,19 @@ class Learning:
         weight = (self._weight * self._survey.focus)[~np.isnan(rivals[winner.structure])]
         error = 2 * np.concatenate(winner.losses).sum() / weight.sum()
         self._unexplained = min(self._unexplained, error)
+        nothing = np.zeros(len(self._x), dtype=bool)
+        if len(self.folds) == 1 and self.is_wide and winner.structure in UNTRAINED:
+            # No row can be spared here. The first fit still tells how far off the second may be.
+            network, history = self._fit(form, winner.structure, nothing, self._steps, name="-all")
+            learned = self._learned(form, winner.structure, self._raced[winner, 0], history)
+            return replace(learned, network=network, rivals=rivals)
         if len(self.folds) == 1:
             fitted = self._fit(form, winner.structure, self.folds[0], self._steps)
             learned = self._learned(form, winner.structure, *fitted)
             return replace(learned, rivals=rivals | learned.rivals)
 
         steps = self._short
-        if error < _PROMISING * self._survey.error and steps < self._steps:
+        if error < _PROMISING * self._survey.error and steps < self._steps and not self.is_wide:
             # The cost may well be convex, so full runs are worth their time.
             if min(error, 2 * self._survey.noise) < _CLEAN:
                 steps = self._steps
@@ -215,7 +229,7 @@ class Learning:
                 form, rivals[winner.structure] = winner.form, self._gathered(winner.predictions)
             elif winner.structure != "general":  # which would learn the noise
                 steps = self._steps
-        predicted, nothing = rivals[winner.structure], np.zeros(len(self._x), dtype=bool)
+        predicted = rivals[winner.structure]
         # A bargain that the network foresaw was real.
         self._suspects = self._suspects & (
             (self._cost > predicted) | find_slips(self._x, self._cost, predicted)
@@ -223,26 +237,42 @@ class Learning:
         network, history = self._fit(form, winner.structure, nothing, steps, name="-all")
         return Learned(network, form, winner.structure, history, ~nothing, predicted, rivals)
 
+    def _entrants(self) -> tuple[list[Graph], list[Graph]]:
+        """Return the structures that settle the form, and those that join them in that form."""
+        if not self.is_wide:
+            return ["stiff", "quadratic"], ["general", "mconvex"]
+        rows, others = len(self._x) / self._width, list[Graph]()
+        if self._width <= MOST_DENSE_COLUMNS and rows > self._width / 2:  # a row for each product
+            others.append("quadratic")
+        if self._width <= MOST_DENSE_COLUMNS and rows >= _ROWS_FOR_TRAINING:
+            others += ["general", "stiff", "mconvex"]
+        return ["separable", "coupled"], others
+
     def _finalists(self, winner: Candidate) -> list[Candidate]:
-        """Add what gains most by a full run: `stiff` with no logarithm, and `mconvex` if wide."""
+        """Add what gains most by a full run: `stiff` with no logarithm, and maybe `mconvex`."""
         plain = next(form for form in self._forms if form.ranked is winner.form.ranked)
         finalists = [Candidate(plain, "stiff")]
-        if self._columns.varying.sum() > _WIDE and self._suits(plain, "mconvex"):
+        if self._width > _COLUMNS_FOR_MCONVEX and self._suits(plain, "mconvex"):
             finalists.append(Candidate(plain, "mconvex"))
         if winner.form is not plain or winner.structure not in [one.structure for one in finalists]:
             finalists.insert(0, Candidate(winner.form, winner.structure))
         return finalists
 
     def _winner(self, field: list[Candidate], steps: int) -> Candidate:
+        def prepare(one: Candidate, fold: int) -> Network:
+            if (one, fold) not in self._raced:
+                held_out, name = self.folds[fold], f"-{fold}-{steps}"
+                fitted = self._fit(one.form, one.structure, held_out, steps, name=name)
+                self._raced[one, fold] = fitted[0]
+            return self._raced[one, fold]
+
         def run_fold(candidate: Candidate, fold: int) -> None:
-            form, held_out = candidate.form, self.folds[fold]
-            name = f"-{fold}-{steps}"
-            network, _ = self._fit(form, candidate.structure, held_out, steps, name=name)
+            form, held_out, network = candidate.form, self.folds[fold], prepare(candidate, fold)
             predicted = form.cost(network.evaluate(form.inputs(self._x[held_out])))
             candidate.predictions.append(predicted)
             candidate.losses.append(self._losses(predicted, held_out))
 
-        return race(field, len(self.folds), run_fold, noisy=self._survey.noisy)
+        return race(field, len(self.folds), run_fold, noisy=self._survey.noisy, prepare=prepare)
 
     @property
     def _worth(self) -> Floats:
@@ -275,7 +305,7 @@ class Learning:
             network, history = fit_network(
                 structure, training, watched, options, steps, advance=self._advance
             )
-            if structure not in UNTRAINED:  # those take no time
+            if self.is_wide or structure not in UNTRAINED:  # or it took no time
                 self._checkpoints.save(file, {**network.to_arrays(), "history": history.to_array()})
         return network.widened(self._columns.varying, self._columns.low), history
 
@@ -283,7 +313,7 @@ class Learning:
         used = self._columns.varying
         usual = HUBER_THRESHOLD if self._options.loss == "huber" else np.inf
         weight = self._weight * self._focus()
-        if self._auto and not form.log:
+        if self._auto and not form.log and not self.is_wide:
             weight = weight * self._survey.damping
         return Samples.standardize(
             form.inputs(self._x)[:, used],
@@ -295,10 +325,10 @@ class Learning:
 
     def _focus(self) -> Floats:
         """Return weights that favor the good rows, as far as the table can spare the others."""
-        rows = len(self._x) / self._columns.varying.sum()
-        strength = (
-            min(1.0, rows / (_ROWS_FOR_FOCUS * self._unexplained + 1e-9)) if self._auto else 0.0
-        )
+        rows = len(self._x) / self._width
+        strength = min(1.0, rows / (_ROWS_FOR_FOCUS * self._unexplained + 1e-9))
+        if not self._auto or (self.is_wide and rows < _ROWS_FOR_TRAINING):
+            strength = 0.0
         return np.asarray(self._survey.focus**strength)
 
     def _suits(self, form: Form, structure: Graph) -> bool:

@@ -12,6 +12,7 @@ from postprint.core.arrays import Floats, Mask
 from .columns import Columns, find_relations
 from .context.habits import find_features, find_habit
 from .observations import Cells
+from .standardized import WIDE
 
 _MOST_ROWS = 2_000
 _FEWEST_ROWS = 20
@@ -111,6 +112,8 @@ def look_like_results(x: Floats, target: Floats) -> dict[int, str]:
     """Return the columns that nobody seems to have chosen, each with the reason."""
     step = len(x) // _MOST_ROWS + 1
     x, target = x[::step], target[::step]
+    if x.shape[1] > WIDE:
+        x, target = x[apart := _are_scattered(x)], target[apart]
     used = np.flatnonzero(np.ptp(x, axis=0)).tolist() if len(x) >= _FEWEST_ROWS else []
     parts = _parts_of_totals(x) if used else set()
     free, found = [index for index in used if index not in parts], {}
@@ -137,6 +140,18 @@ def look_like_results(x: Floats, target: Floats) -> dict[int, str]:
         if len(counts) >= 6 and max(counts[0], counts[-1]) > 0.4 * len(x) and follows > 0.5:
             found[index] = "it is mostly at one value, and the target follows it when it is not"
     return found
+
+
+def _are_scattered(x: Floats) -> Mask:
+    """Mark the rows that do not crowd, as trials around one plan do.
+
+    In a wide table, the other columns tell whether a row is such a trial, and so predict each one.
+    """
+    z = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
+    products = z @ z.T
+    distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
+    nearest = np.where(distances > 1e-9, distances, np.inf).min(axis=1)
+    return np.asarray(nearest >= 0.5 * np.quantile(nearest, 0.85, method="lower"))
 
 
 def _parts_of_totals(x: Floats) -> set[int]:
@@ -174,13 +189,15 @@ def _explained(x: Floats, wanted: list[int], used: list[int]) -> dict[int, float
     design -= design.mean(axis=0)
     gram = design.T @ design + 1e-3 * np.eye(len(pieces))
     switch = np.array([count[index] == 2 for index in owner])
-    shares = {}
+    shares, inverse = {}, scipy.linalg.inv(gram)
     for index in wanted:
         # Switches imply each other, and a setting of a few values may need a switch to be on.
         others = (owner != index) & ~(switch & (count[index] <= 12))
         target = ranks[:, index] - ranks[:, index].mean()
-        pull = design[:, others].T @ target
-        fitted = pull @ scipy.linalg.solve(gram[np.ix_(others, others)], pull) if len(pull) else 0
+        # What all pieces explain, less what is lost by leaving some out.
+        sizes = inverse @ (pull := (target @ design) * others)
+        lost = np.linalg.solve(inverse[np.ix_(~others, ~others)], sizes[~others]) @ sizes[~others]
+        fitted = pull @ sizes - lost
         freedom = max(1 - (others.sum() + 1) / len(x), 1e-6)
         # Generalized cross-validation, less three standard errors of what chance explains.
         chance = 3 * np.sqrt(2 * others.sum()) / len(x)

@@ -19,7 +19,7 @@ _PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few
 _START_ROWS = 5_000
 _MOST_BENDS = 600
-_INNER, _OUTER, _ROOM = 1.0, 0.3, 1.0
+_BESIDE_CURVES = 0.3  # the share of their usual cost at which other root arcs then start
 _NEGLIGIBLE = 1e-9  # costs must be positive
 
 
@@ -185,11 +185,10 @@ def _started_from(curves: Network, random: Network, graph: Arcs) -> Network:
     unit = np.append(1.0, random.matrix[1:count].diagonal() / curves.matrix[1:].diagonal())
     node = curves.tail + curves.head
     own_cost = np.maximum(curves.cost / unit[node], 0.01 / count)
-    kept = (arcs < graph.inner_arcs) | (random.tail + random.head >= count)
     is_inner = arcs < graph.inner_arcs
-    cost = random.cost * np.where(is_inner, _INNER * np.median(own_cost) * graph.terminals, _OUTER)
-    capacity = random.capacity * np.where(is_inner, _ROOM, 1.0)
-    capacity = np.append(capacity[kept], curves.capacity * unit[node])
+    kept = is_inner | (random.tail + random.head >= count)
+    cost = random.cost * np.where(is_inner, np.median(own_cost) * graph.terminals, _BESIDE_CURVES)
+    capacity = np.append(random.capacity[kept], curves.capacity * unit[node])
     order = np.argsort(np.isinf(capacity), kind="stable")  # slack arcs come last
     return replace(
         random,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from postprint.core.reports import Report
+from ..algorithm.checking.neighbors import TRIALS
 from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.checking.sensitivity import LEEWAY
 from ..algorithm.fitting import Fit
@@ -178,9 +179,12 @@ def _add_trials(report: Report, fit: Fit, optimum: Optimum) -> None:
     labels = column_labels(fit.report.features, fit.surrogate.target.name)
     report.heading("What to measure next")
     report.paragraph(f"{text.describe_trials(optimum)} Add the results, and run again.")
+    shown = optimum.trials[:TRIALS]
+    if len(shown) < len(optimum.trials):
+        report.paragraph(f"These are the first {len(shown)}.")
     report.table(
-        ["decision", *(f"trial {number + 1}" for number in range(len(optimum.trials)))],
-        [[label, *(trial[name] for trial in optimum.trials)] for name, label in labels.items()],
+        ["decision", *(f"trial {number + 1}" for number in range(len(shown)))],
+        [[label, *(trial[name] for trial in shown)] for name, label in labels.items()],
     )
 
 

@@ -22,6 +22,7 @@ _MOST_POINTS = 2_000
 _NEAREST_PLANS = 40
 _LINE_POINTS = 41
 _MOST_CURVES = 7
+_MOST_SLICES, _SLICES_IF_MANY = 24, 12
 _LOG_SPAN = 20  # a target that spans a wider ratio is drawn on a logarithmic axis
 
 
@@ -45,6 +46,12 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
     shown = [index for index in varying if lower[index] < upper[index]] or varying
     categories = {category.first: category for category in columns.categories}
     shown = [index for index in shown if index in categories or not columns.switches[index]]
+    among = len(shown)
+    if among > _MOST_SLICES:
+        ends = np.repeat(point[None], 2 * among, axis=0)
+        ends[np.arange(2 * among), shown * 2] = np.append(lower[shown], upper[shown])
+        swings = np.abs(surrogate.cost(ends) - surrogate.cost(point[None])).reshape(2, -1).max(0)
+        shown = [shown[place] for place in np.argsort(-swings, kind="stable")[:_SLICES_IF_MANY]]
     across = min(len(shown), 4)
     down = math.ceil(len(shown) / across)
     size = (max(2.3 * across, 5.5), (1.9 if len(shown) > 1 else 2.8) * down + 0.6)
@@ -91,7 +98,9 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
             axes.set_visible(False)
         figure.supylabel(surrogate.target.name[:60], fontsize="medium")
         keys = max((axes.get_legend_handles_labels() for axes in panels), key=lambda x: len(x[1]))
-        figure.legend(*keys, loc="outside upper right", ncols=4)
+        title = f"The {len(shown)} of {among} decisions that matter most"
+        title = title if len(shown) < among else ""
+        figure.legend(*keys, loc="outside upper right", ncols=4, title=title)
     return figure
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
+from ..algorithm.checking.neighbors import TRIALS
 from ..algorithm.checking.optimum import Optimum
 from ..algorithm.fitting import Fit
 from ..algorithm.minimize.bounds import TABLE_RANGE
@@ -17,6 +18,10 @@ _MOST_IN_A_ROW = 12  # with more decisions, only the report and the JSON show a 
 _LIKE_ROW = "the best row of a like context"
 _PROOFS = {
     "optimal": "The plan is proven best for the model, among all allowed plans.",
+    "near_optimal": (
+        "A full proof was out of reach, and needless: no allowed plan beats this one in the model "
+        "by even a tenth of the model's own error."
+    ),
     "optimal_nearby": (
         "The plan is proven best for the model among plans like the best rows. The rows do not "
         "bear out what the model expects farther off."
@@ -229,6 +234,11 @@ def describe_trials(optimum: Optimum) -> str:
         return "No untried plan was found that is worth measuring."
     plans = "1 untried plan is" if count == 1 else f"{count} untried plans are"
     first = ", this plan first" if optimum.trials[0] == optimum.x else ""
+    if count > TRIALS:
+        return (
+            f"{plans} worth measuring next{first}. With so many decisions, it takes that many "
+            "near the plan to show which way each should move."
+        )
     return f"{plans} worth measuring next{first}."
 
 

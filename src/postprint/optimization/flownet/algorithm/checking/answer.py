@@ -10,6 +10,8 @@ from postprint.core.arrays import Floats, Mask
 from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, prove
 from ..minimize.region import Region
+from ..standardized import MOST_DENSE_COLUMNS, WIDE
+from .design import trials_around
 from .judge import Beliefs, Judge
 from .neighbors import are_plausible, most_promising, neighbors, pick_trials
 
@@ -105,6 +107,11 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
         guessed = bool(today) and not region.columns.spans(plans[rival])
         is_sure = chance >= _needed(_TO_ADOPT, judge.doubt) and not guessed
         verdict = "adopt" if is_sure else "try_first"
+    trials = pick_trials(hopes, plans[safe & (found < 0)], plans[choice], baseline, rng)
+    if np.sum(~region.columns.switches) > WIDE and not region.listed and region.hull is None:
+        around = trials_around(plans[choice], judge.plans, region, rng)
+        around = around[(judge.find(around) < 0) & _are_safe(around, judge, centers)]
+        trials = max(trials, around, key=len)
     same = np.flatnonzero((proven == plans[choice]).all(axis=1))
     return Bet(
         point=plans[choice],
@@ -114,7 +121,7 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
         chance=chance,
         verdict=verdict,  # type: ignore[arg-type]
         beliefs=beliefs,
-        trials=pick_trials(hopes, plans[safe & (found < 0)], plans[choice], baseline, rng),
+        trials=trials,
     )
 
 
@@ -144,7 +151,8 @@ def _best_rows(beliefs: Beliefs, allowed: Mask) -> Floats:
 
 def _nearby_proofs(judge: Judge, proof: Proof, rows: Floats, seconds: float) -> list[Proof]:
     proofs = []
-    for count in _NEARBY_ROWS if len(rows) > 1 else ():
+    # In a wide table the box around even a few rows is most of the whole.
+    for count in _NEARBY_ROWS if len(rows) > 1 and rows.shape[1] <= MOST_DENSE_COLUMNS else ():
         box = replace(proof.region, lower=rows[:count].min(axis=0), upper=rows[:count].max(axis=0))
         if not box.contains(np.array([proof.point]))[0]:
             proofs.append(prove(judge.surrogate, box, seconds))

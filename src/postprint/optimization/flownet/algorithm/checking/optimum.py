@@ -11,6 +11,7 @@ from postprint.core.errors import Notice, listing, warn
 from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, keep_relations, prove
 from ..minimize.region import Region
+from ..standardized import MOST_DENSE_COLUMNS
 from ..surrogate import Surrogate
 from .answer import Bet, Verdict, allowed_start, place_bet
 from .judge import Judge
@@ -18,7 +19,9 @@ from .sensitivity import RuleCost, find_leeway, price_rules
 
 Plan = dict[str, Any]  # numbers, and for a category its text
 Ranges = dict[str, tuple[float, float]]
-Status = Literal["optimal", "optimal_nearby", "feasible", "time_limit", "infeasible", "unbounded"]
+Status = Literal[
+    "optimal", "near_optimal", "optimal_nearby", "feasible", "time_limit", "infeasible", "unbounded"
+]
 
 
 class ObservedRow(TypedDict):
@@ -101,7 +104,8 @@ class Optimum:
 
     Attributes:
         status: What was proven of `x`. `optimal`: it is the model's best allowed decision.
-            `optimal_nearby`: it is that within `region`, around the best rows. `feasible`: it is
+            `near_optimal`: it is within `gap` of that, under a tenth of the model's own error.
+            `optimal_nearby`: it is the best within `region`, around the best rows. `feasible`: it is
             allowed. `time_limit`: the proof ran out of time. With `infeasible` and `unbounded`
             there is no `x`.
         x: The best bet with no further measurement, by column name; `None` if there is none.
@@ -117,7 +121,8 @@ class Optimum:
         chance: The probability that `x` is truly better than the best allowed row, or with none
             than the baseline. `None` if it is that plan, or if the table cannot tell in the
             `given` context.
-        trials: Up to five untried, allowed plans that are most worth measuring next.
+        trials: Untried, allowed plans that are most worth measuring next: up to five, or with over
+            24 decisions about four for each.
         rule_costs: For each binding rule of yours, what loosening or dropping it would gain.
         leeway: The range over which each decision can move, for under 1% of `expected`.
         model_optimum: The model's own best decision, unchecked. Exports have the same.
@@ -213,11 +218,12 @@ def find_optimum(
             today = float(bet.beliefs.targets(region.start[None])[1, 0])
             optimum = from_start(optimum, surrogate, region, today)
         if not brief:
-            optimum = replace(
-                optimum,
-                rule_costs=price_rules(surrogate, bet, region, users_rules, spare / 2),
-                leeway=name_ranges(region, *find_leeway(surrogate, bet, region)),
-            )
+            costs = price_rules(surrogate, bet, region, users_rules, spare / 2)
+            optimum = replace(optimum, rule_costs=costs)
+        # Among hundreds of decisions, hardly any one could move the target by 1%.
+        if not brief and len(region.lower) <= MOST_DENSE_COLUMNS:
+            leeway = name_ranges(region, *find_leeway(surrogate, bet, region))
+            optimum = replace(optimum, leeway=leeway)
     if not brief:
         notices += warn_of_doubts(optimum, proof, time_limit)
     return replace(optimum, seconds=seconds, warnings=notices)
@@ -235,7 +241,7 @@ def describe_proof(
     columns, region = surrogate.columns, proof.region
     costs = np.array([surrogate.cost(point[None])[0], proof.cost, proof.bound, proof.relaxed])
     predicted, best, bound, relaxed = (_figure(surrogate, cost) for cost in costs)
-    beaten = proof.status == "optimal" and not np.array_equal(point, proof.point)
+    beaten = proof.is_settled and not np.array_equal(point, proof.point)
     allowed = name_ranges(region, region.lower, region.upper)
     return replace(
         optimum,
@@ -244,7 +250,7 @@ def describe_proof(
         predicted=predicted,
         model_optimum=ModelOptimum(x=columns.plan(proof.point), predicted=best),
         bounds=allowed,
-        region=allowed if proof.status == "optimal" and not beaten else None,
+        region=allowed if proof.is_settled and not beaten else None,
         bound=bound,
         gap=_distance(predicted, bound),
         relaxation_gap=_distance(best, relaxed),

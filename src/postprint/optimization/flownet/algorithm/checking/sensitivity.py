@@ -11,11 +11,13 @@ from postprint.core.arrays import Floats
 from ..constraints import Constraint
 from ..minimize.proof import prove
 from ..minimize.region import Region
+from ..standardized import WIDE
 from ..surrogate import Surrogate
 from .answer import Bet
 from .neighbors import are_plausible
 
 LEEWAY = 0.01
+_FEW_PARTNERS = 4  # in a wide table, so many columns are tried to make up for a move
 _MOST_MOVES = 40  # on each side of a decision
 
 
@@ -42,7 +44,7 @@ def price_rules(
         for other in looser:
             left = deadline - time.monotonic()
             proof = prove(surrogate, other, left) if left > 0 else None
-            if proof is None or proof.status != "optimal" or proof.point is None:
+            if proof is None or not proof.is_settled or proof.point is None:
                 gains.append(None)
                 continue
             best_row = judge.plans[judge.best_first(other.contains(judge.plans))[:1]]
@@ -129,6 +131,8 @@ def _moves(region: Region, point: Floats, index: int, value: float) -> Floats:
         total, slope = rule.total(moved), rule.slope(moved)
         if shortfall := np.clip(total, rule.low, rule.high) - total:
             others = np.setdiff1d(np.flatnonzero(slope), index)
+            if len(others) > WIDE:
+                others = np.roll(others, -index)[:_FEW_PARTNERS]
             change = shortfall / slope[others]
             whole = np.sign(change) * np.ceil(np.abs(change) - 1e-9)
             change = np.where(region.columns.whole[others], whole, change)

@@ -13,6 +13,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.compilation import kernel
+from ..standardized import WIDE
 from .apart import Apart
 from .dual_simplex import Relaxation, StalledError
 from .milp import LEAN_OPTIONS, Program, Solution, Status
@@ -22,6 +23,9 @@ _WIDEST_RANGE = 1e10
 _MOST_OPEN_BOXES = 1_000_000
 # Finding no whole point in so many boxes means that the user's constraints are the hard part.
 _PATIENCE = 2_000
+# A proof is out of reach after so many boxes, or in a wide table after so much work, which is
+# boxes times squared rows. Neither is a time, so the plan is the same on every machine.
+_BOXES_IN_REACH, _WORK_IN_REACH = 100_000, 5e6
 _WHOLE_TOLERANCE = 1e-7
 _PLUNGE = 0.95  # of the way from the least bound to the best plan
 
@@ -46,13 +50,15 @@ def solve_decisions(
     careful: bool = False,
     apart: Apart | None = None,
     entries: int = 2,
+    negligible: float = 0.0,
 ) -> tuple[Solution, float]:
     """Solve a program whose first variables are the `decisions`.
 
     HiGHS takes the programs that do not suit this search, and those on which it stalls. With
     `careful` it takes any, at tight tolerances: its presolve copes with numbers of mixed sizes.
     The decisions also keep `apart` from some plans, if that is given. A flow has two `entries`
-    in the matrix, or three if its network is limited.
+    in the matrix, or three if its network is limited. If a proof is out of reach, the search ends
+    as `near_optimal` once its gap is `negligible`.
 
     Returns:
         The solution, whose `values` begin with the decisions, and the relaxation's optimum.
@@ -65,15 +71,40 @@ def solve_decisions(
     start, nodes = None, 0
     if search:
         try:
-            return search.run(deadline), search.relaxed
+            work = _WORK_IN_REACH / max(len(program.low), 1) ** 2
+            reach = work if decisions > WIDE else _BOXES_IN_REACH
+            return search.run(deadline, reach, negligible), search.relaxed
         except StalledError:
             start, nodes = search.best, search.nodes
     program = apart.exact(program) if apart else program
     relaxed = program.relaxed().solve(time_limit=max(deadline - time.monotonic(), 0.0))
     options = {**LEAN_OPTIONS, "mip_feasibility_tolerance": 1e-9 if careful else 1e-6}
-    seconds = max(deadline - time.monotonic(), 0.0)
-    solution = program.solve(time_limit=seconds, gap=gap, start=start, options=options)
+    enough, solution = gap, Solution("time_limit")
+    if decisions > WIDE and negligible > gap and relaxed.values is not None:
+        enough, solution = negligible, _rounded(program, relaxed, negligible, deadline)
+        start = start if solution.values is None else solution.values
+    if solution.values is None or solution.objective - solution.bound > enough:
+        seconds = max(deadline - time.monotonic(), 0.0)
+        solution = program.solve(time_limit=seconds, gap=enough, start=start, options=options)
+    if solution.status == "optimal" and enough > gap and solution.objective - solution.bound > gap:
+        solution = replace(solution, status="near_optimal")
     return replace(solution, nodes=nodes + solution.nodes), relaxed.bound
+
+
+def _rounded(program: Program, relaxed: Solution, gap: float, deadline: float) -> Solution:
+    """Round the relaxation's optimum up or down, as well as a short search can."""
+    assert relaxed.values is not None
+    box = replace(
+        program,
+        lower=np.where(program.whole, np.floor(relaxed.values + _WHOLE_TOLERANCE), program.lower),
+        upper=np.where(program.whole, np.ceil(relaxed.values - _WHOLE_TOLERANCE), program.upper),
+    )
+    box = replace(
+        box, lower=np.maximum(box.lower, program.lower), upper=np.minimum(box.upper, program.upper)
+    )
+    seconds = max(deadline - time.monotonic(), 0.0) / 2
+    found = box.solve(time_limit=seconds, gap=gap / 2, options=LEAN_OPTIONS)
+    return replace(found, status="optimal", bound=relaxed.bound)
 
 
 def _suits_search(program: Program, decisions: int, entries: int) -> bool:
@@ -108,8 +139,12 @@ class _Search:
         self.relaxed = -np.inf
         self.nodes = 0
 
-    def run(self, deadline: float) -> Solution:
+    def run(self, deadline: float, reach: float, negligible: float) -> Solution:
+        status: Status = "time_limit"
         while self._open and self._open[0].bound < self._objective - self._gap:
+            if self.nodes > reach and self._open[0].bound >= self._objective - negligible:
+                status = "near_optimal"
+                break
             box: _Box | None = heapq.heappop(self._open)
             while box and time.monotonic() < deadline:
                 box = self._explore(box) or self._next_door()
@@ -122,8 +157,7 @@ class _Search:
         bound = min(self._closed_bound, self._open[0].bound if self._open else np.inf)
         if bound == np.inf:
             return Solution("infeasible", nodes=self.nodes)
-        proven = bound >= self._objective - self._gap
-        status: Status = "optimal" if proven else "time_limit"
+        status = "optimal" if bound >= self._objective - self._gap else status
         return Solution(status, self.best, self._objective, bound, self.nodes)
 
     def _next_door(self) -> _Box | None:

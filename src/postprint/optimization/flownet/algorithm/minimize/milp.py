@@ -13,7 +13,7 @@ from scipy import sparse
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError, PostprintError
 
-Status = Literal["optimal", "time_limit", "infeasible", "unbounded"]
+Status = Literal["optimal", "near_optimal", "time_limit", "infeasible", "unbounded"]
 
 # Restarts and heuristics are for large programs. On these small ones they take most of the time.
 LEAN_OPTIONS: Mapping[str, bool | float | str] = {

@@ -16,6 +16,7 @@ from .formulation import formulate, kept_to_tried_values, with_finite_ends
 from .region import Region
 
 ABSOLUTE_GAP = 1e-6  # in robust standard deviations of the cost
+NEGLIGIBLE = 0.1  # of the model's own error on held-out rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +33,18 @@ class Proof:
         nodes: The linear programs that it took.
     """
 
-    status: Literal["optimal", "feasible", "time_limit", "infeasible", "unbounded"]
+    status: Literal["optimal", "near_optimal", "feasible", "time_limit", "infeasible", "unbounded"]
     region: Region
     point: Floats | None = None
     cost: float = np.inf
     bound: float = -np.inf
     relaxed: float = -np.inf
     nodes: int = 0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the point is best, or so nearly that the model could not tell."""
+        return self.status in ("optimal", "near_optimal")
 
 
 def keep_relations(
@@ -71,7 +77,7 @@ def prove(surrogate: Surrogate, region: Region, time_limit: float) -> Proof:
     if proof.status == "feasible":  # tolerances blurred the answer, as very large numbers can
         left = max(time_limit - (time.perf_counter() - started), 0.0)
         again = _attempt(surrogate, region, left, careful=True)
-        if proof.point is None or again.status == "optimal":
+        if proof.point is None or again.is_settled:
             proof = again
     if proof.status == "feasible" and proof.point is None:
         raise InputError(
@@ -122,6 +128,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
         gap=ABSOLUTE_GAP * unit / 2,
         time_limit=time_limit,
         careful=careful,
+        negligible=NEGLIGIBLE * _own_error(surrogate) * unit / network.scale,
         apart=region.apart and region.apart.in_units(frame.origin, frame.step),
     )
     point = None
@@ -136,7 +143,7 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
         rows = np.vstack([rows[:: len(rows) // 2_000 + 1], *([] if point is None else [point])])
         point = rows[surrogate.cost(rows).argmin()]
     if point is None:
-        failed = solution.status == "optimal"
+        failed = solution.status in ("optimal", "near_optimal")
         return Proof("feasible" if failed else solution.status, region, nodes=solution.nodes)
 
     # The flow solver prices the rounded decision independently of the program.
@@ -147,6 +154,15 @@ def _attempt(surrogate: Surrogate, region: Region, time_limit: float, *, careful
     cost, bound, relaxed = np.where(np.isfinite(values), form.cost(values), -np.inf).tolist()
     status = "feasible" if solution.status == "optimal" and not agrees else solution.status
     return Proof(status, region, point, cost, bound, relaxed, solution.nodes)
+
+
+def _own_error(surrogate: Surrogate) -> float:
+    """Return the held-out error in the network's own units, or 0 if it is unknown."""
+    error = surrogate.validation_rmse or 0.0
+    if surrogate.form.log:
+        cost = surrogate.target.to_cost(surrogate.observed)
+        return error / float(np.sqrt(np.mean(cost**2)))
+    return error
 
 
 def mended(point: Floats, region: Region) -> Floats | None:

@@ -13,7 +13,7 @@ from ...options import FitOptions, Graph, Structure
 from ..forms import Form
 from ..network import Network
 from ..selection import Candidate, fit_network, race
-from ..standardized import Samples
+from ..standardized import WIDE, Samples
 from ..training import History
 from .dips import Split, find_dips, fit_dips, refine
 from .parts import Parts
@@ -24,6 +24,7 @@ _EXPLAINED, _BUMPS, _DIPS_LEAVE = 0.25, 0.15, 0.8
 _IN_NOISE = 0.08  # most of a noisy log's error is beyond any model, so less of it is asked for
 _TO_WIN, _STANDARD_ERRORS = 0.8, 2.0
 _STIFF_RATE = 0.08
+_COLUMNS_FOR_COUPLINGS = 12  # with fewer, the trained networks learn them better
 _GRAPHS: tuple[Graph, ...] = "quadratic", "stiff"
 
 
@@ -63,13 +64,18 @@ class Challenge:
         errors = samples.y - (predicted - samples.center) / samples.scale
         error = np.average(errors**2, weights=weight)
         # One convex curve for each column takes no training, and needs no cause.
-        field = [] if noisy else [Challenger(Form(), "separable", kind="separable")]
+        columns, field = self.x.shape[1], []
+        if not noisy and columns <= WIDE:  # in a wider table, these two have had their turn
+            field.append(Challenger(Form(), "separable", kind="separable"))
+        if _COLUMNS_FOR_COUPLINGS < columns <= WIDE:
+            field.append(Challenger(Form(), "coupled", kind="coupled"))
         share = _IN_NOISE if noisy else 1.0
         if (
             find_tables(self.x, errors, weight).explained > share * _EXPLAINED
             and find_tables(self.x, samples.y, weight).bumps > share * _BUMPS * error
         ):
-            field += [Challenger(Form(), graph, kind="tables") for graph in _GRAPHS]
+            graphs: tuple[Graph, ...] = ("coupled",) if columns > WIDE else _GRAPHS
+            field += [Challenger(Form(), graph, kind="tables") for graph in graphs]
         if is_outdone and self._split and self._split.error < _DIPS_LEAVE * error:
             field += [Challenger(Form(), graph, kind="dips") for graph in _GRAPHS]
         return field
@@ -105,7 +111,7 @@ class Challenge:
         samples, x = self.samples.take(~held_out), self.x[~held_out]
         sound, graph = self.sound[~held_out], one.structure
         none = samples.take(np.arange(0))
-        if one.kind == "separable":
+        if one.kind == graph:
             network, history = fit_network(graph, samples, none, self.options, steps)
             return network, Parts(), history
         if one.kind == "dips":

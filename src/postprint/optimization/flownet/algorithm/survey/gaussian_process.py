@@ -161,7 +161,9 @@ class _Squares:
     def over_pairs(self, weights: Floats) -> Floats:
         if self._all is not None:
             return np.asarray(weights.ravel() @ self._all)
-        return np.asarray(2 * (weights.sum(axis=1) @ self._x**2 - (weights @ self._x * self._x).sum(0)))
+        return np.asarray(
+            2 * (weights.sum(axis=1) @ self._x**2 - (weights @ self._x * self._x).sum(0))
+        )
 
 
 def _matern(squared_distance: Floats) -> tuple[Floats, Floats]:

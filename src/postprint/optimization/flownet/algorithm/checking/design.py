@@ -1,0 +1,52 @@
+"""Trials for a wide table: enough plans around the bet to show the slope along every decision.
+
+Random rows in many columns all lie far from the best plan, so the model extrapolates to it. Five
+more rows cannot mend that. A few for each column, all near the plan, can.
+"""
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Integers
+from ..minimize.region import Region
+
+TRIALS_A_COLUMN = 4
+_STEP = 0.15  # a move's standard deviation, as a share of the column's range
+_BLOCKS = 24  # moves are tried a block at a time, so a tight rule stops only a few
+
+
+def trials_around(bet: Floats, table: Floats, region: Region, rng: np.random.Generator) -> Floats:
+    """Return distinct allowed plans that each move many decisions a little, the bet first."""
+    columns = region.columns
+    free = np.flatnonzero((region.lower < region.upper) & ~columns.switches & columns.varying)
+    plans = np.repeat(bet[None], TRIALS_A_COLUMN * len(free) + 1, axis=0)
+    lower = np.maximum(region.lower, np.minimum(columns.low, bet))
+    upper = np.minimum(region.upper, np.maximum(columns.high, bet))
+    values = {int(j): np.unique(np.append(table[:, j], bet[j])) for j in free}
+    # Columns that count alike in every rule can trade, and no total changes.
+    rules = np.array([0 * bet, *(rule.coefficients for rule in region.constraints)])
+    kind = np.unique(rules, axis=1, return_inverse=True)[1].ravel()
+
+    def moved(plans: Floats, block: Integers) -> Floats:
+        plans = plans.copy()
+        for j in block:
+            place = np.searchsorted(values[j], plans[:, j])
+            place += rng.normal(0, max(_STEP * len(values[j]), 0.5), len(plans)).round().astype(int)
+            wanted = values[j][place.clip(0, len(values[j]) - 1)].clip(lower[j], upper[j])
+            change, rows = wanted - plans[:, j], np.arange(len(plans))
+            alike = free[(kind[free] == kind[j]) & (columns.whole[free] == columns.whole[j])]
+            if rules[:, j].any() and len(alike) > 1:
+                other = rng.choice(alike[alike != j], len(plans))
+                held = plans[rows, other]
+                change = held - (held - change).clip(lower[other], upper[other])
+                change *= (
+                    rng.random(len(plans)) < 0.5
+                )  # each column also moves as another's partner
+                plans[rows, other] -= change
+            plans[:, j] += change
+        return plans
+
+    for block in np.array_split(rng.permutation(free), _BLOCKS):
+        tried = moved(plans[1:], block)
+        allowed = region.contains(tried)
+        plans[1:][allowed] = tried[allowed]
+    return plans[np.sort(np.unique(plans, axis=0, return_index=True)[1])]
