@@ -135,7 +135,7 @@ def test_a_host_chooses_among_binaries(shipping):
         ({"where": "2*mode <= 3"}, "this is text"),
         ({"bounds": {"mode": 1}}, "is text"),
         ({"start": {"a": 1, "b": 1, "mode": "sea"}}, 'start: .* "sea"'),
-        ({"choose_from": {"offer": [1]}}, "no column for any"),
+        ({"choose_from": GRID.rename(columns={"mode": "by"})}, '"mode", and no .* named "by"'),
         ({"choose_from": GRID[["a"]], "bounds": {"b": (0, np.inf)}}, '"b", and it has too many'),
         ({"choose_from": GRID.assign(mode="sea")}, 'row 0, column "mode"'),
         ({"choose_from": GRID, "trust": "hull"}, "cannot be joined"),

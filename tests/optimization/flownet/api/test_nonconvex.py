@@ -4,6 +4,7 @@ import itertools
 
 import highspy
 import numpy as np
+import pandas as pd
 import pytest
 
 from postprint import InputError
@@ -87,3 +88,18 @@ def test_separable_recovers_a_curve_for_each_column_in_any_units():
         model = FlowNetRegressor("separable").fit(x * unit, cost)
         expected = np.exp(-GRID[:, 0] / 4) * 50 + np.abs(GRID[:, 1] - 7)
         assert model.predict(GRID * unit) == pytest.approx(expected, abs=0.3)
+
+
+def test_a_price_break_is_learned_in_a_context(tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"sky": rng.choice(["sun", "rain"], 200), "q": rng.integers(0, 31, 200)})
+    demand = np.where(log.sky == "sun", 17, 5)
+    cost = 2 * np.abs(log.q - demand) + 3 * log.q * np.where(log.q >= 20, 0.3, 0.6)
+    model = FlowNetRegressor(context="sky", epochs=20).fit(log, cost)
+    model.save(tmp_path / "model")
+    model = FlowNetRegressor.load(tmp_path / "model")
+    sun, rain = model.minimize_each({"sky": ["sun", "rain"]})
+    assert (model.structure_, sun.x) == ("tables", {"q": 20})  # 24, where 17 would cost 30.6
+    assert rain.x["q"] <= 6
+    [predicted] = model.predict(pd.DataFrame([{"sky": "sun", "q": 20}]))
+    assert predicted == pytest.approx(sun.model_optimum["predicted"])

@@ -283,7 +283,8 @@ def _predict(fit: Fit, x: Floats, features: Floats | None = None) -> Floats:
     for one in fit.targets.values():
         surrogate = one.surrogate
         if one.context and features is not None:
-            values = surrogate.target.from_cost(one.context.fit.cost(x, features))
+            cost = one.context.fit.cost(x, features) + surrogate.parts.tabled(x)
+            values = surrogate.target.from_cost(cost)
         else:
             values = surrogate.predict(x)
         predictions.append(surrogate.with_usual_sign(values) if one.keeps_sign else values)

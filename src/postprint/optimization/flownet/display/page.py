@@ -9,6 +9,7 @@ from ..algorithm.checking.neighbors import TRIALS
 from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.checking.sensitivity import LEEWAY
 from ..algorithm.fitting import Fit
+from ..algorithm.goals.ceiling import as_asked
 from . import tables, text
 from .plots import plot_fit, plot_schedule, plot_slices, plot_variants
 from .tables import column_labels
@@ -25,6 +26,7 @@ _TITLES = {
 
 def build_report(fit: Fit, optimum: Optimum) -> Report:
     """Return the page for a model and one of its answers."""
+    fit = as_asked(fit, optimum.limits)
     target = text.aim(fit, optimum)
     title = _TITLES.get(
         optimum.verdict or "", "The best predicted plan" if optimum.x else "No plan"
@@ -65,6 +67,7 @@ def build_report(fit: Fit, optimum: Optimum) -> Report:
 
 def build_schedule(fit: Fit, plans: Sequence[Optimum]) -> Report:
     """Return the page for a model and its plans for many contexts."""
+    fit = as_asked(fit, [limit for best in plans for limit in best.limits])
     target = text.aim(fit, plans[0])
     if not any(best.x for best in plans):
         return build_report(fit, plans[0])

@@ -33,8 +33,8 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
     ends = [optimum.bounds.get(name, (0.0, 1.0)) for name in columns.names]  # a switch has none
     lower, upper = columns.encode(np.array(ends, dtype=np.float64).T)
     lower, upper = (
-        np.maximum(lower, np.minimum(columns.low, point)),
-        np.minimum(upper, np.maximum(columns.high, point)),
+        np.maximum(lower, np.minimum(judge.plans.min(axis=0), point)),
+        np.minimum(upper, np.maximum(judge.plans.max(axis=0), point)),
     )
     inside = ((judge.plans >= lower) & (judge.plans <= upper)).all(axis=1)
     beliefs = judge.near(point, inside)
@@ -146,10 +146,11 @@ def plot_schedule(plans: Sequence[Optimum], target: str) -> Figure:
     """Draw each given row's decisions, and below them its expected target."""
     rows, first = np.arange(1, len(plans) + 1), next(best.x for best in plans if best.x)
     names = [name for name, value in first.items() if not isinstance(value, str)]
+    names, gap = (names, np.nan) if names else (list(first)[:1], "")  # texts have no common axis
     low, high = np.array([best.interval or (np.nan, np.nan) for best in plans]).T
     with plots.drawing(2, 1, size=(7.5, 4.6), sharex=True) as (figure, [above, below]):
         lines = [
-            above.plot(rows, [best.x[name] if best.x else np.nan for best in plans], lw=1)[0]
+            above.plot(rows, [best.x[name] if best.x else gap for best in plans], lw=1)[0]
             for name in names[:_MOST_CURVES]
         ]
         figure.legend(

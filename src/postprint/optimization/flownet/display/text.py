@@ -202,6 +202,12 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
         f"{format_number(limit['margin'], digits=3)}."
         for limit in optimum.limits
     ]
+    lines += [
+        f"Since {limit['target']} has a ceiling near {format_number(limit['ceiling'])}, it was "
+        "learned again without those rows, and the plan keeps clear of them."
+        for limit in optimum.limits
+        if limit["ceiling"] is not None
+    ]
     from_today = optimum.start and optimum.start["allowed"]
     if optimum.start and optimum.change:
         moved = f"The plan differs from today's by {format_number(optimum.change)} in all."

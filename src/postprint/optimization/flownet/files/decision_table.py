@@ -80,10 +80,12 @@ def read_listed(table: Table, region: Region) -> Listed:
     """
     columns = region.columns
     free = [name for name in columns.decisions if not table.has(name)]
-    if len(free) == len(columns.decisions):
+    used = {table.resolve(name) for name in columns.decisions if name not in free}
+    if free and (others := [name for name in table.columns if name not in used]):
         raise InputError(
-            f"{table.path}: no column for any of {listing(map(quoted, free))}. Name its columns as "
-            "the decisions are named."
+            f"{table.path}: no column for {listing(map(quoted, free))}, and no decision is named "
+            f"{listing(map(quoted, others))}. Rename such a column if it is that decision. "
+            "Otherwise delete it, and what the list lacks is chosen freely."
         )
     if not 0 < len(table) <= MOST_LISTED:
         raise InputError(f"{table.path}: {len(table):,} rows. List 1 to {MOST_LISTED:,} plans.")

@@ -66,7 +66,8 @@ class LimitOutlook(TypedDict):
     """How a plan stands to a learned limit.
 
     `expected` and its 80% `interval` concern the target, and `chance` is that of keeping the rule.
-    The model's prediction was held inside the limit by `margin`.
+    The model's prediction was held inside the limit by `margin`. If the target has a `ceiling`,
+    such as a timeout, the model is one of the other rows.
     """
 
     rule: str
@@ -74,6 +75,7 @@ class LimitOutlook(TypedDict):
     expected: float
     interval: tuple[float, float]
     margin: float
+    ceiling: float | None
     chance: float
 
 

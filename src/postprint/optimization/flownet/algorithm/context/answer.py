@@ -121,6 +121,7 @@ class ContextJudge:
         possible = self._costs(plans, occasion)
         costs = possible.mean(axis=1)
         folds = np.array([fit.cost(plans, features) for fit in self._model.folds])
+        folds += surrogate.parts.tabled(plans)
         verdict: Verdict = "try_first"
         chance, choice = None, 0
         if rival is not None:
@@ -194,7 +195,7 @@ class ContextJudge:
             filled = np.where(blank, self._simple[like], filled)
         contexts = np.tile(self._model.encoder.with_products(filled), (len(plans), 1))
         costs = self._model.fit.cost(np.repeat(plans, len(filled), axis=0), contexts)
-        return costs.reshape(len(plans), -1)
+        return costs.reshape(len(plans), -1) + self._surrogate.parts.tabled(plans)[:, None]
 
     def is_tested(self, plans: Floats, occasion: Occasion) -> bool:
         """Return whether the table has rows like this context, and like the plan and its rival."""

@@ -1,7 +1,7 @@
 """From a table with context to its model: a race of structures and penalties over five folds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,10 +9,13 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, listing
 from postprint.core.progress import progress
+from postprint.core.serialization import hash_of
 from ...options import FitOptions, Graph, Structure
 from ..columns import Columns
 from ..forms import Form
 from ..learning import Learned, unsuited_to_mconvex
+from ..nonconvex.parts import Parts
+from ..nonconvex.tables import find_tables
 from ..observations import Cells
 from ..scoring import boosted_trees
 from ..selection import GRAPHS, UNTRAINED, Candidate, folds, race
@@ -31,6 +34,8 @@ _NO_CHOICE = 0.01  # a decision that keeps less of its spread was never chosen f
 _MANY_CONTEXTS, _MANY_DAYS = 100, 30
 _FOLDS = 5
 _TO_TILT = 0.6  # a tilt adds many parameters, so it may leave at most this share of the error
+_STEPS_EXPLAIN, _STANDARD_ERRORS = 0.02, 3.0  # cause to try tables of values, and to keep them
+_BACKFITS = 3
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,6 +44,7 @@ class _Entry(Candidate):
     steps: int
     fits: list[ShiftedNetwork]
     tilted: bool = False
+    parts: Parts = field(default_factory=Parts)
 
 
 class ContextLearning:
@@ -111,6 +117,9 @@ class ContextLearning:
                 won = self._winner([winner, tilted]) is tilted
             if won and self._error(tilted) < _TO_TILT * self._error(winner):
                 winner = tilted
+        convex = winner
+        if options.structure == "auto":
+            winner = self._with_tables(convex)
 
         predicted = self._gathered(winner)
         self.slips = self._find_slips(predicted)
@@ -123,10 +132,37 @@ class ContextLearning:
         )
         field.sort(key=lambda entry: -np.concatenate(entry.losses).mean())
         rivals: dict[Structure, Floats]
-        rivals = {entry.structure: self._gathered(entry) for entry in [*field, winner]}
+        rivals = {entry.structure: self._gathered(entry) for entry in [*field, convex]}
+        if winner.parts:
+            rivals["tables"] = predicted
         everything = np.ones(len(cost), dtype=bool)
-        kept = winner.structure
-        return Learned(fit.network, Form(), kept, history, everything, predicted, rivals), model
+        learned = Learned(
+            fit.network, Form(), winner.structure, history, everything, predicted, rivals
+        )
+        return replace(learned, parts=winner.parts), model
+
+    def _with_tables(self, convex: _Entry) -> _Entry:
+        """Add each column's steps, such as a price break, if they clearly predict better.
+
+        No context moves them. The steps and the network are each fitted to what the other leaves.
+        """
+        best, weight = convex, self._weight * ~self.slips
+        for _ in range(_BACKFITS):
+            network = self._gathered(best) - best.parts.tabled(self._x)
+            found = find_tables(self._x, self._cost - network, weight, known=network)
+            if found.explained < _STEPS_EXPLAIN:
+                break
+            entry = _entry(convex.structure, convex.penalty, convex.steps)
+            entry = replace(entry, tilted=convex.tilted, parts=Parts(tables=found.tables))
+            with progress("fitting steps", len(self._folds) * entry.steps) as self._advance:
+                for fold in range(len(self._folds)):
+                    self._run_fold(entry, fold)
+            lead = np.concatenate(best.losses) - np.concatenate(entry.losses)
+            needed = _STANDARD_ERRORS if best is convex else 1.0
+            if lead.sum() <= needed * lead.std() * np.sqrt(len(lead)):
+                break
+            best = entry
+        return best
 
     def _random_folds(self) -> list[Mask]:
         """Rows of one occasion share its luck, and stay in one fold. Those of one shop must not."""
@@ -143,20 +179,22 @@ class ContextLearning:
         return ["stiff", "general", "mconvex"]
 
     def _winner(self, field: list[_Entry]) -> _Entry:
-        def run_fold(entry: Candidate, fold: int) -> None:
-            assert isinstance(entry, _Entry)
-            held_out = self._folds[fold]
-            entry.fits.append(self._fit(entry, held_out, str(fold))[0])
-            predicted = entry.fits[-1].cost(self._x[held_out], self._features[held_out])
-            weight = (self._weight * ~self.slips)[held_out]
-            entry.predictions.append(predicted)
-            entry.losses.append(weight * (predicted - self._cost[held_out]) ** 2)
-
-        winner = race(field, len(self._folds), run_fold, noisy=True)
+        winner = race(field, len(self._folds), self._run_fold, noisy=True)
         return next(entry for entry in field if entry is winner)
+
+    def _run_fold(self, entry: Candidate, fold: int) -> None:
+        assert isinstance(entry, _Entry)
+        held_out = self._folds[fold]
+        entry.fits.append(self._fit(entry, held_out, str(fold))[0])
+        x, weight = self._x[held_out], (self._weight * ~self.slips)[held_out]
+        predicted = entry.fits[-1].cost(x, self._features[held_out]) + entry.parts.tabled(x)
+        entry.predictions.append(predicted)
+        entry.losses.append(weight * (predicted - self._cost[held_out]) ** 2)
 
     def _fit(self, entry: _Entry, held_out: Mask, name: str) -> tuple[ShiftedNetwork, History]:
         kind = "tilted" if entry.tilted else "context"
+        if entry.parts:
+            kind += hash_of(*entry.parts.to_arrays().values(), length=8)
         file = f"{kind}-{entry.structure}-{entry.penalty:g}-{entry.steps}-{name}.safetensors"
         if saved := self._checkpoints.load(file):
             fit = ShiftedNetwork.from_arrays(saved.arrays, whole=entry.structure == "mconvex")
@@ -164,7 +202,7 @@ class ContextLearning:
         used, rows = self._columns.varying, ~held_out & ~self.slips
         samples = Samples.standardize(
             self._unusual[np.ix_(rows, used)],
-            self._cost[rows],
+            (self._cost - entry.parts.tabled(self._x))[rows],
             self._weight[rows],
             whole=self._columns.whole[used],
             threshold=HUBER_THRESHOLD if self._options.loss == "huber" else np.inf,

@@ -294,6 +294,7 @@ class GoalJudge:
             expected=middle,
             interval=(low, high),
             margin=self._in_target_units(limit, held.most),
+            ceiling=self._forecasts[limit.target].ceiling,
             chance=float(np.mean(costs <= limit.most)),
         )
 

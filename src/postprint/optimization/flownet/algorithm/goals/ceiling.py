@@ -6,6 +6,7 @@ rules (walls) keep the plan away from those rows.
 """
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -18,10 +19,12 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import PostprintWarning
 from ...options import FitOptions
+from ..checking.optimum import LimitOutlook
 from ..constraints import Constraint
 from ..context.learning import ContextLearning
 from ..fitting import Fit, fit_rows
 from ..observations import Observations
+from ..scoring import score
 
 _FEWEST_ON, _FEWEST_UNDER = 3, 30  # rows
 _HEIGHT, _SLIGHT = 5, 0.05  # a plateau and an error, in the other rows' interquartile ranges
@@ -68,6 +71,8 @@ class Ceiling:
         old, unseen, slips = fit.surrogate, self._cost.copy(), self._on.copy()
         x, cost, weight = old.x[under], self._cost[under], fit.evidence.weight[under]
         options = FitOptions(structure="auto" if fit.keeps_sign else fit.report.structure)
+        notices = [one for one in fit.report.warnings if one["code"] != "poor_fit"]
+        report = replace(fit.report, rows=len(x), warnings=notices)
         if fit.context:
             known = replace(fit.context, features=fit.context.features[under])
             columns = replace(old.columns, low=x.min(axis=0), high=x.max(axis=0))
@@ -77,9 +82,12 @@ class Ceiling:
             learning = ContextLearning(x, known, cost, weight, columns, options, Checkpoints())
             learned, model = learning.fit()
             unseen[under], slips[under] = learned.predicted, learning.slips
+            own = {name: getattr(learned, name) for name in ("network", "structure", "parts")}
+            scores = score(cost, learned.predicted, weight)
             return replace(
                 fit,
-                surrogate=replace(old, network=learned.network, structure=learned.structure),
+                surrogate=replace(old, **own),
+                report=replace(report, structure=learned.name, validation=scores, candidates={}),
                 evidence=replace(fit.evidence, unseen=unseen, slips=slips),
                 context=replace(model, features=fit.context.features),
             )
@@ -87,15 +95,25 @@ class Ceiling:
         with warnings.catch_warnings(action="ignore", category=PostprintWarning):
             new = fit_rows(Observations.of(x, cost, weight), options)
         unseen[under], slips[under] = new.evidence.unseen, new.evidence.slips
+        found = "structure", "validation", "candidates", "reference_nmse", "logarithm"
+        ranked = [old.columns.names[index] for index in new.surrogate.form.ranked]
         same = "columns", "target", "x", "observed", "held_out", "relations"
         return replace(
             fit,
             surrogate=replace(new.surrogate, **{name: getattr(old, name) for name in same}),
+            report=replace(report, ranked=ranked, **{x: getattr(new.report, x) for x in found}),
             evidence=replace(fit.evidence, unseen=unseen, slips=slips, noisy=new.evidence.noisy),
         )
 
 
 _FOUND: WeakKeyDictionary[Fit, Ceiling] = WeakKeyDictionary()
+
+
+def as_asked(fit: Fit, limits: Iterable[LimitOutlook]) -> Fit:
+    """Return the fit that an answer with these limits rests on."""
+    names = {limit["target"] for limit in limits if limit["ceiling"] is not None}
+    first, *others = (Ceiling.of(x).beneath if n in names else x for n, x in fit.targets.items())
+    return first.joined(others) if names else fit
 
 
 def _on_a_plateau(cost: Floats, unseen: Floats) -> Mask:

@@ -42,14 +42,17 @@ class Forecast:
 
     Attributes:
         surrogate: Its model there.
-        walls: Rules within which that model holds.
+        ceiling: The target at its plateau, if the model is one of the other rows.
+        walls: Rules that then keep a plan off the plateau.
     """
 
     def __init__(self, fit: Fit, occasion: Occasion | None, most: float = np.inf) -> None:
+        self.ceiling: float | None = None
         self.walls: tuple[Constraint, ...] = ()
         self._features = fit.context.average(occasion) if fit.context and occasion else np.empty(0)
         if most < np.inf and most < (ceiling := Ceiling.of(fit)).cost:
             fit, self.walls = ceiling.beneath, ceiling.walls(self._features)
+            self.ceiling = float(fit.surrogate.target.from_cost(ceiling.cost))
         self._fit, self._occasion, self.surrogate = fit, occasion, fit.surrogate
         if fit.context and occasion:
             self.surrogate = replace(fit.surrogate, network=fit.context.fit.given(self._features))

@@ -24,7 +24,7 @@ def _jobs(run: Run, full: int) -> list[dict[str, int]]:
 
 
 def _restaurant(run: Run) -> Rows:
-    jobs = _jobs(run, 5)
+    jobs = _jobs(run, 8)
     datasets.locate("restaurant_demand")
     return run.map(planning.restaurant_trial, jobs)
 
