@@ -1,7 +1,7 @@
 """Learn a cost from a table of whole-number decisions, and find the best decision.
 
 `FlowNetRegressor` fits a Deep Flow Network, which is convex, and proves its minimum under linear
-constraints. `optimize` does so in a loop around a simulator.
+constraints. `optimize` searches a simulator within a budget, and `FlowNetSampler` an Optuna study.
 """
 
 import lazy_loader

@@ -5,4 +5,5 @@ from .api.estimator import FlowNetRegressor as FlowNetRegressor
 from .api.optimize import Suggestion as Suggestion
 from .api.optimize import optimize as optimize
 from .api.optimize import suggest as suggest
+from .api.optuna_sampler import FlowNetSampler as FlowNetSampler
 from .api.torch_module import FlowNetwork as FlowNetwork

@@ -7,16 +7,9 @@ import pytest
 
 from postprint import InputError, PostprintWarning
 from postprint.optimization.flownet import optimize, suggest
-from postprint.optimization.flownet.algorithm import next_plans
 
 BOUNDS = {"a": (0, 30), "b": (0, 30), "c": (0, 30)}
 RULES = ["sum(*) == 40", "a - b <= 6", "c >= 3"]
-
-
-@pytest.fixture(autouse=True)
-def short_fits(monkeypatch):
-    monkeypatch.setattr(next_plans, "_ROUND_STEPS", 150)
-    monkeypatch.setattr(next_plans, "_FINAL_STEPS", 500)
 
 
 def bowl(plan):
@@ -24,49 +17,74 @@ def bowl(plan):
 
 
 class Simulator:
-    def __init__(self, fail_at=None, failure=RuntimeError):
+    """It breaks at one call, and stays broken until it is mended."""
+
+    def __init__(self, fail_at=np.inf, failure=RuntimeError):
         self.plans, self.calls, self.fail_at, self.failure = [], 0, fail_at, failure
 
     def __call__(self, plan):
         self.calls += 1
-        if self.calls == self.fail_at:
-            if self.failure is None:
-                return np.nan
+        if self.calls >= self.fail_at:
             raise self.failure("the simulator broke")
         self.plans.append(tuple(plan.values()))
         return bowl(plan)
+
+    def mended(self):
+        self.fail_at = np.inf
+        return self
 
 
 def run(fn, **options):
     return optimize(fn, BOUNDS, **{"where": RULES, "evaluations": 60, "batch_size": 10} | options)
 
 
-def test_the_loop_finds_the_optimum_with_allowed_untried_plans():
+def test_the_loop_finds_the_optimum_with_allowed_plans_and_few_repeats():
     simulator = Simulator()
     optimum = run(simulator)
-    assert len(simulator.plans) == len(set(simulator.plans)) == 60
+    assert len(simulator.plans) == 60
+    assert len(set(simulator.plans)) >= 57
     assert all(a + b + c == 40 and a - b <= 6 and c >= 3 for a, b, c in simulator.plans)
     grid = [{"a": a, "b": b, "c": 40 - a - b} for a in range(31) for b in range(max(a - 6, 0), 31)]
-    assert bowl(optimum.x) <= min(map(bowl, grid)) + 6
+    assert bowl(optimum.x) == optimum.expected == min(map(bowl, grid))
 
 
-@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt, None])
-def test_a_rerun_loses_and_repeats_nothing(tmp_path, failure):
-    whole, broken, history = Simulator(), Simulator(45, failure), tmp_path / "history.csv"
-    expected = run(whole)
-    with pytest.raises(KeyboardInterrupt if failure is KeyboardInterrupt else InputError):
-        run(broken, history=history)
+@pytest.mark.parametrize("batch_size", [10, None])
+def test_a_rerun_loses_and_repeats_nothing(tmp_path, batch_size):
+    whole, broken, history = Simulator(), Simulator(15, KeyboardInterrupt), tmp_path / "history.csv"
+    options = {"evaluations": 22, "batch_size": batch_size}
+    expected = run(whole, **options)
+    with pytest.raises(KeyboardInterrupt):
+        run(broken, history=history, **options)
     assert pd.read_csv(history).cost.notna().sum() == len(broken.plans)
-    assert run(broken, history=history).x == expected.x
+    assert run(broken.mended(), history=history, **options).x == expected.x
     assert sorted(broken.plans) == sorted(whole.plans)
 
 
-def test_without_a_history_file_a_failure_still_keeps_the_work():
+def test_a_broken_function_stops_the_search_and_keeps_the_work_and_the_budget():
     simulator = Simulator(15)
-    with pytest.raises(InputError, match="the simulator broke") as caught:
+    with pytest.raises(InputError, match=r"15 times in a row.*the simulator broke") as caught:
         run(simulator)
-    run(simulator, history=re.search(r"history='(.*)'", caught.value.__notes__[-1])[1])
-    assert len(simulator.plans) == len(set(simulator.plans)) == 60
+    assert simulator.calls == 29
+    run(simulator.mended(), history=re.search(r"history='(.*)'", caught.value.__notes__[-1])[1])
+    assert len(simulator.plans) == 60
+
+
+@pytest.mark.parametrize(
+    ("result", "message"), [(None, "returned None"), (np.nan, "none of the 4 plans")]
+)
+def test_a_function_that_never_gives_a_number_is_an_error(result, message):
+    with pytest.raises(InputError, match=message):
+        run(lambda plan: result, evaluations=4)
+
+
+def test_the_history_of_a_search_with_no_repeats_opens(tmp_path):
+    rng, history = np.random.default_rng(0), tmp_path / "history.csv"
+    a = np.arange(100)
+    cost = (a - 40) ** 2 / 50 + rng.normal(0, 5, 100) - 30 * (a == 15)
+    pd.DataFrame({"a": a, "cost": cost}).to_csv(history, index=False)
+    best = optimize(print, {"a": (0, 99)}, evaluations=100, history=history)
+    assert best.best_observed["x"] == {"a": 15}
+    assert abs(best.x["a"] - 40) <= 6
 
 
 def test_another_table_is_not_taken_for_the_history(tmp_path):
@@ -88,7 +106,8 @@ def test_a_small_space_is_used_up_and_not_repeated():
     seen = []
     with pytest.warns(PostprintWarning, match="no untried plan"):
         best = optimize(lambda p: seen.append(p["a"]) or abs(p["a"] - 4), {"a": (0, 6), "b": 2})
-    assert (sorted(seen), best.x) == (list(range(7)), {"a": 4, "b": 2})
+    assert (sorted(set(seen)), best.x) == (list(range(7)), {"a": 4, "b": 2})
+    assert len(seen) <= 10
 
 
 def test_continuous_decisions_take_fractions():
@@ -97,9 +116,9 @@ def test_continuous_decisions_take_fractions():
         lambda plan: (plan["a"] - 4) ** 2 + 80 * (plan["share"] - 0.37) ** 2,
         bounds,
         continuous=["share"],
-        evaluations=80,
+        evaluations=25,
     )
-    assert best.x == {"a": 4, "share": pytest.approx(0.37, abs=0.08)}
+    assert best.x == {"a": 4, "share": pytest.approx(0.37, abs=0.02)}
 
 
 def test_impossible_rules_cost_no_evaluation():
@@ -137,21 +156,21 @@ def test_plans_still_being_run_are_not_proposed_again(tmp_path):
     assert sorted(plan["a"] for plan in first.plans + second.plans) == list(range(10))
 
 
-def test_an_answer_short_of_the_models_best_is_not_called_optimal(codes):
+def test_an_answer_short_of_the_models_best_says_so(codes):
     bounds = {"a": (0, 100), "b": (0, 100)}
-    best = optimize(lambda p: 3 * p["a"] + 2 * p["b"], bounds, evaluations=40, batch_size=40)
+    best = optimize(lambda p: 3 * p["a"] + 2 * p["b"], bounds, evaluations=12, batch_size=12)
     assert (best.status, codes(best)) == ("feasible", {"search_unsettled"})
-    assert best.bound < best.predicted <= best.best_observed["predicted"]
+    assert best.model_optimum["x"] == {"a": 0, "b": 0}
+    assert best.bound < best.predicted == best.best_observed["observed"]
     assert best.gap == pytest.approx(best.predicted - best.bound)
 
 
 def test_a_resumed_search_obeys_tightened_rules(tmp_path):
-    simulator, history = Simulator(4), tmp_path / "history.csv"
-    with pytest.raises(InputError):
+    simulator, history = Simulator(4, KeyboardInterrupt), tmp_path / "history.csv"
+    with pytest.raises(KeyboardInterrupt):
         run(simulator, where=(), history=history)
-    assert simulator.calls == 4  # nothing more is paid for after a failure
-    run(simulator, history=history, evaluations=15)
-    assert {sum(plan) for plan in simulator.plans[3:]} == {40}
+    best = run(simulator.mended(), history=history, evaluations=15)
+    assert {sum(plan) for plan in simulator.plans[3:]} == {sum(best.x.values())} == {40}
 
 
 @pytest.mark.parametrize("wrap", [lambda cost: np.array([cost]), Decimal])
@@ -169,3 +188,36 @@ def test_sheets_that_overlap_count_each_row_once(tmp_path):
     assert suggest(sheets, **options).evaluated == 4  # repeating a command is harmless
     with pytest.raises(InputError, match="holds other plans or results"):
         suggest(sheets[:1], **options)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_repeat_in_a_later_sheet_counts_and_a_master_sheet_does_not(tmp_path, batch_size):
+    options = {"bounds": {"a": (0, 99)}, "target": "y", "evaluations": 8, "batch_size": batch_size}
+    sheets = []
+    while not (state := suggest(sheets, out=tmp_path / f"{len(sheets)}.csv", **options)).best:
+        sheets += state.files
+        pd.read_csv(sheets[-1]).eval("y = abs(a - 30.3)").to_csv(sheets[-1], index=False)
+    master = pd.concat(map(pd.read_csv, sheets))
+    assert (len(master), master.a.nunique() < 8, state.evaluated) == (8, True, 8)
+    master.to_csv(tmp_path / "all.csv", index=False)
+    again = suggest([*sheets, tmp_path / "all.csv"], out=tmp_path / "more.csv", **options)
+    assert (again.evaluated, again.best.expected) == (8, pytest.approx(master.y.min()))
+
+
+def test_the_command_takes_choices_and_failures(postprint, tmp_path):
+    def command(*more):
+        choices = ["--choices", "threads=1,2,4", "--choices", "flag=-O2,007,None"]
+        return postprint(
+            "flownet", "suggest", *choices, "--target", "ms", "--evaluations", 9, *more
+        )
+
+    plans = command("--out", tmp_path / "one.csv", "--json").json["plans"]
+    assert {plan["threads"] for plan in plans} == {1, 2, 4}
+    assert {plan["flag"] for plan in plans} == {"-O2", "007", "None"}
+    sheet = pd.read_csv(tmp_path / "one.csv", dtype=str, keep_default_na=False)
+    sheet["ms"] = [
+        "Failed" if p["threads"] == 4 else 9 / p["threads"] + len(p["flag"]) for p in plans
+    ]
+    sheet.to_csv(tmp_path / "one.csv", index=False)
+    best = command(tmp_path / "one.csv", "--out", tmp_path / "two.csv", "--json").json["best"]
+    assert (best["x"]["threads"], best["expected"]) == (2, 7.5)

@@ -11,36 +11,42 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.cache import cache_folder
-from postprint.core.errors import InputError, listing, warn
+from postprint.core.errors import InputError, Notice, listing, warn
 from postprint.core.files import PathLike, check_writable
 from postprint.core.jobs import JobResult, Pool
 from postprint.core.runs import hold_lock
 from postprint.core.tables import WRITABLE_SUFFIXES, read_table
-from ..algorithm.next_plans import Search
-from ..files.sheets import read_evaluations, write_evaluations
+from ..algorithm.checking.optimum import Plan
+from ..files.evaluations import FAILED, read_evaluations, write_evaluations
+from .search_space import Decisions
+
+_MOST_ERRORS = 15  # in a row; then the fault is taken to be the function's, and not the plans'
 
 
-class Ledger:
-    """Every plan proposed and its result, kept on disk at each change if there is a `path`."""
+class EvaluationLog:
+    """Every plan proposed and its result, kept on disk at each change if there is a `path`.
 
-    def __init__(self, search: Search, path: Path | None) -> None:
-        self._columns, self._target, self.path = search.region.columns, search.target.name, path
-        saved = [path] if path and path.exists() else []
-        for each in saved:
-            found = read_table(each).columns
-            if sorted(found) != sorted(
-                name.strip() for name in (*self._columns.names, self._target)
-            ):
+    A result is NaN until it is known, and infinite if the evaluation failed.
+    """
+
+    def __init__(self, decisions: Decisions, target: str, path: Path | None) -> None:
+        self._decisions, self._target, self.path = decisions, target, path
+        columns, saved = decisions.space.columns, [path] if path and path.exists() else []
+        for file in saved:
+            found = read_table(file).columns
+            if sorted(found) != sorted(name.strip() for name in (*columns.decisions, target)):
                 raise InputError(
-                    f"{each}: its columns ({listing(found)}) are not this search's "
-                    f"({listing(self._columns.names)} and {self._target}). Name a new history file."
+                    f"{file}: its columns ({listing(found)}) are not this search's "
+                    f"({listing(columns.decisions)} and {target}). Name a new history file."
                 )
-        x, observed = read_evaluations(saved, self._columns, self._target)
-        stale = np.isnan(observed) & ~search.region.contains(x)
+        x, observed = read_evaluations(saved, columns, target)
+        stale = np.isnan(observed) & ~decisions.space.contains(x)
         if stale.any():
             message = f"{path}: {stale.sum()} unrun plans were dropped, as they break the rules."
             warn("plans_dropped", message)
         self.x, self.observed = x[~stale], observed[~stale]
+        self.notices: list[Notice] = []
+        self._errors: dict[int, JobResult] = {}  # by row, since fn last returned
 
     def add(self, plans: Floats) -> None:
         """Record plans that are yet to be evaluated."""
@@ -48,68 +54,82 @@ class Ledger:
         self.observed = np.append(self.observed, np.full(len(plans), np.nan))
         self.save()
 
-    def evaluate_blanks(
-        self, fn: Callable[[dict[str, float]], float], pool: Pool, *, stop_early: bool
-    ) -> None:
-        """Evaluate each plan that has no result, and raise an `InputError` if any fails.
+    def evaluate_blanks(self, fn: Callable[[Plan], float], pool: Pool, *, stop_early: bool) -> None:
+        """Evaluate each plan that has no result, and raise an `InputError` if `fn` is broken.
 
         Without `stop_early` the others finish first, since workers are already running them.
         """
-        rows = np.flatnonzero(np.isnan(self.observed))
-        plans = [self._columns.plan(self.x[row]) for row in rows]
-        failures: list[InputError] = []
+        rows = np.flatnonzero(np.isnan(self.observed)).tolist()
+        plans = [self._decisions.plan(self.x[row]) for row in rows]
 
         def record(index: int, result: JobResult) -> None:
-            if result.error is None:
-                self.observed[rows[index]] = result.value
-                self.save()
-                return
-            failures.append(
-                InputError(
-                    f"fn({plans[index]}) failed: {result.error}.\nMend fn and run again with the "
-                    f"same history, or enter a {self._target} for that plan in the history file."
-                )
-            )
-            failures[-1].add_note(result.trace)
+            failed = result.value is None
+            self.observed[rows[index]] = np.inf if failed else result.value
+            self._errors = {**self._errors, rows[index]: result} if result.error else {}
+            self.save()
+            if failed and not self.notices:
+                cause = result.error or "it returned no finite number"
+                message = f"fn({plans[index]}) failed: {cause}. The search avoids such plans."
+                self.notices.append(warn("evaluation_failed", message))
             if stop_early:
-                raise failures[0]
+                self.stop_if_broken()
 
         inputs = [{"plan": plan} for plan in plans]
         pool.map(
             lambda plan: _as_number(fn(dict(plan))), inputs, label="evaluating", on_result=record
         )
-        if failures:
-            raise failures[0]
+        self.stop_if_broken()
+
+    def stop_if_broken(self, errors: int = _MOST_ERRORS) -> None:
+        """Raise if `fn` raised this often in a row, and leave those plans to be run again."""
+        if len(self._errors) < errors:
+            return
+        self.observed[list(self._errors)] = np.nan
+        self.save()
+        row, result = next(iter(self._errors.items()))
+        error = InputError(
+            f"fn failed {len(self._errors)} times in a row, first at "
+            f"{self._decisions.plan(self.x[row])}: {result.error}.\nMend fn and run again with the "
+            "same history. If those plans cannot be run, have fn return NaN for them, or enter "
+            f'"{FAILED}" as their {self._target} in the history file.'
+        )
+        error.add_note(result.trace)
+        raise error
 
     def save(self) -> None:
         """Write the history file, if there is one."""
         if self.path:
-            write_evaluations(self.path, self._columns, self._target, self.x, self.observed)
+            columns = self._decisions.space.columns
+            write_evaluations(self.path, columns, self._target, self.x, self.observed)
 
 
 @contextlib.contextmanager
-def open_ledger(search: Search, history: PathLike | None) -> Iterator[Ledger]:
-    """Yield a search's ledger. With no `history`, a failure leaves it in the user's cache."""
+def open_log(
+    decisions: Decisions, target: str, history: PathLike | None
+) -> Iterator[EvaluationLog]:
+    """Yield a search's log. With no `history`, an error leaves it in the user's cache."""
     if history is not None:
         path = check_writable(history, suffixes=WRITABLE_SUFFIXES)
         with hold_lock(path):
-            yield Ledger(search, path)
+            yield EvaluationLog(decisions, target, path)
         return
-    ledger = Ledger(search, None)
+    log = EvaluationLog(decisions, target, None)
     try:
-        yield ledger
+        yield log
     except BaseException as error:
-        if not np.isnan(ledger.observed).all():
-            ledger.path = cache_folder("flownet") / f"history-{secrets.token_hex(4)}.csv"
-            ledger.save()
-            error.add_note(f"To resume, pass history={str(ledger.path)!r}.")
+        if np.isfinite(log.observed).any():
+            log.path = cache_folder("flownet") / f"history-{secrets.token_hex(4)}.csv"
+            log.save()
+            error.add_note(f"To resume, pass history={str(log.path)!r}.")
         raise
 
 
-def _as_number(value: Any) -> float:
-    """Take any one number, such as the array that a model's `predict` returns for one row."""
+def _as_number(value: Any) -> float | None:
+    """Take any one number, such as the array that a model's `predict` returns for one row.
+
+    NaN and infinity are how a function says that a plan failed, and give `None`.
+    """
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         number = float(value.item() if hasattr(value, "item") else value)
-        if math.isfinite(number):
-            return number
-    raise InputError(f"it returned {value!r}, not a finite number")
+        return number if math.isfinite(number) else None
+    raise InputError(f"it returned {value!r}, not a number")

@@ -291,6 +291,10 @@ def suggest(
     evaluations: Annotated[int, typer.Option(min=1, metavar="N", help="The whole budget.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The sheet to write, costs blank.")],
     count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Plans in the batch.")] = 20,
+    choices: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A,B", help="A decision's values, numbers or text. Repeatable."),
+    ] = None,
     continuous: Continuous = None,
     maximize: Maximize = False,
     seed: flags.Seed = 0,
@@ -300,7 +304,8 @@ def suggest(
     from ..algorithm.minimize.bounds import parse_bounds
     from ..algorithm.surrogate import Target
     from ..api import optimize
-    from ..display import text
+    from ..api.search_space import parse_choices
+    from ..display.search import describe_search
 
     where, bounds = region.where or [], parse_bounds(region.bound or [])
     state = optimize.suggest(
@@ -308,6 +313,7 @@ def suggest(
         bounds,
         target=target,
         out=out,
+        choices=parse_choices(choices or []),
         where=where,
         continuous=flags.split_names(continuous, bounds),
         evaluations=evaluations,
@@ -317,13 +323,12 @@ def suggest(
         table=table,
     )
     if state.best:
-        summary = text.describe_optimum(state.best, Target(target, maximize))
-        summary = f"The search is over, after {state.evaluated} evaluations.\n{summary}"
+        summary = describe_search(state.best, Target(target, maximize), state.evaluated)
         return Result(state, summary, int(state.best.x is None))
     summary = (
         f"Wrote {len(state.plans)} plans to {out} ({state.evaluated} evaluated so far, "
-        f'{state.remaining} left to plan).\nFill in "{target}", then run this again with every '
-        "sheet as DATA."
+        f'{state.remaining} left to plan).\nFill in "{target}", or "failed", then run this again '
+        "with every sheet as DATA."
     )
     return Result(state, summary)
 

@@ -1,18 +1,13 @@
-"""Sheets of plans, with their results where known: a search's, `run`'s trials, and today's."""
+"""Sheets of plans, with their results where known: `run`'s trials, and today's."""
 
-import contextlib
 import itertools
-import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from postprint.core.arrays import Floats
-from postprint.core.errors import InputError, listing, warn
+from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output
 from postprint.core.overwriting import refuse_unless_forced
 from postprint.core.tables import Table, TableOptions, read_table, write_beside, write_table
@@ -21,29 +16,6 @@ from ..algorithm.checking.optimum import Optimum, Plan
 from ..algorithm.columns import Columns
 from .decision_table import read_plans
 from .training_table import TrainingTable
-
-
-def read_evaluations(
-    paths: Sequence[PathLike], columns: Columns, target: str, options: TableOptions | None = None
-) -> tuple[Floats, Floats]:
-    """Return the plans in some sheets and their targets, which are NaN where still blank.
-
-    A row that two sheets both hold, as a batch and a running master sheet do, counts once.
-    """
-    rows: Counter[tuple[float | None, ...]] = Counter()
-    for path in paths:
-        table = read_table(path, options)
-        remedy = "Correct the cell, or allow fractions with `continuous`."
-        cells = [
-            table.numbers(name, whole=bool(whole), remedy=remedy).tolist()
-            for name, whole in zip(columns.names, columns.whole, strict=True)
-        ]
-        remedy = "Enter a number, or leave the cell blank until it is known."
-        observed = table.numbers(target, allow_missing=True, remedy=remedy).tolist()
-        rows |= Counter(zip(*cells, [None if math.isnan(y) else y for y in observed], strict=True))
-        _warn_of_unused_numbers(table, [*columns.names, target])
-    found = np.array(list(rows.elements()), dtype=np.float64).reshape(-1, len(columns.names) + 1)
-    return found[:, :-1], found[:, -1]
 
 
 def read_start(path: PathLike, columns: Columns, options: TableOptions) -> Plan:
@@ -82,28 +54,6 @@ def write_plans(
         outlook = {f"plan_{name}": cells for name, cells in outlook.items()}
     decisions = {name: [best.x and best.x[name] for best in plans] for name in names}
     write_beside(path, given, {**decisions, **outlook})
-
-
-def write_evaluations(
-    path: PathLike, columns: Columns, target: str, plans: Floats, observed: Floats
-) -> None:
-    """Write plans and their targets, leaving NaN blank."""
-    cells = {
-        name: [columns.value(index, value) for value in plans[:, index]]
-        for index, name in enumerate(columns.names)
-    }
-    write_table(path, {**cells, target: observed})
-
-
-def _warn_of_unused_numbers(table: Table, used: Sequence[str]) -> None:
-    unused = []
-    for name in [name for name in table.columns if name not in map(table.resolve, used)]:
-        with contextlib.suppress(InputError):  # words, such as notes, are no decision
-            table.numbers(name)
-            unused.append(name)
-    if unused:
-        message = f"{table.path}: {listing(unused)} is not used. A decision needs its `bounds`."
-        warn("unused_columns", message)
 
 
 def claim_trials_sheet(folder: Path, inputs: Sequence[Path], rows: TrainingTable) -> Path:

@@ -1,27 +1,210 @@
-"""Claims about the search, beside Optuna's samplers."""
+"""Claims about the search, beside Optuna's samplers. Its model is a Gaussian process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from postprint import datasets
-from postprint.claims import Measurement, Run, paired_ratio
-from ..experiments import searches
-from ..experiments.comparison import column, medians
+from postprint.claims import Measurement, Run, bootstrap, exact, paired_ratio, quantile
+from ..experiments.cases import CONFIGURATIONS
+from ..experiments.comparison import Rows, column
+from ..experiments.searches import GP, OURS, SAMPLER, TPE, search_trial
+from ..experiments.simulators import EXACT, NOISY
 from .modeling import claims as claims
+
+_BASELINE = "Optuna's multivariate TPE"
+_TABLES = "Eight tables of measured software configurations; 60 evaluations; 10 seeds."
+_EXACT = "Six simulators with no noise, four of them not convex; 60 evaluations; 10 seeds."
+_NOISY = "Four noisy convex simulators; 60 evaluations; 10 seeds. A study gives its best trial."
+_BESIDE_GP = ("SS-A", "SS-K", "SS-O", "SS-T", "queues", "pallets", "dips", "parts", *NOISY[1:3])
+_FEW = (
+    "GPSampler is slow, so each of 10 seeds runs one problem: four tables, four exact simulators "
+    "and two noisy ones; 60 evaluations. Time inside the function is not counted."
+)
+
+
+def _jobs(
+    run: Run, cases: Sequence[tuple[str, int]], evaluations: int, searchers: list[str]
+) -> Rows:
+    run.require_full()
+    run.require("optuna", *(["torch", "greenlet"] if GP in searchers else []))
+    if any(name in CONFIGURATIONS for name, _ in cases):
+        datasets.locate("software_configurations")
+    jobs = [
+        {"name": name, "seed": seed, "evaluations": evaluations, "searchers": searchers}
+        for name, seed in cases
+    ]
+    return run.map(search_trial, jobs, timed=GP in searchers)
+
+
+def _searches(run: Run, names: Sequence[str]) -> Rows:
+    cases = [(name, seed) for name in names for seed in run.seeds(quick=10, full=10)]
+    return _jobs(run, cases, 60, [OURS, SAMPLER, TPE])
+
+
+def _beside_gp(run: Run) -> Rows:
+    cases = list(zip(_BESIDE_GP, run.seeds(quick=10, full=10), strict=True))
+    return _jobs(run, cases, 60, [OURS, SAMPLER, TPE, GP])
+
+
+def _of(rows: Rows, who: str, figure: str = "regret") -> list[float]:
+    return [row[figure][who] for row in rows]
+
+
+def _by_case(rows: Rows, figure: str = "regret") -> list[dict[str, Any]]:
+    """Return each searcher's median on each problem, and on all together."""
+    groups = {name: [x for x in rows if x["case"] == name] for name in column(rows, "case")}
+    groups |= {"all": list(rows)} if len(groups) > 1 else {}
+    label = {"regret": "median regret in %", "cost": "median true cost"}.get(figure, "CPU seconds")
+    searchers = [who for who in rows[0][figure] if all(who in row[figure] for row in rows)]
+    return [
+        {label: name, **{who: np.median(_of(group, who, figure)) for who in searchers}}
+        for name, group in groups.items()
+    ]
+
+
+def _median_lead(run: Run, rows: Rows, who: str, rival: str, **described: Any) -> Measurement:
+    return bootstrap(
+        lambda ours, theirs: np.median(ours) - np.median(theirs),
+        _of(rows, who),
+        _of(rows, rival),
+        seed=run.seed,
+        **described,
+    )
 
 
 @claims.add(
     kind="ours",
-    statement="For the same noisy evaluations, the search loop finds a better plan than TPE.",
-    metric="true cost, loop over TPE",
-    baseline="Optuna's multivariate TPE",
+    statement="The search (a Gaussian process, with no flow network) matches TPE on real tables.",
+    metric="median regret less TPE's, in points",
+    baseline=_BASELINE,
+    bar="<= 0",
+)
+def search_on_tables(run: Run) -> Measurement:
+    """Look each plan up in the whole table."""
+    rows = _searches(run, list(CONFIGURATIONS))
+    return _median_lead(run, rows, OURS, TPE, setting=_TABLES, details=_by_case(rows))
+
+
+@claims.add(
+    kind="ours",
+    statement="It matches TPE on simulators with no noise.",
+    metric="median regret less TPE's, in points",
+    baseline=_BASELINE,
+    bar="<= 0",
+)
+def search_on_simulators(run: Run) -> Measurement:
+    """Compare with each simulator's exact optimum."""
+    rows = _searches(run, EXACT)
+    return _median_lead(run, rows, OURS, TPE, setting=_EXACT, details=_by_case(rows))
+
+
+@claims.add(
+    kind="ours",
+    statement="With no noise, its answer is never worse than the best plan that it tried.",
+    metric="largest cost above the best tried",
+    bar="<= 0",
+)
+def search_keeps_the_best(run: Run) -> Measurement:
+    """Price each answer again. The search is not told that there is no noise."""
+    above = column(_searches(run, [*CONFIGURATIONS, *EXACT]), "above_tried")
+    return exact(max(above), n=len(above), setting="The tables and simulators above.")
+
+
+@claims.add(
+    kind="ours",
+    statement="On noisy convex problems, it has at most half of TPE's regret.",
+    metric="median regret over TPE's",
+    baseline=_BASELINE,
+    bar="<= 0.5",
+)
+def search_in_noise(run: Run) -> Measurement:
+    """Price each answer by its true mean."""
+    rows = _searches(run, NOISY)
+    return bootstrap(
+        lambda ours, theirs: np.median(ours) / np.median(theirs),
+        _of(rows, OURS),
+        _of(rows, TPE),
+        seed=run.seed,
+        setting=_NOISY,
+        details=_by_case(rows),
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="With 200 noisy evaluations, it all but finds the best stock for three shops.",
+    metric="median regret, in percent",
+    baseline=_BASELINE,
+    bar="<= 3",
+)
+def search_settles_in_noise(run: Run) -> Measurement:
+    """Give each evaluation one day of demand."""
+    rows = _jobs(run, [("shops", seed) for seed in run.seeds(quick=40, full=40)], 200, [OURS])
+    rival = _jobs(run, [("shops", seed) for seed in run.seeds(quick=10, full=10)], 200, [TPE])
+    setting = "Each evaluation is one day of Poisson demand; 40 seeds, and 10 for TPE."
+    details = [_by_case(rows)[0] | _by_case(rival)[0]]
+    return quantile(_of(rows, OURS), 0.5, setting=setting, details=details)
+
+
+@claims.add(
+    kind="ours",
+    statement="For the same noisy evaluations, it places the bikes better than TPE.",
+    metric="true cost, search over TPE",
+    baseline=_BASELINE,
     bar="< 1",
 )
 def loop_saves_evaluations(run: Run) -> Measurement:
-    """Search the bike problem both ways. A few seeds would decide nothing."""
+    """Search under a fixed total."""
     run.require_full()
-    run.require("optuna")
     datasets.locate("bike_trips")
-    jobs = [{"seed": seed, "evaluations": 200} for seed in run.seeds(quick=20, full=20)]
-    rows = run.map(searches.loop_trial, jobs)
+    rows = _jobs(run, [("bike", seed) for seed in run.seeds(quick=10, full=10)], 200, [OURS, TPE])
     setting = "bike; 200 evaluations, each a replay of five random days. TPE gives its best trial."
     return paired_ratio(
-        column(rows, "loop"), column(rows, "tpe"), setting=setting, details=[medians(rows)]
+        _of(rows, OURS, "cost"),
+        _of(rows, TPE, "cost"),
+        setting=setting,
+        details=_by_case(rows, "cost"),
     )
+
+
+@claims.add(
+    kind="ours",
+    statement="In an Optuna study, FlowNetSampler matches TPE.",
+    metric="median regret less TPE's, in points",
+    baseline=_BASELINE,
+    bar="<= 0",
+)
+def sampler_matches_tpe(run: Run) -> Measurement:
+    """Take each study's best trial."""
+    rows = _searches(run, [*CONFIGURATIONS, *EXACT, *NOISY])
+    setting = "The 18 problems above, whose tables show it; 60 evaluations; 10 seeds."
+    return _median_lead(run, rows, SAMPLER, TPE, setting=setting)
+
+
+@claims.add(
+    kind="ours",
+    statement="The search beside Optuna's own Gaussian process.",
+    metric="median regret less GPSampler's, in points",
+    baseline="Optuna's GPSampler",
+)
+def search_beside_gp_sampler(run: Run) -> Measurement:
+    """Report the regrets of the timed runs."""
+    rows = _beside_gp(run)
+    return _median_lead(run, rows, OURS, GP, setting=_FEW, details=_by_case(rows))
+
+
+@claims.add(
+    kind="speed",
+    statement="The search and its sampler each take at most a fifth of GPSampler's time.",
+    metric="CPU time, the slower of ours over GPSampler",
+    baseline="Optuna's GPSampler",
+    bar="<= 0.2",
+)
+def search_is_cheap(run: Run) -> Measurement:
+    """Time whole searches."""
+    rows = _beside_gp(run)
+    slower = np.maximum(_of(rows, OURS, "seconds"), _of(rows, SAMPLER, "seconds"))
+    details = _by_case(rows, "seconds")[-1:]
+    return paired_ratio(slower, _of(rows, GP, "seconds"), setting=_FEW, details=details)

@@ -35,7 +35,7 @@ def draw_case(name: str, seed: int) -> Case:
     """Return one of `CONFIGURATIONS` or `SIMULATIONS`."""
     rng = np.random.default_rng(seed)
     if name in CONFIGURATIONS:
-        return measured(*_configurations(name), rng)
+        return measured(*configurations(name), rng)
     return {"newsvendor": newsvendor, "queues": queues, "stock": stock}[name](rng)
 
 
@@ -97,7 +97,8 @@ def stock(rng: np.random.Generator) -> Case:
 
 
 @cache
-def _configurations(name: str) -> tuple[Floats, Floats]:
+def configurations(name: str) -> tuple[Floats, Floats]:
+    """Return a table's distinct settings, and the mean cost of each."""
     table = pd.read_csv(datasets.locate("software_configurations") / f"{name}.csv")
     settings = [column for column in table if column[-1] not in "+-"]
     means = table.groupby(settings, as_index=False)[CONFIGURATIONS[name]].mean().to_numpy(float)
