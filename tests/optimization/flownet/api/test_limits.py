@@ -97,7 +97,7 @@ def test_timeouts_do_not_spoil_the_plan(rows, tmp_path):
     for one in best.sweep:
         assert timed_out(pd.DataFrame([one["x"]]))[0] <= one["value"]
         assert one["expected"] <= 1.05 * GRID[timed_out(GRID) <= one["value"]].eval(PRICE).min()
-    assert "has a ceiling near 3,000" in model.save_report(tmp_path / "r.html", best).read_text()
+    assert "is stuck near 3,000" in model.save_report(tmp_path / "r.html", best).read_text()
     highs = highspy.Highs()
     highs.silent()
     model.export(tmp_path / "m.lp", "latency <= 75", objective=PRICE)

@@ -74,11 +74,11 @@ def find_non_decisions(
 
 
 def _judge_by_name(name: str, cells: pd.Series) -> str | None:
-    """Return why a column that varies is no decision, if its name or its texts tell."""
+    """Return why a column is no decision, if its name or its texts tell."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)]
-    if cells.nunique() < 2:
-        return None
     if not isinstance(cells.dtype, pd.CategoricalDtype):
+        if cells.nunique() < 2:
+            return None
         plain = "".join(word for word in words if word != "is")
         for names, (low, high) in _RANGES.items():
             if plain in names.split() and cells.between(low, high).all():

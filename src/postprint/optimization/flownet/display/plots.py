@@ -30,8 +30,8 @@ def plot_slices(fit: Fit, optimum: Optimum) -> Figure:
     """Draw the expected target along each decision, through the plan, with the nearest rows."""
     surrogate, judge, columns = fit.surrogate, fit.judge, fit.surrogate.columns
     point = columns.point(optimum.x or {})
-    ends = [optimum.bounds.get(name, (0.0, 1.0)) for name in columns.names]  # a switch has none
-    lower, upper = columns.encode(np.array(ends, dtype=np.float64).T)
+    box = [optimum.bounds.get(name, (0.0, 1.0)) for name in columns.names]  # a switch has none
+    lower, upper = columns.encode(np.array(box, dtype=np.float64).T)
     lower, upper = (
         np.maximum(lower, np.minimum(judge.plans.min(axis=0), point)),
         np.minimum(upper, np.maximum(judge.plans.max(axis=0), point)),

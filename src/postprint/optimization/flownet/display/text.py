@@ -203,8 +203,8 @@ def qualifications(optimum: Optimum, target: Target) -> list[str]:
         for limit in optimum.limits
     ]
     lines += [
-        f"Since {limit['target']} has a ceiling near {format_number(limit['ceiling'])}, it was "
-        "learned again without those rows, and the plan keeps clear of them."
+        f"In some rows {limit['target']} is stuck near {format_number(limit['ceiling'])}. It was "
+        "learned again without them, and the plan keeps clear of them."
         for limit in optimum.limits
         if limit["ceiling"] is not None
     ]

@@ -121,7 +121,7 @@ def _on_a_plateau(cost: Floats, unseen: Floats) -> Mask:
     top, bottom = np.sort(cost)[-max(_FEWEST_ON, len(cost) // 50)], np.quantile(cost, 0.05)
     on, halfway = cost > top - 0.15 * (top - bottom), cost > (top + bottom) / 2
     if np.sum(~on) < _FEWEST_UNDER or on.sum() < 0.8 * halfway.sum():
-        return np.zeros_like(on)
+        return np.zeros(len(cost), dtype=bool)
     low, middle, high = np.quantile(cost[~on], [0.25, 0.5, 0.75])
     copes = np.quantile(np.abs(unseen - cost)[~on], 0.75) < _SLIGHT * (high - low)
     is_plateau = np.ptp(cost[~on]) > 0 and top - middle > _HEIGHT * (high - low)
