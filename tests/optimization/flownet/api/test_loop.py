@@ -64,7 +64,7 @@ def test_a_broken_function_stops_the_search_and_keeps_the_work_and_the_budget():
     simulator = Simulator(15)
     with pytest.raises(InputError, match=r"15 times in a row.*the simulator broke") as caught:
         run(simulator)
-    assert simulator.calls == 29
+    assert simulator.calls == 30
     run(simulator.mended(), history=re.search(r"history='(.*)'", caught.value.__notes__[-1])[1])
     assert len(simulator.plans) == 60
 

@@ -88,9 +88,10 @@ def test_trials_that_go_wrong_are_avoided(way):
 def test_an_enqueued_value_is_planned_around():
     study = new_study()
     study.optimize(lambda t: (t.suggest_float("a", 0, 1) - t.suggest_float("b", 0, 1)) ** 2, 16)
-    study.enqueue_trial({"b": 0.45})
-    study.optimize(lambda t: (t.suggest_float("a", 0, 1) - t.suggest_float("b", 0, 1)) ** 2, 1)
-    assert study.trials[-1].params["a"] == pytest.approx(0.45, abs=0.15)
+    for _ in range(3):
+        study.enqueue_trial({"b": 0.45})
+    study.optimize(lambda t: (t.suggest_float("a", 0, 1) - t.suggest_float("b", 0, 1)) ** 2, 3)
+    assert min(abs(trial.params["a"] - 0.45) for trial in study.trials[-3:]) < 0.05
 
 
 def test_trials_that_run_at_once_differ():

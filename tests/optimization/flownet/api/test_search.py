@@ -42,16 +42,26 @@ def test_with_noise_the_answer_is_confirmed_and_not_flattered():
     fn = recorded(lambda plan: bowl(plan) + rng.normal(0, 40))
     best = optimize(fn, SQUARE, evaluations=80, batch_size=8)
     assert bowl(best.x) <= 10
-    assert fn.plans[-6:].count(best.x) >= 2
+    assert fn.plans[-6:] == 6 * fn.plans[-1:]
+    assert bowl(fn.plans[-1]) <= 10
     assert best.interval[0] < best.expected < best.interval[1]
     assert best.best_observed["observed"] < -20 < best.expected
 
 
-def test_noise_is_found_though_the_best_plans_have_none():
-    rng = np.random.default_rng(0)
-    fn = recorded(lambda plan: plan["a"] + (plan["a"] > 25) * rng.normal(40, 15))
-    best = optimize(fn, {"a": (0, 60), "b": (0, 60)}, evaluations=40, batch_size=5)
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_is_found_though_most_repeats_agree(seed):
+    rng = np.random.default_rng(seed)
+
+    def day(plan):  # with enough stock, most days cost the same
+        return sum(2 * x + 15 * max(rng.poisson(12) - x, 0) for x in plan.values())
+
+    best = optimize(day, SQUARE, evaluations=60, batch_size=6, seed=seed)
     assert best.interval[0] < best.interval[1]
+
+
+def test_errors_in_a_row_are_no_alarm_while_other_plans_work():
+    best = optimize(lambda plan: [5, 3, 4, 6][plan["a"]], {"a": (0, 39)}, batch_size=4, seed=1)
+    assert best.x == {"a": 1}
 
 
 def test_choices_come_back_as_they_were_listed_and_obey_rules():
@@ -125,9 +135,7 @@ def test_a_range_of_many_decades_is_searched_by_its_logarithm(tmp_path):
     options = {"continuous": "all", "evaluations": 20, "history": tmp_path / "log.csv"}
     best = optimize(lambda p: (math.log10(p["rate"]) + 4.5) ** 2, {"rate": (1e-7, 1)}, **options)
     assert math.log10(best.x["rate"]) == pytest.approx(-4.5, abs=0.1)
-    assert (
-        best.x["rate"] in pd.read_csv(options["history"], float_precision="round_trip").rate.values
-    )
+    assert best.x["rate"] in pd.read_csv(options["history"]).rate.values
 
 
 def test_the_evidence_has_the_gradient_of_finite_differences():

@@ -20,7 +20,7 @@ from ..algorithm.checking.optimum import Plan
 from ..files.evaluations import FAILED, read_evaluations, write_evaluations
 from .search_space import Decisions
 
-_MOST_ERRORS = 15  # in a row; then the fault is taken to be the function's, and not the plans'
+_MOST_ERRORS = 15  # in a row; then the fault may be the function's, and not the plans'
 
 
 class EvaluationLog:
@@ -72,17 +72,27 @@ class EvaluationLog:
                 message = f"fn({plans[index]}) failed: {cause}. The search avoids such plans."
                 self.notices.append(warn("evaluation_failed", message))
             if stop_early:
-                self.stop_if_broken()
+                stop_if_broken()
 
-        inputs = [{"plan": plan} for plan in plans]
-        pool.map(
-            lambda plan: _as_number(fn(dict(plan))), inputs, label="evaluating", on_result=record
-        )
-        self.stop_if_broken()
+        def evaluate(plan: Plan) -> float | None:
+            return _as_number(fn(dict(plan)))
 
-    def stop_if_broken(self, errors: int = _MOST_ERRORS) -> None:
-        """Raise if `fn` raised this often in a row, and leave those plans to be run again."""
-        if len(self._errors) < errors:
+        def stop_if_broken() -> None:
+            if len(self._errors) < _MOST_ERRORS:
+                return
+            # If a plan that worked still does, the fault was those plans' own.
+            worked = self.x[np.isfinite(self.observed)][-1:]
+            probes = pool.map(evaluate, [{"plan": self._decisions.plan(x)} for x in worked])
+            if any(probe.error is None for probe in probes):
+                self._errors = {}
+            self.raise_errors()
+
+        pool.map(evaluate, [{"plan": x} for x in plans], label="evaluating", on_result=record)
+        stop_if_broken()
+
+    def raise_errors(self) -> None:
+        """Report the errors since `fn` last returned, and leave those plans to be run again."""
+        if not self._errors:
             return
         self.observed[list(self._errors)] = np.nan
         self.save()

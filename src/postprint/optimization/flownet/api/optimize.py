@@ -90,8 +90,9 @@ def optimize(
         seed: Seeds the search, but not `fn`.
 
     Raises:
-        InputError: `fn` raised 15 times in a row, or never gave a number. The other evaluations
-            are kept in `history`, or without it in a file that the error names.
+        InputError: `fn` never gave a number, or raised 15 times in a row and then on a plan that
+            had worked. The other evaluations are kept in `history`, or without it in a file that
+            the error names.
 
     Examples:
         >>> def cost(plan):
@@ -123,7 +124,7 @@ def optimize(
             log.add(plans)
             log.evaluate_blanks(fn, pool, stop_early=serial)
         if not np.isfinite(log.observed).any():
-            log.stop_if_broken(errors=1)
+            log.raise_errors()
         best = recommend(search, log.x, log.observed, decisions.plan)
     return replace(best, warnings=log.notices + best.warnings)
 

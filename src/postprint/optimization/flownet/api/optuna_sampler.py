@@ -18,7 +18,7 @@ from ..algorithm.search.next_plans import START
 
 extras.require("optuna", "FlowNetSampler")
 
-from optuna.distributions import BaseDistribution  # noqa: E402
+from optuna.distributions import BaseDistribution, FloatDistribution  # noqa: E402
 from optuna.samplers import BaseSampler  # noqa: E402
 from optuna.study import Study, StudyDirection  # noqa: E402
 from optuna.trial import FrozenTrial, TrialState  # noqa: E402
@@ -26,6 +26,7 @@ from optuna.trial import FrozenTrial, TrialState  # noqa: E402
 from .optuna_parameters import Parameters, are_alike  # noqa: E402
 
 _RECENT = 5  # trials in which a range must have stayed the same, to count as settled
+_OTHER_BRANCH = 0.25  # the share of trials that go to a random branch of a conditional study
 _MOST_UNSEEN = 32  # running trials whose parameters are guessed
 
 
@@ -88,7 +89,10 @@ class FlowNetSampler(BaseSampler):
             for one in others
         )
         rng = np.random.default_rng([self._seed, trial.number])
-        return self._choose(study, trial, others, search_space, rng, min(unseen, _MOST_UNSEEN))
+        settled = _settled(trial)
+        if len(others) >= self._startup and rng.random() < _OTHER_BRANCH:
+            settled = _some_branch(others, rng) | settled
+        return self._choose(study, others, search_space, settled, rng, min(unseen, _MOST_UNSEEN))
 
     def sample_independent(
         self,
@@ -103,23 +107,22 @@ class FlowNetSampler(BaseSampler):
         others = [one for one in _others(study, trial) if _has(one, asked)]
         shared = _shared([one for one in others if one.state == TrialState.COMPLETE])
         rng = np.random.default_rng([self._seed, trial.number, zlib.crc32(param_name.encode())])
-        return self._choose(study, trial, others, shared | asked, rng, 0)[param_name]
+        return self._choose(study, others, shared | asked, _settled(trial), rng, 0)[param_name]
 
     def _choose(
         self,
         study: Study,
-        trial: FrozenTrial,
         others: Sequence[FrozenTrial],
         distributions: Mapping[str, BaseDistribution],
+        settled: Mapping[str, Any],
         rng: np.random.Generator,
         place: int,
     ) -> dict[str, Any]:
         """Return the plan at this place in a batch, given what the trial has settled already."""
-        settled = trial.system_attrs.get("fixed_params", {}) | trial.params
         parameters = Parameters.of(distributions, settled)
         others = [one for one in others if _has(one, distributions)]
         space, x = parameters.space, parameters.encode([one.params for one in others])
-        cost, plans = _costs(others, study.direction), x[:0]
+        cost = _at_their_best(_costs(others, study.direction), others)
         is_started = (~np.isnan(cost)).sum() >= self._startup and np.isfinite(cost).sum() > 1
         if not (is_started and space.covering(x).columns.varying.any()):
             plans = random_plans(space, x, 1, rng)
@@ -144,6 +147,43 @@ def _refuse_several_objectives(study: Study) -> None:
 def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
     trials = study.get_trials(deepcopy=False)
     return [one for one in trials if one.number != trial.number and one.state != TrialState.WAITING]
+
+
+def _settled(trial: FrozenTrial) -> dict[str, Any]:
+    return {**trial.system_attrs.get("fixed_params", {}), **trial.params}
+
+
+def _branches(trials: Sequence[FrozenTrial]) -> list[list[int]]:
+    """Group the places of the complete trials by the parameters that they had."""
+    branches: dict[frozenset[str], list[int]] = {}
+    for place, one in enumerate(trials):
+        if one.state == TrialState.COMPLETE:
+            branches.setdefault(frozenset(one.params), []).append(place)
+    return list(branches.values())
+
+
+def _some_branch(trials: Sequence[FrozenTrial], rng: np.random.Generator) -> dict[str, Any]:
+    """Return the choices that lead to a random branch, which may only want tuning to be best."""
+    branches = _branches(trials)
+    if len(branches) < 2:
+        return {}
+    first, *rest = (trials[place] for place in branches[rng.integers(len(branches))])
+    return {
+        name: value
+        for name, value in first.params.items()
+        if not isinstance(first.distributions[name], FloatDistribution)
+        and all(one.params[name] == value for one in rest)
+    }
+
+
+def _at_their_best(cost: Floats, trials: Sequence[FrozenTrial]) -> Floats:
+    """Shift each branch's costs to around its best, since its own parameters are tuned after."""
+    branches = _branches(trials)
+    for places in branches if len(branches) > 1 else []:
+        if known := [place for place in places if np.isfinite(cost[place])]:
+            usual = np.median(cost[known])
+            cost[known] = np.minimum(cost[known], usual) - usual + cost[known].min()
+    return cost
 
 
 def _has(trial: FrozenTrial, distributions: Mapping[str, BaseDistribution]) -> bool:

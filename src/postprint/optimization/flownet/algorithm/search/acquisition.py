@@ -16,7 +16,8 @@ _LEADERS = 8
 _MOST_IN_TURN = 200  # in a larger batch, the further plans do not allow for one another
 _SOLVER_MISSES = 30  # in a row, after which the allowed plans are taken to be used up
 _CAUTION = 3  # the power of a plan's chance of success, by which its promise is multiplied
-_LIKELY = _CAUTION * np.log(0.5)
+_LIKELY = _CAUTION * np.log(0.6)
+_LAST_RESORT = 1e12
 _OUTCOMES = np.array([-2.6, -1.8, -1.1, -0.4, 0.4, 1.1, 1.8, 2.6])  # of a standard normal
 _CHANCES = scipy.special.softmax(-(_OUTCOMES**2) / 2)
 
@@ -115,7 +116,7 @@ class Outlook:
         covariance = belief.prior.between(at, at) - explained.T @ explained
         own = belief.prior.noise(at) + belief.prior.sizes.quirk + 1e-8
         success = self._log_success(at)
-        mean[(success < _LIKELY) | (np.arange(len(pool)) < waiting)] += 10  # no answers
+        mean[success < _LIKELY] += 10  # these cannot be the answer
         rivals = np.append(np.argsort(mean - np.sqrt(variance))[:120], mean.argmin())
         picks: list[int] = []
         for turn in range(waiting + min(count, _MOST_IN_TURN)):
@@ -168,7 +169,10 @@ class Outlook:
         scale, prior = self.failure.scale, self.failure.prior
         halfway = (np.log1p(0.5 / scale.knee) - scale.center) / scale.spread
         deviation = np.sqrt(variance + prior.sizes.quirk + prior.noise(at))
-        return np.asarray(_CAUTION * scipy.special.log_ndtr((halfway - mean) / deviation))
+        success = _CAUTION * scipy.special.log_ndtr((halfway - mean) / deviation)
+        # Once the safe plans promise next to nothing, no factor would keep the search from a
+        # region that fails, whose costs stay unknown and so look good.
+        return np.where(success > _LIKELY, success, _LAST_RESORT * success)
 
     def _climb(
         self,

@@ -166,7 +166,7 @@ class Sizes(NamedTuple):
 
 
 # Logarithms, with a normal prior of mean `_USUAL` and deviation `_DOUBT`.
-_USUAL = Sizes(smooth=-1, lines=-1.5, bends=-2, quirk=-6, noise=-6, bowl=-1.8, knee=0)
+_USUAL = Sizes(smooth=-1, lines=-1.5, bends=-2, quirk=-6, noise=-5, bowl=-1.8, knee=0)
 _DOUBT = Sizes(smooth=1.5, lines=1.5, bends=1.5, quirk=2.5, noise=2.5, bowl=1, knee=1.5)
 _LOWEST = Sizes(smooth=-9, lines=-9, bends=-9, quirk=-16, noise=-16, bowl=-7, knee=-5)
 _HIGHEST = Sizes(smooth=6, lines=5, bends=5, quirk=1, noise=1, bowl=2, knee=6)
@@ -223,7 +223,7 @@ class Belief:
         scatter = ((excess - results.average(excess)[results.plan_of]) ** 2).sum()
         # The mean of a logarithm is not that of the cost, so loud noise keeps the scale straight.
         straight |= scatter > _LOUD**2 * results.repeats
-        evidence = _Evidence(space, results.thinned(_MOST_TO_TUNE, space), scale)
+        evidence = _Evidence(space, results, scale)
         prior = evidence.best_prior(straight=straight)
         results = results.thinned(_MOST_TO_KNOW, space)
         bent = np.log1p(scale.excess(evidence.results.cost) / prior.sizes.knee)
@@ -284,7 +284,8 @@ class _Evidence:
     """The marginal likelihood of some results, under log-normal priors on the parameters."""
 
     def __init__(self, space: Space, results: Results, scale: Scale) -> None:
-        self.exact = results.repeats > 0 and not results.noisy
+        self.exact, self.noisy = results.repeats > 0 and not results.noisy, results.noisy
+        results = results.thinned(_MOST_TO_TUNE, space)
         if self.exact:  # a repeat tells nothing new
             results = Results(results.plans, np.arange(len(results.plans)), results.means)
         self.results, self.owners = results, space.owners
@@ -299,14 +300,16 @@ class _Evidence:
     def best_prior(self, *, straight: bool) -> Prior:
         """Return the likeliest parameters."""
         usual, lowest, highest = _USUAL, _LOWEST, _HIGHEST
-        if self.results.noisy:
+        if self.noisy:
             usual = usual._replace(noise=-3)
-        if self.exact:
+        elif self.exact:
             usual, lowest, highest = (s._replace(noise=-40) for s in (usual, lowest, highest))
+        else:  # only a repeat can tell a quirk from noise
+            usual, lowest, highest = (s._replace(quirk=-40) for s in (usual, lowest, highest))
         if straight:
             usual, lowest, highest = (s._replace(knee=9) for s in (usual, lowest, highest))
         ones = np.ones(self.decisions)
-        tilts = np.ones(len(self.owners) if self.results.noisy else 0)
+        tilts = np.ones(len(self.owners) if self.noisy else 0)
         center = np.concatenate([usual, 0 * ones, 0 * tilts])
         width = np.concatenate([_DOUBT, ones, 1.7 * tilts / np.sqrt(len(tilts) or 1)])
         low = np.concatenate([lowest, -7 * ones, -3 * tilts])
