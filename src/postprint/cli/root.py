@@ -1,6 +1,8 @@
 """The root command and `list`. A method's verbs are loaded only when that method is named."""
 
+import atexit
 import dataclasses
+import gc
 import importlib
 import io
 import sys
@@ -74,6 +76,10 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if arguments is None:  # the process is the command's own
+        # Imports make millions of objects and little garbage, and the last collection visits all.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name from the user's table must not crash a terminal that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -10,6 +10,8 @@ import numba
 from postprint.core.cache import cache_folder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# Nothing calls a kernel from C, and that entry takes a quarter of the time to compile.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -31,14 +33,13 @@ def inlined(function: _Function) -> _Function:
     Such a helper needs no reference counts on its arguments, and those atomic operations can
     cost more than its work.
     """
-    options = {"forceinline": True, "error_model": "numpy", "_nrt": False}
-    numba.extending.register_jitable(**options)(function)
+    numba.extending.register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
     return function
 
 
 def _compile(function: _Function, **options: Any) -> _Function:
     """Keep the machine code where numba would, or else in our cache, or else not at all."""
-    jit = functools.partial(numba.njit, function, nogil=True, error_model="numpy", **options)
+    jit = functools.partial(numba.njit, function, nogil=True, **_OPTIONS, **options)
     with contextlib.suppress(RuntimeError):  # neither the package nor the home can be written
         return cast(_Function, jit(cache=True))
     config: Any = numba.config
