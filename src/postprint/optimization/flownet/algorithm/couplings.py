@@ -141,12 +141,12 @@ class _Pursuit:
     def extend(self) -> bool:
         """Add a curve for each sum that the errors follow, and return whether there was one."""
         pull = self._weight * self._errors
-        z = self._z - self._weight @ self._z / len(pull)
-        weighted = (z * pull[:, None]).astype(np.float32)
-        z = z.astype(np.float32)
+        z = np.subtract(self._z, self._weight @ self._z / len(pull), dtype=np.float32)
+        weighted = z * pull[:, None].astype(np.float32)
         # Each product's t statistic, by its own spread: rows differ much in their weight.
-        evidence = (weighted.T @ z) / np.sqrt((weighted**2).T @ z**2 + 1e-30)
-        evidence = evidence.astype(np.float64)
+        products = (weighted.T @ z).astype(np.float64)
+        z *= weighted
+        evidence = products / np.sqrt(z.T @ z + 1e-30)
         np.fill_diagonal(evidence, 0)
         room = min(len(pull) // _ROWS_A_COUPLING, 4 * self.columns) + self.columns
         known = {np.sign(one.direction).tobytes() for one in self.curves[self.columns :]}
@@ -159,20 +159,21 @@ class _Pursuit:
     def turn(self) -> None:
         """Move each sum of over two columns by a Gauss-Newton step. Columns may join or leave."""
         noise = self.noise
-        for index, curve in enumerate(self.curves):
+        sums = [one for one in self.curves if np.count_nonzero(one.direction) > 2]
+        rates = np.array([one.slopes[one.piece] for one in sums]).reshape(-1, len(self._errors))
+        usuals = rates @ self._weight / len(self._errors)  # that much is the columns' own affair
+        rates -= usuals[:, None]
+        pulls = (rates * (self._weight * self._errors)) @ self._z
+        for curve, slopes, usual, pull in zip(sums, rates, usuals, pulls, strict=True):
             used = curve.direction != 0
-            if used.sum() < 3 or not curve.bends.any():
-                continue
-            slopes = curve.slopes[curve.piece]
-            usual = self._weight @ slopes / len(slopes)  # that much is the columns' own affair
-            slopes = slopes - usual
             firmness = self._weight @ slopes**2 + 1e-300
-            goal = curve.direction + (self._weight * slopes * self._errors) @ self._z / firmness
+            goal = curve.direction + pull / firmness
             odds = 2 * np.log(self.columns / used.sum())
             kept = goal**2 * firmness / noise > np.where(used, odds, 1.5 * odds + 2)
             change = goal * kept - curve.direction
-            if kept.sum() < 2 or change @ change * firmness < noise * kept.sum() / 2:
+            if kept.sum() < 2 or change @ change * firmness <= noise * kept.sum() / 2:
                 continue
+            change *= min(1.0, np.linalg.norm(curve.direction) / np.linalg.norm(change) / 1.5)
             moved = self._z[:, change != 0] @ change[change != 0]
             effect = self._weight * slopes * moved
             size = effect @ self._errors / (effect @ (slopes * moved) + 1e-300)
@@ -183,7 +184,7 @@ class _Pursuit:
             self._errors += curve.heights() - turned.heights() + usual * moved
             for column in np.flatnonzero(change):
                 self.curves[column].coefficients[1] -= usual * change[column]
-            self.curves[index] = turned
+            self.curves[self.curves.index(curve)] = turned
 
     def prune(self) -> None:
         """Drop the couplings that chance explains."""
@@ -258,29 +259,33 @@ def _grown(evidence: Floats, first: int, second: int, *, signed: bool) -> tuple[
     signs[first], signs[second] = 1, np.sign(evidence[first, second])
     links = evidence[first] + signs[second] * evidence[second]
     total, squares = abs(evidence[first, second]), evidence[first, second] ** 2
-    best, lead, last = signs, -np.inf, 2
+    best, lead, last, is_mixed = signs, -np.inf, 2, bool(signs[second] < 0)
     for size in range(2, columns + 1):
         pairs = size * (size - 1) / 2
         explained = total**2 / pairs
         if explained < _ALIKE * (squares - 1.5 * (pairs - 1)) or size > last + 4:
             break
-        if (excess := explained - _TO_ENTER * _by_chance(signs)) > lead:
+        if (excess := explained - _TO_ENTER * _chance_of(columns, size, is_mixed)) > lead:
             best, lead, last = signs.copy(), excess, size
         column = ((np.abs(links) if signed else links) * (signs == 0)).argmax()
         if signs[column] or not links[column]:
             break
         total, squares = total + abs(links[column]), squares + evidence[column] ** 2 @ signs**2
         signs[column] = np.sign(links[column])
-        links = links + signs[column] * evidence[column]
+        links, is_mixed = links + signs[column] * evidence[column], is_mixed or links[column] < 0
     return lead, best
 
 
 def _by_chance(direction: Floats) -> float:
     """Return about the largest squared t statistic that noise gives any sum like this one."""
-    columns, size = len(direction), np.count_nonzero(direction)
+    is_mixed = bool(direction.min() < 0 < direction.max())
+    return _chance_of(len(direction), int(np.count_nonzero(direction)), is_mixed)
+
+
+def _chance_of(columns: int, size: int, is_mixed: bool) -> float:
     choices = math.lgamma(columns + 1) - math.lgamma(size + 1) - math.lgamma(columns - size + 1)
-    signs = (size - 1) * math.log(2) if direction.min() < 0 < direction.max() else 0.0
-    return 2 * (choices + signs) + _FOR_A_SUM * (size > 2)
+    signs = (size - 1) * math.log(2) if is_mixed else 0.0
+    return float(2 * (choices + signs) + _FOR_A_SUM * (size > 2))
 
 
 def _is_plain(direction: Floats) -> bool:

@@ -16,6 +16,8 @@ from postprint.core.arrays import Floats, Mask
 from postprint.core.compilation import inlined, kernel
 
 _UNEVENNESS = 0.1  # the prior variance of the bends: 0 for a parabola, 1 for a single kink
+_HIDDEN_BEND = 3.5  # a total bend that noise would hide, in standard errors of a slope
+_FREE = 100.0  # a prior variance that holds nothing back
 _SMALL_GAIN = 2e-3  # the share of the error that a pass must remove for another to follow
 
 
@@ -45,7 +47,7 @@ class Curve:
     def along(cls, direction: Floats, at: Floats, weight: Floats, pieces: int) -> "Curve":
         """Return a flat curve for rows that lie `at` these values of its direction."""
         ordered = np.sort(at.round(12))
-        knots = np.unique(ordered)
+        knots = ordered[np.append(True, ordered[1:] > ordered[:-1])]
         if len(knots) > pieces + 1:
             # Knots are values of the rows, so a curve of whole numbers bends at whole numbers.
             dense = ordered[np.linspace(0, len(at) - 1, pieces + 1).astype(int)]
@@ -53,7 +55,7 @@ class Curve:
             knots = np.unique(knots[np.searchsorted((knots[1:] + knots[:-1]) / 2, wanted)])
         elif len(knots) == 1:
             knots = np.append(knots, knots + 1)
-        piece = np.searchsorted(knots[1:-1], at)
+        piece = (at > knots[1:-1, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
         share = (at - knots[piece]) / np.diff(knots)[piece]
         basis, count = np.zeros((pieces + 1, pieces + 1)), len(knots)
         basis[:count, 0], basis[:count, 1] = 1.0, knots
@@ -72,6 +74,13 @@ class Curve:
     def slopes(self) -> Floats:
         """The slope in each gap."""
         return np.cumsum(self.coefficients[1 : len(self.knots)])
+
+    @property
+    def line(self) -> Floats:
+        """What a unit of each coefficient adds to the slope of a straight fit to the rows."""
+        (count, total), squares = self.moments[0, :2], self.moments[1, 1]
+        spread = max(squares - total**2 / count, 1e-9 * count)
+        return np.asarray((self.moments[1] - total / count * self.moments[0]) / spread)
 
     @property
     def bent_squares(self) -> float:
@@ -119,43 +128,52 @@ def backfit(
         noise: The variance of an error of weight 1.
         passes: The most passes over all curves.
     """
-    size = len(curves[0].basis)
-    parabola = np.zeros((len(curves), size - 2))
-    for row, curve in zip(parabola, curves, strict=True):
-        widths = curve.knots[2:] - curve.knots[:-2]
-        row[: len(widths)] = widths / (widths.sum() or 1.0)
-    coefficients = np.array([curve.coefficients for curve in curves])
-    total, is_column = coefficients[:, 2:].sum(axis=1), np.arange(len(curves)) < columns
-    bent = total[is_column & parabola.any(axis=1)]
-    usual, spread = (bent.mean(), bent.std()) if len(bent) else (0.0, 0.0)
-    unseen = 10 * np.sqrt(noise / len(errors))  # a total bend that noise would hide
-    mean = np.where(is_column, usual, 0.0)[:, None] * parabola
-    reach = np.where(is_column & (total > 0).any(), spread**2 + usual**2 / 16, 100.0) + unseen**2
-    uneven = _UNEVENNESS * (total**2 + unseen**2)
-    prior = reach[:, None, None] * parabola[:, :, None] * parabola[:, None, :]
-    prior += np.eye(size - 2) * np.where(parabola > 0, uneven[:, None] * parabola, 1.0)[:, None]
-
-    moments = np.array([curve.moments for curve in curves])
-    stiffness, goal = np.zeros_like(moments), np.zeros_like(coefficients)
-    stiffness[:, 2:, 2:] = noise * np.linalg.inv(prior)
-    goal[:, 2:] = (stiffness[:, 2:, 2:] @ mean[:, :, None])[:, :, 0]
-    # With few rows, slopes need holding too. They are those between a curve's two ends.
-    chord = np.array([one.basis[len(one.knots) - 1] - one.basis[0] for one in curves])
-    chord /= chord[:, 1:2]
-    steep = np.mean((chord * coefficients).sum(axis=1)[:columns] ** 2) + 1 / columns
-    stiffness += (noise / (4 * steep)) * chord[:, :, None] * chord[:, None, :]
-    stiffness += np.eye(size) * 1e-10 * len(errors)
-    fixed = [
-        np.array([getattr(one, name) for one in curves]) for name in ("piece", "share", "basis")
-    ]
+    piece, share, basis, moments, coefficients = (
+        np.array([getattr(one, name) for one in curves])
+        for name in ("piece", "share", "basis", "moments", "coefficients")
+    )
+    stiffness, goal = _prior(curves, columns, noise, len(errors))
     before = weight @ errors**2
     for done in range(passes):
-        _pass(fixed[0], fixed[1], fixed[2], moments, stiffness, goal, weight, coefficients, errors)
+        _pass(piece, share, basis, moments, stiffness, goal, weight, coefficients, errors)
         if done and abs(before - weight @ errors**2) < _SMALL_GAIN * before:
             break
         before = weight @ errors**2
     for curve, own in zip(curves, coefficients, strict=True):
         curve.coefficients = own
+
+
+def _prior(curves: list[Curve], columns: int, noise: float, rows: int) -> tuple[Floats, Floats]:
+    """Return each curve's penalty `c @ stiffness @ c / 2 - goal @ c` on its coefficients.
+
+    The columns' total bends are taken to be draws from a normal distribution, whose mean and
+    variance are those of the present fit (empirical Bayes).
+    """
+    size, is_column = len(curves[0].basis), np.arange(len(curves)) < columns
+    coefficients, blur = np.array([one.coefficients for one in curves]), noise / rows
+    stiffness, goal = np.zeros((len(curves), size, size)), np.zeros((len(curves), size))
+
+    parabola = np.zeros((len(curves), size - 2))  # its bends, for a total of 1
+    for row, curve in zip(parabola, curves, strict=True):
+        widths = curve.knots[2:] - curve.knots[:-2]
+        row[: len(widths)] = widths / (widths.sum() or 1.0)
+    total, hidden = coefficients[:, 2:].sum(axis=1), _HIDDEN_BEND**2 * blur
+    bent = total[is_column & parabola.any(axis=1)]
+    usual, variance = (bent.mean(), bent.var() + hidden) if bent.any() else (0.0, _FREE)
+    variance = np.where(is_column, variance + usual**2 / 16, _FREE)
+    uneven = _UNEVENNESS * (total**2 + hidden)
+    # The inverse of the bends' covariance, uneven * diag(parabola) + variance * parabola^2.
+    real, whole = parabola > 0, noise / (uneven + variance)
+    own = np.where(real, noise / uneven[:, None] / (parabola + ~real), 1.0)
+    shared = (noise / uneven - whole)[:, None, None] * (real[:, :, None] & real[:, None, :])
+    stiffness[:, 2:, 2:] = own[:, None] * np.eye(size - 2) - shared
+    goal[:, 2:] = (whole * usual * is_column)[:, None] * real
+
+    # With few rows, slopes need holding too.
+    line = np.array([one.line for one in curves])
+    steep = 4 * (np.mean((line * coefficients).sum(axis=1)[:columns] ** 2) + 1 / columns)
+    stiffness += noise / steep * line[:, :, None] * line[:, None, :]
+    return stiffness + 1e-10 * rows * np.eye(size), goal
 
 
 @kernel

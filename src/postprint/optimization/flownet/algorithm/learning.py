@@ -11,6 +11,7 @@ from postprint.core.progress import progress
 from ..options import FitOptions, Graph, Structure
 from .columns import Columns
 from .forms import Form, forms_to_try, plain_form
+from .minimize.branch_and_bound import compile_search
 from .network import Network
 from .nonconvex.challenge import Challenge, Challenger
 from .nonconvex.parts import Parts
@@ -18,6 +19,8 @@ from .selection import GRAPHS, UNTRAINED, Candidate, fit_network, folds, race
 from .standardized import HUBER_THRESHOLD, MOST_DENSE_COLUMNS, WIDE, Samples
 from .survey.first_look import Survey
 from .survey.outliers import find_slips
+from .survey.scales import CostScale
+from .threads import ahead
 from .training import History, count_steps
 
 WIDEST_MCONVEX = 1e4  # its one shared scale cannot serve such a column
@@ -28,6 +31,7 @@ _PROMISING = 1.5  # the most error, over the survey's, at which a network gets f
 _SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its cost is real
 _CLEAN = 0.1  # with more error than this, full runs would all score alike
 _NEARLY_EXACT = 0.15
+_NOISE_AMONG_GOOD = 0.3
 _OUTDONE = 0.7  # with less error than this share of the survey's, a cost hides no second dip
 _COLUMNS_FOR_MCONVEX = 10
 _ROWS_FOR_TRAINING = 40  # for each column of a wide table. With fewer, `coupled` does better
@@ -78,12 +82,15 @@ def learn(
     learning = Learning(x, cost, weight, columns, survey, options, checkpoints=checkpoints)
     learned = learning.fit()
     rows = learned.held_out & ~survey.suspects
-    if options.structure == "auto" and survey.noisy:
+    if options.structure == "auto" and learning.is_wide and rows.any():
+        # Couplings look like noise to the survey, and trials far below all other rows hide noise.
+        noisy = _is_noisy(cost[rows], learned.predicted[rows]) and not learned.form.log
+        scale = (CostScale.linear if noisy else CostScale.by_rank)(cost)
+        survey = replace(survey, noisy=noisy, scale=scale)
+    elif options.structure == "auto" and survey.noisy:
         # Steep walls look like noise to the survey. But no network can predict true noise.
         error = np.mean((learned.predicted - cost)[rows] ** 2)
-        if learning.is_wide and error < _CLEAN * cost[rows].var():  # there it was couplings
-            return learned, Survey.of(x, cost, exact=True), learning.folds
-        if not learning.is_wide and error < _NEARLY_EXACT * cost[rows].var():
+        if error < _NEARLY_EXACT * cost[rows].var():
             exact, store = Survey.of(x, cost, exact=True), checkpoints.within("exact")
             again = Learning(x, cost, weight, columns, exact, options, checkpoints=store)
             other = again.fit()
@@ -92,6 +99,12 @@ def learn(
             if np.average(np.minimum(squares, 4), weights=weights) < exact.error / 2:
                 return other, exact, again.folds
     return learned, survey, learning.folds
+
+
+def _is_noisy(cost: Floats, predicted: Floats) -> bool:
+    """Return whether errors make up much of what sets the best predicted rows apart."""
+    good = np.argsort(predicted)[: max(len(cost) // 8, 8)]
+    return bool(np.var((predicted - cost)[good]) > _NOISE_AMONG_GOOD * cost[good].var())
 
 
 class Learning:
@@ -202,23 +215,20 @@ class Learning:
         field = [candidate for candidate in field if candidate.form is form]
         field += [Candidate(form, one) for one in others if self._suits(form, one)]
         field.sort(key=lambda candidate: GRAPHS.index(candidate.structure))
+        if len(self.folds) == 1 and not self.is_wide:
+            return self._race_once(field)
         winner = self._winner(field, self._short)
-        rivals: dict[Structure, Floats]
-        rivals = {one.structure: self._gathered(one.predictions) for one in field}
-
-        weight = (self._weight * self._survey.focus)[~np.isnan(rivals[winner.structure])]
-        error = 2 * np.concatenate(winner.losses).sum() / weight.sum()
+        rivals, error = self._rivals(field), self._error(winner)
         self._unexplained = min(self._unexplained, error)
         nothing = np.zeros(len(self._x), dtype=bool)
-        if len(self.folds) == 1 and self.is_wide and winner.structure in UNTRAINED:
+        if len(self.folds) == 1 and winner.structure not in UNTRAINED:
+            learned = self._run_in_full(winner)
+            return replace(learned, rivals=rivals | learned.rivals)
+        if len(self.folds) == 1:
             # No row can be spared here. The first fit still tells how far off the second may be.
             network, history = self._fit(form, winner.structure, nothing, self._steps, name="-all")
             learned = self._learned(form, winner.structure, self._raced[winner, 0], history)
             return replace(learned, network=network, rivals=rivals)
-        if len(self.folds) == 1:
-            fitted = self._fit(form, winner.structure, self.folds[0], self._steps)
-            learned = self._learned(form, winner.structure, *fitted)
-            return replace(learned, rivals=rivals | learned.rivals)
 
         steps = self._short
         if error < _PROMISING * self._survey.error and steps < self._steps and not self.is_wide:
@@ -236,6 +246,31 @@ class Learning:
         )
         network, history = self._fit(form, winner.structure, nothing, steps, name="-all")
         return Learned(network, form, winner.structure, history, ~nothing, predicted, rivals)
+
+    def _race_once(self, field: list[Candidate]) -> Learned:
+        """Race on one fold. The leader's full run starts while `mconvex` may yet overtake it."""
+        leader = self._winner([one for one in field if one.structure != "mconvex"], self._short)
+        with ahead(lambda: self._run_in_full(leader)) as leaders_run:
+            winner = self._winner(field, self._short)
+            if winner is leader:
+                with ahead(compile_search):
+                    learned = leaders_run()
+        if winner is not leader:
+            learned = self._run_in_full(winner)
+        self._unexplained = min(self._unexplained, self._error(winner))
+        return replace(learned, rivals=self._rivals(field) | learned.rivals)
+
+    def _run_in_full(self, one: Candidate) -> Learned:
+        unexplained = min(self._unexplained, self._error(one))
+        fitted = self._fit(one.form, one.structure, self.folds[0], self._steps, error=unexplained)
+        return self._learned(one.form, one.structure, *fitted)
+
+    def _rivals(self, field: list[Candidate]) -> dict[Structure, Floats]:
+        return {one.structure: self._gathered(one.predictions) for one in field}
+
+    def _error(self, one: Candidate) -> float:
+        weight = (self._weight * self._survey.focus)[~np.isnan(self._gathered(one.predictions))]
+        return float(2 * np.concatenate(one.losses).sum() / weight.sum())
 
     def _entrants(self) -> tuple[list[Graph], list[Graph]]:
         """Return the structures that settle the form, and those that join them in that form."""
@@ -292,9 +327,10 @@ class Learning:
         steps: int,
         *,
         name: str = "",
+        error: float | None = None,
     ) -> tuple[Network, History]:
         """Fit all rows but `held_out`. Those pick the best epoch, except in a `name`d run."""
-        samples, options = self._samples(form), self._options
+        samples, options = self._samples(form, error), self._options
         if steps < self._steps and structure in _SHORT_RATES and not options.learning_rate:
             options = replace(options, learning_rate=_SHORT_RATES[structure])
         file = f"{structure}{self._forms.index(form) or ''}{name}{self._attempt}.safetensors"
@@ -309,10 +345,10 @@ class Learning:
                 self._checkpoints.save(file, {**network.to_arrays(), "history": history.to_array()})
         return network.widened(self._columns.varying, self._columns.low), history
 
-    def _samples(self, form: Form) -> Samples:
+    def _samples(self, form: Form, error: float | None = None) -> Samples:
         used = self._columns.varying
         usual = HUBER_THRESHOLD if self._options.loss == "huber" else np.inf
-        weight = self._weight * self._focus()
+        weight = self._weight * self._focus(self._unexplained if error is None else error)
         if self._auto and not form.log and not self.is_wide:
             weight = weight * self._survey.damping
         return Samples.standardize(
@@ -323,10 +359,10 @@ class Learning:
             threshold=np.where(self._suspects, _SUSPECT_PULL, usual),
         )
 
-    def _focus(self) -> Floats:
+    def _focus(self, error: float) -> Floats:
         """Return weights that favor the good rows, as far as the table can spare the others."""
         rows = len(self._x) / self._width
-        strength = min(1.0, rows / (_ROWS_FOR_FOCUS * self._unexplained + 1e-9))
+        strength = min(1.0, rows / (_ROWS_FOR_FOCUS * error + 1e-9))
         if not self._auto or (self.is_wide and rows < _ROWS_FOR_TRAINING):
             strength = 0.0
         return np.asarray(self._survey.focus**strength)

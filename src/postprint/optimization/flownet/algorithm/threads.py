@@ -37,23 +37,36 @@ def sharing_cores(*, worthwhile: bool = True) -> Iterator[None]:
         yield
 
 
-def in_threads(tasks: Sequence[Callable[[], _Result]]) -> list[_Result]:
-    """Return the tasks' results, in order. An error or Ctrl-C stops them all."""
-    if (pool := _spare.get()) is None or len(tasks) < 2:
-        return [task() for task in tasks]
+@contextlib.contextmanager
+def ahead(task: Callable[[], _Result]) -> Iterator[Callable[[], _Result]]:
+    """Start a task on a spare thread, and yield the function that gives its result.
+
+    With no such thread, that function does the task. Leaving the block stops it, as Ctrl-C does.
+    """
+    if (pool := _spare.get()) is None:
+        yield task
+        return
     stopping = threading.Event()
 
-    def run(task: Callable[[], _Result]) -> _Result:
+    def run() -> _Result:
         _spare.set(None)  # tasks that waited for tasks could leave no thread to run those
         _stopping.set(stopping)
         stop_if_asked()
         return task()
 
     try:
-        futures = [pool.submit(copy_context().run, run, task) for task in tasks]
-        return [future.result() for future in futures]
+        yield pool.submit(copy_context().run, run).result
     finally:
         stopping.set()
+
+
+def in_threads(tasks: Sequence[Callable[[], _Result]]) -> list[_Result]:
+    """Return the tasks' results, in order."""
+    if len(tasks) < 2:
+        return [task() for task in tasks]
+    with contextlib.ExitStack() as stack:
+        results = [stack.enter_context(ahead(task)) for task in tasks]
+        return [result() for result in results]
 
 
 def stop_if_asked() -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
 from postprint.core.compilation import kernel
 from ..standardized import WIDE
 from .apart import Apart
@@ -126,7 +126,8 @@ class _Search:
         self._relaxation = Relaxation(
             apart.with_open_rows(program) if apart else program, decisions
         )
-        if apart:  # compiles its kernels, which no time limit should pay for
+        _compile_branching()  # no time limit should pay for that
+        if apart:  # nor for these kernels
             ends = program.lower[:decisions], program.upper[:decisions]
             self._relaxation.change_last_rows(*apart.chords(*ends))
         self._whole, self._gap = program.whole[:decisions], gap
@@ -134,6 +135,7 @@ class _Search:
         self._halves: list[_Box] = []  # those that the present dive has passed by
         # How far the bound rose for a unit of movement, when each column was branched on before.
         self._rise, self._tries = np.zeros(decisions), np.zeros(decisions)
+        self._need = np.zeros(decisions)
         self._objective = self._closed_bound = np.inf
         self.best: Floats | None = None
         self.relaxed = -np.inf
@@ -189,14 +191,13 @@ class _Search:
             self._rise[box.column] += (bound - box.bound) / max(box.distance, 0.2)
             self._tries[box.column] += 1
         if bound < cutoff:
-            point = np.minimum(np.maximum(point, box.lower), box.upper)
+            is_fractional = _fractions(point, *ends, self._whole, self._need)
             if self._apart:
                 plan, slack = self._apart.cuts(point, *ends)
                 if slack.any():
                     return self._split_at(box, bound, plan, slack)
-            fraction = np.abs(point - np.rint(point)) * self._whole
-            if fraction.max() > _WHOLE_TOLERANCE:
-                return self._split(box, bound, point, fraction)
+            if is_fractional:
+                return self._split(box, bound, point)
             self.best, self._objective = point, bound
         self._closed_bound = min(self._closed_bound, bound)
         return None
@@ -209,9 +210,8 @@ class _Search:
         self._halves.append(_Box(bound, lower, box.upper, column))
         return _Box(bound, box.lower, upper)
 
-    def _split(self, box: _Box, bound: float, point: Floats, fraction: Floats) -> _Box:
-        need = np.sqrt(fraction) * (fraction > _WHOLE_TOLERANCE)
-        column = _steepest(self._rise, self._tries, need)
+    def _split(self, box: _Box, bound: float, point: Floats) -> _Box:
+        column = _steepest(self._rise, self._tries, self._need)
         floor = math.floor(point[column])
         lower, upper = box.lower.copy(), box.upper.copy()
         lower[column], upper[column] = floor + 1, floor
@@ -222,10 +222,36 @@ class _Search:
         return nearer
 
 
+def compile_search() -> None:
+    """Make the search's kernels ready, so that a core that is idle now can spare a later wait."""
+    Relaxation(Program.over(np.zeros(1), np.ones(1), np.ones(1, dtype=bool)), 1)
+    _compile_branching()
+
+
+def _compile_branching() -> None:
+    _steepest(np.zeros(1), np.zeros(1), np.zeros(1))
+    _fractions(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, dtype=bool), np.zeros(1))
+
+
+@kernel
+def _fractions(point: Floats, lower: Floats, upper: Floats, whole: Mask, need: Floats) -> bool:
+    """Bring a point into its box, set how much each column needs a split, and tell if any does."""
+    found = False
+    for j in range(point.size):
+        point[j] = min(max(point[j], lower[j]), upper[j])
+        fraction = abs(point[j] - np.rint(point[j]))
+        need[j] = math.sqrt(fraction) if whole[j] and fraction > _WHOLE_TOLERANCE else 0.0
+        found |= need[j] > 0
+    return found
+
+
 @kernel
 def _steepest(rise: Floats, tries: Floats, need: Floats) -> int:
     """Return the column whose bound should rise most, for how much each needs a split."""
-    usual, best, most = max(rise.sum() / max(tries.sum(), 1.0), 1e-12), 0, -1.0
+    risen = tried = 0.0
+    for j in range(need.size):
+        risen, tried = risen + rise[j], tried + tries[j]
+    usual, best, most = max(risen / max(tried, 1.0), 1e-12), 0, -1.0
     for j in range(need.size):
         score = (abs(rise[j]) + usual) / (tries[j] + 1) * need[j]
         if score > most:

@@ -158,11 +158,12 @@ def _add_flows(inputs: Inputs, network: Network, unit: float, *, whole: bool) ->
     most = np.inf
     if np.isfinite(reach).all():
         most = np.ceil(np.sum(np.abs(supply_map) @ reach + np.abs(supply))) + 1
-    supplied = sparse.csr_array(supply_map) @ sparse.eye_array(len(cost), format="csr")[variable]
+    supplied = np.zeros((len(supply_map), len(cost)))
+    supplied[:, variable] = supply_map
     program = replace(program, cost=cost, constant=float(constant))
     program = program.with_variables(network.cost[arcs], 0.0, np.minimum(capacity[arcs], most))
     balance = incidence_matrix(network.tail[arcs], network.head[arcs], network.nodes)[1:]
-    return program.with_rows(-supplied.sorted_indices(), balance, low=supply, high=supply)
+    return program.with_rows(-supplied, balance, low=supply, high=supply)
 
 
 def formulate(

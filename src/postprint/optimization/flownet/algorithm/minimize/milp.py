@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from postprint.core.arrays import Floats, Mask
+from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError, PostprintError
 
 Status = Literal["optimal", "near_optimal", "time_limit", "infeasible", "unbounded"]
@@ -91,12 +91,19 @@ class Program:
     ) -> "Program":
         """Return this program with further rows, on its `first` variables and its `last` ones."""
         count = first.shape[0]
-        parts = [sparse.csr_array(first), sparse.csr_array((count, 0) if last is None else last)]
-        between = sparse.csr_array((count, len(self.cost) - sum(part.shape[1] for part in parts)))
-        rows = sparse.hstack([parts[0], between, parts[1]], format="csr")
+        # SciPy's own stacking would take longer than many a proof.
+        rows, columns, entries = _entries(first)
+        if last is not None:
+            row, column, entry = _entries(last)
+            rows, entries = np.append(rows, row), np.append(entries, entry)
+            columns = np.append(columns, column + len(self.cost) - last.shape[1])
+        order, old = np.lexsort((columns, rows)), self.matrix
+        ends = old.nnz + np.cumsum(np.bincount(rows, minlength=count))
+        arrays = (old.data, entries[order]), (old.indices, columns[order]), (old.indptr, ends)
+        shape = len(self.low) + count, len(self.cost)
         return replace(
             self,
-            matrix=sparse.vstack([self.matrix, rows], format="csr"),
+            matrix=sparse.csr_array(tuple(map(np.concatenate, arrays)), shape=shape),
             low=np.append(self.low, np.broadcast_to(low, count)),
             high=np.append(self.high, np.broadcast_to(high, count)),
         )
@@ -181,6 +188,16 @@ class Program:
         if highs.passModel(model) == highspy.HighsStatus.kError:
             raise InputError("a bound or a coefficient is beyond 1e15. Use larger units.")
         return highs
+
+
+def _entries(matrix: Floats | sparse.sparray) -> tuple[Integers, Integers, Floats]:
+    """Return the rows, the columns and the values of a matrix's entries."""
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+    compressed = matrix.tocsr()
+    rows = np.repeat(np.arange(compressed.shape[0]), np.diff(compressed.indptr))
+    return rows, compressed.indices, compressed.data
 
 
 def _run_interruptibly(highs: highspy.Highs) -> None:
