@@ -124,12 +124,27 @@ def test_a_looser_limit_never_allows_less():
     assert allowed[1] >= allowed[0] == pytest.approx(148)
 
 
-def test_a_poor_model_does_not_hide_a_passing_row(rows):
-    bumpy = measure(rows).latency + 60 * np.sin(rows.web * rows.db / 15) ** 2
-    model = FlowNetRegressor("quadratic").fit(rows, bumpy.rename("latency"))
-    best = model.minimize("latency <= 120", objective=PRICE)
-    [message] = [one["message"] for one in best.warnings if one["code"] == "cheaper_row"]
-    assert f"came to {rows[bumpy <= 120].eval(PRICE).min()} " in message
+@pytest.mark.parametrize("was_lucky", [False, True])
+def test_a_passing_row_that_the_model_doubts_is_measured_again(rows, was_lucky):
+    def answer(table):
+        model = FlowNetRegressor("quadratic", epochs=60).fit(table[list(rows)], table.latency)
+        return model.minimize("latency <= 120", objective=PRICE)
+
+    bumpy = rows.assign(latency=measure(rows).latency + 60 * np.sin(rows.web * rows.db / 15) ** 2)
+    cheapest = bumpy.loc[[bumpy[bumpy.latency <= 120].eval(PRICE).idxmin()]]
+    [plan] = cheapest[list(rows)].to_dict("records")
+    first = answer(bumpy)
+    assert (first.x != plan, plan in first.trials) == (True, True)
+    again = cheapest.assign(latency=120.5) if was_lucky else cheapest
+    assert (answer(pd.concat([bumpy, again])).x == plan) != was_lucky
+
+
+def test_a_limit_that_noisy_rows_keep_is_not_called_impossible(rows):
+    noise = np.random.default_rng(0).normal(0, 30, len(rows))
+    model = FlowNetRegressor("separable").fit(rows, measure(rows).latency + noise)
+    best = model.minimize("latency <= 75", objective=PRICE)
+    assert best.verdict == "try_first"
+    assert measure(pd.DataFrame([best.x])).latency[0] <= 75
 
 
 def test_a_limit_that_cannot_hold_is_named(tiers):

@@ -238,7 +238,7 @@ def describe_trials(optimum: Optimum) -> str:
     count = len(optimum.trials)
     if not count:
         return "No untried plan was found that is worth measuring."
-    plans = "1 untried plan is" if count == 1 else f"{count} untried plans are"
+    plans = "1 plan is" if count == 1 else f"{count} plans are"
     first = ", this plan first" if optimum.trials[0] == optimum.x else ""
     if count > TRIALS:
         return (

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import Notice, listing, warn
 from ..checking.answer import Verdict, allowed_start
 from ..checking.neighbors import TRIALS
 from ..checking.optimum import (
@@ -38,7 +37,8 @@ from .program import Goal
 _TO_KEEP, _TO_ADOPT = 0.8, 0.9  # chances
 _MOST_TIGHTENINGS = 6
 _RIVALS = 40
-_NOTABLE = 0.1  # a share of the objective
+_NOTABLE = 0.02  # a share of the objective
+_REPEATED_TRIALS = 2
 _TRIAL_MARGINS = 0.5, 0.0, -0.5, -1.0  # as shares of the margins
 
 
@@ -86,7 +86,6 @@ class GoalJudge:
                 optimum, notices = replace(optimum, conflict=conflict), notices + doubts
             elif optimum.x is not None:
                 optimum = replace(optimum, trials=self._trials(optimum, first, region, time_limit))
-                notices += self._warn_of_a_cheaper_row(optimum, region)
             notices += warn_of_doubts(optimum, first, time_limit)
         return replace(optimum, seconds=seconds, warnings=notices, objective=self._objective.text)
 
@@ -102,6 +101,9 @@ class GoalJudge:
         rng, kept = np.random.default_rng(0), np.ones((SCENARIOS, len(plans)))
         costs = {name: one.scenarios(plans, rng) for name, one in self._involved(region).items()}
         for limit in region.limits:
+            means, bounds = self._forecasts[limit.target].repeated(plans)
+            is_shown = bounds <= limit.most
+            costs[limit.target][:, is_shown] = means[is_shown]
             for wall in self._forecasts[limit.target].walls:
                 kept *= wall.total(plans) <= wall.high + 1e-9 * (1 + abs(wall.high))
             kept *= costs[limit.target] <= limit.most
@@ -147,7 +149,8 @@ class GoalJudge:
         """Return the best allowed rows that keep the limits, and the safest that was measured to.
 
         The cheapest row that passed is likely to have been lucky. So its measurement and its
-        prediction must, on average, keep the margin too, and the prediction alone half of it.
+        prediction must, on average, keep the margin too, and the prediction alone half of it. Or
+        else repeated measurements must show that it was no luck.
         """
         like = np.all([one.like_rows() for one in self._forecasts.values()], axis=0)
         rows = np.unique(self._first.x[like & region.contains(self._first.x)], axis=0)
@@ -159,30 +162,26 @@ class GoalJudge:
             both = np.nanmean([measured, predicted], axis=0)
             over = np.maximum(both - held.most, predicted - (held.most + limit.most) / 2)
             over[measured > limit.most] = np.inf
+            is_shown = forecast.repeated(rows)[1] <= limit.most
+            over[is_shown] = np.minimum(over[is_shown], 0)
             excess = np.maximum(
                 excess, over / model.validation_rmse if model.validation_rmse else over
             )
-            is_measured &= measured <= limit.most
+            is_plausible = ~np.isnan(measured) | (predicted <= limit.most)
+            is_measured &= (forecast.observed(rows) <= limit.most) & is_plausible
         safest, rows = rows[is_measured][np.argsort(excess[is_measured])[:1]], rows[excess <= 0]
         return rows[np.argsort(self._measured_value(rows), kind="stable")[:_RIVALS]], safest
 
-    def _warn_of_a_cheaper_row(self, optimum: Optimum, region: Region) -> list[Notice]:
-        """Point out a row that passed and is far better, but cannot be told from a lucky one."""
-        rows = self._first.x[region.contains(self._first.x)]
+    def _unconfirmed(self, optimum: Optimum, region: Region) -> Floats:
+        """Return the rows that passed and beat the plan, but may have been lucky. Best first."""
+        rows = np.unique(self._first.x[region.contains(self._first.x)], axis=0)
         for limit in region.limits:
-            rows = rows[self._forecasts[limit.target].measured(rows) <= limit.most]
+            rows = rows[self._forecasts[limit.target].observed(rows) <= limit.most]
         if not (region.limits and len(rows)) or optimum.expected is None:
-            return []
-        values, sign = self._measured_value(rows), self._objective.sign
-        if sign * optimum.expected - values.min() <= _NOTABLE * abs(optimum.expected):
-            return []
-        plan = region.columns.plan(rows[values.argmin()])
-        message = (
-            f"the row with {listing(f'{name} = {value}' for name, value in plan.items())} came to "
-            f"{sign * values.min():.6g} and kept the limits, but by less than luck could explain. "
-            "If your measurements are exact, take it. Otherwise measure it again."
-        )
-        return [warn("cheaper_row", message)]
+            return rows[:0]
+        values = self._measured_value(rows)
+        worth_it = self._objective.sign * optimum.expected - _NOTABLE * abs(optimum.expected)
+        return rows[np.argsort(values, kind="stable")[: np.sum(values < worth_it)]]
 
     def _measured_value(self, rows: Floats) -> Floats:
         costs = {}
@@ -304,13 +303,17 @@ class GoalJudge:
         return abs(float(target.from_cost(limit.most) - target.from_cost(most)))
 
     def _trials(self, optimum: Optimum, first: Proof, region: Region, seconds: float) -> list[Plan]:
-        """Return the plan, and those that smaller margins would allow, if they are untried."""
+        """Return the plan, better rows to measure again, and what smaller margins would allow."""
         shares = _TRIAL_MARGINS if region.limits else ()
         found = [self.goal.prove(self.with_margins(region, x), seconds / 8).point for x in shares]
-        points = [region.columns.point(optimum.x or {}), first.point, *found]
-        untried = {
-            point.tobytes(): region.columns.plan(point)
-            for point in points
-            if point is not None and not (self._first.x == point).all(axis=1).any()
-        }
-        return list(untried.values())[:TRIALS]
+
+        def untried(*points: Floats | None) -> list[Floats]:
+            return [x for x in points if x is not None and not (self._first.x == x).all(1).any()]
+
+        points = [
+            *untried(region.columns.point(optimum.x or {})),
+            *self._unconfirmed(optimum, region)[:_REPEATED_TRIALS],
+            *untried(first.point, *found),
+        ]
+        distinct = {point.tobytes(): region.columns.plan(point) for point in points}
+        return list(distinct.values())[:TRIALS]

@@ -1,6 +1,8 @@
 """What one target's model and rows say of a plan, with or without a context."""
 
+from collections import defaultdict
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import scipy.stats
@@ -93,10 +95,37 @@ class Forecast:
 
     def measured(self, plans: Floats) -> Floats:
         """Return each plan's mean cost in the table; NaN if it has none, or only a noisy one."""
-        if self._fit.evidence.noisy:
+        return np.full(len(plans), np.nan) if self._fit.evidence.noisy else self.observed(plans)
+
+    def observed(self, plans: Floats) -> Floats:
+        """Return each plan's mean cost in the table, however noisy; NaN if it has none here."""
+        if self._occasion:
             return np.full(len(plans), np.nan)
         found = self._fit.judge.find(plans)
         return np.where(found >= 0, self._fit.judge.cost[found], np.nan)
+
+    def repeated(self, plans: Floats) -> tuple[Floats, Floats]:
+        """Return each plan's mean cost and an upper bound on it, from its own rows alone.
+
+        Both are NaN without two such rows. The bounds of all repeated plans hold together, since
+        the luckiest of them would be chosen.
+        """
+        means, bounds = np.full((2, len(plans)), np.nan)
+        for place, plan in enumerate(plans + 0.0):
+            if (costs := self._repeats.get(plan.tobytes())) is not None:
+                errors = scipy.stats.t.isf((1 - _KEPT) / len(self._repeats), len(costs) - 1)
+                means[place] = costs.mean()
+                bounds[place] = costs.mean() + errors * costs.std(ddof=1) / np.sqrt(len(costs))
+        return means, bounds
+
+    @cached_property
+    def _repeats(self) -> dict[bytes, Floats]:
+        if self._occasion:  # other occasions' results say little of this one
+            return {}
+        model, costs = self._fit.surrogate, defaultdict(list)
+        for row, cost in zip(model.x + 0.0, model.target.to_cost(model.observed), strict=True):
+            costs[row.tobytes()].append(cost)
+        return {row: np.array(found) for row, found in costs.items() if len(found) > 1}
 
     def tried(self, region: Region) -> Region:
         """Return the part of a region that is near what was tried on like occasions."""
