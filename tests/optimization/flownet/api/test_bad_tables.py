@@ -57,12 +57,10 @@ def test_tables_with_nothing_to_learn_are_refused(plans):
         fit(with_cell(plans, 3, "cost", 0), log_target=True)
 
 
-def test_few_rows_and_many_columns_warn(plans, codes):
+def test_few_rows_warn(plans, codes):
     with pytest.warns(PostprintWarning) as caught:
         assert "few_rows" in codes(fit(plans.head(29)).report_)
     assert "few_rows" in [each.message.code for each in caught]
-    x = np.random.default_rng(0).integers(0, 9, (400, 31))
-    assert "many_columns" in codes(FlowNetRegressor("quadratic").fit(x, x.sum(axis=1)).report_)
 
 
 def test_a_constant_column_is_fixed(plans):

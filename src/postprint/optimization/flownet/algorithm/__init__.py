@@ -16,5 +16,6 @@ Read in this order:
 
 The model's form is the paper's. The structures, training and search are ours, as are the first
 look at a table (`survey/`), the check of an optimum against the rows (`checking/`), what is
-known but not chosen (`context/`), steps and dips (`nonconvex/`), and learned limits (`goals/`).
+known but not chosen (`context/`), steps and dips (`nonconvex/`), learned limits (`goals/`),
+wide tables (`couplings.py`), and the search within a budget of evaluations (`search/`).
 """

@@ -29,6 +29,7 @@ _SEED = 5.0  # the least squared t statistic of a pair from which a sum is grown
 _TO_ENTER, _TO_STAY = 0.75, 0.9  # shares of the squared t statistic that chance would reach
 _ALIKE = 0.75  # the share of its pairs' evidence that one sum must explain
 _SAME_UNITS = 8.0  # columns whose spreads differ by less are added up as they stand
+_EXACT = 1e-5  # a share of the variance that is not worth a further round
 _MOST_WEIGHT = 100.0
 _NEGLIGIBLE = 1e-9  # costs must be positive
 
@@ -67,7 +68,7 @@ class _Pursuit:
     @property
     def noise(self) -> float:
         """The variance to expect of an error, allowing for what the curves have absorbed."""
-        used = sum(1 + min(np.count_nonzero(one.bends), 3) for one in self.curves)
+        used = sum(1 + min(int(np.count_nonzero(one.bends)), 3) for one in self.curves)
         spare = max(1 - used / len(self._errors), 0.25)
         return float(np.mean(self._weight * self._errors**2) / spare + 1e-12)
 
@@ -80,7 +81,7 @@ class _Pursuit:
     def grow(self, rounds: int) -> int:
         """Add couplings for as long as the error falls, and return the rounds left."""
         idle = 0
-        while rounds and idle < 2:
+        while rounds and idle < 2 and self.noise > _EXACT:
             stop_if_asked()
             before, rounds = self.noise, rounds - 1
             if not self.extend() and len(self.curves) == self.columns:
@@ -192,7 +193,7 @@ class _Pursuit:
         for curve in self.curves[self.columns :]:
             shares = curve.direction**2 / (curve.direction @ curve.direction)
             evidence = curve.bent_squares * (1 - shares @ shares) / noise
-            wanted.append(evidence > _TO_STAY * _by_chance(curve.direction))
+            wanted.append(bool(evidence > _TO_STAY * _by_chance(curve.direction)))
         self._keep(wanted)
 
     def _keep(self, wanted: list[bool]) -> None:

@@ -16,7 +16,7 @@ from .network import Network
 from .nonconvex.challenge import Challenge, Challenger
 from .nonconvex.parts import Parts
 from .selection import GRAPHS, UNTRAINED, Candidate, fit_network, folds, race
-from .standardized import HUBER_THRESHOLD, MOST_DENSE_COLUMNS, WIDE, Samples
+from .standardized import HUBER_THRESHOLD, MOST_DENSE_COLUMNS, Samples, is_wide
 from .survey.first_look import Survey
 from .survey.outliers import find_slips
 from .survey.scales import CostScale
@@ -128,7 +128,7 @@ class Learning:
         self._raced: dict[tuple[Candidate, int], Network] = {}
         self._auto = options.structure == "auto"
         self._width = int(columns.varying.sum())
-        self.is_wide = self._width > WIDE
+        self.is_wide = is_wide(x)
         self._unexplained = survey.error
         self._suspects = survey.suspects & (options.loss == "auto")
         self._forms = [plain_form(x, columns)]

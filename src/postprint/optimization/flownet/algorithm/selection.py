@@ -112,7 +112,7 @@ def race(
     for fold in range(folds):
         losses, due = {}, [one for one in running if len(one.losses) == fold]
         if prepare and len(running) == len(due) == 1:
-            in_threads([functools.partial(prepare, *due, later) for later in range(fold, folds)])
+            in_threads([functools.partial(prepare, due[0], later) for later in range(fold, folds)])
         due.sort(key=lambda one: GRAPHS.index(one.structure))  # the slowest first
         in_threads([functools.partial(run_fold, one, fold) for one in due])
         for candidate in running:

@@ -16,6 +16,13 @@ _START_CLIP = 5.0  # a mistyped cost must not steer the start
 _DESIGN_CELLS = 30_000_000  # the quadratic fit uses as many rows as fit in this many numbers
 
 
+def is_wide(x: Floats) -> bool:
+    """Return whether a table needs a sparse model. Columns of two values count less."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    graded = ((x > low) & (x < high)).any(axis=0)
+    return bool(graded.sum() > WIDE or np.sum(high > low) > MOST_DENSE_COLUMNS)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """Rows with `z = (x - origin) / spread` and `y = (cost - center) / scale`.

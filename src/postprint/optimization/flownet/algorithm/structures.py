@@ -13,7 +13,7 @@ from postprint.core.arrays import Floats, Integers
 from ..options import Graph
 from .couplings import fit_coupled
 from .network import Network
-from .standardized import WIDE, Samples
+from .standardized import Samples, is_wide
 
 _PIECES = 32
 _SMALLEST_LAYER = 4  # with one to three columns, that many directions would be too few
@@ -66,8 +66,8 @@ def initial_network(
     rng: np.random.Generator,
 ) -> Network:
     """Return the network that training starts from. The last three graphs are fitted."""
-    columns = samples.z.shape[1]
-    if structure == "coupled" or (structure == "separable" and columns > WIDE):
+    columns, wide = samples.z.shape[1], is_wide(samples.z)
+    if structure == "coupled" or (structure == "separable" and wide):
         return fit_coupled(samples, couple=structure == "coupled")
     graph = build_graph(structure, columns, hidden, parallel_arcs)
     resolution = 64 * max(1.0, samples.spread.max())
@@ -110,7 +110,7 @@ def initial_network(
         scale=samples.scale,
         resolution=float(resolution),
     )
-    if columns > WIDE and structure != "quadratic":
+    if wide and structure != "quadratic":
         network = _started_from(fit_coupled(samples, couple=False), network, graph)
     return _with_linear_part(network, samples.thinned(_START_ROWS))
 

@@ -42,7 +42,8 @@ class FlowNetRegressor(Planner, RegressorMixin, BaseEstimator):  # type: ignore[
     Args:
         structure: `general` learns the supply map; `stiff` keeps it fixed, which resists noise;
             `mconvex` feeds each column to one node, and is solved with no search; `quadratic` is
-            a convex quadratic fit, and `separable` a convex curve for each column. `tables` adds
+            a convex quadratic fit, and `separable` a convex curve for each column. `coupled` adds
+            curves for the sums and differences that matter, and suits wide tables. `tables` adds
             each column's steps, and `dips` is the least of a few networks. `auto` races them, the
             last two only if the errors give cause. It also tries ranks and the target's logarithm,
             and fits most closely where costs are low.
@@ -126,7 +127,7 @@ class FlowNetRegressor(Planner, RegressorMixin, BaseEstimator):  # type: ignore[
         """Learn the cost.
 
         Args:
-            X: The decisions, shape `(rows, columns)`: at least 20 rows, at most 100 columns.
+            X: The decisions, shape `(rows, columns)`: at least 20 rows, at most 500 columns.
                 A DataFrame's column of text is a choice among its values. With `context`, it has
                 those columns too.
             y: What each one cost. A DataFrame may hold several targets, and each gets a model.
@@ -225,7 +226,7 @@ class FlowNetRegressor(Planner, RegressorMixin, BaseEstimator):  # type: ignore[
 
     @property
     def history_(self) -> History:
-        """Its learning curve; empty for `quadratic`."""
+        """Its learning curve; empty for a structure that least squares fits."""
         return self._fitted.history
 
     def __sklearn_is_fitted__(self) -> bool:

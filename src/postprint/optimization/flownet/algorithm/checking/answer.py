@@ -10,7 +10,7 @@ from postprint.core.arrays import Floats, Mask
 from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, prove
 from ..minimize.region import Region
-from ..standardized import MOST_DENSE_COLUMNS, WIDE
+from ..standardized import MOST_DENSE_COLUMNS, is_wide
 from .design import trials_around
 from .judge import Beliefs, Judge
 from .neighbors import are_plausible, most_promising, neighbors, pick_trials
@@ -108,7 +108,7 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
         is_sure = chance >= _needed(_TO_ADOPT, judge.doubt) and not guessed
         verdict = "adopt" if is_sure else "try_first"
     trials = pick_trials(hopes, plans[safe & (found < 0)], plans[choice], baseline, rng)
-    if np.sum(~region.columns.switches) > WIDE and not region.listed and region.hull is None:
+    if is_wide(judge.plans) and not region.listed and region.hull is None:
         around = trials_around(plans[choice], judge.plans, region, rng)
         around = around[(judge.find(around) < 0) & _are_safe(around, judge, centers)]
         trials = max(trials, around, key=len)

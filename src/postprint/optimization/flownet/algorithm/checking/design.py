@@ -10,7 +10,7 @@ from postprint.core.arrays import Floats, Integers
 from ..minimize.region import Region
 
 TRIALS_A_COLUMN = 4
-_STEP = 0.15  # a move's standard deviation, as a share of the column's range
+_STEP = 0.08  # a move's standard deviation, as a share of the column's values
 _BLOCKS = 24  # moves are tried a block at a time, so a tight rule stops only a few
 
 
@@ -22,9 +22,7 @@ def trials_around(bet: Floats, table: Floats, region: Region, rng: np.random.Gen
     lower = np.maximum(region.lower, np.minimum(columns.low, bet))
     upper = np.minimum(region.upper, np.maximum(columns.high, bet))
     values = {int(j): np.unique(np.append(table[:, j], bet[j])) for j in free}
-    # Columns that count alike in every rule can trade, and no total changes.
-    rules = np.array([0 * bet, *(rule.coefficients for rule in region.constraints)])
-    kind = np.unique(rules, axis=1, return_inverse=True)[1].ravel()
+    partners = _partners(free, region)
 
     def moved(plans: Floats, block: Integers) -> Floats:
         plans = plans.copy()
@@ -33,20 +31,32 @@ def trials_around(bet: Floats, table: Floats, region: Region, rng: np.random.Gen
             place += rng.normal(0, max(_STEP * len(values[j]), 0.5), len(plans)).round().astype(int)
             wanted = values[j][place.clip(0, len(values[j]) - 1)].clip(lower[j], upper[j])
             change, rows = wanted - plans[:, j], np.arange(len(plans))
-            alike = free[(kind[free] == kind[j]) & (columns.whole[free] == columns.whole[j])]
-            if rules[:, j].any() and len(alike) > 1:
-                other = rng.choice(alike[alike != j], len(plans))
+            if len(partners[j]):
+                other = rng.choice(partners[j], len(plans))
                 held = plans[rows, other]
                 change = held - (held - change).clip(lower[other], upper[other])
-                change *= (
-                    rng.random(len(plans)) < 0.5
-                )  # each column also moves as another's partner
+                change *= rng.random(len(plans)) < 0.5  # it also moves as others' partner
                 plans[rows, other] -= change
             plans[:, j] += change
         return plans
 
-    for block in np.array_split(rng.permutation(free), _BLOCKS):
+    for block in np.array_split(rng.permutation(list(partners)), _BLOCKS):
         tried = moved(plans[1:], block)
         allowed = region.contains(tried)
         plans[1:][allowed] = tried[allowed]
     return plans[np.sort(np.unique(plans, axis=0, return_index=True)[1])]
+
+
+def _partners(free: Integers, region: Region) -> dict[int, Integers]:
+    """Return the columns that can move, each with those that could make up for it in the rules."""
+    none, whole = np.zeros(len(region.lower)), region.columns.whole[free]
+    every = np.array([none, *(rule.coefficients for rule in region.constraints)])[:, free]
+    equations = every[[False, *(rule.low == rule.high for rule in region.constraints)]]
+    partners = {}
+    for place, j in enumerate(free.tolist()):
+        for rules in (every, equations):
+            alike = (rules == rules[:, [place]]).all(axis=0) & (whole == whole[place]) & (free != j)
+            if alike.any() or not rules[:, place].any():
+                partners[j] = free[alike & rules[:, place].any()]
+                break
+    return partners

@@ -108,8 +108,8 @@ class Optimum:
     Attributes:
         status: What was proven of `x`. `optimal`: it is the model's best allowed decision.
             `near_optimal`: it is within `gap` of that, under a tenth of the model's own error.
-            `optimal_nearby`: it is the best within `region`, around the best rows. `feasible`: it is
-            allowed. `time_limit`: the proof ran out of time. With `infeasible` and `unbounded`
+            `optimal_nearby`: it is the best within `region`, around the best rows. `feasible`: it
+            is allowed. `time_limit`: the proof ran out of time. With `infeasible` and `unbounded`
             there is no `x`.
         x: The best bet with no further measurement, by column name; `None` if there is none.
         predicted: The model's value there, if `x` is proven and that value lies in `interval`.

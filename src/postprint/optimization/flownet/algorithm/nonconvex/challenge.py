@@ -13,7 +13,7 @@ from ...options import FitOptions, Graph, Structure
 from ..forms import Form
 from ..network import Network
 from ..selection import Candidate, fit_network, race
-from ..standardized import WIDE, Samples
+from ..standardized import Samples, is_wide
 from ..training import History
 from .dips import Split, find_dips, fit_dips, refine
 from .parts import Parts
@@ -64,17 +64,18 @@ class Challenge:
         errors = samples.y - (predicted - samples.center) / samples.scale
         error = np.average(errors**2, weights=weight)
         # One convex curve for each column takes no training, and needs no cause.
-        columns, field = self.x.shape[1], []
-        if not noisy and columns <= WIDE:  # in a wider table, these two have had their turn
+        switches = ((self.x == self.x.min(axis=0)) | (self.x == self.x.max(axis=0))).all(axis=0)
+        wide, field = is_wide(self.x), []
+        if not (noisy or wide):  # in a wider table, these two have had their turn
             field.append(Challenger(Form(), "separable", kind="separable"))
-        if _COLUMNS_FOR_COUPLINGS < columns <= WIDE:
+        if not wide and np.sum(~switches) > _COLUMNS_FOR_COUPLINGS:
             field.append(Challenger(Form(), "coupled", kind="coupled"))
         share = _IN_NOISE if noisy else 1.0
         if (
             find_tables(self.x, errors, weight).explained > share * _EXPLAINED
             and find_tables(self.x, samples.y, weight).bumps > share * _BUMPS * error
         ):
-            graphs: tuple[Graph, ...] = ("coupled",) if columns > WIDE else _GRAPHS
+            graphs: tuple[Graph, ...] = ("coupled",) if wide else _GRAPHS
             field += [Challenger(Form(), graph, kind="tables") for graph in graphs]
         if is_outdone and self._split and self._split.error < _DIPS_LEAVE * error:
             field += [Challenger(Form(), graph, kind="dips") for graph in _GRAPHS]

@@ -7,7 +7,7 @@ import scipy.linalg
 import scipy.stats
 
 from postprint.core.arrays import Floats, Integers, Mask
-from ..standardized import WIDE
+from ..standardized import is_wide
 from .gaussian_process import Kernel, Points, Posterior
 from .outliers import find_slips, find_surprises
 from .scales import CostScale, PlanScale
@@ -48,9 +48,9 @@ class Survey:
         """Look at some plans and their costs. With `exact`, they are never taken to be `noisy`."""
         look = _Look.of(x, cost)
         # Trials near a wide table's plan cost far less than any other row, and ranks hide that.
-        guesses = [_robust_parabolas(x, cost)] if _is_wide(x) else look.expected(cost)
+        guesses = [_robust_parabolas(x, cost)] if is_wide(x) else look.expected(cost)
         suspects = np.logical_or.reduce([find_slips(x, cost, one) for one in guesses])
-        if not (look.noisy or _is_wide(x)):
+        if not (look.noisy or is_wide(x)):
             # One false bargain would become the best row, and to doubt a true one costs little.
             errors = look.unseen - look.scores
             suspects[errors.argmax()] |= errors.max() > _BARGAIN * np.median(np.abs(errors))
@@ -94,7 +94,7 @@ class _Look:
     @classmethod
     def of(cls, x: Floats, cost: Floats) -> "_Look":
         position, scores = PlanScale.of(x).position(x), CostScale.by_rank(cost).score(cost)
-        if _is_wide(x):  # no rows are near each other, so a process would see only noise
+        if is_wide(x):  # no rows are near each other, so a process would see only noise
             smoothed, unseen = _Parabolas(position).fit(scores)
             noise = float(np.mean((unseen - scores) ** 2))
             return cls(scores, smoothed, unseen, noise, noise > _SOME_NOISE)
@@ -151,7 +151,3 @@ def _robust_parabolas(x: Floats, cost: Floats) -> Floats:
         most = 5 * np.median(np.abs(cost - unseen))
         pulled = fitted + (cost - fitted).clip(-most, most)
     return unseen
-
-
-def _is_wide(x: Floats) -> bool:
-    return int(np.count_nonzero(np.ptp(x, axis=0))) > WIDE

@@ -7,7 +7,7 @@ from postprint.claims import Measurement, Run, exact, paired_ratio, run_isolated
 from ..experiments import studies
 from ..experiments.comparison import Rows, column, compare, medians, timeouts
 from ..experiments.kernels import time_kernels
-from .questions import claims as claims
+from .width import claims as claims
 
 
 def kernel_trial(seed: int) -> dict[str, float]:

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.stats
 
 from postprint import datasets
-from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
+from postprint.claims import ClaimSet, Measurement, Run, bootstrap, exact, mean, paired_ratio, worst
 from ..experiments import benchmarks, studies
 from ..experiments.comparison import column, compare, medians, problem_names, time_limit, timeouts
 
@@ -75,17 +75,40 @@ def faster_to_optimize(run: Run) -> Measurement:
 
 @claims.add(
     kind="speed",
-    statement="With its own search, minimize proves the optimum sooner still.",
-    metric="CPU time to a proof, MLP in HiGHS over minimize",
+    statement="In that solver the gain is large on the typical problem, and not just on average.",
+    metric="CPU time to a proof in HiGHS, MLP over network, median of the problems",
     baseline="ReLU MLP, big-M",
-    bar=">= 28",
+    bar=">= 25",
+)
+def typically_faster(run: Run) -> Measurement:
+    """Take the median, which no one problem can carry."""
+    run.require_full()
+    both = compare(run)
+    ratios = np.divide(column(both.perceptrons, "seconds"), column(both.networks, "seconds"))
+    by_seed = np.log(ratios).reshape(len(problem_names(run)), -1)  # a row for each problem
+    least, most = np.exp(np.sort(by_seed.mean(axis=1))[[0, -1]])
+    return bootstrap(
+        lambda *problems: float(np.exp(np.median(np.mean(problems, axis=1)))),
+        *by_seed,
+        seed=run.seed,
+        setting=f"{both.setting} The problems range from {least:.1f} to {most:,.0f} times.",
+    )
+
+
+@claims.add(
+    kind="speed",
+    statement="With its own search, minimize proves the optimum sooner still, on every problem.",
+    metric="CPU time to a proof, MLP in HiGHS over minimize, on the worst problem",
+    baseline="ReLU MLP, big-M",
+    bar=">= 100",
 )
 def minimize_is_faster(run: Run) -> Measurement:
     """Time what `minimize` runs."""
     both = compare(run)
     seconds = column(both.perceptrons, "seconds"), column(both.networks, "search_seconds")
     note = timeouts(both.networks, "network", "search_proven")
-    return both.ratio(*seconds, ("MLP seconds", "minimize seconds"), note)
+    shown = both.ratio(*seconds, ("MLP seconds", "minimize seconds"), note)
+    return worst(both.by_problem(*seconds), setting=shown.setting, details=shown.details)
 
 
 @claims.add(
@@ -108,10 +131,10 @@ def good_decisions(run: Run) -> Measurement:
     kind="ours",
     statement="Beside other surrogates.",
     metric="test NMSE, network over input-convex network",
-    baseline="input-convex network, boosted trees, quadratic regression",
+    baseline="the paper's log-sum-exp, input-convex network, boosted trees, quadratic regression",
 )
 def other_surrogates(run: Run) -> Measurement:
-    """Show three more models on one seed."""
+    """Show four more models on one seed."""
     run.require_full()
     both = compare(run)
     first = [index for index, job in enumerate(both.jobs) if job["seed"] == both.jobs[0]["seed"]]
@@ -123,13 +146,16 @@ def other_surrogates(run: Run) -> Measurement:
         ours = both.networks[index]
         ratios.append(ours["nmse"] / other["input-convex network"]["nmse"])
         models = {f"network ({ours['structure']})": ours, "MLP": both.perceptrons[index], **other}
-        for model, row in {**models, "quadratic regression": ours["quadratic"]}.items():
+        for model, row in models.items():
             figures = {"NMSE": row["nmse"], "true cost": row["true_cost"]}
             solve = {"HiGHS seconds": row.get("seconds"), "HiGHS nodes": row.get("nodes")}
             details.append(
                 {"problem": both.jobs[index]["problem"], "model": model, **figures, **solve}
             )
-    setting = "One seed. The input-convex network is untuned; the trees use local search."
+    setting = (
+        "One seed. Log-sum-exp has 100 planes and a tuned temperature, and is solved through "
+        "tangents. The input-convex network is untuned; the trees use local search."
+    )
     return exact(scipy.stats.gmean(ratios), n=len(ratios), setting=setting, details=details)
 
 

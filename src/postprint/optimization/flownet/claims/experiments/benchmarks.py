@@ -1,7 +1,7 @@
 """One problem and one seed: the network and its rivals, on the same rows and the same solver."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +21,7 @@ from ...algorithm.standardized import Samples
 from ...algorithm.surrogate import Surrogate
 from ...files.examples import Problem, make_problem
 from ...options import FitOptions, Graph
+from ..baselines.log_sum_exp import LogSumExp, train_log_sum_exp
 from ..baselines.perceptrons import CONVEX_RECIPE, RECIPES, Perceptron, train_perceptron
 
 _TEST_ROWS = 1_000
@@ -102,12 +103,11 @@ def network_trial(
     errors = {
         name: (fit.report.candidates[name] or 0.0) / (MCONVEX_ALLOWANCE if name == "mconvex" else 1)
         for name, fit in fits.items()
-        if name != "quadratic"
     }
     learned = models[min(errors, key=errors.__getitem__) if "stiff" in fits else "general"]
     prove(learned, region, 0.01)  # compiles the search, and is not timed
-    with Stopwatch() as watch:
-        optimum = prove(learned, region, limit)
+    with Stopwatch() as watch:  # with no error to go by, it cannot stop short of a proof
+        optimum = prove(replace(learned, validation_rmse=None), region, limit)
     in_highs = {
         name: solve_with_highs(models[name], region, limit)
         for name in dict.fromkeys([learned.structure, "general", "mconvex"])
@@ -125,11 +125,6 @@ def network_trial(
         "general_seconds": in_highs["general"][1],
         "mconvex_seconds": in_highs["mconvex"][1],
         "mconvex_gap": relaxation_gap(exact, task),
-        **(
-            {"quadratic": _solved(task, models["quadratic"], limit)}
-            if "quadratic" in models
-            else {}
-        ),
     }
 
 
@@ -147,8 +142,18 @@ def perceptron_trial(
     return {**_solve_perceptron(task, network, training, limit), "network": network}
 
 
+def log_sum_exp_trial(
+    problem: str, seed: int, limit: float, iterations: int = 400
+) -> dict[str, Any]:
+    """Fit and solve the paper's other baseline."""
+    task = Task.draw(problem, seed)
+    training, validation = task.split()
+    network = train_log_sum_exp(training, validation, iterations=iterations, seed=seed)
+    return _solve_perceptron(task, network, training, limit)
+
+
 def other_models_trial(problem: str, seed: int, limit: float) -> dict[str, Any]:
-    """Fit an input-convex network and boosted trees."""
+    """Fit the remaining rivals."""
     task = Task.draw(problem, seed)
     training, validation = task.split()
     convex = train_perceptron(
@@ -157,6 +162,8 @@ def other_models_trial(problem: str, seed: int, limit: float) -> dict[str, Any]:
     trees = HistGradientBoostingRegressor(max_iter=300, max_depth=4, random_state=seed)
     trees.fit(task.x, task.cost)
     return {
+        "log-sum-exp": log_sum_exp_trial(problem, seed, limit),
+        "quadratic regression": _solved(task, task.fit("quadratic").surrogate, limit),
         "input-convex network": _solve_perceptron(task, convex[0], training, limit),
         "boosted trees": {
             "nmse": task.nmse(trees.predict),
@@ -171,7 +178,7 @@ def _solved(task: Task, surrogate: Surrogate, limit: float) -> dict[str, Any]:
 
 
 def _solve_perceptron(
-    task: Task, network: Perceptron, units: Samples, limit: float
+    task: Task, network: Perceptron | LogSumExp, units: Samples, limit: float
 ) -> dict[str, Any]:
     def predict(x: Floats) -> Floats:
         return units.center + units.scale * network.predict((x - units.origin) / units.spread)

@@ -40,6 +40,14 @@ class Comparison:
         setting = f"{self.setting} {note}".strip()
         return paired_ratio(above, below, strata=problems, setting=setting, details=details)
 
+    def by_problem(self, above: Sequence[float], below: Sequence[float]) -> dict[str, Measurement]:
+        """Return the geometric mean of a ratio over each problem's seeds."""
+        problems = np.array([job["problem"] for job in self.jobs])
+        return {
+            name: paired_ratio(*np.array([above, below])[:, problems == name])
+            for name in dict.fromkeys(problems.tolist())
+        }
+
 
 def time_limit(run: Run) -> float:
     """Return the seconds that a solver may take."""
@@ -63,9 +71,7 @@ def compare(run: Run, problems: Sequence[str] = ()) -> Comparison:
         for name in problems
         for seed in seeds
     ]
-    structures = run.pick(
-        quick=["general", "mconvex"], full=["general", "stiff", "mconvex", "quadratic"]
-    )
+    structures = run.pick(quick=["general", "mconvex"], full=["general", "stiff", "mconvex"])
     tuned = run.preset == "full"
     models = run.pick(
         quick="general against one MLP (128, 16)",
