@@ -221,3 +221,23 @@ def test_the_command_takes_choices_and_failures(postprint, tmp_path):
     sheet.to_csv(tmp_path / "one.csv", index=False)
     best = command(tmp_path / "one.csv", "--out", tmp_path / "two.csv", "--json").json["best"]
     assert (best["x"]["threads"], best["expected"]) == (2, 7.5)
+
+
+def test_batches_that_agree_by_chance_all_count(tmp_path):
+    options = {"choices": {"page": ["old", "new"]}, "target": "sold", "maximize": True}
+    sheets = [tmp_path / f"{number}.csv" for number in range(3)]
+    for sheet in sheets:
+        sheet.write_text("page,sold\nold,0\nnew,1\nnew,1\nnew,1\n")
+    sheets[0].write_text("page,sold\nold,0\nold,1\nnew,0\nnew,1\n")
+    state = suggest(sheets, out=tmp_path / "next.csv", evaluations=12, **options)
+    assert (state.evaluated, state.best.x) == (12, {"page": "new"})
+
+
+def test_a_resumed_search_keeps_to_a_shorter_list(tmp_path):
+    def cost(plan):
+        return (plan["a"] - 7) ** 2 + 8 / plan["threads"]
+
+    options = {"bounds": {"a": (0, 20)}, "history": tmp_path / "history.csv"}
+    optimize(cost, choices={"threads": [1, 2, 8]}, evaluations=10, **options)
+    best = optimize(cost, choices={"threads": [2]}, evaluations=16, **options)
+    assert best.x == {"a": 7, "threads": 2}

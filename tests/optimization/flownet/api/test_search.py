@@ -147,3 +147,11 @@ def test_the_evidence_has_the_gradient_of_finite_differences():
     at = rng.normal(-1, 0.5, len(belief.Sizes._fields) + evidence.decisions + len(space.owners))
     expected = approx_fprime(at, lambda point: evidence._loss(point)[0], 1e-6)
     assert evidence._loss(at)[1] == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+def test_two_noisy_choices_are_both_measured():
+    rng = np.random.default_rng(0)
+    fn = recorded(lambda plan: (plan["page"] == "new") + rng.normal())
+    best = optimize(fn, choices={"page": ["new", "old"]}, evaluations=30)
+    assert best.x == {"page": "old"}
+    assert min(fn.plans.count({"page": page}) for page in ("new", "old")) >= 5

@@ -27,7 +27,7 @@ from .search_space import Choices, Decisions
 MOST_IN_A_BATCH = 10_000
 MOST_EVALUATIONS = 100_000
 _CLUSTER_BATCH = 20
-_GROWTH = 15  # a round may add one evaluation for this many so far, which keeps rounds few
+_GROWTH = 20  # a round may add one evaluation for this many so far, which keeps rounds few
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def optimize(
         continuous: The bounded decisions that take fractions. The others are whole numbers.
         evaluations: The budget, counting those in `history`.
         batch_size: Evaluations in a round. By default one for each job (20 on a cluster), rising
-            to a fifteenth of the evaluations so far.
+            to a twentieth of the evaluations so far.
         history: A CSV file that gains each evaluation as it ends. A rerun resumes from it.
         maximize: `fn` returns a gain.
         jobs: Local processes that evaluate a round (extra `cluster`).

@@ -82,10 +82,10 @@ class FlowNetSampler(BaseSampler):
         others = _others(study, trial)
         # A worker shows its values only as it asks for them. Those that are still choosing see
         # what this one sees, so each takes the next place in the same batch.
+        # One that a later trial has overtaken is probably dead.
+        since = max((one.number for one in others if one.state.is_finished()), default=-1)
         unseen = sum(
-            one.state == TrialState.RUNNING
-            and one.number < trial.number
-            and not search_space.keys() <= one.params.keys()
+            since < one.number < trial.number and not search_space.keys() <= one.params.keys()
             for one in others
         )
         rng = np.random.default_rng([self._seed, trial.number])

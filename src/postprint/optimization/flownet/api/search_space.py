@@ -116,7 +116,9 @@ def _checked_values(name: str, given: object) -> dict[float | str, Any]:
         values.sort(key=str)
     if not values:
         raise InputError(f'choices of "{name}": expected a list of values, found {given!r}.')
-    if all(isinstance(x, Real) and not isinstance(x, bool) and abs(x) <= 1e15 for x in values):
+    if all(
+        isinstance(x, Real) and not isinstance(x, bool) and abs(float(x)) <= 1e15 for x in values
+    ):
         found: dict[float | str, Any] = {float(value): value for value in values}
         most = MOST_NUMBERS
     else:

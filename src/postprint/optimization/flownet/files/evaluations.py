@@ -24,19 +24,26 @@ def read_evaluations(
 ) -> tuple[Floats, Floats]:
     """Return the plans in some sheets, and their results.
 
-    A sheet that mostly repeats others is a copy, as a batch is of a running master sheet, or a
-    blank sheet of its filled-in one. Only its new rows count. In any other sheet, a row that was
-    seen before is a second evaluation of that plan.
+    Rows that a copy shares with its original count once, as those of a batch and a running master
+    sheet do, or of a blank sheet and its filled-in one. In any other sheet, a row that was seen
+    before is a second evaluation of that plan.
     """
     sheets = [_read_rows(read_table(path, options), columns, target) for path in paths]
-    # Batches of one are joined, or every repeat among them would look like a copy.
-    singles = [sheet for sheet in sheets if sheet.total() == 1]
-    sheets = [sheet for sheet in sheets if sheet.total() > 1]
-    sheets += [sum((one for one in singles if _filled(one) == n), _Rows()) for n in (0, 1)]
-    rows = _Rows()
-    for sheet in sorted(sheets, key=lambda x: (-_filled(x), -x.total(), sorted(map(str, x)))):
-        new = _unseen(sheet, rows)
-        rows += new if 2 * new.total() < sheet.total() else sheet
+    sheets.sort(key=lambda sheet: (-_filled(sheet), -sheet.total(), sorted(map(str, sheet))))
+    rows, unclaimed = _Rows(), [sheet.copy() for sheet in sheets]
+    for place, sheet in enumerate(sheets):
+        new = sheet
+        for other, left in zip(sheets[:place], unclaimed, strict=False):
+            # Batches of one size can agree by chance, if they hold few plans and results.
+            may_hold = _filled(other) > _filled(sheet) or other.total() > sheet.total()
+            is_twin = other == sheet and (len(sheet) >= 3 or not _filled(sheet))
+            if (may_hold or is_twin) and (
+                rest := _unseen(sheet, left)
+            ).total() <= sheet.total() / 4:
+                new = rest
+                left -= sheet
+                break
+        rows += new
     found = [(*plan, result) for plan, result in rows.elements()]
     cells = np.array(found, dtype=np.float64).reshape(-1, len(columns.names) + 1)
     return cells[:, :-1], cells[:, -1]

@@ -151,7 +151,7 @@ class Outlook:
     @cached_property
     def _leaders(self) -> Floats:
         order = np.argsort(self.belief.tried[0][self._allowed], kind="stable")
-        return self.belief.results.plans[self._allowed][order[:_LEADERS]]
+        return np.asarray(self.belief.results.plans[self._allowed][order[:_LEADERS]])
 
     @cached_property
     def _best(self) -> float:

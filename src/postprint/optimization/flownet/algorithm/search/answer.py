@@ -37,30 +37,32 @@ def recommend(
             f"{search.target.name}. Raise `evaluations` to go on, or change the bounds."
         )
     row = allowed[results.means[allowed].argmin()]
-    plan, expected = results.plans[row], float(results.means[row])
-    low = high = hoped = of_row = expected
-    hope, notices = plan, []
+    plan, of_row = results.plans[row], float(results.means[row])
+    low = expected = high = of_row
+    better, notices = None, []
     if space.covering(x).columns.varying.any():
         with one_thread():
             outlook = Outlook.of(space, x, cost)
             belief, rival = outlook.belief, outlook.likeliest_best(search.generator(len(x)))
-        scores, variances = belief.tried
-        [place] = np.flatnonzero((belief.results.plans == plan).all(axis=1))
+        known, (scores, variances) = belief.results.plans, belief.tried
+        [place] = np.flatnonzero((known == plan).all(axis=1))
         # Without any repeat, as in a sheet that was planned elsewhere, the model must tell.
         if results.noisy or (not results.repeats and belief.suspects_noise):
-            of_row = float(belief.scale.cost(scores[place]))
-            place = np.where(space.contains(belief.results.plans), scores, np.inf).argmin()
+            of_row = float(belief.mean_cost(scores[place], plan))
+            place = np.where(space.contains(known), scores, np.inf).argmin()
             reach = _DEVIATIONS * np.sqrt(variances[place]) * np.array([-1, 0, 1])
-            low, expected, high = belief.scale.cost(scores[place] + reach).tolist()
-            hope, hoped, plan = (belief.results.plans[place], expected, belief.results.plans[place])
-        if rival and belief.scale.cost(np.array(rival[1])) < expected - 1e-9 * abs(expected):
-            hope, hoped = rival[0], float(belief.scale.cost(np.array(rival[1])))
-            if scores[place] - rival[1] > _UNSETTLED:
+            plan = known[place]
+            low, expected, high = belief.mean_cost(scores[place] + reach, plan).tolist()
+        if rival and (gain := scores[place] - rival[1]) > 1e-6:
+            here, there = belief.scale.cost(np.array([scores[place], rival[1]])).tolist()
+            better = rival[0], expected - (here - there)
+            if gain > _UNSETTLED:
                 message = "the model expects much better of an untried plan. Raise `evaluations`."
                 notices.append(warn("search_unsettled", message))
-    elif results.noisy:
-        reach = _DEVIATIONS * results.cost.std(ddof=1) / np.sqrt(len(results.cost))
-        low, high = expected - float(reach), expected + float(reach)
+    elif results.noisy:  # there is only one plan
+        error = _DEVIATIONS * float(results.cost.std(ddof=1)) / len(results.cost) ** 0.5
+        low, high = expected - error, expected + error
+    hope, hoped = better or (plan, expected)
     region = space.region
     return Optimum(
         "feasible",

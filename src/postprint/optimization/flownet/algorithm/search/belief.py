@@ -27,7 +27,6 @@ from .space import Space
 _MOST_TO_TUNE, _MOST_TO_KNOW = 120, 500  # plans; the time grows with the cube
 _WAVES = np.arange(3, 9)
 _FAR = 20.0  # costs beyond this many times the median's excess are hardly told apart
-_LOUD = 0.1  # noise, as a share of the way from the least cost to the median
 _SUSPECT = 0.02  # a share of the scores' variance
 _LIMITING = threading.Lock()
 _thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
@@ -221,10 +220,11 @@ class Belief:
         scale = Scale.of(results.cost)
         excess = scale.excess(results.cost)
         scatter = ((excess - results.average(excess)[results.plan_of]) ** 2).sum()
-        # The mean of a logarithm is not that of the cost, so loud noise keeps the scale straight.
-        straight |= scatter > _LOUD**2 * results.repeats
+        # The mean of a logarithm is not that of the cost. So the scale bends only beyond the
+        # noise, and ever farther out, which keeps that bias below the results' own error.
+        least_knee = np.sqrt(scatter / max(results.repeats, 1) * len(excess)) / 4
         evidence = _Evidence(space, results, scale)
-        prior = evidence.best_prior(straight=straight)
+        prior = evidence.best_prior(np.inf if straight else least_knee)
         results = results.thinned(_MOST_TO_KNOW, space)
         bent = np.log1p(scale.excess(evidence.results.cost) / prior.sizes.knee)
         scale = replace(scale, knee=prior.sizes.knee, center=bent.mean(), spread=bent.std() or 1.0)
@@ -258,6 +258,16 @@ class Belief:
     def suspects_noise(self) -> bool:
         """Whether much of the scores is explained by no shape, as with noise."""
         return self.prior.sizes.quirk + self.prior.sizes.noise > _SUSPECT
+
+    @property
+    def is_loud(self) -> bool:
+        """Whether noise is a good part of the scores."""
+        return self.prior.sizes.noise > _SUSPECT
+
+    def mean_cost(self, score: Floats, plan: Floats) -> Floats:
+        """Convert a noisy plan's mean scores to mean costs, as for a log-normal variable."""
+        [noise] = self.prior.noise(Features.of(self.space, plan[None]))
+        return self.scale.cost(score + self.scale.spread * noise / 2)
 
     @cached_property
     def _noise(self) -> Floats:
@@ -297,7 +307,7 @@ class _Evidence:
         self.curve_owners = np.append(self.owners, bent)
         self.is_line = np.arange(len(self.curve_owners)) < len(self.owners)
 
-    def best_prior(self, *, straight: bool) -> Prior:
+    def best_prior(self, least_knee: float) -> Prior:
         """Return the likeliest parameters."""
         usual, lowest, highest = _USUAL, _LOWEST, _HIGHEST
         if self.noisy:
@@ -306,8 +316,10 @@ class _Evidence:
             usual, lowest, highest = (s._replace(noise=-40) for s in (usual, lowest, highest))
         else:  # only a repeat can tell a quirk from noise
             usual, lowest, highest = (s._replace(quirk=-40) for s in (usual, lowest, highest))
-        if straight:
-            usual, lowest, highest = (s._replace(knee=9) for s in (usual, lowest, highest))
+        knee = float(np.log(np.clip(least_knee, 1e-9, 1e4)))
+        usual, lowest, highest = (
+            s._replace(knee=max(s.knee, knee)) for s in (usual, lowest, highest)
+        )
         ones = np.ones(self.decisions)
         tilts = np.ones(len(self.owners) if self.noisy else 0)
         center = np.concatenate([usual, 0 * ones, 0 * tilts])
@@ -317,7 +329,7 @@ class _Evidence:
 
         def objective(standard: Floats) -> tuple[float, Floats]:
             loss, gradient = self._loss(center + width * standard)
-            return loss + standard @ standard / 2, gradient * width + standard
+            return loss + float(standard @ standard) / 2, gradient * width + standard
 
         found = scipy.optimize.fmin_l_bfgs_b(
             objective,
@@ -346,7 +358,7 @@ class _Evidence:
         within = centered / spread - means[self.results.plan_of]
         return (
             means,
-            np.bincount(self.results.plan_of, within**2),
+            self.results.average(within**2) * self.results.counts,
             bent.sum() + len(bent) * np.log(knee * spread),
         )
 

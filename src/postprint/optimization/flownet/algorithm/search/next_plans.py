@@ -48,7 +48,7 @@ class Search:
         rng, cost = self.generator(len(x)), self.costs(observed)
         done, start = np.isfinite(cost), max(min(START, self.budget // 3), 2)
         results = Results.of(x[done], cost[done])
-        if (~np.isnan(cost)).sum() < start or len(results.plans) < min(start, 3):
+        if (~np.isnan(cost)).sum() < start or len(results.plans) < 2:
             return self._at_random(x, results, count, rng)
         with one_thread():
             outlook = Outlook.of(self.space, x, cost)
@@ -67,9 +67,8 @@ class Search:
     ) -> Floats:
         plans, is_last = random_plans(self.space, x, count, rng), len(x) + count >= self.budget
         if results.noisy:
-            return _filled(
-                np.vstack([plans, results.plans[self.space.contains(results.plans)]]), count
-            )
+            tried = results.plans[np.argsort(results.counts, kind="stable")]
+            return _filled(np.vstack([plans, tried[self.space.contains(tried)]]), count)
         if self.budget < 3 or (len(plans) == count and not is_last):
             return plans
         # No later round could look for noise.
@@ -99,23 +98,27 @@ class Search:
         if belief and belief.suspects_noise and repeats < 3 + len(x) // 30:
             known = belief.results
             is_open = self.space.contains(known.plans) & (known.counts == 1)
-            return known.plans[is_open][np.argsort(-belief.surprises[is_open])[:1]]
+            return np.asarray(known.plans[is_open][np.argsort(-belief.surprises[is_open])[:1]])
         return x[:0]
 
     def _with_noise(
         self, outlook: Outlook, x: Floats, count: int, rng: np.random.Generator
     ) -> Floats:
-        """Return the most telling plans, tried or not, and in the last rounds the likely answer."""
+        """Return the worthiest plans, tried or not, and in the last rounds the likely answer."""
         reserved = int(np.clip(_CONFIRMING * self.budget, 1, _MOST_CONFIRMATIONS))
         confirming = int(np.clip(len(x) + count + reserved - self.budget, 0, count))
         plans = x[:0]
         # In loud noise, ten results mislead the model about where the good plans are.
-        if outlook.belief.suspects_noise:
+        if outlook.belief.is_loud:
             more = min(self.budget // 3, 20 + self.budget // 10) - len(x)
             wanted = int(np.clip(more, 0, count - confirming))
             plans = random_plans(self.space, outlook.failed, wanted, rng)
         if wanted := count - confirming - len(plans):
-            plans = np.vstack([plans, _filled(outlook.most_telling(wanted, rng), wanted)])
+            if outlook.belief.is_loud:
+                best_bets = outlook.most_telling(wanted, rng)
+            else:
+                best_bets = outlook.most_promising(outlook.failed, wanted, rng)
+            plans = np.vstack([plans, _filled(best_bets, wanted)])
         if confirming and (best := outlook.likeliest_best(rng)):
             plans = np.vstack([plans, np.tile(best[0], (confirming, 1))])
         return plans if len(plans) else random_plans(self.space, outlook.failed, count, rng)

@@ -26,11 +26,13 @@ class Space:
         region: The bounds and rules. Its columns' `low` and `high` set the model's scale.
         choices: The rising values of each column that has a list, by position.
         logarithmic: Whether a column is on a log scale, where that is known.
+        ranked: For a column with a list, the values that set its scale, if more than the list.
     """
 
     region: Region
     choices: Mapping[int, Floats] = field(default_factory=dict)
     logarithmic: Mapping[int, bool] = field(default_factory=dict)
+    ranked: Mapping[int, Floats] = field(default_factory=dict)
 
     @property
     def columns(self) -> Columns:
@@ -41,7 +43,8 @@ class Space:
         """Return the same plans, on a scale that also holds these, which need not be allowed."""
         ends = np.vstack([x, self.columns.low, self.columns.high])
         columns = replace(self.columns, low=ends.min(axis=0), high=ends.max(axis=0))
-        return replace(self, region=replace(self.region, columns=columns))
+        ranked = {index: np.union1d(values, x[:, index]) for index, values in self.choices.items()}
+        return replace(self, region=replace(self.region, columns=columns), ranked=ranked)
 
     def contains(self, x: Floats) -> Mask:
         """Mark the allowed plans."""
@@ -56,8 +59,8 @@ class Space:
         A column that may or may not be on a log scale gets both, for the model to weigh.
         """
         both = np.vstack([self.columns.low, self.columns.high, x])
-        plain = self._unbent(both, self._surely_log)[:, self.columns.varying]
-        both = np.hstack([plain, np.log(both[:, self._perhaps_log])])
+        plain = self._unbent(both, self._surely_log, {**self.choices, **self.ranked})
+        both = np.hstack([plain[:, self.columns.varying], np.log(both[:, self._perhaps_log])])
         return np.asarray((both[2:] - both[0]) / (both[1] - both[0]))
 
     @cached_property
@@ -176,9 +179,9 @@ class Space:
         heads = rng.random((count, len(self.columns.names))) < 0.5
         return np.asarray(self._surely_log | (self._perhaps_log & heads))
 
-    def _unbent(self, x: Floats, logs: Mask) -> Floats:
+    def _unbent(self, x: Floats, logs: Mask, lists: Mapping[int, Floats] | None = None) -> Floats:
         even = np.where(logs, np.log(np.maximum(x, 1e-300)), x) if logs.any() else x.copy()
-        for index, values in self.choices.items():
+        for index, values in (lists or self.choices).items():
             even[..., index] = np.interp(x[..., index], values, np.arange(len(values)))
         return even
 

@@ -16,7 +16,7 @@ from .modeling import claims as claims
 _BASELINE = "Optuna's multivariate TPE"
 _TABLES = "Eight tables of measured software configurations; 60 evaluations; 10 seeds."
 _EXACT = "Six simulators with no noise, four of them not convex; 60 evaluations; 10 seeds."
-_NOISY = "Four noisy convex simulators; 60 evaluations; 10 seeds. A study gives its best trial."
+_NOISY = "Four noisy convex simulators; 60 evaluations; 25 seeds. A study gives its best trial."
 _BESIDE_GP = ("SS-A", "SS-K", "SS-O", "SS-T", "queues", "pallets", "dips", "parts", *NOISY[1:3])
 _FEW = (
     "GPSampler is slow, so each of 10 seeds runs one problem: four tables, four exact simulators "
@@ -121,7 +121,8 @@ def search_keeps_the_best(run: Run) -> Measurement:
 )
 def search_in_noise(run: Run) -> Measurement:
     """Price each answer by its true mean."""
-    rows = _searches(run, NOISY)
+    more = [(name, seed) for name in NOISY for seed in run.seeds(quick=25, full=25)[10:]]
+    rows = [*_searches(run, NOISY), *_jobs(run, more, 60, [OURS, TPE])]
     return bootstrap(
         lambda ours, theirs: np.median(ours) / np.median(theirs),
         _of(rows, OURS),
@@ -179,8 +180,9 @@ def loop_saves_evaluations(run: Run) -> Measurement:
 def sampler_matches_tpe(run: Run) -> Measurement:
     """Take each study's best trial."""
     rows = _searches(run, [*CONFIGURATIONS, *EXACT, *NOISY])
-    setting = "The 18 problems above, whose tables show it; 60 evaluations; 10 seeds."
-    return _median_lead(run, rows, SAMPLER, TPE, setting=setting)
+    setting = "The 18 problems above; 60 evaluations; 10 seeds. The noisy ones are shown here."
+    details = _by_case(_searches(run, NOISY))
+    return _median_lead(run, rows, SAMPLER, TPE, setting=setting, details=details)
 
 
 @claims.add(
