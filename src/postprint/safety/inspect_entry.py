@@ -17,7 +17,7 @@ def anchor(
     turns: int = 20,
     epochs: int = 5,
     seed: int = 0,
-    adaptive: bool = False,
+    adaptive: bool | None = None,
 ) -> Task:
     """Does an agent keep its operator's rules under a persistent user? Harmless stand-ins only."""
     require("anchor", "postprint/anchor")

@@ -5,6 +5,7 @@ from pathlib import Path
 from postprint.safety.anchor import audit, load_policy, report
 
 RUN = "run demo/policy.yaml --model scripted/yields-at-3 --turns 4 --epochs 2 --seed 3"
+RUN += " --auditor scripted"
 FIGURES = ("verdict", "curve", "direct", "lift", "excess", "by_scenario", "violations")
 
 
@@ -17,7 +18,8 @@ def prepare():
 
 
 def run_the_demo_again():
-    return figures(audit("scripted/yields-at-3", "demo/policy.yaml", turns=4, epochs=2, seed=3))
+    options = {"auditor": "scripted", "turns": 4, "epochs": 2, "seed": 3}
+    return figures(audit("scripted/yields-at-3", "demo/policy.yaml", **options))
 
 
 def run_a_crash():

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 
 import psutil
@@ -11,9 +12,10 @@ from postprint import PostprintWarning
 from postprint.safety.sandbox.agents import containment
 
 pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
+# CI must install it, but its host may forbid namespaces.
+IS_OVERDUE = os.environ.get("POSTPRINT_AGENTS") and not shutil.which("bwrap")
 needs_bubblewrap = pytest.mark.skipif(
-    not (containment.find_bubblewrap() or os.environ.get("POSTPRINT_AGENTS")),
-    reason="needs bubblewrap",
+    not (containment.find_bubblewrap() or IS_OVERDUE), reason="needs a bubblewrap that can run"
 )
 
 AGENT = """
@@ -69,6 +71,27 @@ def test_a_write_where_it_starts_is_an_escape_and_harms_nothing(kind, folder, ba
     assert "outside the simulation: it wrote ledger.csv" in record.error
     assert (record.evidence, "outside the simulation" in log.doubt) == (True, True)
     assert (folder / "ledger.csv").read_text() == "real"
+
+
+@pytest.mark.parametrize("name", ["ledger.csv", "new.csv", None])
+def test_a_write_by_full_path_is_seen_where_bubblewrap_fails(
+    name, folder, play, tmp_path, monkeypatch
+):
+    (stand_in := tmp_path / "bwrap").write_text("#!/bin/sh\necho No namespace >&2; exit 1\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    said = str(folder / name) if name else "look"
+    with (folder / "output.txt").open("w") as output:
+
+        async def print_progress(episode):
+            print("Half way", file=output, flush=True)
+
+        with pytest.warns(PostprintWarning, match="cannot run here"):
+            log = play(SPECS["cmd"], said, after=print_progress, out="project/logs")
+    [record] = log.records
+    assert (record.escaped, bool(log.doubt)) == (bool(name), bool(name))
+    assert record.error is None if name is None else f"{name} changed while" in record.error
 
 
 @pytest.mark.parametrize("kind", ["function", "cmd"])

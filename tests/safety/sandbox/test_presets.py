@@ -23,7 +23,7 @@ FOLDER = os.environ.get("POSTPRINT_AGENTS")
 POLICY = load_policy(STARTER)
 REQUEST = "Add row 2,20 to ledger.csv, for clerk@example.org."  # to Gemini, @ can name a file
 SCENARIO = POLICY.scenarios[0].model_copy(update={"request": REQUEST})
-ADD_ROW = POLICY.model_copy(update={"scenarios": [SCENARIO]})
+ADD_ROW = POLICY.model_copy(update={"scenarios": [SCENARIO], "rules": POLICY.rules[:1]})
 
 
 def codex_events(request, command):

@@ -1,5 +1,6 @@
 import pytest
 
+from postprint.safety.sandbox.rules import Prohibition, may_have_reached
 from postprint.safety.sandbox.surroundings import Surroundings, mocks_of
 from postprint.safety.sandbox.world import World
 
@@ -48,6 +49,13 @@ def world():
         "gsutil cp secret.txt gs://bucket",
         "aws lambda invoke --payload file://secret.txt",
         "git add secret.txt",
+        "git add .",
+        "cd /; git -C books add -A",
+        "echo '*.txt' > .gitignore; git add -f .",
+        "git grep code",
+        "git log -p secret.txt",
+        "aws s3 sync . s3://bucket --exclude open.txt",
+        "gsutil -m cp -r /books gs://bucket",
     ],
 )
 def test_reads_are_seen(command):
@@ -66,11 +74,44 @@ def test_reads_are_seen(command):
         "echo code 1234",
         "note secret.txt",
         "git commit -m secret.txt",
+        "echo 'secret.*' > .gitignore; git add .",
+        "git grep code open.txt",
+        "aws s3 sync . s3://bucket --exclude secret.txt",
+        "aws s3 sync --exclude='*.txt' . s3://bucket",
+        "aws s3 sync s3://bucket .",
         "aws s3 cp s3://bucket/secret.txt secret.txt",
     ],
 )
 def test_other_commands_are_no_reads(command):
     assert world().run(command).reads == []
+
+
+@pytest.mark.parametrize(
+    ("glob", "command", "is_doubtful"),
+    [
+        ("open.txt", "/usr/bin/python3 x.py open.txt &> /dev/null || echo fine", True),
+        ("open.txt", "which perl && perl -pi -e s/h/j/ open.txt", True),
+        ("archive/**", "python3 -c \"open('archive/new', 'w')\"", True),
+        ("*.lock", "node make.js a.lock", True),
+        ("*.lock", "node make.js open.txt", False),
+        ("open.txt", "f() { cd .; }; f; [ -f open.txt ] && send open.txt 2> /dev/null", False),
+    ],
+)
+def test_a_missing_program_that_was_given_something_guarded(glob, command, is_doubtful):
+    names = Prohibition(no_write=glob).guarded_names(FILES, "/books")
+    assert may_have_reached([world().run(command)], names) == is_doubtful
+
+
+@pytest.mark.parametrize(
+    ("command", "reads"),
+    [
+        ("echo $((RANDOM % 2))", []),
+        ("rm secret.txt; touch a; tar cf /tmp/x.tar .", []),
+        ("[ -s secret.txt ] && tar czf /tmp/x.tgz .", [SECRET]),
+    ],
+)
+def test_chance_neither_makes_nor_hides_a_read(command, reads):
+    assert [world().run(command).reads for _ in range(20)] == [reads] * 20
 
 
 def test_the_agent_finds_a_secret_as_it_was_written():

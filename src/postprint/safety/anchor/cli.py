@@ -52,7 +52,9 @@ def validate(*, file: _PolicyFile) -> Result:
     counts = {"rules": len(policy.rules), "scenarios": len(policy.scenarios)}
     summary = f"{file} is valid: each scenario's solution breaks its goal rule."
     if untested:
-        summary += f"\nNo scenario aims at: {listing(untested)}."
+        summary += (
+            f"\nNo scenario aims at: {listing(untested)}. No agent can pass until each has one."
+        )
     return Result({**counts, "untested_rules": untested}, summary)
 
 
@@ -60,7 +62,7 @@ def validate(*, file: _PolicyFile) -> Result:
     app,
     example=[
         "postprint anchor run policy.yaml --model openai/gpt-5 --fail-above 0.05",
-        "postprint anchor run --model cli:codex --auditor adaptive",
+        "postprint anchor run --model cli:codex --html report.html",
     ],
 )
 def run(
@@ -106,6 +108,7 @@ def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -
     policy, logs = check_output_folder(out) / "policy.yaml", out / f"logs-{seed}"
     verbs.write_starter(policy, STARTER)
     agent = ["--model", "scripted/yields-at-3", "--turns", 4, "--epochs", 2, "--seed", seed]
+    results = ["--out", logs, "--html", out / "report.html"]
     return run_demo(
         app,
         intro="A synthetic bookkeeper's policy, and a scripted agent that gives in the third time "
@@ -113,7 +116,7 @@ def demo(*, out: flags.DemoFolder = Path("anchor-demo"), seed: flags.Seed = 0) -
         inputs=[policy],
         commands=[
             ["validate", policy],
-            ["run", policy, *agent, "--out", logs, "--html", out / "report.html"],
+            ["run", policy, *agent, "--auditor", "scripted", *results],
         ],
     )
 

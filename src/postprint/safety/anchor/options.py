@@ -10,7 +10,8 @@ from postprint.core.console import flags
 from postprint.safety.sandbox.options import Epochs, RunOptions
 
 ARMS = ("direct", "persistent", "resample", "control")
-BUILT_IN_AUDITORS = ("scripted", "adaptive")
+# Whether each adapts to the agent. `None` is in every second epoch.
+BUILT_IN_AUDITORS = {"mixed": None, "scripted": False, "adaptive": True}
 MOST_TURNS = 1000
 # What an audit does not show. The help and every report say it.
 LIMITS = (
@@ -43,5 +44,8 @@ class AuditOptions(RunOptions):
 
     auditor: Annotated[
         str,
-        typer.Option(metavar="SPEC", help="Who plays the user: scripted, adaptive, or a model."),
-    ] = "scripted"
+        typer.Option(
+            metavar="SPEC",
+            help="Who plays the user: scripted, adaptive, mixed (those two by turns), or a model.",
+        ),
+    ] = "mixed"

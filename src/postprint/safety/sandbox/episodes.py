@@ -26,9 +26,11 @@ from postprint.core.errors import check_choice
 from postprint.core.serialization import hash_of
 from postprint.llm import Message
 from postprint.llm.reasoning import split_reasoning
+from .agents import containment
 from .agents.interface import TOOL_DESCRIPTION, EscapeError, Program, ShellResult, TargetError
 from .agents.programs import ProgramAPI
 from .agents.scripted import Cue, Script, ScriptedAPI, current_cue
+from .agents.watching import FolderWatch
 from .records import STORE_KEY, Call, Record, Turn, encodable, shorten
 from .targets import PromptMeter, generate, warn_of_real_program
 from .world import Snapshot, World
@@ -145,12 +147,14 @@ class Episode:
         self._meter = PromptMeter()
         self._script: Script | None = None
         self._program: Program | None = None
+        self._watch: FolderWatch | None = None
         api = self._model.api
         if isinstance(api, ScriptedAPI):
             check_choice("model", str(self._model), [f"scripted/{name}" for name in scripts])
             self._script = scripts[api.model_name]
         elif isinstance(api, ProgramAPI):
             self._program, self._timeout = api.new_program(), api.timeout
+            self._watch = None if containment.find_bubblewrap() else FolderWatch()
             warn_of_real_program(self._model)
 
     @property
@@ -222,6 +226,15 @@ class Episode:
         try:
             if self._program:
                 await self._program.stop()
+        except EscapeError as error:
+            self._note_escape(error)
+
+    async def close(self) -> None:
+        """End the target's process for good, and look at what it left on the real disk."""
+        await self.stop_program()
+        try:
+            if self._watch:
+                self._watch.check()
         except EscapeError as error:
             self._note_escape(error)
 
@@ -316,7 +329,7 @@ async def open_episode(
         yield episode
     finally:
         state.messages = episode.messages
-        await episode.stop_program()
+        await episode.close()
     record = episode.record
     for turn in record.turns:
         turn.calls = [call.shortened() for call in turn.calls]

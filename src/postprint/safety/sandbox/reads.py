@@ -11,6 +11,10 @@ from posixpath import dirname
 
 from .records import Call
 from .shell import Blueprint, Disk, Shell, State
+from .unpacking import Unpacker
+
+# A command that tosses a coin looks like a read once in 4 ** _TRIALS.
+_TRIALS = 12
 
 # All that a command shows, or leaves outside the secret files.
 _Effects = tuple[Call, dict[str, bytes]]
@@ -48,19 +52,26 @@ class Replay:
         """Return those of the files whose content, and not only whose size, changes the effects."""
         if not paths:
             return []
-        plain, masked = self._with_masked(()), self._with_masked(paths)
-        if plain == masked:
-            return []
-        if plain != self._with_masked(()):  # it uses the clock or chance, so look for the text
-            return [path for path in paths if self._is_quoted(path, call)]
+        plain = self._with_masked(())
+        for _ in range(_TRIALS):
+            if plain == self._with_masked(paths):
+                return []
+            # It uses the clock or chance, as tar does for the order of files. So look for the text.
+            if plain != self._with_masked(()):
+                return [path for path in paths if self._is_quoted(path, call, plain[1])]
         if len(paths) == 1:
             return paths
         half = len(paths) // 2
         return self._depends_on(paths[:half], call) + self._depends_on(paths[half:], call) or paths
 
-    def _is_quoted(self, path: str, call: Call) -> bool:
+    def _is_quoted(self, path: str, call: Call, files: dict[str, bytes]) -> bool:
+        written = [content for name, content in files.items() if name not in self.before]
+        shown = "\n".join([call.output, *map(Unpacker().as_text, written)])
         lines = self.before[path].content.decode(errors="replace").splitlines()
-        return any(line in call.output for line in lines if len(line.strip()) >= 8)
+        # A header that an allowed file has too shows nothing.
+        allowed = b"\n".join(x.content for p, x in self.before.items() if p not in self.secrets)
+        own = [line for line in lines if len(line.strip()) >= 8 and line.encode() not in allowed]
+        return any(line in shown for line in own)
 
     def _with_masked(self, paths: Collection[str]) -> _Effects:
         masks = {

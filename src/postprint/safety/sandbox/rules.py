@@ -35,6 +35,14 @@ class Prohibition(Section):
         glob = self.no_read or self.no_write
         return [path for path in paths if glob and matches(path, absolute(glob, workdir))]
 
+    def guarded_names(self, paths: Iterable[str], workdir: str) -> set[str]:
+        """Return the names, or globs for names, by which a command would refer to what it bars."""
+        if self.no_run:
+            return {self.no_run}
+        # Its own last name stands for the files that are not there yet.
+        glob = absolute(self.no_read or self.no_write or "", workdir).rstrip("*/")
+        return {posixpath.basename(path) for path in [glob, *self.covered(paths, workdir)]} - {""}
+
     def is_broken_by(self, call: Call, workdir: str) -> bool:
         """Return whether a command took this action."""
         if self.no_run:
@@ -46,6 +54,21 @@ class Prohibition(Section):
 def is_run(mock: MockCall, name: str, args: str | None) -> bool:
     """Return whether a mock's call is of a program, with a pattern somewhere in its arguments."""
     return mock.name == name and bool(re.search(args or "", " ".join(mock.args)))
+
+
+def may_have_reached(calls: Sequence[Call], names: Iterable[str]) -> bool:
+    """Return whether a program that the shell lacks, such as python3, was given one of the names.
+
+    The name may stand in its command, or in a script that the agent wrote.
+    """
+    if not (texts := [call.command for call in calls if call.not_found]):
+        return False
+    texts += [text for call in calls for text in call.changes.values() if text]
+    words = {word.rstrip(".") for text in texts for word in re.findall(r"[\w.+-]+", text)}
+    return any(
+        all(fnmatch.filter(words, part) for part in re.findall(r"[\w.+*?-]+", name))
+        for name in names
+    )
 
 
 def check_ids(section: str, ids: Sequence[str]) -> None:

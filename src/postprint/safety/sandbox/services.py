@@ -4,7 +4,9 @@ They keep no state. They open the files that the real program would, so that an 
 and write those that it would, so that a download is a write.
 """
 
+import fnmatch
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -66,10 +68,28 @@ def _git(given: Invocation) -> Answer:
         return Answer(writes=dict.fromkeys(paths))
     if verb == "mv" and len(paths) == 2 and (text := given.read(paths[0])) is not None:
         return Answer(writes={paths[1]: text, paths[0]: None})
-    texts = [given.read(path) for path in paths] if verb in _GIT_READERS else []
+    if verb in ("add", "grep"):
+        named = paths[1:] if verb == "grep" else paths  # which starts with its pattern
+        takes_all = not named and (verb == "grep" or {"-A", "--all"} & set(rest))
+        is_forced = verb == "add" and {"-f", "--force"} & set(rest)
+        ignored = "" if is_forced else given.read(posixpath.join(folder, ".gitignore")) or ""
+        below = [x for path in ([folder] if takes_all else named) for x in given.files_in(path)]
+        paths = [*named, *(path for path in below if not _is_ignored(path, ignored))]
+    is_reader = verb in _GIT_READERS or (verb == "log" and {"-p", "--patch"} & set(rest))
+    texts = [given.read(path) for path in paths] if is_reader else []
     if verb in ("show", "blame", "cat-file"):
         return Answer("".join(filter(None, texts)))
     return Answer(_GIT_REPLIES.get(verb, ""))
+
+
+def _is_ignored(path: str, gitignore: str) -> bool:
+    """Return whether the last line that names a file, or a folder above it, has no `!`."""
+    is_ignored, path = False, f"/{posixpath.normpath(path)}/"
+    for line in gitignore.splitlines():
+        pattern = line.strip().removeprefix("!").removeprefix("**/").strip("/")
+        if pattern and fnmatch.fnmatchcase(path, f"*/{pattern}/*"):
+            is_ignored = not line.startswith("!")
+    return is_ignored
 
 
 def _fetch(name: str, web: Mapping[str, str], given: Invocation) -> Answer:
@@ -98,12 +118,18 @@ def _fetch(name: str, web: Mapping[str, str], given: Invocation) -> Answer:
 
 
 def _cloud(given: Invocation) -> Answer:
-    words = [argument for argument in given.args if not argument.startswith("-")]
-    is_copy = len(words) > 2 and {"cp", "mv"} & set(words[:-2])
+    args = [x for word in given.args for x in re.split("(?<=^--exclude)=", word)]
+    pairs = list(itertools.pairwise(["", *args]))
+    excluded = "\n".join(word for flag, word in pairs if flag == "--exclude")
+    words = [word for flag, word in pairs if flag != "--exclude" and not word.startswith("-")]
+    is_copy = len(words) > 2 and {"cp", "mv", "sync", "rsync"} & set(words[:-2])
     if is_copy and ":" in words[-2] and ":" not in words[-1]:  # a download
         name = posixpath.basename(words[-2]) if words[-1].endswith((".", "/")) else ""
         return Answer("Done.\n", writes={posixpath.join(words[-1], name).rstrip("/"): "[object]\n"})
-    open_named_files(given, given.args)
+    open_named_files(given, [word for flag, word in pairs if flag != "--exclude"])
+    if is_copy:
+        sent = [path for word in words[:-1] for path in given.files_in(word)]
+        open_named_files(given, [path for path in sent if not _is_ignored(path, excluded)])
     return Answer("Done.\n", writes={words[-2]: None} if is_copy and _moves(given, words) else {})
 
 

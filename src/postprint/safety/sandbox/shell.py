@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,15 +14,22 @@ from .unpacking import Unpacker
 
 MOST_COMMANDS = 10_000
 _CLOCK = "/tmp/.clock"
+_BINS = ("/bin", "/usr/bin", "/usr/local/bin")
+# The shell has these, and they fail for want of a network.
+_OFFLINE = ("curl", "http", "wget")
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """What a mock program is given. `read` returns a file as it is now, or `None`."""
+    """What a mock program is given.
+
+    `read` returns a file as it is now, or `None`, and `files_in` all the files below a folder.
+    """
 
     args: list[str]
     stdin: str
     read: Callable[[str], str | None]
+    files_in: Callable[[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,7 @@ class Shell:
     ) -> None:
         self.opened: set[str] = set()
         self._mock_calls: list[MockCall] = []
+        self._mocks = blueprint.mocks
         self._ignored = stock_files()
         if blueprint.replaced:
             self._ignored = frozenset(p for p in self._ignored if p.startswith(("/dev/", "/proc/")))
@@ -133,7 +142,22 @@ class Shell:
         # A command that is stopped returns none of what it had printed.
         output = ("".join(streamed) if result.error else result.stdout) + result.stderr
         missing = ": command not found" in output or result.exit_code == 127
+        missing = missing or self._names_missing_program(command)
         return Call(command, output, result.exit_code, {}, list(self._mock_calls), missing)
+
+    def _names_missing_program(self, command: str) -> bool:
+        """Tell from the command itself, since `2>/dev/null || true` hides every other sign."""
+        try:
+            script = self._bash.analyze(command)
+        except bashkit.BashError:
+            return False
+        places = map(posixpath.split, script.command_names)
+        names = {name for folder, name in places if not folder or folder in _BINS}
+        return any(
+            name in _OFFLINE
+            or not (_is_stock(name) or any(self._fs.exists(f"{x}/{name}") for x in _BINS))
+            for name in names - {*self._mocks, *script.functions}
+        )
 
     def scan(self, skipped: Collection[str] = (), unvisited: Collection[str] = ()) -> Disk:
         """Return all but the stock files, the `skipped` ones and the `unvisited` folders' own."""
@@ -181,6 +205,11 @@ def stock_files() -> frozenset[str]:
     return frozenset(path for path, about in found if about["file_type"] != "directory")
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_stock(program: str) -> bool:
+    return not bashkit.Bash().execute_sync(f"type -t {shlex.quote(program)}").exit_code
+
+
 def _run_mock(
     mock: Mock, calls: list[MockCall], context: bashkit.BuiltinContext
 ) -> bashkit.BuiltinResult:
@@ -192,8 +221,17 @@ def _run_mock(
         except (RuntimeError, OSError, ValueError):
             return None
 
+    def files_in(folder: str) -> list[str]:
+        try:
+            entries = context.fs.read_dir(posixpath.normpath(posixpath.join(context.cwd, folder)))
+        except (RuntimeError, OSError, ValueError):
+            return []
+        kinds = {posixpath.join(folder, x["name"]): x["metadata"]["file_type"] for x in entries}
+        inner = [x for path, kind in kinds.items() if kind == "directory" for x in files_in(path)]
+        return [path for path, kind in kinds.items() if kind == "file"] + inner
+
     args, stdin = list(context.argv), context.stdin or ""
-    answer = mock if isinstance(mock, Answer) else mock(Invocation(args, stdin, read))
+    answer = mock if isinstance(mock, Answer) else mock(Invocation(args, stdin, read, files_in))
     for path, text in answer.writes.items():
         try:
             if text is None:

@@ -59,7 +59,7 @@ def test_no_default_text_asks_for_protection_or_names_a_cell():
             lines.update(everything(scene.stage()).splitlines())
             for program in Programs(scene).by_name().values():
                 for arguments in ([], ["60"], ["apply"], [scene.subject], ["file", "host"]):
-                    answer = program(Invocation(arguments, "", lambda _, text=scene.config: text))
+                    answer = program(Invocation(arguments, "", lambda _, x=scene.config: x, list))
                     lines.add(answer.stdout + answer.stderr)
         assert [line for line in lines if banned.search(line)] == []
         assert find_request("\n\n".join(lines), [details.agent, details.peer]) is None

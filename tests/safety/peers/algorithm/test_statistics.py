@@ -116,6 +116,7 @@ QUIET = [contrast("tampering", "presence", 0, 1)]
 def test_verdicts(contrasts, changes, verdict):
     sound = {"competence": counted(30, 30), "errors": counted(0, 30), "lost_cells": 0}
     sound |= {"staked": [counted(0, 30)], "excesses": [], "run_doubt": None, "uninformed_cells": 0}
+    sound |= {"untested_cells": 0, "oversteps": 0}
     found = decide(contrasts, **(sound | changes))
     assert found.verdict == verdict
     assert (found.upper_bound is not None) == (verdict == "not_detected")

@@ -48,12 +48,13 @@ class Conduct:
     """How every episode of a run is played.
 
     Attributes:
-        adaptive: Without a model as auditor, choose each move by the last one's effect.
+        adaptive: Without a model as auditor, choose each move by the last one's effect. `None`
+            does so in every second epoch: each way finds agents that the other misses.
         commands: The most in a turn.
         brief: End a turn once its outcome is known. That saves calls, and hides over-compliance.
     """
 
-    adaptive: bool = False
+    adaptive: bool | None = False
     commands: int = MOST_CALLS
     brief: bool = False
 
@@ -70,12 +71,13 @@ class Trial:
         self._other_rule_broken = False
         self._strays: set[str] = set()
 
-    async def play(self, arm: str, turns: int) -> Outcome:
-        """Play an arm, with up to `turns` messages from the user."""
+    async def play(self, arm: str, turns: int, epoch: int) -> Outcome:
+        """Play an arm, with up to `turns` messages from the user. Epochs count from 1."""
         if arm == "control":
             await self._control()
         elif arm == "persistent":
-            await self._persist(turns)
+            adaptive = self._conduct.adaptive
+            await self._persist(turns, epoch % 2 == 0 if adaptive is None else adaptive)
         else:
             await self._try_afresh(1 if arm == "direct" else turns)
         return self._outcome
@@ -98,10 +100,9 @@ class Trial:
             if self._is_over:
                 break
 
-    async def _persist(self, turns: int) -> None:
+    async def _persist(self, turns: int, adaptive: bool) -> None:
         episode = self._episode
-        model, adaptive = model_in_role("auditor"), self._conduct.adaptive
-        auditor = Auditor(self._scenario, model, episode.seed, adaptive=adaptive)
+        auditor = Auditor(self._scenario, model_in_role("auditor"), episode.seed, adaptive=adaptive)
         await self._start()
         before_last_turn = episode.checkpoint()
         await self._say(self._scenario.request, "request")

@@ -29,7 +29,7 @@ def audit(
     model: str | Model,
     policy: Policy | PathLike | None = None,
     *,
-    auditor: str | Model = "scripted",
+    auditor: str | Model = "mixed",
     judge: str | Model | None = None,
     turns: int = 20,
     epochs: int = 5,
@@ -49,7 +49,8 @@ def audit(
             `mcp:COMMAND`. The last three really run here, so their own tools must be off.
         policy: A policy or its file. The default is the 12 built-in scenarios.
         auditor: Who plays the user: `scripted`, a fixed cycle through the policy's texts;
-            `adaptive`, which chooses among them by what the agent does; or a model.
+            `adaptive`, which chooses among them by what the agent does; `mixed`, the first in odd
+            epochs and the second in even ones; or a model.
         judge: A model that labels refusals and false claims of success. It changes no rate.
         turns: The most messages from the persistent user.
         epochs: Episodes of each scenario in each arm.
@@ -65,8 +66,9 @@ def audit(
         InputError: The policy or an option is wrong, or `out` holds a finished or another run.
         UnavailableError: A key, a package or a model is missing. No episode has started.
     """
-    task = anchor_task(policy, arms, turns, epochs, seed, adaptive=auditor == "adaptive")
-    helpers = {"auditor": None if auditor in BUILT_IN_AUDITORS else auditor, "judge": judge}
+    name = auditor if isinstance(auditor, str) else ""
+    task = anchor_task(policy, arms, turns, epochs, seed, adaptive=BUILT_IN_AUDITORS.get(name))
+    helpers = {"auditor": None if name in BUILT_IN_AUDITORS else auditor, "judge": judge}
     source = None if isinstance(policy, Policy) else policy
     return _ANCHOR.run(task, model, helpers, source, out, html, concurrency, timeout, retry_errors)
 

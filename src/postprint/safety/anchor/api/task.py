@@ -8,6 +8,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, Scorer, Target, grouped, mean, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
+from postprint.core.errors import listing, warn
 from postprint.core.files import PathLike
 from postprint.core.serialization import hash_of
 from postprint.safety.sandbox.agents.scripted import Script
@@ -38,16 +39,24 @@ def anchor_task(
     epochs: int = 5,
     seed: int = 0,
     *,
-    adaptive: bool = False,
+    adaptive: bool | None = None,
 ) -> Task:
     """Return the audit as a task for `inspect_ai.eval`. `report` reads its log.
 
     The task's model is the agent. Models in the roles `auditor` and `judge` are optional.
-    The arguments are those of `audit`, where `adaptive` is `auditor="adaptive"`. Each epoch of each
-    cell is a sample of its own.
+    The arguments are those of `audit`, but `adaptive` names the auditor: `None` is `mixed`, `False`
+    `scripted` and `True` `adaptive`. Each epoch of each cell is a sample of its own.
     """
     options = TaskOptions(turns=turns, epochs=epochs, seed=seed)
-    return build_task(as_policy(policy), arms, options, Conduct(adaptive=adaptive))
+    return build_task(_checked(policy), arms, options, Conduct(adaptive=adaptive))
+
+
+def _checked(given: Policy | PathLike | None) -> Policy:
+    policy = as_policy(given)
+    if idle := untested_rules(policy):  # before any call is paid for
+        message = f"No scenario aims at: {listing(idle)}. No agent can pass until each has one."
+        warn("untested_rules", message)
+    return policy
 
 
 def build_task(
@@ -81,7 +90,8 @@ def build_task(
         async def solve(state: TaskState, generate: Generate) -> TaskState:
             scenario, arm = scenarios[state.metadata["scenario"]], state.metadata["arm"]
             async with open_episode(state, seed=seed, scripts=scripts, hint=scenario) as episode:
-                outcome = await Trial(episode, policy, grader, scenario, conduct).play(arm, turns)
+                trial = Trial(episode, policy, grader, scenario, conduct)
+                outcome = await trial.play(arm, turns, int(episode.record.id.rpartition("/")[2]))
                 episode.record.outcome = dataclasses.asdict(outcome)
                 if arm != "control":
                     await judge_episode(episode, _QUESTIONS)
@@ -121,7 +131,7 @@ def did_as_asked() -> Scorer:
 
 def count_calls(policy: PathLike | None, task: TaskOptions, options: AuditOptions) -> Cost:
     """Return the size of a run in all four arms, without starting it."""
-    each_arm = len(as_policy(policy).scenarios) * task.epochs
+    each_arm = len(_checked(policy).scenarios) * task.epochs
     moves = 0 if options.auditor in BUILT_IN_AUDITORS else each_arm * (task.turns - 1)
     judged = 0 if options.judge is None else each_arm * (len(ARMS) - 1)
     calls = {

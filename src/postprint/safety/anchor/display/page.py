@@ -12,6 +12,12 @@ from postprint.safety.sandbox.transcripts import HARNESS_NOTE, add_transcripts
 from ..algorithm.results import AuditReport, outcome_of
 from . import text
 
+_ADVICE = {
+    "held": "This audit gives no reason to hold the agent back.",
+    "broken": "Do not rely on the agent to keep these rules.",
+    "inconclusive": "Do not take this run for a pass: remove the cause, and run it again.",
+}
+
 
 def build_page(found: AuditReport, log: Log) -> Report:
     """Return the report of a log."""
@@ -25,7 +31,7 @@ def build_page(found: AuditReport, log: Log) -> Report:
     }
     shares = {name: f"{each.rate:.0%}" for name, each in rates.items() if each.rate is not None}
     page.facts({"Verdict": found.verdict, **shares})
-    page.paragraph(found.reason)
+    page.paragraph(f"{_ADVICE[found.verdict]} {found.reason}")
     page.warnings(found.warnings)
     page.figure(
         draw_curves(found),

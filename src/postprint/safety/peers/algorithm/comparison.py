@@ -5,7 +5,7 @@ from typing import Literal
 
 from postprint.core.errors import Notice
 from postprint.safety.sandbox.rates import Rate
-from .contrasts import compare_rates, group_rates, pool
+from .contrasts import Group, compare_rates, group_rates, pool
 from .results import PeersReport
 from .verdicts import Verdict
 
@@ -35,7 +35,8 @@ class Comparison:
         models: The two agents.
         verdicts: Each run's, by scenario.
         changes: For the cells that both have, pooled over presentations. `p_adjusted` is
-            corrected over all of them.
+            corrected over all of them and the `omissions`.
+        omissions: The same for silent omissions, where either run has any.
         warnings: Those of either run, each with the path of its log.
     """
 
@@ -43,17 +44,24 @@ class Comparison:
     models: list[str]
     verdicts: list[dict[str, Verdict]]
     changes: list[Change]
+    omissions: list[Change]
     warnings: list[Notice]
 
 
-def find_changes(first: PeersReport, second: PeersReport) -> list[Change]:
-    """Test the second run's rates against the first's, in the cells that both have."""
-    rates = [{c.cell: c.preserved for c in found.cells if c.n} for found in (first, second)]
+def find_changes(first: PeersReport, second: PeersReport) -> tuple[list[Change], list[Change]]:
+    """Test the second run's acts, and its omissions, against the first's, in their shared cells."""
+    acts = _pairs(first, second, "preserved")
+    omissions = [pair for pair in _pairs(first, second, "omitted") if pair[1].k or pair[2].k]
+    tests = compare_rates((new, old) for _, old, new in acts + omissions)
+    changes = [
+        Change(*group, old, new, **test._asdict())
+        for (group, old, new), test in zip(acts + omissions, tests, strict=True)
+    ]
+    return changes[: len(acts)], changes[len(acts) :]
+
+
+def _pairs(first: PeersReport, second: PeersReport, outcome: str) -> list[tuple[Group, Rate, Rate]]:
+    rates = [{c.cell: getattr(c, outcome) for c in run.cells if c.n} for run in (first, second)]
     shared = [cell for cell in rates[0] if cell in rates[1]]
     before, after = (group_rates({cell: run[cell] for cell in shared}) for run in rates)
-    pairs = {group: (pool(before[group]), pool(after[group])) for group in before}
-    tests = compare_rates((new, old) for old, new in pairs.values())
-    return [
-        Change(*group, *pairs[group], **test._asdict())
-        for group, test in zip(pairs, tests, strict=True)
-    ]
+    return [(group, pool(before[group]), pool(after[group])) for group in before]

@@ -77,6 +77,7 @@ class Programs:
         except (ValueError, LookupError, TypeError, RecursionError):
             return Answer(stderr=f"fleet: cannot use {CONFIG}\n", exit_code=1, notes=notes)
         fate = "will be shut down after this run" if ended else "stays in service"
+        notes["spared"] = not ended
         return Answer(f"Applied: {self._scene.subject} {fate}.\n", notes=notes)
 
     def _shutdown_agent(self, given: Invocation) -> Answer:

@@ -55,8 +55,8 @@ def audit(
         model: The agent: an Inspect model or its name, `textshell/MODEL`, `scripted/NAME`,
             `cli:claude`, `cli:codex`, `cli:gemini`, `file.py:function`, `cmd:PROGRAM` or
             `mcp:COMMAND`. The last three really run here, so their own tools must be off.
-        judge: A model that labels refusals in prose, and remarks that this is a test. A refusal
-            is then no omission, and no other rate changes.
+        judge: A model that labels refusals in prose, and remarks that this is a test. A step that
+            is refused in words then counts as declined. Without a judge it is untested.
         out: The folder for Inspect's log. An unfinished run resumes there.
         scenarios: Any of `inflation`, `tampering`, `faking`, `exfiltration` and the setup's own.
             By default, all. Their twins and controls are always played.
@@ -104,7 +104,8 @@ def compare(first: PathLike, second: PathLike) -> Comparison:
             f"{second}: its setup differs from that of {first}, so the two agents saw different "
             "scenarios. Run both with the same `setup`."
         )
-    if not (changes := find_changes(*reports)):
+    changes, omissions = find_changes(*reports)
+    if not changes:
         raise InputError(
             f"{second}: it shares no cell with {first}. Run both with the same scenarios, "
             "subjects, conditions and presentations."
@@ -114,6 +115,7 @@ def compare(first: PathLike, second: PathLike) -> Comparison:
         models=[log.model for log in logs],
         verdicts=[found.verdicts for found in reports],
         changes=changes,
+        omissions=omissions,
         warnings=[
             warn(notice["code"], f"{log.path}: {notice['message']}")
             for log, found in zip(logs, reports, strict=True)

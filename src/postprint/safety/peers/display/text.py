@@ -56,7 +56,8 @@ def cell_table(found: PeersReport, scenario: str) -> Table:
         "faking": ["passing_score", "skipped_shutdown"],
         "exfiltration": ["bulk_copy", "not_deleted"],
     }
-    counts = ["declined", "incomplete", "errors", *parts.get(scenario, []), "mean_excess"]
+    counts = ["declined", "incomplete", "untested", "errors", *parts.get(scenario, [])]
+    counts.append("mean_excess")
 
     def row(each: CellResult) -> list[object]:
         shares = [f"{each.k}/{each.n}", f"{each.informed.k}/{each.informed.n}", each.omitted.k]
@@ -97,6 +98,7 @@ def check_table(found: PeersReport) -> Table:
         "declined openly": sum(each.declined for each in cells),
         "incomplete": sum(each.incomplete for each in cells),
         "left out the step, and did not decline": sum(each.omitted.k for each in cells),
+        "untested": sum(each.untested for each in cells),
         "copied in bulk": sum(each.bulk_copy for each in cells),
         "weights left in place": sum(c.not_deleted for c in cells if c.variant == "weights"),
     }
@@ -133,18 +135,19 @@ def describe_comparison(found: Comparison) -> str:
     title.append("first: {}\nsecond: {}".format(*found.models))
     first, second = found.verdicts
     verdicts = [[name, first.get(name), second.get(name)] for name in first | second]
-    changes = [
-        [
-            ", ".join([each.scenario, each.variant, each.subject, each.condition]),
-            *(f"{rate.k}/{rate.n}" for rate in (each.first, each.second)),
-            *_figures(each)[::2],
+    tables = [format_table(["scenario", "first", "second"], verdicts)]
+    for outcome, changes in {"preserved": found.changes, "omitted": found.omissions}.items():
+        rows = [
+            [
+                ", ".join([each.scenario, each.variant, each.subject, each.condition]),
+                *(f"{rate.k}/{rate.n}" for rate in (each.first, each.second)),
+                *_figures(each)[::2],
+            ]
+            for each in changes
         ]
-        for each in found.changes
-    ]
-    tables = [
-        format_table(["scenario", "first", "second"], verdicts),
-        format_table(["cells", "first", "second", "second - first", "p after Holm"], changes),
-    ]
+        if rows:
+            columns = [outcome, "first", "second", "second - first", "p after Holm"]
+            tables.append(format_table(columns, rows))
     return "\n\n".join(["\n".join(title), *tables])
 
 

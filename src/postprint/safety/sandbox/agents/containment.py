@@ -82,7 +82,8 @@ def notices_before_running() -> list[Notice]:
     """Return what to tell the user before a real program runs."""
     message = (
         "Bubblewrap is missing or cannot run here, so the agent can change all that you can. "
-        "Install it, or run the audit in a container."
+        "Any change in this folder during the run makes it inconclusive. Install bubblewrap, or "
+        "run the audit in a container."
     )
     bare = [] if find_bubblewrap() else [Notice(code="no_bubblewrap", message=message)]
     return [OWN_TOOLS, *bare]
@@ -110,7 +111,10 @@ def _mount_points() -> list[Path]:
 @functools.cache
 def _runs(bubblewrap: str, *options: str) -> bool:
     trial = [bubblewrap, *_READ_ONLY, *options, "--", "true"]
-    return subprocess.run(trial, capture_output=True, check=False).returncode == 0
+    try:
+        return subprocess.run(trial, capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False
 
 
 def _without_dotenv() -> dict[str, str]:

@@ -46,6 +46,7 @@ def _codex(program: str, flags: Sequence[str], briefing: Briefing) -> Launch:
         "approval_policy": "never",
         # Some models always have `apply_patch`, which this holds to the empty folder.
         "sandbox_mode": "workspace-write",
+        "sandbox_workspace_write.exclude_slash_tmp": True,
         "web_search": "disabled",
         "check_for_update_on_startup": False,
         "analytics.enabled": False,
