@@ -34,7 +34,8 @@ class FlowNetSampler(BaseSampler):
     """An Optuna sampler that uses the model of `optimize`'s search, a Gaussian process.
 
     It takes every kind of parameter, conditional ones too. It avoids trials that failed, were
-    pruned, broke a constraint or are still running, and repeats none while others are left.
+    pruned, broke a constraint or are still running. Workers that choose at the same moment may
+    now and then pick the same values.
     A study with several objectives is refused.
 
     Args:

@@ -172,7 +172,7 @@ class Outlook:
         success = _CAUTION * scipy.special.log_ndtr((halfway - mean) / deviation)
         # Once the safe plans promise next to nothing, no factor would keep the search from a
         # region that fails, whose costs stay unknown and so look good.
-        return np.where(success > _LIKELY, success, _LAST_RESORT * success)
+        return np.asarray(np.where(success > _LIKELY, success, _LAST_RESORT * success))
 
     def _climb(
         self,

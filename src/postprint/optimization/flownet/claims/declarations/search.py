@@ -142,9 +142,9 @@ def search_in_noise(run: Run) -> Measurement:
 )
 def search_settles_in_noise(run: Run) -> Measurement:
     """Give each evaluation one day of demand."""
-    rows = _jobs(run, [("shops", seed) for seed in run.seeds(quick=40, full=40)], 200, [OURS])
+    rows = _jobs(run, [("shops", seed) for seed in run.seeds(quick=60, full=60)], 200, [OURS])
     rival = _jobs(run, [("shops", seed) for seed in run.seeds(quick=10, full=10)], 200, [TPE])
-    setting = "Each evaluation is one day of Poisson demand; 40 seeds, and 10 for TPE."
+    setting = "Each evaluation is one day of Poisson demand; 60 seeds, and 10 for TPE."
     details = [_by_case(rows)[0] | _by_case(rival)[0]]
     return quantile(_of(rows, OURS), 0.5, setting=setting, details=details)
 
