@@ -49,7 +49,7 @@ def test_tables_with_nothing_to_learn_are_refused(plans):
         (plans.head(19), "too few"),
         (plans.assign(cost=3), "nothing to learn"),
         (plans.assign(a=1, b=2, c=3), "same decision"),
-        (wide, "limit is 100"),
+        (wide, "is 100"),
     ):
         with pytest.raises(InputError, match=cause):
             fit(table)

@@ -32,6 +32,7 @@ _SUSPECT_PULL = 0.02  # enough to be fitted if no other row objects, as when its
 _CLEAN = 0.1  # with more error than this, full runs would all score alike
 _NEARLY_EXACT = 0.15
 _NOISE_AMONG_GOOD = 0.3
+_LONG_TAIL = 20.0  # the ratio of the dearest cost to the cheapest
 _OUTDONE = 0.7  # with less error than this share of the survey's, a cost hides no second dip
 _COLUMNS_FOR_MCONVEX = 10
 _ROWS_FOR_TRAINING = 40  # for each column of a wide table. With fewer, `coupled` does better
@@ -84,7 +85,7 @@ def learn(
     rows = learned.held_out & ~survey.suspects
     if options.structure == "auto" and learning.is_wide and rows.any():
         # Couplings look like noise to the survey, and trials far below all other rows hide noise.
-        noisy = _is_noisy(cost[rows], learned.predicted[rows]) and not learned.form.log
+        noisy = _is_noisy(cost[rows], learned.predicted[rows])
         scale = (CostScale.linear if noisy else CostScale.by_rank)(cost)
         survey = replace(survey, noisy=noisy, scale=scale)
     elif options.structure == "auto" and survey.noisy:
@@ -134,7 +135,9 @@ class Learning:
         self._forms = [plain_form(x, columns)]
         if self._auto:
             # A solver can minimize an exponential, but not maximize one.
-            may_log = not (survey.noisy or options.maximize or options.log_target)
+            may_log = not (options.maximize or options.log_target)
+            # A wide table's couplings look like noise too, so there the race on means decides.
+            may_log &= not survey.noisy or (self.is_wide and cost.max() > _LONG_TAIL * cost.min())
             self._forms = forms_to_try(x, cost, columns, may_log=may_log)
         rng = np.random.default_rng(options.seed)
         few = _FEW_NOISY_PLANS if survey.noisy and not self.is_wide else _FEW_PLANS
