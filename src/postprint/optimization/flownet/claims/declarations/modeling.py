@@ -4,7 +4,7 @@ import numpy as np
 import scipy.stats
 
 from postprint import datasets
-from postprint.claims import ClaimSet, Measurement, Run, bootstrap, exact, mean, paired_ratio, worst
+from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
 from ..experiments import benchmarks, studies
 from ..experiments.comparison import column, compare, medians, problem_names, time_limit, timeouts
 
@@ -87,12 +87,12 @@ def typically_faster(run: Run) -> Measurement:
     ratios = np.divide(column(both.perceptrons, "seconds"), column(both.networks, "seconds"))
     by_seed = np.log(ratios).reshape(len(problem_names(run)), -1)  # a row for each problem
     least, most = np.exp(np.sort(by_seed.mean(axis=1))[[0, -1]])
-    return bootstrap(
-        lambda *problems: float(np.exp(np.median(np.mean(problems, axis=1)))),
-        *by_seed,
-        seed=run.seed,
-        setting=f"{both.setting} The problems range from {least:.1f} to {most:,.0f} times.",
+    setting = (
+        f"{both.setting} The median is taken on each seed. The problems range from {least:.1f} to "
+        f"{most:,.0f} times."
     )
+    typical = np.exp(np.median(by_seed, axis=0))
+    return paired_ratio(typical, np.ones(len(typical)), setting=setting)
 
 
 @claims.add(
