@@ -61,10 +61,11 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 def _held_by_others() -> set[str]:
-    """Return the files that this process, or one beside it such as `tee`, has open."""
+    """Return the open files of this process and those beside it, as in `make audit | tee LOG`."""
     ours, held = psutil.Process(), set()
-    parent = ours.parent()
-    for process in parent.children() if parent else [ours]:
+    above = {process.pid for process in ours.parents()}
+    for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            held |= {file.path for file in process.open_files()}
+            if process == ours or process.ppid() in above:
+                held |= {file.path for file in process.open_files()}
     return held
