@@ -161,8 +161,8 @@ def test_an_answer_short_of_the_models_best_says_so(codes):
     best = optimize(lambda p: 3 * p["a"] + 2 * p["b"], bounds, evaluations=12, batch_size=12)
     assert (best.status, codes(best)) == ("feasible", {"search_unsettled"})
     assert best.model_optimum["x"] == {"a": 0, "b": 0}
-    assert best.bound < best.predicted == best.best_observed["observed"]
-    assert best.gap == pytest.approx(best.predicted - best.bound)
+    assert best.model_optimum["predicted"] < best.predicted == best.best_observed["observed"]
+    assert (best.bound, best.gap) == (None, None)  # nothing is proven
 
 
 def test_a_resumed_search_obeys_tightened_rules(tmp_path):

@@ -9,7 +9,8 @@ from scipy.optimize import approx_fprime
 
 from postprint import InputError
 from postprint.optimization.flownet import optimize
-from postprint.optimization.flownet.algorithm.search import belief
+from postprint.optimization.flownet.algorithm.search.prior import Evidence, Sizes
+from postprint.optimization.flownet.algorithm.search.results import Results, Scale
 from postprint.optimization.flownet.api.search_space import Decisions
 
 SQUARE = {"a": (0, 40), "b": (0, 40)}
@@ -142,9 +143,9 @@ def test_the_evidence_has_the_gradient_of_finite_differences():
     rng = np.random.default_rng(0)
     space = Decisions.declare({"a": (1, 500), "b": (0, 1)}, choices={"c": ["x", "y", "z"]}).space
     x = np.tile(space.draw(12, rng), (2, 1))[:18]
-    results = belief.Results.of(x, rng.lognormal(size=18))
-    evidence = belief._Evidence(space, results, belief.Scale.of(results.cost))
-    at = rng.normal(-1, 0.5, len(belief.Sizes._fields) + evidence.decisions + len(space.owners))
+    results = Results.of(x, rng.lognormal(size=18))
+    evidence = Evidence(space, results, Scale.of(results.cost))
+    at = rng.normal(-1, 0.5, len(Sizes._fields) + evidence.decisions + len(space.owners))
     expected = approx_fprime(at, lambda point: evidence._loss(point)[0], 1e-6)
     assert evidence._loss(at)[1] == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
@@ -155,3 +156,52 @@ def test_two_noisy_choices_are_both_measured():
     best = optimize(fn, choices={"page": ["new", "old"]}, evaluations=30)
     assert best.x == {"page": "old"}
     assert min(fn.plans.count({"page": page}) for page in ("new", "old")) >= 5
+
+
+@pytest.mark.parametrize("rounds", [{}, {"batch_size": 10}])
+def test_a_bug_stops_the_search_at_once_and_loses_nothing(tmp_path, rounds):
+    options = {"history": tmp_path / "log.csv", "evaluations": 12, **rounds}
+    fn = recorded(lambda plan: plan["c"])
+    with pytest.raises(InputError, match="KeyError: 'c'"):
+        optimize(fn, SQUARE, **options)
+    assert len(fn.plans) == 1
+    fn = recorded(bowl)
+    optimize(fn, SQUARE, **options)
+    assert len(fn.plans) == 12
+
+
+def test_a_bug_in_one_branch_is_not_steered_around():
+    fees = {"road": 9, "Rail": 1}
+    with pytest.raises(InputError, match="KeyError: 'rail'"):
+        optimize(lambda plan: fees[plan["mode"]], choices={"mode": ["road", "rail"]})
+
+
+@pytest.mark.parametrize("space", [{"bounds": SQUARE}, {"choices": {"a": [27], "b": [0, 11]}}])
+def test_the_best_plan_is_not_lost_to_one_failure(space):
+    outage = [math.nan]
+
+    def cost(plan):
+        return outage.pop() if outage and not bowl(plan) else bowl(plan)
+
+    assert optimize(cost, **space, evaluations=30, batch_size=2).x == {"a": 27, "b": 11}
+    assert not outage
+
+
+def test_a_repeat_that_fails_does_not_rule_out_noise():
+    rng, outage = np.random.default_rng(0), [math.nan]
+
+    def cost(plan):
+        is_repeat = fn.plans.count(plan) > 1
+        return outage.pop() if outage and is_repeat else bowl(plan) + rng.normal()
+
+    fn = recorded(cost)
+    low, high = optimize(fn, SQUARE, evaluations=15).interval
+    assert low < high
+
+
+def test_a_range_of_fractions_is_not_silently_taken_as_whole(codes):
+    with pytest.raises(InputError, match="unless `continuous`"):
+        optimize(print, {"rate": (0.01, 2.5)})
+    best = optimize(lambda plan: plan["share"], {"share": (0.0, 1.0)})
+    assert codes(best) == {"plans_exhausted"}
+    assert "`continuous`" in best.warnings[0]["message"]

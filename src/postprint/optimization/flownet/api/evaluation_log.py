@@ -2,10 +2,11 @@
 
 import contextlib
 import math
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from ..files.evaluations import FAILED, read_evaluations, write_evaluations
 from .search_space import Decisions
 
 _MOST_ERRORS = 15  # in a row; then the fault may be the function's, and not the plans'
+# These come from faulty code. To steer around them would hide a bug, and perhaps the best plan.
+_BUG = re.compile(
+    r"(Name|UnboundLocal|Attribute|Key|Type|Import|ModuleNotFound|Syntax|NotImplemented)Error: "
+)
 
 
 class EvaluationLog:
@@ -61,13 +66,16 @@ class EvaluationLog:
         """
         rows = np.flatnonzero(np.isnan(self.observed)).tolist()
         plans = [self._decisions.plan(self.x[row]) for row in rows]
+        bugs: dict[int, JobResult] = {}
 
         def record(index: int, result: JobResult) -> None:
             failed = result.value is None
             self.observed[rows[index]] = np.inf if failed else result.value
             self._errors = {**self._errors, rows[index]: result} if result.error else {}
+            if _BUG.match(result.error or ""):
+                bugs[rows[index]], self.observed[rows[index]] = result, np.nan
             self.save()
-            if failed and not self.notices:
+            if failed and not (bugs or self.notices):
                 cause = result.error or "it returned no finite number"
                 message = f"fn({plans[index]}) failed: {cause}. The search avoids such plans."
                 self.notices.append(warn("evaluation_failed", message))
@@ -78,6 +86,8 @@ class EvaluationLog:
             return _as_number(fn(dict(plan)))
 
         def stop_if_broken() -> None:
+            if bugs:
+                self._stop(bugs, "fn failed")
             if len(self._errors) < _MOST_ERRORS:
                 return
             # If a plan that worked still does, the fault was those plans' own.
@@ -92,16 +102,17 @@ class EvaluationLog:
 
     def raise_errors(self) -> None:
         """Report the errors since `fn` last returned, and leave those plans to be run again."""
-        if not self._errors:
-            return
-        self.observed[list(self._errors)] = np.nan
+        if self._errors:
+            self._stop(self._errors, f"fn failed {len(self._errors)} times in a row, first")
+
+    def _stop(self, errors: dict[int, JobResult], opening: str) -> NoReturn:
+        self.observed[list(errors)] = np.nan
         self.save()
-        row, result = next(iter(self._errors.items()))
+        row, result = next(iter(errors.items()))
         error = InputError(
-            f"fn failed {len(self._errors)} times in a row, first at "
-            f"{self._decisions.plan(self.x[row])}: {result.error}.\nMend fn and run again with the "
-            "same history. If those plans cannot be run, have fn return NaN for them, or enter "
-            f'"{FAILED}" as their {self._target} in the history file.'
+            f"{opening} at {self._decisions.plan(self.x[row])}: {result.error}.\nMend fn and run "
+            "again with the same history. If such plans cannot be run, have fn return NaN for "
+            f'them, or enter "{FAILED}" as their {self._target} in the history file.'
         )
         error.add_note(result.trace)
         raise error
@@ -142,4 +153,4 @@ def _as_number(value: Any) -> float | None:
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         number = float(value.item() if hasattr(value, "item") else value)
         return number if math.isfinite(number) else None
-    raise InputError(f"it returned {value!r}, not a number")
+    raise TypeError(f"it returned {value!r}, not a number")

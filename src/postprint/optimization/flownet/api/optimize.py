@@ -8,7 +8,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import open_pool
 from postprint.core.overwriting import refuse_unless_forced
@@ -74,7 +74,8 @@ def optimize(
 
     Args:
         fn: Takes a plan as `{name: value}`, and returns its cost. If it raises, or returns NaN
-            or infinity, the evaluation is recorded as failed, and such plans are avoided.
+            or infinity, the evaluation is recorded as failed, and such plans are avoided. An error
+            of faulty code, such as a `KeyError` or `TypeError`, stops the search at once.
         bounds: Each decision's `(low, high)`, by name.
         choices: Further decisions, each with a list of its values: numbers, or else texts and
             other labels, which have no order.
@@ -90,9 +91,9 @@ def optimize(
         seed: Seeds the search, but not `fn`.
 
     Raises:
-        InputError: `fn` never gave a number, or raised 15 times in a row and then on a plan that
-            had worked. The other evaluations are kept in `history`, or without it in a file that
-            the error names.
+        InputError: `fn` has such a bug, never gave a number, or raised 15 times in a row and then
+            on a plan that had worked. The other evaluations are kept in `history`, or without it
+            in a file that the error names.
 
     Examples:
         >>> def cost(plan):
@@ -119,7 +120,7 @@ def optimize(
             count = batch_size or workers * max(len(log.x) // (_GROWTH * workers), 1)
             plans = search.propose(log.x, log.observed, min(count, left, MOST_IN_A_BATCH))
             if not len(plans):
-                _warn_exhausted(len(log.x))
+                log.notices.append(_warn_exhausted(search, len(log.x)))
                 break
             log.add(plans)
             log.evaluate_blanks(fn, pool, stop_early=serial)
@@ -186,7 +187,7 @@ def suggest(
             return Suggestion(
                 list(map(decisions.plan, plans)), evaluated, pending, left, None, [out]
             )
-        _warn_exhausted(len(x))
+        _warn_exhausted(search, len(x))
     if not evaluated:
         raise InputError(f'no plan has a "{target}" yet. Fill in the sheets, then run this again.')
     return Suggestion([], evaluated, pending, 0, recommend(search, x, observed, decisions.plan))
@@ -214,5 +215,8 @@ def _refuse_to_overwrite(out: Path, plans: Floats, columns: Columns, target: str
         refuse_unless_forced(out, "it holds other plans or results, and is not given as DATA")
 
 
-def _warn_exhausted(tried: int) -> None:
-    warn("plans_exhausted", f"no untried plan could be found after {tried}, so the search is over.")
+def _warn_exhausted(search: Search, tried: int) -> Notice:
+    message = f"no untried plan could be found after {tried}, so the search is over."
+    if search.space.columns.whole.any():
+        message += " A bounded decision takes only whole numbers, unless `continuous` names it."
+    return warn("plans_exhausted", message)

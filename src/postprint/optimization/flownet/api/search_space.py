@@ -24,6 +24,7 @@ Choices = Mapping[str, Iterable[Any]]
 
 MOST_DECISIONS = 100
 MOST_NUMBERS = 1_000  # in one list
+_FEW_WHOLE = 10  # a longer range with a fraction may well be a count, up to budget / price
 _NUMBER = re.compile(r"[-+]?(?!0[0-9])([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -55,6 +56,13 @@ class Decisions:
         fractional = np.array(list(ends), dtype=str)[
             select_columns(continuous, list(ends), option="continuous")
         ]
+        for name, (least, most) in ends.items():
+            if name not in fractional and (least % 1 or most % 1) and most - least < _FEW_WHOLE:
+                raise InputError(
+                    f'bound of "{name}": {least:g} to {most:g} has a fraction, but a decision '
+                    "takes whole numbers unless `continuous` names it. Name it there, or give "
+                    "whole ends."
+                )
         originals = {str(name): _checked_values(name, given) for name, given in choices.items()}
         if both := [name for name in originals if name in ends]:
             raise InputError(f'"{both[0]}" has both `bounds` and `choices`. Keep one.')

@@ -143,7 +143,7 @@ def advice(optimum: Optimum, target: Target) -> str:
             f"Try this plan before adopting it: {target.name} should be about "
             f"{format_number(expected)}, and no row of the table is sure to meet your rules."
         )
-    if baseline is None or expected is None:  # the search loop gives no verdict
+    if baseline is None or expected is None:
         predicted = "" if optimum.predicted is None else f" ({format_number(optimum.predicted)})"
         return f"This plan has the best predicted {target.name}{predicted}; measure it first."
     outlook = f"{target.name} should be about {format_number(expected)}"

@@ -102,8 +102,8 @@ class Optimum:
     """The plan to act on, and how far it can be trusted. Figures are in the target's units.
 
     A figure of the model's is `None` if it has a sign that no row has. A search proves
-    nothing: its `status` is `feasible`, its `bound` is the best prediction that it found, and it
-    has no `verdict`. Its `interval` is a single value if it found no noise.
+    nothing: its `status` is `feasible`, and it has no `bound`, `gap` or `verdict`. Its `interval`
+    is a single value if it found no noise.
 
     Attributes:
         status: What was proven of `x`. `optimal`: it is the model's best allowed decision.

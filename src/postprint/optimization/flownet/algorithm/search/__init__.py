@@ -5,7 +5,7 @@ knowing where the model is unsure, which a Gaussian process does and a fitted ne
 
 Read in this order:
     space.py        the allowed plans, and how to draw them
-    belief.py       what the evaluations say of any plan
+    prior.py        the Gaussian process, which belief.py conditions on the evaluations
     acquisition.py  the plans that are most worth evaluating
     next_plans.py   a whole budget: the start, the test for noise, and the confirmation
 """

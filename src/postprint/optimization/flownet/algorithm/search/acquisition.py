@@ -8,7 +8,9 @@ import numpy as np
 import scipy.special
 
 from postprint.core.arrays import Floats, Mask
-from .belief import Belief, Features, Results
+from .belief import Belief
+from .prior import Features
+from .results import Results
 from .space import Space
 
 _ANYWHERE, _NEARBY, _IN_A_CLIMB = 200, 300, 120  # plans drawn in the stages of a local search
@@ -143,6 +145,14 @@ class Outlook:
         hoped = -worth(Features.of(self.belief.space, untried))
         scores = np.append(self.belief.tried[0][self._allowed], hoped)
         return (plans[scores.argmin()], float(scores.min())) if len(plans) else None
+
+    def worth_retrying(self, failed: Floats) -> Floats:
+        """Return one of these plans, or none: it should beat the best, and like plans work."""
+        if not len(failed):
+            return failed
+        at = Features.of(self.belief.space, failed)
+        mean = np.where(self._log_success(at) > _LIKELY, self.belief.predict(at)[0], np.inf)
+        return failed[[mean.argmin()]] if mean.min() < self._best else failed[:0]
 
     @cached_property
     def _allowed(self) -> Mask:

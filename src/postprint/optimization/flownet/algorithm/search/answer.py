@@ -9,8 +9,9 @@ from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, warn
 from ..checking.optimum import ModelOptimum, ObservedRow, Optimum, Plan, name_ranges
 from .acquisition import Outlook
-from .belief import Results, one_thread
+from .belief import one_thread
 from .next_plans import Search
+from .results import Results
 
 _DEVIATIONS = 1.2816  # either way, for an 80% range
 _UNSETTLED = 0.25  # a gain left over, in the scores' standard deviations, that is worth a warning
@@ -72,8 +73,6 @@ def recommend(
         interval=(low, high) if sign > 0 else (-high, -low),
         model_optimum=ModelOptimum(x=named(hope), predicted=sign * hoped),
         bounds=name_ranges(region, region.lower, region.upper),
-        bound=sign * hoped,
-        gap=expected - hoped,
         seconds=time.perf_counter() - started,
         best_observed=ObservedRow(
             x=named(results.plans[row]),

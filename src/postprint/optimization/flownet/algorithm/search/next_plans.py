@@ -12,7 +12,8 @@ import numpy as np
 from postprint.core.arrays import Floats
 from ..surrogate import Target
 from .acquisition import Outlook, random_plans
-from .belief import Belief, Results, one_thread
+from .belief import Belief, one_thread
+from .results import Results
 from .space import Space
 
 START = 10  # plans drawn at random, before any model
@@ -43,18 +44,24 @@ class Search:
         Args:
             x: Every plan proposed so far.
             observed: Their results.
-            count: Fewer are returned only if no noise is seen, and no untried plan is found.
+            count: Fewer are returned only if no untried plan is found.
         """
         rng, cost = self.generator(len(x)), self.costs(observed)
         done, start = np.isfinite(cost), max(min(START, self.budget // 3), 2)
         results = Results.of(x[done], cost[done])
+        # A plan may fail by chance, as when a machine goes down, and should not be lost for that.
+        tried, first, times = np.unique(x, axis=0, return_index=True, return_counts=True)
+        unlucky = tried[(times == 1) & np.isinf(cost[first]) & self.space.contains(tried)]
+        if 0 < len(unlucky) <= len(results.plans) and not len(random_plans(self.space, x, 1, rng)):
+            return unlucky[:count]
         if (~np.isnan(cost)).sum() < start or len(results.plans) < 2:
-            return self._at_random(x, results, count, rng)
+            return self._at_random(x, cost, results, count, rng)
         with one_thread():
             outlook = Outlook.of(self.space, x, cost)
             if results.noisy:
                 return self._with_noise(outlook, x, count, rng)
-            again = self._repeat(x, results, count, outlook.belief)
+            again = self._repeat(x, cost, results, count, outlook.belief)
+            again = np.vstack([again, outlook.worth_retrying(unlucky)])[:count]
             wanted = count - len(again)
             plans = outlook.most_promising(x, wanted, rng) if wanted else x[:0]
         if len(plans) < wanted:
@@ -63,7 +70,7 @@ class Search:
         return np.vstack([plans, again])
 
     def _at_random(
-        self, x: Floats, results: Results, count: int, rng: np.random.Generator
+        self, x: Floats, cost: Floats, results: Results, count: int, rng: np.random.Generator
     ) -> Floats:
         plans, is_last = random_plans(self.space, x, count, rng), len(x) + count >= self.budget
         if results.noisy:
@@ -72,12 +79,14 @@ class Search:
         if self.budget < 3 or (len(plans) == count and not is_last):
             return plans
         # No later round could look for noise.
-        again = self._repeat(x, results, count, None)
+        again = self._repeat(x, cost, results, count, None)
         if is_last and count > 1 and not len(results.plans):
             again = plans[:1]
         return np.vstack([plans[: count - len(again)], again])
 
-    def _repeat(self, x: Floats, results: Results, count: int, belief: Belief | None) -> Floats:
+    def _repeat(
+        self, x: Floats, cost: Floats, results: Results, count: int, belief: Belief | None
+    ) -> Floats:
         """Return a plan to evaluate again, or none if noise is ruled out for now.
 
         One equal result is not always proof. Results with few values tie by chance, and noise
@@ -89,7 +98,8 @@ class Search:
         ranked = ranked[np.lexsort((results.counts[ranked], results.means[ranked]))]
         if len(x) + count >= self.budget >= 30 and results.counts[ranked[0]] == 1:
             return results.plans[ranked[:1]]
-        repeats = len(x) - len(np.unique(x, axis=0))
+        usable = x[~np.isinf(cost)]  # a repeat that failed says nothing of noise
+        repeats = len(usable) - len(np.unique(usable, axis=0))
         if repeats >= np.clip(self.budget // 10, 1, _MOST_CHECKS):
             return x[:0]
         alike, plans = np.unique(results.means, return_counts=True)[1], len(results.plans)

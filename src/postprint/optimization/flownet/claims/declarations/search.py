@@ -9,14 +9,22 @@ from postprint import datasets
 from postprint.claims import Measurement, Run, bootstrap, exact, paired_ratio, quantile
 from ..experiments.cases import CONFIGURATIONS
 from ..experiments.comparison import Rows, column
-from ..experiments.searches import GP, OURS, SAMPLER, TPE, search_trial
+from ..experiments.searches import GP, OURS, REREAD, SAMPLER, TPE, search_trial
 from ..experiments.simulators import EXACT, NOISY
 from .modeling import claims as claims
 
 _BASELINE = "Optuna's multivariate TPE"
 _TABLES = "Eight tables of measured software configurations; 60 evaluations; 10 seeds."
-_EXACT = "Six simulators with no noise, four of them not convex; 60 evaluations; 10 seeds."
-_NOISY = "Four noisy convex simulators; 60 evaluations; 25 seeds. A study gives its best trial."
+_EXACT = (
+    "Six simulators with no noise, four of them not convex; 60 evaluations; 10 seeds. The search's "
+    "constants were set partly on other seeds of three of these and three noisy ones, and on other "
+    "cost columns of five of the tables."
+)
+_NOISY = "Four noisy convex simulators; 60 evaluations; 25 seeds."
+_LUCK = (
+    "A study answers with its luckiest trial, so much of the lead is in how the answer is picked. "
+    f'"{REREAD}" takes that part away.'
+)
 _BESIDE_GP = ("SS-A", "SS-K", "SS-O", "SS-T", "queues", "pallets", "dips", "parts", *NOISY[1:3])
 _FEW = (
     "GPSampler is slow, so each of 10 seeds runs one problem: four tables, four exact simulators "
@@ -41,6 +49,11 @@ def _jobs(
 def _searches(run: Run, names: Sequence[str]) -> Rows:
     cases = [(name, seed) for name in names for seed in run.seeds(quick=10, full=10)]
     return _jobs(run, cases, 60, [OURS, SAMPLER, TPE])
+
+
+def _in_noise(run: Run) -> Rows:
+    more = [(name, seed) for name in NOISY for seed in run.seeds(quick=25, full=25)[10:]]
+    return [*_searches(run, NOISY), *_jobs(run, more, 60, [OURS, TPE])]
 
 
 def _beside_gp(run: Run) -> Rows:
@@ -114,28 +127,38 @@ def search_keeps_the_best(run: Run) -> Measurement:
 
 @claims.add(
     kind="ours",
-    statement="On noisy convex problems, it has at most half of TPE's regret.",
+    statement="On noisy convex problems, it has at most half the regret of TPE's best trial.",
     metric="median regret over TPE's",
     baseline=_BASELINE,
     bar="<= 0.5",
 )
 def search_in_noise(run: Run) -> Measurement:
     """Price each answer by its true mean."""
-    more = [(name, seed) for name in NOISY for seed in run.seeds(quick=25, full=25)[10:]]
-    rows = [*_searches(run, NOISY), *_jobs(run, more, 60, [OURS, TPE])]
+    rows = _in_noise(run)
     return bootstrap(
         lambda ours, theirs: np.median(ours) / np.median(theirs),
         _of(rows, OURS),
         _of(rows, TPE),
         seed=run.seed,
-        setting=_NOISY,
+        setting=f"{_NOISY} {_LUCK}",
         details=_by_case(rows),
     )
 
 
 @claims.add(
     kind="ours",
-    statement="With 200 noisy evaluations, it all but finds the best stock for three shops.",
+    statement="The same, when TPE's answer is picked from its trials as ours is.",
+    metric="median regret less TPE's, in points",
+    baseline=f"{_BASELINE}, with our answer",
+)
+def search_in_noise_like_for_like(run: Run) -> Measurement:
+    """Compare the choice of plans alone."""
+    return _median_lead(run, _in_noise(run), OURS, REREAD, setting=_NOISY)
+
+
+@claims.add(
+    kind="ours",
+    statement="With 200 noisy evaluations, it comes within 3% of three shops' best stock.",
     metric="median regret, in percent",
     baseline=_BASELINE,
     bar="<= 3",
@@ -144,14 +167,14 @@ def search_settles_in_noise(run: Run) -> Measurement:
     """Give each evaluation one day of demand."""
     rows = _jobs(run, [("shops", seed) for seed in run.seeds(quick=60, full=60)], 200, [OURS])
     rival = _jobs(run, [("shops", seed) for seed in run.seeds(quick=10, full=10)], 200, [TPE])
-    setting = "Each evaluation is one day of Poisson demand; 60 seeds, and 10 for TPE."
+    setting = f"Each evaluation is one day of Poisson demand; 60 seeds, and 10 for TPE. {_LUCK}"
     details = [_by_case(rows)[0] | _by_case(rival)[0]]
     return quantile(_of(rows, OURS), 0.5, setting=setting, details=details)
 
 
 @claims.add(
     kind="ours",
-    statement="For the same noisy evaluations, it places the bikes better than TPE.",
+    statement="For the same noisy evaluations, its bike plan beats TPE's best trial.",
     metric="true cost, search over TPE",
     baseline=_BASELINE,
     bar="< 1",
@@ -161,7 +184,7 @@ def loop_saves_evaluations(run: Run) -> Measurement:
     run.require_full()
     datasets.locate("bike_trips")
     rows = _jobs(run, [("bike", seed) for seed in run.seeds(quick=10, full=10)], 200, [OURS, TPE])
-    setting = "bike; 200 evaluations, each a replay of five random days. TPE gives its best trial."
+    setting = f"bike; 200 evaluations, each a replay of five random days. {_LUCK}"
     return paired_ratio(
         _of(rows, OURS, "cost"),
         _of(rows, TPE, "cost"),
