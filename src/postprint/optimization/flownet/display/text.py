@@ -160,7 +160,8 @@ def advice(optimum: Optimum, target: Target) -> str:
             )
         row = _LIKE_ROW if optimum.given else "the table's best row"
         return f"Keep {row}: {outlook}, and no other plan is likely enough to beat it."
-    if optimum.chance is None and (optimum.given or optimum.best_observed):
+    is_new = optimum.x != baseline["x"]
+    if optimum.chance is None and (optimum.given or optimum.best_observed or is_new):
         return (
             f"Try this plan before adopting it: {outlook}, but the table cannot tell how sure that "
             "is."

@@ -11,7 +11,7 @@ from ..minimize.hull import hull_distance
 from ..minimize.proof import Proof, prove
 from ..minimize.region import Region
 from ..standardized import MOST_DENSE_COLUMNS, is_wide
-from .design import trials_around
+from .design import is_far_out, trials_around
 from .judge import Beliefs, Judge
 from .neighbors import are_plausible, most_promising, neighbors, pick_trials
 
@@ -37,7 +37,8 @@ class Bet:
         baseline: The best allowed row, or else the allowed plan nearest to the best row.
         adjusted: That nearest plan, if the best row of all is not allowed.
         chance: The probability that `point` truly costs less than `baseline`, unless it is that.
-            If today's plan is allowed, the comparison is with that plan instead.
+            If today's plan is allowed, the comparison is with that plan instead. It is `None`
+            too if the plan is far out in a wide table.
         verdict: As in `Optimum`.
         beliefs: What is believed of any plan.
         trials: Untried plans that are worth measuring, as rows.
@@ -107,6 +108,8 @@ def place_bet(judge: Judge, proof: Proof, seconds: float) -> Bet:
         guessed = bool(today) and not region.columns.spans(plans[rival])
         is_sure = chance >= _needed(_TO_ADOPT, judge.doubt) and not guessed
         verdict = "adopt" if is_sure else "try_first"
+        if is_far_out(plans[choice], judge.plans):
+            chance, verdict = None, "try_first"
     trials = pick_trials(hopes, plans[safe & (found < 0)], plans[choice], baseline, rng)
     if is_wide(judge.plans) and not region.listed and region.hull is None:
         around = trials_around(plans[choice], judge.plans, region, rng)

@@ -14,6 +14,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from ..checking.answer import Verdict, allowed_start
+from ..checking.design import is_far_out
 from ..checking.neighbors import TRIALS
 from ..checking.optimum import (
     Baseline,
@@ -217,7 +218,8 @@ class GoalJudge:
             wins = outlook.values[:, choice] < outlook.values[:, rival]
             chance = float(np.mean(wins * outlook.kept[:, choice]))
             pair = plans[[choice, rival]]
-            if not all(one.is_tested(pair) for one in self._involved(region).values()):
+            is_tested = all(one.is_tested(pair) for one in self._involved(region).values())
+            if not is_tested or is_far_out(plans[choice], self._first.x):
                 chance = None
             elif chance >= _TO_ADOPT:
                 verdict = "adopt"

@@ -108,7 +108,7 @@ def _best_of_dips(surrogate: Surrogate, region: Region, time_limit: float) -> Pr
     unsettled = [one.status for one in proofs if one.status != "optimal" and one.bound < best.cost]
     return replace(
         best,
-        status=unsettled[0] if unsettled else best.status,
+        status=min(unsettled, key=lambda status: status == "near_optimal", default=best.status),
         region=region,
         bound=min(proof.bound for proof in proofs),
         relaxed=min(proof.relaxed for proof in proofs),

@@ -53,7 +53,7 @@ class Search:
         tried, first, times = np.unique(x, axis=0, return_index=True, return_counts=True)
         unlucky = tried[(times == 1) & np.isinf(cost[first]) & self.space.contains(tried)]
         if 0 < len(unlucky) <= len(results.plans) and not len(random_plans(self.space, x, 1, rng)):
-            return unlucky[:count]
+            return np.asarray(unlucky[:count])
         if (~np.isnan(cost)).sum() < start or len(results.plans) < 2:
             return self._at_random(x, cost, results, count, rng)
         with one_thread():
