@@ -42,19 +42,21 @@ def test_couplings_are_found_and_beat_the_rivals(shifts):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_plan_far_past_every_row_is_not_adopted():
+@pytest.mark.parametrize(("columns", "structure"), [(26, "auto"), (16, "separable")])
+def test_a_plan_far_past_every_row_is_not_adopted(columns, structure):
     rng = np.random.default_rng(0)
-    x, price = rng.integers(0, 31, (520, 26)), rng.uniform(1, 3, 26)
+    x, price = rng.integers(0, 31, (520, columns)), rng.uniform(1, 3, columns)
 
-    def cost(x):  # half of the goods share a store, which no random row fills
+    def cost(x):  # 13 goods share a store, which no random row fills
         return 2_000 - x @ price + np.maximum(x[:, :13].sum(axis=1) - 320, 0) ** 2
 
-    model = FlowNetRegressor().fit(x, pd.Series(cost(x) + rng.normal(0, 10, 520), name="cost"))
+    observed = pd.Series(cost(x) + rng.normal(0, 10, 520), name="cost")
+    model = FlowNetRegressor(structure).fit(x, observed)
     best = model.minimize()
     assert cost(as_rows(best.x)) > cost(x).max()
     assert (best.verdict, best.chance, best.trials[0]) == ("try_first", None, best.x)
-    limited = model.minimize("cost <= 1000", objective="-sum(*)")
-    assert (limited.verdict, limited.chance) == ("try_first", None)
+    limited = model.minimize("cost <= 1500", objective="-sum(*)")
+    assert (limited.verdict, limited.chance, bool(limited.baseline)) == ("try_first", None, True)
 
 
 def test_a_sum_of_curves_equals_its_flow(shifts):

@@ -38,7 +38,7 @@ class Bet:
         adjusted: That nearest plan, if the best row of all is not allowed.
         chance: The probability that `point` truly costs less than `baseline`, unless it is that.
             If today's plan is allowed, the comparison is with that plan instead. It is `None`
-            too if the plan is far out in a wide table.
+            too if the plan is far past every row.
         verdict: As in `Optimum`.
         beliefs: What is believed of any plan.
         trials: Untried plans that are worth measuring, as rows.

@@ -8,22 +8,22 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from ..minimize.region import Region
-from ..standardized import is_wide
 
 TRIALS_A_COLUMN = 4
 _STEP = 0.08  # a move's standard deviation, as a share of the column's values
+_FEW_COLUMNS = 12  # up to here, some rows come near any corner
 _BLOCKS = 24  # moves are tried a block at a time, so a tight rule stops only a few
 
 
 def is_far_out(plan: Floats, table: Floats) -> bool:
-    """Return whether a plan lies well past all rows of a wide table, seen from their middle.
+    """Return whether a plan lies well past all rows in many columns, seen from their middle.
 
     Each decision may be within its range while their sum is far beyond any row's. A limit that
     they share, such as a full store, could then be passed with no row to show it.
     """
-    if not is_wide(table):
-        return False
     middle, span = table.mean(axis=0), np.ptp(table, axis=0)
+    if np.count_nonzero(span) <= _FEW_COLUMNS:
+        return False
     direction = (plan - middle) / np.where(span > 0, span, np.inf) ** 2
     rows = (table - middle) @ direction
     return bool((plan - middle) @ direction > rows.max() + rows.std())

@@ -123,7 +123,7 @@ class Optimum:
         baseline: The plan that savings are counted from.
         chance: The probability that `x` is truly better than the best allowed row, or with none
             than the baseline. `None` if it is that plan, or if the table cannot tell: in the
-            `given` context, or far beyond the rows of a wide table.
+            `given` context, or far past every row in over 12 columns.
         trials: Untried, allowed plans that are most worth measuring next: up to five, or with over
             24 decisions about four for each.
         rule_costs: For each binding rule of yours, what loosening or dropping it would gain.
