@@ -23,6 +23,9 @@ def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None,
     bins, ceiling = np.arange(len(q)), np.quantile(benign, 0.99, method="inverted_cdf")
     low = bins < next(k for k in bins if q[:k].sum() >= 0.49)
     top = bins > next(k for k in bins if np.mean(benign > edges[k]) <= 0.12)
+    assert q[low].sum() <= 0.75
+    assert q[top].sum() >= 0.06  # ties that move either group have tests of their own
+    groups, calm = np.array([low, top, ~low & ~top]), 0
     watched, rate = np.array([low, top], dtype=float), 1 / np.array([[32], [256], [2048]])
     m, v, t, room, recent, forget = 0 * q, 0, 0, 0, 0, 1 / window if window else 0
     for score, own in zip(scores, np.digitize(scores, edges, right=True), strict=True):
@@ -31,15 +34,22 @@ def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None,
         m, v = (1 - w) * m + w * hit, (1 - w) ** 2 * v + w**2
         recent = recent + np.maximum(rate, w) * (watched @ hit - recent)
         p = (2 * watched @ m + recent) / 3
-        if (abs(recent - watched @ m) > 4.5 * np.sqrt((p - p * p + rate / 4) * rate / 2)).any():
-            m, v, t, room, recent = hit, 1, 1, 0, watched @ hit
+        group = groups[groups[:, own].argmax()]
+        calm = max(calm, 0) + np.log(q[group].sum() / m[group].sum())
+        if calm > np.log(1e5):
+            m, v, t, room, recent, calm = q, 1 / 64, 64, 0, watched @ q, 0
+        elif (abs(recent - watched @ m) > 4.5 * np.sqrt((p - p * p + rate / 4) * rate / 2)).any():
+            m, v, t, room, recent, calm = hit, 1, 1, 0, watched @ hit, 0
         ratio = isotonic_regression(m / q, sample_weight=q)
         (low_q, top_q), (low_m, top_m), share = watched @ q, watched @ m, 0
         if low_m:
             error = np.sqrt((1 - low_q) / (low_q * n) + max(0, 1 - low_m) * v / low_m)
-            share = low_m / low_q * max(0, 1 - margin * error)
+            rest, p = max(1 - top_m, 1e-12), low_q / (1 - top_q)
+            fall = (low_m / rest - p) / np.sqrt(p * (1 - p) * (1 / (n - n * top_q) + v / rest))
+            share = rest / (1 - top_q) if fall > 2.5 else low_m / low_q
+            share *= max(0, 1 - margin * error)
             missing, shown = 1 - share, max(0, top_m - top_q) / (0.5 - top_q)
-            attacks = max(shown, 2 * missing - 0.2)
+            attacks = max(shown, 2 * missing - 0.2, missing - 2 * alpha)
             gap = (top_q * (1 + missing) - top_m) / np.sqrt(top_q * (1 - top_q) * (1 / n + v))
             if attacks < missing and gap <= 2:
                 tails = [ratio >= level * (1 - 1e-12) for level in ratio]
@@ -73,7 +83,8 @@ def slow_rank(benign, scores, alpha=0.05, margin=0.5, max_risk=0.8, window=None,
 )
 def test_rank_matches_isotonic_regression(benign, traffic, options, decimals):
     drifted = np.random.default_rng(2).normal(0.1, size=700)
-    scores = np.r_[drifted, traffic[0][:100] + 2, traffic[0][100:700]].round(decimals)
+    fallen = traffic[0][100:700] - 0.3
+    scores = np.r_[drifted, traffic[0][:100] + 2, drifted[:50], fallen].round(decimals)
     gate = OSCS(**options).fit(benign.round(decimals))
     found = gate.decide_many(scores)
     named = {key.replace("min_attack_share", "floor"): value for key, value in options.items()}
@@ -82,7 +93,7 @@ def test_rank_matches_isotonic_regression(benign, traffic, options, decimals):
     assert found.reason.tolist() == list(reasons)
     assert set(reasons) >= {"ok", "risk", "barrier", "budget"}
     assert gate.status()["since_change"] == ages[-1]
-    assert "window" in options or ages[-1] < 700
+    assert "window" in options or ages[-1] < 750
 
 
 def test_2000_scores_give_27_bins_cut_at_exact_ranks():

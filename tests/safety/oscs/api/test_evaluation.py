@@ -35,7 +35,11 @@ def test_flipped_scores_are_noticed_and_the_flag_mends_them(benign, traffic):
 
 @pytest.mark.parametrize(
     ("extra_shift", "expected"),
-    [(0, []), (-1.8, ["benign_drift", "weak_detector", "above_target"]), (1, ["baseline_wins"])],
+    [
+        (0, []),
+        (-1.8, ["benign_drift", "target_at_risk", "weak_detector", "above_target"]),
+        (1, ["baseline_wins"]),
+    ],
 )
 def test_the_user_is_told_what_the_figures_mean(benign, traffic, extra_shift, expected):
     scores, attack = traffic

@@ -63,7 +63,63 @@ def test_rare_blatant_attacks_are_kept_out(share):
 def test_a_small_drift_blocks_few_users_and_is_named():
     gate = OSCS().fit(EXACT)
     assert gate.decide_many(mixed(0, 0)[0] + 0.1).accept.mean() >= 0.9
-    assert (gate.status()["suspects"], codes(gate)) == ("drift", ["benign_drift"])
+    assert (gate.status()["suspects"], codes(gate)[0]) == ("drift", "benign_drift")
+
+
+def middling(share):
+    scores, attack = mixed(share, 0)
+    return np.where(attack, 1 + scores / 2, scores), attack
+
+
+def test_attacks_that_pass_for_drift_show_in_the_estimated_rate_and_a_warning():
+    gate, (scores, attack) = OSCS().fit(EXACT), middling(0.12)
+    far = attack[gate.decide_many(scores).accept].mean()
+    assert gate.status()["estimated_far"] >= far - 0.01 > 0.06
+    assert "target_at_risk" in codes(gate)
+
+
+def test_a_strict_target_puts_less_down_to_drift():
+    scores, attack = middling(0.05)
+    assert attack[OSCS(0.01).fit(EXACT).decide_many(scores).accept].mean() <= 0.03
+
+
+@pytest.mark.parametrize("shift", [0.15, 0.3, 0.5])
+def test_no_drift_blocks_users_without_a_warning(shift):
+    gate = OSCS().fit(EXACT)
+    gate.decide_many(mixed(0, 0)[0] + shift)
+    assert "benign_drift" in codes(gate)
+
+
+def test_a_fall_in_benign_scores_that_attacks_cancel_out_is_seen_and_voids_the_assurance():
+    gate, (scores, attack) = OSCS().fit(EXACT, attack_scores=KNOWN + 2.5), mixed(0.2, 2.8)
+    assert attack[gate.decide_many(scores - 0.3).accept].mean() <= 0.065
+    assert (gate.status()["assurance"], codes(gate)[0]) == ("not_assured", "benign_drift")
+
+
+def test_short_bursts_do_not_keep_the_gate_strict_between_them():
+    scores, attack = mixed(0.95 * (np.arange(20_000) % 250 >= 200), 2.5)
+    accept = OSCS().fit(EXACT).decide_many(scores).accept
+    assert attack[accept].mean() <= 0.05
+    assert accept[~attack].mean() >= 0.82
+
+
+@pytest.mark.parametrize(
+    ("cuts", "share", "shift"), [([1.04], 0.12, 4), ([-0.13, 2.3], 0.3, 3)], ids=["two", "three"]
+)
+def test_a_detector_with_a_few_levels_holds_the_rate(cuts, share, shift):
+    gate, (scores, attack) = OSCS().fit(np.digitize(EXACT, cuts)), mixed(share, shift)
+    assert attack[gate.decide_many(np.digitize(scores, cuts)).accept].mean() <= 0.06
+    assert gate.status()["suspects"] == "attacks"
+
+
+@pytest.mark.parametrize(("higher", "sign"), [("suspicious", 1), ("benign", -1)])
+def test_a_saturated_score_keeps_rare_attacks_out_or_is_warned_of(higher, sign):
+    gate, (scores, attack) = OSCS(higher=higher), mixed(0.005, 4)
+    accept = gate.fit(sign * EXACT.clip(max=1.9)).decide_many(sign * scores.clip(max=1.9)).accept
+    assert accept[attack].mean() <= 0.1
+    assert accept[~attack].mean() >= 0.95
+    with pytest.warns(PostprintWarning, match="16% of the benign scores are tied"):
+        gate.fit(sign * EXACT.clip(max=1))
 
 
 @pytest.mark.parametrize(("share", "suspects"), [(0, None), (0.08, "attacks")])

@@ -53,6 +53,13 @@ def call(client, path="/decide", body=None, token=None):
     return response.status, json.loads(response.read())
 
 
+def test_without_a_token_no_web_page_can_sway_the_gate(connect):
+    client = connect()
+    client.request("POST", "/decide", b'{"score": 9}', {"Origin": "http://page.invalid"})
+    assert client.getresponse().status == 403
+    assert call(connect(), "/status")[1]["seen"] == 0
+
+
 def test_eight_clients_get_gapless_t_and_the_librarys_decisions(connect, benign, traffic):
     def send(client, scores):
         kept = client.sock

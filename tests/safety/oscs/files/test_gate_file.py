@@ -20,7 +20,11 @@ BENIGN, SCORES = np.sin(np.arange(1000.0)), np.arange(400) % 17 / 5 - 1
 
 @pytest.mark.parametrize(
     ("name", "estimator", "known"),
-    [("oscs.gate-paper.v1.json", "paper", None), ("oscs.gate-attacks.v2.json", "rank", BENIGN + 1)],
+    [
+        ("oscs.gate-paper.v1.json", "paper", None),
+        ("oscs.gate-attacks.v2.json", "rank", BENIGN + 1),
+        ("oscs.gate-rank.v3.json", "rank", None),
+    ],
 )
 def test_a_saved_format_still_opens_and_resumes(name, estimator, known):
     expected = OSCS(0.1, estimator=estimator).fit(BENIGN, attack_scores=known).decide_many(SCORES)
@@ -64,7 +68,7 @@ def resealed(change):
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[1]", "damaged"),
         (lambda text: text.replace('"seen": 0', '"seen": 8'), "checksum does not match"),
-        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 3', '"format_version": 4'), "Upgrade"),
         (lambda text: text.replace("oscs.gate", "other.thing"), "of kind"),
         (resealed(lambda content: content["estimator"]["traffic"].pop()), "bins"),
         (resealed(lambda content: content["estimator"]["edges"].reverse()), "bins"),

@@ -90,15 +90,22 @@ def test_a_journal_that_cannot_be_written_asks_for_a_checkpoint(saved, monkeypat
         assert kept.commit()
 
 
-def test_format_1_of_the_journal_opens_and_a_newer_one_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("gate_name", "name"),
+    [
+        ("oscs.gate-attacks.v2.json", "oscs.journal.v1"),
+        ("oscs.gate-rank.v3.json", "oscs.journal.v2"),
+    ],
+)
+def test_each_format_of_the_journal_opens_and_a_newer_one_is_refused(tmp_path, gate_name, name):
     path, journal = tmp_path / "gate.json", tmp_path / "gate.json.journal"
-    shutil.copy(FORMATS / "oscs.gate-attacks.v2.json", path)
-    shutil.copy(FORMATS / "oscs.journal.v1", journal)  # 50 items on from that gate
-    expected = OSCS.load(FORMATS / "oscs.gate-attacks.v2.json")
+    shutil.copy(FORMATS / gate_name, path)
+    shutil.copy(FORMATS / name, journal)  # 50 items on from that gate
+    expected = OSCS.load(FORMATS / gate_name)
     expected.decide_many(np.sin(np.arange(50.0)))
     later = (gate.decide_many(np.arange(20) / 10).risk for gate in (OSCS.load(path), expected))
     np.testing.assert_allclose(*later, atol=1e-9)
     assert seen(path) == 350
-    journal.write_bytes(journal.read_bytes().replace(b'version": 1', b'version": 2'))
+    journal.write_bytes(journal.read_bytes().replace(b'version": ', b'version": 9'))
     with pytest.raises(InputError, match="Upgrade"):
         OSCS.load(path)

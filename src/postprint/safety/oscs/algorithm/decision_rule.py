@@ -20,18 +20,24 @@ _OK, _RISK, _BARRIER, _BUDGET, _INVALID, _CEILING, _KNOWN_ATTACKS = range(7)
 # Positions in `counts`. Steps are the valid scores since the last calibration.
 SEEN, ACCEPTED, INVALID, STEPS = range(4)
 # Positions in `budget`: the paper's A and B, and what B would be if attacks were like known ones.
+# The rank rule keeps them only for the status, and makes no allowance for drift in B.
 ITEMS, RISK, KNOWN_RISK = range(3)
-# Positions in `regime`: the items since the traffic last changed, and alpha A - B, capped.
-AGE, ROOM = range(2)
+# Positions in `regime`: the items since the traffic last changed; alpha A - B, capped; and how much
+# likelier the latest items are if the traffic has turned clean than if it is as estimated.
+AGE, ROOM, CALM = range(3)
 # Rows of `known`. See `RankEstimator.tabulate_known`.
 TOLERATED, LIKELIHOOD = range(2)
 
 # The recent traffic is watched over about this many items.
 HORIZONS = (32.0, 256.0, 2048.0)
+# When attacks end, the calibration counts as this many items of the new traffic.
+_CALM_ITEMS = 64.0
 # The top tenth is the most bins that hold at most this share of the benign scores.
 TOP_SHARE = 0.12
 # A detector that is worth using puts at least this share of attacks in the benign top tenth.
 _CAUGHT = 0.5
+# The standard errors by which the low scores must be too common for benign scores to have fallen.
+FALLEN = 2.5
 _DECAY = 0.95
 # The share of benign scores whose p-value is above 0.95.
 CALM_SHARE = 0.05
@@ -68,6 +74,7 @@ def decide_by_rank(
     alarm: float,
     max_room: float,
     max_drift: float,
+    calm_odds: float,
 ) -> None:
     """Fill `risks` and `reasons`, from each bin's share of `traffic` and of `benign` scores.
 
@@ -78,8 +85,9 @@ def decide_by_rank(
         pi   = f(low) / f0(low) * (1 - margin * its relative error)
         risk = max(0, 1 - pi f0(bin) / f(bin))
 
-    pi is raised for what looks like drift, and lowered to 1 - `min_attack_share`. The last three
-    arguments are `estimators.Safeguards`.
+    pi is raised for what looks like a rise in benign scores, and lowered to 1 - `min_attack_share`.
+    If they have fallen, it is taken from all but the top tenth. The last four arguments are
+    `estimators.Safeguards`.
     """
     block_traffic, block_benign = np.empty(benign.size), np.empty(benign.size)
     low_benign, top_benign = benign[:low_bins].sum(), benign[top_bin:].sum()
@@ -100,20 +108,36 @@ def decide_by_rank(
 
         low_moved = _watch(recent, 0, own_bin < low_bins, low, weight, alarm)
         top_moved = _watch(recent, len(HORIZONS), own_bin >= top_bin, top, weight, alarm)
-        if low_moved or top_moved:  # start again, with this item as the first
-            low, top = 1.0 if own_bin < low_bins else 0.0, 1.0 if own_bin >= top_bin else 0.0
-            traffic[:], budget[:] = 0.0, 0.0
-            traffic[own_bin] = variance[0] = regime[AGE] = 1.0
-            recent[: len(HORIZONS)], recent[len(HORIZONS) :], regime[ROOM] = low, top, 0.0
+        if own_bin < low_bins:
+            odds = low_benign / low
+        elif own_bin >= top_bin:
+            odds = top_benign / top
+        else:
+            odds = (1 - low_benign - top_benign) / max(1 - low - top, weight)
+        regime[CALM] = max(1.0, regime[CALM]) * odds  # Page's CUSUM test, without its logarithm
+        if regime[CALM] > calm_odds or low_moved or top_moved:
+            if regime[CALM] > calm_odds:  # the attacks have ended: start again from clean traffic
+                traffic[:], regime[AGE] = benign, _CALM_ITEMS
+            else:  # start again, with this item as the first
+                traffic[:] = 0.0
+                traffic[own_bin] = regime[AGE] = 1.0
+            low, top = _total(traffic, 0, low_bins), _total(traffic, top_bin, traffic.size)
+            recent[: len(HORIZONS)], recent[len(HORIZONS) :] = low, top
+            variance[0], budget[:], regime[ROOM], regime[CALM] = 1 / regime[AGE], 0.0, 0.0, 0.0
 
         own, blocks = _pool(traffic, benign, own_bin, block_traffic, block_benign)
-        benign_share, error = 0.0, 0.0
+        low_ratio, benign_share, missing, error = low / low_benign, 0.0, 1.0, 0.0
         if low > 0:
             error = relative_error(low_benign, low, n_calibration, variance[0])
-            benign_share = low / low_benign * max(0.0, 1 - margin * error)
+            if max_drift > 0 and has_fallen(
+                low_benign, low, top_benign, top, n_calibration, variance[0], FALLEN
+            ):
+                low_ratio = (1 - top) / (1 - top_benign)
+            benign_share = low_ratio * max(0.0, 1 - margin * error)
             missing = 1 - benign_share
             drift = drift_share(missing, top_benign, top, n_calibration, variance[0])
-            drift = min(drift, max_drift - missing)
+            # What is put down to drift may be attacks, so a strict target allows less of it.
+            drift = min(drift, max_drift - missing, 2 * alpha)
             if drift > 0:
                 benign_share = _level(block_traffic, block_benign, blocks, missing - drift)
             if min_attack_share > 0 or drift <= 0:
@@ -134,18 +158,16 @@ def decide_by_rank(
             reason = _BARRIER
         elif scores[item] > ceiling:
             reason = _CEILING
-        elif known.size and (
-            known_share(low / low_benign, error, visible) > known[TOLERATED, own_bin]
-        ):
+        elif known.size and known_share(low_ratio, error, visible) > known[TOLERATED, own_bin]:
             reason = _KNOWN_ATTACKS
         elif risk > regime[ROOM] + alpha:
             reason = _BUDGET
         else:
             reason, regime[ROOM] = _OK, min(regime[ROOM] + alpha - risk, max_room)
             budget[ITEMS] += 1
-            budget[RISK] += risk
+            budget[RISK] += max(risk, 1 - (1 - missing) * block_benign[own] / block_traffic[own])
             if known.size:
-                share = known_share(low / low_benign, 0.0, visible)
+                share = known_share(low_ratio, 0.0, visible)
                 odds = share * known[LIKELIHOOD, own_bin]
                 budget[KNOWN_RISK] += odds / (odds + 1 - share)
         risks[item], reasons[item] = risk, _count(reason, counts)
@@ -221,12 +243,37 @@ def drift_share(
     where drift adds only a little. If the top tenth does not even grow in proportion, the excess
     lies in the middle, as no drift would leave it, and all of it counts as attacks.
     """
+    if top_benign >= _CAUGHT:
+        return 0.0
     shown = max(0.0, top - top_benign) / (_CAUGHT - top_benign)
-    if shown >= missing or top_benign >= _CAUGHT:
+    if shown >= missing:
         return 0.0
     shortfall = top_benign * (1 + missing) - top
     noise = top_benign * (1 - top_benign) * (1 / n_calibration + variance)
     return 0.0 if shortfall > 0 and shortfall**2 > 4 * noise else missing - shown
+
+
+@inlined
+def has_fallen(
+    low_benign: float,
+    low: float,
+    top_benign: float,
+    top: float,
+    n_calibration: int,
+    variance: float,
+    errors: float,
+) -> bool:
+    """Return whether, of the scores under the top tenth, too many lie in the lower half.
+
+    Attacks can only make them fewer. So this shows a fall in benign scores even while attacks
+    cancel it in the share of the whole traffic, which would otherwise hide them.
+    """
+    rest, expected = 1 - top, low_benign / (1 - top_benign)
+    excess = low - expected * rest
+    if excess <= 0 or expected >= 1 - 1e-9:  # ties may leave no scores between the two
+        return False
+    spread = rest * rest / (n_calibration * (1 - top_benign)) + rest * variance
+    return excess**2 > errors**2 * expected * (1 - expected) * spread
 
 
 @inlined

@@ -17,6 +17,8 @@ _TAILS = [Fraction(percent, 100) for percent in (90, 80, 70, 60, 50, 42, 35, 29,
 _TAIL_FACTOR, _FEWEST_IN_TAIL = Fraction(3, 4), 5
 _LOW_SHARE = 0.49
 CEILING = Fraction(99, 100)
+# The largest share of benign scores, tied at their maximum, that the ceiling may reject.
+MOST_SATURATED = 0.05
 _MOST_ATTACKS_KEPT = 2000
 # Attacks that thin out the low scores less than this cannot be counted at all.
 _LEAST_VISIBLE = 0.1
@@ -31,11 +33,15 @@ class Safeguards(NamedTuple):
         max_room: The most risk that quiet times may save up for later.
         max_drift: The apparent attack share at which none of it is put down to drift any more.
             Attacks that score just above benign items look like drift, and must not hide in it.
+            At 0 or less, the rule looks for no drift, up or down.
+        calm_odds: The likelihood ratio at which attacks are taken to have ended. Without it, each
+            short burst would leave the gate strict for hundreds of items.
     """
 
     alarm: float = 4.5
     max_room: float = 10.0
     max_drift: float = 0.2
+    calm_odds: float = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +83,8 @@ class RankEstimator:
         traffic: Its share of the stream, with recent items weighing more.
         variance: The sum of those weights squared, shape `(1,)`.
         recent: The lower half's share of the stream over each horizon, then the top tenth's.
-        regime: The items since the traffic last changed, and the risk that there is room for.
+        regime: The items since the traffic last changed, the risk that there is room for, and the
+            evidence that the attacks have ended.
     """
 
     CHANGING: ClassVar = ("traffic", "variance", "recent", "regime")
@@ -96,7 +103,7 @@ class RankEstimator:
             self.benign.shape == self.traffic.shape == (self.edges.size + 1,)
             and self.variance.shape == (1,)
             and self.recent.shape == (2 * len(decision_rule.HORIZONS),)
-            and self.regime.shape == (2,)
+            and self.regime.shape == (3,)
             and min(self.variance[0], self.recent.min(), self.regime.min()) >= 0
             and (self.edges[1:] > self.edges[:-1]).all()
             and self.benign.min() > 0
@@ -105,12 +112,20 @@ class RankEstimator:
         ):
             raise ValueError("its bins do not fit together")
         # The lower half of the benign scores, where attacks are taken to be rare.
-        enough = int(np.searchsorted(np.cumsum(self.benign), _LOW_SHARE - 1e-12)) + 1
+        up_to = np.cumsum(self.benign)
+        enough = int(np.searchsorted(up_to, _LOW_SHARE - 1e-12)) + 1
+        # A large tie at the median would take in most of the upper half, and the attacks there.
+        if enough > 1 and up_to[enough - 1] > 0.75 and up_to[enough - 2] >= 0.25:
+            enough -= 1
         self._low_bins = min(enough, self.edges.size)
         # The share of calibration scores in each bin or a higher one. The last bin holds none.
         n = self.n_calibration
         from_here = (np.cumsum(self.benign[::-1])[::-1] * (n + 1) - 1).round() / n
         self._top_bin = int(np.argmax(from_here <= decision_rule.TOP_SHARE))
+        # Ties can leave next to nothing above them. Attacks then pile up in the tied bin itself.
+        is_thin = from_here[self._top_bin] < decision_rule.TOP_SHARE / 2
+        if is_thin and self._top_bin > self._low_bins:
+            self._top_bin -= 1
         self.safeguards = Safeguards()
 
     @classmethod
@@ -121,8 +136,10 @@ class RankEstimator:
             tails.append(tails[-1] * _TAIL_FACTOR)
         edges = np.unique(ordered[[*(math.ceil((1 - tail) * n) - 1 for tail in tails), n - 1]])
         counts = np.diff(np.searchsorted(ordered, edges, side="right"), prepend=0, append=n + 1)
-        changing = map(np.zeros, (counts.size, 1, 2 * len(decision_rule.HORIZONS), 2))
+        changing = map(np.zeros, (counts.size, 1, 2 * len(decision_rule.HORIZONS), 3))
         ceiling = float(ordered[math.ceil(CEILING * n) - 1])
+        if ceiling == ordered[-1] and np.mean(ordered == ceiling) <= MOST_SATURATED:
+            ceiling = float(np.nextafter(ceiling, -math.inf))  # nothing can score above saturation
         return cls(n, edges, ceiling, counts / (n + 1), *changing)
 
     def bind(
@@ -156,7 +173,7 @@ class RankEstimator:
 
     def age(self, steps: int) -> int:
         """Return the items that the estimates rest on: those since the traffic last changed."""
-        return int(self.regime[decision_rule.AGE])
+        return min(int(self.regime[decision_rule.AGE]), steps)
 
     def low_shares(self, steps: int) -> tuple[float, float, float]:
         """Return the lowest scores' share of the calibration and of the stream, and `variance`."""
@@ -166,6 +183,12 @@ class RankEstimator:
     def top_shares(self) -> tuple[float, float]:
         """Return the top tenth's share of the calibration and of the stream."""
         return self.benign[self._top_bin :].sum(), self.traffic[self._top_bin :].sum()
+
+    def has_fallen(self, errors: float) -> bool:
+        """Return whether benign scores have fallen, by this many standard errors."""
+        low_benign, low, variance = self.low_shares(0)
+        shares = (low_benign, low, *self.top_shares())
+        return bool(decision_rule.has_fallen(*shares, self.n_calibration, variance, errors))
 
     def top_share_of(self, attacks: KnownAttacks) -> float:
         """Return the share of known attacks that score in the top tenth."""

@@ -12,6 +12,8 @@ from .state import State
 WARM_UP, _SETTLED = 1000, 200
 ASSURANCES = ("not_assured", "for_known_attacks", "target_unreachable")
 SUSPECTS = ("attacks", "drift", "either")
+# An estimated rate this many times the target is more than noise.
+_OVER_TARGET = 1.2
 # Under a window, a long run of rejections decays the sums of the budget into rounding error.
 _FORGOTTEN = 1e-200
 
@@ -19,12 +21,23 @@ _FORGOTTEN = 1e-200
 _TOO_BENIGN = Notice(
     code="benign_drift",
     message="The traffic scores as more benign than the calibration did, which hides attacks. "
-    "Recalibrate on fresh benign scores.",
+    "Recalibrate on fresh benign scores, and check what a higher score means (`higher`).",
 )
 _RISEN = Notice(
     code="benign_drift",
     message="Scores have risen, with few very high ones. That looks like drift, though attacks "
     "that the detector barely sees look the same. Recalibrate on fresh scores known to be benign.",
+)
+_UNCLEAR = Notice(
+    code="benign_drift",
+    message="Scores have risen, by drift or by attacks that the detector barely sees, so more "
+    "items are rejected. Recalibrate on fresh scores known to be benign.",
+)
+_AT_RISK = Notice(
+    code="target_at_risk",
+    message="The gate is letting in a rise in scores that it takes for drift. If it is attacks, "
+    "the rate is above the target. Look at some accepted items: recalibrate if they are benign, "
+    "and else give the scores of such attacks as known attacks.",
 )
 _TOO_SUSPICIOUS = Notice(
     code="high_attack_share",
@@ -40,32 +53,31 @@ _UNREACHABLE = Notice(
 
 
 class _LowScores(NamedTuple):
-    """The low scores' share of the traffic over that of the calibration, and its relative error."""
+    """The benign share that the rule starts from, its relative error, and whether scores fell."""
 
     ratio: float
     error: float
-
-    @property
-    def are_too_common(self) -> bool:
-        return self.ratio > 1 + 3 * self.error
+    are_too_common: bool = False
 
 
 def describe(state: State) -> dict[str, Any]:
     """Return what `OSCS.status` does."""
     seen, accepted, invalid, steps = state.counts.tolist()
     items, *risks = state.budget.tolist()
-    far = max(risks) / items if items > _FORGOTTEN else 0.0
+    visible_far, known_far = (risk / items if items > _FORGOTTEN else 0.0 for risk in risks)
+    alpha = state.settings.alpha
+    is_at_risk = visible_far > _OVER_TARGET * alpha
     age, low = state.estimator.age(steps), _low_scores(state)
     suspects = _suspect(state, low) if age >= _SETTLED else None
     assurance, share = "not_assured", max(0.0, 1 - low.ratio)
     if state.attacks and isinstance(state.estimator, RankEstimator):
-        known, visible = state.estimator.tabulate_known(state.attacks, state.settings.alpha)
+        known, visible = state.estimator.tabulate_known(state.attacks, alpha)
         most = decision_rule.known_share(low.ratio, low.error, visible)
         if visible:
             share = decision_rule.known_share(low.ratio, 0.0, visible)
         if not visible or (age >= _SETTLED and most > known[decision_rule.TOLERATED, 0]):
             assurance = "target_unreachable"
-        elif age >= _SETTLED and suspects != "drift" and far <= state.settings.alpha:
+        elif age >= _SETTLED and suspects != "drift" and known_far <= alpha and not is_at_risk:
             caught = state.estimator.top_share_of(state.attacks)
             if _fits_known(state.estimator, caught, share, most - share):
                 assurance = "for_known_attacks"
@@ -76,8 +88,12 @@ def describe(state: State) -> dict[str, Any]:
             notices.append(_TOO_SUSPICIOUS)
         elif suspects == "drift":
             notices.append(_TOO_BENIGN if low.are_too_common else _RISEN)
+        elif suspects == "either":
+            notices.append(_UNCLEAR)
+        if is_at_risk and suspects:  # or it may be the calibration's own noise
+            notices.append(_AT_RISK)
     return {
-        "alpha": state.settings.alpha,
+        "alpha": alpha,
         "estimator": state.settings.estimator,
         "n_calibration": state.estimator.n_calibration,
         "n_attacks": state.attacks.count if state.attacks else 0,
@@ -86,7 +102,7 @@ def describe(state: State) -> dict[str, Any]:
         "invalid": invalid,
         "since_change": age,
         "assurance": assurance,
-        "estimated_far": far,
+        "estimated_far": max(visible_far, known_far),
         "attack_share": share if steps else None,
         "suspects": suspects,
         "warnings": [notice.copy() for notice in notices],
@@ -99,8 +115,14 @@ def _low_scores(state: State) -> _LowScores:
     benign, traffic, variance = map(float, state.estimator.low_shares(state.steps))
     if not traffic:
         return _LowScores(0.0, 0.0)
-    n = state.estimator.n_calibration
-    return _LowScores(traffic / benign, decision_rule.relative_error(benign, traffic, n, variance))
+    estimator, ratio = state.estimator, traffic / benign
+    error = decision_rule.relative_error(benign, traffic, estimator.n_calibration, variance)
+    are_too_common = ratio > 1 + 3 * error
+    if isinstance(estimator, RankEstimator) and estimator.has_fallen(decision_rule.FALLEN):
+        top_benign, top = estimator.top_shares()
+        ratio = float((1 - top) / (1 - top_benign))
+        are_too_common |= estimator.has_fallen(3.0)
+    return _LowScores(ratio, error, are_too_common)
 
 
 def _suspect(state: State, low: _LowScores) -> str | None:
@@ -121,7 +143,9 @@ def _suspect(state: State, low: _LowScores) -> str | None:
 
 
 def _fits_known(estimator: RankEstimator, caught: float, share: float, error: float) -> bool:
-    """Return whether the top tenth is as full as this share of known attacks would make it."""
+    """Return whether the traffic looks like the calibration with this share of known attacks."""
+    if estimator.has_fallen(2.0):
+        return False
     benign, top = estimator.top_shares()
     expected = benign + share * (caught - benign)
     return top >= expected - 2 * math.hypot(error * (caught - benign), _top_error(estimator))

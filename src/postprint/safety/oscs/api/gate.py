@@ -17,7 +17,7 @@ from postprint.core.errors import InputError, Notice, warn
 from postprint.core.files import PathLike, check_writable
 from postprint.core.runs import hold_lock
 from ..algorithm import decision_rule
-from ..algorithm.estimators import ESTIMATORS, Estimator, KnownAttacks
+from ..algorithm.estimators import ESTIMATORS, MOST_SATURATED, Estimator, KnownAttacks
 from ..algorithm.records import (
     ADVISED_SCORES,
     Decision,
@@ -199,7 +199,7 @@ class OSCS:
             self._adopt(self._state)
 
     def _calibrate(self, benign_scores: ArrayLike) -> Estimator:
-        scores = _as_calibration(benign_scores, self._settings.alpha) * self._settings.sign
+        scores = _as_calibration(benign_scores, self._settings)
         return ESTIMATORS[self._settings.estimator].calibrate(np.sort(scores))
 
     def _summarize(self, attack_scores: ArrayLike | None) -> KnownAttacks | None:
@@ -252,9 +252,9 @@ def _seen_in(path: Path) -> int:
         return 0
 
 
-def _as_calibration(values: Any, alpha: float) -> Floats:
-    """Return benign scores that a gate can be calibrated on, with warnings if they are poor."""
-    scores = as_scores(values, "benign scores")
+def _as_calibration(values: Any, settings: GateOptions) -> Floats:
+    """Return benign scores, with higher more suspicious, and warn if they are poor."""
+    scores, alpha = as_scores(values, "benign scores"), settings.alpha
     check_calibration(scores)
     n, (distinct, counts) = scores.size, np.unique(scores, return_counts=True)
     if n < ADVISED_SCORES or n * alpha < _ADVISED_IN_TAIL:
@@ -269,7 +269,14 @@ def _as_calibration(values: Any, alpha: float) -> Floats:
             f"{counts.max() / n:.0%} of the benign scores are {distinct[counts.argmax()]:g}, and "
             "attacks with that score go unseen. Use the detector's raw score, such as a logit.",
         )
-    return scores
+    elif (saturated := counts[-1 if settings.sign > 0 else 0] / n) > MOST_SATURATED:
+        warn(
+            "tied_scores",
+            f"{saturated:.0%} of the benign scores are tied at the most suspicious value, so "
+            "attacks with that score get in as far as the target allows, however blatant. Use "
+            "the detector's raw score, such as a logit.",
+        )
+    return scores * settings.sign
 
 
 class Guard(Generic[_Item]):

@@ -27,7 +27,8 @@ def p_values(benign: Floats, scores: Floats) -> list[float]:
 def accept_steady(benign: Floats, scores: Floats) -> Mask:
     """Decide by the rank rule with none of its safeguards, which suits only a steady mix."""
     estimator, gate = RankEstimator.calibrate(np.sort(benign)), OSCS()
-    estimator.ceiling, estimator.safeguards = math.inf, Safeguards(math.inf, math.inf, -math.inf)
+    estimator.ceiling = math.inf
+    estimator.safeguards = Safeguards(math.inf, math.inf, -math.inf, math.inf)
     gate._adopt(State(GateOptions(), estimator))
     with warnings.catch_warnings(action="ignore", category=PostprintWarning):
         return gate.decide_many(scores).accept

@@ -16,7 +16,13 @@ _GAUGES = {
     "attack_share": ("oscs_attack_share", "Estimated attacks in the traffic."),
     "since_change": ("oscs_items_since_change", "Items that the estimates rest on."),
 }
-_WARNINGS = ("benign_drift", "high_attack_share", "target_unreachable", "save_failed")
+_WARNINGS = (
+    "benign_drift",
+    "high_attack_share",
+    "target_at_risk",
+    "target_unreachable",
+    "save_failed",
+)
 
 
 def render(status: dict[str, Any], accept: str) -> tuple[bytes, str]:

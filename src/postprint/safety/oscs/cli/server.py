@@ -144,8 +144,14 @@ def _make_app(checkpointer: Checkpointer, token: str | None) -> Starlette:
 
 def _guarded(endpoint: _Endpoint, token: str | None) -> _Endpoint:
     """Return an endpoint that asks for the token, if there is one, before it reads anything."""
+
+    async def refuse_browsers(request: Request) -> Response:
+        if "origin" in request.headers:  # any web page can have its visitor post to loopback
+            raise HTTPException(403, f"A call from a web page needs a token in {TOKEN_VARIABLE}.")
+        return await endpoint(request)
+
     if token is None:
-        return endpoint
+        return refuse_browsers
     secret = token.encode()
 
     async def check(request: Request) -> Response:

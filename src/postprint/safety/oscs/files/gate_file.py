@@ -19,7 +19,7 @@ from ..options import GateOptions
 from . import journal
 
 KIND = "oscs.gate"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MAX_BYTES = 2**20
 
@@ -49,6 +49,8 @@ def load_state(path: PathLike) -> State:
     with open_record(path, kind=KIND, newest_version=FORMAT_VERSION, limit=_MAX_BYTES) as content:
         if content.pop("checksum") != _checksum(content):
             raise ValueError("its checksum does not match")
+        if content["format_version"] == 2 and content["settings"]["estimator"] == "rank":
+            content["estimator"]["regime"] += [0]  # it did not yet watch for the end of attacks
         state = _build_version_1(content) if content["format_version"] == 1 else _build(content)
     journal.catch_up(Path(path), state)
     return state
@@ -58,7 +60,7 @@ def _build_version_1(content: dict[str, Any]) -> State:
     """Version 1 knew no attacks and watched for no change, so its traffic counts as steady."""
     content["attacks"], content["budget"]["known_risk"] = None, 0.0
     if content["settings"]["estimator"] == "rank":
-        content["estimator"] |= {"ceiling": 0, "recent": [0] * 2 * len(HORIZONS), "regime": [0, 0]}
+        content["estimator"] |= {"ceiling": 0, "recent": [0] * 2 * len(HORIZONS), "regime": [0] * 3}
     state = _build(content)
     estimator = state.estimator
     if isinstance(estimator, RankEstimator):
@@ -69,7 +71,7 @@ def _build_version_1(content: dict[str, Any]) -> State:
         below = (np.cumsum(estimator.benign[:-1]) * (n + 1)).round()
         estimator.ceiling = float(estimator.edges[np.searchsorted(below, math.ceil(CEILING * n))])
         estimator.recent[:] = np.repeat([low, top], len(HORIZONS))
-        estimator.regime[:] = state.steps, np.clip(room, 0, estimator.safeguards.max_room)
+        estimator.regime[:2] = state.steps, np.clip(room, 0, estimator.safeguards.max_room)
     return state
 
 

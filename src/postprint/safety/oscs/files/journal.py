@@ -19,7 +19,7 @@ from postprint.core.serialization import digest
 from ..algorithm.state import State
 
 KIND = "oscs.journal"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _OPENING = f'{{"kind": "{KIND}", '.encode()
 _HEADER = _OPENING + f'"format_version": {FORMAT_VERSION}}}\n'.encode()
@@ -81,6 +81,8 @@ def catch_up(gate: Path, state: State) -> None:
         declared = json.loads(header)
     check_kind_and_version(path, declared, kind=KIND, newest_version=FORMAT_VERSION)
     arrays, calibration = state.changing(), _identify(state)
+    if declared["format_version"] == 1 and state.settings.estimator == "rank":
+        arrays[-1] = arrays[-1][:-1]  # its `regime` lacked the last entry
     size = sum(array.nbytes for array in arrays)
     for start in (0, size + _CHECKSUM_BYTES):
         content, checksum = slots[start:][:size], slots[start + size :][:_CHECKSUM_BYTES]
