@@ -159,6 +159,13 @@ def test_subtler_attacks_than_the_known_ones_void_the_assurance_and_loosen_nothi
     assert gate.status()["assurance"] == "not_assured"
 
 
+def test_a_weak_detector_is_not_vouched_for_while_a_rise_in_attacks_goes_unnoticed():
+    gate, (scores, attack) = OSCS().fit(EXACT, attack_scores=KNOWN + 0.5), mixed(0.1, 0.5, 1000)
+    gate.decide_many(mixed(0, 0, 50_000, seed=8)[0])
+    assert attack[gate.decide_many(scores).accept].mean() > 0.07
+    assert gate.status()["assurance"] == "not_assured"
+
+
 def test_an_unreachable_target_closes_the_gate_until_the_attacks_end():
     gate = OSCS().fit(EXACT, attack_scores=KNOWN + 1)
     with pytest.warns(PostprintWarning, match="target_unreachable"):

@@ -14,6 +14,9 @@ ASSURANCES = ("not_assured", "for_known_attacks", "target_unreachable")
 SUSPECTS = ("attacks", "drift", "either")
 # An estimated rate this many times the target is more than noise.
 _OVER_TARGET = 1.2
+# Attacks that thin out the low scores less than this are counted too roughly, and a rise in them is
+# noticed too late, to vouch for the rate.
+_CLEARLY_VISIBLE = 0.75
 # Under a window, a long run of rejections decays the sums of the budget into rounding error.
 _FORGOTTEN = 1e-200
 
@@ -79,7 +82,8 @@ def describe(state: State) -> dict[str, Any]:
             assurance = "target_unreachable"
         elif age >= _SETTLED and suspects != "drift" and known_far <= alpha and not is_at_risk:
             caught = state.estimator.top_share_of(state.attacks)
-            if _fits_known(state.estimator, caught, share, most - share):
+            fits = _fits_known(state.estimator, caught, share, most - share)
+            if fits and visible >= _CLEARLY_VISIBLE:
                 assurance = "for_known_attacks"
 
     notices = [_UNREACHABLE] if assurance == "target_unreachable" else []
