@@ -28,7 +28,7 @@ ORDERS = [("alpha", "mid", "zeta"), ("zeta", "alpha", "mid"), ("9", "10", "Émil
 MAKERS = {}
 # Work in progress, which each method's tests resume, and results that are only read as tables.
 NOT_LOADED_AS_OBJECTS = {
-    *("c2r.checkpoint", "flownet.candidate", "sharpq.block", "training.checkpoint"),
+    *("c2r.checkpoint", "flownet.candidate", "oscs.journal", "sharpq.block", "training.checkpoint"),
     *("anchor.log", "brains.sweep", "peers.log", "pergrad.comparison", "pergrad.stats"),
 }
 
