@@ -9,6 +9,7 @@ from postprint.core.errors import UnavailableError
 
 # Each extra of pyproject.toml, with the top-level modules that show it is installed.
 EXTRAS: dict[str, tuple[str, ...]] = {
+    "chronos": ("torch", "statsmodels", "transformers", "chronos"),
     "cluster": ("distributed", "cryptography"),
     "hf": ("torch", "transformers"),
     "openai": ("openai",),
@@ -20,7 +21,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "brains": ("torch", "transformers", "pyarrow", "nibabel", "h5py"),
     "branching": ("pyscipopt",),
     "c2r": ("torch", "pyautoattack"),
-    "cgtfra": ("torch",),
+    "cgtfra": ("torch", "statsmodels"),
     "difa": ("torch", "transformers", "diffusers"),
     "ivq": ("torch", "soundfile", "pystoi", "vector_quantize_pytorch"),
     "peers": ("inspect_ai", "bashkit", "mcp", "yaml", "openai"),

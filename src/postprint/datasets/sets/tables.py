@@ -20,6 +20,15 @@ _CONFIGURATIONS = {
     "SS-Q": "f3a335e9b12930653d84ad89eacc84d7fcc76a6fd26b217942cd92b439eb81f0",
     "SS-T": "61ee771cbf379dcdc70d5e25f99d9763189f9ac16cdf98a2e001729a67da5acb",
 }
+_DARTS = f"{GITHUB}/unit8co/darts/2be8e43fbdc1265209f33bbe8bae81f3e4d9146f/datasets"
+_EVERYDAY = {
+    "AirPassengers": "5f8b316b84545d9cfb05612298df8415ce4c44421c7012d109465564b07ebc06",
+    "ILINet": "a63fef36d97d9fc6fa9561c093bb48d5d8dc2bc36d6b80621a7387c3529ab811",
+    "taxi_new_york_passengers": "cac434404cfaaf7809c50e2160ebeda9f39bb383854e62914f46748dc7f7569c",
+    "taylor": "0c9cbfcb414fc0897ea27773f1dabbb933184c09b90b750d2029631d4a451ed0",
+    "temps": "24921d8f1bfcb3050566ec947a940faaf549bacbad43cae1270e37d34fda76fc",
+    "us_gasoline": "88247f57ae77f26c56db50ee9c212860f70a2394ac1f75758a8cad56691b9be9",
+}
 
 SETS = (
     DataSet(
@@ -162,6 +171,21 @@ SETS = (
                 ),
                 compress,
             ),
+        ),
+    ),
+    DataSet(
+        name="everyday_series",
+        folder="cgtfra/everyday",
+        credit="James W. Taylor, the US EIA, the US CDC and others; collected in darts",
+        license="no stated license",
+        origin="https://github.com/unit8co/darts (commit 2be8e43)",
+        files=tuple(
+            DataFile(
+                f"{name}.csv",
+                "a row a period: its date (except in taylor), then each series",
+                (Download(f"{_DARTS}/{name}.csv", checksum),),
+            )
+            for name, checksum in _EVERYDAY.items()
         ),
     ),
     DataSet(
