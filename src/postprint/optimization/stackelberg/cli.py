@@ -12,7 +12,16 @@ from postprint.core.errors import InputError, listing
 from postprint.core.files import check_output, check_output_folder, check_plot, together
 from postprint.core.serialization import plain
 from postprint.core.tables import TableOptions
-from .options import GAMMA, MAX_STATES, BatchOptions, Gamma, MaxStates, OnConflict, OnlineOptions
+from .options import (
+    GAMMA,
+    MAX_STATES,
+    BatchOptions,
+    Gamma,
+    Margin,
+    MaxStates,
+    OnConflict,
+    OnlineOptions,
+)
 
 if TYPE_CHECKING:
     from . import Game, Hypotheses, Plan
@@ -108,6 +117,7 @@ def solve(
     context: Annotated[
         str | None, typer.Option(metavar="NAME", help="Needed if the payoffs depend on it.")
     ] = None,
+    margin: Margin = None,
     rosters: _Rosters = 0,
     seed: _RosterSeed = None,
     plot: flags.Plot = None,
@@ -117,7 +127,8 @@ def solve(
     check_plot(plot, inputs=[payoffs.game, prior])
     game = payoffs.read(table)
     named = flags.split_names(types, game.types) or None
-    found = game.solve(named, context, tables.read_table(prior, table) if prior else None)
+    weights = tables.read_table(prior, table) if prior else None
+    found = game.solve(named, context, weights, margin=margin)
     return _plan_result(found, found.sample(rosters, seed), [found.plot(plot)] if plot else [])
 
 
@@ -154,27 +165,38 @@ def plan(
         Path | None,
         typer.Option(metavar="FILE", help="Write the log with today's plan added. May be --log."),
     ] = None,
+    new_round: Annotated[
+        bool,
+        typer.Option("--new-round", help="Keep this context's open row, and plan a further round."),
+    ] = False,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
     """Give today's plan from the log so far, and the most that learning can still cost."""
     from . import OnlineLeader
-    from .files.plan_tables import open_log, write_log
+    from .files.plan_tables import open_log, row_for, write_log
 
     inputs = [payoffs.game, given.hypotheses, given.stumps]
     check_plot(plot, inputs=[*inputs, log])
-    with open_log(log, out, table, inputs=inputs) as rows:
+    with open_log(log, out, table, context=context, inputs=inputs) as rows:
         game = payoffs.read(table)
         hypotheses = given.read(game, table)
         leader = OnlineLeader(game, hypotheses, **vars(options))
         if rows is not None:
             leader.observe_log(rows)
         found = leader.act(context)
-        drawn = found.sample(rosters, seed, day=0 if rows is None else len(rows))
+        row = row_for(rows, context, is_new=new_round)
+        drawn = found.sample(rosters, seed, day=row)
         with together():
             files = [found.plot(plot)] if plot else []
-            files += [write_log(out, rows, found)] if out else []
-    return _plan_result(found, drawn, files)
+            files += [write_log(out, rows, found, row)] if out else []
+    note = ""
+    if rows is not None and row < len(rows):
+        note = (
+            f"\n\nThis plan stands for the open round in {rows.place(row)}. For a further round, "
+            "fill that row in, or give --new-round."
+        )
+    return _plan_result(found, drawn, files, note)
 
 
 @verb(app, example=f"postprint stackelberg replay {_PARK} --log log.csv --plot regret.png")
@@ -183,8 +205,9 @@ def replay(
     payoffs: GameFlags,
     given: ClassFlags,
     log: _Log,
-    on_conflict: OnConflict = "error",
+    on_conflict: OnConflict = "weigh",
     max_states: MaxStates = MAX_STATES,
+    margin: Margin = None,
     plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
@@ -196,7 +219,7 @@ def replay(
     game = payoffs.read(table)
     hypotheses, rows = given.read(game, table), tables.read_table(log, table)
     found = learning_cost.replay(
-        game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states
+        game, hypotheses, rows, on_conflict=on_conflict, max_states=max_states, margin=margin
     )
     data = {name: value for name, value in vars(found).items() if name != "regrets"}
     return finish(data, text.describe_replay(found), [found.plot(plot)] if plot else [])
@@ -278,7 +301,9 @@ def demo(*, out: flags.DemoFolder = Path("stackelberg-demo"), seed: flags.Seed =
     )
 
 
-def _plan_result(found: "Plan", rosters: list[list[str]], files: list[Path]) -> Result:
+def _plan_result(
+    found: "Plan", rosters: list[list[str]], files: list[Path], note: str = ""
+) -> Result:
     from .display.text import describe_plan
 
-    return finish({**plain(found), "rosters": rosters}, describe_plan(found, rosters), files)
+    return finish({**plain(found), "rosters": rosters}, describe_plan(found, rosters) + note, files)

@@ -10,13 +10,24 @@ from postprint.core.errors import check_choice
 
 GAMMA, MAX_STATES = 0.05, 20_000
 
-ConflictRule = Literal["error", "best"]
+ConflictRule = Literal["weigh", "error", "best"]
 OnlineRule = Literal["auto", "ssoa", "halving", "myopic"]
 BatchRule = Literal["guarded", "minimax"]
 
 OnConflict = Annotated[
     ConflictRule,
-    typer.Option(help="If the log fits no hypothesis, best keeps those with the fewest mistakes."),
+    typer.Option(
+        help="If the log fits no hypothesis: weigh them by their fit, refuse the log, or keep "
+        "those with the fewest mistakes."
+    ),
+]
+Margin = Annotated[
+    float | None,
+    typer.Option(
+        metavar="AMOUNT",
+        help="Expect any response within this much of the follower's best payoff. By default, "
+        "only ties. 0 gives the textbook plan, whose ties go your way.",
+    ),
 ]
 Gamma = Annotated[
     float,
@@ -35,12 +46,14 @@ class OnlineOptions:
         OnlineRule,
         typer.Option(help="auto is ssoa, which is optimal, or halving if the class is too large."),
     ] = "auto"
-    on_conflict: OnConflict = "error"
+    on_conflict: OnConflict = "weigh"
     max_states: MaxStates = MAX_STATES
+    margin: Margin = None
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, get_args(OnlineRule))
         check_choice("on_conflict", self.on_conflict, get_args(ConflictRule))
+        object.__setattr__(self, "margin", check_margin(self.margin))
 
 
 @dataclass(frozen=True)
@@ -52,12 +65,20 @@ class BatchOptions:
         BatchRule,
         typer.Option(help="minimax always hedges; guarded only if regret stays within --gamma."),
     ] = "guarded"
-    on_conflict: OnConflict = "error"
+    on_conflict: OnConflict = "weigh"
+    margin: Margin = None
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, get_args(BatchRule))
         check_choice("on_conflict", self.on_conflict, get_args(ConflictRule))
+        object.__setattr__(self, "margin", check_margin(self.margin))
         object.__setattr__(self, "gamma", check_gamma(self.gamma))
+
+
+def check_margin(margin: float | None) -> float | None:
+    """Refuse a margin that is no amount."""
+    remedy = "It is in the units of the follower's payoffs."
+    return None if margin is None else check_number("margin", margin, remedy=remedy)
 
 
 def check_gamma(gamma: float) -> float:

@@ -148,7 +148,7 @@ def test_each_printed_bound_holds_as_auto_moves_from_halving_to_ssoa(seed):
 
     @functools.cache
     def regrets(context, rows):
-        leader = OnlineLeader(game, hypotheses, max_states=5)
+        leader = OnlineLeader(game, hypotheses, max_states=5, margin=0)
         for seen, column in enumerate(labels[list(rows)].T):
             if len(set(column)) == 1:
                 leader.observe(seen, game.types[column[0]])
@@ -185,5 +185,8 @@ def test_the_trials():
     assert 0 < online["sl"] <= min(online["worst"].values()) + 1e-9
     losses = experiments.batch_trial(1, [40], contexts=8, draws=1)["40"]
     assert losses["guarded"] == 0 < losses["blind"]
+    curve = experiments.sample_trial(1, [1, 60], contexts=10, draws=3)
+    assert max(curve["losses"][1]) == 0 < max(curve["losses"][0])
+    assert experiments.sample_bound(2, 100, 0.5) == pytest.approx(0.3635, abs=1e-4)
     timed = experiments.speed_trial(1, targets=3, types=2, resources=1)
     assert max(timed["enumeration error"], timed["MILP error"]) < 1e-6

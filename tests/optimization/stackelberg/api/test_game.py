@@ -38,8 +38,9 @@ def random_game(kind, seed):
 def test_the_search_equals_enumeration_and_a_milp(kind, seed):
     game, peer = random_game(kind, seed)
     optima, model = peer.optima(), game._model
-    assert [game.solve([name]).value for name in game.types] == pytest.approx(optima, abs=1e-8)
-    assert game.solve().worst_regret == pytest.approx(peer.solve_milp(optima), abs=1e-5)
+    values = [game.solve([name], margin=0).value for name in game.types]
+    assert values == pytest.approx(optima, abs=1e-8)
+    assert game.solve(margin=0).worst_regret == pytest.approx(peer.solve_milp(optima), abs=1e-5)
     offsets = np.random.default_rng(seed).random(3) / 5
     found = model.scale * model.solvers[0].minimax([0, 1, 2], offsets.tolist()).value
     assert found == pytest.approx(peer.enumerate_profiles(optima + model.scale * offsets), abs=1e-8)
@@ -54,19 +55,20 @@ def test_a_prior_equals_the_game_with_all_types_as_one(seed):
         np.column_stack([weights @ side[range(3), :, each] for each in profiles])[None]
         for side in (leader, follower)
     ]
-    plan = Game.from_matrices(leader, follower).solve(prior=dict(enumerate(7 * weights)))
+    plan = Game.from_matrices(leader, follower).solve(prior=dict(enumerate(7 * weights)), margin=0)
     assert plan.value == pytest.approx(LinearGame.matrix(*joint).optima()[0], abs=1e-8)
 
 
 def test_the_textbook_game_rests_on_a_tie():
     game = Game.from_matrices([[2, 4], [1, 3]], [[1, 0], [0, 1]])
-    plan = game.solve()
+    plan = game.solve(margin=0)
     assert (plan.strategy, plan.responses) == ({"0": 0.5, "1": 0.5}, {"0": "1"})
     assert plan.value == pytest.approx(3.5)
     assert plan.regret_if_ties_lost == pytest.approx(3.5 - 1.5)
-    assert game.regret([0.5 + 1e-9, 0.5 - 1e-9], 0) == 0
+    assert game.regret([0.5 + 1e-9, 0.5 - 1e-9], 0, margin=0) == game.regret(plan, 0) == 0
+    assert game.regret([0.5, 0.5], 0) == pytest.approx(3.5 - 1.5)
     assert game.regret({"0": 0.501, "1": 0.499}, 0) == pytest.approx(3.5 - 1.501)
-    assert copy.deepcopy(game).solve() == plan
+    assert copy.deepcopy(game).solve(margin=0) == plan
 
 
 @pytest.mark.parametrize(
@@ -75,12 +77,12 @@ def test_the_textbook_game_rests_on_a_tie():
         ([[5]], [[1]], 5),
         ([[1, 1], [1, 1]], [[0, 1], [1, 0]], 1),
         ([[1, 2], [3, 9]], [[4, 4], [4, 4]], 9),
-        ([[0, 7, 1]], [[1, 1 - 5e-8, 0]], 7),
-        ([[0, 7, 1]], [[1, 1 - 5e-7, 0]], 0),
+        ([[0, 7, 1]], [[0.1 + 0.2, 0.3, 0]], 7),
+        ([[0, 7, 1]], [[1, 1 - 5e-8, -1e9]], 0),
     ],
 )
 def test_degenerate_games(leader, follower, value):
-    assert Game.from_matrices(leader, follower).solve().value == pytest.approx(value)
+    assert Game.from_matrices(leader, follower).solve(margin=0).value == pytest.approx(value)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -95,8 +97,9 @@ def test_a_security_game_equals_its_expansion(seed):
         )
         for side in ("defender", "attacker")
     ]
-    expanded = Game.from_matrices(*sides).solve().worst_regret
-    assert Game.from_table(columns, 2).solve().worst_regret == pytest.approx(expanded, abs=1e-9)
+    expanded = Game.from_matrices(*sides).solve(margin=0).worst_regret
+    found = Game.from_table(columns, 2).solve(margin=0).worst_regret
+    assert found == pytest.approx(expanded, abs=1e-9)
 
 
 def test_spare_resources_are_used_and_more_than_targets_are_valid():

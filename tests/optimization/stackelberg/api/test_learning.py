@@ -9,7 +9,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 from postprint import InputError, PostprintWarning
 from postprint.optimization.stackelberg import BatchLeader, Game, Hypotheses, OnlineLeader, replay
-from postprint.optimization.stackelberg.claims.experiments import listed_class, matching_game
+from postprint.optimization.stackelberg.claims.experiments import (
+    listed_class,
+    matching_game,
+    park_games,
+)
 
 FORMATS = Path(__file__).parents[3] / "formats"
 TRUTH = {"a": "hunter", "b": "hunter", "c": "logger", "d": "logger"}
@@ -26,18 +30,61 @@ def test_each_round_pays_for_itself_from_the_bound_and_replay_agrees(park, rule)
         plan = leader.act(context)
         leader.observe(context, type_)
         total += (regret := park[0].regret(plan, type_))
-        assert regret + leader.act(context).regret_bound <= plan.regret_bound + 1e-9
+        assert (
+            regret + leader.act(context).regret_bound <= plan.regret_bound + plan.margin_cost + 1e-9
+        )
     assert leader.remaining == [TRUE_STUMP]
     found = replay(*park, {"context": list(TRUTH), "type": list(TRUTH.values())})
     assert found.regret_by_rule[rule] == pytest.approx(total)
-    assert total > 0
+    assert 0 < found.regret_by_rule["ssoa"] <= found.regret_bound
 
 
 def test_a_contradiction_names_its_first_row_and_changes_nothing(park):
-    leader = OnlineLeader(*park)
-    with pytest.raises(InputError, match=r'(?s)row 2: the type "logger".*`on_conflict="best"`'):
+    leader = OnlineLeader(*park, on_conflict="error")
+    with pytest.raises(InputError, match=r'(?s)row 2: the type "logger".*`on_conflict="weigh"`'):
         leader.observe_log(CLASH)
     assert len(leader.remaining) == len(park[1])
+
+
+def test_a_clean_log_is_learned_as_in_the_paper(park):
+    log = {"context": ["a", "d"], "type": ["hunter", "logger"]}
+    default, strict = OnlineLeader(*park), OnlineLeader(*park, on_conflict="error")
+    for leader in (default, strict):
+        leader.observe_log(log)
+    assert default.act("b") == strict.act("b")
+    assert (default.act("b").rule, default.act("b").error_rate) == ("ssoa", None)
+
+
+def test_weights_follow_bayes_rule_and_the_plan_is_the_best_under_them():
+    leader = OnlineLeader(matching_game(3), listed_class([[0, 0], [0, 1], [1, 2]]))
+    with pytest.warns(PostprintWarning, match="row 1.*taken to err.*log_conflict"):
+        leader.observe_log({"context": [1, 1, 1, 0, 0, 0], "type": [1, 0, 1, 0, 0, 0]})
+    rate = (1 + 1) / (6 + 4)
+    likelihoods = np.array([(rate / 2) ** wrong * (1 - rate) ** (6 - wrong) for wrong in (1, 2)])
+    assert leader.remaining == ["1", "0"]
+    assert list(leader.weights.values()) == pytest.approx(likelihoods / likelihoods.sum())
+    plan = leader.act(1)
+    assert (plan.rule, plan.error_rate, plan.regret_bound) == ("posterior", rate, None)
+    assert plan.strategy == {"0": 0, "1": 1, "2": 0}
+
+
+@pytest.mark.parametrize("seen", ["type", "response"])
+def test_one_random_attack_does_not_cost_the_true_rule(park, payoffs, seen):
+    (game, hypotheses), judges = park, park_games(payoffs.to_dict("list"), 4, 3)
+    leader, log = OnlineLeader(game, hypotheses, "myopic"), []
+    for day, context in enumerate(list(TRUTH) * 8):
+        plan = leader.act(context)
+        type_ = TRUTH[context] if day else "trapper"
+        targets = judges[day % 4].worst_responses(np.array(list(plan.strategy.values())))
+        shown = type_ if seen == "type" else game.actions[targets[game.types.index(type_)]]
+        leader.observe(context, plan=plan, **{seen: shown})
+        log.append(
+            {"context": context, seen: shown} | {f"plan_{x}": p for x, p in plan.strategy.items()}
+        )
+    batch = BatchLeader(game, hypotheses).fit(pd.DataFrame(log))
+    assert leader.remaining[0] == batch.remaining[0] == TRUE_STUMP
+    assert batch.score(list(TRUTH), TRUTH.values()) == 1
+    assert replay(game, hypotheses, pd.DataFrame(log)).regrets["myopic"][-4:].max() < 0.01
 
 
 def test_best_keeps_the_fewest_mistakes_and_promises_nothing(park):
@@ -57,7 +104,7 @@ def test_rounding_a_tied_plan_never_rules_out_the_true_type(park, kind, spelling
     game = park[0] if kind == "security" else Game.from_matrices(*rng.random((2, 3, 6, 4)))
     hypotheses = Hypotheses.stumps({"context": ["a"], "x": [0]}, game.types)
     for planned in [None, *game.types]:
-        plan = game.solve(planned, "a")
+        plan = game.solve(planned, "a", margin=0)
         rounded = {name: float(spelling.format(x)) for name, x in plan.strategy.items()}
         for type_, response in plan.responses.items():
             leader = OnlineLeader(game, hypotheses)
@@ -70,7 +117,7 @@ def test_a_response_rules_out_the_types_that_would_not_give_it():
     game = Game.from_matrices(np.eye(2), followers)  # they respond 1 below 0.5, below 0.75, never
     hypotheses = Hypotheses.stumps({"context": ["a"], "x": [0]}, game.types)
     for first, left in [(0.5, ["low", "high"]), (0.51, ["high"]), (0.75, ["high"])]:
-        leader = OnlineLeader(game, hypotheses)
+        leader = OnlineLeader(game, hypotheses, on_conflict="error")
         with pytest.warns(PostprintWarning, match="bound does not apply"):
             leader.observe("a", plan=[first, 1 - first], response=1)
         assert (leader.act("a").possible_types, leader.act("a").regret_bound) == (left, None)
@@ -144,7 +191,7 @@ def test_guarded_hedges_when_that_is_within_gamma():
 
 
 def test_a_saved_leader_goes_on_as_it_would_have(park, tmp_path):
-    leader = OnlineLeader(*park, on_conflict="best")
+    leader = OnlineLeader(*park, margin=0.01)
     leader.observe_log(CLASH)
     loaded = OnlineLeader.load(leader.save(tmp_path / "leader"))
     for each in (leader, loaded):
@@ -163,3 +210,11 @@ def test_released_files_open():
     [plan] = batch.predict({"context": ["d"], "month": [4], "sky": ["wet"]})
     assert (batch.remaining, plan.possible_types) == ([TRUE_STUMP], ["logger"])
     assert sum(plan.strategy.values()) == pytest.approx(2)
+
+
+def test_files_of_version_2_open():
+    online = OnlineLeader.load(FORMATS / "stackelberg.online.v2.safetensors")
+    batch = BatchLeader.load(FORMATS / "stackelberg.batch.v2.safetensors")
+    for leader, plan in [(online, online.act(0)), (batch, batch.predict([0])[0])]:
+        assert leader.weights == pytest.approx({"0": 5 / 7, "1": 2 / 7})
+        assert (plan.margin, plan.strategy["2"]) == (0.1, 0)

@@ -27,8 +27,10 @@ def test_an_audit_in_money(run, postprint):
     Path("audit.csv").write_text(AUDIT)
     Path("prior.csv").write_text("type,probability\nFirm,1\n")
     found = run("solve audit.csv --prior prior.csv --rosters 400 --plot plan.svg").json
-    assert found["strategy"] == pytest.approx({"audit": 0.25, "skip": 0.75})
-    assert (found["responses"], found["value"]) == ({"firm": "comply"}, pytest.approx(-250))
+    assert found["strategy"] == {"audit": 0.2501, "skip": 0.7499}
+    assert (found["responses"], found["value"]) == ({"firm": "comply"}, pytest.approx(-250.1))
+    doubtful = run("solve audit.csv --margin 2000").json
+    assert doubtful["strategy"]["audit"] == pytest.approx(0.3, abs=2e-4)
     assert 70 < found["rosters"].count(["audit"]) < 130
     assert "audit" in Path("plan.svg").read_text()
     assert "comply" in postprint("stackelberg", "solve", "audit.csv").out
@@ -38,7 +40,7 @@ def test_an_audit_in_money(run, postprint):
 def test_plans_feed_a_log_that_is_kept_in_a_spreadsheet(run):
     first = run(f"plan {PARK} --context a --out log.csv").json
     assert first["regret_bound"] == pytest.approx(run(f"dimensions {PARK}").json["sl"])
-    assert "give it as --log" in run(f"plan {PARK} --context a --out log.csv").err
+    assert "give it as --log" in run(f"plan {PARK} --context b --out log.csv").err
     unfilled = run(f"plan {PARK} --context a --log log.csv").json
     assert unfilled["strategy"] == first["strategy"]
     assert [each["code"] for each in unfilled["warnings"]] == ["open_rounds"]
@@ -47,7 +49,7 @@ def test_plans_feed_a_log_that_is_kept_in_a_spreadsheet(run):
     log.to_csv("log.csv", index=False, sep=";", decimal=",")
     second = run(f"plan {PARK} --context a --log log.csv --out log.csv").json
     assert "logger" in second["possible_types"]
-    assert second["hypotheses_left"] < first["hypotheses_left"]
+    assert second["rule"] in ("posterior", "probe")
     assert second["regret_bound"] is None
     assert "types_unseen" in [each["code"] for each in second["warnings"]]
     kept = pd.read_csv("log.csv", sep=";", decimal=",", dtype={"note": str})
@@ -59,15 +61,15 @@ def test_plans_feed_a_log_that_is_kept_in_a_spreadsheet(run):
     assert (replayed["rounds"], replayed["regret_bound"]) == (1, None)
 
 
-def test_a_conflict_names_its_line_and_best_goes_on(run):
+def test_a_conflict_names_its_line_if_it_is_refused(run):
     Path("log.csv").write_text("context,type\na,hunter\na,hunter\na,logger\n")
-    refused = run(f"fit {PARK} --log log.csv --out model")
+    refused = run(f"fit {PARK} --log log.csv --out model --on-conflict error")
     assert (refused.status, Path("model").exists()) == (2, False)
     assert "log.csv, line 4" in refused.err
-    assert run(f"fit {PARK} --log log.csv --out model --on-conflict best").json["conflicts"] == 1
+    assert run(f"fit {PARK} --log log.csv --out model").json["conflicts"] == 1
     plans = run("predict model seasons.csv --out plans.csv").json["plans"]
     written = pd.read_csv("plans.csv")
-    assert written["possible_types"][0] == "hunter"
+    assert written["possible_types"][0] == ", ".join(plans[0]["possible_types"])
     assert list(written["plan_gate"]) == pytest.approx([x["strategy"]["gate"] for x in plans])
 
 
@@ -106,7 +108,7 @@ def test_a_log_keeps_its_cells_however_often_it_is_added_to(run):
         assert run(f"plan {PARK} --context c --log log.csv --out log.csv").status == 0
     after = pd.read_csv("log.csv", dtype=str)
     assert after[list(before)][:3].equals(before)
-    assert list(after["context"][3:]) == ["c", "c"]
+    assert list(after["context"][3:]) == ["c"]
     assert "holds more rounds" in run(f"plan {PARK} --context c --log old.csv --out log.csv").err
 
 
@@ -123,19 +125,19 @@ def test_a_log_is_locked_from_before_it_is_read_until_it_is_written(run, monkeyp
     assert run(line).status == 0
     assert (rivals[0].status, "another run is writing" in rivals[0].err) == (2, True)
     assert run(line).status == 0
-    assert pd.read_csv("log.csv")["context"].tolist() == ["a", "b", "b"]
+    assert pd.read_csv("log.csv")["context"].tolist() == ["a", "b"]
 
 
-def test_written_plans_keep_their_responses_and_the_summary_warns_of_rounding(run, park, postprint):
-    found = run(f"plan {PARK} --context b --out log.csv").json
+def test_textbook_plans_keep_their_digits_and_the_summary_warns_of_rounding(run, park, postprint):
+    found = run(f"plan {PARK} --context b --margin 0 --out log.csv").json
     logged = pd.read_csv("log.csv").filter(like="plan_").iloc[0].to_numpy()
     for strategy in (found["strategy"], logged):
-        regrets = {name: park[0].regret(strategy, name, "b") for name in found["regrets"]}
+        regrets = {name: park[0].regret(strategy, name, "b", margin=0) for name in found["regrets"]}
         assert regrets == pytest.approx(found["regrets"], abs=1e-12)
     nudged = np.clip(logged - 1e-5 * np.eye(5), 0, 1)
     lost = max(park[0].regret(each, name, "b") for each in nudged for name in found["regrets"])
     assert found["worst_regret"] + 0.01 < lost == pytest.approx(found["regret_if_ties_lost"], 1e-3)
-    printed = postprint("stackelberg", "plan", *PARK.split(), "--context", "b").out
+    printed = postprint("stackelberg", "plan", *PARK.split(), "--context", "b", "--margin", 0).out
     assert "Rounding breaks ties" in printed
 
 
@@ -144,4 +146,17 @@ def test_rosters_repeat_only_with_a_seed_and_on_the_same_day(run):
         return run(f"plan {PARK} --rule myopic --context a --rosters 200 {more}").json["rosters"]
 
     assert draw("") != draw("")
-    assert draw("--seed 1") == draw("--seed 1 --out log.csv") != draw("--seed 1 --log log.csv")
+    first, again = draw("--seed 1"), "--seed 1 --log log.csv --out log.csv"
+    assert first == draw("--seed 1 --out log.csv") == draw("--seed 1 --out log.csv") == draw(again)
+    assert len(pd.read_csv("log.csv")) == 1
+    assert first != draw(f"{again} --new-round") == draw(again)
+    assert len(pd.read_csv("log.csv")) == 2
+
+
+def test_a_repeated_plan_replaces_its_own_open_row_and_keeps_its_notes(run):
+    Path("log.csv").write_text("context,type,note\nb,,quiet\nb,hunter,\nC,,by boat\nd,,\n")
+    line = f"plan {PARK} --rule myopic --log log.csv --out log.csv --rosters 30 --seed 2 --context"
+    first, _, second = (run(f"{line} {context}").json for context in "cbc")
+    log = pd.read_csv("log.csv")
+    assert (list(log["context"]), log["note"][2]) == (list("bbcdb"), "by boat")
+    assert (log["plan_gate"][2], second["rosters"]) == (first["strategy"]["gate"], first["rosters"])

@@ -10,11 +10,12 @@ learner can promise is the Stackelberg-Littlestone dimension,
 and the rule SSOA reaches it by playing that x.
 
 Read in this order:
-    version_space.py  sets of hypotheses, and how a context splits them
-    sl_dimension.py   the recursion above
+    sl_dimension.py   the recursion above, over the sets of version_space.py
     rules.py          SSOA and the other rules, online and from a sample
     search.py         the inner min-max over strategies, solved exactly
+    margin.py         from that strategy to one that rests on no tie
 
-The model, SL, SSOA, minimax and the SN dimension are the paper's. The search, the rules halving,
-myopic and guarded, rosters, logs without types and the exact condition in SG are ours.
+The model, SL, SSOA, minimax and the SN dimension are the paper's. The search, the margin, the rules
+halving, myopic, guarded, posterior and probe, rosters, logs without types or with errors, and the
+exact condition in SG are ours.
 """

@@ -1,7 +1,6 @@
 """Let each rule plan every round of a log from the rounds before it."""
 
 import contextlib
-import functools
 import math
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ import numpy as np
 from postprint.core.arrays import Floats
 from postprint.core.errors import warn
 from postprint.core.progress import progress
-from .evidence import Evidence, Round
+from .evidence import Belief, Evidence, Round
 from .rules import move_online
 from .sl_dimension import SLDimension, TooLargeError
 from .version_space import Context, Problem
@@ -28,18 +27,23 @@ class ReplayRecord:
 
 
 def replay_rounds(
-    problem: Problem, dimension: SLDimension, rounds: list[Round], on_conflict: str
+    problem: Problem,
+    dimension: SLDimension,
+    rounds: list[Round],
+    on_conflict: str,
+    margin: float | None,
 ) -> ReplayRecord:
     """Charge each rule, in each round, for the worst type that fits it and the whole log."""
-    evidence, spaces = Evidence.empty(problem), []
+    evidence, spaces = Evidence.empty(problem), set()
     for seen in rounds:
-        spaces.append(evidence.space)
+        if (belief := evidence.belief(problem, on_conflict)).weights is None:
+            spaces.add(belief.space)
         evidence = evidence.after(problem, seen, on_conflict)
     rules = ["halving", "myopic", "plurality"]
     bound = problem.largest_mistake * math.log2(len(problem.hypotheses))
     if all(seen.context.is_listed for seen in rounds):
         with contextlib.suppress(TooLargeError):
-            bound, *_ = map(dimension.solve, dict.fromkeys([problem.everything, *spaces]))
+            bound, *_ = map(dimension.solve, [problem.everything, *sorted(spaces)])
             rules.insert(0, "ssoa")
     if "ssoa" not in rules:
         warn(
@@ -50,19 +54,30 @@ def replay_rounds(
 
     promised = [evidence.keeps_bound]
 
-    @functools.cache
-    def regrets_by_type(context: Context, space: int) -> Floats:
-        solver, types = context.solver, list(context.split(space))
-        moves = [move_online(rule, problem, dimension, context, space) for rule in rules]
+    def play(context: Context, belief: Belief) -> tuple[Floats, float]:
+        """Return each rule's regret by type, and what its margin cost the first rule."""
+        judge = problem.model.margin(context.solver, margin)
+        moves = [move_online(rule, problem, dimension, context, belief) for rule in rules]
         promised.append(moves[0].bound is not None)
-        played = [solver.payoffs.use_spare(move.strategy, types) for move in moves]
-        return problem.model.scale * np.array([solver.regrets(each) for each in played])
+        played = [judge.secure(move.strategy, move.aim, move.types) for move in moves]
+        return np.array([judge.regrets(each.strategy) for each in played]), played[0].cost
 
-    regrets, final = np.zeros((len(rules), len(rounds))), evidence.space
+    known: dict[tuple[Context, int], tuple[Floats, float]] = {}
+    regrets, final = np.zeros((len(rules), len(rounds))), evidence.belief(problem, on_conflict)
+    so_far = Evidence.empty(problem)
     with progress("replaying", len(rounds), unit="round") as advance:
-        for index, (seen, space) in enumerate(zip(rounds, spaces, strict=True)):
-            charged = regrets_by_type(seen.context, space)[:, _suspects(seen, final)]
-            regrets[:, index] = charged.max(axis=1, initial=0)
+        for index, seen in enumerate(rounds):
+            belief = so_far.belief(problem, on_conflict)
+            if belief.weights is not None:
+                by_type, cost = play(seen.context, belief)
+            else:
+                if (key := (seen.context, belief.space)) not in known:
+                    known[key] = play(seen.context, belief)
+                by_type, cost = known[key]
+            charged = by_type[:, _suspects(seen, final.space)]
+            regrets[:, index] = problem.model.scale * charged.max(axis=1, initial=0)
+            bound += cost
+            so_far = so_far.counting(seen)
             advance(1)
     return ReplayRecord(
         rounds=len(rounds),

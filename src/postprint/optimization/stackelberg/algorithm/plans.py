@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
 from postprint.core.checks import MAX_CEILING, check_count, check_number, check_seed
 from postprint.core.errors import InputError
 from postprint.core.text import quoted
 from .game import GameModel
+from .margin import DIGITS
 
 MAX_ROSTER_CELLS = 5_000_000
 _MOST_DIGITS = 7
@@ -33,6 +34,9 @@ class PlanRecord:
     regret_bound: float | None
     rule: str
     resources: int | None
+    margin: float | None
+    margin_cost: float
+    error_rate: float | None
 
     def sample(self, n: int, seed: int | None = None, *, day: int = 0) -> list[list[str]]:
         """Draw `n` rosters: each the targets to cover, or a list of the one action to take.
@@ -57,6 +61,12 @@ class PlanRecord:
         points = np.random.default_rng(entropy).random((n, 1)) + np.arange(teeth)
         hits = np.searchsorted(ends, points, side="right").tolist()
         return [[names[hit] for hit in dict.fromkeys(row) if hit < len(names)] for row in hits]
+
+
+def digits_of(plan: PlanRecord) -> int:
+    """Return the decimals that show a plan exactly. A textbook plan may have none, and gets 4."""
+    values = np.array(list(plan.strategy.values()))
+    return next((d for d in DIGITS if np.abs(values.round(d) - values).max() < 1e-13), DIGITS[0])
 
 
 Strategy = PlanRecord | Mapping[Any, float] | ArrayLike
@@ -102,6 +112,16 @@ def check_strategy(model: GameModel, values: Floats, place: str) -> tuple[Floats
             f"{model.resources} resources. Correct one or the other."
         )
     return low, high
+
+
+def check_allowed(model: GameModel, allowed: Mask, values: Floats, place: str) -> None:
+    """Refuse a strategy that makes a forbidden move, whose payoffs nobody knows."""
+    if (made := (values > 1e-9) & ~allowed).any():
+        name = quoted(model.actions.all[int(made.argmax())])
+        raise InputError(
+            f"{place}: the plan gives {name} a probability, but the game forbids that. Correct "
+            "one or the other."
+        )
 
 
 def _rounding_error(values: Floats) -> float:

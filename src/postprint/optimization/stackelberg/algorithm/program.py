@@ -1,6 +1,5 @@
-"""One HiGHS model for a whole game, to which a search adds rows and from which it takes them."""
+"""A game's HiGHS model, to which a search adds rows and from which it takes them."""
 
-import functools
 from typing import Any
 
 import highspy
@@ -8,7 +7,7 @@ import numpy as np
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import UnavailableError
-from .payoffs import Payoffs
+from .payoffs import Payoffs, Rows
 
 _STATUS = highspy.HighsModelStatus
 _NONE_FEASIBLE = (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible)
@@ -28,16 +27,24 @@ class Program:
             that an answer does not depend on the machine.
     """
 
-    def __init__(self, actions: int, types: int, resources: int | None) -> None:
-        self._actions, self._types, self._resources = actions, types, resources
-        self._sizes: list[tuple[int, int]] = [(1, actions)]  # rows and entries, at each depth
+    _payoffs: Payoffs  # those of the search that was last started
+
+    def __init__(self, types: int, resources: int | None) -> None:
+        self._types, self._resources, self._actions = types, resources, 0
+        self._sizes: list[tuple[int, int]] = []  # rows and entries, at each depth
+        self._models: dict[int, Any] = {}  # by the number of actions in play
         self.work = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_highs"}
+        return vars(self) | {"_models": {}}
 
-    @functools.cached_property
+    @property
     def _highs(self) -> Any:
+        if self._actions not in self._models:
+            self._models[self._actions] = self._new_model()
+        return self._models[self._actions]
+
+    def _new_model(self) -> Any:
         highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         highs.silent()
         highs.setOptionValue("presolve", "off")
@@ -52,19 +59,26 @@ class Program:
         highs.addRow(*total, self._actions, columns, np.ones(self._actions))
         return highs
 
-    def start(self, weights: Floats) -> None:
+    def start(self, payoffs: Payoffs, weights: Floats) -> None:
         """Weigh the first regret variables, and forget earlier searches, even interrupted ones."""
+        self._payoffs, self._actions = payoffs, len(payoffs.columns)
         self._keep_rows(1)
-        del self._sizes[1:]
+        self._sizes = [(1, self._actions)]
         costs = np.zeros(self._types)
         costs[: len(weights)] = weights
         columns = np.arange(self._actions, self._actions + self._types, dtype=np.int32)
         self._highs.changeColsCost(self._types, columns, costs)
         self._highs.clearSolver()
 
-    def push(self, payoffs: Payoffs, type_: int, response: int, variable: int, goal: float) -> None:
-        """Make a type choose a response, and a regret variable cover the shortfall from `goal`."""
-        lower, columns, values = payoffs.preference_rows(type_, response)
+    def push(
+        self, type_: int, response: int, variable: int, goal: float, rows: Rows | None = None
+    ) -> None:
+        """Make a regret variable cover a response's shortfall from `goal`, and add `rows`.
+
+        By default they are those that make the type choose this response.
+        """
+        payoffs = self._payoffs
+        lower, columns, values = rows or payoffs.preference_rows(type_, response)
         constant, own_columns, own_values = payoffs.leader_row(type_, response)
         count, entries = len(lower) + 1, values.size + len(own_values) + 1
         self._highs.addRows(
@@ -102,8 +116,9 @@ class Program:
                 f'the solver gave up ("{highs.modelStatusToString(status)}"). '
                 "Bring the largest payoffs nearer to the others."
             )
-        strategy = np.array(highs.getSolution().col_value[: self._actions])
-        return highs.getObjectiveValue(), np.clip(strategy, 0, 1)
+        strategy = np.zeros(len(self._payoffs.allowed))
+        strategy[self._payoffs.columns] = highs.getSolution().col_value[: self._actions]
+        return highs.getObjectiveValue(), strategy.clip(0, self._payoffs.allowed)
 
     def _keep_rows(self, count: int) -> None:
         rows = np.arange(count, self._highs.getNumRow(), dtype=np.int32)

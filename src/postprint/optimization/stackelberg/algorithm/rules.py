@@ -3,12 +3,19 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.text import quoted
-from .search import Solution, Solver
+from .evidence import Belief
+from .margin import Aim
+from .search import Solver
 from .sl_dimension import SLDimension, TooLargeError
 from .version_space import Context, Problem
+
+_RARE = 0.05  # of the likeliest type's probability: a type with less is not planned for
+_SLIGHT = 1e-3  # of the leader's range: a smaller regret is not worth a probe
 
 
 @dataclass
@@ -27,37 +34,96 @@ class IsCostly:
 
 @dataclass(frozen=True)
 class Move:
-    """A strategy, the rule behind it, and the rule's bound as a share of the leader's range."""
+    """A rule's textbook strategy.
+
+    Attributes:
+        aim: What it minimizes.
+        types: Those that may come.
+        bound: The rule's, as a share of the leader's range.
+    """
 
     strategy: Floats
     rule: str
+    aim: Aim
+    types: tuple[int, ...]
     bound: float | None = None
 
 
-def move_by_plurality(context: Context, space: int) -> Move:
+def move_by_minimax(solver: Solver, types: tuple[int, ...], rule: str = "minimax") -> Move:
+    """Minimize the regret against the worst type."""
+    return Move(solver.minimax(types).strategy, rule, Aim(types), types)
+
+
+def move_by_mean(solver: Solver, types: tuple[int, ...], weights: Floats, rule: str) -> Move:
+    """Minimize the mean regret over the types."""
+    weights = weights / weights.sum()
+    aim = Aim(types, weights=tuple(weights.tolist()))
+    return Move(solver.expected(types, weights).strategy, rule, aim, types)
+
+
+def move_by_plurality(context: Context, belief: Belief) -> Move:
     """Play the optimum against the type that most hypotheses expect."""
-    split = context.split(space)
-    likeliest = max(split, key=lambda type_: split[type_].bit_count())
-    return Move(context.solver.minimax([likeliest]).strategy, "plurality")
+    votes = belief.votes(context)
+    likeliest = (max(votes, key=votes.__getitem__),)
+    strategy = context.solver.minimax(likeliest).strategy
+    return Move(strategy, "plurality", Aim(likeliest), tuple(votes))
 
 
-def move_from_sample(context: Context, space: int, is_costly: IsCostly | None) -> Move:
+def move_by_posterior(context: Context, belief: Belief, types: int) -> Move:
+    """Minimize the mean regret over the likely types. If the opponent often errs, all are."""
+    votes, expected = belief.votes(context), np.zeros(types)
+    expected[list(votes)] = list(votes.values())
+    strays = (1 - expected) / max(types - 1, 1)
+    chances = (1 - belief.stray_rate) * expected + belief.stray_rate * strays
+    shares = (chances / chances.max()).round(2)  # so that like days share a search
+    likely = np.flatnonzero(shares >= _RARE)
+    move = move_by_mean(context.solver, tuple(likely.tolist()), shares[likely], "posterior")
+    if belief.is_blind:
+        suspects = sorted((x for x in move.types if x in votes), key=lambda x: -shares[x])
+        return _probe(context.solver, move, suspects)
+    return move
+
+
+def _probe(solver: Solver, move: Move, suspects: list[int]) -> Move:
+    """Play one suspect's optimum in place of a hedge to which all would respond alike.
+
+    A log of responses learns nothing from such a hedge, and would pay for it in every round.
+    """
+
+    def tells_apart(strategy: Floats) -> bool:
+        return len(set(solver.payoffs.offers(strategy)[suspects].argmax(axis=1))) > 1
+
+    if len(suspects) > 1 and not tells_apart(move.strategy):
+        regrets = solver.regrets(move.strategy)
+        for type_ in suspects:
+            strategy = solver.minimax([type_]).strategy
+            if regrets[type_] > _SLIGHT and tells_apart(strategy):
+                return Move(strategy, "probe", Aim((type_,)), move.types)
+    return move
+
+
+def move_from_sample(context: Context, belief: Belief, is_costly: IsCostly | None) -> Move:
     """Hedge between all possible types. Guarded by `is_costly`, trust the plurality if it is."""
-    types = tuple(context.split(space))
+    types = tuple(context.split(belief.space))
     if is_costly and is_costly(context.solver, types):
-        return move_by_plurality(context, space)
-    return Move(context.solver.minimax(types).strategy, "minimax")
+        return move_by_plurality(context, belief)
+    return move_by_minimax(context.solver, types)
 
 
 def move_online(
-    rule: str, problem: Problem, dimension: SLDimension, context: Context, space: int
+    rule: str, problem: Problem, dimension: SLDimension, context: Context, belief: Belief
 ) -> Move:
     """Minimize, against the worst type, this round's regret plus a price on what is left."""
     if rule == "plurality":
-        return move_by_plurality(context, space)
+        return move_by_plurality(context, belief)
+    if (
+        belief.weights is not None
+    ):  # a price on what is left assumes that each round shows the true type
+        return move_by_posterior(context, belief, len(problem.model.types))
+    space = belief.space
     split, solver = context.split(space), context.solver
     if rule == "myopic":
-        return Move(solver.minimax(list(split)).strategy, rule)
+        return move_by_minimax(solver, tuple(split), rule)
     if rule != "halving":
         try:
             if not context.is_listed:
@@ -72,13 +138,14 @@ def move_online(
         else:
             # SSOA: argmin_x max_j regret(x, j) + SL(V_j)
             offsets = [dimension.values[part] for part in split.values()]
-            return _promise(solver.minimax(list(split), offsets), "ssoa", bound)
+            return _promise(solver, Aim(tuple(split), tuple(offsets)), "ssoa", bound)
     # Halving: R log2 |V_j| stands in for SL(V_j), which it bounds.
     price = problem.largest_mistake
     offsets = [price * math.log2(part.bit_count()) for part in split.values()]
     bound = price * math.log2(space.bit_count())
-    return _promise(solver.minimax(list(split), offsets), "halving", bound)
+    return _promise(solver, Aim(tuple(split), tuple(offsets)), "halving", bound)
 
 
-def _promise(found: Solution, rule: str, bound: float) -> Move:
-    return Move(found.strategy, rule, bound if found.is_proven else None)
+def _promise(solver: Solver, aim: Aim, rule: str, bound: float) -> Move:
+    found = solver.minimax(aim.types, aim.offsets)
+    return Move(found.strategy, rule, aim, aim.types, bound if found.is_proven else None)

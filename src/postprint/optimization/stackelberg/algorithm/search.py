@@ -14,13 +14,14 @@ from operator import add
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import warn
+from postprint.core.errors import InputError, warn
 from .payoffs import Payoffs
 from .program import Program
 
 GAP = 1e-10  # of the leader's range: a smaller gain is not looked for
 MAX_WORK = 60_000  # of one search
 _MAX_PROFILES = 12
+MAX_SPREAD = 2e7  # times the ordinary range: beyond this, a payoff in play defeats the solver
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,21 @@ class Solver:
     def __init__(self, payoffs: Payoffs, program: Program) -> None:
         self.payoffs, self.program = payoffs, program
         self._solved: dict[tuple[tuple[int, ...], tuple[float, ...]], Solution] = {}
+        self._expected: dict[tuple[tuple[int, ...], bytes], Solution] = {}
         self._profiles: dict[tuple[int, ...], set[tuple[float, ...]]] = {}
 
     @functools.cached_property
     def alone(self) -> list[_Alone]:
         """What can be had against each type, if it is known."""
+        payoffs = self.payoffs
+        for name, side in (("leader", payoffs.leader), ("follower", payoffs.follower)):
+            if (spread := np.abs(payoffs.in_play(side)).max()) > MAX_SPREAD:
+                raise InputError(
+                    f"the game: a payoff of the {name} lies {spread:.0e} times the range of the "
+                    "others away from them, on a move that may be made. That cannot be solved "
+                    'reliably. Mark the whole move "forbidden", or bring the payoff within a '
+                    "million times that range."
+                )
         return [self._face_alone(type_) for type_ in range(len(self.payoffs.leader))]
 
     @functools.cached_property
@@ -110,7 +121,11 @@ class Solver:
 
     def expected(self, types: Sequence[int], weights: Floats) -> Solution:
         """Minimize the weighted sum of the types' regrets."""
-        return _Search(self, types, np.zeros(len(types)), weights).run()
+        key = tuple(types), weights.tobytes()
+        found = self._expected.get(key) or _Search(self, types, np.zeros(len(types)), weights).run()
+        if found.is_proven:
+            self._expected[key] = found
+        return found
 
     def _profiles_of(self, types: tuple[int, ...]) -> set[tuple[float, ...]]:
         """Return the regrets, against these types, of some good strategies."""
@@ -125,12 +140,13 @@ class Solver:
             offers = payoffs.offers(shared)[type_].tolist()
             found = [(offer, at, shared) for at, offer in enumerate(offers) if offer > -math.inf]
         else:
-            for response in range(payoffs.leader.shape[2]):
-                self.program.start(np.ones(1))
-                self.program.push(payoffs, type_, response, 0, 1.0)
+            top = max(float(payoffs.in_play(payoffs.leader).max()), 1.0)
+            for response in np.flatnonzero(payoffs.responses[type_]).tolist():
+                self.program.start(payoffs, np.ones(1))
+                self.program.push(type_, response, 0, top)
                 if solved := self.program.solve():
-                    found.append((1 - solved[0], response, solved[1]))
-        found.sort(key=lambda each: -each[0])
+                    found.append((top - solved[0], response, solved[1]))
+        found.sort(key=lambda each: -round(each[0], 11))  # so that units never decide a tie
         optimum = float(payoffs.offers(found[0][2])[type_].max())
         return _Alone(optimum, [(max(optimum - value, 0), at, x) for value, at, x in found])
 
@@ -152,11 +168,12 @@ class _Search:
         self._enough, self._cutoff = max(enough, GAP), ceiling
         starts = self._solver.cross_regrets[np.ix_(self._types, self._types)]
         values = [self._total(self._terms(regrets)) for regrets in starts]
-        start = int(np.argmin(values))
+        start = int(np.argmin(np.round(values, 11)))
         terms = self._try(self._solver.alone[self._types[start]].responses[0][2])
         if self._best.value > self._enough:
             self._most_work = self._program.work + MAX_WORK
-            self._program.start(np.ones(1) if self._weights is None else self._weights)
+            weights = np.ones(1) if self._weights is None else self._weights
+            self._program.start(self._solver.payoffs, weights)
             self._branch(terms, 0.0)
             if self._program.work > self._most_work:
                 _warn_of_stop(len(self._types))
@@ -166,7 +183,7 @@ class _Search:
     def _branch(self, terms: Floats, bound: float) -> None:
         """Try each response of the unfixed type with the largest term."""
         is_root = bool(self._unfixed.all())
-        place = int(np.argmax(np.where(self._unfixed, terms, -np.inf)))
+        place = int(np.argmax(np.where(self._unfixed, terms.round(11), -np.inf)))
         type_, offset = self._types[place], self._offsets[place]
         alone = self._solver.alone[type_]
         variable = 0 if self._weights is None else place
@@ -179,7 +196,7 @@ class _Search:
             if least >= self._cutoff or self._is_over():
                 break
             goal = alone.optimum + offset
-            self._program.push(self._solver.payoffs, type_, response, variable, goal)
+            self._program.push(type_, response, variable, goal)
             solved = (least, strategy) if is_root else self._program.solve()
             if solved and solved[0] < self._cutoff:
                 deeper = self._try(solved[1])
@@ -194,7 +211,7 @@ class _Search:
     def _try(self, strategy: Floats) -> Floats:
         """Keep a strategy if it is the best so far, and return each type's term."""
         terms = self._terms(self._solver.regrets(strategy)[self._types])
-        if (value := self._total(terms)) < self._best.value:
+        if (value := self._total(terms)) < self._best.value - GAP / 100:
             self._best, self._cutoff = Solution(value, strategy), min(self._cutoff, value - GAP)
         return terms
 

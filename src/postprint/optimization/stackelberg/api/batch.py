@@ -36,8 +36,10 @@ class BatchLeader:
         gamma: The regret that is acceptable, as a share of the leader's range of payoffs.
         rule: `minimax` always hedges between the possible types. `guarded` does so if that keeps
             regret within `gamma`, and otherwise plays against the type that most hypotheses expect.
-        on_conflict: When the log contradicts every hypothesis, `error` refuses it, and `best`
-            keeps the hypotheses with the fewest mistakes.
+        on_conflict: When a round contradicts every hypothesis, `weigh` takes the opponent to err,
+            and plans against the hypotheses that are still likely. `error` refuses the round, and
+            `best` keeps the hypotheses with the fewest mistakes.
+        margin: As in `Game.solve`.
     """
 
     def __init__(
@@ -46,17 +48,24 @@ class BatchLeader:
         hypotheses: Hypotheses,
         gamma: float = GAMMA,
         rule: BatchRule = "guarded",
-        on_conflict: ConflictRule = "error",
+        on_conflict: ConflictRule = "weigh",
+        *,
+        margin: float | None = None,
     ) -> None:
-        self._options = BatchOptions(gamma, rule, on_conflict)
+        self._options = BatchOptions(gamma, rule, on_conflict, margin)
         self._game, self._problem = game, join(game, hypotheses)
         self._fitted: Evidence | None = None
         self._is_costly = IsCostly(self._options.gamma) if rule == "guarded" else None
 
     @property
     def remaining(self) -> list[str]:
-        """The names of the hypotheses that fit the log."""
-        return self._evidence.kept(self._problem)
+        """The names of the hypotheses that are left, the likeliest first."""
+        return list(self.weights)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The probability of each of those. They are equal on a clean log of types."""
+        return self._evidence.kept(self._problem, self._options.on_conflict)
 
     def fit(self, contexts: Contexts, types: Iterable[object] | None = None) -> Self:
         """Learn afresh from contexts and their types. Without `types`, `contexts` is a log."""
@@ -116,20 +125,13 @@ class BatchLeader:
         ]
 
     def _plans(self, located: list[Context]) -> list[Plan]:
-        space, plans = self._evidence.space, []
+        model, margin, plans = self._problem.model, self._options.margin, []
+        belief = self._evidence.belief(self._problem, self._options.on_conflict)
         with progress("planning", len(located), unit="context") as advance:
             for each in located:
-                move = move_from_sample(each, space, self._is_costly)
+                move = move_from_sample(each, belief, self._is_costly)
                 plans.append(
-                    make_plan(
-                        self._problem.model,
-                        each.solver,
-                        move.strategy,
-                        list(each.split(space)),
-                        rule=move.rule,
-                        context=each.name,
-                        hypotheses_left=space.bit_count(),
-                    )
+                    make_plan(model, each.solver, move, margin, context=each.name, belief=belief)
                 )
                 advance(1)
         return plans

@@ -11,8 +11,10 @@ from postprint.core.errors import InputError
 from postprint.core.tables import TableLike, as_table
 from ..algorithm.game import GameModel
 from ..algorithm.names import Names, spell
-from ..algorithm.plans import Strategy, as_strategy, check_strategy
+from ..algorithm.plans import Strategy, as_strategy, check_allowed, check_strategy
+from ..algorithm.rules import move_by_mean, move_by_minimax
 from ..files.game_tables import read_model, read_prior
+from ..options import check_margin
 from .plans import Plan, make_plan
 
 
@@ -23,9 +25,11 @@ class Game:
     and actions are known by name, and the number 2 is the name "2".
 
     Examples:
-        >>> plan = Game.from_matrices([[2, 4], [1, 3]], [[[1, 0], [0, 1]]]).solve()
-        >>> plan.strategy, round(plan.value, 9)
-        ({'0': 0.5, '1': 0.5}, 3.5)
+        >>> game = Game.from_matrices([[2, 4], [1, 3]], [[[1, 0], [0, 1]]])
+        >>> game.solve().strategy, round(game.solve().value, 9)
+        ({'0': 0.4999, '1': 0.5001}, 3.4999)
+        >>> game.solve(margin=0).strategy
+        {'0': 0.5, '1': 0.5}
     """
 
     def __init__(self, model: GameModel) -> None:
@@ -40,6 +44,7 @@ class Game:
                 `defender_covered`, `defender_uncovered`, `attacker_covered` and
                 `attacker_uncovered`. A matrix game has `type`, `leader_action`,
                 `follower_action`, `leader_payoff` and `follower_payoff`. Either may have `context`.
+                The word `forbidden` in place of its payoffs rules a move out.
             resources: In a security game, how many targets can be covered at once.
         """
         return cls(read_model(as_table(table), resources))
@@ -49,6 +54,8 @@ class Game:
         cls, leader: ArrayLike, followers: ArrayLike | Mapping[Any, ArrayLike]
     ) -> Self:
         """Make a matrix game. Actions are named "0", "1" and so on.
+
+        `-inf` forbids a move: a whole row of `leader`, or a whole column of a follower.
 
         Args:
             leader: Its payoffs, `(actions, responses)`; or one such matrix for each type.
@@ -84,6 +91,8 @@ class Game:
         types: Iterable[object] | None = None,
         context: object = None,
         prior: Mapping[Any, float] | TableLike | None = None,
+        *,
+        margin: float | None = None,
     ) -> Plan:
         """Return the plan whose largest regret is least. For one type, that is the equilibrium.
 
@@ -92,8 +101,11 @@ class Game:
             context: Needed if the payoffs depend on it.
             prior: Weights by type, or a table of `type` and `probability`. The plan then has
                 the least expected regret, which is the highest expected payoff.
+            margin: Followers may choose any response within this much of their best payoff, and
+                are expected to choose the worst for the leader. By default that covers ties
+                alone. 0 gives the textbook equilibrium, whose ties go to the leader.
         """
-        model = self._model
+        model, margin = self._model, check_margin(margin)
         solver = model.solver(context)
         named = model.types.all if types is None else types
         named = [named] if isinstance(named, str) or not isinstance(named, Iterable) else named
@@ -102,19 +114,23 @@ class Game:
             raise InputError("types: none is given. Name one, or leave the argument out.")
         name = None if context is None else spell(context)
         if prior is None:
-            strategy = solver.minimax(chosen).strategy
-            return make_plan(model, solver, strategy, chosen, rule="minimax", context=name)
+            move = move_by_minimax(solver, tuple(chosen))
+            return make_plan(model, solver, move, margin, context=name)
         weights = read_prior(prior, model.types)
         if not (chosen := [type_ for type_ in chosen if weights[type_] > 0]):
             place = getattr(prior, "path", "prior")
             raise InputError(f"{place}: no possible type has a probability above 0. Give one some.")
-        weights = weights[chosen] / weights[chosen].sum()
-        strategy = solver.expected(chosen, weights).strategy
-        return make_plan(
-            model, solver, strategy, chosen, rule="prior", context=name, weights=weights
-        )
+        move = move_by_mean(solver, tuple(chosen), weights[chosen], "prior")
+        return make_plan(model, solver, move, margin, context=name)
 
-    def regret(self, strategy: Strategy, type: object, context: object = None) -> float:
+    def regret(
+        self,
+        strategy: Strategy,
+        type: object,
+        context: object = None,
+        *,
+        margin: float | None = None,
+    ) -> float:
         """Return a strategy's regret against a type, in the leader's units.
 
         Args:
@@ -122,13 +138,18 @@ class Game:
                 They are taken as exact, so rounding them can change the type's response.
             type: The follower's.
             context: Needed if the payoffs depend on it. A plan's own is the default.
+            margin: As in `solve`, so ties go against the leader. A plan's own is the default.
         """
         model = self._model
         if context is None and isinstance(strategy, Plan):
             context = strategy.context
-        values = as_strategy(model, strategy)
+        if margin is None and isinstance(strategy, Plan):
+            margin = strategy.margin
+        values, solver = as_strategy(model, strategy), model.solver(context)
         check_strategy(model, values, "strategy")
-        return model.scale * float(model.solver(context).regrets(values)[model.types.find(type)])
+        check_allowed(model, solver.payoffs.allowed, values, "strategy")
+        regrets = model.margin(solver, check_margin(margin)).regrets(values)
+        return model.scale * float(regrets[model.types.find(type)])
 
 
 def _as_matrices(name: str, values: Any) -> Floats:
@@ -138,7 +159,7 @@ def _as_matrices(name: str, values: Any) -> Floats:
         array = np.empty(0)
     if array.ndim not in (2, 3):
         raise InputError(f"{name}: expected a matrix of numbers, or several of one shape.")
-    if not np.isfinite(array).all():
-        cell = np.argwhere(~np.isfinite(array))[0].tolist()
+    if not (array < np.inf).all():
+        cell = np.argwhere(~(array < np.inf))[0].tolist()
         raise InputError(f"{name}: the payoff at {cell} is not a finite number. Correct it.")
     return array if array.ndim == 3 else array[None]

@@ -13,7 +13,7 @@ from ..algorithm.shattering import Dimensions, largest_shattered, list_choices
 from ..algorithm.sl_dimension import SLDimension, TooLargeError
 from ..display.plots import save_replay_plot
 from ..files.logs import read_log
-from ..options import GAMMA, MAX_STATES, ConflictRule, check_gamma
+from ..options import GAMMA, MAX_STATES, ConflictRule, check_gamma, check_margin
 from .game import Game
 from .hypotheses import Hypotheses, join
 
@@ -71,7 +71,8 @@ class Replay(ReplayRecord):
         rounds: The rows that showed a type or a response.
         regret_by_rule: The totals of `ssoa` (if the class allows it), `halving`, `myopic`, and
             `plurality`, which trusts the type that most hypotheses expect.
-        regret_bound: What the first of those rules promised, or `None` if that does not apply.
+        regret_bound: What the first of those rules promised, with each round's `margin_cost`, or
+            `None` if that does not apply.
         conflicts: The rounds that contradicted every hypothesis then kept.
         regrets: Each rule's regret in each round.
     """
@@ -86,8 +87,9 @@ def replay(
     hypotheses: Hypotheses,
     log: TableLike,
     *,
-    on_conflict: str = "error",
+    on_conflict: str = "weigh",
     max_states: int = MAX_STATES,
+    margin: float | None = None,
 ) -> Replay:
     """Let each rule plan every round of a log from the rounds before it.
 
@@ -99,8 +101,9 @@ def replay(
         log: A path or a DataFrame.
         on_conflict: As in `OnlineLeader`.
         max_states: As in `OnlineLeader`.
+        margin: As in `Game.solve`.
     """
     check_choice("on_conflict", on_conflict, get_args(ConflictRule))
-    problem = join(game, hypotheses)
+    margin, problem = check_margin(margin), join(game, hypotheses)
     dimension, rounds = SLDimension(problem, max_states), read_log(problem, log)
-    return Replay(**vars(replay_rounds(problem, dimension, rounds, on_conflict)))
+    return Replay(**vars(replay_rounds(problem, dimension, rounds, on_conflict, margin)))

@@ -28,10 +28,13 @@ class OnlineLeader:
         hypotheses: The class, one of which is taken to be true.
         rule: `ssoa` has the least worst-case total regret. `halving` has a looser bound, and
             suits a class of any size. `myopic` minds only this round, and has no bound. `auto`
-            is `ssoa` whenever the hypotheses left allow it, and otherwise `halving`.
-        on_conflict: When a round contradicts every hypothesis, `error` refuses it, and `best`
-            keeps the hypotheses with the fewest mistakes.
+            is `ssoa` whenever the hypotheses left allow it, and otherwise `halving`. Once a
+            round shows an error or no type, `weigh` replaces any of them by `posterior`.
+        on_conflict: When a round contradicts every hypothesis, `weigh` takes the opponent to err,
+            and plans against the hypotheses that are still likely. `error` refuses the round, and
+            `best` keeps the hypotheses with the fewest mistakes.
         max_states: The most sets of hypotheses that `ssoa` may solve.
+        margin: As in `Game.solve`.
 
     Examples:
         >>> game = Game.from_matrices([[1, 0], [0, 1]], {"a": [[1, 0]] * 2, "b": [[0, 1]] * 2})
@@ -49,34 +52,41 @@ class OnlineLeader:
         game: Game,
         hypotheses: Hypotheses,
         rule: OnlineRule = "auto",
-        on_conflict: ConflictRule = "error",
+        on_conflict: ConflictRule = "weigh",
         *,
         max_states: int = MAX_STATES,
+        margin: float | None = None,
     ) -> None:
-        self._options = OnlineOptions(rule, on_conflict, max_states)
+        self._options = OnlineOptions(rule, on_conflict, max_states, margin)
         self._problem = join(game, hypotheses)
         self._dimension = SLDimension(self._problem, max_states)
         self._evidence = Evidence.empty(self._problem)
 
     @property
     def remaining(self) -> list[str]:
-        """The names of the hypotheses that are left."""
-        return self._evidence.kept(self._problem)
+        """The names of the hypotheses that are left, the likeliest first."""
+        return list(self.weights)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The probability of each of those. They are equal on a clean log of types."""
+        return self._evidence.kept(self._problem, self._options.on_conflict)
 
     def act(self, context: object) -> Plan:
         """Return the plan for a context: a name, or a mapping of `context` and the features."""
-        problem, space = self._problem, self._evidence.space
-        today = locate(problem, context)
-        move = move_online(self._options.rule, problem, self._dimension, today, space)
+        problem, options = self._problem, self._options
+        today, belief = (
+            locate(problem, context),
+            self._evidence.belief(problem, options.on_conflict),
+        )
         return make_plan(
             problem.model,
             today.solver,
-            move.strategy,
-            list(today.split(space)),
-            rule=move.rule,
+            move_online(options.rule, problem, self._dimension, today, belief),
+            options.margin,
             context=today.name,
-            hypotheses_left=space.bit_count(),
-            regret_bound=move.bound if self._evidence.keeps_bound else None,
+            belief=belief,
+            keeps_bound=self._evidence.keeps_bound,
         )
 
     def observe(

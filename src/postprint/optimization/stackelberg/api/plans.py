@@ -1,15 +1,13 @@
 """The plan that users get."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from postprint.core.arrays import Floats
 from postprint.core.files import PathLike
+from ..algorithm.evidence import Belief
 from ..algorithm.game import GameModel
 from ..algorithm.plans import PlanRecord
+from ..algorithm.rules import Move
 from ..algorithm.search import Solver
 from ..display.plots import save_plan_plot
 
@@ -20,19 +18,25 @@ class Plan(PlanRecord):
 
     Attributes:
         context: The context, if one was named.
-        strategy: The probability of each action, or of each target being covered.
-        responses: What each possible type is assumed to do. Its ties go to the leader.
-        regrets: For each possible type, how much more the leader would get by knowing it.
-        value: The leader's payoff against the worst of those types, or its mean under a prior.
+        strategy: The probability of each action, or of each target being covered. Unless `margin`
+            is 0, these have only the digits that are printed.
+        responses: What each possible type does. If it is tied, or within `margin`, this is the
+            response that hurts the leader most; with a `margin` of 0, the one that helps most.
+        regrets: For each possible type, the textbook optimum against it, less what the plan earns.
+        value: What the plan earns against the worst of those types, or its mean under a prior.
         worst_regret: The largest of `regrets`.
-        regret_if_ties_lost: The same, if tied followers do what hurts the leader most. Rounding
-            the probabilities can be enough to make them.
+        regret_if_ties_lost: The same, if tied followers do what hurts the leader most. It differs
+            only with a `margin` of 0.
         possible_types: The types that have not been ruled out.
         hypotheses_left: How many hypotheses the log leaves. `None` from `Game.solve`.
-        regret_bound: The most regret that this round and all later ones can add up to, or
-            `None` where there is no such promise.
+        regret_bound: The most regret that this round and all later ones can add up to, besides
+            each round's `margin_cost`. `None` where there is no such promise.
         rule: The rule that chose the strategy.
         resources: How many targets can be covered at once. `None` in a matrix game.
+        margin: The one that was asked for.
+        margin_cost: The regret that the plan adds, beside the textbook one, by resting on no tie.
+        error_rate: The fitted share of rounds in which the opponent errs. `None` while the log
+            shows no error.
     """
 
     def plot(self, path: PathLike) -> Path:
@@ -43,36 +47,39 @@ class Plan(PlanRecord):
 def make_plan(
     model: GameModel,
     solver: Solver,
-    strategy: Floats,
-    types: Sequence[int],
+    move: Move,
+    margin: float | None,
     *,
-    rule: str,
     context: str | None,
-    weights: Floats | None = None,
-    hypotheses_left: int | None = None,
-    regret_bound: float | None = None,
+    belief: Belief | None = None,
+    keeps_bound: bool = False,
 ) -> Plan:
-    """Describe a strategy in the user's names and units."""
-    types = list(types)
-    strategy = solver.payoffs.use_spare(strategy, types)
-    offers = solver.payoffs.offers(strategy)[types]
-    payoffs = model.lowest + model.scale * offers.max(axis=1)
-    regrets = model.scale * solver.regrets(strategy)[types]
-    least = solver.payoffs.offers(strategy, np.inf)[types].min(axis=1)
-    if_lost = regrets + model.scale * (offers.max(axis=1) - least)
+    """Secure a rule's strategy, and describe it in the user's names and units."""
+    types, judge = list(move.types), model.margin(solver, margin)
+    secured = judge.secure(move.strategy, move.aim, types)
+    strategy = secured.strategy
+    chosen, earned = (each[types] for each in judge.outcomes(strategy))
+    payoffs = model.lowest + model.scale * earned
+    regrets = if_lost = model.scale * judge.shortfalls(earned, types)
+    if margin == 0:
+        if_lost = model.scale * model.margin(solver, None).regrets(strategy)[types]
+    bound = move.bound if keeps_bound else None
     names = [model.types.all[type_] for type_ in types]
-    responses = [model.responses.all[response] for response in offers.argmax(axis=1)]
+    responses = [model.responses.all[response] for response in chosen]
     return Plan(
         context=context,
         strategy=dict(zip(model.actions.all, (strategy.round(14) + 0.0).tolist(), strict=True)),
         responses=dict(zip(names, responses, strict=True)),
         regrets=dict(zip(names, regrets.tolist(), strict=True)),
-        value=float(payoffs.min() if weights is None else payoffs @ weights),
+        value=float(payoffs @ move.aim.weights if move.rule == "prior" else payoffs.min()),
         worst_regret=float(regrets.max()),
         regret_if_ties_lost=float(if_lost.max()),
         possible_types=names,
-        hypotheses_left=hypotheses_left,
-        regret_bound=None if regret_bound is None else model.scale * regret_bound,
-        rule=rule,
+        hypotheses_left=None if belief is None else belief.space.bit_count(),
+        regret_bound=None if bound is None else model.scale * bound,
+        rule=move.rule,
         resources=model.resources,
+        margin=margin,
+        margin_cost=model.scale * secured.cost,
+        error_rate=None if belief is None else belief.error_rate,
     )

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Integers
 
 Rows = tuple[int, ...]  # the hypotheses that are left, by position
 Regrets = Callable[[int, Rows], Sequence[float]]  # by type, from a context and those hypotheses
@@ -62,6 +62,18 @@ class LinearGame:
         is_best = follower >= follower.max(axis=1, keepdims=True) - 1e-8
         payoffs: Floats = np.where(is_best, self.leader @ point, -np.inf).max(axis=1)
         return payoffs
+
+    def worst_responses(self, strategy: Floats, margin: float = 0.0) -> Integers:
+        """Return the response that hurts the leader most, of those within a margin of the best."""
+        point = np.append(strategy, 1)
+        follower = self.follower @ point
+        is_near = follower >= follower.max(axis=1, keepdims=True) - margin - 1e-9
+        return np.asarray(np.where(is_near, self.leader @ point, np.inf).argmin(axis=1))
+
+    def worst_payoffs(self, strategy: Floats, margin: float = 0.0) -> Floats:
+        """Return the leader's payoff from those responses."""
+        responses = self.worst_responses(strategy, margin)
+        return np.asarray(self.leader[range(len(responses)), responses] @ np.append(strategy, 1))
 
     def enumerate_profiles(self, goals: Floats, types: list[int] | None = None) -> float:
         """Return the least largest shortfall from the goals, by one program for each profile."""

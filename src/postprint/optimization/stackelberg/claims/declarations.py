@@ -4,8 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from postprint.claims import ClaimSet, Measurement, Run, exact, mean, paired_ratio, worst
-from . import experiments
+from postprint.claims import (
+    ClaimSet,
+    Measurement,
+    Run,
+    exact,
+    mean,
+    paired_difference,
+    paired_ratio,
+    proportion,
+    quantile,
+    worst,
+)
+from . import experiments, in_practice
 from .experiments import BASELINES
 
 claims = ClaimSet()
@@ -13,6 +24,9 @@ claims = ClaimSet()
 _PARKS = "synthetic parks: 5 targets, 2 resources, 3 types, 12 contexts, 33 stumps"
 _RULES = "predict the type by Littlestone's rule or by plurality, then optimize; myopic; halving"
 _SAMPLES = [5, 20, 80]
+_CURVE, _FAILURE = [10, 20, 40, 80, 160, 320], 0.1
+_SECURITY = "random security games of 12 targets, 3 resources and 3 types"
+_LOGS = {"type": "a log of types", "response": "a log of attacked targets"}
 _SMALL = {"targets": 5, "types": 3, "resources": 2}
 _LARGE = {"targets": 20, "types": 5, "resources": 5}
 
@@ -28,6 +42,21 @@ def _online(run: Run) -> Rows:
 def _timed(run: Run, size: dict[str, int]) -> Rows:
     inputs = [{"seed": seed, **size} for seed in run.seeds(quick=5, full=30)]
     return run.map(experiments.speed_trial, inputs, timed=True)
+
+
+def _promises(run: Run, kind: str) -> Rows:
+    inputs = [{"seed": seed, "kind": kind} for seed in run.seeds(quick=10, full=60)]
+    return run.map(in_practice.promise_trial, inputs)
+
+
+def _largest_gap(rows: Rows, first: str, second: str) -> float:
+    return float(max(abs(row[first] - row[second]) / row["range"] for row in rows))
+
+
+def _erring(run: Run, seen: str) -> list[Rows]:
+    runs = run.pick(quick=4, full=10)
+    inputs = [{"seed": seed, "seen": seen, "runs": runs} for seed in run.seeds(quick=2, full=10)]
+    return run.map(in_practice.erring_trial, inputs)
 
 
 def _means(rows: Rows) -> dict[str, float]:
@@ -47,6 +76,71 @@ def _ratio(rows: Rows, peer: str, setting: str = "") -> Measurement:
 def _times(rows: Rows, peer: str) -> dict[str, Any]:
     medians = {f"{x} ms": np.median([row[f"{x} ms"] for row in rows]) for x in ("ours", peer)}
     return {"targets": rows[0]["targets"], "types": rows[0]["types"], **medians}
+
+
+@claims.add(
+    kind="ours",
+    statement="As printed, and with ties against, a plan earns its value.",
+    metric="largest difference, as a share of the leader's range",
+    baseline="the textbook plan",
+    bar="<= 0.005",
+)
+def plans_earn_their_value(run: Run) -> Measurement:
+    """Read each plan off the printed table, and let the peers' model of the game judge it."""
+    kinds = {kind: _promises(run, kind) for kind in ("security", "degenerate")}
+    rows = [row for found in kinds.values() for row in found]
+    return exact(
+        round(_largest_gap(rows, "default value", "default earns"), 12),
+        n=len(rows),
+        setting=f"{_SECURITY}; as many degenerate matrix games of up to 5 by 5",
+        details=[{"games": kind, **_means(found)} for kind, found in kinds.items()],
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="In security games the margin costs almost nothing.",
+    metric="largest difference from the textbook value, as a share of the leader's range",
+    bar="<= 0.005",
+)
+def margin_is_cheap(run: Run) -> Measurement:
+    """Use the same games."""
+    rows = _promises(run, "security")
+    gap = _largest_gap(rows, "default value", "textbook value")
+    return exact(gap, n=len(rows), setting=_SECURITY)
+
+
+@claims.add(
+    kind="ours",
+    statement="With 10% random attacks, the true rule is the likeliest after 200 rounds.",
+    metric="share of runs, in the worse kind of log",
+    bar=">= 0.95",
+)
+def true_rule_is_likeliest(run: Run) -> Measurement:
+    """A tie for first place counts as a miss."""
+    cases = {}
+    for seen, name in _LOGS.items():
+        hits = [row["likeliest"] for park in _erring(run, seen) for row in park]
+        cases[name] = proportion(sum(hits), len(hits))
+    return worst(cases, setting=_PARKS)
+
+
+@claims.add(
+    kind="ours",
+    statement="With 10% random attacks, learning loses less than guessing the commonest type.",
+    metric="total regret over 200 rounds, less the baseline's, in the worse kind of log",
+    baseline="the plan against the commonest type so far, whose log always shows types",
+    bar="<= 0",
+)
+def beats_the_commonest_type(run: Run) -> Measurement:
+    """Give both the same rounds. A park's runs are one sample."""
+    cases, details = {}, []
+    for seen, name in _LOGS.items():
+        parks = [_means(park) for park in _erring(run, seen)]
+        totals = {rule: [park[rule] for park in parks] for rule in ("ours", "commonest type")}
+        cases[name] = paired_difference(*totals.values())
+        details.append({"log": name} | {rule: np.mean(x) for rule, x in totals.items()})
+    return worst(cases, setting=_PARKS, details=details)
 
 
 @claims.add(
@@ -124,6 +218,35 @@ def shared_optimum(run: Run) -> Measurement:
 
 
 @claims.add(
+    kind="paper",
+    statement="At each number of samples, batch learning loses less than its dimension allows.",
+    metric="90th percentile of cut-off loss / bound, at the worst number of samples",
+    baseline="the classical bound for m samples, (2 / m) (sg log2(2 e m / sg) + log2(20))",
+    bar="<= 1",
+    paper="Theorem 4.7, whose constants we could not read",
+)
+def loss_within_sample_bound(run: Run) -> Measurement:
+    """Measure the paper's `minimax`, with no margin. The bound may fail for one sample in ten."""
+    inputs = [{"seed": seed, "sizes": _CURVE} for seed in run.seeds(quick=4, full=20)]
+    rows, details, cases = run.map(experiments.sample_trial, inputs), [], {}
+    for at, size in enumerate(_CURVE):
+        losses = np.array([row["losses"][at] for row in rows])
+        bounds = np.array([experiments.sample_bound(row["sg"], size, _FAILURE) for row in rows])
+        cases[f"{size} samples"] = quantile((losses / bounds[:, None]).ravel(), 1 - _FAILURE)
+        details.append(
+            {
+                "samples": size,
+                "mean loss": losses.mean(),
+                "90th percentile": np.quantile(losses, 1 - _FAILURE),
+                "sn / samples": np.mean([row["sn"] for row in rows]) / size,
+                "bound from sg": bounds.mean(),
+            }
+        )
+    setting = "synthetic parks of one payoff table, 200 contexts and 2 features; stumps; gamma 0.05"
+    return worst(cases, setting=setting, details=details)
+
+
+@claims.add(
     kind="ours",
     statement="From 80 samples, the guarded batch rule is within gamma in nearly all contexts.",
     metric="cut-off loss at 80 samples",
@@ -183,4 +306,19 @@ def faster_than_milp(run: Run) -> Measurement:
         for rows in sizes.values()
     ]
     cases = {name: _ratio(rows, "MILP") for name, rows in sizes.items()}
+    return worst(cases, setting="security games with 2 and 5 resources", details=details)
+
+
+@claims.add(
+    kind="speed",
+    statement="A plan with the default margin takes at most twice as long as a textbook one.",
+    metric="CPU time with the margin / without, at the worse size",
+    baseline="margin=0",
+    bar="<= 2",
+)
+def margin_is_quick(run: Run) -> Measurement:
+    """Time one round, from a game that has solved nothing."""
+    sizes = {"5 targets, 3 types": _timed(run, _SMALL), "20 targets, 5 types": _timed(run, _LARGE)}
+    cases = {name: _ratio(rows, "with margin") for name, rows in sizes.items()}
+    details = [_times(rows, "with margin") for rows in sizes.values()]
     return worst(cases, setting="security games with 2 and 5 resources", details=details)

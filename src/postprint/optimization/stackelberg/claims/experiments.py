@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,11 @@ from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
 from postprint.core.tables import as_table
 from .. import BatchLeader, Game, Hypotheses, Plan, dimensions
-from ..algorithm.rules import move_online
+from ..algorithm.evidence import Belief
+from ..algorithm.rules import move_from_sample, move_online
+from ..algorithm.shattering import largest_shattered, list_choices
 from ..algorithm.sl_dimension import SLDimension
+from ..algorithm.version_space import pack
 from ..api.hypotheses import join
 from ..files import examples
 from ..options import MAX_STATES
@@ -42,7 +47,7 @@ def online_trial(seed: int, contexts: int = 12, runs: int = 20) -> dict[str, Any
             guess = max(split, key=lambda j: (depths[split[j]], split[j].bit_count()))
             strategy = solver.minimax([guess]).strategy
         else:
-            strategy = move_online(rule, problem, dimension, today, space).strategy
+            strategy = move_online(rule, problem, dimension, today, Belief(space)).strategy
         return played(context, strategy.tobytes(), tuple(split))
 
     @functools.cache
@@ -65,15 +70,20 @@ def online_trial(seed: int, contexts: int = 12, runs: int = 20) -> dict[str, Any
     return {"sl": sl, "worst": worst, "mean": mean}
 
 
+def park_games(columns: examples.Columns, contexts: int, types: int) -> list[LinearGame]:
+    """Return each context's game, as the peers see it."""
+    tables = {name: np.reshape(cells, (contexts, -1)) for name, cells in columns.items()}
+    return [
+        LinearGame.security({name: x[at] for name, x in tables.items()}, types, examples.RESOURCES)
+        for at in range(contexts)
+    ]
+
+
 def park_judge(
     columns: examples.Columns, contexts: int, types: int
 ) -> Callable[[int, Floats], list[float]]:
     """Return what gives a strategy's regret by type, from the table and SciPy's solver alone."""
-    tables = {name: np.reshape(cells, (contexts, -1)) for name, cells in columns.items()}
-    games = [
-        LinearGame.security({name: x[at] for name, x in tables.items()}, types, examples.RESOURCES)
-        for at in range(contexts)
-    ]
+    games = park_games(columns, contexts, types)
     optima = [game.optima() for game in games]
     return lambda at, strategy: list(optima[at] - games[at].payoffs(strategy))
 
@@ -113,12 +123,15 @@ def batch_trial(seed: int, sizes: list[int], contexts: int = 200, draws: int = 3
     game = Game.from_table(examples.park_payoffs(rng, names), examples.RESOURCES)
     listed = {"context": names, "heat": features[:, 0], "rain": features[:, 1]}
     hypotheses = Hypotheses.stumps(listed, game.types)
-    leaders = {rule: BatchLeader(game, hypotheses, GAMMA, rule) for rule in ("guarded", "minimax")}
+    leaders = {
+        rule: BatchLeader(game, hypotheses, GAMMA, rule, margin=0)
+        for rule in ("guarded", "minimax")
+    }
     model = game._model
 
     @functools.cache
     def against(guess: str | None, name: str) -> Plan:
-        return game.solve(guess, name)
+        return game.solve(guess, name, margin=0)
 
     def is_lost(plan: Plan, type_: str) -> bool:
         regrets = model.solver(plan.context).regrets(np.array(list(plan.strategy.values())))
@@ -142,6 +155,39 @@ def batch_trial(seed: int, sizes: list[int], contexts: int = 200, draws: int = 3
     return losses
 
 
+def sample_trial(
+    seed: int, sizes: list[int], contexts: int = 200, draws: int = 10
+) -> dict[str, Any]:
+    """Return a class's dimensions, and the paper's learner's cut-off losses by size of sample."""
+    rng, names = np.random.default_rng(seed), [f"day-{index}" for index in range(contexts)]
+    columns = examples.park_payoffs(rng, ["any"])
+    judge, _ = park_judge(columns, 1, 3), columns.pop("context")
+    game = Game.from_table(columns, examples.RESOURCES)
+    listed = {"context": names, "heat": rng.random(contexts), "rain": rng.random(contexts)}
+    problem = join(game, Hypotheses.stumps(listed, game.types))
+    choices, labels = list_choices(problem, GAMMA), problem.hypotheses.labels
+    limit = (GAMMA + 1e-9) * problem.model.scale
+
+    @functools.cache
+    def is_lost(strategy: bytes, type_: int) -> bool:
+        return judge(0, np.frombuffer(strategy))[type_] > limit
+
+    def loss(size: int) -> float:
+        truth, seen = labels[rng.integers(len(labels))], rng.integers(contexts, size=size)
+        belief = Belief(pack((labels[:, seen] == truth[seen]).all(axis=1)))
+        played = (move_from_sample(each, belief, None).strategy for each in problem.listed)
+        return fmean(map(is_lost, (strategy.tobytes() for strategy in played), truth.tolist()))
+
+    found = {x: len(largest_shattered(choices[x], problem.everything)[0]) for x in ("sn", "sg")}
+    return found | {"losses": [[loss(size) for _ in range(draws)] for size in sizes]}
+
+
+def sample_bound(dimension: int, samples: int, failure: float) -> float:
+    """Return the classical bound on the loss of a consistent learner (Blumer et al., 1989)."""
+    growth = dimension * math.log2(2 * math.e * samples / dimension) if dimension else 0.0
+    return 2 / samples * (growth + math.log2(2 / failure))
+
+
 def speed_trial(seed: int, targets: int, types: int, resources: int) -> dict[str, Any]:
     """Time one round's minimax. The peers get each type's optimum for free, and we do not."""
     columns = examples.park_payoffs(np.random.default_rng(seed), ["day"], targets, types)
@@ -156,8 +202,9 @@ def speed_trial(seed: int, targets: int, types: int, resources: int) -> dict[str
             seconds.append(watch.seconds)
         return values[0], 1000 * min(seconds)
 
-    games = [Game.from_table(table, resources) for _ in range(5)]  # none has solved anything yet
-    ours, row = time(lambda: games.pop().solve().worst_regret), dict[str, Any]()
+    games = [Game.from_table(table, resources) for _ in range(10)]  # none has solved anything yet
+    ours, row = time(lambda: games.pop().solve(margin=0).worst_regret), dict[str, Any]()
+    row["with margin ms"] = time(lambda: games.pop().solve().worst_regret)[1]
     row |= {"targets": targets, "types": types, "ours ms": ours[1]}
     peers: dict[str, Callable[[Floats], float]] = {"MILP": peer.solve_milp}
     if targets**types <= 1_000:

@@ -9,7 +9,7 @@ from postprint.core.errors import listing
 from postprint.core.files import PathLike
 from postprint.core.text import format_number
 from ..algorithm.hindsight import ReplayRecord
-from ..algorithm.plans import PlanRecord
+from ..algorithm.plans import PlanRecord, digits_of
 
 _FEW_BARS, _MOST_BARS = 12, 60
 
@@ -25,8 +25,9 @@ def save_plan_plot(plan: PlanRecord, path: PathLike) -> Path:
     shown = len(ranked) if len(ranked) <= _FEW_BARS else min(used, _MOST_BARS)
     names = sorted(ranked[: max(shown, 1)], key=lambda name: -plan.strategy[name])
     values = [plan.strategy[name] for name in names]
+    decimals = digits_of(plan) - 2
     labels = [
-        f"{value:.1%}"
+        f"{value:.{decimals}%}"
         + (f"  attacked by {listing(attackers[name], limit=3)[:50]}" if name in attackers else "")
         for name, value in zip(names, values, strict=True)
     ]
@@ -44,7 +45,7 @@ def save_plan_plot(plan: PlanRecord, path: PathLike) -> Path:
             xlim=(0, 1),
             ylim=(len(names) - 0.4, -0.6),
             xlabel=f"probability {what}",
-            title=f"The plan{where}: worst regret {format_number(plan.worst_regret)}",
+            title=f"The plan{where}: it earns {format_number(plan.value)}",
         )
     return plots.save_plot(figure, path)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table
 from ..algorithm.hindsight import ReplayRecord
-from ..algorithm.plans import PlanRecord
+from ..algorithm.plans import PlanRecord, digits_of
 from ..algorithm.shattering import Dimensions
 
 _SHOWN_ROWS, _SHOWN_ROSTERS = 60, 20
@@ -16,9 +16,10 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
     where = f" for {plan.context}" if plan.context else ""
     used = sorted((x for x in plan.strategy.items() if x[1] > 0), key=lambda each: -each[1])
     header = ["action", "probability"] if plan.resources is None else ["target", "coverage"]
+    digits = digits_of(plan)
     lines = [
         f"The plan{where}, by the {plan.rule} rule:",
-        format_table(header, [(name, f"{value:.4f}") for name, value in used[:_SHOWN_ROWS]]),
+        format_table(header, [(name, f"{value:.{digits}f}") for name, value in used[:_SHOWN_ROWS]]),
     ]
     if len(used) > _SHOWN_ROWS:
         lines.append(f"... and {len(used) - _SHOWN_ROWS:,} more. --json has them all.")
@@ -29,14 +30,9 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
     amount = f"{amount} on average" if plan.rule == "prior" else f"at least {amount}"
     lines += [
         "",
-        format_table(["possible type", "assumed response", "regret"], rows),
-        f"The leader gets {amount}, if followers who are tied choose as assumed.",
+        format_table(["possible type", "response", "regret"], rows),
+        *_describe_promise(plan, amount),
     ]
-    if (if_lost := format_number(plan.regret_if_ties_lost)) != format_number(plan.worst_regret):
-        lines += [
-            f"If they choose against you, regret can reach {if_lost}. Rounding breaks ties too,",
-            "so play --rosters or the full digits of --json, and not the table above.",
-        ]
     if plan.hypotheses_left is not None:
         cost = (
             "No regret bound applies."
@@ -45,6 +41,11 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
             "if one is true."
         )
         lines.append(f"Hypotheses left: {plan.hypotheses_left:,}. {cost}")
+    if plan.error_rate is not None:
+        lines.append(
+            f"About {plan.error_rate:.0%} of rounds follow no likely rule. The value above is for "
+            "those that do."
+        )
     if rosters:
         lines += ["", "Rosters:"]
         shown = enumerate(rosters[:_SHOWN_ROSTERS], 1)
@@ -52,6 +53,23 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
         if len(rosters) > _SHOWN_ROSTERS:
             lines.append(f"... and {len(rosters) - _SHOWN_ROSTERS:,} more. --json has them all.")
     return "\n".join(lines)
+
+
+def _describe_promise(plan: PlanRecord, amount: str) -> list[str]:
+    if plan.margin == 0:
+        lines = [f"The leader gets {amount}, if followers who are tied choose as shown."]
+        if (if_lost := format_number(plan.regret_if_ties_lost)) != format_number(plan.worst_regret):
+            lines.append(
+                f"If they choose against you, regret can reach {if_lost}. Rounding breaks ties too."
+            )
+        return lines
+    doubt = "however ties are broken"
+    if plan.margin:
+        doubt = f"from any response within {format_number(plan.margin)} of a follower's best"
+    lines = [f"Played as printed, the plan earns {amount}, {doubt}."]
+    if plan.margin_cost:
+        lines.append(f"That safety adds {format_number(plan.margin_cost)} to this round's regret.")
+    return lines
 
 
 def describe_dimensions(found: Dimensions, hypotheses: int) -> str:
@@ -99,10 +117,13 @@ def describe_predictions(plans: Sequence[PlanRecord]) -> str:
     ]
     hidden = len(plans) - _SHOWN_ROWS
     rest = f"\n... and {hidden:,} more contexts. --out writes them all." if hidden > 0 else ""
-    note = "\nPlans rest on ties, which rounding breaks. Play the full digits of --out or --json."
+    note = ""
+    if plans and plans[0].margin == 0:
+        note = "\nThese plans rest on ties, which rounding breaks. --out has their full digits."
     return format_table(["context", "possible types", "worst regret", "plan"], rows) + rest + note
 
 
 def _largest(plan: PlanRecord) -> str:
     ranked = sorted(plan.strategy.items(), key=lambda each: -each[1])
-    return listing((f"{name} {value:.2f}" for name, value in ranked if value > 0), limit=5)
+    digits = digits_of(plan)
+    return listing((f"{name} {value:.{digits}f}" for name, value in ranked if value > 0), limit=5)

@@ -9,7 +9,7 @@ from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table, TableLike, as_table
-from postprint.core.text import quoted
+from postprint.core.text import fold, quoted
 from ..algorithm.game import GameModel
 from ..algorithm.names import Names
 from .name_tables import read_grid
@@ -18,6 +18,7 @@ SECURITY_PAYOFFS = [
     f"{side}_{state}" for side in ("defender", "attacker") for state in ("covered", "uncovered")
 ]
 MATRIX_COLUMNS = ["leader_action", "follower_action", "leader_payoff", "follower_payoff"]
+_MARKS = {fold(mark) for mark in ("forbidden", "-inf", "-infinity")}
 
 
 def read_model(table: Table, resources: int | None) -> GameModel:
@@ -47,16 +48,33 @@ def read_model(table: Table, resources: int | None) -> GameModel:
     if is_security:
         leader, follower = (_read_side(table, side, rows) for side in ("defender", "attacker"))
     else:
-        leader, follower = (table.numbers(column)[rows] for column in MATRIX_COLUMNS[2:])
+        leader, follower = (_read_payoffs(table, column)[rows] for column in MATRIX_COLUMNS[2:])
     types, actions, responses = names[0], names[1], names[-1]
     return GameModel(
         types, actions, responses, contexts, leader, follower, resources, str(table.path)
     )
 
 
+def _read_payoffs(table: Table, column: str) -> Floats:
+    """Return a column's numbers, and `-inf` where it marks a forbidden move."""
+    cells = table.text(column)
+    marks = {cell for cell in set(cells) if cell[-1:].isalpha() and fold(cell) in _MARKS}
+    remedy = 'Write a number, or "forbidden" for a move that cannot be made.'
+    if not marks:
+        return table.numbers(column, remedy=remedy)
+    is_marked = [cell in marks for cell in cells]
+    values = table.blanked(column, is_marked).numbers(column, allow_missing=True, remedy=remedy)
+    values = np.where(is_marked, -np.inf, values)
+    if np.isnan(values).any():
+        place = table.place(int(np.isnan(values).argmax()), column)
+        raise InputError(f"{place}: the payoff is missing. {remedy}")
+    return values
+
+
 def _read_side(table: Table, side: str, rows: Integers) -> Floats:
-    covered, uncovered = (table.numbers(f"{side}_{state}") for state in ("covered", "uncovered"))
+    covered, uncovered = (_read_payoffs(table, f"{side}_{x}") for x in ("covered", "uncovered"))
     odd: Mask = covered < uncovered if side == "defender" else covered > uncovered
+    odd &= np.isfinite(covered) & np.isfinite(uncovered)
     if odd.any():
         warn(
             "swapped_columns",

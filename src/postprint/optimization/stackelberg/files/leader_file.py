@@ -11,13 +11,13 @@ from postprint.core.artifacts import Artifact, open_artifact, save_artifact
 from postprint.core.checks import MAX_CEILING, check_count
 from postprint.core.errors import warn
 from postprint.core.files import PathLike
-from ..algorithm.evidence import Evidence
+from ..algorithm.evidence import Evidence, log_chance
 from ..algorithm.game import GameModel
 from ..algorithm.hypotheses import Estimators, HypothesisClass, Stumps
 from ..algorithm.names import Names
 from ..algorithm.version_space import Problem
 
-_VERSION = 1
+_VERSION = 2
 _COUNTS = ("rounds", "untyped", "conflicts")
 
 
@@ -52,6 +52,7 @@ def save_leader(
     }
     arrays: dict[str, Any] = {"leader": model.leader, "follower": model.follower}
     arrays |= {"labels": hypotheses.labels, "mistakes": evidence.mistakes}
+    arrays["log_chances"] = evidence.log_chances
     save_artifact(path, kind=kind, format_version=_VERSION, settings=settings, arrays=arrays)
     return Path(path)
 
@@ -63,12 +64,18 @@ def open_leader(
     """Read a leader's parts. A fault in the block is reported as damage to the file."""
     with open_artifact(path, kind=kind, newest_version=_VERSION) as saved:
         hypotheses, mistakes = _read_hypotheses(saved), saved.arrays["mistakes"]
-        if mistakes.shape != (len(hypotheses),):
+        game = _read_game(saved)
+        if saved.format_version == 1:  # it counted mistakes alone
+            log_chances = mistakes * log_chance(len(game.types))
+        else:
+            log_chances = saved.arrays["log_chances"].astype(np.float64)
+        fits = mistakes.shape == log_chances.shape == (len(hypotheses),)
+        if not fits or not np.isfinite(log_chances).all():
             raise ValueError("its tally does not fit its hypotheses")
         log = saved.settings["log"]
         counts = [check_count(name, log[name], least=0, most=MAX_CEILING) for name in _COUNTS]
-        evidence = Evidence(mistakes.astype(np.int64), *counts)
-        yield _read_game(saved), hypotheses, evidence, saved.settings["options"]
+        evidence = Evidence(mistakes.astype(np.int64), log_chances, *counts)
+        yield game, hypotheses, evidence, saved.settings["options"]
 
 
 def _read_game(saved: Artifact) -> GameModel:

@@ -23,17 +23,25 @@ from postprint.core.tables import (
     write_beside,
     write_table,
 )
+from postprint.core.text import fold
 from ..algorithm.plans import PlanRecord
 from .logs import plan_column
 
 
 @contextlib.contextmanager
 def open_log(
-    log: Path | None, out: Path | None, options: TableOptions, *, inputs: Iterable[Path | None]
+    log: Path | None,
+    out: Path | None,
+    options: TableOptions,
+    *,
+    context: str,
+    inputs: Iterable[Path | None],
 ) -> Iterator[Table | None]:
     """Yield the log, once `out` is known to lose nothing. One that is added to stays locked."""
     if out:
         check_writable(out, inputs=inputs, suffixes=WRITABLE_SUFFIXES)
+    if out and not log and _is_first_day(out, context):
+        log = out
     if log and out and _is_same_file(log, out):
         with hold_lock(out):
             rows = read_table(log, options)
@@ -46,6 +54,26 @@ def open_log(
     yield earlier
 
 
+def row_for(log: Table | None, context: str, *, is_new: bool = False) -> int:
+    """Return the row of today's plan: the context's last if it is still open, or else a new one.
+
+    It numbers the day too, so a seed gives the same rosters for as long as the row is open.
+    """
+    if log is None or is_new:
+        return 0 if log is None else len(log)
+    names = log.text("context")
+    same = [row for row, name in enumerate(names) if name == context.strip()]
+    same = same or [row for row, name in enumerate(names) if fold(name) == fold(context)]
+    return same[-1] if same and not _are_seen(log)[same[-1]] else len(log)
+
+
+def _is_first_day(out: Path, context: str) -> bool:
+    """Return whether a file holds nothing but this context's open row."""
+    log = _read_quietly(out) if out.is_file() else None
+    is_log = log is not None and len(log) == 1 and all(map(log.has, ("context", "response")))
+    return is_log and row_for(log, context) == 0
+
+
 def _is_same_file(first: Path, second: Path) -> bool:
     return first.is_file() and second.is_file() and first.samefile(second)
 
@@ -55,7 +83,7 @@ def _check_other_output(out: Path, log: Table | None) -> None:
     if out.is_file() and out.stat().st_size:
         if log is None:
             refuse_unless_forced(out, "the file exists. To add to it, give it as `log` too")
-        elif _count_seen_in(out) > _count_seen(log):
+        elif (own := _read_quietly(out)) is not None and sum(_are_seen(own)) > sum(_are_seen(log)):
             refuse_unless_forced(
                 out, f"it holds more rounds than {log.path}, and they would be lost"
             )
@@ -90,31 +118,32 @@ def _filled(cells: Iterable[str]) -> list[str]:
     return [text.lstrip("'") for text in map(str.strip, cells) if text]
 
 
-def _count_seen(log: Table) -> int:
+def _are_seen(log: Table) -> list[bool]:
     columns = [log.text(name) for name in ("type", "response") if log.has(name)]
-    return sum(map(any, zip(*columns, strict=True)))
+    return [any(cells[row] for cells in columns) for row in range(len(log))]
 
 
-def _count_seen_in(path: Path) -> int:
+def _read_quietly(path: Path) -> Table | None:
     with warnings.catch_warnings(action="ignore", category=PostprintWarning):
         try:
-            return _count_seen(read_table(path))
+            return read_table(path)
         except InputError:
-            return 0
+            return None
 
 
-def write_log(path: PathLike, log: Table | None, plan: PlanRecord) -> Path:
-    """Write a log with one more row: the plan, and blanks for what will be seen."""
+def write_log(path: PathLike, log: Table | None, plan: PlanRecord, row: int) -> Path:
+    """Write a log with the plan in a row, and blanks for what will be seen. Other cells stay."""
     if log is not None and _is_same_file(log.path, Path(path)):
         _check_holds_whole_file(log)  # it may have been edited while the plan was sought
     added: dict[str, Any] = {"context": plan.context, "type": None, "response": None}
     added |= {plan_column(action): value for action, value in plan.strategy.items()}
     if log is None:
         return write_table(path, {name: [value] for name, value in added.items()})
-    columns: dict[str, list[Any]] = {name: [*log.text(name), None] for name in log.columns}
+    new = [None] * (row == len(log))
+    columns: dict[str, list[Any]] = {name: [*log.text(name), *new] for name in log.columns}
     for name, value in added.items():
         own = name if name in columns or not log.has(name) else log.resolve(name)
-        columns.setdefault(own, [None] * (len(log) + 1))[-1] = value
+        columns.setdefault(own, [None] * (len(log) + len(new)))[row] = value
     return write_table(path, columns, like=log)
 
 
