@@ -1,7 +1,8 @@
 """Forecast a table of related series, and show which informs which.
 
-`Forecaster` gives dated forecasts with intervals, and the learned graph. `backtest` scores it
-beside simple models. `upgrade` adds CGTFra's three parts to a variate Transformer of your own.
+`Forecaster` tries a network and simple models, and gives dated forecasts with intervals and the
+network's graph. `backtest` scores them. `upgrade` adds CGTFra's three parts to a variate
+Transformer of your own.
 """
 
 from postprint.core import extras

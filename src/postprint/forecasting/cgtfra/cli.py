@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,16 +13,16 @@ from postprint.core.console import Result, finish, flags, method_app, run_demo, 
 from postprint.core.errors import InputError, listing
 from postprint.core.files import PLOT_SUFFIXES, check_output, check_output_folder, together
 from postprint.core.tables import TableOptions
-from .options import NAME_LISTS, FitOptions, ForecastOptions, Layout
+from .options import BACKTESTED, NAME_LISTS, FitOptions, ForecastOptions, Layout, Model
 
 if TYPE_CHECKING:
     from postprint.core.tables import Table
     from .algorithm.fitted import Fit
-    from .algorithm.grids import Panel
+    from .algorithm.panels import Panel
 
 app = method_app(
     "cgtfra",
-    details="Every fit is compared with simple models, and says so when one of them wins.",
+    details="By default it tries a network and simple models, and uses the best or a blend.",
     example=["postprint cgtfra forecast sales.csv --horizon 28", "postprint cgtfra demo"],
 )
 
@@ -41,8 +41,7 @@ _Level = Annotated[
     str, typer.Option(metavar="A,B", help="Levels of the intervals, in percent, or none.")
 ]
 _Model = Annotated[
-    Literal["cgtfra", "itransformer", "ridge", "seasonal_naive", "naive", "auto"] | None,
-    typer.Option(help="The model, if not cgtfra. auto takes a baseline if one wins on validation."),
+    Model | None, typer.Option(help="By default auto: the best on validation, or a blend.")
 ]
 _RequiredHorizon = Annotated[int, typer.Option(min=1, metavar="H", help="The rows to forecast.")]
 _Out = Annotated[
@@ -54,6 +53,7 @@ _Out = Annotated[
     app,
     example=[
         "postprint cgtfra forecast sales.csv --horizon 28 --out forecast.csv --plot forecast.png",
+        "postprint cgtfra forecast sales.csv --horizon 7 --known promo,price",
         "postprint cgtfra forecast newer.csv --load sales.cgtfra",
     ],
 )
@@ -71,7 +71,9 @@ def forecast(
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
-    """Forecast every series from the table's last row, with intervals."""
+    """Forecast every series from its last value, with intervals."""
+    from .algorithm.fitted import future_rows
+    from .api import fitting
     from .display import plots, text
     from .files import reading
 
@@ -79,10 +81,11 @@ def forecast(
     rows = reading.open_table(data, table)
     if horizon is None and load is None:
         raise InputError(f"{data}: how far ahead? Give --horizon, or a model with --load.")
-    with _fit_or_load(rows, load, horizon, model, layout, options, device) as (fitted, panel):
-        forecasts = fitted.forecast(panel, levels)
-        steps = range(len(panel.values), len(panel.values) + fitted.options.horizon)
-        labeled = forecasts.assign(ds=panel.grid.labels(steps) * len(panel.names))
+    using = _fit_or_load(rows, load, horizon, model, layout, options, device, forecasts=True)
+    with using as (fitted, panel):
+        forecasts = fitting.forecast_panel(fitted, panel, levels, device)
+        steps = future_rows(panel, fitted.options.horizon).ravel()
+        labeled = forecasts.assign(ds=panel.grid.labels(steps))
         with together():
             if out:
                 shown = forecasts if out.suffix.lower() == ".parquet" else labeled
@@ -106,7 +109,7 @@ def fit(
     device: flags.Device = "auto",
     table: TableOptions,
 ) -> Result:
-    """Fit a model, compare it with the baselines, and save it."""
+    """Choose and fit a model, and save it."""
     from .display import text
     from .files import model_file, reading
 
@@ -123,8 +126,8 @@ def backtest(
     data: _Data,
     horizon: _RequiredHorizon,
     models: Annotated[
-        str, typer.Option(metavar="A,B", help="Any of the defaults, itransformer and auto.")
-    ] = "cgtfra,ridge,seasonal_naive,naive",
+        str, typer.Option(metavar="A,B", help="Any that forecast's --model takes.")
+    ] = ",".join(BACKTESTED),
     split: Annotated[
         str,
         typer.Option(metavar="A,B,C", help="Shares of training, validation and test; or ett_hour."),
@@ -178,12 +181,15 @@ def graph(
     table: TableOptions,
 ) -> Result:
     """Show which series informs the forecast of which. The edges are not causes."""
+    from .api import fitting
     from .display import plots, text
     from .files import reading
 
     files = _check_outputs(out, plot, inputs=[data, load])
     rows = reading.open_table(data, table)
-    with _fit_or_load(rows, load, horizon, None, layout, options, device) as (fitted, panel):
+    model = None if load else "cgtfra"
+    with _fit_or_load(rows, load, horizon, model, layout, options, device) as (fitted, panel):
+        fitting.check_same_series(fitted, panel)
         measured = fitted.graph(panel, top)
         edges = measured.edges().iloc[:top]
         with together():
@@ -230,8 +236,11 @@ def _fit_or_load(
     layout: Layout,
     options: FitOptions,
     device: str,
+    *,
+    forecasts: bool = False,
 ) -> Iterator[tuple["Fit", "Panel"]]:
     """Yield a model, and the table's series as far back as it needs them."""
+    from .algorithm.fitted import check_future
     from .api import fitting
     from .files import model_file, reading
 
@@ -242,13 +251,17 @@ def _fit_or_load(
         if horizon is None:
             most = max(len(panel.values) // 10, 1)
             wanted = dataclasses.replace(wanted, horizon=min(wanted.horizon, most))
-        with fitting.fit_panel(panel, chosen, wanted, model or "cgtfra", device) as fitted:
+        if forecasts:
+            check_future(panel, wanted.horizon)
+        with fitting.fit_panel(panel, chosen, wanted, model or "auto", device) as fitted:
             yield fitted, fitted.history
         return
 
     fitted = model_file.load_fit(load, device)
     scores = fitted.report.validation
-    if model == "auto" and scores[fitted.report.model] == min(scores.values()):
+    if model == fitted.model or (
+        model == "auto" and scores[fitted.report.model] == min(scores.values())
+    ):
         model = None  # the saved model is the best on validation
     asked = {"horizon": horizon, "model": model, **vars(options)}
     usual, saved = vars(FitOptions()), vars(fitted.options) | vars(fitted.report)

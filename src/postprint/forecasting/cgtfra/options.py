@@ -13,14 +13,33 @@ from postprint.core.errors import InputError, check_choice, warn
 PARTS = ("fmr", "dgl", "cal")
 NETWORKS = ("cgtfra", "itransformer")
 BASELINES = ("ridge", "seasonal_naive", "naive")
-MODELS = (*NETWORKS, *BASELINES, "auto")
-NAME_LISTS = ("time_col", "id_col", "columns")
+JOINT = ("joint_ridge", "cgtfra")  # which know each series by its place among the others
+# What `auto` tries, beside any pretrained model.
+CANDIDATES = ("naive", "seasonal_naive", "ets", "seasonal_ridge", "ridge", *JOINT)
+NAME_LISTS = ("time_col", "id_col", "columns", "known")
 HEADS = 8
 
 Duplicates = Literal["error", "mean", "sum", "last"]
+Gaps = Literal["auto", "zero", "missing"]
+Model = Literal[
+    "auto",
+    "cgtfra",
+    "itransformer",
+    "ridge",
+    "seasonal_ridge",
+    "joint_ridge",
+    "ets",
+    "seasonal_naive",
+    "naive",
+    "pretrained",
+]
 Loss = Literal["mae", "mse"]
 Widths = Literal["scaled", "fixed"]
 
+MODELS: tuple[str, ...] = get_args(Model)
+BACKTESTED = ("auto", "cgtfra", *BASELINES)
+
+_LONGEST_LOOKBACK = 336
 _FEW_WINDOWS = 4_000
 _LARGEST = {"d_model": 4_096, "layers": 64}
 
@@ -31,6 +50,7 @@ class Recipe:
 
     Attributes:
         steady_epochs: The first epochs, after which the rate starts to decay.
+        fmr_embeds: FMR is the embedding. In a version 1 file it is added to a linear one.
     """
 
     parts: tuple[str, ...]
@@ -45,6 +65,7 @@ class Recipe:
     loss: str
     align_weight: float
     seed: int
+    fmr_embeds: bool = False
 
     def rate(self, epoch: int) -> float:
         """Return the learning rate of an epoch, counted from 0."""
@@ -68,6 +89,14 @@ class Layout:
     ] = None
     columns: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="The series to use. By default all.")
+    ] = None
+    known: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Columns known in advance, such as promotions or prices."),
+    ] = None
+    gaps: Annotated[
+        Gaps | None,
+        typer.Option(help="What an absent row means. By default zero, in what looks like a log."),
     ] = None
     duplicates: Annotated[
         Duplicates | None, typer.Option(help="What a repeated stamp gives. By default an error.")
@@ -97,6 +126,8 @@ class Layout:
                 object.__setattr__(self, name, str(getattr(self, name)))
         if self.duplicates is not None:
             check_choice("duplicates", self.duplicates, get_args(Duplicates))
+        if self.gaps is not None:
+            check_choice("gaps", self.gaps, get_args(Gaps))
         if self.year_first and self.day_first is not None:
             raise InputError("`year_first` and `day_first` both give the order. Give only one.")
 
@@ -114,6 +145,10 @@ class FitOptions:
         int | None,
         typer.Option(min=2, metavar="L", help="Rows read; by default 2 horizons or 4 seasons."),
     ] = None
+    pretrained: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A Chronos model to try too: amazon/chronos-bolt-small."),
+    ] = None
     parts: Annotated[
         Sequence[str],
         typer.Option(
@@ -129,7 +164,7 @@ class FitOptions:
     ] = None
     season: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Rows in a season; by default from the frequency."),
+        typer.Option(min=1, metavar="N", help="Rows in the shortest season; by default found."),
     ] = None
     d_model: Annotated[
         int | None, typer.Option(metavar="D", help="Token width: 128, or 64 for a short table.")
@@ -172,6 +207,8 @@ class ForecastOptions(FitOptions):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", check_parts(self.parts))
+        if self.pretrained is not None:  # a folder may come as a Path
+            object.__setattr__(self, "pretrained", str(self.pretrained))
         for name in ("horizon", "layers"):
             check_size(name, getattr(self, name))
         for name, least in (("lookback", 2), ("season", 1), ("epochs", 1), ("batch_size", 1)):
@@ -197,9 +234,25 @@ class ForecastOptions(FitOptions):
         """Return the fields in the order of the model file."""
         return {"horizon": self.horizon, **vars(self)}
 
-    def choose_lookback(self, season: int, rows: int) -> int:
-        """Return the lookback: two horizons or four seasons, if the table is long enough."""
-        return self.lookback or max(2, min(max(2 * self.horizon, 4 * season), 336, rows // 5))
+    def choose_lookback(self, seasons: Sequence[float], rows: int) -> int:
+        """Return two horizons, four seasons or a second season, if the table is long enough."""
+        short = round(seasons[0]) if seasons else 1
+        longer = [round(season) for season in seasons[1:] if season <= _LONGEST_LOOKBACK]
+        wanted = max(2 * self.horizon, 4 * short, *longer)
+        return self.lookback or max(2, min(wanted, _LONGEST_LOOKBACK, rows // 5))
+
+    def check_models(self, models: Sequence[str]) -> None:
+        """Refuse an unknown model, and a pretrained one that is not named or would not be used."""
+        for model in models:
+            check_choice("model", model, MODELS)
+        if "pretrained" in models and not self.pretrained:
+            raise InputError(
+                "model: which pretrained one? Give `pretrained`, such as amazon/chronos-bolt-small."
+            )
+        if self.pretrained and not {"auto", "pretrained"} & set(models):
+            raise InputError(
+                f"pretrained: {models[0]} would not use it. Choose the model auto or pretrained."
+            )
 
     def recipe(self, model: str, *, windows: int, dated: bool) -> Recipe:
         """Return the recipe of a network that has this many training windows."""
@@ -217,6 +270,7 @@ class ForecastOptions(FitOptions):
             loss=self.loss,
             align_weight=self.align_weight,
             seed=self.seed,
+            fmr_embeds=True,
         )
 
 

@@ -1,16 +1,16 @@
-"""Regular grids of time, and the panel of series on one that every table becomes."""
+"""Regular grids of time."""
 
 import datetime
 import re
 import zoneinfo
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from postprint.core.arrays import Floats, Integers, Mask
+from postprint.core.arrays import Integers
 from postprint.core.errors import InputError
 
 SECOND = 1_000_000
@@ -157,6 +157,8 @@ class Grid:
         time_of_day: Microseconds after midnight, for weekdays and months.
         zone: A zone's name or an offset, if the stamps have one.
         is_local: Rows are evenly spaced on the local clock, and not in UTC.
+        changes: If the zone is only an offset: each UTC time until which an earlier one held,
+            with that offset. Both are in microseconds.
     """
 
     frequency: Frequency
@@ -164,6 +166,7 @@ class Grid:
     time_of_day: int = 0
     zone: str | None = None
     is_local: bool = True
+    changes: tuple[tuple[int, int], ...] = ()
 
     def stamps(self, rows: ArrayLike) -> Any:
         """Return a pandas index of the rows' dates, or of their step numbers."""
@@ -178,6 +181,14 @@ class Grid:
                 find_zone(self.zone), ambiguous=True, nonexistent="shift_forward"
             )
         return index.tz_localize("UTC").tz_convert(find_zone(self.zone))
+
+    def offsets(self, rows: ArrayLike) -> Integers:
+        """Return the microseconds by which the local clock is ahead of UTC, given a zone."""
+        stamps = self.stamps(rows)
+        offsets: Integers = stamps.tz_localize(None).asi8 - stamps.asi8
+        for until, offset in reversed(self.changes):
+            offsets[stamps.asi8 < until] = offset
+        return offsets
 
     def labels(self, rows: ArrayLike) -> list[Any]:
         """Return the rows' stamps as files and messages show them: ISO text, or numbers."""
@@ -201,37 +212,3 @@ def find_zone(name: str) -> datetime.tzinfo:
         raise InputError(
             f'timezone: unknown zone "{name}". Use a name such as Europe/Berlin, or +02:00.'
         ) from None
-
-
-@dataclass(frozen=True)
-class Panel:
-    """Values `(rows, series)`, with NaN where one is missing.
-
-    Attributes:
-        values: In the table's own units.
-        names: The series' names.
-        grid: The rows' stamps.
-        source: The table's name, to open a message.
-    """
-
-    values: Floats
-    names: tuple[str, ...]
-    grid: Grid
-    source: str
-
-    def stamps(self) -> Any:
-        """Return a pandas index of every row's stamp."""
-        return self.grid.stamps(np.arange(len(self.values)))
-
-    def select(self, kept: Mask) -> Self:
-        """Return some of the series."""
-        names = tuple(name for name, is_kept in zip(self.names, kept, strict=True) if is_kept)
-        return replace(self, values=self.values[:, kept], names=names)
-
-    def from_row(self, first: int) -> Self:
-        """Return the later rows. Gaps in the first take the last value before it."""
-        values, earlier = self.values[first:].copy(), self.values[first::-1]
-        latest = (~np.isnan(earlier)).argmax(axis=0)
-        values[0] = earlier[latest, np.arange(len(self.names))]
-        start = self.grid.start + first * self.grid.frequency.count
-        return replace(self, values=values, grid=replace(self.grid, start=start))

@@ -2,60 +2,103 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from scipy import optimize, stats
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
-from postprint.core.progress import progress
-from .predictors import Predictor
-from .windows import Split, Windows, spaced
+from .seasons import Seasons
+from .windows import Windows
 
 # The levels, in percent, whose quantiles a model keeps. Others are interpolated.
 LEVELS = (50, 60, 70, 80, 90, 95, 99)
 
-_KEPT_ERRORS = 50_000_000
+# How far widths follow the recent spread: a calm spell does not promise a calm future.
+_FOLLOWED = 2 / 3
 _FEW_ERRORS = 20
+# With fewer separate horizons of errors than this, a series' steps share their errors.
+_FEW_HORIZONS = 50
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """Half-widths, in standardized units: a quantile of past errors, times a window's stretch.
+    """Half-widths, in standardized units: a quantile of past errors, times a forecast's stretch.
+
+    The stretch follows the forecast's level, where noise grows with it, and the recent spread:
+    how far the last rows were from those a lag before them.
 
     Attributes:
         quantiles: Of the absolute error over the stretch, `(LEVELS, series, horizon)`.
-        usual_spread: Each series' mean window standard deviation; 0 to keep its widths fixed.
-        lookback: The rows in a window.
+        usual_spread: Each series' mean spread on validation; 0 to keep its widths fixed.
+        window: The rows over which a spread is measured.
+        growth: The power of a series' level with which its widths grow.
+        lags: For each series, a season or half a horizon, whichever it repeats best. A model
+            from a version 1 file has none: its spread is the window's standard deviation.
     """
 
     quantiles: Floats
     usual_spread: Floats
-    lookback: int
+    window: int
+    growth: Floats
+    lags: Integers | None
 
     @classmethod
-    def calibrate(cls, predictor: Predictor, windows: Windows, split: Split, kind: str) -> Self:
-        """Measure a model's `scaled` or `fixed` intervals."""
-        shape, lookback = (windows.n_series, windows.horizon), split.lookback
-        origins = spaced(split.validation, max(_KEPT_ERRORS // math.prod(shape), 50))
-        chunks = windows.chunks(origins, max(lookback, predictor.context))
-        spreads = np.concatenate([_spread(windows, chunk, lookback) for chunk in chunks])
-        usual = spreads.mean(axis=0) * (kind == "scaled")
-        errors, done = np.empty((*shape, len(origins)), np.float32), 0
-        with progress("intervals", len(origins), unit="window") as advance:
-            for chunk in chunks:
-                rows = slice(done, done := done + len(chunk))
-                absolute = np.abs(predictor.predict(windows, chunk) - windows.targets(chunk))
-                errors[..., rows] = (absolute / _stretch(spreads[rows], usual)).transpose(1, 2, 0)
-                advance(len(chunk))
-        return cls(_quantiles(errors), usual, lookback)
+    def calibrate(
+        cls, forecasts: Floats, windows: Windows, origins: Integers, seasons: Seasons, kind: str
+    ) -> Self:
+        """Measure `scaled` or `fixed` intervals, from a model's finished forecasts."""
+        horizon, is_scaled = windows.horizon, kind == "scaled"
+        growth, end = windows.scaling.growth * is_scaled, int(origins[-1]) + horizon
+        choices = np.array([(horizon + 1) // 2, *map(round, seasons)])
+        changes = [_changes(windows, np.full(len(growth), lag), growth)[:, :end] for lag in choices]
+        overall = np.array([_mean(own, empty=np.inf) for own in changes])
+        best = overall.argmin(axis=0)
+        lately = np.choose(best, [_mean(own[:, origins[0] :], empty=0) for own in changes])
+        found = cls(np.empty(0), np.empty(0), max(2 * horizon, 12), growth, choices[best])
 
-    def stretch(self, windows: Windows, origins: Integers) -> Floats:
-        """Return the factor on each window's widths, `(origins, series, 1)`."""
-        return _stretch(_spread(windows, origins, self.lookback), self.usual_spread)
+        errors = np.abs(forecasts - windows.actual(origins))
+        is_scored = ~np.isnan(errors).all(axis=-1)
+        spreads = np.where(is_scored, found._spreads(windows, origins), np.nan)
+        found = replace(found, usual_spread=_mean(spreads.T, empty=0) * is_scaled)
+        errors /= found.stretch(windows, origins, forecasts)
+        spacing = max(np.ptp(origins) / max(len(origins) - 1, 1), 1)
+        horizons = is_scored.sum(axis=0) * min(spacing / horizon, 1)
+        # Validation rows that were calmer than the whole table promise too much.
+        calm = np.divide(
+            overall.min(axis=0), lately, np.ones_like(lately), where=lately * is_scaled > 0
+        )
+        quantiles = _quantiles(errors.transpose(1, 2, 0), horizons)
+        return replace(found, quantiles=quantiles * np.sqrt(calm.clip(1, 2))[:, None])
+
+    @property
+    def context(self) -> int:
+        """The most rows that a spread reads."""
+        return self.window + (0 if self.lags is None else int(self.lags.max()))
+
+    def stretch(self, windows: Windows, origins: Integers, forecasts: Floats) -> Floats:
+        """Return the factor on the widths of these finished forecasts."""
+        spreads, usual = self._spreads(windows, origins), self.usual_spread
+        ratios = np.divide(
+            spreads, usual, np.ones_like(spreads), where=(spreads >= 0) & (usual > 0)
+        )
+        followed = 0.5 if self.lags is None else _FOLLOWED
+        factors = 1 + followed * (ratios[..., None] - 1)
+        return np.asarray(factors * _size(windows, forecasts, self.growth))
+
+    def _spreads(self, windows: Windows, origins: Integers) -> Floats:
+        """Return `(origins, series)`, with NaN where the window holds no change."""
+        if self.lags is None:
+            inputs = windows.inputs(origins, self.window)
+            return np.asarray((inputs - inputs[..., -1:]).std(axis=-1))  # 0 for a flat window
+        first = max(int(origins[0]) - self.context, 0)
+        changes = _changes(windows, self.lags, self.growth, slice(first, origins[-1]))
+        means = pd.DataFrame(changes.T).rolling(self.window, min_periods=1).mean()
+        return np.asarray(means.to_numpy()[origins - first - 1])
 
     def half_width(self, level: float) -> Floats:
         """Return a level's unstretched widths, interpolating `LEVELS` on the normal scale."""
@@ -79,36 +122,63 @@ def check_levels(level: Any) -> tuple[float, ...]:
     return tuple(sorted(set(map(float, levels))))
 
 
-def _spread(windows: Windows, origins: Integers, lookback: int) -> Floats:
-    inputs = windows.inputs(origins, lookback)
-    return np.asarray((inputs - inputs[..., -1:]).std(axis=-1))  # exactly 0 for a flat window
+def _size(windows: Windows, values: Floats, growth: Floats) -> Floats:
+    """Return a power of the values' level. A forecast of zero still has some doubt."""
+    zero = windows.scaling.zero
+    levels = np.maximum(values - zero, 0) + np.where(zero < 0, -0.05 * zero, 1)
+    return np.asarray(levels ** growth[:, None])
 
 
-def _stretch(spreads: Floats, usual: Floats) -> Floats:
-    """Go halfway to the ratio of spreads: a calm window does not promise a calm future."""
-    ratios = np.divide(spreads, usual, out=np.ones_like(spreads), where=usual > 0)
-    return np.asarray((1 + ratios[..., None]) / 2)
+def _changes(windows: Windows, lags: Integers, growth: Floats, rows: slice = slice(None)) -> Floats:
+    """Return each row's distance from the one a lag before, less what their level explains."""
+    values = windows.observed[:, rows]
+    places = np.arange(values.shape[1]) - lags[:, None]
+    before = np.where(places >= 0, np.take_along_axis(values, places.clip(0), axis=1), np.nan)
+    return np.asarray(np.abs(values - before) / _size(windows, (values + before) / 2, growth))
 
 
-def _quantiles(errors: Any) -> Floats:
-    """Return the quantiles of errors `(series, horizon, origins)`, which are sorted in place.
+def _mean(values: Floats, *, empty: float) -> Floats:
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    return np.where(counts, np.nansum(values, axis=1) / counts.clip(1), empty)
 
-    The rank is the split-conformal one. A few errors cannot show a tail, so their quantile is
-    raised to Student's, and to that of any earlier step. A step of a series with no error at all
-    takes the other series' median.
+
+def _quantiles(errors: Floats, horizons: Floats) -> Floats:
+    """Return the quantiles of errors `(series, horizon, origins)`.
+
+    A series with no error at all takes the other series' median.
     """
-    errors.sort(axis=-1)  # NaN goes last
-    counts, levels = np.count_nonzero(~np.isnan(errors), axis=-1), np.array(LEVELS)
-    ranks = np.minimum(np.ceil((counts[..., None] + 1) * levels / 100), counts[..., None])
-    quantiles = np.take_along_axis(errors, ranks.astype(np.int64) - 1, axis=-1).astype(np.float64)
+    quantiles = np.full((len(errors), errors.shape[1], len(LEVELS)), np.nan)
+    for index, own in enumerate(errors):
+        counts = np.count_nonzero(~np.isnan(own), axis=-1)
+        if horizons[index] >= _FEW_HORIZONS and counts.min() >= _FEW_ERRORS:
+            quantiles[index] = _conformal(own)
+        elif counts.any():
+            quantiles[index] = _pooled(own, counts, horizons[index])
+    unseen = np.isnan(quantiles[:, 0, 0])
+    quantiles[unseen] = np.median(quantiles[~unseen], axis=0)
+    return np.ascontiguousarray(quantiles.transpose(2, 0, 1))
 
-    few = (counts > 0) & (counts < _FEW_ERRORS)
-    spread = np.sqrt(np.nansum(errors[few, :_FEW_ERRORS].astype(np.float64) ** 2, -1) / counts[few])
-    factors = stats.t.ppf(0.5 + levels / 200, np.arange(1, _FEW_ERRORS)[:, None])
-    quantiles[few] = np.maximum(quantiles[few], spread[:, None] * factors[counts[few] - 1])
-    quantiles[few] = np.fmax.accumulate(quantiles, axis=1)[few]
-    for step in np.flatnonzero((counts == 0).any(axis=0)):
-        seen = counts[:, step] > 0
-        others = quantiles[seen, step] if seen.any() else quantiles[counts > 0]
-        quantiles[~seen, step] = np.median(others, axis=0)
-    return np.asarray(quantiles.transpose(2, 0, 1))
+
+def _conformal(errors: Floats) -> Floats:
+    """Return each row's quantiles, at the split-conformal ranks."""
+    counts = np.count_nonzero(~np.isnan(errors), axis=-1, keepdims=True)
+    ranks = np.minimum(np.ceil((counts + 1) * np.array(LEVELS) / 100), counts)
+    return np.take_along_axis(np.sort(errors, axis=-1), ranks.astype(np.int64) - 1, axis=-1)
+
+
+def _pooled(errors: Floats, counts: Integers, horizons: float) -> Floats:
+    """Return quantiles from all steps' errors, each over its step's size, which never falls.
+
+    Overlapping forecasts repeat their errors, so few are independent. The quantiles are widened
+    as Student's are for that many, and cannot be below his where the errors show no tail.
+    """
+    steps, seen = np.arange(len(errors)), counts > 0
+    rising = optimize.isotonic_regression(np.nanmean(errors[seen], axis=1), weights=counts[seen]).x
+    sizes = np.interp(steps, steps[seen], rising)[:, None]
+    relative = np.divide(errors, sizes, out=errors.copy(), where=sizes > 0).ravel()
+    shares, independent = 0.5 + np.array(LEVELS) / 200, 1 + horizons * (2 * len(errors) - 1) ** 0.5
+    student = stats.t.ppf(shares, min(independent, counts.sum()))
+    found = _conformal(relative) * student / stats.norm.ppf(shares)
+    if independent < _FEW_ERRORS:
+        found = np.maximum(found, student * np.sqrt(np.nanmean(relative**2)) * (shares > 0.94))
+    return np.asarray(sizes * np.maximum.accumulate(found))

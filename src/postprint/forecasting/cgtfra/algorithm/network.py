@@ -1,6 +1,8 @@
 """The iTransformer backbone, in which each series is one token, with any of the three parts."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 
 from postprint.models.modes import seeded
 from ..options import HEADS, Recipe
-from .parts import DynamicGraph, FrequencyMaskResample, alignment_loss
+from .parts import DynamicGraph, FrequencyMaskResample, SpectralEmbedding, alignment_loss
 
 _DROPOUT = 0.1
 _WORKING_BYTES = 700e6
@@ -32,25 +34,31 @@ class Output(NamedTuple):
 
 
 class Dropout(nn.Module):
-    """Dropout from a generator of its own, so that training neither reads nor moves torch's."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.reseed(0)
-
-    def reseed(self, *seed: int) -> None:
-        """Make the coming masks depend on these numbers alone."""
-        self._bits = np.random.SFC64(seed)
+    """Dropout whose masks are drawn on the values' device, from its default generator."""
 
     def forward(self, values: Tensor) -> Tensor:
         """Return the values with a tenth set to zero, if training."""
-        if not self.training:
-            return values
+        if not self.training or values.device.type != "cpu":
+            return nn.functional.dropout(values, _DROPOUT, self.training)
         # Four draws from each random word: on a CPU, torch's own masks are slower.
-        count = values.numel()
-        draws = self._bits.random_raw(count // 4 + 1).view(np.uint16)[:count]
-        kept = torch.from_numpy(draws >= round(_DROPOUT * 2**16)).to(values.device)
-        return values * kept.view(torch.uint8).view(values.shape).float().div_(1 - _DROPOUT)
+        words = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+        kept = draws >= round((_DROPOUT - 0.5) * 2**16)
+        return values * kept.view(torch.uint8).float().div_(1 - _DROPOUT)
+
+
+@contextlib.contextmanager
+def drawing_from(device: torch.device, *numbers: int) -> Iterator[None]:
+    """Make a block's draws depend on these numbers alone, and leave the caller's as they were."""
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    if device.type == "cpu":
+        with seeded(seed):
+            yield
+    else:
+        devices = range(torch.accelerator.device_count())
+        with torch.random.fork_rng(devices, device_type=device.type):
+            torch.manual_seed(seed)
+            yield
 
 
 class Layer(nn.Module):
@@ -91,16 +99,19 @@ class Network(nn.Module):
         super().__init__()
         width = recipe.d_model
         self.dropout = Dropout()
+        has_masks = "fmr" in recipe.parts
         with seeded(recipe.seed):
-            self.embedding = nn.Linear(lookback, width)
+            self.embedding: nn.Module = nn.Linear(lookback, width)
             self.layers = nn.ModuleList(
                 Layer(n_series, recipe, self.dropout) for _ in range(recipe.layers)
             )
             self.norm = nn.LayerNorm(width)
             self.head = nn.Linear(width, horizon)
-        self.frequencies = (
-            FrequencyMaskResample(n_series, lookback, width) if "fmr" in recipe.parts else None
-        )
+            if has_masks and recipe.fmr_embeds:  # drawn last, so that the other weights are alike
+                self.embedding = SpectralEmbedding(n_series, lookback, width)
+        self.frequencies = None
+        if has_masks and not recipe.fmr_embeds:
+            self.frequencies = FrequencyMaskResample(n_series, lookback, width)
         per_layer = 5 * HEADS * n_series + 30 * width
         floats = n_series * (recipe.layers * per_layer + 10 * (lookback + horizon))
         self.chunk = int(np.clip(_WORKING_BYTES // (4 * floats), 1, 256))

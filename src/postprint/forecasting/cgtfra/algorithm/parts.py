@@ -1,6 +1,7 @@
 """CGTFra's three parts, as modules for any Transformer whose tokens are whole series.
 
-The paper names the parts and their purposes. The equations are ours.
+The paper names the parts and their purposes. `SpectralEmbedding` follows later code from the same
+account. The other equations are ours.
 """
 
 import math
@@ -44,6 +45,30 @@ class FrequencyMaskResample(nn.Module):
         _check_shape("FrequencyMaskResample", windows, *self.mask.shape, last="lookback")
         gains = nn.functional.softplus(self.mask[:, : len(self.synthesis)])
         return (windows @ self.analysis * gains) @ self.synthesis
+
+
+class SpectralEmbedding(nn.Module):
+    """FMR in place of the linear embedding: `iDCT(softplus(mask) * Linear(DCT(window)))`.
+
+    The mask, of series by `d_model`, starts from a standard normal, so each series has its own
+    embedding from the first step.
+    """
+
+    analysis: Tensor
+    synthesis: Tensor
+
+    def __init__(self, n_series: int, lookback: int, d_model: int) -> None:
+        super().__init__()
+        self.resample = nn.Linear(lookback, d_model)
+        self.mask = nn.Parameter(torch.randn(n_series, d_model))
+        dtype = self.mask.dtype
+        self.register_buffer("analysis", _cosines(lookback, lookback).T.to(dtype), persistent=False)
+        self.register_buffer("synthesis", _cosines(d_model, d_model).to(dtype), persistent=False)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        """Return a token for each series' window."""
+        spectrum: Tensor = self.resample(windows @ self.analysis)
+        return (nn.functional.softplus(self.mask) * spectrum) @ self.synthesis
 
 
 class GraphMixer(nn.Module):

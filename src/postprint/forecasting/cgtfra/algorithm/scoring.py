@@ -57,7 +57,7 @@ class Score:
 
     Attributes:
         model: Its name.
-        fitted: The same, or for `auto` the model that it chose.
+        fitted: The same, or for `auto` the model that it chose, or `blend`.
         mse: In units of each series' training variance.
         mae: In units of each series' training standard deviation.
         mase: Each series' MAE over its training seasonal naive MAE, averaged over series.
@@ -88,14 +88,14 @@ def measure_errors(
     """Score every origin, a few at a time."""
     widths = [intervals.half_width(level) for level in levels] if intervals else []
     by_origin, by_series, covered = [], np.zeros((3, windows.n_series)), np.zeros(len(widths))
-    length = max(predictor.context, intervals.lookback if intervals else 0)
     with progress("scoring", len(origins), unit="window") as advance:
-        for chunk in windows.chunks(origins, length):
-            targets = windows.targets(chunk)
-            errors, missing = np.abs(predictor.predict(windows, chunk) - targets), np.isnan(targets)
+        for chunk in windows.chunks(origins, 8):
+            targets = windows.actual(chunk)
+            forecasts = windows.finish(predictor.predict(windows, chunk), chunk)
+            errors, missing = np.abs(forecasts - targets), np.isnan(targets)
             if intervals:
                 # With a margin for rounding, since whole-number data ties with its quantiles.
-                relative = errors / intervals.stretch(windows, chunk) * (1 - 1e-6)
+                relative = errors / intervals.stretch(windows, chunk, forecasts) * (1 - 1e-6)
                 covered += [np.count_nonzero(relative <= width) for width in widths]
             errors[missing] = 0.0
             counts = windows.horizon - np.count_nonzero(missing, axis=-1)

@@ -13,6 +13,7 @@ from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError
 from postprint.core.progress import note, progress
 from postprint.models.checkpoints import TrainingCheckpoint
+from .network import drawing_from
 from .predictors import Neural
 from .scoring import measure_errors
 from .windows import Split, Windows, in_groups
@@ -40,7 +41,10 @@ class Position:
 
 
 class Training:
-    """One network's training. Every draw depends on the seed, the epoch and the batch alone."""
+    """One network's training. Every draw depends on the seed, the epoch and the batch alone.
+
+    If the split has no validation rows, the last epoch is kept.
+    """
 
     def __init__(self, model: Neural, windows: Windows, split: Split) -> None:
         self._model, self._windows, self._split = model, windows, split
@@ -48,6 +52,14 @@ class Training:
         self._optimizer = torch.optim.Adam(self._network.parameters(), fused=True)
         self._best = self._copy_weights()
         self._position = Position()
+        # A sparse series is fitted for its mean, since its median is often zero.
+        self._is_squared = windows.scaling.sparse | (self._recipe.loss == "mse")
+        self._squared = torch.from_numpy(self._is_squared[:, None]).to(model.device)
+
+    @property
+    def best_epoch(self) -> int:
+        """The epoch that is kept, from 0."""
+        return self._position.epoch - 1 - self._position.epochs_since_best
 
     def run(self, label: str, store: Checkpoints) -> None:
         """Train to the end, and leave the best epoch's weights in the network."""
@@ -58,7 +70,8 @@ class Training:
             note(f"Resuming an unfinished fit, after {self._position.epoch} epochs.")
         position, drawn = self._position, min(len(origins), EPOCH_WINDOWS)
         left = (recipe.epochs - position.epoch) * drawn - position.batch * recipe.batch_size
-        self._announce(label, left)
+        if len(self._split.validation):
+            self._announce(label, left)
         with (
             progress(label, left, unit="window") as advance,
             checkpoint.autosaving(
@@ -71,8 +84,10 @@ class Training:
                 self._optimizer.param_groups[0]["lr"] = recipe.rate(position.epoch)
                 self._network.train()
                 for batch in in_groups(order[:drawn], recipe.batch_size)[position.batch :]:
-                    self._network.dropout.reseed(recipe.seed, position.epoch, position.batch)
-                    self.step(batch)
+                    with drawing_from(
+                        self._model.device, recipe.seed, position.epoch, position.batch
+                    ):
+                        self.step(batch)
                     position.batch += 1
                     advance(len(batch))
                     step_done()
@@ -95,7 +110,7 @@ class Training:
             rows = slice(start, start + self._network.chunk)
             output = self._model.run(self._windows, batch[rows])
             errors = output.forecasts - targets[rows]
-            errors = errors.abs() if self._recipe.loss == "mae" else errors.square()
+            errors = torch.where(self._squared, errors.square(), errors.abs())
             loss = (errors * weights[rows]).sum()
             if "cal" in self._recipe.parts and self._recipe.align_weight:
                 share = len(errors) / len(batch)
@@ -104,8 +119,7 @@ class Training:
 
     def _end_epoch(self) -> None:
         self._network.eval()
-        errors = measure_errors(self._model, self._windows, self._split.validation)
-        loss = errors.mean(self._recipe.loss)
+        loss = self._validation_loss() if len(self._split.validation) else -self._position.epoch
         if not math.isfinite(loss):
             raise InputError(
                 f"{self._windows.panel.source}: training diverged in epoch "
@@ -115,6 +129,11 @@ class Training:
         self._position.batch = 0
         if not self._position.epochs_since_best:
             self._best.update(self._copy_weights())
+
+    def _validation_loss(self) -> float:
+        errors = measure_errors(self._model, self._windows, self._split.validation)
+        counts, absolute, squared = errors.by_series
+        return float(np.where(self._is_squared, squared, absolute).sum() / counts.sum())
 
     def _announce(self, label: str, windows_left: int) -> None:
         """Say how long training may take, from the time of a trial pass."""

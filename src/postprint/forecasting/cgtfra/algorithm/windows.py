@@ -4,19 +4,21 @@ An origin is the first row that a forecast covers. Its inputs are the rows befor
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from postprint.core.arrays import Floats, Integers
-from postprint.core.errors import InputError, warn
+from postprint.core.arrays import Floats, Integers, Mask
+from postprint.core.errors import InputError
 from ..options import ForecastOptions
-from .grids import Panel
+from .panels import Panel
+from .scaling import Scaling
+from .seasons import Seasons
 
 Shares = str | Sequence[float]
 
@@ -82,16 +84,26 @@ def check_shares(shares: Shares) -> Shares:
     return tuple(values)
 
 
-def split_rows(panel: Panel, shares: Shares, options: ForecastOptions, season: int) -> Split:
-    """Divide the rows. A part that is too short for a window takes rows from training."""
+def split_rows(
+    panel: Panel, shares: Shares, options: ForecastOptions, seasons: Seasons, typical: float = 1.0
+) -> Split:
+    """Divide the rows. A part that is too short for a window takes rows from training.
+
+    Args:
+        panel: The table.
+        shares: Of training, validation and test rows.
+        options: For the horizon and the lookback.
+        seasons: The table's.
+        typical: The share of the rows that a typical series spans, to which the parts are sized.
+    """
     horizon, rows = options.horizon, len(panel.values)
 
     def divide(rows: int) -> Split:
-        lookback = options.choose_lookback(season, rows)
+        lookback = options.choose_lookback(seasons, span := int(rows * typical))
         if isinstance(shares, str):
             return Split(*_ETT_HOUR, lookback, horizon)
-        test = max(int(rows * shares[2]), horizon) if shares[2] else 0
-        validation = rows - int(rows * shares[0]) - int(rows * shares[2])
+        test = max(int(span * shares[2]), horizon) if shares[2] else 0
+        validation = span - int(span * shares[0]) - int(span * shares[2])
         validation = max(validation, horizon + _FEWEST_WINDOWS - 1)
         return Split(rows - test - validation, rows - test, rows, lookback, horizon)
 
@@ -114,61 +126,70 @@ def split_rows(panel: Panel, shares: Shares, options: ForecastOptions, season: i
             f"{panel.source}: a horizon of {horizon:,} needs {needed:,} rows, found {rows:,}.\n"
             f"Give more history, or a shorter {shorten}."
         )
-    elif shares[2] and split.training_end < int(rows * shares[0]):
-        warn(
-            "split_adjusted",
-            f"To hold whole horizons, the rows were split {split.training_end:,} / "
-            f"{split.validation_end - split.training_end:,} / {rows - split.validation_end:,}.",
-        )
     return split
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """Each series' mean and standard deviation."""
-
-    mean: Floats
-    scale: Floats
-
-    @classmethod
-    def measure(cls, values: Floats, split: Split) -> Self:
-        """Use the training rows; for a series that does not vary there, the validation rows too."""
-        mean, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
-        for index, column in enumerate(values.T):
-            for end in (split.training_end, split.validation_end):
-                seen = column[:end][~np.isnan(column[:end])]
-                if seen.size and seen.min() < seen.max():
-                    size = np.abs(seen).max()  # dividing by it keeps the squares finite
-                    mean[index], scale[index] = seen.mean(), (seen / size).std() * size
-                    break
-                if seen.size:
-                    mean[index], scale[index] = seen[0], abs(seen[0]) or 1.0
-        return cls(mean, scale)
-
-    def restore(self, standardized: Floats) -> Floats:
-        """Return values of shape `(..., series, steps)` in the table's own units."""
-        return standardized * self.scale[:, None] + self.mean[:, None]
 
 
 class Windows:
     """A standardized panel, from which windows `(origins, series, steps)` are cut on demand.
 
+    Models see each series less the effect of known covariates. `finish` puts that back.
+
     Attributes:
-        observed: The standardized values, `(series, rows)`, with NaN where one is missing.
+        observed: What models see, `(series, rows)`, with NaN where a value is missing.
         starts: Each series' first row with a value.
     """
 
     def __init__(self, panel: Panel, scaling: Scaling, horizon: int) -> None:
-        self.panel, self.horizon, self.n_series = panel, horizon, len(panel.names)
-        standardized = (panel.values - scaling.mean) / scaling.scale
-        self.observed = np.ascontiguousarray(standardized.T)
-        known = ~np.isnan(self.observed)
-        self.starts = np.where(known.any(axis=1), known.argmax(axis=1), len(standardized))
-        self._filled = self.observed
-        if not known.all():  # from the past only; before a series starts, with its mean
-            filled = pd.DataFrame(standardized).ffill().fillna(0.0)
-            self._filled = np.ascontiguousarray(filled.to_numpy().T)
+        self.panel, self.scaling = panel, scaling
+        self.horizon, self.n_series = horizon, len(panel.names)
+        rows = len(panel.values)
+        self._actual = np.ascontiguousarray(((panel.values - scaling.mean) / scaling.scale).T)
+        self.observed, self._lift = self._actual, None
+        if scaling.effects is not None and panel.known is not None:
+            known = panel.known[np.arange(rows + horizon).clip(max=len(panel.known) - 1)]
+            factor, amount = scaling.effects.lift(known)
+            shift = amount / scaling.scale[:, None] - (factor - 1) * scaling.zero
+            self._lift = factor, shift
+            self.observed = (self._actual - shift[:, :rows]) / factor[:, :rows]
+        self.starts = _first(~np.isnan(self.observed))
+        self._unsigned_until = np.where(scaling.signed, -1, _first(panel.values.T < 0))
+        self._filled = _fill_gaps(self.observed, scaling)
         self._calendar: Floats | None = None
+
+    @functools.cached_property
+    def stabilized(self) -> Floats:
+        """The filled rows, as logarithms or square roots where noise grows with the level."""
+        stabilized = self._filled.copy()
+        for index in self._growing():
+            values = self._filled[index] - self.scaling.zero[index]
+            least = np.minimum.accumulate(np.where(values > 0, values, np.inf))
+            values = np.where(values > 0, values, np.where(least < np.inf, least, 1) / 2)
+            stabilized[index] = np.log(values) if self.scaling.growth[index] == 1 else values**0.5
+        return stabilized
+
+    def destabilize(self, forecasts: Floats, origins: Integers) -> Floats:
+        """Undo `stabilized` in place. Growth is capped, since an exponential soon runs away."""
+        for index in self._growing():
+            own, zero = forecasts[:, index], self.scaling.zero[index]
+            highest = np.maximum.accumulate(self._filled[index] - zero)[origins - 1, None]
+            own = np.exp(own.clip(max=50)) if self.scaling.growth[index] == 1 else own.clip(0) ** 2
+            forecasts[:, index] = np.minimum(own, 10 * highest) + zero
+        return forecasts
+
+    def _growing(self) -> Integers:
+        return np.flatnonzero((self.scaling.growth > 0) & ~self.scaling.sparse)
+
+    def finish(self, forecasts: Floats, origins: Integers) -> Floats:
+        """Return a model's forecasts with the covariates' effect, and not below their floor."""
+        if self._lift is not None:
+            factor, shift = (_cut(part, origins, self.horizon) for part in self._lift)
+            forecasts = forecasts * factor + shift
+        floor = np.where(self.is_unsigned(origins), self.scaling.zero, -np.inf)
+        return np.asarray(np.maximum(forecasts, floor))
+
+    def is_unsigned(self, origins: Integers) -> Mask:
+        """Return which series had never been negative, `(origins, series, 1)`."""
+        return np.asarray(origins[:, None] <= self._unsigned_until)[..., None]
 
     def inputs(self, origins: Integers, length: int) -> Floats:
         """Return the `length` rows before each origin, with gaps filled."""
@@ -180,7 +201,14 @@ class Windows:
 
     def targets(self, origins: Integers) -> Floats:
         """Return the rows from each origin on: NaN where missing, or if nothing came before."""
-        targets = _cut(self.observed, origins, self.horizon)
+        return self._ahead(self.observed, origins)
+
+    def actual(self, origins: Integers) -> Floats:
+        """Return the targets with the covariates' effect: what finished forecasts are scored on."""
+        return self._ahead(self._actual, origins)
+
+    def _ahead(self, values: Floats, origins: Integers) -> Floats:
+        targets = _cut(values, origins, self.horizon)
         targets[origins[:, None] <= self.starts] = np.nan
         return targets
 
@@ -206,6 +234,24 @@ def in_groups(origins: Integers, size: int) -> list[Integers]:
     """Return consecutive groups of at most `size` origins, and at least one."""
     size = max(size, 1)
     return [origins[start : start + size] for start in range(0, len(origins), size)]
+
+
+def _first(found: Mask) -> Integers:
+    """Return each series' first row that is marked; with none, the number of rows."""
+    return np.where(found.any(axis=1), found.argmax(axis=1), found.shape[1])
+
+
+def _fill_gaps(observed: Floats, scaling: Scaling) -> Floats:
+    """Fill from the past only: the last value, then the last season. Before a start, the mean."""
+    missing, rows = np.isnan(observed), np.arange(observed.shape[1])
+    if not missing.any():
+        return observed
+    table = pd.DataFrame(observed.T)
+    age = rows - np.maximum.accumulate(np.where(missing, 0, rows), axis=1)
+    seasonal = (
+        table.groupby(rows % scaling.season).ffill().where((age > scaling.carried[:, None]).T)
+    )
+    return np.ascontiguousarray(np.nan_to_num(np.where(seasonal.isna(), table.ffill(), seasonal)).T)
 
 
 def _cut(values: Floats, starts: Integers, length: int) -> Floats:

@@ -13,11 +13,11 @@ import pandas as pd
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError, check_choice, warn
 from postprint.core.files import PathLike
-from ..algorithm.intervals import Intervals, check_levels
+from ..algorithm.intervals import check_levels
 from ..algorithm.scoring import Difference, Errors, Score, estimate_gap, measure_errors
 from ..algorithm.windows import Shares, check_shares
 from ..files.reading import Data, read_panel
-from ..options import MODELS, ForecastOptions, Layout, as_names
+from ..options import BACKTESTED, MODELS, ForecastOptions, Layout, as_names
 from .study import Study
 
 
@@ -26,7 +26,7 @@ class Backtest:
     """What `backtest` found. The fields that describe the table are those of a fit's report.
 
     Attributes:
-        model: The first model named, which for `auto` is the one chosen.
+        model: The first model named, which for `auto` is the one chosen, or `blend`.
         n_origins: The test origins, each scored over a whole horizon.
         best: The model with the lowest test MAE.
         scores: One for each model, in the order named.
@@ -38,6 +38,7 @@ class Backtest:
     n_rows: int
     freq: str
     season: int
+    seasons: tuple[float, ...]
     lookback: int
     horizon: int
     missing_fraction: float
@@ -69,7 +70,7 @@ class Backtest:
 def backtest(
     df: Data,
     horizon: int,
-    models: Sequence[str] = ("cgtfra", "ridge", "seasonal_naive", "naive"),
+    models: Sequence[str] = BACKTESTED,
     split: Shares = (0.7, 0.1, 0.2),
     *,
     level: float | Iterable[float] | None = (80, 95),
@@ -81,7 +82,8 @@ def backtest(
     Args:
         df: A table, as `Forecaster.fit` takes it.
         horizon: The rows in a forecast.
-        models: Any that `Forecaster` takes.
+        models: Any that `Forecaster` takes. Each is fitted on the training rows, and `auto` then
+            refits its choice on the validation rows too.
         split: The shares of training, validation and test rows, in time order; or `"ett_hour"`
             for the benchmark's own 8,640, 2,880 and 2,880 rows.
         level: The prediction intervals whose coverage is measured, in percent.
@@ -101,18 +103,18 @@ def backtest(
         raise InputError("models: none was named. Name one or more, such as cgtfra,ridge.")
     for name in names:
         check_choice("models", name, MODELS)
+    fitting.check_models(names)
     panel = read_panel(df, layout, fitting.freq)
     study = Study(panel, fitting, shares, device)
-    study.check_size(names)
+    study.check(names)
     with study.resumable():
-        chosen = {name: study.resolve(name) for name in names}
-        needed = dict.fromkeys([*chosen.values(), "ridge"])
+        needed = dict.fromkeys([*names, "ridge"])
         errors = {model: score_on_test(study, model, levels) for model in needed}
 
     seasonal = _seasonal_errors(study)
     scores, per_series = [], []
-    for name, model in chosen.items():
-        own = errors[model]
+    for name in names:
+        own = errors[name]
         by_series = {"mse": own.of_series("mse"), "mae": own.of_series("mae")}
         by_series["mase"] = by_series["mae"] / seasonal
         frame = pd.DataFrame({"model": name, "unique_id": study.panel.names, **by_series})
@@ -120,20 +122,20 @@ def backtest(
         shares_covered = (own.covered / own.by_origin[0].sum()).tolist()
         score = Score(
             model=name,
-            fitted=model,
+            fitted=study.choice(name),
             mse=own.mean("mse"),
             mae=own.mean("mae"),
             mase=float(frame["mase"].mean()),
             coverage={f"{each:g}": x for each, x in zip(levels, shares_covered, strict=True)},
             difference=_difference(own, errors["ridge"], "mae", fitting),
             mse_difference=_difference(own, errors["ridge"], "mse", fitting),
-            validation_mae=study.validate(model),
+            validation_mae=study.validate(name),
         )
         scores.append(score)
     if scores[0].difference.interval is None:
         warn("short_test", "The test rows are too few to say whether a difference is chance.")
     return Backtest(
-        model=chosen[names[0]],
+        model=scores[0].fitted,
         **study.facts(),
         n_origins=len(study.split.test),
         best=min(scores, key=lambda score: score.mae).model,
@@ -145,11 +147,8 @@ def backtest(
 
 def score_on_test(study: Study, model: str, levels: Sequence[float] = ()) -> Errors:
     """Return a model's test errors, and the coverage of intervals set on the validation rows."""
-    predictor, intervals = study.fitted(model), None
-    if levels:
-        kind = study.options.intervals
-        intervals = Intervals.calibrate(predictor, study.windows, study.split, kind)
-    return measure_errors(predictor, study.windows, study.split.test, intervals, levels)
+    intervals = study.intervals(model) if levels else None
+    return measure_errors(study.fitted(model), study.windows, study.split.test, intervals, levels)
 
 
 def _sort_options(options: dict[str, Any]) -> tuple[ForecastOptions, Layout]:

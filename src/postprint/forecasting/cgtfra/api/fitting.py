@@ -1,4 +1,4 @@
-"""Fit a model beside the baselines, and check the tables that it is then used on."""
+"""Fit a model beside the baselines, and use it on other tables."""
 
 import contextlib
 import time
@@ -6,16 +6,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from postprint.core.arrays import Integers
 from postprint.core.errors import InputError, listing, warn
-from ..algorithm.fitted import Fit, FitReport
-from ..algorithm.grids import Panel
-from ..algorithm.intervals import Intervals
+from ..algorithm.blending import Blend
+from ..algorithm.fitted import Fit, FitReport, Share
+from ..algorithm.panels import Panel
+from ..algorithm.predictors import Neural
 from ..algorithm.windows import FIT_SHARES
+from ..files.covariates import match_known
 from ..files.reading import Data, read_panel
-from ..options import BASELINES, ForecastOptions, Layout
+from ..options import BASELINES, JOINT, NETWORKS, ForecastOptions, Layout
 from .study import Study
+
+# Models whose weights serve any series.
+_SHARED = ("itransformer", "ridge", "pretrained")
+_COMPANIONS = 10
 
 
 @contextlib.contextmanager
@@ -27,52 +34,125 @@ def fit_panel(
     The checkpoints stay until the block succeeds, so a failure in using the fit loses no training.
     """
     started = time.perf_counter()
+    options.check_models([model])
     study = Study(panel, options, FIT_SHARES, device)
-    study.check_size([model])
+    _warn_of_unknown_effects(panel)
+    study.check([model])
     with study.resumable():
-        model = study.resolve(model)
-        for each in (model, *BASELINES):
-            study.validate(each)
-        predictor, split = study.fitted(model), study.split
-        intervals = Intervals.calibrate(predictor, study.windows, split, options.intervals)
-        report = FitReport(
-            model=model,
-            **study.facts(),
-            n_validation=len(split.validation),
-            validation=dict(sorted(study.validation.items(), key=lambda pair: pair[1])),
-            seconds=round(time.perf_counter() - started, 2),
+        fit = _conclude(
+            study, panel, replace(layout, gaps="zero") if panel.is_log else layout, model
         )
-        history = panel.from_row(split.training_end - max(predictor.context, split.lookback))
-        fit = Fit(
-            options=options,
-            layout=layout,
-            report=report,
-            scaling=study.scaling,
-            predictor=predictor,
-            intervals=intervals,
-            history=replace(history, source="the fitted table"),
-        )
+        seconds = round(time.perf_counter() - started, 2)
         warn_of_weaknesses(fit)
-        yield fit
+        yield replace(fit, report=replace(fit.report, seconds=seconds))
 
 
-def read_newer(fit: Fit, data: Data | None, layout: Layout | None = None) -> Panel:
-    """Return another table of the same series, or with `None` the end of the fitted one."""
-    if data is None:
-        return fit.history
-    frequency, names = fit.history.grid.frequency, fit.history.names
-    rounds = fit.options.freq is not None
-    panel = read_panel(data, layout or fit.layout, frequency, may_round=rounds)
-    if panel.names != names:
+def _conclude(study: Study, panel: Panel, layout: Layout, model: str) -> Fit:
+    is_auto, split = model == "auto", study.split
+    scores = {
+        name: study.validate(name)
+        for name in (study.candidates if is_auto else (model, *BASELINES))
+    }
+    shares = []
+    if is_auto:
+        scores["blend"] = study.validate("auto")
+        shares = [Share(name, float(weights.mean())) for name, weights in study.weights().items()]
+    report = FitReport(
+        model=study.choice(model),
+        blend=tuple(sorted(shares, key=lambda share: -share.weight)),
+        **study.facts(),
+        n_validation=len(split.validation),
+        validation=dict(sorted(scores.items(), key=lambda pair: (pair[1], pair[0]))),
+        seconds=None,
+    )
+    network = study.fitted("cgtfra" if is_auto and "cgtfra" in scores else model)
+    predictor = network if model in NETWORKS else study.refitted(model)
+    intervals = study.intervals(model)
+    context = max(
+        predictor.context, intervals.context, split.lookback, round(max(study.seasons, default=1))
+    )
+    validation_rows = split.validation_end - split.training_end
+    # A clock change can merge rows, so a few more are kept.
+    kept = validation_rows + context + panel.grid.frequency.season
+    history = panel.from_row(max(int(panel.ends.min()) - kept - 1, 0))
+    return Fit(
+        options=study.options,
+        layout=layout,
+        report=report,
+        scaling=study.scaling,
+        predictor=predictor,
+        intervals=intervals,
+        network=network if isinstance(network, Neural) else None,
+        history=replace(history, source="the fitted table"),
+        validation_rows=validation_rows,
+        lags=study.lags,
+        follows_clock=study.follows_clock,
+    )
+
+
+def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: str) -> pd.DataFrame:
+    """Forecast a table's series: by the model if it can, and others by the same kind of model."""
+    is_fitted = np.isin(panel.names, fit.history.names)
+    parts, own = [], panel.select(is_fitted)
+    if own.names == fit.history.names and (fit.model != "auto" or fit.is_in_step(own)):
+        parts.append(fit.forecast(own, levels))
+        if is_fitted.all():
+            return parts[0]
+    if fit.model in JOINT:
+        check_same_series(fit, panel)
+    is_left = ~is_fitted if parts else np.ones_like(is_fitted)
+    names = np.array(panel.names)[is_left]
+    warn(
+        "series_refitted",
+        f"{panel.source}: the series differ from the model's, or end at other times, so "
+        f"{listing(names)} had {fit.model} fitted and validated again, reading each series alone.",
+    )
+    # A short new series is validated together with a few of the old ones.
+    others = panel.select(is_left | (np.cumsum(~is_left) <= _COMPANIONS))
+    again = _fit_again(fit, others, device).forecast(others, levels)
+    found = pd.concat([*parts, again[again["unique_id"].isin(names)]])
+    places = pd.Index(panel.names).get_indexer(found["unique_id"])
+    return found.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
+
+
+def _fit_again(fit: Fit, panel: Panel, device: str) -> Fit:
+    """Fit the models that read each series alone, keeping any weights that all series share."""
+    blend = fit.predictor
+    members = blend.members if isinstance(blend, Blend) else {fit.model: fit.predictor}
+    given = {name: member for name, member in members.items() if name in _SHARED}
+    options = fit.options
+    if fit.model in given:
+        options = replace(options, lookback=fit.report.lookback)
+    else:
+        given.pop("ridge", None)  # whose lookback a short table may not hold
+    study = Study(panel, options, FIT_SHARES, device, seasons=fit.report.seasons, given=given)
+    study.candidates = [name for name in study.candidates if name not in JOINT]
+    return _conclude(study, panel, fit.layout, fit.model)
+
+
+def check_same_series(fit: Fit, panel: Panel) -> None:
+    """Refuse other series than those that a model knows by their places."""
+    if panel.names != (names := fit.history.names):
         missing = listing(sorted(set(names) - set(panel.names))) or "none"
         extra = listing(sorted(set(panel.names) - set(names))) or "none"
         raise InputError(
             f"{panel.source}: these are not the model's series. Missing: {missing}. "
             f"Extra: {extra}.\nGive the same series (see `columns`), or fit again."
         )
-    if len(panel.values) < fit.context:
+
+
+def read_newer(fit: Fit, data: Data | None, layout: Layout | None = None) -> Panel:
+    """Return another table at the model's frequency, or with `None` the end of the fitted one."""
+    if data is None:
+        return fit.history
+    frequency = fit.history.grid.frequency
+    rounds = fit.options.freq is not None
+    panel = read_panel(data, layout or fit.layout, frequency, may_round=rounds)
+    panel = match_known(panel, fit.history.known_names)
+    needed = max(fit.report.lookback, fit.report.season)
+    if len(panel.values) < needed:
         raise InputError(
-            f"{panel.source}: the model reads {fit.context:,} rows, found "
+            f"{panel.source}: the model reads {needed:,} rows, found "
             f"{len(panel.values):,}. Give more history."
         )
     if (_stride(panel) > 1) > (_stride(fit.history) > 1):
@@ -81,7 +161,8 @@ def read_newer(fit: Fit, data: Data | None, layout: Layout | None = None) -> Pan
             f'model\'s frequency, "{frequency.name}". Fit a model to this table.'
         )
     end, known = (each.stamps()[-1] for each in (panel, fit.history))
-    if frequency.is_dated and (end.tz is None) == (known.tz is None) and end < known:
+    is_same = frequency.is_dated and panel.names == fit.history.names
+    if is_same and (end.tz is None) == (known.tz is None) and end < known:
         warn(
             "origin_seen",
             f"{panel.source} ends before the table that the model was fitted on, so the model "
@@ -94,7 +175,7 @@ def warn_of_weaknesses(fit: Fit) -> None:
     """Say if a baseline did better on validation, or if there was little to validate on."""
     report, scores = fit.report, fit.report.validation
     best = min(BASELINES, key=scores.__getitem__)
-    if scores[best] < scores[report.model]:
+    if fit.model != "auto" and scores[best] < scores[report.model]:
         warn(
             "baseline_wins",
             f"{best} beat {report.model} on validation (MAE {scores[best]:.4g} against "
@@ -105,6 +186,26 @@ def warn_of_weaknesses(fit: Fit) -> None:
             "short_validation",
             f"Only {report.n_validation:,} windows were left to validate on, so the scores, "
             "the intervals and the graph are rough.",
+        )
+
+
+def _warn_of_unknown_effects(panel: Panel) -> None:
+    """Say if a covariate takes new values in the future, after never varying in the past."""
+    if panel.known is None:
+        return
+    first = panel.known[panel.starts, np.arange(len(panel.names))]
+    differs = np.abs(panel.known - first) > 0
+    in_past = differs[: len(panel.values)] & ~np.isnan(panel.values)[..., None]
+    in_future = differs & (np.arange(len(differs))[:, None] >= panel.ends)[..., None]
+    series, covariates = np.nonzero(in_future.any(axis=0) & ~in_past.any(axis=0))
+    if len(series):
+        pairs = (
+            f"{panel.known_names[k]} on {panel.names[i]}"
+            for i, k in zip(series, covariates, strict=True)
+        )
+        warn(
+            "effect_unknown",
+            f"The past cannot show the effect of {listing(pairs)}, so it is left out.",
         )
 
 

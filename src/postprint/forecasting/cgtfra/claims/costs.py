@@ -27,7 +27,9 @@ def time_our_fit(seed: int) -> dict[str, float]:
     study = open_study("ETTh1", seed)
     panel, rows = study.panel, int(np.ceil(study.split.training_end / FIT_SHARES[0]))
     table = pd.DataFrame(panel.values, panel.stamps(), list(panel.names)).iloc[:rows]
-    forecaster = Forecaster(study.split.horizon, study.split.lookback, seed=seed, device="cpu")
+    forecaster = Forecaster(
+        study.split.horizon, study.split.lookback, model="cgtfra", seed=seed, device="cpu"
+    )
     # An empty cache, or the fit could resume an interrupted one.
     with (
         tempfile.TemporaryDirectory() as cache,
@@ -86,6 +88,8 @@ def use_many_series(series: int, seed: int) -> None:
     walks = np.random.default_rng(seed).normal(size=(5_000, series)).cumsum(axis=0)
     table = pd.DataFrame(walks).rename_axis("step")
     backtest(table, 96, ["ridge"], lookback=96)
-    forecaster = Forecaster(96, 96, d_model=128, batch_size=64, epochs=1, seed=seed, device="cpu")
+    forecaster = Forecaster(
+        96, 96, model="cgtfra", d_model=128, batch_size=64, epochs=1, seed=seed, device="cpu"
+    )
     forecaster.fit(table.iloc[-320:]).predict()
     forecaster.graph(top=5)

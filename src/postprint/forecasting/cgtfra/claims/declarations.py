@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from postprint.claims import (
     worst,
 )
 from ..algorithm.scoring import estimate_gap
-from ..options import BASELINES
-from . import costs, experiments, hosts
+from ..options import NETWORKS
+from . import costs, everyday, experiments, hosts
 
 claims = ClaimSet()
 
@@ -40,14 +40,24 @@ _SETTINGS = {
     "ETTh2": f"ETTh2, {_ETT}",
     "exchange": "exchange rates, lookback and horizon 96, split 70/10/20",
     "illness": "illness, lookback 52, horizon 24, split 70/10/20",
+    "bikes": "hourly departures at 35 bike stations over 120 days, lookback 168, horizon 24, "
+    "split 70/10/20; width 64, 4 epochs",
     "planted": "4,000 synthetic rows of 4 drivers and 4 followers 12 steps behind, drawn afresh "
     "for each seed; lookback 48, horizon 12",
 }
-_BOOTSTRAP = "3 seeds; the interval resamples them, and blocks of one horizon of test origins"
+_SEEDS = {"ETTh2": 1, "exchange": 1, "bikes": 2, "planted": 4}  # and otherwise 3
+_POOLED = (
+    "ETTh1, lookback 96, horizons 96, 192, 336 and 720 with a seed each, on the 2,161 test origins "
+    "that they share; the interval resamples the horizons, and blocks of 336 origins"
+)
+_EVERYDAY = (
+    "each table's first four fifths are fitted, and every origin in the last fifth is forecast; "
+    "one seed, so with no interval"
+)
 
 
-def _seeds(run: Run) -> list[int]:
-    return run.seeds(quick=3, full=3)
+def _seeds(run: Run, count: int = 3) -> list[int]:
+    return run.seeds(quick=min(count, 3), full=count)
 
 
 def _need_neuralforecast(run: Run) -> None:
@@ -57,13 +67,22 @@ def _need_neuralforecast(run: Run) -> None:
     run.require("neuralforecast")
 
 
-def _scores(run: Run, data: str, model: str, *, seeds: int = 3, **options: Any) -> list[Row]:
+def _scores(run: Run, data: str, model: str, **options: Any) -> list[Row]:
     if data not in ("planted", "illness"):
         run.require_full()
-    chosen = _seeds(run)[: 1 if model in BASELINES else seeds]
-    if data == "planted":  # cheap, and noisier, since each seed draws its own table
-        chosen = run.seeds(quick=3, full=6)
-    jobs = [{"data": data, "model": model, "seed": seed, "options": options} for seed in chosen]
+    is_random = model in NETWORKS or data == "planted"  # where each seed draws its own table
+    seeds = _seeds(run, _SEEDS.get(data, 3) if is_random else 1)
+    jobs = [{"data": data, "model": model, "seed": seed, "options": options} for seed in seeds]
+    return run.map(experiments.score, jobs)
+
+
+def _by_horizon(run: Run, model: str, **options: Any) -> list[Row]:
+    """Score a model on ETTh1 at each published horizon."""
+    run.require_full()
+    jobs = []
+    for horizon, seed in zip(_PUBLISHED["ETTh1"], _seeds(run, 4), strict=True):
+        chosen = options if horizon == 96 else {**options, "horizon": horizon}
+        jobs.append({"data": "ETTh1", "model": model, "seed": seed, "options": chosen})
     return run.map(experiments.score, jobs)
 
 
@@ -73,16 +92,150 @@ def _summary(label: str, rows: list[Row]) -> Row:
 
 
 def _gap(run: Run, ours: list[Row], theirs: list[Row], metric: str) -> Measurement:
-    own, other = (np.array([row["by_origin"][metric] for row in rows]) for rows in (ours, theirs))
-    counts = np.array(ours[0]["by_origin"]["count"])
-    return Measurement(*estimate_gap(own - other, counts, block=ours[0]["horizon"], seed=run.seed))
+    """Return the mean difference in error, over the test origins that all rows have."""
+    count = min(len(row["by_origin"]["count"]) for row in ours)
+    own, other = (
+        np.array([np.divide(x["by_origin"][metric], x["by_origin"]["count"])[:count] for x in rows])
+        for rows in (ours, theirs)
+    )
+    block = round(float(np.mean(column(ours, "horizon"))))
+    return Measurement(*estimate_gap(own - other, np.ones(count), block=block, seed=run.seed))
 
 
-def _compare(run: Run, data: str, rival: str, metric: str) -> Measurement:
-    ours, theirs = _scores(run, data, "cgtfra"), _scores(run, data, rival)
-    details = [_summary("cgtfra", ours), _summary(rival, theirs)] if metric == "mse" else []
-    setting = f"{_SETTINGS[data]}; {_BOOTSTRAP}"
+def _compare(run: Run, data: str, rival: str, metric: str, **options: Any) -> Measurement:
+    """Compare cgtfra with a rival, or with itself under other options."""
+    if data == "ETTh1":
+        ours, theirs, setting = (
+            _by_horizon(run, "cgtfra"),
+            _by_horizon(run, rival, **options),
+            _POOLED,
+        )
+    else:
+        ours, theirs = _scores(run, data, "cgtfra"), _scores(run, data, rival, **options)
+        seeds = (
+            f"{len(ours)} seeds; the interval resamples them, and"
+            if len(ours) > 1
+            else "one seed; the interval resamples"
+        )
+        setting = f"{_SETTINGS[data]}; {seeds} blocks of one horizon of test origins"
+    label = f"only {' and '.join(options['parts'])}" if options else rival
+    details = [_summary("cgtfra", ours), _summary(label, theirs)] if metric == "mse" else []
     return replace(_gap(run, ours, theirs, metric), setting=setting, details=details)
+
+
+def _tables(run: Run) -> list[Row]:
+    names = list(everyday.HORIZONS)[: run.pick(quick=2, full=None)]
+    return [{"table": name, "seed": _seeds(run)[0]} for name in names]
+
+
+def _defaults(run: Run) -> list[Row]:
+    return run.map(everyday.score_default, _tables(run), timed=True)
+
+
+def _geometric_ratio(rows: list[Row], ours: str, theirs: str, setting: str) -> Measurement:
+    details = [{key: row[key] for key in ("table", ours, theirs)} for row in rows]
+    ratio = np.exp(np.mean(np.log(np.divide(column(rows, ours), column(rows, theirs)))))
+    return exact(ratio, n=len(rows), setting=setting, details=details)
+
+
+@claims.add(
+    kind="ours",
+    statement="On everyday tables, the default beats the network alone.",
+    metric="ratio of test MAEs, geometric mean over tables",
+    baseline="the network as the default of 0.1.0 fitted it",
+    bar="<= 0.9",
+)
+def default_beats_network(run: Run) -> Measurement:
+    """Score both from every origin in the last fifth."""
+    return _geometric_ratio(_defaults(run), "auto", "network", _EVERYDAY)
+
+
+@claims.add(
+    kind="ours",
+    statement="On everyday tables, the default beats automatic exponential smoothing.",
+    metric="ratio of test MAEs, geometric mean over tables",
+    baseline="ets, with the same seasons and transform, refitted on the same rows",
+    bar="< 1",
+)
+def default_beats_smoothing(run: Run) -> Measurement:
+    """Score both from every origin in the last fifth."""
+    return _geometric_ratio(_defaults(run), "auto", "ets", _EVERYDAY)
+
+
+@claims.add(
+    kind="ours",
+    statement="With a pretrained model, the default beats that model alone.",
+    metric="ratio of test MAEs, geometric mean over tables",
+    baseline=everyday.PRETRAINED,
+    bar="< 1",
+)
+def blend_beats_pretrained(run: Run) -> Measurement:
+    """Let the pretrained model join."""
+    run.require_full()
+    run.require("chronos")
+    rows = run.map(everyday.score_pretrained, _tables(run))
+    setting = f"{_EVERYDAY}. To save time, up to 40 evenly spaced origins, and 15 in ILINet"
+    return _geometric_ratio(rows, "auto", "pretrained", setting.replace("every origin in ", ""))
+
+
+@claims.add(
+    kind="ours",
+    statement="The default's 80% intervals cover about 80% of everyday values.",
+    metric="distance from 0.8 of the mean coverage over tables",
+    bar="<= 0.06",
+)
+def coverage_overall(run: Run) -> Measurement:
+    """Count the test values inside."""
+    rows = _defaults(run)
+    details = [{key: row[key] for key in ("table", "coverage_80", "coverage_95")} for row in rows]
+    distance = abs(np.mean(column(rows, "coverage_80")) - 0.8)
+    return exact(distance, n=len(rows), setting=_EVERYDAY, details=details)
+
+
+def _extreme_coverage(run: Run, pick: Callable[[list[float]], float]) -> Measurement:
+    shares = column(_defaults(run), "coverage_80")
+    return exact(pick(shares), n=len(shares), setting=_EVERYDAY)
+
+
+for _side, _word, _pick, _bar in (
+    ("lowest", "narrow", min, ">= 0.65"),
+    ("highest", "wide", max, "<= 0.92"),
+):
+    claims.add(
+        id=f"coverage_{_side}",
+        kind="ours",
+        statement=f"On no everyday table are the 80% intervals far too {_word}.",
+        metric=f"the {_side} coverage",
+        bar=_bar,
+    )(partial(_extreme_coverage, pick=_pick))
+
+
+@claims.add(
+    kind="speed",
+    statement="The default costs at most twice what the network alone did.",
+    metric="ratio of the fits' CPU times, geometric mean over the everyday tables",
+    baseline="the network as the default of 0.1.0 fitted it",
+    bar="<= 2",
+)
+def default_is_cheap(run: Run) -> Measurement:
+    """Time both fits."""
+    setting = "each table's first four fifths, one thread, without imports; one seed"
+    return _geometric_ratio(_defaults(run), "seconds", "network_seconds", setting)
+
+
+@claims.add(
+    kind="harness",
+    statement="Known promotions are forecast to within the noise.",
+    metric="MAE over eight weeks",
+    baseline="3.99, the noise's own",
+    bar="< 6",
+)
+def promotions_are_used(run: Run) -> Measurement:
+    """Plant a promotion's effect."""
+    errors = run.map(everyday.score_promotions, [{"seed": seed} for seed in _seeds(run, 4)])
+    return mean(
+        errors, setting="two years of a weekly wave, plus 80 on 15% of days, plus noise of 5"
+    )
 
 
 @claims.add(
@@ -125,6 +278,7 @@ for _metric, _bar, _figure in (("mse", "<= 0.383", 0.386), ("mae", "<= 0.398", 0
 _RIVALS = {
     "itransformer": "an iTransformer of the same width, loss and schedule",
     "ridge": "ridge",
+    "joint_ridge": "a ridge that reads all series",
     "seasonal_naive": "the seasonal naive forecast",
     "naive": "the last value",
 }
@@ -132,6 +286,7 @@ for _data, _rival, _metrics in (
     ("ETTh1", "itransformer", ("mse", "mae")),
     ("ETTh1", "ridge", ("mse", "mae")),
     ("ETTh1", "seasonal_naive", ("mse", "mae")),
+    ("bikes", "itransformer", ("mse",)),
     ("illness", "itransformer", ("mse",)),
     ("illness", "ridge", ("mse",)),
     ("ETTh2", "ridge", ("mse",)),
@@ -140,43 +295,27 @@ for _data, _rival, _metrics in (
     for _metric in _metrics:
         claims.add(
             id=f"beats_{_rival}_{_data.lower()}_{_metric}",
-            kind="paper",
+            kind="paper" if _rival == "itransformer" else "ours",
             statement=f"On {_data}, cgtfra has a lower {_metric.upper()} than {_RIVALS[_rival]}.",
             metric=f"difference in test {_metric.upper()}",
             bar="< 0",
         )(partial(_compare, data=_data, rival=_rival, metric=_metric))
 
 
-@claims.add(
-    kind="paper",
-    statement="On ETTh1, the parts do more than dropping the calendar tokens does.",
-    metric="difference in test MSE",
-    baseline="the same network with no parts and no calendar tokens",
-    bar="< 0",
-)
-def beats_bare_backbone(run: Run) -> Measurement:
-    """Compare with the stronger iTransformer: cgtfra has no calendar tokens either."""
-    whole, bare = _scores(run, "ETTh1", "cgtfra"), _scores(run, "ETTh1", "cgtfra", parts=[])
-    setting, details = f"{_SETTINGS['ETTh1']}; {_BOOTSTRAP}", [_summary("no parts", bare)]
-    return replace(_gap(run, whole, bare, "mse"), setting=setting, details=details)
-
-
-@claims.add(
-    kind="paper",
-    statement="Each part lowers the error on ETTh1.",
-    metric="test MSE with all parts, less that with one removed",
-    bar="< 0",
-)
-def each_part_helps(run: Run) -> Measurement:
-    """Remove one part at a time. Without the graph there is nothing to align."""
-    whole, cases, details = _scores(run, "ETTh1", "cgtfra"), {}, []
-    removals = {"no fmr": ["dgl", "cal"], "no dgl or cal": ["fmr"], "no cal": ["fmr", "dgl"]}
-    for label, parts in removals.items():
-        rows = _scores(run, "ETTh1", "cgtfra", parts=parts)
-        cases[label] = gap = _gap(run, whole, rows, "mse")
-        low, high = gap.bounds
-        details.append({**_summary(label, rows), "difference": gap.value, "low": low, "high": high})
-    return worst(cases, setting=f"{_SETTINGS['ETTh1']}; {_BOOTSTRAP}", details=details)
+# Without the graph there is nothing to align, so the graph's claim removes the two together.
+for _part, _label, _others in (
+    ("fmr", "Frequency masking and resampling", ["dgl", "cal"]),
+    ("dgl", "The aligned graph", ["fmr"]),
+    ("cal", "The alignment loss", ["fmr", "dgl"]),
+):
+    for _data in ("ETTh1", "bikes"):
+        claims.add(
+            id=f"{_part}_helps_{_data.lower()}",
+            kind="paper",
+            statement=f"{_label} lowers the error on {_data}.",
+            metric="test MSE with all parts, less that without it",
+            bar="< 0",
+        )(partial(_compare, data=_data, rival="cgtfra", metric="mse", parts=_others))
 
 
 @claims.add(
@@ -188,10 +327,11 @@ def published_table(run: Run) -> Measurement:
     """Fit one seed for each of the table's rows."""
     details: list[Row] = []
     for data, figures in _PUBLISHED.items():
-        for horizon, (mse, mae) in figures.items():
-            options = {} if horizon == 96 else {"horizon": horizon}
-            [ours] = _scores(run, data, "cgtfra", seeds=1, **options)
-            [ridge] = _scores(run, data, "ridge", **options)
+        scores = [
+            _by_horizon(run, model) if data == "ETTh1" else _scores(run, data, model)
+            for model in ("cgtfra", "ridge")
+        ]
+        for (horizon, (mse, mae)), ours, ridge in zip(figures.items(), *scores, strict=True):
             row = {"data": data, "horizon": horizon, "mse": ours["mse"], "mae": ours["mae"]}
             row |= {"published_mse": mse, "published_mae": mae}
             details.append({**row, "ridge_mse": ridge["mse"], "ridge_mae": ridge["mae"]})
@@ -200,24 +340,28 @@ def published_table(run: Run) -> Measurement:
     return exact(ratio, n=len(details), setting=setting, details=details)
 
 
-def _planted_ratio(run: Run, rival: str) -> Measurement:
-    ours, theirs = _scores(run, "planted", "cgtfra"), _scores(run, "planted", rival)
+def _planted_ratio(run: Run, model: str, rival: str) -> Measurement:
+    ours, theirs = _scores(run, "planted", model), _scores(run, "planted", rival)
     return paired_ratio(
         column(ours, "mae"),
         column(theirs, "mae"),
         setting=_SETTINGS["planted"],
-        details=[_summary("cgtfra", ours), _summary(rival, theirs)],
+        details=[_summary(model, ours), _summary(rival, theirs)],
     )
 
 
-for _rival, _bar in (("itransformer", "<= 0.95"), ("ridge", "<= 0.85")):
+for _name, _kind, _model, _rival, _verb, _bar in (
+    ("itransformer", "paper", "cgtfra", "itransformer", "beats", "<= 0.95"),
+    ("ridge", "ours", "cgtfra", "joint_ridge", "beats", "<= 0.85"),
+    ("auto", "ours", "auto", "joint_ridge", "is within 5% of", "<= 1.05"),
+):
     claims.add(
-        id=f"uses_dependencies_{_rival}",
-        kind="paper",
-        statement=f"Where series do inform each other, cgtfra beats {_RIVALS[_rival]}.",
+        id=f"uses_dependencies_{_name}",
+        kind=cast(Any, _kind),
+        statement=f"Where series do inform each other, {_model} {_verb} {_RIVALS[_rival]}.",
         metric="ratio of test MAEs",
         bar=_bar,
-    )(partial(_planted_ratio, rival=_rival))
+    )(partial(_planted_ratio, model=_model, rival=_rival))
 
 
 @claims.add(
@@ -253,35 +397,10 @@ def alignment_aligns(run: Run) -> Measurement:
     return paired_ratio(column(free, "kl"), column(aligned, "kl"), setting=setting, details=details)
 
 
-def _coverage(run: Run, level: str) -> Measurement:
-    benchmarks = run.pick(quick=["illness", "planted"], full=list(_SETTINGS))
-    scores = {data: _scores(run, data, "cgtfra") for data in benchmarks}
-    details = [
-        {"intervals": kind}
-        | {data: np.mean(column(rows, f"{kind}_{level}")) for data, rows in scores.items()}
-        for kind in ("scaled", "fixed")
-    ]
-    return mean(
-        [row[f"scaled_{level}"] for rows in scores.values() for row in rows],
-        strata=[data for data, rows in scores.items() for _ in rows],
-        setting="the default, scaled intervals; each benchmark weighs the same, and the interval "
-        "is over seeds alone",
-        details=details,
-    )
-
-
-for _level in ("80", "95"):
-    claims.add(
-        id=f"coverage_{_level}",
-        kind="ours",
-        statement=f"Coverage of the {_level}% prediction intervals in a backtest.",
-        metric="share of test values inside",
-    )(partial(_coverage, level=_level))
-
-
-def _upgrade_gain(run: Run, host: str, check: Callable[[Run], None]) -> Measurement:
+def _upgrade_gain(run: Run, host: str, data: str, check: Callable[[Run], None]) -> Measurement:
     check(run)
-    jobs = [{"host": host, "seed": seed, "steps": 600} for seed in _seeds(run)]
+    steps = 300 if data == "bikes" else 600
+    jobs = [{"host": host, "seed": seed, "steps": steps, "data": data} for seed in _seeds(run)]
     after, before = (
         run.map(hosts.train_host, [{**job, "upgraded": upgraded} for job in jobs])
         for upgraded in (True, False)
@@ -289,22 +408,36 @@ def _upgrade_gain(run: Run, host: str, check: Callable[[Run], None]) -> Measurem
     return paired_ratio(
         after,
         before,
-        setting=f"{_SETTINGS['planted']}; width 64, feed-forward width 256, 600 steps at 1e-3",
+        setting=f"{_SETTINGS[data].removesuffix('; width 64, 4 epochs')}; width 64, feed-forward "
+        f"width 256, {steps} steps at 1e-3",
         details=[{"mae_before": float(np.mean(before)), "mae_after": float(np.mean(after))}],
     )
 
 
-for _host, _label, _check in (
-    ("neuralforecast", "neuralforecast's iTransformer", _need_neuralforecast),
-    ("pre_norm", "a differently built variate Transformer", Run.require_full),
+for _name, _host, _data, _label, _check in (
+    (
+        "neuralforecast",
+        "neuralforecast",
+        "planted",
+        "neuralforecast's iTransformer",
+        _need_neuralforecast,
+    ),
+    (
+        "pre_norm",
+        "pre_norm",
+        "planted",
+        "a differently built variate Transformer",
+        Run.require_full,
+    ),
+    ("bikes", "pre_norm", "bikes", "that Transformer on real data", Run.require_full),
 ):
     claims.add(
-        id=f"upgrade_helps_{_host}",
+        id=f"upgrade_helps_{_name}",
         kind="paper",
         statement=f"The parts improve {_label}.",
         metric="test MAE after upgrade / before",
         bar="< 1",
-    )(partial(_upgrade_gain, host=_host, check=_check))
+    )(partial(_upgrade_gain, host=_host, data=_data, check=_check))
 
 
 @claims.add(

@@ -3,16 +3,15 @@
 import functools
 from typing import Any
 
+import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
 
 from postprint.core.tables import TableOptions, read_table
 from postprint.datasets import locate
 from ..algorithm.graphs import measure_graph
-from ..algorithm.grids import Panel
-from ..algorithm.intervals import Intervals
+from ..algorithm.panels import Panel
 from ..algorithm.predictors import Neural
-from ..algorithm.scoring import measure_errors
 from ..api.backtesting import score_on_test
 from ..api.study import Study
 from ..files import examples
@@ -26,6 +25,19 @@ _PUBLIC = {
     "exchange": ("exchange_rate", "exchange_rate.txt.gz", 96, 96),
     "illness": ("illness", "national_illness.csv.gz", 52, 24),
 }
+_BIKES = {"lookback": 168, "horizon": 24, "d_model": 64, "epochs": 4}
+_BIKE_DAYS = range(120, 240)
+
+
+@functools.cache
+def load_bikes() -> Panel:
+    """Return the hourly departures at each bike station, from May to August 2014."""
+    trips = pd.read_csv(locate("bike_trips") / "sf_trips_2014.csv.xz")
+    hours = 24 * (trips["day"] - 1) + trips["start_minute"] // 60
+    kept = range(24 * _BIKE_DAYS.start, 24 * _BIKE_DAYS.stop)
+    counts = pd.crosstab(hours, trips["start_station"]).reindex(kept, fill_value=0)
+    counts.index = pd.date_range("2014-01-01", periods=kept.stop, freq="h")[kept.start :]
+    return read_panel(counts.add_prefix("station "), Layout())
 
 
 @functools.cache
@@ -42,6 +54,8 @@ def open_study(data: str, seed: int, **options: Any) -> Study:
     if data == "planted":
         panel = read_panel(examples.make_planted(seed), Layout())
         protocol: dict[str, Any] = {"horizon": examples.DELAY, **examples.OPTIONS}
+    elif data == "bikes":
+        panel, protocol = load_bikes(), _BIKES
     else:
         panel = load_benchmark(data)
         protocol = {"lookback": _PUBLIC[data][2], "horizon": _PUBLIC[data][3]}
@@ -62,10 +76,6 @@ def score(data: str, model: str, seed: int, options: dict[str, Any]) -> dict[str
         "validation_mae": study.validate(model),
         "by_origin": {"count": counts, "mse": errors.sums("mse"), "mae": errors.sums("mae")},
     }
-    for kind in ("scaled", "fixed") if model == "cgtfra" and not options else ():
-        intervals = Intervals.calibrate(network, study.windows, study.split, kind)
-        inside = measure_errors(network, study.windows, study.split.test, intervals, (80, 95))
-        found[f"{kind}_80"], found[f"{kind}_95"] = inside.covered / counts.sum()
     if data == "planted" and model == "cgtfra" and isinstance(network, Neural):
         edges = measure_graph(network, study.windows, study.split.validation, 20).edges()
         for name in ("weight", "influence"):

@@ -107,9 +107,9 @@ def host_errors(model: Any, study: Study) -> Floats:
     return np.concatenate(errors)
 
 
-def train_host(host: str, upgraded: bool, seed: int, steps: int) -> float:
-    """Return a host's test MAE on planted data."""
-    study = open_study("planted", seed)
+def train_host(host: str, upgraded: bool, seed: int, steps: int, data: str = "planted") -> float:
+    """Return a host's test MAE."""
+    study = open_study(data, seed)
     windows, split = study.windows, study.split
     with seeded(seed):
         if host == "neuralforecast":

@@ -16,7 +16,8 @@ from postprint.core.plots import BLUE, GRAY, drawing, save_plot
 from postprint.core.text import format_number
 from ..algorithm.fitted import FitReport
 from ..algorithm.graphs import Graph
-from ..algorithm.grids import Panel
+from ..algorithm.panels import Panel
+from .text import describe_model
 
 _MOST_PANELS = 12
 _MOST_NODES = 25
@@ -31,17 +32,22 @@ def plot_forecast(
 ) -> Path:
     """Draw the first series' recent rows, forecasts and intervals."""
     names, horizon = panel.names[:_MOST_PANELS], report.horizon
-    first = max(len(panel.values) - max(4 * horizon, 3 * report.season, 24), 0)
-    stamps = panel.grid.stamps(np.arange(first, len(panel.values) + horizon))
+    rows_shown = max(4 * horizon, 3 * report.season, 24)
     is_dated = panel.grid.frequency.is_dated
-    times = (stamps.tz_localize(None) if is_dated else stamps).to_numpy()
-    past, future = times[:-horizon], times[-horizon:]
     columns = 1 if len(names) < 4 else 2
     rows = math.ceil(len(names) / columns)
     with drawing(rows, columns, size=(5 + 2.5 * columns, 0.9 + 1.7 * rows)) as (figure, all_axes):
         for index, (name, axes) in enumerate(zip(names, all_axes, strict=False)):
             own = forecasts.iloc[index * horizon : (index + 1) * horizon]
-            observed = panel.values[first:, index]
+            end = int(panel.ends[index])
+            first = max(end - rows_shown, 0)
+            stamps = panel.grid.stamps(np.arange(first, end + horizon))
+            times = (stamps.tz_localize(None) if is_dated else stamps).to_numpy()
+            past, future, observed = (
+                times[:-horizon],
+                times[-horizon:],
+                panel.values[first:end, index],
+            )
             dots: dict[str, Any] = {"marker": ".", "markersize": 2.5, "linewidth": 1}
             axes.plot(past, observed, color=GRAY, label="observed", **dots)
             axes.plot(future, own["forecast"], color=BLUE, label="forecast", **dots)
@@ -58,7 +64,9 @@ def plot_forecast(
             axes.remove()
         count = len(panel.names)
         shown = f" (first {len(names)} of {count:,} series)" if count > len(names) else ""
-        figure.suptitle(f"Forecast by {report.model}{shown}", x=0.01, ha="left", size="medium")
+        figure.suptitle(
+            f"Forecast by {describe_model(report)}{shown}", x=0.01, ha="left", size="medium"
+        )
         figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
         return save_plot(figure, path)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from postprint.core.errors import listing
 from postprint.core.text import format_number, format_table, quoted
 from ..algorithm.fitted import FitReport
 from ..algorithm.scoring import Score
@@ -12,11 +13,24 @@ from ..algorithm.scoring import Score
 _MOST_ROWS = 60
 
 
+def describe_model(report: FitReport) -> str:
+    """Return the model's name, or a blend's heaviest members."""
+    if report.model != "blend":
+        return report.model
+    shares = [f"{x.model} {x.weight:.0%}" for x in report.blend if x.weight >= 0.005]
+    return f"a blend of {listing(shares, limit=4)}"
+
+
 def describe_fit(report: FitReport) -> str:
     """Return what was fitted, and how each model did on validation."""
     scores = ", ".join(f"{name} {format_number(mae)}" for name, mae in report.validation.items())
+    chosen = (
+        f"auto chose {describe_model(report)}.\nFitted"
+        if report.blend
+        else f"{report.model}, fitted"
+    )
     return (
-        f"{report.model}, fitted on {_table_facts(vars(report))}\n"
+        f"{chosen} on {_table_facts(vars(report))}\n"
         f"Validation MAE, in standard deviations: {scores}."
     )
 
@@ -25,8 +39,8 @@ def describe_forecast(forecasts: pd.DataFrame, *, is_written: bool) -> str:
     """Return the forecasts; if they are many, only the first and last step of a few series."""
     shown = forecasts
     if len(forecasts) > _MOST_ROWS:
-        is_end = forecasts["ds"].isin(forecasts["ds"].iloc[[0, -1]])
-        shown = forecasts[is_end].iloc[:20]
+        names = forecasts["unique_id"]
+        shown = forecasts[~(names.duplicated() & names.duplicated(keep="last"))].iloc[:20]
     shown = shown.assign(unique_id=shown["unique_id"].map(_printable), ds=shown["ds"].map(str))
     text = format_table(list(shown.columns), shown.to_numpy().tolist())
     if len(shown) < len(forecasts):
@@ -77,7 +91,7 @@ def _label(score: Score) -> str:
 
 
 def _difference(score: Score) -> str:
-    if score.fitted == "ridge":
+    if score.model == "ridge":
         return ""
     ends = " to ".join(f"{end:+.4f}" for end in score.difference.interval or ())
     return f"{score.difference.value:+.4f}" + (f" ({ends})" if ends else "")
@@ -85,6 +99,8 @@ def _difference(score: Score) -> str:
 
 def _table_facts(facts: Mapping[str, Any]) -> str:
     missing = f", {share:.1%} missing" if (share := facts["missing_fraction"]) else ""
+    seasons = " and ".join(f"{season:.5g}" for season in facts["seasons"])
+    missing = (f", season {seasons}" if seasons else "") + missing
     return (
         f"{facts['n_series']:,} series and {facts['n_rows']:,} rows (frequency {facts['freq']}"
         f"{missing}); lookback {facts['lookback']:,}, horizon {facts['horizon']:,}."

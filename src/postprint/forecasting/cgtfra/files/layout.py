@@ -36,7 +36,8 @@ def find_time_columns(table: Table, layout: Layout) -> list[str]:
         return []
     if layout.time_col:
         return [table.resolve(name) for name in layout.time_col]
-    taken = [*(layout.id_col or []), *([layout.value_col] if layout.value_col else [])]
+    taken = [*(layout.id_col or []), *(layout.known or [])]
+    taken += [layout.value_col] if layout.value_col else []
     free = [name for name in table.columns if name not in map(table.resolve, taken)]
     dated = [name for name in free if table.holds_dates(name)]
     named = [table.resolve(name) for name in (*_TIME_NAMES, *_PERIOD_NAMES) if table.has(name)]
@@ -85,10 +86,11 @@ def find_id_columns(
     if times is None or not (repeats := len(times) - len(np.unique(times))):
         return []
     known = [table.resolve(name) for name in _ID_NAMES if table.has(name)]
+    taken = [*time_columns, *map(table.resolve, layout.known or [])]
     labels = {
         name: pd.factorize(np.array(table.text(name), dtype=object))[0]
         for name in table.columns
-        if name not in time_columns and (name in known or not table.holds_numbers(name))
+        if name not in taken and (name in known or not table.holds_numbers(name))
     }
 
     def repeats_left(names: list[str]) -> int:
@@ -107,7 +109,7 @@ def find_id_columns(
 
 
 def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: bool) -> list[str]:
-    """Return the columns of numbers to forecast. `keys` are those of the time and the names."""
+    """Return the columns of numbers to forecast. `keys` hold times, names and covariates."""
     if layout.value_col:
         if layout.columns and not is_long:
             raise InputError(
@@ -120,7 +122,7 @@ def find_value_columns(table: Table, layout: Layout, keys: list[str], is_long: b
         chosen = [table.resolve(name) for name in layout.columns]
         return [name for name in others if name in chosen] or chosen
     if is_long and table.has("y"):
-        chosen, cause = [table.resolve("y")], 'only "y" is forecast; see `value_col`'
+        chosen, cause = [table.resolve("y")], 'only "y" is forecast; see `value_col` and `known`'
     else:
         chosen, cause = list(filter(table.holds_numbers, others)), "text, or empty"
     if not chosen:

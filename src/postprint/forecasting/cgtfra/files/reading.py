@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from postprint.core.arrays import Floats, Integers
+from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.files import PathLike, read_input
 from postprint.core.tables import (
@@ -23,9 +23,12 @@ from postprint.core.tables import (
     table_from_frame,
 )
 from postprint.core.text import fold, quoted
-from ..algorithm.grids import Frequency, Panel, find_zone
+from ..algorithm.grids import Frequency, find_zone
+from ..algorithm.panels import Panel
 from ..options import Layout
 from . import layout as layouts
+from .covariates import read_known
+from .gaps import looks_like_log
 from .spacing import Stamps, in_partial_periods, lay_on_grid
 from .times import in_zone, read_stamps
 
@@ -76,7 +79,15 @@ def read_panel(
     times = stamps.local if stamps else None
     id_columns = layouts.find_id_columns(table, layout, time_columns, times)
     keys = time_columns + id_columns
-    value_columns = layouts.find_value_columns(table, layout, keys, is_long=bool(id_columns))
+    known_columns = [table.resolve(name) for name in layout.known or []]
+    value_columns = layouts.find_value_columns(
+        table, layout, keys + known_columns, is_long=bool(id_columns)
+    )
+    if both := set(known_columns) & {*keys, *value_columns}:
+        raise InputError(
+            f"{table.path}: {listing(sorted(both))} cannot be `known` and also hold the time, "
+            "the names or the values to forecast."
+        )
     groups, labels = _read_groups(table, id_columns)
     if stamps is None:
         steps = pd.Series(groups).groupby(groups).cumcount().to_numpy()
@@ -92,6 +103,7 @@ def read_panel(
             f"more than the limit of {MAX_CELLS:,} values. Use a part, or a longer `freq`."
         )
     cells, values = rows * len(labels) + groups, _read_values(table, value_columns)
+    row_cells = cells
     if (repeated := pd.Index(cells).duplicated()).any():
         if layout.duplicates in (None, "error"):
             raise _repeated(table, stamps, cells, int(repeated.argmax()), keys)
@@ -109,19 +121,64 @@ def read_panel(
         grouped = pd.DataFrame(values[order]).groupby(cells[order])
         merged = grouped.agg(layout.duplicates).where(grouped.count() > 0)
         cells, values = merged.index.to_numpy(), merged.to_numpy()
-    if added := length - len(np.unique(rows)):
+    dense = np.full((length * len(labels), len(value_columns)), np.nan)
+    dense[cells] = values
+    dense = dense.reshape(length, len(labels), -1)
+    has_row = np.zeros(dense.shape[:2], bool)
+    has_row.flat[cells] = True
+    is_log = _zero_absent_rows(dense, has_row, layout, value_columns, str(table.path))
+    if not is_log and (added := length - len(np.unique(rows))):
         warn(
             "rows_added",
             f'{table.path}: {added:,} of {length:,} stamps at frequency "{grid.frequency.name}" '
             "had no row, and were added as gaps.",
         )
-    dense = np.full((length * len(labels), len(value_columns)), np.nan)
-    dense[cells] = values
+    known: Floats | None = None
+    known_names: tuple[str, ...] = ()
+    if known_columns:
+        is_past = _up_to_last(~np.isnan(dense).all(axis=-1))
+        known, known_names = read_known(table, known_columns, row_cells, has_row.shape, is_past)
+        known = known.repeat(len(value_columns), axis=1)
     if id_columns and len(value_columns) > 1:
         labels = [f"{label}/{column}" for label in labels for column in value_columns]
     names = labels if id_columns else value_columns
-    panel = Panel(dense.reshape(length, -1), tuple(names), grid, str(table.path))
+    panel = Panel(
+        dense.reshape(length, -1), tuple(names), grid, str(table.path), known, known_names, is_log
+    )
     return _tidy(_choose(panel, layout.columns) if id_columns and layout.columns else panel)
+
+
+def _zero_absent_rows(
+    values: Floats, has_row: Mask, layout: Layout, columns: list[str], source: str
+) -> bool:
+    """If the table is a log, write zeros from each series' first row to the table's last value.
+
+    Args:
+        values: `(rows, groups, columns)`, changed in place.
+        has_row: `(rows, groups)`.
+        layout: For its `gaps`.
+        columns: The names of the columns of values.
+        source: The table's name.
+    """
+    has_value = ~np.isnan(values).all(axis=-1)
+    is_absent = ~has_row & np.logical_or.accumulate(has_value)
+    is_log = layout.gaps == "zero"
+    if layout.gaps in (None, "auto"):
+        inside = (is_absent & _up_to_last(has_value)).repeat(len(columns), axis=1)
+        if is_log := looks_like_log(values.reshape(len(values), -1), inside, columns):
+            warn(
+                "absent_rows_zero",
+                f"{source} never records a zero, as in a log of sales, so its absent rows were "
+                "read as 0. If they are unknown instead, give `gaps='missing'`.",
+            )
+    if is_log:
+        values[is_absent & _up_to_last(has_value.any(axis=1, keepdims=True))] = 0
+    return is_log
+
+
+def _up_to_last(marked: Mask) -> Mask:
+    """Return the rows of each column up to its last marked one."""
+    return np.logical_or.accumulate(marked[::-1])[::-1]
 
 
 def _as_table(data: Data) -> tuple[Table, dict[str, str]]:
@@ -209,15 +266,21 @@ def _tidy(panel: Panel) -> Panel:
         warn("columns_dropped", f"{panel.source}: left out {empty} (empty).")
         panel = panel.select(has_values)
     first, last = np.flatnonzero(known.any(axis=1))[[0, -1]].tolist()
-    if last + 1 < len(known):
+    if last + 1 < len(known) and panel.known is None:
         warn(
             "empty_rows",
             f"{panel.source}: there is no value after {panel.grid.labels([last])[0]}, so the "
             "table ends there.",
         )
     order = sorted(range(len(panel.names)), key=lambda index: _natural(panel.names[index]))
-    names = tuple(panel.names[index] for index in order)
-    panel = replace(panel, values=panel.values[: last + 1, order], names=names)
+    panel = replace(panel, values=panel.values[: last + 1]).select(np.array(order))
+    if panel.lags.any() and panel.grid.frequency.is_dated:
+        early = listing(np.array(panel.names)[panel.lags > 0])
+        warn(
+            "stale_series",
+            f"{panel.source}: the last row has no value for {early}. Each series is forecast from "
+            "its own last value. If a column is known in advance, name it with `known`.",
+        )
     return panel.from_row(first) if first else panel
 
 

@@ -76,7 +76,7 @@ def lay_on_grid(
             "Check that the first and the last period are complete.",
         )
     _check_density(stamps, grid, rows)
-    return grid, rows
+    return replace(grid, changes=_offset_changes(stamps, grid)), rows
 
 
 def in_partial_periods(stamps: Stamps, frequency: Frequency) -> Mask:
@@ -157,6 +157,18 @@ def _round(stamps: Stamps, frequency: Frequency) -> tuple[Grid, Integers]:
         start += count - 1
     grid = Grid(frequency, start, zone=stamps.zone, is_local=is_local)
     return grid, periods - periods.min()
+
+
+def _offset_changes(stamps: Stamps, grid: Grid) -> tuple[tuple[int, int], ...]:
+    """Return the clock changes that the stamps' offsets show, if no named zone does."""
+    if stamps.utc is None or grid.is_local or not (grid.zone or "").startswith(("+", "-", "UTC")):
+        return ()
+    moments, rows = np.unique(stamps.utc, return_index=True)
+    offsets = stamps.local[rows] - moments
+    changes = np.flatnonzero(np.diff(offsets))
+    if len(changes) > 2 + (moments[-1] - moments[0]) // (90 * DAY):  # several places' clocks
+        return ()
+    return tuple((int(moments[row + 1]), int(offsets[row])) for row in changes)
 
 
 def _check_density(stamps: Stamps, grid: Grid, rows: Integers) -> None:

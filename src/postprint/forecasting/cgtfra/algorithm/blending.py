@@ -1,0 +1,89 @@
+"""Choose among models, or blend them, by their errors on the validation rows.
+
+The best model on a few validation windows is often not the best on the next ones. So a model's
+weight in a series is
+
+    prior * loss ** -(1.5 * sqrt(horizons)),
+
+where `horizons` counts the whole horizons in the validation rows. Little evidence gives an even
+blend, and much gives the winner.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from postprint.core.arrays import Floats, Integers, Mask
+from .predictors import Predictor
+from .windows import Windows
+
+# Others have 1. These were set on tables of many kinds, and matter only where evidence is thin.
+_PRIORS = {
+    "naive": 0.4,
+    "seasonal_naive": 0.4,
+    "joint_ridge": 0.4,
+    "ets": 1.5,
+    "seasonal_ridge": 2,
+    "pretrained": 3,
+}
+_FAR_WORSE = 2.5
+_LEAST_WEIGHT = 0.05
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted mean of models, for each series.
+
+    Attributes:
+        members: The models, by name.
+        weights: `(members, series)`.
+        needs: The rows of a series that each member needs. With fewer, the others share its weight.
+    """
+
+    members: dict[str, Predictor]
+    weights: Floats
+    needs: Integers
+
+    @property
+    def context(self) -> int:
+        """The most rows that a member reads."""
+        return max(member.context for member in self.members.values())
+
+    def predict(self, windows: Windows, origins: Integers) -> Floats:
+        """Return forecasts, `(origins, series, horizon)`."""
+        able = self.weights * (origins[:, None, None] - windows.starts >= self.needs)
+        weights = np.where(able.any(axis=1, keepdims=True), able, self.weights)
+        weights /= weights.sum(axis=1, keepdims=True)
+        forecasts = np.zeros((len(origins), windows.n_series, windows.horizon))
+        for index, member in enumerate(self.members.values()):
+            forecasts += weights[:, index, :, None] * member.predict(windows, origins)
+        return forecasts
+
+
+def choose_weights(
+    names: Sequence[str], errors: Floats, is_squared: Mask, allowed: Mask, horizons: float
+) -> Floats:
+    """Return weights `(models, series)`.
+
+    Args:
+        names: The models.
+        errors: `(models, origins, series, horizon)`, with NaN where a value is missing.
+        is_squared: The series whose loss is the root mean square, and not the mean absolute error.
+        allowed: The models that may serve each series, `(models, series)`.
+        horizons: The whole horizons that the origins span.
+    """
+    counts = np.count_nonzero(~np.isnan(errors[0]), axis=(0, 2))
+    powers = np.where(is_squared, 2, 1)
+    sums = np.array([np.nansum(np.abs(x) ** powers[:, None], axis=(0, 2)) for x in errors])
+    losses = np.log((sums / counts.clip(1)) ** (1 / powers) + 1e-9)
+    behind = losses - np.where(allowed, losses, np.inf).min(axis=0)
+    # A series' own evidence is pooled with the table's, which alone serves one that has none.
+    overall = behind[:, counts > 0].clip(-1, 1).mean(axis=1, keepdims=True)
+    own = max(horizons / (horizons + 10), 0.5)
+    is_usable = allowed & (behind < np.log(_FAR_WORSE))
+    pooled = np.where(is_usable, own * behind + (1 - own) * overall, np.inf)
+    priors = np.array([[_PRIORS.get(name, 1.0)] for name in names])
+    weights = priors * np.exp(-1.5 * horizons**0.5 * (pooled - pooled.min(axis=0)))
+    weights *= weights >= _LEAST_WEIGHT * weights.sum(axis=0)
+    return np.asarray(weights / weights.sum(axis=0))
