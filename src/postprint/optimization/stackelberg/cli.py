@@ -159,6 +159,7 @@ def plan(
     log: Annotated[Path | None, typer.Option(metavar="FILE", help=_LOG_HELP)] = None,
     context: Annotated[str, typer.Option(metavar="NAME", help="Today's context.")],
     options: OnlineOptions,
+    margin: Margin = None,
     rosters: _Rosters = 0,
     seed: _RosterSeed = None,
     out: Annotated[
@@ -181,7 +182,7 @@ def plan(
     with open_log(log, out, table, context=context, inputs=inputs) as rows:
         game = payoffs.read(table)
         hypotheses = given.read(game, table)
-        leader = OnlineLeader(game, hypotheses, **vars(options))
+        leader = OnlineLeader(game, hypotheses, **vars(options), margin=margin)
         if rows is not None:
             leader.observe_log(rows)
         found = leader.act(context)
@@ -233,6 +234,7 @@ def fit(
     log: _Log,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     options: BatchOptions,
+    margin: Margin = None,
     table: TableOptions,
 ) -> Result:
     """Keep the hypotheses that fit the log, and save a model that plans for any context."""
@@ -242,7 +244,8 @@ def fit(
     check_output(out, inputs=inputs, kind="stackelberg.batch")
     game = payoffs.read(table)
     hypotheses = given.read(game, table)
-    leader = BatchLeader(game, hypotheses, **vars(options)).fit(tables.read_table(log, table))
+    leader = BatchLeader(game, hypotheses, **vars(options), margin=margin)
+    leader.fit(tables.read_table(log, table))
     data = tally(leader)
     left = leader.remaining
     summary = (

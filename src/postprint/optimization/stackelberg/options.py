@@ -48,12 +48,10 @@ class OnlineOptions:
     ] = "auto"
     on_conflict: OnConflict = "weigh"
     max_states: MaxStates = MAX_STATES
-    margin: Margin = None
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, get_args(OnlineRule))
         check_choice("on_conflict", self.on_conflict, get_args(ConflictRule))
-        object.__setattr__(self, "margin", check_margin(self.margin))
 
 
 @dataclass(frozen=True)
@@ -66,12 +64,10 @@ class BatchOptions:
         typer.Option(help="minimax always hedges; guarded only if regret stays within --gamma."),
     ] = "guarded"
     on_conflict: OnConflict = "weigh"
-    margin: Margin = None
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, get_args(BatchRule))
         check_choice("on_conflict", self.on_conflict, get_args(ConflictRule))
-        object.__setattr__(self, "margin", check_margin(self.margin))
         object.__setattr__(self, "gamma", check_gamma(self.gamma))
 
 

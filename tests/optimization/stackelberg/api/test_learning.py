@@ -218,3 +218,16 @@ def test_files_of_version_2_open():
     for leader, plan in [(online, online.act(0)), (batch, batch.predict([0])[0])]:
         assert leader.weights == pytest.approx({"0": 5 / 7, "1": 2 / 7})
         assert (plan.margin, plan.strategy["2"]) == (0.1, 0)
+
+
+def test_a_hedge_that_would_teach_nothing_gives_way_to_a_probe():
+    # Both comply if audited often enough: the first 25% of the time, and the second 50%.
+    followers = {"meek": [[0, -3], [0, 1]], "bold": [[0, -1], [0, 1]]}
+    game = Game.from_matrices([[-1, -2], [0, -9]], followers)
+    leader = OnlineLeader(game, listed_class([["meek"], ["bold"]]))
+    leader.observe(0, plan=leader.act(0), response=0)
+    assert (plan := leader.act(0)).rule == "probe"
+    for _ in range(3):
+        leader.observe(0, plan=leader.act(0), response=0)
+    assert leader.act(0).strategy == plan.strategy == game.solve("meek").strategy
+    assert leader.act(0).possible_types == ["meek"]

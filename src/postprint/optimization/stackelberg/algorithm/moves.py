@@ -54,19 +54,19 @@ def ordinary_range(payoffs: Floats) -> tuple[float, float]:
 def forbidden_moves(leader: Floats, follower: Floats, is_matrix: bool) -> tuple[Mask, Mask, Mask]:
     """Return the forbidden actions, each type's forbidden responses, and marks that are neither."""
     own, other = np.isinf(leader), np.isinf(follower)
-    responses = other.all(axis=1)
+    responses = np.asarray(other.all(axis=1))
     if is_matrix:
-        actions = own.all(axis=(0, 2))
+        actions = np.asarray(own.all(axis=(0, 2)))
         cells = actions[:, None]
     else:
-        actions = own[:, 1].all(axis=0)
+        actions = np.asarray(own[:, 1].all(axis=0))
         cells = np.stack([np.zeros_like(actions), actions])
     return actions, responses, (own | other) & ~cells & ~responses[:, None]
 
 
 def matrix_responses(follower: Floats, slack: Floats | float = 0.0) -> Mask:
     """Return the responses that no other beats, by over `slack`, against every action."""
-    is_open = np.isfinite(follower).all(axis=1)
+    is_open = np.asarray(np.isfinite(follower).all(axis=1))
     follower = np.where(is_open[:, None], follower, -1e301)
     raised = follower + NOISE * np.abs(follower) + np.reshape(slack, (-1, 1, 1))
     for response in range(follower.shape[2]):
@@ -84,7 +84,8 @@ def security_responses(follower: Floats, slack: Floats | float = 0.0) -> Mask:
 def security_moves(leader: Floats, follower: Floats, allowed: Mask) -> Moves:
     """Return a security game's moves. A target that no type attacks needs no cover."""
     responses = security_responses(follower)
-    return Moves(allowed, responses.any(axis=0), responses, leader.transpose(0, 2, 1)[responses])
+    stakes = leader.transpose(0, 2, 1)[responses]
+    return Moves(allowed, np.asarray(responses.any(axis=0)), responses, stakes)
 
 
 def matrix_moves(leader: Floats, follower: Floats, allowed: Mask) -> Moves:

@@ -3,11 +3,12 @@
 import copy
 import functools
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers, Mask
+from postprint.core.errors import InputError
 from .moves import NOISE, Moves, matrix_responses, ordinary_range, security_responses
 
 TIE = 1e-7  # of a follower's range: responses this close are equal
@@ -26,6 +27,8 @@ class Payoffs(ABC):
         units: Each type's range of payoffs, in its own units.
         slack: By type, how far behind the best a response may be and still be chosen.
     """
+
+    MAX_SPREAD: ClassVar[float]
 
     def __init__(self, leader: Floats, follower: Floats, moves: Moves) -> None:
         self.allowed, self.responses = moves.allowed, moves.responses
@@ -49,11 +52,27 @@ class Payoffs(ABC):
     def in_play(self, side: Floats) -> Floats:
         """Return the payoffs of one side that linear programs see."""
 
+    @functools.cached_property
+    def spread(self) -> float:
+        """The size of the largest payoff in play, in ranges of the ordinary ones."""
+        return max(float(np.abs(self.in_play(side)).max()) for side in self._both)
+
+    def check_spread(self) -> None:
+        """Refuse payoffs in play that lie too far apart for the solver."""
+        if self.spread > self.MAX_SPREAD:
+            raise InputError(
+                f"the game: on a move that may be made, a payoff lies {self.spread:.0e} times the "
+                "range of that side's others away from them, which cannot be solved reliably. "
+                'Mark the whole move "forbidden", or bring the payoff within 10,000 such ranges.'
+            )
+
     def with_slack(self, margin: float) -> Self:
         """Return the payoffs against followers who may choose any response within a margin."""
         wider = copy.copy(self)
         wider.slack = np.minimum(margin / self.units, 1e12)
         wider._widen(margin)
+        vars(wider).pop("spread", None)
+        wider.check_spread()
         return wider
 
     @abstractmethod
@@ -110,6 +129,8 @@ def _unit(payoffs: Floats, size: float) -> float:
 
 class MatrixPayoffs(Payoffs):
     """The arrays are `(types, actions, responses)`, and a strategy sums to 1."""
+
+    MAX_SPREAD = 1e8
 
     def _rescale(self, follower: Floats) -> tuple[Floats, Floats]:
         # Only differences within a row sway the follower.
@@ -169,6 +190,8 @@ class MatrixPayoffs(Payoffs):
 
 class SecurityPayoffs(Payoffs):
     """The arrays are `(types, 2, targets)`, uncovered then covered. A strategy is coverage."""
+
+    MAX_SPREAD = 1e12
 
     def __init__(self, leader: Floats, follower: Floats, moves: Moves, resources: int) -> None:
         super().__init__(leader, follower, moves)

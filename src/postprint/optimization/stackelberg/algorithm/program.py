@@ -12,6 +12,7 @@ from .payoffs import Payoffs, Rows
 _STATUS = highspy.HighsModelStatus
 _NONE_FEASIBLE = (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible)
 _ENTRIES_PER_UNIT, _ROWS_PER_UNIT = 600, 60
+_STEEP = 1e4  # a `Payoffs.spread`
 
 
 def work_of(rows: int, entries: int) -> float:
@@ -32,23 +33,21 @@ class Program:
     def __init__(self, types: int, resources: int | None) -> None:
         self._types, self._resources, self._actions = types, resources, 0
         self._sizes: list[tuple[int, int]] = []  # rows and entries, at each depth
-        self._models: dict[int, Any] = {}  # by the number of actions in play
+        self._models: dict[tuple[int, bool], Any] = {}  # by the actions in play, and steepness
+        self._highs: Any = None  # the one in use
         self.work = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_models": {}}
+        return vars(self) | {"_models": {}, "_highs": None}
 
-    @property
-    def _highs(self) -> Any:
-        if self._actions not in self._models:
-            self._models[self._actions] = self._new_model()
-        return self._models[self._actions]
-
-    def _new_model(self) -> Any:
+    def _new_model(self, *, is_steep: bool) -> Any:
         highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         highs.silent()
         highs.setOptionValue("presolve", "off")
-        highs.setOptionValue("simplex_scale_strategy", 0)  # or the tolerance would move with it
+        if is_steep:
+            highs.setOptionValue("allowed_matrix_scale_factor", 30)
+        else:  # scaling moves the tolerance, so only huge entries get it
+            highs.setOptionValue("simplex_scale_strategy", 0)
         highs.setOptionValue("small_matrix_value", 1e-12)
         for side in ("primal", "dual"):
             highs.setOptionValue(f"{side}_feasibility_tolerance", 1e-9)
@@ -62,6 +61,10 @@ class Program:
     def start(self, payoffs: Payoffs, weights: Floats) -> None:
         """Weigh the first regret variables, and forget earlier searches, even interrupted ones."""
         self._payoffs, self._actions = payoffs, len(payoffs.columns)
+        key = self._actions, payoffs.spread > _STEEP
+        if key not in self._models:
+            self._models[key] = self._new_model(is_steep=key[1])
+        self._highs = self._models[key]
         self._keep_rows(1)
         self._sizes = [(1, self._actions)]
         costs = np.zeros(self._types)
@@ -102,6 +105,8 @@ class Program:
         """Return the least cost and its strategy, or `None` if no strategy gives the responses."""
         highs = self._highs
         self.work += work_of(*self._sizes[-1])
+        if self._payoffs.spread > _STEEP:
+            highs.passModel(highs.getLp())  # so that it is scaled afresh
         highs.run()
         if highs.getModelStatus() not in (_STATUS.kOptimal, *_NONE_FEASIBLE):
             highs.clearSolver()  # a poor basis, left by an earlier program

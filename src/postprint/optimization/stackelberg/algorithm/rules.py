@@ -15,6 +15,7 @@ from .sl_dimension import SLDimension, TooLargeError
 from .version_space import Context, Problem
 
 _RARE = 0.05  # of the likeliest type's probability: a type with less is not planned for
+_MOST_IN_A_MEAN = 6  # types: beyond, the search for a mean is far slower than for the worst case
 _SLIGHT = 1e-3  # of the leader's range: a smaller regret is not worth a probe
 
 
@@ -77,7 +78,10 @@ def move_by_posterior(context: Context, belief: Belief, types: int) -> Move:
     chances = (1 - belief.stray_rate) * expected + belief.stray_rate * strays
     shares = (chances / chances.max()).round(2)  # so that like days share a search
     likely = np.flatnonzero(shares >= _RARE)
-    move = move_by_mean(context.solver, tuple(likely.tolist()), shares[likely], "posterior")
+    if len(likely) > _MOST_IN_A_MEAN:
+        move = move_by_minimax(context.solver, tuple(likely.tolist()))
+    else:
+        move = move_by_mean(context.solver, tuple(likely.tolist()), shares[likely], "posterior")
     if belief.is_blind:
         suspects = sorted((x for x in move.types if x in votes), key=lambda x: -shares[x])
         return _probe(context.solver, move, suspects)

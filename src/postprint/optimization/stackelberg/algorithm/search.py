@@ -14,14 +14,13 @@ from operator import add
 import numpy as np
 
 from postprint.core.arrays import Floats
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import warn
 from .payoffs import Payoffs
 from .program import Program
 
 GAP = 1e-10  # of the leader's range: a smaller gain is not looked for
 MAX_WORK = 60_000  # of one search
 _MAX_PROFILES = 12
-MAX_SPREAD = 2e7  # times the ordinary range: beyond this, a payoff in play defeats the solver
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,7 @@ class Solver:
     @functools.cached_property
     def alone(self) -> list[_Alone]:
         """What can be had against each type, if it is known."""
-        payoffs = self.payoffs
-        for name, side in (("leader", payoffs.leader), ("follower", payoffs.follower)):
-            if (spread := np.abs(payoffs.in_play(side)).max()) > MAX_SPREAD:
-                raise InputError(
-                    f"the game: a payoff of the {name} lies {spread:.0e} times the range of the "
-                    "others away from them, on a move that may be made. That cannot be solved "
-                    'reliably. Mark the whole move "forbidden", or bring the payoff within a '
-                    "million times that range."
-                )
+        self.payoffs.check_spread()
         return [self._face_alone(type_) for type_ in range(len(self.payoffs.leader))]
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from ..algorithm.version_space import Context
 from ..files import leader_file, logs
 from ..files.contexts import locate_all
 from ..files.name_tables import is_table
-from ..options import GAMMA, BatchOptions, BatchRule, ConflictRule
+from ..options import GAMMA, BatchOptions, BatchRule, ConflictRule, check_margin
 from .game import Game
 from .hypotheses import Hypotheses, join
 from .plans import Plan, make_plan
@@ -52,7 +52,8 @@ class BatchLeader:
         *,
         margin: float | None = None,
     ) -> None:
-        self._options = BatchOptions(gamma, rule, on_conflict, margin)
+        self._options = BatchOptions(gamma, rule, on_conflict)
+        self._margin = check_margin(margin)
         self._game, self._problem = game, join(game, hypotheses)
         self._fitted: Evidence | None = None
         self._is_costly = IsCostly(self._options.gamma) if rule == "guarded" else None
@@ -92,7 +93,7 @@ class BatchLeader:
 
     def save(self, path: PathLike) -> Path:
         """Write the game, the class and what has been learned."""
-        options = vars(self._options)
+        options = {**vars(self._options), "margin": self._margin}
         return leader_file.save_leader(path, _KIND, self._problem, self._evidence, options)
 
     @classmethod
@@ -125,7 +126,7 @@ class BatchLeader:
         ]
 
     def _plans(self, located: list[Context]) -> list[Plan]:
-        model, margin, plans = self._problem.model, self._options.margin, []
+        model, margin, plans = self._problem.model, self._margin, []
         belief = self._evidence.belief(self._problem, self._options.on_conflict)
         with progress("planning", len(located), unit="context") as advance:
             for each in located:

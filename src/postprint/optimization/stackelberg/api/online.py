@@ -12,7 +12,7 @@ from ..algorithm.rules import move_online
 from ..algorithm.sl_dimension import SLDimension
 from ..files import leader_file, logs
 from ..files.contexts import locate
-from ..options import MAX_STATES, ConflictRule, OnlineOptions, OnlineRule
+from ..options import MAX_STATES, ConflictRule, OnlineOptions, OnlineRule, check_margin
 from .game import Game
 from .hypotheses import Hypotheses, join
 from .plans import Plan, make_plan
@@ -57,7 +57,8 @@ class OnlineLeader:
         max_states: int = MAX_STATES,
         margin: float | None = None,
     ) -> None:
-        self._options = OnlineOptions(rule, on_conflict, max_states, margin)
+        self._options = OnlineOptions(rule, on_conflict, max_states)
+        self._margin = check_margin(margin)
         self._problem = join(game, hypotheses)
         self._dimension = SLDimension(self._problem, max_states)
         self._evidence = Evidence.empty(self._problem)
@@ -83,7 +84,7 @@ class OnlineLeader:
             problem.model,
             today.solver,
             move_online(options.rule, problem, self._dimension, today, belief),
-            options.margin,
+            self._margin,
             context=today.name,
             belief=belief,
             keeps_bound=self._evidence.keeps_bound,
@@ -125,6 +126,7 @@ class OnlineLeader:
     def save(self, path: PathLike) -> Path:
         """Write the game, the class and what has been learned."""
         options = {**vars(self._options), "max_states": self._dimension.max_states}
+        options["margin"] = self._margin
         return leader_file.save_leader(path, _KIND, self._problem, self._evidence, options)
 
     @classmethod

@@ -58,7 +58,8 @@ def make_plan(
     types, judge = list(move.types), model.margin(solver, margin)
     secured = judge.secure(move.strategy, move.aim, types)
     strategy = secured.strategy
-    chosen, earned = (each[types] for each in judge.outcomes(strategy))
+    chosen, earned = judge.outcomes(strategy)
+    chosen, earned = chosen[types], earned[types]
     payoffs = model.lowest + model.scale * earned
     regrets = if_lost = model.scale * judge.shortfalls(earned, types)
     if margin == 0:

@@ -41,7 +41,8 @@ def degenerate_game(rng: np.random.Generator) -> tuple[Game, LinearGame]:
     shape = (rng.integers(1, 4), *rng.integers(2, 6, 2))
     leader, follower = rng.integers(10, size=shape), rng.integers(3, size=shape)
     follower[..., -1] = follower[..., 0]
-    return Game.from_matrices(leader, follower), LinearGame.matrix(1.0 * leader, 1.0 * follower)
+    sides = np.array([leader, follower], dtype=np.float64)
+    return Game.from_matrices(*sides), LinearGame.matrix(*sides)
 
 
 def promise_trial(seed: int, kind: str) -> dict[str, float]:
