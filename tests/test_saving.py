@@ -30,6 +30,7 @@ MAKERS = {}
 NOT_LOADED_AS_OBJECTS = {
     *("c2r.checkpoint", "flownet.candidate", "oscs.journal", "sharpq.block", "training.checkpoint"),
     *("anchor.log", "brains.sweep", "peers.log", "pergrad.comparison", "pergrad.stats"),
+    "finitesum.checkpoint",
 }
 
 

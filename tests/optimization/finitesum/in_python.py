@@ -3,7 +3,12 @@
 import pandas as pd
 from sklearn.preprocessing import scale
 
-from postprint.optimization.finitesum import FiniteSumClassifier, certify
+from postprint.optimization.finitesum import (
+    FiniteSumClassifier,
+    FiniteSumClassifierCV,
+    FiniteSumRegressor,
+    certify,
+)
 
 TUMORS = "demo/tumors.csv --target diagnosis"
 
@@ -13,8 +18,13 @@ def tumors():
     return scale(rows.drop(columns="diagnosis")), rows["diagnosis"]
 
 
-def fit(**options):
-    model = FiniteSumClassifier(**options).fit(*tumors())
+def small_amounts():
+    rows = pd.read_csv("demo/tumors.csv")
+    return scale(rows[["mean radius", "mean area"]]), rows["smoothness error"]
+
+
+def fit(kind=FiniteSumClassifier, rows=tumors, **options):
+    model = kind(**options).fit(*rows())
     return {"objective": model.objective_, "epochs": model.n_iter_, "converged": model.converged_}
 
 
@@ -24,7 +34,13 @@ def certificate():
 
 
 SAME = {
-    f"fit {TUMORS} --seed 3 --out demo/tumors.model": lambda: fit(random_state=3),
+    f"fit {TUMORS} --seed 3 --l1 auto --out demo/tumors.model --plot demo/path.png": (
+        lambda: fit(FiniteSumClassifierCV, l1_ratio=1, random_state=3)
+    ),
+    "fit demo/tumors.csv --target 'smoothness error' --features 'mean radius,mean area' "
+    "--loss squared --l2 0.01 --method saga --out small.model": (
+        lambda: fit(FiniteSumRegressor, small_amounts, alpha=0.01, method="saga")
+    ),
     f"fit {TUMORS} --epochs 2 --out short.model": lambda: fit(max_iter=2),
     f"certify {TUMORS} --l2 1 --steps 2000": certificate,
 }

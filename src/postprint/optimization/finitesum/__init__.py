@@ -1,7 +1,7 @@
 """SAG, SAGA and IAG: fast linear models, and a convergence proof that can be checked on a run.
 
-`FiniteSumClassifier` and `FiniteSumRegressor` replace scikit-learn's `sag` and `saga` solvers.
-`minimize` takes any finite sum, and `certify` holds a run against the proof.
+`FiniteSumClassifier` and `FiniteSumRegressor` fit them in any units, and their `CV` forms choose
+the penalty. `minimize` takes any finite sum, and `certify` holds a run against the proof.
 """
 
 import lazy_loader

@@ -1,6 +1,5 @@
 """`postprint finitesum`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
-import time
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,18 +7,22 @@ from typing import Annotated, Any
 import typer
 
 from postprint.core import tables
-from postprint.core.checks import check_number
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
 from postprint.core.files import check_output, check_output_folder, check_plot
 from postprint.core.tables import TableOptions
 from postprint.core.text import format_table
-from .options import Data, MethodOptions, Step, TaskOptions
+from .options import Data, FitOptions, MethodOptions, Step, TaskOptions
 
 app = method_app(
     "finitesum",
     details="Logistic, ridge, lasso and elastic-net models, on dense or sparse tables.",
-    renamed={"tol": "--tolerance", "max_iter": "--epochs", "sample_weight": "--weight"},
+    renamed={
+        "tol": "--tolerance",
+        "max_iter": "--epochs",
+        "sample_weight": "--weight",
+        "cv": "--folds",
+    },
     example=[
         "postprint finitesum fit flights.csv --target late --out late.model",
         "postprint finitesum demo",
@@ -29,7 +32,7 @@ app = method_app(
 _SHOWN_ROWS = 20
 
 
-@verb(app, example="postprint finitesum fit flights.csv --target late --l1 1e-5 --out late.model")
+@verb(app, example="postprint finitesum fit flights.csv --target late --l2 auto --out late.model")
 def fit(
     *,
     data: Data,
@@ -37,46 +40,21 @@ def fit(
     what: TaskOptions,
     how: MethodOptions,
     step: Step = "auto",
-    tolerance: Annotated[
-        float, typer.Option(metavar="X", help="Stop once no entry of the gradient exceeds this.")
-    ] = 1e-4,
-    epochs: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The most passes over the rows.")
-    ] = 1000,
+    effort: FitOptions,
+    plot: flags.Plot = None,
     table: TableOptions,
 ) -> Result:
-    """Fit a linear model, and save it. Numbers are standardized, and text is one-hot coded."""
-    from .api.task import read_task, solver_options
+    """Fit a linear model, score it on held-out rows, and save it. --plot draws an auto penalty."""
+    from .api.report import fit_file
+    from .display.text import describe_fit
 
-    check_number("tolerance", tolerance)
+    if plot and not what.chosen:
+        raise InputError("--plot: it draws the choice of a penalty. Add --l2 auto or --l1 auto.")
     check_output(out, inputs=[data, how.chain], kind="finitesum.model")
-    options, (task, rows) = solver_options(how, step), read_task(data, what, table)
-    if task.loss == "squared":  # or a target in tiny units would count as fitted at the start
-        tolerance *= min(float(task.y.std()), 1) or 1
-    started = time.process_time()
-    model = task.fit(tol=tolerance, max_iter=epochs, random_state=how.seed, **options)
-    seconds = time.process_time() - started
-    rows.adapt(model)
+    check_plot(plot, inputs=[data, how.chain, out])
+    model, found = fit_file(data, what, how, step, effort, table)
     model.save(out)
-    nonzeros = int((model.coef_ != 0).sum())
-    found = {
-        "rows": task.x.shape[0],
-        "columns": task.x.shape[1],
-        "objective": model.objective_,
-        "grad_norm": model.grad_norm_,
-        "converged": model.converged_,
-        "epochs": model.n_iter_,
-        "step": model.step_,
-        "seconds": seconds,
-        "nonzeros": nonzeros,
-    }
-    summary = (
-        f"{'Converged' if model.converged_ else 'Stopped'} after {model.n_iter_:,} passes over "
-        f"{found['rows']:,} rows of {found['columns']:,} columns ({seconds:.2f} s).\n"
-        f"Objective {model.objective_:.6g}, gradient norm {model.grad_norm_:.2g}; {nonzeros:,} of "
-        f"{model.coef_.size:,} coefficients are not zero."
-    )
-    return finish(found, summary, [out])
+    return finish(found, describe_fit(found), [out], plot, lambda path: model.plot_path(path))
 
 
 @verb(app, example="postprint finitesum predict late.model tomorrow.csv --out scored.csv")
@@ -125,11 +103,11 @@ def certify(
     from .api import certificate
     from .api.task import read_task, solver_options
 
-    if what.l1:
+    if what.penalty("l1"):
         raise InputError(
             "--l1: the linear rate is proven only for smooth objectives. Leave it out."
         )
-    if not what.l2:
+    if not what.penalty("l2"):
         raise InputError("--l2: a linear rate needs strong convexity. Give a penalty above 0.")
     check_plot(plot, inputs=[data, how.chain])
     options, (task, _) = solver_options(how, step), read_task(data, what, table)
@@ -156,12 +134,13 @@ def certify(
 def bench(
     *, data: Data, what: TaskOptions, how: MethodOptions, step: Step = "auto", table: TableOptions
 ) -> Result:
-    """Time whole fits to a relative gap of 1e-6, beside scikit-learn's solver and L-BFGS."""
+    """Time whole fits to a relative gap of 1e-6, beside each of scikit-learn's solvers."""
     from .api.benchmark import compare_solvers
     from .api.task import read_task, solver_options
 
     options, (task, _) = solver_options(how, step), read_task(data, what, table)
-    timings, compiling = compare_solvers(task, seed=how.seed, **options)
+    searches, compiling = compare_solvers(task, seed=how.seed, options=options)
+    timings = [search.timing for search in searches]
     finished = [each for each in timings if each.reached]
     fastest = min(finished, key=lambda each: each.seconds).solver if finished else "none"
     rows = [(each.solver, each.seconds, each.epochs, each.gap, each.reached) for each in timings]
@@ -186,7 +165,7 @@ def demo(*, out: flags.DemoFolder = Path("finitesum-demo"), seed: flags.Seed = 0
         intro="Real data: the Wisconsin breast-cancer measurements that ship with scikit-learn.",
         inputs=[known, new],
         commands=[
-            ["fit", known, *shared, "--out", model],
+            ["fit", known, *shared, "--l1", "auto", "--out", model, "--plot", out / "path.png"],
             ["predict", model, new],
             ["certify", known, *shared, *proof, "--plot", out / "certificate.png"],
             ["bench", known, *shared, "--l2", 0.01],

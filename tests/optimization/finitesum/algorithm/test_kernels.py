@@ -1,5 +1,7 @@
 """Each pass beside the textbook's loop, on the same indices."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse, special
@@ -7,10 +9,12 @@ from scipy import sparse, special
 from postprint.optimization.finitesum.algorithm.iterates import Iterate
 from postprint.optimization.finitesum.algorithm.problem import Problem
 
+STEPS = np.linspace(0.01, 0.03, 8)
+
 
 def plain_loop(x, y, weights, classes, order, *, scales, l1, waits, only_own):
     """Keep every row's whole gradient. The intercept is the last column."""
-    x, l2, step = np.column_stack([x, np.ones(len(x))]), 0.1, 0.02
+    x, l2, step = np.column_stack([x, np.ones(len(x))]), 0.1, STEPS
     coef, penalized = np.zeros((classes if classes > 2 else 1, 8)), np.arange(8) < 7
 
     def gradient(i):
@@ -39,19 +43,14 @@ def test_two_passes_match_a_numpy_loop(rows, is_sparse, classes, method, l1, une
     y = np.floor(y) % classes if classes else y
     weights, order = rng.dirichlet(np.ones(120)) * 120, rng.integers(120, size=240)
     chances = rng.dirichlet(np.full(120, 20)) if uneven else np.full(120, 1 / 120)
-    problem = Problem(
-        x=sparse.csr_array(x) if is_sparse else x,
-        targets=y,
-        weights=weights,
-        classes=classes,
-        l1=float(l1),
-        l2=0.1,
-        fit_intercept=True,
-    )
-    iterate = Iterate.of(problem, method, chances if uneven else None)
-    iterate.move_to(np.zeros((problem.outputs, 7)), np.zeros(problem.outputs))
+    matrix = sparse.csr_array(x) if is_sparse else x
+    problem = Problem.of(matrix, y, weights, classes=classes, fit_intercept=True)
+    iterate = Iterate.of(replace(problem, targets=y, l1=float(l1), l2=0.1), method)
+    iterate.draw_with(chances if uneven else None)
+    iterate.set_steps(STEPS)
+    iterate.move_to(np.zeros((problem.outputs, 8)))
     for block in np.split(order, 2):
-        iterate.run(block, 0.02)
+        iterate.run(block)
         if method == "sag":
             iterate.measure()  # which must leave its table alone
 

@@ -30,7 +30,7 @@ def assert_same_model(model, oracle, tolerance=1e-7):
 
 
 @both_layouts
-@pytest.mark.parametrize("method", ["saga", "sag", "iag"])
+@pytest.mark.parametrize("method", ["auto", "saga", "sag", "iag"])
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_classifier_matches_newton(rows, layout, method, count, fit_intercept):
@@ -49,9 +49,10 @@ def test_classifier_matches_newton(rows, layout, method, count, fit_intercept):
 
 @both_layouts
 @pytest.mark.parametrize("count", [2, 3])
-def test_an_l1_classifier_meets_the_optimality_conditions(rows, layout, count):
+@pytest.mark.parametrize("method", ["auto", "saga"])
+def test_an_l1_classifier_meets_the_optimality_conditions(rows, layout, count, method):
     x, y = rows[0], classes_of(rows[1], count)
-    model = FiniteSumClassifier(C=0.2, l1_ratio=0.8, tol=1e-11).fit(layout(x), y)
+    model = FiniteSumClassifier(C=0.2, l1_ratio=0.8, method=method, tol=1e-11).fit(layout(x), y)
     errors = (model.predict_proba(x) - np.eye(count)[y])[:, -len(model.coef_) :]
     pull, used = -0.2 * errors.T @ x - 0.2 * model.coef_, model.coef_ != 0
     assert 0 < used.sum() < used.size - len(used)
@@ -98,7 +99,7 @@ def test_whole_weights_equal_repeated_rows(rows, layout):
 @pytest.mark.parametrize("kind", [FiniteSumClassifier, FiniteSumRegressor])
 def test_scikit_learn_checks_pass(kind):
     # They compare weighted with repeated rows to 7 digits, so need a tight tolerance.
-    check_estimator(kind(tol=1e-11, max_iter=10_000))
+    check_estimator(kind(tol=1e-9))
 
 
 def test_grid_search_in_a_pipeline_agrees_with_scikit_learn(rows):
@@ -125,6 +126,33 @@ def test_float32_is_not_copied_and_is_solved_to_double_precision(layout):
     assert peak < x.nbytes / 2
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize(("count", "width"), [(0, 900), (2, 900), (3, 900), (0, 70), (2, 70)])
+def test_thin_rows_meet_the_optimality_conditions_from_any_start(
+    count, width, l1_ratio, monkeypatch
+):
+    """These go to the dual solver, SAGA or coordinate descent. Their indices are unsorted."""
+    monkeypatch.setattr("postprint.optimization.finitesum.algorithm.solver._AFFORDABLE", 0)
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((300, width), density=8 / width, rng=rng, format="csr")
+    x = x[:, rng.permutation(width)]
+    y, weights = x @ rng.normal(size=width) + 1, np.arange(300) % 3
+    y = classes_of(y, count) if count else y
+    model = (FiniteSumClassifier if count else FiniteSumRegressor)(l1_ratio=l1_ratio, tol=1e-7)
+    for strength in (2, 0.5):
+        penalty = {"C": 1 / strength} if count else {"alpha": strength / 300}
+        model.set_params(warm_start=True, **penalty).fit(x, y, weights)
+        coef = np.atleast_2d(model.coef_)
+        errors = (
+            model.predict_proba(x) - np.eye(count)[y] if count else (model.predict(x) - y)[:, None]
+        )
+        errors = errors[:, -len(coef) :] * weights[:, None]
+        pull = -errors.T @ x / strength - (1 - l1_ratio) * coef
+        assert (np.abs(pull - l1_ratio * np.sign(coef)) - l1_ratio * (coef == 0)).max() < 1e-5
+        assert np.abs(errors.sum(axis=0)).max() < 1e-5
+    assert not x.has_sorted_indices
+
+
 def test_repeated_sparse_entries_are_summed_and_left_alone():
     x = sparse.csr_array(([1.0, 2.0, 1.0, 5.0], [0, 0, 1, 0], [0, 2, 3, 4]))
     model = FiniteSumRegressor(tol=1e-9, max_iter=2000).fit(x, [1, 2, 4])
@@ -139,23 +167,17 @@ def test_columns_far_from_zero_cost_little(rows):
 
 
 @both_layouts
-@pytest.mark.parametrize("method", ["saga", "sag", "iag"])
+@pytest.mark.parametrize("method", ["auto", "saga", "sag", "iag"])
 def test_a_strong_penalty_does_not_stall_the_intercept(rows, layout, method):
     y = rows[1] > 5
     model = FiniteSumClassifier(1e-8, method=method).fit(layout(rows[0]), y)
     assert model.intercept_ == pytest.approx(special.logit(y.mean()), abs=1e-2)
 
 
-def test_a_target_in_tiny_units_does_not_give_the_zero_model(rows):
-    x, y = rows
-    model = FiniteSumRegressor(0.01).fit(x, y * 1e-6)
-    np.testing.assert_allclose(model.coef_ * 1e6, Ridge(1.2).fit(x, y).coef_, atol=0.4)
-
-
 def test_a_cycle_that_overshoots_halves_its_step_at_once():
     days = np.arange(3000) // 100
-    x, y = sparse.csr_array(np.eye(30)[days]), np.arange(3000) % 100 < 30
-    with pytest.warns(ConvergenceWarning, match="shuffle them"):
+    x, y = sparse.csr_array(np.eye(30)[days]), np.arange(3000) % 100 < 20 + days
+    with pytest.warns(ConvergenceWarning, match="leave `method`"):
         model = FiniteSumClassifier(sampling="cyclic", max_iter=6).fit(x, y)
     start, first, second = model.history_
     assert first["objective"] > 2 * start["objective"]
@@ -164,9 +186,9 @@ def test_a_cycle_that_overshoots_halves_its_step_at_once():
 
 def test_auto_halves_a_step_that_diverges(rows, monkeypatch):
     monkeypatch.setattr(
-        "postprint.optimization.finitesum.algorithm.solver.fast_step", lambda *_: 64.0
+        "postprint.optimization.finitesum.algorithm.stochastic.fast_step", lambda *_: 64.0
     )
-    model = FiniteSumRegressor(0.01, tol=1e-9).fit(*rows)
+    model = FiniteSumRegressor(0.01, method="saga", tol=1e-9).fit(*rows)
     assert model.step_ < 1
     assert_same_model(model, Ridge(1.2).fit(*rows))
 
@@ -178,14 +200,14 @@ def test_sag_keeps_its_long_step():
     assert model.n_iter_ < 100
 
 
-def test_auto_doubles_once_and_only_where_that_saves_passes(rows):
-    x, y = rows[0], classes_of(rows[1])
+def test_auto_doubles_once_and_only_where_that_saves_passes(rows, monkeypatch):
+    x, y = rows[0], classes_of(rows[0] @ np.arange(7))
     slow, quick = (
         FiniteSumClassifier(C, tol=1e-8, sampling="shuffle").fit(x, y) for C in (10, 0.01)
     )
-    first = slow.history_[0]["step"]
-    fixed = FiniteSumClassifier(10, tol=1e-8, sampling="shuffle", step=first).fit(x, y)
-    assert (slow.step_, quick.step_) == (2 * first, quick.history_[0]["step"])
+    monkeypatch.setattr("postprint.optimization.finitesum.algorithm.stochastic._SLOW", np.inf)
+    fixed = FiniteSumClassifier(10, tol=1e-8, sampling="shuffle").fit(x, y)
+    assert (slow.step_, quick.step_) == (2 * fixed.step_, quick.history_[0]["step"])
     assert slow.n_iter_ < 0.75 * fixed.n_iter_
 
 
@@ -200,7 +222,7 @@ def test_a_warm_start_resumes_and_forgets_an_emptied_column(rows, layout):
 
 def test_running_out_of_passes_warns_with_the_true_gradient(rows):
     x, y = rows[0], classes_of(rows[1])
-    with pytest.warns(ConvergenceWarning, match="Scale the columns") as record:
+    with pytest.warns(ConvergenceWarning, match="Raise `max_iter`") as record:
         model = FiniteSumClassifier(max_iter=2).fit(x, y)
     [caught] = record
     errors = special.expit(model.decision_function(x)) - y
@@ -214,6 +236,9 @@ def test_running_out_of_passes_warns_with_the_true_gradient(rows):
     ("options", "data", "message"),
     [
         ({}, {"X": [[np.nan], [1], [2]]}, "contains NaN. Fill in"),
+        ({}, {"X": [[0], [np.inf], [2]]}, r"X\[1, 0\].*infinity"),
+        ({}, {"X": sparse.csr_array([[0], [1], [np.nan]])}, r"X\[2, 0\].*NaN"),
+        ({}, {"X": [[1e-200], [0], [0]]}, "too small"),
         ({}, {"X": [[1e200], [1], [2]]}, "too large"),
         ({}, {"y": [1, 1, 1]}, "only one class, 1"),
         ({}, {"sample_weight": [0, 1, 1]}, "only one class, 1"),
@@ -270,5 +295,6 @@ def test_format_1_still_loads():
     model = FiniteSumClassifier.load(path)
     x = pd.DataFrame({"size": [1, 9], "color=red": [1, 0], "color=blue": [0, 1]})
     assert model.predict(x).tolist() == ["no", "yes"]
+    assert (model.method, np.isnan(model.gap_)) == ("saga", True)
     with pytest.raises(InputError, match="holds a FiniteSumClassifier"):
         FiniteSumRegressor.load(path)

@@ -6,25 +6,28 @@ import numpy as np
 import pytest
 
 from postprint.optimization.finitesum.api import benchmark
-from postprint.optimization.finitesum.claims import experiments
+from postprint.optimization.finitesum.api.peers import Fitted
+from postprint.optimization.finitesum.claims import experiments, tables, timings
+
+
+def search(gap):
+    found = benchmark.Search("toy", lambda n: Fitted(None, None, n), gap)
+    while found.push(30):
+        pass
+    found.narrow()
+    return found.timing
 
 
 @pytest.mark.parametrize("needed", [1, 4, 17, 300])
 @pytest.mark.parametrize("power", [0.5, 1, 2])
 def test_the_search_gives_a_solver_just_the_passes_that_it_needs(needed, power):
-    found = benchmark._time_to_target(
-        "toy",
-        lambda n: benchmark.Fitted(None, None, n),
-        lambda fitted: 1e-6 ** ((fitted.n_iter_ / (needed - 0.5)) ** power),
-    )
+    found = search(lambda fitted: 1e-6 ** ((fitted.n_iter_ / (needed - 0.5)) ** power))
     assert found.reached
     assert needed <= found.epochs <= math.ceil(1.06 * needed)
 
 
 def test_the_search_gives_up_on_a_solver_that_stalls():
-    found = benchmark._time_to_target(
-        "toy", lambda n: benchmark.Fitted(None, None, n), lambda _: 0.1
-    )
+    found = search(lambda _: 0.1)
     assert (found.reached, found.gap) == (False, 0.1)
 
 
@@ -48,6 +51,6 @@ def test_heavy_rows_do_not_stop_the_solver():
 
 @pytest.mark.public_data("flights")
 def test_the_flights_have_their_known_shape_and_stay_sparse():
-    assert experiments.flights()[0].shape == (60_000, 4_177)
-    _, large = experiments.growth_trial(seed=0, rows=500)
+    assert tables.flights()[0].shape == (60_000, 4_177)
+    large = timings.sparse_memory_trial(rows=500)
     assert large["allocated MB"] < large["dense MB"] / 50

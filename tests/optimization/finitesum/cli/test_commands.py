@@ -4,10 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
-from sklearn.linear_model import ElasticNet, LogisticRegression
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge, RidgeCV
 from sklearn.preprocessing import scale
 
-from postprint.optimization.finitesum import FiniteSumClassifier, FiniteSumRegressor
+from postprint.optimization.finitesum import (
+    FiniteSumClassifier,
+    FiniteSumClassifierCV,
+    FiniteSumRegressor,
+)
 
 CHAIN = pd.DataFrame([[0, 1, 0], [0.5, 0, 0.5], [0.25, 0.25, 0.5]])
 
@@ -57,6 +61,31 @@ def test_penalties_apply_to_the_weighted_mean_loss(run, table):
     oracle = ElasticNet(0.4, l1_ratio=0.75, tol=1e-13).fit(encoded(repeated), repeated["amount"])
     found = np.repeat(run("predict m rows.csv").json["predictions"], np.arange(120) % 3)
     np.testing.assert_allclose(found, oracle.predict(encoded(repeated)), atol=1e-7)
+
+
+def test_the_held_out_score_and_the_largest_coefficients(run, postprint, table):
+    flags = "--target amount --loss squared --features b,a,same --l2 0.01 --folds 100 --out m"
+    table[:100].to_csv("rows.csv", index=False)
+    found, x, y = run(f"fit rows.csv {flags}").json, table[:100][["a", "b"]], table[:100]["amount"]
+    errors = RidgeCV([0.99], store_cv_results=True).fit(scale(x), y).cv_results_  # leave one out
+    assert found["held_out"]["loss"] == pytest.approx(errors.mean(), rel=1e-3)
+    assert found["held_out"]["score"] == pytest.approx(1 - errors.mean() / np.var(y), rel=1e-3)
+    effects = Ridge(1).fit(scale(x), y).coef_
+    assert [each["name"] for each in found["largest"]] == ["a", "b"]
+    np.testing.assert_allclose([each["effect"] for each in found["largest"]], effects, 1e-4)
+    assert found["largest"][0]["coefficient"] == pytest.approx(effects[0] / np.std(x["a"]), 1e-4)
+    text = postprint("finitesum", "fit", "rows.csv", "--target", "late", "--out", "m").out
+    assert "Held out (5 folds): accuracy" in text
+    assert "Positive ones favor yes" in text
+
+
+def test_auto_penalties_are_chosen_saved_and_drawn(run, table):
+    line = "fit rows.csv --target late --ignore amount --folds 2 --l1 auto --out m --plot path.svg"
+    found, model = run(line).json, FiniteSumClassifierCV.load("m")
+    assert (found["l1"], found["l2"]) == (pytest.approx(1 / (120 * model.C_)), 0)
+    assert found["held_out"]["score"] > found["held_out"]["baseline"] + 0.1
+    assert "color=" in Path("path.svg").read_text()
+    assert run("predict m rows.csv").status == 0
 
 
 def test_a_target_in_tiny_units_is_still_fitted(run, table):
@@ -142,7 +171,7 @@ def test_a_failed_certificate_exits_1(run, table):
     [
         ("--target late --features a,b", ["scikit-learn saga", "scikit-learn lbfgs"]),
         ("--target late --features a,b --l1 0.05", ["scikit-learn saga", "SciPy lbfgs"]),
-        ("--target amount --loss squared --l2 0.1", ["scikit-learn sag", "SciPy lbfgs"]),
+        ("--target amount --loss squared --l2 0.1", ["scikit-learn sparse_cg", "SciPy lbfgs"]),
         (
             "--target amount --loss squared --l1 0.1",
             ["scikit-learn coordinate descent", "SciPy lbfgs"],
@@ -151,8 +180,9 @@ def test_a_failed_certificate_exits_1(run, table):
 )
 def test_bench_brings_every_solver_to_the_same_minimum(run, table, flags, peers):
     solvers = run(f"bench rows.csv {flags}").json["solvers"]
-    assert [each["solver"] for each in solvers] == ["postprint", *peers]
-    assert all(each["gap"] <= 1e-6 and each["epochs"] > 0 for each in solvers)
+    assert [each["solver"] for each in solvers[:3]] == ["postprint", *peers]
+    assert all(each["reached"] == (each["gap"] <= 1e-6) and each["epochs"] for each in solvers)
+    assert all(each["reached"] for each in solvers[:3])
 
 
 @pytest.mark.parametrize(
@@ -174,6 +204,12 @@ def test_bench_brings_every_solver_to_the_same_minimum(run, table, flags, peers)
         ("", "fit rows.csv --target late --l2 -1", "--l2: expected"),
         ("", "fit rows.csv --target late --step quick", "unknown value"),
         ("", "certify rows.csv --target late --l2 1 --l1 1", "only for smooth"),
+        ("", "fit rows.csv --target late --l2 best", "--l2: expected"),
+        ("", "fit rows.csv --target late --l2 auto --l1 0.1", "chosen together"),
+        ("", "fit rows.csv --target late --l2 auto --folds 0", "needs held-out rows"),
+        ("", "fit rows.csv --target late --folds 1", "--folds: one fold"),
+        ("", "fit rows.csv --target late --plot path.png", "Add --l2 auto"),
+        ("", "bench rows.csv --target late --l2 auto", "can choose a penalty"),
         ("", "certify rows.csv --target late --l2 0", "strong convexity"),
     ],
 )

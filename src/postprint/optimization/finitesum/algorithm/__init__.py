@@ -11,8 +11,8 @@ Read in this order:
     updates.py   the three methods, as one update
     orders.py    the orders of visits, and the delay bound tau of each
     lyapunov.py  V along a run
-    solver.py    the fast solver for linear models
+    solver.py    the fit of a linear model, and which solver it takes
 
 The plan of the proof and the step 1 / (16 L tau) are the paper's. Every other constant is ours, as
-is the fast solver.
+is all that fits linear models: the steps by column, the other solvers and the path of penalties.
 """

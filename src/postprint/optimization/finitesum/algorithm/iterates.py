@@ -1,66 +1,71 @@
 """The solver's state, laid out as the kernels want it: a point and its table of gradients."""
 
 import abc
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from postprint.core.arrays import Floats, Integers
 from . import kernels
 from .problem import Problem
+from .reductions import arrays_of, moments
+
+_SparseState: TypeAlias = tuple[Any, Any, Any, Floats, Floats, Floats, int, Integers]
 
 
 @dataclass(frozen=True)
 class Point:
-    """A model and how good it is. Arrays have a row for each output.
+    """A model and how good it is. Each array has the shape of `theta`.
 
     Attributes:
-        coef: The coefficients.
-        intercept: The intercepts.
+        theta: The coefficients, and last the score of the mean row.
+        gradient: That of the loss and the L2 penalty.
+        residual: The least subgradient of the whole objective, which is 0 at the minimum.
         objective: The loss and the penalties.
-        gradient: That of the smooth part, with the intercept's in the last column.
-        grad_norm: The largest entry of the minimum-norm subgradient.
+        grad_norm: The largest entry of the least subgradient, in the user's own coordinates.
     """
 
-    coef: Floats
-    intercept: Floats
-    objective: float
+    theta: Floats
     gradient: Floats
+    residual: Floats
+    objective: float
     grad_norm: float
 
 
 class Iterate(abc.ABC):
     """What dense and sparse input share. `coef` and `mean` have a row for each output."""
 
-    coef: Floats
-    mean: Floats
-
-    def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
+    def __init__(self, problem: Problem, method: str) -> None:
         self.problem, n = problem, len(problem.targets)
         self._method = method
+        self._missing = problem.columns.center  # the part that the kernels do not take off
+        self.coef, self.mean = np.zeros((2, problem.outputs, problem.x.shape[1]))
         self.bias = np.zeros((2, problem.outputs))
         self.rows = np.zeros((n, kernels.SLOPES + problem.outputs))
         self.rows[:, kernels.TARGET] = problem.targets
         self.rows[:, kernels.WEIGHT] = problem.weights
-        if method != "saga":
-            self.rows[:, kernels.SCALE] = 1 / n
-        else:  # a row that is drawn more often pushes less, which keeps the step unbiased
-            self.rows[:, kernels.SCALE] = 1 if chances is None else 1 / (n * chances)
+        self.rows[:, kernels.SCALE] = 1 if method == "saga" else 1 / n
+        self._bias_step = 0.0
 
     @staticmethod
-    def of(problem: Problem, method: str = "saga", chances: Floats | None = None) -> "Iterate":
-        """Return the state for a problem whose rows are drawn with these chances, or evenly."""
+    def of(problem: Problem, method: str = "saga") -> "Iterate":
+        """Return the state for a problem, at zero."""
         if not sparse.issparse(problem.x):
-            return _Dense(problem, method, chances)
-        return (_SparseSaga if method == "saga" else _SparseSag)(problem, method, chances)
+            return _Dense(problem, method)
+        return (_SparseSaga if method == "saga" else _SparseSag)(problem, method)
 
-    def move_to(self, coef: Floats, intercept: Floats) -> Point:
+    @property
+    def slopes(self) -> Floats:
+        """The table: each row's weighted slopes of the loss in its scores."""
+        return self.rows[:, kernels.SLOPES :]
+
+    def move_to(self, theta: Floats) -> Point:
         """Go to a point, and fill the table there."""
-        self.coef[:] = coef
-        self.bias[0] = intercept + coef @ self.problem.center
+        self.coef[:] = theta[:, :-1]
+        self.bias[0] = theta[:, -1] - theta[:, :-1] @ self._missing
         return self._refilled_point()
 
     def measure(self) -> Point:
@@ -70,32 +75,44 @@ class Iterate(abc.ABC):
         """
         if self._method == "saga":
             return self._refilled_point()
-        table = (self.rows[:, kernels.SLOPES :], self.mean, self.bias[1])
+        table = (self.slopes, self.mean, self.bias[1])
         saved = [part.copy() for part in table]
         point = self._refilled_point()
         for part, before in zip(table, saved, strict=True):
             part[:] = before
         return point
 
+    def draw_with(self, chances: Floats | None) -> None:
+        """Prepare for rows that are drawn with these chances, or evenly."""
+        if self._method == "saga" and chances is not None:
+            # A row that is drawn more often pushes less, which keeps the step unbiased.
+            self.rows[:, kernels.SCALE] = 1 / (len(chances) * chances)
+
+    def set_steps(self, steps: Floats) -> None:
+        """Set each column's step size, and last the intercept's."""
+        self._bias_step = float(steps[-1])
+        self._set_steps(steps[:-1])
+
     @np.errstate(over="ignore", invalid="ignore")  # the solver looks for divergence itself
     def _refilled_point(self) -> Point:
-        problem = self.problem
+        problem, columns = self.problem, self.problem.columns
         self.mean[:], self.bias[1] = 0, 0
-        loss, coef = self._refill(), self.coef.copy()
-        slope = self.bias[1] * problem.fit_intercept
-        smooth = self.mean + np.outer(slope, problem.center) + problem.l2 * coef
-        least = np.abs(smooth + problem.l1 * np.sign(coef)) - problem.l1 * (coef == 0)
-        return Point(
-            coef=coef,
-            intercept=self.bias[0] - coef @ problem.center,
-            objective=loss + problem.penalty(coef),
-            gradient=np.column_stack([smooth, slope]),
-            grad_norm=float(np.maximum(least.max(), np.abs(slope).max())),
+        loss, slopes = self._refill(), self.bias[1] * problem.fit_intercept
+        found = np.empty((3, problem.outputs, len(columns.center) + 1))
+        place = (self._missing, columns.center, columns.live)
+        penalty, norm = kernels.summarize(
+            self.coef, self.mean, slopes, *place, problem.l1, problem.l2, found
         )
+        found[0, :, -1] = self.bias[0] + found[0, :, :-1] @ self._missing
+        found[1:, :, -1] = slopes
+        return Point(found[0], found[1], found[2], loss + penalty, norm)
 
     @abc.abstractmethod
-    def run(self, order: Integers, step: float) -> None:
+    def run(self, order: Integers) -> None:
         """Take a step for each row in `order`, which has as many entries as there are rows."""
+
+    @abc.abstractmethod
+    def _set_steps(self, steps: Floats) -> None: ...
 
     @abc.abstractmethod
     def _refill(self) -> float:
@@ -103,69 +120,68 @@ class Iterate(abc.ABC):
 
 
 class _Dense(Iterate):
-    def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
-        super().__init__(problem, method, chances)
-        self.coef, self.mean = np.zeros((2, problem.outputs, problem.x.shape[1]))
-        x = _read_only(problem.x)
-        self._state = (x, problem.center, self.coef, self.mean, self.rows, self.bias, problem.loss)
+    def __init__(self, problem: Problem, method: str) -> None:
+        super().__init__(problem, method)
+        self._missing = np.zeros(problem.x.shape[1])
+        [x], center = arrays_of(problem.x), problem.columns.center
+        self._state = (x, center, self.coef, self.mean, self.rows, self.bias, problem.loss)
 
-    def run(self, order: Integers, step: float) -> None:
-        problem = self.problem
-        bias_step = step * problem.fit_intercept
-        kernels.dense_pass(*self._state, order, step, bias_step, problem.l1, problem.l2)
+    def run(self, order: Integers) -> None:
+        kernels.dense_pass(*self._state, order, *self._steps, self._bias_step, self.problem.l1)
+
+    def _set_steps(self, steps: Floats) -> None:
+        self._steps = (steps, 1 / (1 + steps * self.problem.l2))
 
     def _refill(self) -> float:
         return kernels.dense_refill(*self._state)
 
 
 class _Sparse(Iterate):
-    def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
-        super().__init__(problem, method, chances)
-        x = problem.x
-        self.columns = np.zeros((x.shape[1], problem.outputs, 4))
-        self.coef, self.mean = self.columns[..., kernels.COEF].T, self.columns[..., kernels.MEAN].T
-        indices, indptr = (
-            _read_only(array).view(f"u{array.itemsize}") for array in (x.indices, x.indptr)
-        )
-        data = _read_only(x.data)
-        self._state = (data, indices, indptr, self.columns, self.rows, self.bias, problem.loss)
-        self._step = 0.0  # the one that the subclass last prepared for
+    def __init__(self, problem: Problem, method: str) -> None:
+        super().__init__(problem, method)
+        data, indices, indptr = arrays_of(problem.x)
+        self._arrays = (data, indices, indptr)
+
+    @functools.cached_property
+    def _columns(self) -> Floats:
+        return np.zeros((self.problem.x.shape[1], self.problem.outputs, 4))
+
+    def run(self, order: Integers) -> None:
+        coef, mean = self._columns[..., kernels.COEF].T, self._columns[..., kernels.MEAN].T
+        coef[:], mean[:] = self.coef, self.mean
+        self._pass((*self._arrays, self._columns, self.rows, self.bias, self.problem.loss, order))
+        self.coef[:], self.mean[:] = coef, mean
+
+    @abc.abstractmethod
+    def _pass(self, state: _SparseState) -> None: ...
 
     def _refill(self) -> float:
-        return kernels.sparse_refill(*self._state)
+        table = (self.coef, self.mean, self.rows, self.bias)
+        return kernels.sparse_refill(*self._arrays, *table, self.problem.loss)
 
 
 class _SparseSaga(_Sparse):
-    def __init__(self, problem: Problem, method: str, chances: Floats | None) -> None:
-        super().__init__(problem, method, chances)
-        n = len(problem.targets)
-        presence = problem.presence(np.full(n, 1 / n) if chances is None else chances)
-        # The mean wait for a row that has each column. An empty column is never stepped.
-        self._waits = 1 / np.where(presence > 0, presence, 1)[:, None]
+    def draw_with(self, chances: Floats | None) -> None:
+        super().draw_with(chances)
+        problem, n = self.problem, len(self.rows)
+        presence = problem.columns.presence
+        if chances is not None or np.ptp(problem.weights):
+            presence = moments(problem.x, np.ones(n) if chances is None else n * chances).presence
+        # An empty column is never stepped.
+        self._columns[..., kernels.WAIT] = 1 / np.maximum(presence, 1e-300)[:, None]
 
-    def run(self, order: Integers, step: float) -> None:
-        problem = self.problem
-        if step != self._step:
-            self._step = step
-            self.columns[..., kernels.STEP] = step * self._waits
-            self.columns[..., kernels.SHRINK] = 1 / (1 + step * self._waits * problem.l2)
-        bias_step = step * problem.fit_intercept
-        kernels.sparse_saga_pass(*self._state, order, step, bias_step, problem.l1)
+    def _pass(self, state: _SparseState) -> None:
+        kernels.sparse_saga_pass(*state, self._bias_step, self.problem.l1, self.problem.l2)
+
+    def _set_steps(self, steps: Floats) -> None:
+        self._columns[..., kernels.STEP] = steps[:, None]
 
 
 class _SparseSag(_Sparse):
-    def run(self, order: Integers, step: float) -> None:
-        if step != self._step:
-            self._step = step
-            self._decay = (1 + step * self.problem.l2) ** -np.arange(len(order) + 1.0)
-            self._drift = step * np.append(0, self._decay[1:].cumsum())
-        self.columns[..., kernels.UPDATED] = 0
-        bias_step = step * self.problem.fit_intercept
-        kernels.sparse_sag_pass(*self._state, order, bias_step, self._decay, self._drift)
+    def _pass(self, state: _SparseState) -> None:
+        self._columns[..., kernels.UPDATED] = 0
+        kernels.sparse_sag_pass(*state, self._bias_step, self.problem.l2)
 
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Return a read-only view, or numba would compile again for the arrays that joblib shares."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    def _set_steps(self, steps: Floats) -> None:
+        l2 = self.problem.l2
+        self._columns[:, 0, kernels.STEP] = np.log1p(steps * l2) if l2 else steps

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import InputError
-from .problem import reported_as_input
+from .inputs import reported_as_input
 
 MAX_STATES = 5_000  # hitting times need the inverse of a dense matrix
 

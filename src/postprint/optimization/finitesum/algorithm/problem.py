@@ -1,50 +1,125 @@
 """A linear model's objective: a weighted mean loss, plus L1 and L2 penalties.
 
-The checks of the weights and arrays that callers pass in are here too.
+The solvers work on `theta`, which has a row for each output: the coefficients, and then the score
+of the mean row. Centering so changes no minimum, and parts the intercept from the other columns.
 """
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, special
 
 from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import InputError
 from .kernels import LOGISTIC, MULTINOMIAL, SQUARED
-
-Matrix: TypeAlias = Any  # a C-ordered array or CSR, of float32 or float64; SciPy has no types
+from .reductions import Matrix, moments
 
 # Bounds on each loss's second derivative in a row's scores.
 CURVATURES = {SQUARED: 1.0, LOGISTIC: 0.25, MULTINOMIAL: 0.5}
-_BLOCK_CELLS = 2**15  # x is read in blocks, so that no temporary is as large as it is
+_ABSENT = 1e-15  # stands for the share of a class that has no weight
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What one pass over the weighted rows tells of each column.
+
+    Attributes:
+        center: Its mean, or 0 if there is no intercept to make up for taking that off.
+        variance: Its mean square about the center.
+        presence: The share of rows in which it is not zero.
+        live: Whether it varies. If not, its coefficient stays 0.
+        repeats: Whether a sparse row holds some column twice, which spoils all of these.
+    """
+
+    center: Floats
+    variance: Floats
+    presence: Floats
+    live: Mask
+    repeats: bool
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def of(cls, x: Matrix, weights: Floats, fit_intercept: bool) -> Self:
+        """Measure the columns, and refuse values that no fit could use."""
+        origin = np.zeros(x.shape[1])
+        if fit_intercept and not sparse.issparse(x):
+            origin[:] = x[weights.argmax()]  # so that a large mean costs the variance no digits
+        presence, first, second, repeats = moments(x, weights, origin)
+        if not np.isfinite(second.sum()):
+            _refuse_column(x, int(np.nan_to_num(second, nan=np.inf).argmax()))
+        if (faint := (second < 1e-280) & (first != 0)).any():
+            raise InputError(
+                f"X: the values of column {faint.argmax()} (from 0) are too small to square. "
+                "Scale it."
+            )
+        mean = first * fit_intercept
+        variance = second - mean * mean
+        live = variance > 1e-13 * second
+        return cls(origin + mean, variance * live, presence, live, repeats)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """Minimize `mean(weights * loss) + l1 * |coef|_1 + l2 / 2 * |coef|^2`.
+    """Minimize `mean(weights * loss) + l1 * |coef|_1 + l2 / 2 * |coef|^2`. Make one with `of`.
 
     Attributes:
-        x: The rows. A sparse row holds no column twice.
-        targets: Values, or classes counted from 0.
+        x: The user's rows, less `shift`. A sparse row holds no column twice.
+        targets: The user's amounts less `level`, or classes counted from 0.
         weights: They average 1.
         classes: The number of classes; 0 for the squared loss.
+        fit_intercept: Whether there is an intercept, which is not penalized.
+        columns: The sizes of the columns of `x`.
+        shift: What was taken off the sparse columns that every row fills.
+        level: What was taken off the amounts.
         l1: The L1 penalty.
         l2: The L2 penalty.
-        fit_intercept: Whether there is an intercept, which is not penalized.
     """
 
     x: Matrix
     targets: Floats
     weights: Floats
     classes: int
-    l1: float
-    l2: float
     fit_intercept: bool
+    columns: Columns
+    shift: Floats | float
+    level: float
+    l1: float = 0.0
+    l2: float = 0.0
+    _copies: list[Matrix] = field(default_factory=list, repr=False)  # shared by its variants
+
+    @classmethod
+    def of(
+        cls, x: Matrix, targets: Floats, weights: Floats, *, classes: int, fit_intercept: bool
+    ) -> Self:
+        """Return the problem, as yet with no penalty. The arguments are left as they are."""
+        weights = weights / weights.mean()
+        columns, level = Columns.of(x, weights, fit_intercept), 0.0
+        if columns.repeats:
+            x = x.copy()
+            x.sum_duplicates()
+            columns = Columns.of(x, weights, fit_intercept)
+        shift: Floats | float = 0.0
+        if sparse.issparse(x) and fit_intercept:
+            # A year or a price among one-hot columns can be centered with no loss of sparsity.
+            far = (columns.presence > 1 - 1e-10) & (columns.center**2 > columns.variance)
+            if far.any():
+                shift = far * columns.center
+                x = sparse.csr_array((x.data - shift[x.indices], x.indices, x.indptr), x.shape)
+                columns = Columns.of(x, weights, fit_intercept)
+        if fit_intercept and not classes:
+            level = float(targets[weights.argmax()])
+            targets = targets - level
+        return cls(
+            x=x,
+            targets=targets,
+            weights=weights,
+            classes=classes,
+            fit_intercept=fit_intercept,
+            columns=columns,
+            shift=shift,
+            level=level,
+        )
 
     @property
     def loss(self) -> int:
@@ -56,111 +131,94 @@ class Problem:
         """The number of scores for each row."""
         return self.classes if self.loss == MULTINOMIAL else 1
 
-    @functools.cached_property
-    def center(self) -> Floats:
-        """What is taken off each dense row.
+    @property
+    def entries(self) -> int:
+        """The number of stored values."""
+        return int(self.x.size)
 
-        The intercept makes up for it, so the minimum is the same and far easier to reach.
+    def by_columns(self) -> Matrix:
+        """Return sparse rows as a CSC, which is made once."""
+        if not self._copies:
+            self._copies[:] = [self.x.tocsc()]
+        return self._copies[0]
+
+    def penalized(self, strength: float, l1_ratio: float) -> Self:
+        """Return the problem with this penalty, of which L1 has the given share."""
+        return replace(self, l1=float(strength * l1_ratio), l2=float(strength * (1 - l1_ratio)))
+
+    def reweighted(self, weights: Floats) -> Self:
+        """Return the problem on the same rows, with other weights. 0 leaves a row out."""
+        weights = weights / weights.mean()
+        columns = Columns.of(self.x, weights, self.fit_intercept)
+        return replace(self, weights=weights, columns=columns)
+
+    def typical_squares(self, about_zero: bool = False) -> Floats:
+        """Return each column's mean square over the rows that have it: the square of its unit."""
+        columns = self.columns
+        squares = columns.variance + columns.center**2 if about_zero else columns.variance
+        return np.asarray(squares / np.maximum(columns.presence, 1e-300))
+
+    def stiffness(self) -> float:
+        """Return a mean row's smoothness over `rows * l2`: about the passes that L2 alone needs."""
+        length = float((self.columns.variance + self.columns.center**2).sum())
+        return CURVATURES[self.loss] * length / (len(self.targets) * self.l2) if self.l2 else np.inf
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def null_model(self) -> tuple[Floats, float]:
+        """Return the best `theta` that has no coefficients, and its objective."""
+        theta, n = np.zeros((self.outputs, self.x.shape[1] + 1)), len(self.weights)
+        if not self.classes:
+            theta[0, -1] = self.fit_intercept * (self.weights @ self.targets) / n
+            value = float(self.weights @ (self.targets - theta[0, -1]) ** 2) / (2 * n)
+            if not np.isfinite(value) or (
+                value < 1e-280 and np.ptp(self.targets[self.weights > 0])
+            ):
+                size = "small" if np.isfinite(value) else "large"
+                raise InputError(f"y: its values are too {size} to square. Scale the target.")
+            return theta, value
+        if not self.fit_intercept:
+            return theta, float(np.log(self.classes))
+        shares = np.bincount(self.targets.astype(np.intp), self.weights, self.classes) / n
+        logs = np.log(np.maximum(shares, _ABSENT))
+        theta[:, -1] = logs[1] - logs[0] if self.classes == 2 else logs
+        return theta, float(special.entr(shares).sum())
+
+    def common_part(self, coef: Floats) -> Floats:
+        """Return what to take off every class's coefficients to make the penalty least.
+
+        That changes no probability. The median formula is Li and Osher's (2009).
         """
-        if sparse.issparse(self.x) or not self.fit_intercept:
-            return np.zeros(self.x.shape[1])
-        shares = (self.weights / len(self.weights)).astype(self.x.dtype)
-        return np.asarray(shares @ self.x, dtype=np.float64)
-
-    def smoothness(self) -> Floats:
-        """Return the smoothness constant of each row's loss, without the penalty."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            lengths = self._squared_lengths() + self.fit_intercept
-            constants: Floats = CURVATURES[self.loss] * self.weights * lengths
-        if not np.isfinite(constants.sum()):
-            raise InputError("X: its values are too large to square. Scale the columns.")
-        return constants if constants.any() else np.ones_like(constants)  # any step suits zeros
-
-    def empty_columns(self) -> Mask:
-        """Return which columns hold only zeros."""
-        filled = self.x.count_nonzero(axis=0) if sparse.issparse(self.x) else self.x.any(axis=0)
-        return np.asarray(filled == 0)
-
-    def penalty(self, coef: Floats) -> float:
-        """Return the value of both penalties."""
-        return float(self.l1 * np.abs(coef).sum() + self.l2 / 2 * np.vdot(coef, coef))
-
-    def presence(self, chances: Floats) -> Floats:
-        """Return the chance that a sparse row, drawn with these chances, has each column."""
-        total = np.zeros(self.x.shape[1])
-        for rows, block in self._sparse_blocks():
-            block.data = np.ones(len(block.data))
-            total += block.T @ chances[rows]
-        return total
-
-    def _squared_lengths(self) -> Floats:
-        x, lengths = self.x, np.empty(len(self.targets))
-        if sparse.issparse(x):
-            for rows, block in self._sparse_blocks():
-                block.data = np.square(block.data, dtype=np.float64)
-                lengths[rows] = block @ np.ones(x.shape[1])
-            return lengths
-        size = max(1, _BLOCK_CELLS // x.shape[1])
-        for start in range(0, len(x), size):
-            block = x[start : start + size] - self.center
-            lengths[start : start + size] = np.vecdot(block, block)
-        return lengths
-
-    def _sparse_blocks(self) -> Iterator[tuple[slice, Matrix]]:
-        """Yield runs of rows. Each has as many entries as columns, or wide input would be slow."""
-        x, n = self.x, len(self.targets)
-        size = max(1, n * max(_BLOCK_CELLS, x.shape[1]) // max(x.nnz, 1))
-        for start in range(0, n, size):
-            yield slice(start, start + size), x[start : start + size]
-
-
-def without_duplicates(x: Matrix) -> Matrix:
-    """Return `x`, or a copy with its repeated sparse entries summed."""
-    if sparse.issparse(x) and not x.has_canonical_format:
-        x = x.copy()
-        x.sum_duplicates()
-    return x
-
-
-def as_weights(sample_weight: ArrayLike | None, rows: int) -> Floats:
-    """Return a weight for each row. They are finite, not negative, and not all zero."""
-    with reported_as_input():
-        weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=np.float64)
-    if weights.ndim == 0:
-        weights = np.full(rows, weights)
-    if weights.shape != (rows,):
-        raise InputError(
-            f"sample_weight: expected shape ({rows},), a weight for each row, "
-            f"found {weights.shape}."
+        reach = self.l1 / self.l2 if self.l2 else 1e300
+        spread = reach * (1 - 2 * np.arange(len(coef) + 1) / len(coef))[:, None]
+        knots = np.vstack(
+            [coef, spread + (coef.mean(axis=0) if self.l2 else np.zeros(coef.shape[1]))]
         )
-    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        return np.asarray(np.sort(knots, axis=0)[len(coef)])
+
+    def pack(self, coef: Floats, intercept: Floats) -> Floats:
+        """Return the `theta` of a model of the user's rows."""
+        middle = intercept - self.level + coef @ (self.columns.center + self.shift)
+        return np.column_stack([coef * self.columns.live, middle * self.fit_intercept])
+
+    def unpack(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients and intercepts, for the user's rows."""
+        coef = theta[:, :-1].copy()
+        # Adding one vector to every class changes no probability. Choose as scikit-learn does.
+        if self.outputs > 1 and not self.l1:
+            coef -= coef.mean(axis=0)
+        intercept = theta[:, -1] - coef @ (self.columns.center + self.shift) + self.level
+        return coef, intercept - intercept.mean() if self.outputs > 1 else intercept
+
+
+def _refuse_column(x: Matrix, column: int) -> None:
+    values = x[:, [column]]
+    values = (values.toarray() if sparse.issparse(values) else values).ravel()
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        found = "NaN" if np.isnan(values[bad[0]]) else "infinity"
         raise InputError(
-            f"sample_weight[{bad[0]}]: expected a finite weight that is not negative, found "
-            f"{weights[bad[0]]:g}. Use 0 to leave a row out."
+            f"X[{bad[0]}, {column}]: the input contains {found}. Fill in the missing values, or "
+            "drop those rows."
         )
-    if not weights.any():
-        raise InputError("sample_weight: every weight is zero. Give some row a positive one.")
-    if weights.max() > 1e100:
-        raise InputError("sample_weight: the weights are too large to sum. Scale them down.")
-    return weights
-
-
-def as_amounts(y: ArrayLike) -> Floats:
-    """Return the targets of a regression. scikit-learn lets `None` and the text "nan" through."""
-    with reported_as_input():
-        amounts = np.array(y, dtype=np.float64)
-    if (bad := np.flatnonzero(~np.isfinite(amounts))).size:
-        raise InputError(f"y[{bad[0]}]: it is missing or infinite. Fill it in, or drop the row.")
-    return amounts
-
-
-@contextlib.contextmanager
-def reported_as_input() -> Iterator[None]:
-    """Turn scikit-learn's complaints about data into `InputError`s."""
-    try:
-        yield
-    except ValueError as error:
-        message = str(error)
-        if "contains NaN" in message:  # the rest recommends other estimators
-            message = f"{message.splitlines()[0]} Fill in the missing values, or drop those rows."
-        raise InputError(message) from None
+    raise InputError(
+        f"X: the values of column {column} (from 0) are too large to square. Scale it."
+    )

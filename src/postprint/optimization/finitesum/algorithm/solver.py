@@ -1,150 +1,146 @@
-"""The fast solver: passes over the rows until the true gradient is small."""
+"""The fit of a linear model: which solver runs, and until when.
+
+`saga`, `sag` and `iag` are in `stochastic.py`. `auto` gives large, sparse rows with an L2 penalty
+to SAGA, or if they are wide to `dual.py`, for as long as that gains quickly. All else goes to
+`newton.py`. Whichever runs, `stopping.py` says when it is done.
+"""
 
 import math
-import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from postprint.core.arrays import Floats
-from postprint.core.checks import MAX_CEILING
-from postprint.core.errors import InputError, PostprintWarning
-from postprint.core.progress import progress
+from postprint.core.checkpoints import Checkpoints
+from .curvature import Curvature
+from .dual import run_dual
 from .iterates import Iterate, Point
-from .orders import Order, Sampling
+from .newton import Descent
+from .orders import Sampling
 from .problem import Problem
-from .step_sizes import choose_step, fast_step
+from .reductions import is_thin
+from .stochastic import ROUNDING, Check, Plan, make_plan, run_passes
+from .stopping import Judge
 
-_PASSES_BETWEEN_CHECKS = 3
-_UNEVEN = 4  # the largest smoothness over the mean, above which rows are drawn by importance
-_PATIENCE = 8  # checks with no new best; an oscillation may never rise twice running
-_SLOW = 0.2  # progress is slow when a check gains more than this share of what the last one did
-_ROUNDING = 1e-12
+HISTORY = ("epoch", "objective", "grad_norm", "step")
+SECONDS_BETWEEN_SAVES = 60.0
+
+_AFFORDABLE = 6  # passes: with a cheaper Hessian than this, sampling has nothing to offer
+_DUAL_STIFFNESS = 100  # see `Problem.stiffness`
+_STEADY = 0.15  # sampling goes on while two checks gain under this share of the two before
 
 
-class NotConvergedWarning(PostprintWarning, ConvergenceWarning):  # type: ignore[misc]
-    """The passes ran out. A filter for either parent catches it."""
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to solve. The estimators describe all but `confirms`, which is the `Judge`'s."""
+
+    method: str = "auto"
+    sampling: Sampling = "auto"
+    step: str | float = "auto"
+    tol: float
+    max_iter: int
+    confirms: bool = True
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the solver may be chosen. An order or a step size asks for SAGA."""
+        return all(
+            isinstance(x, str) and x == "auto" for x in (self.method, self.sampling, self.step)
+        )
 
 
 @dataclass(frozen=True)
 class Solution:
-    """The answer, and a record of each check: `epoch`, `objective`, `grad_norm` and `step`."""
+    """The best point, its estimated relative gap, and a row of `HISTORY` for each check."""
 
     point: Point
-    history: list[dict[str, float]]
+    gap: float
+    converged: bool
+    history: list[list[float]]
 
 
-def solve(
-    problem: Problem,
-    start: tuple[Floats, Floats],
-    *,
-    method: str,
-    sampling: Sampling,
-    step: str | float,
-    tol: float,
-    max_iter: int,
-    rng: np.random.Generator,
-) -> Solution:
-    """Minimize from `start`, the coefficients and intercepts. See the estimators for the rest."""
-    order, size = _plan(problem, method, sampling, step, max_iter)
-    iterate, blocks = Iterate.of(problem, method, order.chances), order.blocks(rng)
-    point = best = iterate.move_to(*start)
-    if not math.isfinite(point.objective):
-        raise InputError("y: its values are too large to square. Scale the target.")
-    history, slack = [_record(0, point, size)], _ROUNDING * point.objective
-    # Only a warm start may stop here: in tiny units the gradient at zero is below `tol` too.
-    if point.grad_norm <= tol and point.coef.any():
-        return Solution(point, history)
-    epoch = setbacks = 0
-    # A classifier's curvature is mostly far below its bound, so its step has room to double.
-    may_double = step == "auto" and method == "saga" and problem.classes > 0
-    may_double &= order.kind in ("shuffle", "importance")
-    # Sorted rows can throw SAGA far above its start, where it swings without rising twice running.
-    in_cycle = step == "auto" and method == "saga" and order.cycle is not None
-    ceiling = 2 * point.objective if in_cycle else math.inf
-    with progress("fitting", max_iter, unit="pass") as advance:
-        while epoch < max_iter:
-            passes = min(_PASSES_BETWEEN_CHECKS, max_iter - epoch)
-            for _ in range(passes):
-                iterate.run(next(blocks), size)
-            advance(passes)
-            epoch, point = epoch + passes, iterate.measure()
-            history.append(_record(epoch, point, size))
-            if point.grad_norm <= tol:
-                return Solution(point, history)
-            if point.objective <= best.objective + slack:
-                best, setbacks = point, 0
-                if may_double and _is_slow(history):
-                    size, may_double = 2 * size, False
-                continue
-            setbacks, may_double = setbacks + 1, False
-            diverged = not point.objective < ceiling
-            if step == "auto" and (diverged or _is_stuck(history, setbacks)):
-                point, size, setbacks = iterate.move_to(best.coef, best.intercept), size / 2, 0
-            elif diverged:
-                raise InputError(
-                    f'step: the fit diverged at {size:g}. Use "auto", or a smaller one.'
-                )
-    if best.grad_norm > tol:
-        _warn_unconverged(best, order, tol, max_iter)
-    return Solution(best, history)
+class Solver:
+    """Minimizes on one set of rows, for one penalty or for many in turn."""
+
+    def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
+        self._settings, self._rng = settings, rng
+        self.null, self._null_value = problem.null_model()
+        self._curvature = Curvature(problem, self.null)
+        width = int(problem.columns.live.sum())
+        is_costly = self._curvature.cost(width, whole=True) > _AFFORDABLE
+        self._suits_sampling = is_thin(problem.x) and is_costly
+
+    def solve(
+        self,
+        problem: Problem,
+        start: Floats | None = None,
+        *,
+        store: Checkpoints | None = None,
+        advance: Callable[[int], object] = lambda passes: None,
+    ) -> Solution:
+        """Minimize from `start`, or from where an unfinished run in `store` had got to."""
+        settings, store = self._settings, store or Checkpoints()
+        start, history = self.null if start is None else start, []
+        if saved := store.load("fit"):
+            start, history = saved.arrays["theta"], saved.arrays["history"].tolist()
+        method, plan = "saga" if settings.method == "auto" else settings.method, None
+        if not settings.is_free:
+            plan = make_plan(problem, method, settings.sampling, settings.step, settings.max_iter)
+        iterate = Iterate.of(problem, method)
+        judge = Judge(problem, self._curvature, self._null_value, settings.tol, settings.confirms)
+        best = last = iterate.move_to(start)
+        history = history or [[0, best.objective, best.grad_norm, plan.step if plan else 1.0]]
+        epoch, (gap, is_done) = int(history[-1][0]), judge.judge(best, iterate)
+        checks = self._checks(iterate, best, plan, settings.max_iter - epoch)
+        advance(epoch)
+
+        def save() -> None:
+            if not is_over:
+                store.save("fit", {"theta": best.theta, "history": np.array(history)})
+
+        is_over = False
+        with store.autosaving(save, seconds=SECONDS_BETWEEN_SAVES) as step_done:
+            while not is_done and epoch < settings.max_iter and (check := next(checks, None)):
+                epoch, point = epoch + check.passes, check.point
+                history.append([epoch, point.objective, point.grad_norm, check.step])
+                if point is not last:
+                    last, (found, is_done) = point, judge.judge(point, iterate)
+                    if is_done or point.objective <= best.objective * (1 + 100 * ROUNDING):
+                        best, gap = point, found
+                advance(check.passes)
+                step_done()
+            is_over = True
+        gap = gap if math.isfinite(gap) else judge.bound(best)
+        return Solution(best, judge.relative(gap, best), is_done, history)
+
+    def _checks(
+        self, iterate: Iterate, point: Point, plan: Plan | None, most: int
+    ) -> Iterator[Check]:
+        problem, rng = iterate.problem, self._rng
+        if plan:
+            yield from run_passes(iterate, point, plan, rng, most)
+            return
+        # With L1 alone few columns matter, and a Hessian in those is soon had.
+        if self._suits_sampling and problem.l2:
+            n, width = problem.x.shape
+            # On tall rows the data add curvature of their own, from which only SAGA gains.
+            if problem.outputs == 1 and n < 4 * width and problem.stiffness() < _DUAL_STIFFNESS:
+                checks = run_dual(iterate, point, rng, most)
+            else:
+                plan = make_plan(problem, "saga", "auto", "auto", most)
+                checks = run_passes(iterate, point, plan, rng, most)
+            best, values = point, [point.objective]
+            for check in checks:
+                yield check
+                best = check.point if check.point.objective < best.objective else best
+                values.append(best.objective)
+                if _has_slowed(values):
+                    break
+            self._suits_sampling = False  # nor will it suit the weaker penalties of a path
+            point = iterate.move_to(best.theta)
+        yield from Descent(iterate, point, self._curvature)
 
 
-def _plan(
-    problem: Problem, method: str, sampling: Sampling, step: str | float, max_iter: int
-) -> tuple[Order, float]:
-    """Return the order of the rows, and the first step."""
-    smoothness = problem.smoothness()
-    # L2 is a proximal step, stable at any size. Counted in L, a strong one stalls the intercept.
-    if step != "auto":
-        smoothness = smoothness + problem.l2
-    if method == "saga" and isinstance(sampling, str) and sampling == "auto":
-        sampling = "importance" if smoothness.max() > _UNEVEN * smoothness.mean() else "shuffle"
-    order = Order.of(sampling, smoothness, method)
-    order.require_every_component()
-    if problem.l1 and method != "saga":
-        raise InputError(f'method: "{method}" cannot take an L1 penalty. Use "saga", or drop L1.')
-    if method == "saga" and order.chances is not None:
-        smoothness = smoothness / (order.n * order.chances)
-    largest = float(smoothness.max())
-    if step == "auto":  # which needs no delay bound, and that of a chain is costly
-        return order, fast_step(method, order, largest)
-    steps = min(max_iter * order.n, MAX_CEILING)
-    return order, choose_step(step, method, order, largest, steps=steps, delta=0.05)[0]
-
-
-def _is_stuck(history: list[dict[str, float]], setbacks: int) -> bool:
-    """Return whether the objective, above its best at the last `setbacks` checks, needs help."""
-    if setbacks < 2:
-        return False
-    first, second, third = (check["objective"] for check in history[-3:])
-    return first < second < third or setbacks == _PATIENCE
-
-
-def _is_slow(history: list[dict[str, float]]) -> bool:
-    """Return whether conditioning, not noise, sets the pace. The first passes do not tell."""
-    if len(history) < 4:
-        return False
-    first, second, third = (check["objective"] for check in history[-3:])
-    return second - third > _SLOW * (first - second)
-
-
-def _warn_unconverged(point: Point, order: Order, tol: float, passes: int) -> None:
-    message = (
-        f"Not converged after {passes:,} passes: the gradient norm is {point.grad_norm:.3g}, "
-        f"above the tolerance of {tol:g}. Scale the columns alike, strengthen the L2 penalty, or "
-        "allow more passes."
-    )
-    if order.cycle is not None:
-        message += " A fixed order is slow on sorted rows: shuffle them first."
-    warnings.warn(NotConvergedWarning("not_converged", message), stacklevel=5)
-
-
-def _record(epoch: int, point: Point, step: float) -> dict[str, float]:
-    return {
-        "epoch": epoch,
-        "objective": point.objective,
-        "grad_norm": point.grad_norm,
-        "step": step,
-    }
+def _has_slowed(values: list[float]) -> bool:
+    return len(values) > 5 and values[-3] - values[-1] >= _STEADY * (values[-5] - values[-3])

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
-from .problem import reported_as_input
+from .inputs import reported_as_input
 
 _GRADIENT_ERROR = 1e-5  # relative; the user's gradients may be in single precision
 

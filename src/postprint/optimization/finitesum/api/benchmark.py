@@ -1,40 +1,31 @@
 """Time whole fits to one accuracy, beside scikit-learn's solvers."""
 
+import contextlib
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
 from postprint.claims import Stopwatch
-from postprint.core.arrays import Floats
 from postprint.core.errors import warn
 from postprint.core.progress import note
 from ..algorithm.iterates import Iterate
+from .peers import Fit, lbfgs, peers_of
 from .task import Task
 
 TARGET_GAP = 1e-6
+OURS = "postprint"
 
-_MAX_EPOCHS = 4_000
-_MAX_SECONDS = 30.0  # a fit is given no more passes than would take about this long
+_MAX_EFFORT = 4_000
+_MAX_SECONDS = 30.0  # a fit is given no more effort than would take about this long
+_BRIEF_SECONDS = 0.02  # no solver is given up on sooner
 _ROUNDS, _SHORT_SECONDS = 4, 0.5  # a quicker fit is timed again, and its best time counts
-
-
-class Fitted(NamedTuple):
-    """A fit's result, under scikit-learn's names."""
-
-    coef_: Floats
-    intercept_: Floats
-    n_iter_: int
-
-
-Fit = Callable[[int], Any]  # from the most passes allowed to something like `Fitted`
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class Timing:
     Attributes:
         solver: Its name.
         seconds: CPU time of the whole fit, on one thread.
-        epochs: Passes over the rows; for L-BFGS, iterations.
+        epochs: Passes over the rows, or the solver's own iterations.
         gap: `(objective - minimum) / minimum`.
         reached: Whether that is at most 1e-6.
     """
@@ -56,152 +47,148 @@ class Timing:
     reached: bool
 
 
-def compare_solvers(task: Task, *, seed: int, **options: Any) -> tuple[list[Timing], float]:
-    """Time our solver, scikit-learn's nearest one, and L-BFGS, in that order.
+class Search:
+    """Finds the least effort at which one solver reaches the target, to within 5%."""
 
-    Each is given just the passes that it needs, so no stopping rule favors any of them.
+    def __init__(self, solver: str, fit: Fit, gap: Callable[[Any], float]) -> None:
+        self._solver, self._fit, self._gap = solver, fit, gap
+        self._short, self._short_gap = 0, 1.0  # the most effort that is known not to be enough
+        self._effort = 1
+        self.timing = self._attempt(self._effort)
+
+    def push(self, seconds: float) -> bool:
+        """Try more effort, unless that would take longer than this. Return whether it did."""
+        most = min(_MAX_EFFORT, math.ceil(self._effort * seconds / max(self.timing.seconds, 1e-4)))
+        if self.timing.reached or self.timing.seconds >= seconds or most <= self._effort:
+            return False
+        guess = min(self._crossing(), 4 * self._effort, most)
+        self._short, self._short_gap = self._effort, self.timing.gap
+        self._effort = min(math.ceil(max(guess, 1.2 * self._effort)), _MAX_EFFORT)
+        self.timing = self._attempt(self._effort)
+        return True
+
+    def narrow(self) -> None:
+        """Take back the effort that was not needed."""
+        while self.timing.reached and (width := self._effort - self._short) > max(
+            1, 0.05 * self._effort
+        ):
+            margin = max(1, width // 5)
+            effort = math.ceil(
+                np.clip(self._crossing(), self._short + margin, self._effort - margin)
+            )
+            if (tried := self._attempt(effort)).reached:
+                self._effort, self.timing = effort, tried
+            else:
+                self._short, self._short_gap = effort, tried.gap
+
+    def time_again(self) -> float:
+        """Return the time of one more fit. `timing` keeps the best."""
+        seconds = _timed(self._fit, self._effort)[1]
+        self.timing = replace(self.timing, seconds=min(seconds, self.timing.seconds))
+        return seconds
+
+    def _attempt(self, effort: int) -> Timing:
+        fitted, seconds = _timed(self._fit, effort)
+        gap, used = self._gap(fitted), 1 if fitted.n_iter_ is None else int(np.max(fitted.n_iter_))
+        return Timing(self._solver, seconds, max(used, 1), gap, gap <= TARGET_GAP)
+
+    def _crossing(self) -> float:
+        """Return the effort at which a gap that falls geometrically would meet the target."""
+        start, end = (
+            math.log(max(x, 1e-16) / TARGET_GAP) for x in (self._short_gap, self.timing.gap)
+        )
+        if not end < start < math.inf:
+            return math.inf
+        return self._short + (self._effort - self._short) * start / (start - end)
+
+
+def compare_solvers(
+    task: Task,
+    *,
+    seed: int,
+    options: Mapping[str, Any] | None = None,
+    among: Callable[[dict[str, Fit]], Mapping[str, Fit]] = dict,
+    patience: float = 20.0,
+) -> tuple[list[Search], float]:
+    """Time our solver and then its peers. Each gets just the effort that it needs.
 
     Args:
         task: What to fit.
         seed: Seeds the order of the rows.
-        **options: For our estimator.
+        options: For our estimator.
+        among: Given the peers by name, returns those to time.
+        patience: A peer is given up on once it has taken this many times as long as the best one.
 
     Returns:
-        The timings, and the seconds that compiling or loading our kernels took before them.
+        The finished searches, and the seconds that compiling or loading our kernels took.
     """
-    with (
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        threadpool_limits(1),
-    ):
-        fits: dict[str, Fit] = {
-            "postprint": lambda n: task.fit(tol=0, max_iter=n, random_state=seed, **options),
-            **_peers(task, seed),
-        }
-        first, second = (_timed(fits["postprint"], 1)[1] for _ in range(2))
-        objective = _objective(task)
-        least, is_sure = _minimum(task, objective)
 
-        def gap(fitted: Any) -> float:
-            return max(objective(fitted) - least, 0) / max(least, 1e-300)
+    def fit(effort: int) -> Any:
+        return task.fit(tol=0, max_iter=effort, random_state=seed, **options or {})
 
-        timings = _retime([_time_to_target(name, fit, gap) for name, fit in fits.items()], fits)
+    with timing_conditions():
+        first, second = (_timed(fit, 4)[1] for _ in range(2))
+        gap, is_sure = gap_meter(task)
+        note("Timing the solvers.")
+        ours = Search(OURS, fit, gap)
+        while ours.push(_MAX_SECONDS):
+            pass
+        peers = [Search(name, peer, gap) for name, peer in among(peers_of(task, seed)).items()]
+        _race(peers, patience)
+        ours.narrow()
+        for _ in range(_ROUNDS):  # in turn, so that a busy moment does not fall on one alone
+            for search in [ours, *peers]:
+                if search.timing.reached and search.timing.seconds < _SHORT_SECONDS:
+                    search.time_again()
     if not is_sure:
         warn(
             "minimum_uncertain",
             "No solver settled, so gaps are measured from the best value found. Raise `l2`.",
         )
-    return timings, max(first - second, 0)
+    return [ours, *peers], max(first - second, 0)
 
 
-def _peers(task: Task, seed: int) -> dict[str, Fit]:
-    def fitting(kind: type, **options: Any) -> Fit:
-        return lambda n: kind(tol=0, max_iter=n, **options).fit(task.x, task.y, task.weights)
-
-    shared = {**task.parameters, "random_state": seed}
-    if task.loss == "logistic":
-        peers = {"scikit-learn saga": fitting(LogisticRegression, solver="saga", **shared)}
-        if not task.l1:
-            return {**peers, "scikit-learn lbfgs": fitting(LogisticRegression, **shared)}
-    elif task.l1:  # its SAGA has no squared loss with L1
-        peers = {"scikit-learn coordinate descent": fitting(ElasticNet, **shared)}
-    else:  # nor can it fit a ridge intercept to sparse rows
-        solver = "sag" if sparse.issparse(task.x) and task.fit_intercept else "saga"
-        ridge = {"alpha": task.l2 * task.total_weight, "fit_intercept": task.fit_intercept}
-        peers = {
-            f"scikit-learn {solver}": fitting(Ridge, solver=solver, random_state=seed, **ridge)
-        }
-    return {**peers, "SciPy lbfgs": lambda n: _lbfgs(task, n)}
+@contextlib.contextmanager
+def timing_conditions() -> Iterator[None]:
+    """Use one thread, and let fits stop short in silence."""
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        threadpool_limits(1),
+    ):
+        warnings.simplefilter("ignore", LinAlgWarning)  # a peer's, on raw columns
+        yield
 
 
-def _lbfgs(task: Task, iterations: int) -> Fitted:
-    """Run L-BFGS-B on our own gradient. With L1, a coefficient is split into two that are >= 0."""
-    problem = task.problem()
-    iterate, shape = Iterate.of(problem), (problem.outputs, task.x.shape[1])
-    signs = np.array([1.0, -1.0] if task.l1 else [1.0])
-
-    def unpack(variables: Floats) -> tuple[Floats, Floats]:
-        parts = variables[shape[0] :].reshape(len(signs), -1)
-        return (signs @ parts).reshape(shape), variables[: shape[0]]
-
-    def value_and_gradient(variables: Floats) -> tuple[float, Floats]:
-        point = iterate.move_to(*unpack(variables))
-        overlap = variables[shape[0] :].sum() - np.abs(point.coef).sum()
-        by_part = np.outer(signs, point.gradient[:, :-1]) + task.l1
-        return point.objective + task.l1 * overlap, np.append(point.gradient[:, -1], by_part)
-
-    start = np.zeros(shape[0] + len(signs) * math.prod(shape))
-    lowest = np.where(np.arange(len(start)) < shape[0], -np.inf, 0)
-    found = optimize.minimize(
-        value_and_gradient,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=optimize.Bounds(lowest, np.inf) if task.l1 else None,
-        options={"maxiter": iterations, "ftol": 0, "gtol": 0},
-    )
-    return Fitted(*unpack(found.x), found.nit)
-
-
-def _objective(task: Task) -> Callable[[Any], float]:
-    iterate = Iterate.of(task.problem())
-    return lambda fitted: iterate.move_to(np.atleast_2d(fitted.coef_), fitted.intercept_).objective
-
-
-def _minimum(task: Task, objective: Callable[[Any], float]) -> tuple[float, bool]:
-    """Return the least objective that can be found, and whether a solver settled on it."""
+def gap_meter(task: Task) -> tuple[Callable[[Any], float], bool]:
+    """Return a function that gives a fit's relative gap, and whether the minimum is sure."""
     note("Finding the minimum.")
-    scale = float(np.std(task.y)) if task.loss == "squared" else 1.0
-    ours = task.fit(tol=1e-10 * scale, max_iter=_MAX_EPOCHS)
-    if ours.converged_:
-        return ours.objective_, True
-    other = _lbfgs(task, 2 * _MAX_EPOCHS)
-    return min(ours.objective_, objective(other)), other.n_iter_ < 2 * _MAX_EPOCHS
+    problem = task.problem()
+    iterate = Iterate.of(problem)
+
+    def objective(fitted: Any) -> float:
+        coef = np.atleast_2d(fitted.coef_)
+        return iterate.move_to(problem.pack(coef, fitted.intercept_)).objective
+
+    ours = task.fit(tol=3e-5, max_iter=_MAX_EFFORT)
+    least, is_sure = ours.objective_, ours.converged_
+    if not is_sure:
+        other = lbfgs(task, 2 * _MAX_EFFORT)
+        least, is_sure = min(least, objective(other)), other.n_iter_ < 2 * _MAX_EFFORT
+    return lambda fitted: max(objective(fitted) - least, 0) / max(least, 1e-300), is_sure
 
 
-def _time_to_target(solver: str, fit: Fit, gap: Callable[[Any], float]) -> Timing:
-    """Search for the fewest passes that reach the target, to within 5%."""
-    note(f"Timing {solver}.")
-
-    def attempt(epochs: int) -> Timing:
-        fitted, seconds = _timed(fit, epochs)
-        found, used = gap(fitted), int(np.max(fitted.n_iter_ or 0))
-        reached = found <= TARGET_GAP
-        return Timing(solver, seconds, used if used and reached else epochs, found, reached)
-
-    short, enough = Timing(solver, 0.0, 0, 1.0, False), attempt(4)
-    while not enough.reached:
-        most = min(_MAX_EPOCHS, int(enough.epochs * _MAX_SECONDS / max(enough.seconds, 1e-3)))
-        if most < 1.1 * enough.epochs:
-            return enough
-        guess = max(_crossing(short, enough), 1.1 * enough.epochs)
-        short, enough = enough, attempt(math.ceil(min(guess, 4 * enough.epochs, most)))
-    while (width := enough.epochs - short.epochs) > max(1, 0.05 * enough.epochs):
-        margin = max(1, width // 5)
-        guess = np.clip(_crossing(short, enough), short.epochs + margin, enough.epochs - margin)
-        tried = attempt(math.ceil(guess))
-        short, enough = (short, tried) if tried.reached else (tried, enough)
-    return enough
+def _race(peers: Collection[Search], patience: float) -> None:
+    """Always push the peer that has taken the least time, so that the best is found early."""
+    running, best = list(peers), math.inf
+    while running:
+        search = min(running, key=lambda x: x.timing.seconds)
+        if not search.push(min(_MAX_SECONDS, max(patience * best, _BRIEF_SECONDS))):
+            running.remove(search)
+            search.narrow()
+            best = min(best, search.timing.seconds) if search.timing.reached else best
 
 
-def _retime(timings: list[Timing], fits: dict[str, Fit]) -> list[Timing]:
-    """Run the solvers in turn, so that a busy moment does not fall on one alone."""
-    for _ in range(_ROUNDS):
-        for index, each in enumerate(timings):
-            if each.seconds < _SHORT_SECONDS:
-                seconds = _timed(fits[each.solver], each.epochs)[1]
-                timings[index] = replace(each, seconds=min(seconds, each.seconds))
-    return timings
-
-
-def _crossing(earlier: Timing, later: Timing) -> float:
-    """Return the passes at which a gap that falls geometrically would meet the target."""
-    start, end = (math.log(max(each.gap, 1e-16) / TARGET_GAP) for each in (earlier, later))
-    if not end < start < math.inf:
-        return math.inf
-    return earlier.epochs + (later.epochs - earlier.epochs) * start / (start - end)
-
-
-def _timed(fit: Fit, epochs: int) -> tuple[Any, float]:
+def _timed(fit: Fit, effort: int) -> tuple[Any, float]:
     with Stopwatch() as watch:
-        fitted = fit(epochs)
+        fitted = fit(effort)
     return fitted, watch.seconds

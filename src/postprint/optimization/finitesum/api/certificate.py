@@ -13,11 +13,11 @@ from postprint.core.checks import check_number, check_seed
 from postprint.core.errors import InputError, check_choice, listing
 from postprint.core.files import PathLike
 from ..algorithm.exact import SmoothSum
+from ..algorithm.inputs import as_amounts, as_weights, reported_as_input
 from ..algorithm.lyapunov import Trace, follow, worst_ratio
 from ..algorithm.orders import Order, Sampling, longest_delay
-from ..algorithm.problem import as_amounts, as_weights, reported_as_input
 from ..algorithm.step_sizes import choose_step, largest_proven_step
-from ..display import save_certificate_plot
+from ..display.plots import save_certificate_plot
 
 MAX_CELLS, MAX_COLUMNS, MAX_STEPS = 50_000_000, 5_000, 20_000_000
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from postprint.core.arrays import Floats
 from postprint.core.checks import check_count, check_number, check_seed
 from postprint.core.errors import InputError, warn
+from ..algorithm.inputs import reported_as_input
 from ..algorithm.orders import Order, Sampling
-from ..algorithm.problem import reported_as_input
 from ..algorithm.step_sizes import choose_step, contraction, largest_proven_step
 from ..algorithm.updates import Run
 

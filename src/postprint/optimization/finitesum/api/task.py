@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from postprint.core.arrays import Floats
 from postprint.core.errors import InputError
 from postprint.core.tables import Table, TableOptions, read_table
-from ..algorithm.problem import Matrix, Problem
+from ..algorithm.problem import Problem
+from ..algorithm.reductions import Matrix
 from ..files import encoding
 from ..files.encoding import Examples
 from ..files.readers import is_svmlight, read_chain
@@ -58,30 +59,28 @@ class Task:
             labels, targets = np.unique(self.y, return_inverse=True)
             classes = len(labels)
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
-        return Problem(
-            x=self.x,
-            targets=targets.astype(np.float64),
-            weights=weights / weights.mean(),
-            classes=classes,
-            l1=self.l1,
-            l2=self.l2,
-            fit_intercept=self.fit_intercept,
-        )
+        targets, fit_intercept = targets.astype(np.float64), self.fit_intercept
+        plain = Problem.of(self.x, targets, weights, classes=classes, fit_intercept=fit_intercept)
+        return replace(plain, l1=float(self.l1), l2=float(self.l2))
 
 
-def read_task(data: Path, what: TaskOptions, options: TableOptions) -> tuple[Task, Examples]:
+def read_task(
+    data: Path, what: TaskOptions, options: TableOptions, *, can_choose: bool = False
+) -> tuple[Task, Examples]:
     """Return the fit that is asked for, and the rows behind it."""
+    if what.chosen and not can_choose:
+        raise InputError(f"{what.chosen[0]}: only `fit` can choose a penalty. Give a number.")
     rows, loss = _read_examples(data, what, options), what.loss or "logistic"
-    task = Task(x=rows.x, y=rows.y, weights=rows.weights, loss=loss, l1=what.l1, l2=0.0)
-    return replace(task, l2=1 / task.total_weight if what.l2 is None else what.l2), rows
+    l1, l2 = what.penalty("l1") or 0.0, what.penalty("l2")
+    task = Task(x=rows.x, y=rows.y, weights=rows.weights, loss=loss, l1=l1, l2=0.0)
+    return replace(task, l2=1 / task.total_weight if l2 is None else l2), rows
 
 
 def solver_options(how: MethodOptions, step: str) -> dict[str, Any]:
     """Return `method`, `sampling` and `step`, as the estimators and `certify` take them."""
-    options = {
-        "method": how.method,
-        "sampling": read_chain(how.chain) if how.chain else how.sampling,
-    }
+    options: dict[str, Any] = {"sampling": read_chain(how.chain) if how.chain else how.sampling}
+    if how.method != "auto":  # or each takes its own default
+        options["method"] = how.method
     try:
         return {**options, "step": float(step)}
     except ValueError:

@@ -1,6 +1,5 @@
 """What finitesum claims: first of the convergence analysis, then of the fast solver."""
 
-import dataclasses
 import itertools
 from typing import Any
 
@@ -23,13 +22,19 @@ from .experiments import (
     ORDERS,
     certificate_trial,
     delay_trial,
-    growth_trial,
     large_step_trial,
     optimum_trial,
     price_trial,
     scaling_trial,
     sigmoid_trial,
-    speed_trial,
+)
+from .timings import (
+    fastest_trial,
+    growth_trial,
+    mapped_trial,
+    path_trial,
+    saga_trial,
+    sparse_memory_trial,
 )
 
 claims = ClaimSet()
@@ -191,7 +196,7 @@ def _declare_optimum(id: str, statement: str, cases: list[str]) -> None:
         for case in cases:
             rows = run.map(optimum_trial, [{"case": case, "seed": seed} for seed in seeds])
             details.append({"case": case, **{key: max(r[key] for r in rows) for key in rows[0]}})
-        setting = f"Digits, C = 1, with an intercept, tol = 1e-8; the worst of {len(seeds)} seeds."
+        setting = f"Digits, C = 1, with an intercept, tol = 1e-6; the worst of {len(seeds)} seeds."
         largest = max(row["ours"] for row in details)
         return exact(largest, n=len(cases) * len(seeds), setting=setting, details=details)
 
@@ -208,13 +213,13 @@ _declare_optimum(
 )
 
 
-def _race(run: Run, name: str, peer: int) -> tuple[Measurement, list[dict[str, Any]]]:
-    """Return a peer's time over ours on one problem, and every solver's medians."""
+def _race(run: Run, name: str) -> tuple[Measurement, list[dict[str, Any]]]:
+    """Return the time of scikit-learn's SAGA over ours on one problem, and both medians."""
     is_slow = name.endswith("elastic_net")  # scikit-learn takes many seconds for one fit
     seeds = run.seeds(quick=3, full=3) if is_slow else run.seeds(quick=4, full=6)
     rows = run.pick(quick=10_000, full=None) if is_slow else None
     jobs = [{"name": name, "seed": seed, "rows": rows} for seed in seeds]
-    solvers = list(zip(*run.map(speed_trial, jobs, timed=True), strict=True))
+    solvers = list(zip(*run.map(saga_trial, jobs, timed=True), strict=True))
     # A peer that stops short is credited with its time so far, which only flatters it.
     if not all(timing["reached"] for timing in solvers[0]):
         raise NotMeasured(f"Our solver did not reach the target on {name}.")
@@ -226,7 +231,7 @@ def _race(run: Run, name: str, peer: int) -> tuple[Measurement, list[dict[str, A
         }
         for timings in solvers
     ]
-    theirs, ours = ([timing["seconds"] for timing in solvers[index]] for index in (peer, 0))
+    theirs, ours = ([timing["seconds"] for timing in solvers[index]] for index in (1, 0))
     return paired_ratio(theirs, ours), details
 
 
@@ -240,7 +245,7 @@ def _declare_speed(id: str, what: str, bar: str, names: list[str], setting: str)
         bar=bar,
     )
     def measure(run: Run) -> Measurement:
-        races = {name: _race(run, name, peer=1) for name in names}
+        races = {name: _race(run, name) for name in names}
         return worst(
             {name: ratio for name, (ratio, _) in races.items()},
             setting=f"{setting}; C = 1, no intercept, compilation apart",
@@ -265,35 +270,141 @@ _declare_speed(
 )
 
 
-@claims.add(
-    kind="speed",
-    statement="On well-conditioned dense rows, L-BFGS is the solver to beat.",
-    metric="CPU time to a relative gap of 1e-6, theirs over ours",
-    baseline="LogisticRegression(solver='lbfgs')",
-)
-def beside_lbfgs(run: Run) -> Measurement:
-    """Report the problem that suits L-BFGS best. The other speed claims list its times too."""
-    ratio, _ = _race(run, "gaussian", peer=2)
-    return dataclasses.replace(ratio, setting="Synthetic Gaussian rows (20,000 x 100).")
+_MODELS = {
+    "logistic": "logistic regression",
+    "l1_logistic": "logistic regression with L1",
+    "ridge": "ridge regression",
+    "lasso": "the lasso",
+}
 
 
-def _growth(run: Run) -> list[list[dict[str, float]]]:
-    return run.map(growth_trial, [{"seed": s} for s in run.seeds(quick=4, full=6)], timed=True)
+def _declare_fastest(kind: str, model: str, bar: str, tables: list[str], setting: str) -> None:
+    pace = "at least twice as fast as" if kind == "text" else "no slower than"
+    rows = "sparse text" if kind == "text" else "dense tables, raw or scaled"
+
+    @claims.add(
+        id=f"{kind}_{model}",
+        kind="speed",
+        statement=f"On {rows}, {_MODELS[model]} is {pace} scikit-learn's fastest solver.",
+        metric="CPU time to a relative gap of 1e-6, theirs over ours",
+        baseline="the fastest of scikit-learn's solvers on each table",
+        bar=bar,
+    )
+    def measure(run: Run) -> Measurement:
+        if model.startswith("l1") or model == "lasso":
+            run.require_full()
+        shared = {"model": model, "seed": run.seeds(quick=1, full=1)[0], "rows": None}
+        shared["pairs"] = run.pick(quick=4, full=6)
+        names = run.pick(quick=tables[:1], full=tables)
+        trials = run.map(fastest_trial, [{"table": x, **shared} for x in names], timed=True)
+        cases, details = {}, []
+        for name, trial in zip(names, trials, strict=True):
+            if not trial["ours"]["reached"]:
+                raise NotMeasured(f"Our solver did not reach the target on {name}.")
+            ours, theirs = np.transpose(trial["times"])
+            cases[name] = paired_ratio(theirs, ours)
+            details.append(
+                {
+                    "table": name,
+                    "fastest peer": trial["peer"]["solver"].removeprefix("scikit-learn "),
+                    "its seconds": np.median(theirs),
+                    "our seconds": np.median(ours),
+                    "ratio": cases[name].value,
+                    "ours to the default tol": trial["default seconds"],
+                }
+            )
+        return worst(cases, setting=setting, details=details)
+
+
+for _model in _MODELS:
+    _declare_fastest(
+        "dense",
+        _model,
+        ">= 1",
+        ["independent", "correlated", "raw correlated", "pictures", "raw pictures"],
+        "Synthetic rows (20,000 x 200), and the middles of Fashion-MNIST pictures (10,000 x 400)",
+    )
+for _model in _MODELS:
+    _declare_fastest(
+        "text",
+        _model,
+        ">= 2",
+        ["queries", "solutions"],
+        "TF-IDF of words and word pairs in 13,071 bank queries, and in 5,276 GSM8K solutions",
+    )
+
+_PATHS = [
+    ("correlated", "lasso"),
+    ("correlated", "ridge"),
+    ("correlated", "logistic"),
+    ("queries", "logistic"),
+]
+_PATH_SETTING = "13 penalties, 5 folds and the last fit, on one thread"
+
+
+def _paths(run: Run) -> dict[str, list[dict[str, Any]]]:
+    seeds, rows = run.seeds(quick=3, full=3), run.pick(quick=3_000, full=10_000)
+    return {
+        f"{model}, {table}": run.map(
+            path_trial,
+            [{"table": table, "model": model, "seed": seed, "rows": rows} for seed in seeds],
+            timed=True,
+        )
+        for table, model in run.pick(quick=_PATHS[:1], full=_PATHS)
+    }
 
 
 @claims.add(
     kind="ours",
-    statement="Time is linear in the non-zeros.",
-    metric="time for each non-zero, at ten times the rows over at once",
-    bar="<= 2",
+    statement="The path picks GridSearchCV's penalty, or one as good.",
+    metric="held-out loss of our pick over the least, less 1, both as GridSearchCV scores them",
+    baseline="GridSearchCV",
+    bar="<= 0.001",
+)
+def path_picks_well(run: Run) -> Measurement:
+    """Judge by the grid search's own table of losses, which owes nothing to our fits."""
+    details = [
+        {
+            "case": case,
+            "same pick": f"{sum(x['our pick'] == x['its pick'] for x in rows)} of {len(rows)}",
+            "largest excess": _column(rows, "excess").max(),
+        }
+        for case, rows in _paths(run).items()
+    ]
+    largest = _column(details, "largest excess").max()
+    return exact(largest, n=3 * len(details), setting=_PATH_SETTING, details=details)
+
+
+@claims.add(
+    kind="speed",
+    statement="It does so at least 3 times sooner.",
+    metric="CPU time, theirs over ours",
+    baseline="GridSearchCV with scikit-learn's fastest solver, at its default tolerance",
+    bar=">= 3",
+)
+def path_speed(run: Run) -> Measurement:
+    """Use one thread on both sides, since the folds of either can be spread over cores."""
+    times = {case: _column(rows, "seconds") for case, rows in _paths(run).items()}
+    cases = {case: paired_ratio(both[:, 1], both[:, 0]) for case, both in times.items()}
+    return worst(cases, setting=f"{_PATH_SETTING}; the first 10,000 rows (3,000 in quick)")
+
+
+@claims.add(
+    kind="ours",
+    statement="Ten times the rows take at most twelve times as long for each pass.",
+    metric="time for each pass, at ten times the rows over at once",
+    bar="<= 12",
 )
 def time_is_linear(run: Run) -> Measurement:
-    """Allow 2, a log-log slope of 1.3, for leaving the cache. Quadratic growth would give 10."""
-    small, large = (
-        [each["seconds"] / each["non-zeros"] for each in size]
-        for size in zip(*_growth(run), strict=True)
+    """Divide a whole fit's time by its passes. Quadratic growth would give 100."""
+    cases = {}
+    for table in ("flights", "gaussian"):
+        jobs = [{"table": table, "seed": seed} for seed in run.seeds(quick=3, full=5)]
+        small, large = zip(*run.map(growth_trial, jobs, timed=True), strict=True)
+        cases[table] = paired_ratio(*(_column(list(x), "seconds a pass") for x in (large, small)))
+    return worst(
+        cases, setting="12 passes over 60,000 flights or 20,000 Gaussian rows, and ten copies"
     )
-    return paired_ratio(large, small, setting="12 passes over 60,000 and 600,000 flights.")
 
 
 @claims.add(
@@ -303,7 +414,23 @@ def time_is_linear(run: Run) -> Measurement:
     bar="<= 3",
 )
 def stays_sparse(run: Run) -> Measurement:
-    """Count what NumPy allocates. The kernels add only a vector of scores."""
-    sizes = _growth(run)[0]
-    ratio = sizes[-1]["allocated MB"] / sizes[-1]["input MB"]
-    return exact(ratio, setting="Ten copies of the flights: 600,000 x 4,177.", details=sizes)
+    """Count what NumPy allocates."""
+    [sizes] = run.map(sparse_memory_trial, [{}])
+    ratio = sizes["allocated MB"] / sizes["input MB"]
+    return exact(ratio, setting="Ten copies of the flights: 600,000 x 4,177.", details=[sizes])
+
+
+@claims.add(
+    kind="ours",
+    statement="A memory-mapped array is fitted without being copied.",
+    metric="peak memory allocated in a fit and a prediction, over the file's size",
+    bar="< 0.25",
+)
+def stays_mapped(run: Run) -> Measurement:
+    """Count what NumPy allocates. The file's own pages are the system's to drop."""
+    cases = [("float64", "C", "auto"), ("float32", "F", "auto"), ("float32", "C", "saga")]
+    shared = {"seed": run.seeds(quick=1, full=1)[0], "copies": 3}
+    jobs = [{"dtype": t, "order": o, "method": m, **shared} for t, o, m in cases]
+    rows = run.map(mapped_trial, run.pick(quick=jobs[:1], full=jobs))
+    ratios = _column(rows, "allocated MB") / _column(rows, "file MB")
+    return exact(ratios.max(), n=len(rows), setting="60,000 x 200 raw columns.", details=rows)

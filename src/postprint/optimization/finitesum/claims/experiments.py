@@ -1,9 +1,8 @@
-"""The problems that the claims are measured on, and the jobs that measure them."""
+"""The problems and the jobs of the claims about the proof and the optimum."""
 
 import functools
 import itertools
 import math
-import tracemalloc
 import warnings
 from typing import Any
 
@@ -12,16 +11,11 @@ from scipy import sparse, special
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import OneHotEncoder, normalize, scale
+from sklearn.preprocessing import normalize, scale
 
-from postprint import datasets
-from postprint.claims import Stopwatch
 from postprint.core.arrays import Floats
-from postprint.core.tables import read_table
 from ..algorithm.markov import Markov
 from ..algorithm.orders import METHODS, Order, Sampling, longest_delay
-from ..algorithm.problem import Matrix
-from ..api.benchmark import Timing, compare_solvers
 from ..api.certificate import Certificate, certify
 from ..api.minimization import minimize
 from ..api.task import Task
@@ -57,33 +51,6 @@ def planted_ridge(n: int, kappa: float, seed: int) -> tuple[Floats, Floats, floa
     l2 = 2 / kappa  # L is about 2: one from the longest row, and one from the intercept
     x[:, -1] *= np.sqrt(l2)
     return x, targets, l2
-
-
-def speed_task(name: str, seed: int, *, rows: int | None = None) -> Task:
-    """Return `digits`, `gaussian`, `flights` or `flights_elastic_net`: C = 1, no intercept."""
-    if name == "digits":
-        pixels, digits = load_digits(return_X_y=True)
-        x, y = pixels / 16, digits > 4
-    elif name == "gaussian":
-        rng = np.random.default_rng(seed)
-        x = rng.normal(size=(20_000, 100))
-        y = x @ rng.normal(size=100) / 10 + rng.logistic(size=len(x)) > 0
-    else:
-        x, y = flights()
-    if rows:
-        chosen = np.random.default_rng(seed).permutation(len(y))[:rows]
-        x, y = x[chosen], y[chosen]
-    l1_ratio = 0.5 if name.endswith("elastic_net") else 0.0
-    return Task(x=x, y=y, l1=l1_ratio / len(y), l2=(1 - l1_ratio) / len(y), fit_intercept=False)
-
-
-@functools.cache
-def flights() -> tuple[Matrix, Floats]:
-    """Return the flights, one-hot coded as 60,000 x 4,177, and whether each was late."""
-    table = read_table(datasets.locate("flights") / "flights.csv.gz")
-    names = ("date", "hour", "carrier", "tailnum", "origin", "dest")
-    x = OneHotEncoder().fit_transform(np.transpose([table.text(name) for name in names]))
-    return sparse.csr_array(x), table.numbers("late")
 
 
 @functools.cache
@@ -209,7 +176,7 @@ def _steps_to_target(found: Certificate) -> float:
 
 
 def optimum_trial(case: str, seed: int, rows: int | None = None) -> dict[str, float]:
-    """Return how far 1,000 passes of ours, and 100 of each SAGA, end from Newton's objective."""
+    """Return how far our fit, and 100 passes of each SAGA, end from Newton's objective."""
     rng, (pixels, digits) = np.random.default_rng(seed), load_digits(return_X_y=True)
     x, y = pixels[:rows] / 16, digits[:rows] if "ten classes" in case else digits[:rows] > 4
     weights = np.ones(len(y))
@@ -228,46 +195,10 @@ def optimum_trial(case: str, seed: int, rows: int | None = None) -> dict[str, fl
     peer = LogisticRegression(solver="saga", tol=0, max_iter=100, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         models = {
-            "ours": task.fit(tol=1e-8, random_state=seed),
-            "ours after 100 passes": task.fit(tol=0, max_iter=100, random_state=seed),
+            "ours": task.fit(tol=1e-6, random_state=seed),
+            "our saga after 100 passes": task.fit(
+                method="saga", tol=0, max_iter=100, random_state=seed
+            ),
             "scikit-learn's saga after 100": peer.fit(matrix, y, weights),
         }
     return {name: abs(objective(model) - least) for name, model in models.items()}
-
-
-def speed_trial(name: str, seed: int, rows: int | None) -> list[Timing]:
-    """Time our SAGA, scikit-learn's, and L-BFGS."""
-    return compare_solvers(speed_task(name, seed, rows=rows), seed=seed)[0]
-
-
-def growth_trial(seed: int, rows: int | None = None) -> list[dict[str, float]]:
-    """Measure a fit of 12 passes on the flights, and on ten copies of them."""
-    once, measured = speed_task("flights", seed, rows=rows), []
-    for copies in (1, 10):
-        x = sparse.vstack([once.x] * copies, format="csr")
-        task = Task(x=x, y=np.tile(once.y, copies), l2=1 / x.shape[0])
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            task.fit(max_iter=1)  # so that the kernels are loaded
-            seconds = min(_time_passes(task, seed) for _ in range(2))
-            tracemalloc.start()
-            try:
-                task.fit(tol=0, max_iter=4)
-                peak = tracemalloc.get_traced_memory()[1]
-            finally:
-                tracemalloc.stop()
-        measured.append(
-            {
-                "non-zeros": x.nnz,
-                "seconds": seconds,
-                "input MB": (x.data.nbytes + x.indices.nbytes + x.indptr.nbytes) / 1e6,
-                "allocated MB": peak / 1e6,
-                "dense MB": 8 * x.shape[0] * x.shape[1] / 1e6,
-            }
-        )
-    return measured
-
-
-def _time_passes(task: Task, seed: int) -> float:
-    with Stopwatch() as watch:
-        task.fit(tol=0, max_iter=12, random_state=seed)
-    return watch.seconds

@@ -15,7 +15,7 @@ from postprint.core.console.flags import split_names
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.tables import Table
 from postprint.core.text import fold, quoted
-from ..algorithm.problem import Matrix
+from ..algorithm.reductions import Matrix
 from ..options import TaskOptions
 from .model_file import Layout, coded_names
 from .readers import read_svmlight

@@ -15,7 +15,7 @@ from postprint.core.errors import InputError
 from postprint.core.files import read_input
 from postprint.core.tables import MAX_BYTES, Table, TableOptions, decompress, parse_table
 from ..algorithm.markov import Markov
-from ..algorithm.problem import Matrix
+from ..algorithm.reductions import Matrix
 
 MAX_INDEX = 50_000_000
 

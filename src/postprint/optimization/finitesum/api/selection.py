@@ -1,0 +1,296 @@
+"""The estimators that choose their own penalty, by cross-validation."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numba import config as numba_config
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
+
+from postprint.core.arrays import Integers
+from postprint.core.checks import MAX_WORKERS, check_count, check_number
+from postprint.core.errors import InputError
+from postprint.core.files import PathLike
+from ..algorithm.inputs import reported_as_input
+from ..algorithm.orders import Sampling
+from ..algorithm.path import Fold, Grid, PenaltyPath, default_grid, follow_path, usable_splits
+from ..algorithm.problem import Problem
+from ..algorithm.reductions import scores_of
+from ..algorithm.solver import Settings
+from ..algorithm.stochastic import make_plan
+from .estimators import Checked, FiniteSumClassifier, FiniteSumRegressor, LinearModel
+from .resuming import open_store
+
+Splits: TypeAlias = list[tuple[Integers, Integers]]
+
+# The folds only rank penalties, for which a relative gap of 1e-4 is enough.
+_FOLDS = Settings(tol=1e-2, max_iter=1000, confirms=False)
+_THREADED_FROM = 300_000  # values in a pass; with fewer, the time goes to Python and threads queue
+
+
+class Selecting(LinearModel):
+    """What the two estimators share."""
+
+    path_: PenaltyPath
+
+    def plot_path(self, path: PathLike) -> Path:
+        """Draw the held-out loss and the coefficients against the penalty: .png, .svg or .pdf."""
+        from ..display.plots import save_path_plot
+
+        check_is_fitted(self)
+        found, has_classes = self.path_, hasattr(self, "classes_")
+        own = f" (C = {self.C_:.3g})" if has_classes else ""
+        title = f"The best penalty is {found.strengths[found.best]:.3g}{own}"
+        loss = "log loss" if has_classes else "squared error"
+        return save_path_plot(found, coefficient_names(self, found.watched), loss, title, path)
+
+    @classmethod
+    def _kinds(cls) -> tuple[type[LinearModel], type[LinearModel]]:
+        return FiniteSumClassifierCV, FiniteSumRegressorCV
+
+    def _choose(
+        self, checked: Checked, name: str, values: ArrayLike | None, groups: ArrayLike | None
+    ) -> tuple[float, float]:
+        """Follow the path, and return the best strength and L1 ratio."""
+        problem, settings, rng = checked.problem, self._settings(), self._generator()
+        ratios = [check_number("l1_ratio", x, most=1) for x in _listed("l1_ratio", self.l1_ratio)]
+        if values is None:
+            grids = [default_grid(problem, ratio) for ratio in ratios]
+        elif np.ndim(values) == 0:  # which to scikit-learn is a count
+            raise InputError(f"{name}: expected a list of values, or None, found {values!r}.")
+        else:
+            strengths = np.unique([self._strength(name, x, checked) for x in _listed(name, values)])
+            grids = [Grid(ratio, strengths[::-1]) for ratio in ratios]
+        if not settings.is_free:  # so that the last fit's refusal comes before the long work
+            method = "saga" if settings.method == "auto" else settings.method
+            make_plan(problem.penalized(1, max(ratios)), method, self.sampling, self.step, 1)
+        splits = split_rows(problem, self.cv, groups, rng)
+        if not splits:
+            raise InputError(
+                f"cv: of the {len(problem.targets):,} samples, no fold has rows both to learn from and "
+                "to hold out. Give more rows of each class, or a fixed penalty."
+            )
+        self.path_ = found = cross_validate(problem, splits, grids, rng, self.n_jobs)
+        return float(found.strengths[found.best]), float(found.l1_ratios[found.best])
+
+
+class FiniteSumClassifierCV(Selecting, FiniteSumClassifier):
+    """Logistic regression with the `C` that has the least held-out log loss.
+
+    After choosing, it fits all the rows as `FiniteSumClassifier` would, and has the same
+    attributes. The options not listed here apply to that last fit.
+
+    Args:
+        Cs: The values to try. By default three to a decade, over a range that suits the columns'
+            units, until the held-out loss has stopped falling.
+        l1_ratio: L1's share of the penalty, or several to choose among.
+        cv: A number of folds, which are shuffled and stratified; or a scikit-learn splitter,
+            such as `TimeSeriesSplit()`; or pairs of training and held-out indices.
+        n_jobs: Threads for the folds. By default, or with -1, up to one for each core.
+
+    Attributes:
+        C_: The best `C`.
+        l1_ratio_: The best L1 share.
+        path_: A `PenaltyPath`, with the held-out loss and accuracy of all that was tried.
+
+    Examples:
+        >>> X = np.arange(40.0)[:, None]
+        >>> model = FiniteSumClassifierCV([1e-6, 1]).fit(X, X[:, 0] > 20)
+        >>> model.C_, model.predict([[3], [30]]).tolist()
+        (1.0, [False, True])
+    """
+
+    def __init__(
+        self,
+        Cs: Sequence[float] | None = None,
+        *,
+        l1_ratio: float | Sequence[float] = 0.0,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        method: str = "auto",
+        sampling: Sampling = "auto",
+        step: str | float = "auto",
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratio = l1_ratio  # type: ignore[assignment]
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.method = method
+        self.sampling = sampling
+        self.step = step
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the penalty, and learn from all the rows. Rows of one group share a fold."""
+        checked = self._check(X, y, sample_weight)
+        strength, self.l1_ratio_ = self._choose(checked, "Cs", self.Cs, groups)
+        if self.Cs is None:
+            self.C_ = 1 / strength / checked.total_weight
+        else:  # the very value that was given, and not its inverse's inverse
+            self.C_ = float(
+                next(x for x in self.Cs if self._strength("Cs", x, checked) == strength)
+            )
+        self._solve(checked, strength, self.l1_ratio_)
+        return self
+
+
+class FiniteSumRegressorCV(Selecting, FiniteSumRegressor):
+    """Ridge, lasso or elastic net with the `alpha` that has the least held-out squared error.
+
+    It is to `FiniteSumRegressor` as `FiniteSumClassifierCV` is to the classifier, with `alphas`
+    and `alpha_` in place of `Cs` and `C_`.
+
+    Examples:
+        >>> X = np.arange(40.0)[:, None]
+        >>> FiniteSumRegressorCV([1e-6, 1], l1_ratio=1).fit(X, 2 * X[:, 0]).alpha_
+        1e-06
+    """
+
+    def __init__(
+        self,
+        alphas: Sequence[float] | None = None,
+        *,
+        l1_ratio: float | Sequence[float] = 0.0,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        method: str = "auto",
+        sampling: Sampling = "auto",
+        step: str | float = "auto",
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.alphas = alphas
+        self.l1_ratio = l1_ratio  # type: ignore[assignment]
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.method = method
+        self.sampling = sampling
+        self.step = step
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the penalty, and learn from all the rows. Rows of one group share a fold."""
+        checked = self._check(X, y, sample_weight)
+        self.alpha_, self.l1_ratio_ = self._choose(checked, "alphas", self.alphas, groups)
+        self._solve(checked, self.alpha_, self.l1_ratio_)
+        return self
+
+
+def split_rows(
+    problem: Problem, cv: Any, groups: ArrayLike | None, rng: np.random.Generator
+) -> Splits:
+    """Return the usable splits. A number of folds is cut to what the rows allow."""
+    targets, seed = problem.targets, int(rng.integers(2**31 - 1))
+    if cv is None or isinstance(cv, Integral):
+        count = check_count("cv", 5 if cv is None else cv, least=2)
+        kind, most = KFold, len(targets)
+        if groups is not None:
+            kind, most = GroupKFold, len(np.unique(np.asarray(groups)))
+        elif problem.classes:
+            kind, most = StratifiedKFold, int(np.bincount(targets.astype(np.intp)).max())
+        if most < 2:
+            return []
+        cv = kind(min(count, most), shuffle=True, random_state=seed)  # for tables come sorted
+    with reported_as_input(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # see `usable_splits`
+        pairs = list(check_cv(cv).split(problem.x, targets, groups))
+    rows = np.arange(len(targets))
+    try:
+        return usable_splits(problem, [(rows[train], rows[test]) for train, test in pairs])
+    except IndexError as error:
+        raise InputError(f"cv: {error}. Give indices of the {len(rows):,} rows.") from None
+
+
+def cross_validate(
+    problem: Problem,
+    splits: Splits,
+    grids: Sequence[Grid],
+    rng: np.random.Generator,
+    n_jobs: int | None = None,
+) -> PenaltyPath:
+    """Return the held-out losses at each penalty. Work that was interrupted is taken up."""
+    passes = _FOLDS.max_iter * len(splits) * sum(len(grid.strengths) for grid in grids)
+    if store := open_store(problem, passes, None):
+        # Saved losses are kept as they are, so here the name must depend on every row.
+        probe = scores_of(problem.x, np.cos(np.arange(problem.x.shape[1])))
+        rows = [np.append(part, -1) for split in splits for part in split]
+        named = ([grid.l1_ratio for grid in grids], problem.fit_intercept)
+        store = open_store(problem, passes, named, probe, *rows, *(x.strengths for x in grids))
+    # Without the Hessian's word, a weak penalty on collinear columns could stop too early.
+    settings = replace(_FOLDS, confirms=problem.x.shape[1] * problem.outputs <= 100)
+    with store, _threads(n_jobs, len(splits), problem) as each:
+        folds = each(
+            lambda split, own: Fold(problem, *split, settings, own), splits, rng.spawn(len(splits))
+        )
+        return follow_path(problem, list(folds), grids, each=each, store=store)
+
+
+def coefficient_names(model: LinearModel, places: Iterable[int]) -> list[str]:
+    """Return the names of some entries of `coef_.ravel()`: the column, and of many the class."""
+    names, first = getattr(model, "feature_names_in_", None), 0
+    if model._layout and model._layout.first_index:
+        first = model._layout.first_index
+    found = []
+    for output, column in (divmod(int(place), model.n_features_in_) for place in places):
+        name = f"column {column + first}" if names is None else str(names[column])
+        is_many = len(getattr(model, "classes_", ())) > 2
+        found.append(f"{name} ({model.classes_[output]})" if is_many else name)
+    return found
+
+
+@contextlib.contextmanager
+def _threads(
+    n_jobs: int | None, folds: int, problem: Problem
+) -> Iterator[Callable[..., Iterable[Any]]]:
+    """Yield a `map` over the folds. The kernels and BLAS release the GIL."""
+    if n_jobs in (None, -1):
+        is_large = problem.entries * problem.outputs >= _THREADED_FROM
+        n_jobs = getattr(numba_config, "NUMBA_NUM_THREADS", 1) if is_large else 1
+    count = min(check_count("n_jobs", n_jobs, most=MAX_WORKERS), folds)
+    if count == 1:
+        yield map
+        return
+    with threadpool_limits(1), ThreadPoolExecutor(count) as pool:
+        yield pool.map
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    listed: list[Any] = np.ravel(values).tolist()
+    if not listed:
+        raise InputError(f"{name}: the list is empty. Give at least one value.")
+    return list(dict.fromkeys(listed))
