@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from postprint import InputError, PostprintWarning
 from postprint.optimization.finitesum import FiniteSumClassifier, FiniteSumRegressor, Markov
+from postprint.optimization.finitesum.algorithm import stochastic
 
 FORMATS = Path(__file__).parents[3] / "formats"
 both_layouts = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -205,9 +206,10 @@ def test_auto_doubles_once_and_only_where_that_saves_passes(rows, monkeypatch):
     slow, quick = (
         FiniteSumClassifier(C, tol=1e-8, sampling="shuffle").fit(x, y) for C in (10, 0.01)
     )
-    monkeypatch.setattr("postprint.optimization.finitesum.algorithm.stochastic._SLOW", np.inf)
+    monkeypatch.setattr(stochastic, "_is_slow", lambda _: False)
     fixed = FiniteSumClassifier(10, tol=1e-8, sampling="shuffle").fit(x, y)
-    assert (slow.step_, quick.step_) == (2 * fixed.step_, quick.history_[0]["step"])
+    assert max(check["step"] for check in slow.history_) == 2 * fixed.step_
+    assert max(check["step"] for check in quick.history_) == quick.history_[0]["step"]
     assert slow.n_iter_ < 0.75 * fixed.n_iter_
 
 

@@ -99,7 +99,7 @@ class Curvature:
         else:
             one_gram += n * size * (1 + size / 70)
         grams = max(outputs * (outputs - 1) / 2, 1) if whole else outputs / 2
-        return float(grams * one_gram + count * joined**2 * (10 + joined / 70)) / one_pass
+        return float((grams * one_gram + count * joined**2 * (10 + joined / 70)) / one_pass)
 
     def measure_hessian(self, slopes: Floats, columns: Integers, *, whole: bool) -> None:
         """Compute the Hessian in these columns and the intercept, or else each class's own."""

@@ -36,13 +36,13 @@ def run_dual(
     rows[:, kernels.SCALE] = (lengths + extra) * reach * problem.weights
     rows[:, kernels.SLOPES] = share * iterate.slopes[:, 0]
     bias, (data, indices, indptr) = float(iterate.bias[0, 0]), arrays_of(problem.x)
-    theta, order = point.theta.copy(), np.flatnonzero(problem.weights)
+    theta, used = point.theta.copy(), np.flatnonzero(problem.weights)
     for done in range(0, most, _PASSES_BETWEEN_CHECKS):
         passes = min(_PASSES_BETWEEN_CHECKS, most - done)
         for _ in range(passes):
             if extra:
                 bias -= extra * reach * float(rows[:, kernels.SLOPES].sum())
-            rng.shuffle(order)
+            order = used[kernels.permutation(rng.random(len(used)))]
             place = (data, indices, indptr, sums, rows, problem.loss, order)
             bias = kernels.dual_pass(*place, bias, extra, reach, threshold)
         coef = sums - sums.clip(-threshold, threshold) if threshold else sums

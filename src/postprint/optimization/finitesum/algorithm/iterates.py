@@ -48,7 +48,7 @@ class Iterate(abc.ABC):
         self.rows[:, kernels.TARGET] = problem.targets
         self.rows[:, kernels.WEIGHT] = problem.weights
         self.rows[:, kernels.SCALE] = 1 if method == "saga" else 1 / n
-        self._bias_step = 0.0
+        self._bias_step = self._loss = 0.0
 
     @staticmethod
     def of(problem: Problem, method: str = "saga") -> "Iterate":
@@ -93,19 +93,28 @@ class Iterate(abc.ABC):
         self._bias_step = float(steps[-1])
         self._set_steps(steps[:-1])
 
-    @np.errstate(over="ignore", invalid="ignore")  # the solver looks for divergence itself
+    def repenalize(self, problem: Problem) -> Point:
+        """Return the last point measured, under another penalty. That takes no pass."""
+        self.problem = problem
+        return self._point()
+
     def _refilled_point(self) -> Point:
-        problem, columns = self.problem, self.problem.columns
         self.mean[:], self.bias[1] = 0, 0
-        loss, slopes = self._refill(), self.bias[1] * problem.fit_intercept
-        found = np.empty((3, problem.outputs, len(columns.center) + 1))
+        self._loss = self._refill()
+        return self._point()
+
+    @np.errstate(over="ignore", invalid="ignore")  # the solver looks for divergence itself
+    def _point(self) -> Point:
+        problem, columns = self.problem, self.problem.columns
+        loss, slopes = self._loss, self.bias[1] * problem.fit_intercept
+        found = np.empty((3 if problem.l1 else 2, problem.outputs, len(columns.center) + 1))
         place = (self._missing, columns.center, columns.live)
         penalty, norm = kernels.summarize(
             self.coef, self.mean, slopes, *place, problem.l1, problem.l2, found
         )
         found[0, :, -1] = self.bias[0] + found[0, :, :-1] @ self._missing
         found[1:, :, -1] = slopes
-        return Point(found[0], found[1], found[2], loss + penalty, norm)
+        return Point(found[0], found[1], found[-1], loss + penalty, norm)
 
     @abc.abstractmethod
     def run(self, order: Integers) -> None:
@@ -167,14 +176,16 @@ class _SparseSaga(_Sparse):
         presence = problem.columns.presence
         if chances is not None or np.ptp(problem.weights):
             presence = moments(problem.x, np.ones(n) if chances is None else n * chances).presence
-        # An empty column is never stepped.
-        self._columns[..., kernels.WAIT] = 1 / np.maximum(presence, 1e-300)[:, None]
+        # The mean wait for a row that has each column. An empty column is never stepped.
+        self._waits = 1 / np.where(presence > 0, presence, 1)
 
     def _pass(self, state: _SparseState) -> None:
         kernels.sparse_saga_pass(*state, self._bias_step, self.problem.l1, self.problem.l2)
 
     def _set_steps(self, steps: Floats) -> None:
+        steps = steps / (1 + steps * self._waits * self.problem.l2)  # which makes L2 proximal
         self._columns[..., kernels.STEP] = steps[:, None]
+        self._columns[..., kernels.REACH] = (steps * self._waits)[:, None]
 
 
 class _SparseSag(_Sparse):

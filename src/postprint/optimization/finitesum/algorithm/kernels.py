@@ -30,10 +30,10 @@ SQUARED, LOGISTIC, MULTINOMIAL = range(3)
 # Fields of `rows`. SCALE multiplies the change of the row's gradient in a step.
 # In the dual pass it is how far the row's slope moves its own score, and MARGIN is its last one.
 TARGET, WEIGHT, SCALE, SLOPES, MARGIN = range(5)
-# Fields of `columns`. WAIT is the mean number of steps between two rows that have the column.
-# Lazy SAG keeps the time of its last update there instead.
-COEF, MEAN, STEP, WAIT = range(4)
-UPDATED = WAIT
+# Fields of `columns`. STEP is the step along the row, and REACH that along the mean. Lazy SAG has
+# no REACH, and keeps the time of a column's last update there.
+COEF, MEAN, STEP, REACH = range(4)
+UPDATED = REACH
 
 _AHEAD = 8  # steps between asking for a row and using it
 
@@ -52,6 +52,22 @@ def _define_prefetch(typing_context: Any, array: Any, position: Any) -> Any:
 
 
 _prefetch: Any = intrinsic(_define_prefetch)
+
+
+@kernel
+def permutation(draws: Floats) -> Integers:
+    """Return a uniform permutation, from a uniform draw for each place.
+
+    This is Fisher and Yates's method. With the draws in hand it need not wait for memory.
+    """
+    order = np.empty(len(draws), np.int64)
+    for i in range(len(draws)):
+        soon = min(i + 2 * _AHEAD, len(draws) - 1)
+        _prefetch(order, np.int64(draws[soon] * soon))
+        j = min(int(draws[i] * (i + 1)), i)
+        order[i] = order[j]
+        order[j] = i
+    return order
 
 
 @inlined
@@ -183,7 +199,10 @@ def _sparse_scores(
     data: Values, indices: Indices, start: int, end: int, columns: Floats, bias: Floats, out: Floats
 ) -> None:
     for k in range(len(out)):
-        out[k] = _sparse_dot(data, indices, start, end, columns[:, k, COEF]) + bias[0, k]
+        score = 0.0
+        for p in range(start, end):
+            score += data[p] * columns[indices[p], k, COEF]
+        out[k] = score + bias[0, k]
 
 
 @inlined
@@ -193,8 +212,11 @@ def _prefetch_sparse(
     later, soon = order[min(t + 2 * _AHEAD, len(order) - 1)], order[min(t + _AHEAD, len(order) - 1)]
     _prefetch(indptr, later)
     _prefetch(rows, later * rows.shape[1])
-    start, end = np.int64(indptr[soon]), np.int64(indptr[soon + 1])
-    for position in range(start, min(end + 7, start + 96), 8):
+    start, end = int(np.int64(indptr[soon])), int(np.int64(indptr[soon + 1]))
+    for position in (start, end):
+        _prefetch(data, position)
+        _prefetch(indices, position)
+    for position in range(start + 8, min(end, start + 96), 8):
         _prefetch(data, position)
         _prefetch(indices, position)
 
@@ -213,7 +235,7 @@ def sparse_saga_pass(
     l1: float,
     l2: float,
 ) -> None:
-    """Step each row's own columns. A rare column goes further along its mean, by its WAIT."""
+    """Step each row's own columns. A rare column goes further along its mean."""
     scores = np.empty(bias.shape[1])
     for t in range(len(order)):
         _prefetch_sparse(data, indices, indptr, rows, order, t)
@@ -225,12 +247,9 @@ def sparse_saga_pass(
             push, share = rows[i, SCALE] * change, change * (1 / len(rows))
             for p in range(indptr[i], indptr[i + 1]):
                 j, value = indices[p], data[p]
-                step, mean = columns[j, k, STEP], columns[j, k, MEAN]
-                reach = step * columns[j, k, WAIT]
-                moved = columns[j, k, COEF] - reach * mean - step * push * value
-                if l1:
-                    moved = _soft(moved, reach * l1)
-                columns[j, k, COEF] = moved / (1 + reach * l2)
+                coef, mean, reach = columns[j, k, COEF], columns[j, k, MEAN], columns[j, k, REACH]
+                moved = coef - reach * (mean + l2 * coef) - columns[j, k, STEP] * value * push
+                columns[j, k, COEF] = _soft(moved, reach * l1) if l1 else moved
                 columns[j, k, MEAN] = mean + share * value
 
 
@@ -287,12 +306,14 @@ def sparse_refill(
     loss: int,
 ) -> float:
     """Do what `dense_refill` does, for sparse rows."""
-    scores, total = np.empty(len(coef)), 0.0
+    scores, total, has_coef = np.empty(len(coef)), 0.0, coef.any()
     for i in range(len(rows)):
         if rows[i, WEIGHT] == 0:
             continue
         for k in range(len(scores)):
-            scores[k] = _sparse_dot(data, indices, indptr[i], indptr[i + 1], coef[k]) + bias[0, k]
+            scores[k] = bias[0, k]
+            if has_coef:
+                scores[k] += _sparse_dot(data, indices, indptr[i], indptr[i + 1], coef[k])
         total += _to_slopes(loss, scores, rows[i, TARGET], rows[i, WEIGHT], True)
         for k in range(len(scores)):
             rows[i, SLOPES + k], share = scores[k], scores[k] * (1 / len(rows))
@@ -311,7 +332,7 @@ def _settled_margin(
         wrong = 1 / (1 + math.exp(min(guess, 700.0)))
         bend = wrong * (1 - wrong)
         step = (margin + stiffness * (wrong - chance) - guess) / (1 + stiffness * bend)
-        if abs(step) < 0.3:
+        if abs(step) < 0.5:
             return guess + step, wrong - bend * step
         # From 0, Newton's method goes straight to the root. Across 0 it can swing for ever.
         guess = 0.0 if guess * (guess + step) < 0 else guess + step
@@ -432,7 +453,7 @@ def summarize(
     l2: float,
     out: Floats,
 ) -> tuple[float, float]:
-    """Fill `out` with the coefficients, their gradient and their least subgradient.
+    """Fill `out` with the coefficients, their gradient, and with L1 their least subgradient.
 
     Args:
         coef: The coefficients.
@@ -443,7 +464,7 @@ def summarize(
         live: The columns that are not constant.
         l1: The L1 penalty.
         l2: The L2 penalty.
-        out: `(3, outputs, columns + 1)`.
+        out: `(2 or 3, outputs, columns + 1)`.
 
     Returns:
         The penalty, and the largest entry of the least subgradient for uncentered columns.
@@ -454,9 +475,11 @@ def summarize(
         for j in range(len(center)):
             value = coef[k, j]
             gradient = mean[k, j] - slopes[k] * missing[j] + l2 * value if live[j] else 0.0
+            plain = gradient + slopes[k] * center[j]
             out[0, k, j], out[1, k, j] = value, gradient
-            out[2, k, j] = _least(gradient, value, l1)
-            largest = max(largest, abs(_least(gradient + slopes[k] * center[j], value, l1)))
+            if l1:
+                out[2, k, j], plain = _least(gradient, value, l1), _least(plain, value, l1)
+            largest = max(largest, abs(plain))
             penalty += l1 * abs(value) + l2 / 2 * value * value
     return penalty, largest
 

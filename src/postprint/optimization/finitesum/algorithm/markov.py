@@ -1,6 +1,5 @@
 """A Markov chain over the components: a token that is passed from site to site."""
 
-import bisect
 import functools
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from postprint.core.arrays import Floats, Integers
+from postprint.core.compilation import kernel
 from postprint.core.errors import InputError
 from .inputs import reported_as_input
 
@@ -60,17 +60,26 @@ class Markov:
 
     def _walk(self, state: int, draws: Floats) -> Integers:
         """Return the states that follow `state`, one for each uniform draw."""
-        n, cumulative, states = len(self), self._cumulative.ravel().data, []
-        for draw in draws.tolist():
-            first = state * n
-            state = bisect.bisect(cumulative, draw, first, first + n) - first
-            states.append(state)
-        return np.array(states, dtype=np.int64)
+        return _follow(self._cumulative, state, draws)
 
     @functools.cached_property
     def _cumulative(self) -> Floats:
         sums = self.transitions.cumsum(axis=1)
         return np.asarray(sums / sums[:, -1:])  # each row ends at exactly 1, above every draw
+
+
+@kernel
+def _follow(cumulative: Floats, state: int, draws: Floats) -> Integers:
+    states = np.empty(len(draws), np.int64)
+    for k in range(len(draws)):
+        low, high = 0, len(cumulative) - 1
+        while low < high:  # to the first sum above the draw
+            middle = (low + high) // 2
+            low, high = (
+                (low, middle) if draws[k] < cumulative[state, middle] else (middle + 1, high)
+            )
+        states[k] = state = low
+    return states
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

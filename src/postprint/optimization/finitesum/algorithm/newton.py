@@ -23,6 +23,7 @@ _MEMORY = 10
 _UNSETTLED = 4  # steps
 _HELD = 30  # times L2, which is added to the diagonal for sparse rows
 _CHEAP = 2.0  # passes: a Hessian that costs less is computed at once
+_MODEST = 40.0  # passes: fewer than L-BFGS takes on correlated columns
 _HORIZON = math.log(1e-6)  # how far the gains are expected to fall yet
 _LEAST_ENTERING = 100  # with L1, this many zeros may move in a step, or as many as are not zero
 _DIAGONAL_AGE = 15  # steps
@@ -42,6 +43,7 @@ class Descent:
         self._factors: list[Factor] = []
         self._steps, self._shortest = 0, 1.0  # in all; the shortest since the last Hessian
         self._caution = self._damping = 0.0
+        self._cost = math.inf  # of a Hessian, in passes, when one was last considered
         # On sparse columns coordinate descent needs no Hessian, unless it keeps failing to settle.
         problem, self._unsettled = self._problem, 0
         self._has_sweeps = problem.l1 > 0 and problem.outputs == 1 and is_thin(problem.x)
@@ -60,8 +62,9 @@ class Descent:
                 if has_failed:
                     return
                 self._pairs.clear()
-                self._point = self._iterate.move_to(self._point.theta)
-                yield Check(1, self._point, 0.0)
+                if self._problem.classes:  # whose curvature is read from the slopes
+                    self._point = self._iterate.move_to(self._point.theta)
+                    yield Check(1, self._point, 0.0)
             has_failed, objective, size = not moved, self._point.objective, float(urges.sum())
             idle = 0 if objective < lowest * (1 - ROUNDING) or size < least else idle + 1
             lowest, least = min(lowest, objective), min(least, size)
@@ -82,10 +85,13 @@ class Descent:
         live = np.flatnonzero(self._problem.columns.live)
         if free is None:
             return live
-        used = free[:, :-1].any(axis=0)[live]
+        used = free[:, live].any(axis=0)
         room = MAX_VARIABLES // self._problem.outputs - 1
         count = max(min(int(1.5 * used.sum()) + 10, room), int(used.sum()))
-        if count >= len(live) or (count >= 0.8 * len(live) and len(live) <= room):
+        # The squared loss keeps its Hessian, so one that cannot be outgrown is worth a little more.
+        cost, spare = self._curvature.cost, 0 if self._problem.classes else 4
+        is_near = cost(len(live), whole=True) < 1.5 * cost(count, whole=True) + spare
+        if count >= len(live) or is_near:
             return live
         nearness = np.where(used, np.inf, np.abs(self._point.gradient[:, live]).max(axis=0))
         return np.sort(live[np.argpartition(-nearness, count)[:count]])
@@ -107,6 +113,7 @@ class Descent:
         is_early = cost > max(10 * _CHEAP, self._steps) and not curvature.is_whole
         if self._problem.outputs > 1 and free is None and is_early:
             cost, whole = curvature.cost(len(columns), whole=False), False
+        self._cost = cost
         is_due = (
             has_failed or is_outgrown or is_sweeping or (cost < _CHEAP and not curvature.blocks)
         )
@@ -235,9 +242,12 @@ class Descent:
                 yield Check(1, point, size)
                 return True
             yield Check(1, start, size)
-            size *= _shortening(
-                promised, gain, float(np.vdot(point.gradient - start.gradient, move))
-            )
+            rise = float(np.vdot(point.gradient - start.gradient, move))
+            size *= _shortening(promised, gain, rise)
+            # So long an overshoot shows correlated columns, and one Hessian ends a squared loss.
+            is_first = not (self._problem.classes or self._curvature.blocks)
+            if is_first and size < 0.2 and self._cost < _MODEST:
+                return False
         return False
 
 

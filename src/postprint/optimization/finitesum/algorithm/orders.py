@@ -11,6 +11,7 @@ import numpy as np
 from postprint.core.arrays import Floats, Integers
 from postprint.core.checks import MAX_CEILING, check_count, check_number
 from postprint.core.errors import InputError, check_choice, listing
+from .kernels import permutation
 from .markov import Markov
 
 Sampling: TypeAlias = str | Sequence[int] | Integers | Markov
@@ -83,6 +84,8 @@ class Order:
                 state = int(block[-1])
             elif self.chances is not None:  # the same law as `choice`, without its search
                 block = rng.permutation(np.arange(n).repeat(rng.multinomial(size, self.chances)))
+            elif self.kind == "shuffle" and passes == 1:
+                block = permutation(rng.random(n))
             elif self.kind == "shuffle":
                 block = rng.permuted(np.tile(np.arange(n), (passes, 1)), axis=1).ravel()
             else:

@@ -46,17 +46,19 @@ class Columns:
         if fit_intercept and not sparse.issparse(x):
             origin[:] = x[weights.argmax()]  # so that a large mean costs the variance no digits
         presence, first, second, repeats = moments(x, weights, origin)
+        second = np.ascontiguousarray(second)
         if not np.isfinite(second.sum()):
             _refuse_column(x, int(np.nan_to_num(second, nan=np.inf).argmax()))
-        if (faint := (second < 1e-280) & (first != 0)).any():
+        if second.min() < 1e-280 and (faint := (second < 1e-280) & (first != 0)).any():
             raise InputError(
                 f"X: the values of column {faint.argmax()} (from 0) are too small to square. "
                 "Scale it."
             )
-        mean = first * fit_intercept
-        variance = second - mean * mean
+        if not fit_intercept:
+            return cls(origin, second, presence.copy(), second > 0, repeats)
+        variance = second - first * first
         live = variance > 1e-13 * second
-        return cls(origin + mean, variance * live, presence, live, repeats)
+        return cls(origin + first, variance * live, presence.copy(), live, repeats)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +162,7 @@ class Problem:
 
     def stiffness(self) -> float:
         """Return a mean row's smoothness over `rows * l2`: about the passes that L2 alone needs."""
-        length = float((self.columns.variance + self.columns.center**2).sum())
+        length = float(self.columns.variance.sum() + self.columns.center @ self.columns.center)
         return CURVATURES[self.loss] * length / (len(self.targets) * self.l2) if self.l2 else np.inf
 
     @np.errstate(over="ignore", invalid="ignore")

@@ -14,7 +14,7 @@ from .kernels import Indices, Values
 Matrix: TypeAlias = Any  # an array or CSR, of any type that numba reads; SciPy has no types
 
 _BLOCK_CELLS = 2**17
-_LEAST_BLOCK_ROWS = 768  # with fewer, adding up the blocks' products would cost more than they do
+_MOST_BLOCK_ROWS = 2048  # a block is five times as tall as wide, or adding up products would tell
 
 
 class Moments(NamedTuple):
@@ -46,7 +46,7 @@ def moments(x: Matrix, weights: Floats, origin: Floats | None = None) -> Moments
         return Moments(sums[0], sums[1], sums[2])
     sums, (data, indices, indptr) = np.zeros((x.shape[1], 4)), arrays_of(x)
     repeats = _sparse_moments(data, indices, indptr, shares, sums)
-    presence, first, second = sums.T[:3].copy()
+    presence, first, second = sums.T[:3]
     if origin.any():
         pull = origin * shares.sum()
         first, second = first - pull, np.maximum(second - origin * (2 * first - pull), 0)
@@ -66,7 +66,7 @@ def squared_lengths(x: Matrix, center: Floats, factors: Floats) -> Floats:
 
 def is_thin(x: Matrix) -> bool:
     """Return whether rows are so sparse that BLAS would be the slower way to their Gram matrix."""
-    return sparse.issparse(x) and x.nnz < 0.2 * x.shape[0] * x.shape[1]
+    return bool(sparse.issparse(x) and x.nnz < 0.2 * x.shape[0] * x.shape[1])
 
 
 def gram(
@@ -89,7 +89,7 @@ def gram(
         total -= cross
         total -= cross.T
     else:
-        height = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // size)
+        height = max(min(5 * size, _MOST_BLOCK_ROWS), _BLOCK_CELLS // size)
         buffer = np.empty((min(height, len(rows)), size), dtype)
         product = np.empty((size, size), dtype)
         for start in range(0, len(rows), height):

@@ -65,6 +65,7 @@ class Solver:
 
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
         self._settings, self._rng = settings, rng
+        self._last: tuple[Iterate, Point] | None = None  # where the last penalty's fit ended
         self.null, self._null_value = problem.null_model()
         self._curvature = Curvature(problem, self.null)
         width = int(problem.columns.live.sum())
@@ -87,9 +88,13 @@ class Solver:
         method, plan = "saga" if settings.method == "auto" else settings.method, None
         if not settings.is_free:
             plan = make_plan(problem, method, settings.sampling, settings.step, settings.max_iter)
-        iterate = Iterate.of(problem, method)
+        if self._last and start is self._last[1].theta:
+            iterate = self._last[0]
+            best = last = iterate.repenalize(problem)
+        else:
+            iterate = Iterate.of(problem, method)
+            best = last = iterate.move_to(start)
         judge = Judge(problem, self._curvature, self._null_value, settings.tol, settings.confirms)
-        best = last = iterate.move_to(start)
         history = history or [[0, best.objective, best.grad_norm, plan.step if plan else 1.0]]
         epoch, (gap, is_done) = int(history[-1][0]), judge.judge(best, iterate)
         checks = self._checks(iterate, best, plan, settings.max_iter - epoch)
@@ -111,6 +116,7 @@ class Solver:
                 advance(check.passes)
                 step_done()
             is_over = True
+        self._last = (iterate, best) if is_done and not plan else None
         gap = gap if math.isfinite(gap) else judge.bound(best)
         return Solution(best, judge.relative(gap, best), is_done, history)
 

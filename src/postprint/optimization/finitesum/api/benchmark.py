@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import LinAlgWarning
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from postprint.claims import Stopwatch
@@ -22,9 +20,9 @@ from .task import Task
 TARGET_GAP = 1e-6
 OURS = "postprint"
 
-_MAX_EFFORT = 4_000
+_MAX_EFFORT, _SETTLED = 4_000, 60
 _MAX_SECONDS = 30.0  # a fit is given no more effort than would take about this long
-_BRIEF_SECONDS = 0.02  # no solver is given up on sooner
+_BRIEF_SECONDS = 0.05  # a shorter time is too noisy to give up on another solver by
 _ROUNDS, _SHORT_SECONDS = 4, 0.5  # a quicker fit is timed again, and its best time counts
 
 
@@ -50,10 +48,10 @@ class Timing:
 class Search:
     """Finds the least effort at which one solver reaches the target, to within 5%."""
 
-    def __init__(self, solver: str, fit: Fit, gap: Callable[[Any], float]) -> None:
+    def __init__(self, solver: str, fit: Fit, gap: Callable[[Any], float], effort: int = 1) -> None:
         self._solver, self._fit, self._gap = solver, fit, gap
         self._short, self._short_gap = 0, 1.0  # the most effort that is known not to be enough
-        self._effort = 1
+        self._effort = effort
         self.timing = self._attempt(self._effort)
 
     def push(self, seconds: float) -> bool:
@@ -61,9 +59,11 @@ class Search:
         most = min(_MAX_EFFORT, math.ceil(self._effort * seconds / max(self.timing.seconds, 1e-4)))
         if self.timing.reached or self.timing.seconds >= seconds or most <= self._effort:
             return False
+        if self._effort > _SETTLED and self.timing.gap == self._short_gap:
+            return False  # it has found the minimum of some other objective, as liblinear may
         guess = min(self._crossing(), 4 * self._effort, most)
         self._short, self._short_gap = self._effort, self.timing.gap
-        self._effort = min(math.ceil(max(guess, 1.2 * self._effort)), _MAX_EFFORT)
+        self._effort = min(math.ceil(max(guess, 1.1 * self._effort)), _MAX_EFFORT)
         self.timing = self._attempt(self._effort)
         return True
 
@@ -109,6 +109,8 @@ def compare_solvers(
     options: Mapping[str, Any] | None = None,
     among: Callable[[dict[str, Fit]], Mapping[str, Fit]] = dict,
     patience: float = 20.0,
+    lead: float = math.inf,
+    opening: int = 1,
 ) -> tuple[list[Search], float]:
     """Time our solver and then its peers. Each gets just the effort that it needs.
 
@@ -118,6 +120,8 @@ def compare_solvers(
         options: For our estimator.
         among: Given the peers by name, returns those to time.
         patience: A peer is given up on once it has taken this many times as long as the best one.
+        lead: Or this many times as long as ours.
+        opening: The effort that each peer is first tried with.
 
     Returns:
         The finished searches, and the seconds that compiling or loading our kernels took.
@@ -133,9 +137,11 @@ def compare_solvers(
         ours = Search(OURS, fit, gap)
         while ours.push(_MAX_SECONDS):
             pass
-        peers = [Search(name, peer, gap) for name, peer in among(peers_of(task, seed)).items()]
-        _race(peers, patience)
+        peers = [
+            Search(name, peer, gap, opening) for name, peer in among(peers_of(task, seed)).items()
+        ]
         ours.narrow()
+        _race(peers, patience, min(_MAX_SECONDS, lead * ours.timing.seconds))
         for _ in range(_ROUNDS):  # in turn, so that a busy moment does not fall on one alone
             for search in [ours, *peers]:
                 if search.timing.reached and search.timing.seconds < _SHORT_SECONDS:
@@ -150,12 +156,8 @@ def compare_solvers(
 
 @contextlib.contextmanager
 def timing_conditions() -> Iterator[None]:
-    """Use one thread, and let fits stop short in silence."""
-    with (
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        threadpool_limits(1),
-    ):
-        warnings.simplefilter("ignore", LinAlgWarning)  # a peer's, on raw columns
+    """Use one thread, and silence what solvers say of being stopped short, or driven too far."""
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
         yield
 
 
@@ -177,12 +179,12 @@ def gap_meter(task: Task) -> tuple[Callable[[Any], float], bool]:
     return lambda fitted: max(objective(fitted) - least, 0) / max(least, 1e-300), is_sure
 
 
-def _race(peers: Collection[Search], patience: float) -> None:
+def _race(peers: Collection[Search], patience: float, longest: float) -> None:
     """Always push the peer that has taken the least time, so that the best is found early."""
     running, best = list(peers), math.inf
     while running:
         search = min(running, key=lambda x: x.timing.seconds)
-        if not search.push(min(_MAX_SECONDS, max(patience * best, _BRIEF_SECONDS))):
+        if not search.push(min(longest, patience * max(best, _BRIEF_SECONDS))):
             running.remove(search)
             search.narrow()
             best = min(best, search.timing.seconds) if search.timing.reached else best

@@ -33,11 +33,11 @@ def peers_of(task: Task, seed: int) -> dict[str, Fit]:
     def by_iterations(kind: type, **options: Any) -> Fit:
         return lambda n: kind(tol=0, max_iter=n, **options).fit(task.x, task.y, task.weights)
 
-    def by_tolerance(kind: type, **options: Any) -> Fit:
+    def by_tolerance(kind: type, per_step: int = 25, **options: Any) -> Fit:
         """These screen or shrink by their tolerance, or have no other limit."""
 
         def fit(n: int) -> Any:
-            model = kind(tol=10 ** (-min(n, 60) / 4), max_iter=25 * n, **options)
+            model = kind(tol=10 ** (-min(n, 60) / 4), max_iter=per_step * n, **options)
             return model.fit(task.x, task.y, task.weights)
 
         return fit
@@ -52,7 +52,10 @@ def peers_of(task: Task, seed: int) -> dict[str, Fit]:
             peers[f"{name}, Gram"] = by_tolerance(ElasticNet, precompute=True, **shared)
         return peers
     if task.loss == "squared":
-        ridge = {"alpha": task.l2 * task.total_weight, "fit_intercept": task.fit_intercept}
+        ridge: dict[str, Any] = {
+            "alpha": task.l2 * task.total_weight,
+            "fit_intercept": task.fit_intercept,
+        }
         peers = {
             "scikit-learn saga": by_iterations(Ridge, solver="saga", random_state=seed, **ridge),
             "scikit-learn sparse_cg": by_tolerance(Ridge, solver="sparse_cg", **ridge),
@@ -78,10 +81,10 @@ def peers_of(task: Task, seed: int) -> dict[str, Fit]:
     if classes == 2 and bool(task.l1) != bool(task.l2):
         # liblinear penalizes its intercept, but hardly at all if that column is large.
         options = {"solver": "liblinear", "intercept_scaling": 100.0, **shared}
-        peers["scikit-learn liblinear"] = by_tolerance(LogisticRegression, **options)
+        peers["scikit-learn liblinear"] = by_tolerance(LogisticRegression, 2, **options)
         if task.l2:
             dual = by_tolerance(
-                LogisticRegression, dual=True, **options | {"intercept_scaling": 10}
+                LogisticRegression, 3, dual=True, **options | {"intercept_scaling": 10}
             )
             peers["scikit-learn liblinear, dual"] = dual
     return peers

@@ -1,6 +1,7 @@
 """A fit to a file: the model, its held-out score and its largest coefficients."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +11,25 @@ from postprint.core.errors import InputError
 from postprint.core.tables import TableOptions
 from ..algorithm.path import Grid, PenaltyPath
 from ..algorithm.problem import Problem
+from ..algorithm.solver import Settings
 from ..display.text import Coefficient, FitReport, HeldOut
 from ..options import FitOptions, MethodOptions, TaskOptions
 from .estimators import LinearModel
 from .selection import (
     FiniteSumClassifierCV,
     FiniteSumRegressorCV,
+    check_settings,
     coefficient_names,
-    cross_validate,
+    cross_validation,
     split_rows,
 )
 from .task import read_task, solver_options
 
-_L1_RATIOS = {("l2",): 0.0, ("l1",): 1.0, ("l1", "l2"): [0.0, 0.5, 0.9, 1.0]}
+_L1_RATIOS: dict[tuple[str, ...], float | list[float]] = {
+    ("l2",): 0.0,
+    ("l1",): 1.0,
+    ("l1", "l2"): [0.0, 0.5, 0.9, 1.0],
+}
 _ENOUGH_HELD_OUT = 10_000  # rows, after which more folds would only slow a fixed penalty's fit
 _LARGEST = 10
 
@@ -43,6 +50,7 @@ def fit_file(
     task, rows = read_task(data, what, table, can_choose=True)
     problem, started = task.problem(), time.process_time()
     model: LinearModel
+    path: PenaltyPath | None
     if what.chosen:
         kind = FiniteSumRegressorCV if task.loss == "squared" else FiniteSumClassifierCV
         model = kind(l1_ratio=_L1_RATIOS[tuple(what.chosen)], cv=effort.folds, **options)
@@ -50,12 +58,15 @@ def fit_file(
         strength, ratio = float(path.strengths[path.best]), float(path.l1_ratios[path.best])
         l1, l2, seconds = strength * ratio, strength * (1 - ratio), time.process_time() - started
     else:
-        model, l1, l2 = task.fit(**options), task.l1, task.l2
-        seconds = time.process_time() - started
-        path = _score_fixed(problem, effort.folds, how.seed)
+        l1, l2, own = task.l1, task.l2, {x: options[x] for x in options.keys() - {"random_state"}}
+        check_settings(problem, Settings(**own))
+        with _scoring(problem, effort.folds, how.seed) as path:
+            started = time.process_time()
+            model = task.fit(**options)
+            seconds = time.process_time() - started
     effects = (model.coef_ * np.sqrt(problem.columns.variance)).ravel()
     rows.adapt(model)
-    classes = getattr(model, "classes_", ())
+    classes = list(getattr(model, "classes_", []))
     return model, FitReport(
         rows=task.x.shape[0],
         columns=task.x.shape[1],
@@ -76,15 +87,15 @@ def fit_file(
     )
 
 
-def _score_fixed(problem: Problem, folds: int, seed: int) -> PenaltyPath | None:
+def _scoring(problem: Problem, folds: int, seed: int) -> AbstractContextManager[PenaltyPath | None]:
     """Cross-validate the problem's own penalty, if there are folds and rows enough."""
     rng = np.random.default_rng(seed)
-    if not (splits := folds and split_rows(problem, folds, None, rng)):
-        return None
+    if not (splits := split_rows(problem, folds, None, rng) if folds else []):
+        return nullcontext()
     needed = np.searchsorted(np.cumsum([len(test) for _, test in splits]), _ENOUGH_HELD_OUT) + 1
     strength = problem.l1 + problem.l2
     grid = Grid(problem.l1 and problem.l1 / strength, np.array([strength]))
-    return cross_validate(problem, splits[:needed], [grid], rng)
+    return cross_validation(problem, splits[:needed], [grid], rng)
 
 
 def _held_out(problem: Problem, path: PenaltyPath) -> HeldOut:

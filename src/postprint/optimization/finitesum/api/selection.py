@@ -32,8 +32,8 @@ from .resuming import open_store
 
 Splits: TypeAlias = list[tuple[Integers, Integers]]
 
-# The folds only rank penalties, for which a relative gap of 1e-4 is enough.
-_FOLDS = Settings(tol=1e-2, max_iter=1000, confirms=False)
+# The folds only rank penalties, for which a relative gap of 4e-4, at the most, is enough.
+_FOLDS = Settings(tol=2e-2, max_iter=1000, confirms=False)
 _THREADED_FROM = 300_000  # values in a pass; with fewer, the time goes to Python and threads queue
 
 
@@ -57,10 +57,10 @@ class Selecting(LinearModel):
     def _kinds(cls) -> tuple[type[LinearModel], type[LinearModel]]:
         return FiniteSumClassifierCV, FiniteSumRegressorCV
 
-    def _choose(
+    def _select(
         self, checked: Checked, name: str, values: ArrayLike | None, groups: ArrayLike | None
-    ) -> tuple[float, float]:
-        """Follow the path, and return the best strength and L1 ratio."""
+    ) -> float:
+        """Follow the path, fit all the rows at its best penalty, and return that strength."""
         problem, settings, rng = checked.problem, self._settings(), self._generator()
         ratios = [check_number("l1_ratio", x, most=1) for x in _listed("l1_ratio", self.l1_ratio)]
         if values is None:
@@ -70,17 +70,18 @@ class Selecting(LinearModel):
         else:
             strengths = np.unique([self._strength(name, x, checked) for x in _listed(name, values)])
             grids = [Grid(ratio, strengths[::-1]) for ratio in ratios]
-        if not settings.is_free:  # so that the last fit's refusal comes before the long work
-            method = "saga" if settings.method == "auto" else settings.method
-            make_plan(problem.penalized(1, max(ratios)), method, self.sampling, self.step, 1)
+        check_settings(problem.penalized(1, max(ratios)), settings)
         splits = split_rows(problem, self.cv, groups, rng)
         if not splits:
             raise InputError(
-                f"cv: of the {len(problem.targets):,} samples, no fold has rows both to learn from and "
-                "to hold out. Give more rows of each class, or a fixed penalty."
+                f"cv: of the {len(problem.targets):,} samples, no fold has rows both to learn from "
+                "and to hold out. Give more rows of each class, or a fixed penalty."
             )
-        self.path_ = found = cross_validate(problem, splits, grids, rng, self.n_jobs)
-        return float(found.strengths[found.best]), float(found.l1_ratios[found.best])
+        with cross_validation(problem, splits, grids, rng, self.n_jobs) as found:
+            strength, ratio = float(found.strengths[found.best]), float(found.l1_ratios[found.best])
+            self._solve(checked, strength, ratio)
+        self.path_, self.l1_ratio_ = found, ratio
+        return strength
 
 
 class FiniteSumClassifierCV(Selecting, FiniteSumClassifier):
@@ -147,14 +148,13 @@ class FiniteSumClassifierCV(Selecting, FiniteSumClassifier):
     ) -> Self:
         """Choose the penalty, and learn from all the rows. Rows of one group share a fold."""
         checked = self._check(X, y, sample_weight)
-        strength, self.l1_ratio_ = self._choose(checked, "Cs", self.Cs, groups)
+        strength = self._select(checked, "Cs", self.Cs, groups)
         if self.Cs is None:
             self.C_ = 1 / strength / checked.total_weight
         else:  # the very value that was given, and not its inverse's inverse
             self.C_ = float(
                 next(x for x in self.Cs if self._strength("Cs", x, checked) == strength)
             )
-        self._solve(checked, strength, self.l1_ratio_)
         return self
 
 
@@ -206,8 +206,7 @@ class FiniteSumRegressorCV(Selecting, FiniteSumRegressor):
     ) -> Self:
         """Choose the penalty, and learn from all the rows. Rows of one group share a fold."""
         checked = self._check(X, y, sample_weight)
-        self.alpha_, self.l1_ratio_ = self._choose(checked, "alphas", self.alphas, groups)
-        self._solve(checked, self.alpha_, self.l1_ratio_)
+        self.alpha_ = self._select(checked, "alphas", self.alphas, groups)
         return self
 
 
@@ -236,14 +235,22 @@ def split_rows(
         raise InputError(f"cv: {error}. Give indices of the {len(rows):,} rows.") from None
 
 
-def cross_validate(
+def check_settings(problem: Problem, settings: Settings) -> None:
+    """Refuse now what the last fit would refuse, after the long work of the folds."""
+    if not settings.is_free:
+        method = "saga" if settings.method == "auto" else settings.method
+        make_plan(problem, method, settings.sampling, settings.step, 1)
+
+
+@contextlib.contextmanager
+def cross_validation(
     problem: Problem,
     splits: Splits,
     grids: Sequence[Grid],
     rng: np.random.Generator,
     n_jobs: int | None = None,
-) -> PenaltyPath:
-    """Return the held-out losses at each penalty. Work that was interrupted is taken up."""
+) -> Iterator[PenaltyPath]:
+    """Yield the held-out losses at each penalty. They stay saved until the block succeeds."""
     passes = _FOLDS.max_iter * len(splits) * sum(len(grid.strengths) for grid in grids)
     if store := open_store(problem, passes, None):
         # Saved losses are kept as they are, so here the name must depend on every row.
@@ -253,11 +260,19 @@ def cross_validate(
         store = open_store(problem, passes, named, probe, *rows, *(x.strengths for x in grids))
     # Without the Hessian's word, a weak penalty on collinear columns could stop too early.
     settings = replace(_FOLDS, confirms=problem.x.shape[1] * problem.outputs <= 100)
-    with store, _threads(n_jobs, len(splits), problem) as each:
-        folds = each(
-            lambda split, own: Fold(problem, *split, settings, own), splits, rng.spawn(len(splits))
-        )
-        return follow_path(problem, list(folds), grids, each=each, store=store)
+    with store:
+        with _threads(n_jobs, len(splits), problem) as each:
+            rngs = rng.spawn(len(splits))
+            folds = list(
+                each(
+                    lambda split, own: Fold(problem, split[0], split[1], settings, own),
+                    splits,
+                    rngs,
+                )
+            )
+            found = follow_path(problem, folds, grids, each=each, store=store)
+        del folds  # and their Hessians
+        yield found
 
 
 def coefficient_names(model: LinearModel, places: Iterable[int]) -> list[str]:

@@ -307,6 +307,7 @@ def _declare_fastest(kind: str, model: str, bar: str, tables: list[str], setting
                 {
                     "table": name,
                     "fastest peer": trial["peer"]["solver"].removeprefix("scikit-learn "),
+                    "it arrived": trial["peer"]["reached"],
                     "its seconds": np.median(theirs),
                     "our seconds": np.median(ours),
                     "ratio": cases[name].value,
@@ -333,16 +334,12 @@ for _model in _MODELS:
         "TF-IDF of words and word pairs in 13,071 bank queries, and in 5,276 GSM8K solutions",
     )
 
-_PATHS = [
-    ("correlated", "lasso"),
-    ("correlated", "ridge"),
-    ("correlated", "logistic"),
-    ("queries", "logistic"),
-]
+_DENSE_PATHS = [("correlated", model) for model in ("lasso", "ridge", "logistic")]
+_TEXT_PATHS = [("queries", "logistic")]
 _PATH_SETTING = "13 penalties, 5 folds and the last fit, on one thread"
 
 
-def _paths(run: Run) -> dict[str, list[dict[str, Any]]]:
+def _paths(run: Run, cases: list[tuple[str, str]]) -> dict[str, list[dict[str, Any]]]:
     seeds, rows = run.seeds(quick=3, full=3), run.pick(quick=3_000, full=10_000)
     return {
         f"{model}, {table}": run.map(
@@ -350,7 +347,7 @@ def _paths(run: Run) -> dict[str, list[dict[str, Any]]]:
             [{"table": table, "model": model, "seed": seed, "rows": rows} for seed in seeds],
             timed=True,
         )
-        for table, model in run.pick(quick=_PATHS[:1], full=_PATHS)
+        for table, model in cases
     }
 
 
@@ -363,30 +360,41 @@ def _paths(run: Run) -> dict[str, list[dict[str, Any]]]:
 )
 def path_picks_well(run: Run) -> Measurement:
     """Judge by the grid search's own table of losses, which owes nothing to our fits."""
+    paths = _paths(run, run.pick(quick=_DENSE_PATHS[:2], full=_DENSE_PATHS + _TEXT_PATHS))
     details = [
         {
             "case": case,
             "same pick": f"{sum(x['our pick'] == x['its pick'] for x in rows)} of {len(rows)}",
             "largest excess": _column(rows, "excess").max(),
         }
-        for case, rows in _paths(run).items()
+        for case, rows in paths.items()
     ]
     largest = _column(details, "largest excess").max()
-    return exact(largest, n=3 * len(details), setting=_PATH_SETTING, details=details)
+    return exact(largest, n=sum(map(len, paths.values())), setting=_PATH_SETTING, details=details)
 
 
-@claims.add(
-    kind="speed",
-    statement="It does so at least 3 times sooner.",
-    metric="CPU time, theirs over ours",
-    baseline="GridSearchCV with scikit-learn's fastest solver, at its default tolerance",
-    bar=">= 3",
-)
-def path_speed(run: Run) -> Measurement:
-    """Use one thread on both sides, since the folds of either can be spread over cores."""
-    times = {case: _column(rows, "seconds") for case, rows in _paths(run).items()}
-    cases = {case: paired_ratio(both[:, 1], both[:, 0]) for case, both in times.items()}
-    return worst(cases, setting=f"{_PATH_SETTING}; the first 10,000 rows (3,000 in quick)")
+def _declare_path_speed(kind: str, rows: str, cases: list[tuple[str, str]]) -> None:
+    @claims.add(
+        id=f"{kind}_path_speed",
+        kind="speed",
+        statement=f"On {rows}, the path is at least 3 times as fast as GridSearchCV.",
+        metric="CPU time, theirs over ours",
+        baseline="GridSearchCV with scikit-learn's fastest solver, at its default tolerance",
+        bar=">= 3",
+    )
+    def measure(run: Run) -> Measurement:
+        if kind == "text":
+            run.require_full()
+        paths = _paths(run, run.pick(quick=cases[:2], full=cases))
+        times = {case: _column(trials, "seconds") for case, trials in paths.items()}
+        return worst(
+            {case: paired_ratio(both[:, 1], both[:, 0]) for case, both in times.items()},
+            setting=f"{_PATH_SETTING}; the first 10,000 rows (3,000 in quick)",
+        )
+
+
+_declare_path_speed("dense", "dense tables", _DENSE_PATHS)
+_declare_path_speed("text", "sparse text", _TEXT_PATHS)
 
 
 @claims.add(

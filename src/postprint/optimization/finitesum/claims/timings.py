@@ -19,6 +19,8 @@ from ..api.selection import FiniteSumClassifierCV, FiniteSumRegressorCV
 from ..api.task import Task
 from .tables import model_task, speed_task
 
+LEAD = 5  # a peer is given up on once it has taken this many times as long as our fit
+
 
 def saga_trial(name: str, seed: int, rows: int | None) -> list[Timing]:
     """Time our fit, and scikit-learn's SAGA."""
@@ -26,7 +28,8 @@ def saga_trial(name: str, seed: int, rows: int | None) -> list[Timing]:
     def saga_alone(peers: dict[str, Fit]) -> dict[str, Fit]:
         return {"scikit-learn saga": peers["scikit-learn saga"]}
 
-    searches, _ = compare_solvers(speed_task(name, seed, rows=rows), seed=seed, among=saga_alone)
+    task = speed_task(name, seed, rows=rows)
+    searches, _ = compare_solvers(task, seed=seed, among=saga_alone, opening=15)
     return [search.timing for search in searches]
 
 
@@ -41,9 +44,12 @@ def fastest_trial(
         absent = ("SciPy lbfgs", "scikit-learn saga" if task.l1 and task.x.shape[1] > 1e4 else "")
         return {name: fit for name, fit in peers.items() if name not in absent}
 
-    (ours, *peers), _ = compare_solvers(task, seed=seed, among=contenders, patience=1)
-    # If none arrives, the quickest is credited with its time so far, which only flatters it.
-    best = min(peers, key=lambda peer: (not peer.timing.reached, peer.timing.seconds))
+    (ours, *peers), _ = compare_solvers(task, seed=seed, among=contenders, patience=1, lead=LEAD)
+    # A peer that is given up on is credited with its time so far, which only flatters it.
+    timed = [
+        x for x in peers if x.timing.reached or x.timing.seconds > LEAD / 2 * ours.timing.seconds
+    ]
+    best = min(timed or peers, key=lambda peer: peer.timing.seconds)
     with timing_conditions():
         tries = 3 if best.timing.seconds < 0.1 else 1
         times = [
