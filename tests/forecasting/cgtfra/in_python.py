@@ -5,7 +5,7 @@ BRIEF = {"lookback": 8, "d_model": 8, "epochs": 1, "batch_size": 512}
 
 
 def fit():
-    forecaster = cgtfra.Forecaster(2, parts=["fmr", "cal"], **BRIEF).fit(DATA)
+    forecaster = cgtfra.Forecaster(2, model="cgtfra", parts=["fmr", "cal"], **BRIEF).fit(DATA)
     return {"validation": forecaster.report_.validation}
 
 
@@ -15,8 +15,8 @@ def forecast():
 
 
 SAME = {
-    f"fit {DATA} --horizon 2 --parts fmr,cal --lookback 8 --d-model 8 --epochs 1 --batch-size 512"
-    " --out weak.cgtfra": fit,
+    f"fit {DATA} --horizon 2 --model cgtfra --parts fmr,cal --lookback 8 --d-model 8 --epochs 1"
+    " --batch-size 512 --out weak.cgtfra": fit,
     f"forecast {DATA} --load weak.cgtfra": forecast,
     f"backtest {DATA} --horizon 2 --models ridge,naive": lambda: {
         "scores": cgtfra.backtest(DATA, 2, ["ridge", "naive"]).scores

@@ -31,25 +31,40 @@ def test_forecast_agrees_with_python_and_with_a_saved_model(cgtfra, sales, tiny)
     assert cgtfra("fit", "sales.csv", *TINY, "--out", "m").status == 0
     again = cgtfra("forecast", "sales.csv", "--load", "m", "--horizon", 5, "--json").json
     assert again["forecast"] == found["forecast"]
-    assert "baseline_wins" in [notice["code"] for notice in again["warnings"]]
+    assert again["blend"] == found["blend"]
     refused = cgtfra("forecast", "sales.csv", "--load", "m", "--horizon", 6, "--model", "ridge")
     assert (refused.status, "--horizon, --model cannot change" in refused.err) == (2, True)
 
 
 def test_the_summary_gives_an_estimate_first_and_names_a_winning_baseline(cgtfra):
-    outcome = cgtfra("forecast", "sales.csv", *TINY, "--level", "none", "--parts", "none")
+    outcome = cgtfra(
+        "forecast", "sales.csv", *TINY, "--model", "cgtfra", "--level", "none", "--parts", "none"
+    )
     assert outcome.err.startswith("Training cgtfra on ")
     assert "ridge beat cgtfra" in outcome.err
     assert outcome.out.count("2024-07-") == 15
+
+
+def test_known_columns_from_the_shell(cgtfra, sales):
+    table = sales[["date", "bread"]].assign(promo=sales.index % 9 == 0, price=2)
+    table.assign(bread=(table.bread + 30 * table.promo)[:195]).to_csv("plan.csv", index=False)
+    command = ["forecast", "plan.csv", *TINY[2:], "--known", "promo,price", "--horizon"]
+    outcome = cgtfra(*command, 5, "--out", "f.csv")
+    assert outcome.out.startswith("auto chose ")
+    lifts = pd.read_csv("f.csv").forecast - table.bread[195:].to_numpy()
+    assert lifts.tolist() == pytest.approx([0, 0, 0, 30, 0], abs=5)
+    refused = cgtfra(*command, 6)
+    assert (refused.status, "Training" in refused.err) == (2, False)
+    assert "needs promo, price for 2024-07-19" in refused.err
 
 
 def test_backtest(cgtfra):
     outputs = ["--out", "b.csv", "--plot", "b.svg", "--json"]
     found = cgtfra("backtest", "sales.csv", *TINY, "--level", "90", *outputs).json
     assert FACTS | {"n_origins", "best", "scores", "per_series"} <= set(found)
-    assert found["scores"][1]["difference"] == {"value": 0, "interval": [0, 0]}
+    assert found["scores"][2]["difference"] == {"value": 0, "interval": [0, 0]}
     written = pd.read_csv("b.csv")
-    assert list(written.model) == ["cgtfra", "ridge", "seasonal_naive", "naive"]
+    assert list(written.model) == ["auto", "cgtfra", "ridge", "seasonal_naive", "naive"]
     assert list(written.coverage_90) == pytest.approx(
         [x["coverage"]["90"] for x in found["scores"]]
     )
@@ -60,7 +75,9 @@ def test_backtest(cgtfra):
 def test_graph(cgtfra, sales, tiny):
     found = cgtfra("graph", "sales.csv", *TINY, "--top", 4, "--plot", "g.svg", "--json").json
     assert set(found) >= FACTS
-    assert found["edges"] == Forecaster(5, **tiny).fit(sales).graph(top=4).to_dict("records")
+    assert found["edges"] == Forecaster(5, model="cgtfra", **tiny).fit(sales).graph(top=4).to_dict(
+        "records"
+    )
     alone = cgtfra(
         "graph", "sales.csv", *TINY, "--columns", "jam", "--plot", "g.svg", "--out", "g.csv"
     )

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 from scipy import fft, special, stats
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from postprint import InputError
 from postprint.forecasting.cgtfra import DynamicGraph, FrequencyMaskResample, alignment_loss
 from postprint.forecasting.cgtfra.algorithm.network import Dropout, Network
+from postprint.forecasting.cgtfra.algorithm.parts import SpectralEmbedding
 from postprint.forecasting.cgtfra.options import ForecastOptions
 
 
@@ -21,6 +23,14 @@ def test_masking_and_resampling_match_scipy(lookback, width):
     spectrum = fft.dct(windows.numpy(), norm="ortho") * np.logaddexp(0, module.mask.data.numpy())
     expected = fft.idct(spectrum, n=width, norm="ortho") * np.sqrt(width / lookback)
     np.testing.assert_allclose(module(windows).detach(), expected, atol=1e-5)
+
+
+def test_the_spectral_embedding_matches_scipy():
+    module, windows = SpectralEmbedding(3, 12, 16), torch.randn(5, 3, 12)
+    weights = {name: value.numpy() for name, value in module.state_dict().items()}
+    spectrum = fft.dct(windows.numpy(), norm="ortho") @ weights["resample.weight"].T
+    masked = (spectrum + weights["resample.bias"]) * np.logaddexp(0, weights["mask"])
+    np.testing.assert_allclose(module(windows).detach(), fft.idct(masked, norm="ortho"), atol=1e-5)
 
 
 def test_the_initial_mask_passes_everything_and_keeps_cycles():
@@ -101,6 +111,20 @@ def test_the_backbone_is_torchs_own_encoder_between_two_linear_maps():
     expected = network.head(network.norm(oracle(tokens))) * spread + mean
     torch.testing.assert_close(output.forecasts, expected)
     torch.testing.assert_close(output.attention[0], attention(tokens, tokens, tokens)[1])
+
+
+def test_dropout_draws_on_the_device_and_sends_nothing_there():
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **(kwargs or {}))
+            made.extend(x.device.type for x in (*args, result) if isinstance(x, torch.Tensor))
+            drawn.append(torch.Tag.nondeterministic_seeded in operation.tags)
+            return result
+
+    made, drawn, values = [], [], torch.ones(64, device="meta")
+    with Recorder():
+        Dropout()(values)
+    assert (set(made), any(drawn)) == ({"meta"}, True)
 
 
 def test_dropout_drops_a_tenth_and_keeps_the_mean():

@@ -6,7 +6,6 @@ from sklearn import linear_model
 from postprint import InputError
 from postprint.datasets import locate
 from postprint.forecasting.cgtfra import backtest
-from postprint.forecasting.cgtfra.algorithm.intervals import Intervals
 from postprint.forecasting.cgtfra.algorithm.scoring import estimate_gap
 from postprint.forecasting.cgtfra.api.study import Study
 from postprint.forecasting.cgtfra.files.reading import read_panel
@@ -25,13 +24,13 @@ def gappy(sales):
     values = sales.set_index("date")
     values = values.mask(np.random.default_rng(1).random(values.shape) < 0.1)
     values.iloc[:30, 1] = np.nan
-    values.iloc[[0, -1], 0] = 50
+    values.iloc[0, 0], values.iloc[-1] = 50, sales.iloc[-1, 1:].astype(float)
     return values
 
 
 def test_ridge_matches_scikit_learn_at_each_step_despite_gaps(gappy):
     standard = (gappy - gappy[:140].mean()) / gappy[:140].std(ddof=0)
-    weights = study_of(gappy, lookback=10).fitted("ridge").weights
+    weights = study_of(gappy, lookback=10, season=1).fitted("ridge").weights
     for step in range(5):
         rows = np.array(
             [
@@ -51,21 +50,17 @@ def test_ridge_matches_scikit_learn_at_each_step_despite_gaps(gappy):
 
 
 def test_scores_match_a_plain_loop(gappy):
-    found = backtest(gappy, 5, ["seasonal_naive", "ridge"])
+    found = backtest(gappy, 5, ["naive", "ridge"], season=1)
     training, filled = gappy[:140], gappy.ffill()
     errors = pd.DataFrame(
-        [
-            filled.iloc[at + step - 7] - gappy.iloc[at + step]
-            for at in range(160, 196)
-            for step in range(5)
-        ]
+        [filled.iloc[at - 1] - gappy.iloc[at + step] for at in range(160, 196) for step in range(5)]
     ).abs()
     standard = errors / training.std(ddof=0)
     score, ridge = found.scores
     assert (found.n_origins, found.best) == (36, min(found.scores, key=lambda s: s.mae).model)
     assert score.mae == pytest.approx(np.nanmean(standard))
     assert score.mse == pytest.approx(np.nanmean(standard**2))
-    assert score.mase == pytest.approx((errors.mean() / training.diff(7).abs().mean()).mean())
+    assert score.mase == pytest.approx((errors.mean() / training.diff().abs().mean()).mean())
     assert score.difference.value == pytest.approx(score.mae - ridge.mae)
     assert score.mse_difference.value == pytest.approx(score.mse - ridge.mse)
     assert [row["mae"] for row in found.per_series[:3]] == pytest.approx(list(standard.mean()))
@@ -80,7 +75,7 @@ def test_the_known_etth1_scores():
     assert figures == [[1.2944, 0.7132], [0.5122, 0.4333]]
 
 
-@pytest.mark.parametrize("model", ["cgtfra", "itransformer", "ridge", "seasonal_naive", "naive"])
+@pytest.mark.parametrize("model", ["auto", "itransformer"])
 @pytest.mark.parametrize("origin", [160, 175])
 def test_nothing_after_an_origin_changes_its_forecast_or_intervals(gappy, tiny, model, origin):
     gappy.iloc[origin - 3 : origin + 2, 2] = np.nan  # a gap across the origin
@@ -89,14 +84,21 @@ def test_nothing_after_an_origin_changes_its_forecast_or_intervals(gappy, tiny, 
     changed.iloc[origin:] = 1e4 * np.random.default_rng(2).normal(size=(200 - origin, 4))
     results = []
     for table in (gappy, changed):
-        study, at = study_of(table, **tiny), np.array([origin])
-        predictor = study.fitted(model)
-        intervals = Intervals.calibrate(predictor, study.windows, study.split, "scaled")
-        center = predictor.predict(study.windows, at)
-        upper = center + intervals.half_width(80) * intervals.stretch(study.windows, at)
-        results.append(study.scaling.restore(np.stack([center, upper])))
+        study, at = study_of(table, **tiny), np.array([origin, 190])
+        names, intervals = (
+            {model, *study.candidates} if model == "auto" else {model},
+            study.intervals(model),
+        )
+        centers = np.stack(
+            [study.fitted(name).predict(study.windows, at) for name in sorted(names)]
+        )
+        centers = study.windows.finish(centers, at)
+        upper = centers + intervals.half_width(80) * intervals.stretch(
+            study.windows, at, centers[0]
+        )
+        results.append(study.scaling.restore(np.stack([centers, upper])[:, :, 0]))
     assert np.isfinite(results[0]).all()
-    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(*results, rtol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["scaled", "fixed"])

@@ -14,7 +14,7 @@ from postprint.forecasting import cgtfra
 from postprint.forecasting.cgtfra import Forecaster
 from postprint.forecasting.cgtfra.api import study
 from postprint.forecasting.cgtfra.files import examples
-from postprint.forecasting.cgtfra.options import MODELS
+from postprint.forecasting.cgtfra.options import CANDIDATES, MODELS
 
 FORMATS = Path(__file__).parents[3] / "formats"
 
@@ -28,13 +28,14 @@ def test_a_forecast_is_dated_in_its_own_units_and_inside_its_intervals(sales):
     assert (np.diff(forecast[["lo_95", "lo_80", "forecast", "hi_80", "hi_95"]]) > 0).all()
 
 
-def test_fixed_intervals_are_quantiles_of_validation_errors(sales):
-    forecast = Forecaster(2, model="naive", intervals="fixed").fit(sales).predict(level=80)
-    errors = sorted(abs(sales.bread[at + 1] - sales.bread[at - 1]) for at in range(170, 199))
-    assert (forecast.hi_80 - forecast.forecast)[1] == pytest.approx(errors[23])  # 80% of 29 + 1
+def test_fixed_intervals_are_quantiles_of_validation_errors():
+    walk = pd.Series(np.random.default_rng(0).normal(size=1_000).cumsum())
+    forecast = Forecaster(2, model="naive", intervals="fixed").fit(walk).predict(level=80)
+    errors = sorted(abs(walk[at + 1] - walk[at - 1]) for at in range(850, 999))
+    assert (forecast.hi_80 - forecast.forecast)[1] == pytest.approx(errors[119])  # 80% of 149 + 1
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", sorted(set(MODELS) - {"pretrained"}))
 def test_saving_is_exact_and_repeatable(sales, tiny, tmp_path, model):
     sales["date"] = sales.date.dt.tz_localize("Europe/Berlin")
     sales.loc[150:, "jam"] = np.nan
@@ -45,7 +46,7 @@ def test_saving_is_exact_and_repeatable(sales, tiny, tmp_path, model):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     for forecast in (loaded.predict(), loaded.predict(sales)):
         pd.testing.assert_frame_equal(forecast, fitted.predict(), check_exact=True)
-    if fitted.report_.model in ("cgtfra", "itransformer"):
+    if model in ("auto", "cgtfra", "itransformer"):
         for edges in (loaded.graph(), loaded.graph(sales)):
             pd.testing.assert_frame_equal(edges, fitted.graph(), check_exact=True)
 
@@ -57,6 +58,18 @@ def test_the_released_file_still_forecasts():
     assert forecast.iloc[0, 2:].tolist() == pytest.approx(
         [18.2476, 14.6009, 21.8944, 14.2742, 22.2211], rel=1e-4
     )
+    assert len(forecaster.graph()) == 2
+
+
+def test_a_version_2_file_still_forecasts():
+    """A blend, for 100 + 20 sin(weekday) + 80 on a promotion."""
+    forecaster = Forecaster.load(FORMATS / "cgtfra.model.v2.safetensors", device="cpu")
+    assert {share.model for share in forecaster.report_.blend} >= {
+        "cgtfra",
+        "ets",
+        "seasonal_ridge",
+    }
+    assert forecaster.predict().forecast[:2].tolist() == pytest.approx([87.267, 156.742], rel=1e-4)
     assert len(forecaster.graph()) == 2
 
 
@@ -97,13 +110,15 @@ def test_the_seed_alone_decides_and_torchs_own_is_untouched(sales, tiny):
     forecasts = []
     for seed in (0, 0, 1):
         state = torch.manual_seed(len(forecasts)).get_state()
-        forecasts.append(Forecaster(5, seed=seed, **tiny).fit(sales).predict().forecast)
+        forecasts.append(
+            Forecaster(5, model="cgtfra", seed=seed, **tiny).fit(sales).predict().forecast
+        )
         assert torch.equal(torch.get_rng_state(), state)
     assert forecasts[0].equals(forecasts[1])
     assert not forecasts[0].equals(forecasts[2])
 
 
-@pytest.mark.parametrize("model", ["cgtfra", "ridge"])
+@pytest.mark.parametrize("model", ["auto", "cgtfra", "ridge"])
 def test_a_constant_series_stays_constant(sales, tiny, model):
     forecast = Forecaster(5, model=model, **tiny).fit(sales.assign(jam=0.1, milk=0)).predict()
     assert set(forecast.iloc[5:10, 2:].to_numpy().flat) == {0.1}
@@ -115,7 +130,7 @@ def test_one_short_series_has_a_forecast_and_an_empty_graph(sales, codes):
     forecaster = Forecaster(12, d_model=8, epochs=2).fit(months)
     forecast = forecaster.predict()
     assert forecast.ds.iloc[-1] == pd.Timestamp("2024-12-01")
-    assert np.diff(forecast.hi_95 - forecast.lo_95).min() > -1e-9
+    assert np.diff(forecast.hi_95 - forecast.forecast).min() > -1e-9
     assert forecaster.graph().shape == (0, 4)
     assert "short_validation" in codes()
 
@@ -131,33 +146,42 @@ def test_too_few_rows_says_how_many_would_do(sales, horizon, lookback):
         forecaster.fit(sales[: needed - 1])
 
 
-def test_a_winning_baseline_is_named_and_auto_uses_it(sales, tiny, codes):
-    chosen = Forecaster(5, model="auto", **tiny).fit(sales)
-    assert (chosen.report_.model, "baseline_wins" in codes()) == ("ridge", False)
-    assert list(chosen.report_.validation.values()) == sorted(chosen.report_.validation.values())
-    assert chosen.predict().equals(Forecaster(5, model="ridge", **tiny).fit(sales).predict())
-    with pytest.raises(InputError, match="no graph"):
-        chosen.graph()
+def test_a_winning_baseline_is_named_and_auto_beats_the_network(sales, tiny, codes):
+    chosen = Forecaster(5, **tiny).fit(sales)
+    scores = chosen.report_.validation
+    assert set(scores) == {*CANDIDATES, "blend"}
+    assert list(scores.values()) == sorted(scores.values())
+    assert scores["blend"] < scores["ridge"] < scores["cgtfra"]
+    assert sum(share.weight for share in chosen.report_.blend) == pytest.approx(1)
+    assert "baseline_wins" not in codes()
     with pytest.warns(UserWarning, match="ridge beat cgtfra.*model='auto'"):
-        Forecaster(5, **tiny).fit(sales)
+        network = Forecaster(5, model="cgtfra", **tiny).fit(sales)
+    assert chosen.graph().equals(network.graph())
+    with pytest.raises(InputError, match="no graph"):
+        Forecaster(5, model="ridge").fit(sales).graph()
 
 
-def test_planted_edges_are_found_and_auto_takes_the_network():
-    table = examples.make_planted(0, rows=1_500)[["driver_1", "driver_2", "follower_1"]]
-    options = {"d_model": 32, "epochs": 4, "learning_rate": 0.006}
-    forecaster = Forecaster(12, 24, model="auto", **options).fit(table)
+def test_planted_edges_are_found_and_auto_uses_them(codes):
+    table = examples.make_planted(0, rows=1_212)[["driver_1", "driver_2", "follower_1"]]
+    forecaster = Forecaster(12, 24, d_model=32, epochs=3, learning_rate=0.006).fit(table[:1_200])
     first, second = forecaster.graph(top=2).itertuples()
-    assert (forecaster.report_.model, first.source, first.target) == (
-        "cgtfra",
-        "driver_1",
-        "follower_1",
-    )
+    assert (first.source, first.target) == ("driver_1", "follower_1")
     assert first.influence > 0.5 > 0.2 > second.influence
+    assert (
+        np.abs(forecaster.predict().forecast[24:] - table.driver_1[1_188:1_200].values).mean() < 0.3
+    )
+
+    # Without its driver's last rows the follower cannot be told so closely, and the bands say so.
+    late = table[:1_200].assign(driver_1=table.driver_1[:1_190])
+    wide, narrow = (
+        x.hi_80[35] - x.lo_80[35] for x in (forecaster.predict(late), forecaster.predict())
+    )
+    assert (wide > 3 * narrow, "series_refitted" in codes()) == (True, True)
 
 
 def test_with_many_series_only_heavy_edges_get_an_influence(tiny):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 51)))
-    edges = Forecaster(2, **tiny).fit(table).graph()
+    edges = Forecaster(2, model="cgtfra", **tiny).fit(table).graph()
     measured = set(edges.dropna().source)
     assert (len(edges), measured) == (51 * 50, set(edges.nlargest(20, "weight").source))
 
@@ -166,7 +190,7 @@ def test_too_many_series_leave_the_baselines(sales, monkeypatch, codes):
     monkeypatch.setattr(study, "MANY_SERIES", 1)
     monkeypatch.setattr(study, "MOST_SERIES", 2)
     with pytest.raises(InputError, match="use a baseline"):
-        Forecaster(5).fit(sales)
+        Forecaster(5, model="cgtfra").fit(sales)
     assert "cgtfra" not in Forecaster(5, model="auto").fit(sales).report_.validation
     assert "many_series" in codes()
 
@@ -192,7 +216,7 @@ def test_a_newer_table_moves_the_origin(sales, codes):
     forecaster = Forecaster(1, model="naive").fit(sales[:150])
     sales.loc[160:, "jam"] = np.nan
     forecast = forecaster.predict(sales, level=None)
-    assert list(forecast.ds) == [pd.Timestamp("2024-07-19")] * 3
+    assert list(forecast.ds.dt.strftime("%m-%d")) == ["07-19", "06-09", "07-19"]
     np.testing.assert_allclose(forecast.forecast, sales.ffill().iloc[-1, 1:].astype(float))
     assert {"stale_series", "origin_seen"} & codes() == {"stale_series"}
     forecaster.predict(sales[:149])
@@ -213,13 +237,14 @@ def test_a_newer_table_moves_the_origin(sales, codes):
 )
 def test_another_kind_of_table_is_refused_at_prediction(sales, tiny, change, message):
     with pytest.raises(InputError, match=message):
-        Forecaster(5, **tiny).fit(sales).predict(change(sales))
+        Forecaster(5, model="cgtfra", **{**tiny, "epochs": 1}).fit(sales).predict(change(sales))
 
 
 @pytest.mark.parametrize(
     "options",
     [
         *({"horizon": 0}, {"horizon": 2.5}, {"lookback": 1}, {"model": "arima"}, {"d_model": 12}),
+        *({"model": "pretrained"}, {"pretrained": "a/b", "model": "ridge"}),
         *({"parts": ["fft"]}, {"learning_rate": float("nan")}, {"align_weight": -1}, {"seed": -1}),
     ],
     ids=str,

@@ -39,6 +39,20 @@ def test_the_reproduction_can_miss_on_either_side(monkeypatch, mse, distance):
     np.testing.assert_allclose([case.value, *case.interval], distance, atol=3e-4)
 
 
+def test_horizons_are_pooled_over_the_origins_that_they_share():
+    def rows(error):
+        return [
+            {
+                "horizon": h,
+                "by_origin": {"count": [h] * (90 - h), "mse": [error * h * h] * (90 - h)},
+            }
+            for h in (2, 4)
+        ]
+
+    gap = declarations._gap(Run(), rows(1.0), rows(1.5), "mse")
+    assert (gap.value, gap.n, gap.interval) == (-1.5, 86, (-2, -1))
+
+
 def test_quick_leaves_the_long_benchmarks_alone():
     with pytest.raises(NotMeasured, match="--preset full"):
         BY_ID["beats_published_mse"].measure(Run())

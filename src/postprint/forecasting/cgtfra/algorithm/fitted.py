@@ -96,8 +96,8 @@ class Fit:
 
     @property
     def context(self) -> int:
-        """The most rows that a forecast and its intervals read."""
-        return max(self.predictor.context, self.intervals.context)
+        """The most rows that a forecast and its intervals read, with some to fill gaps from."""
+        return max(self.predictor.context, self.intervals.context) + 4 * self.scaling.season
 
     def is_in_step(self, panel: Panel) -> bool:
         """Return whether the series end as far apart as they did, or that makes no difference."""

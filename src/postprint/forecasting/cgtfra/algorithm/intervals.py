@@ -49,11 +49,17 @@ class Intervals:
 
     @classmethod
     def calibrate(
-        cls, forecasts: Floats, windows: Windows, origins: Integers, seasons: Seasons, kind: str
+        cls,
+        forecasts: Floats,
+        targets: Floats,
+        windows: Windows,
+        origins: Integers,
+        seasons: Seasons,
+        kind: str,
     ) -> Self:
         """Measure `scaled` or `fixed` intervals, from a model's finished forecasts."""
         horizon, is_scaled = windows.horizon, kind == "scaled"
-        growth, end = windows.scaling.growth * is_scaled, int(origins[-1]) + horizon
+        growth, end = windows.scaling.growth * is_scaled, int(origins[-1]) + 1
         choices = np.array([(horizon + 1) // 2, *map(round, seasons)])
         changes = [_changes(windows, np.full(len(growth), lag), growth)[:, :end] for lag in choices]
         overall = np.array([_mean(own, empty=np.inf) for own in changes])
@@ -61,13 +67,13 @@ class Intervals:
         lately = np.choose(best, [_mean(own[:, origins[0] :], empty=0) for own in changes])
         found = cls(np.empty(0), np.empty(0), max(2 * horizon, 12), growth, choices[best])
 
-        errors = np.abs(forecasts - windows.actual(origins))
+        errors = np.abs(forecasts - targets)
         is_scored = ~np.isnan(errors).all(axis=-1)
         spreads = np.where(is_scored, found._spreads(windows, origins), np.nan)
         found = replace(found, usual_spread=_mean(spreads.T, empty=0) * is_scaled)
         errors /= found.stretch(windows, origins, forecasts)
         spacing = max(np.ptp(origins) / max(len(origins) - 1, 1), 1)
-        horizons = is_scored.sum(axis=0) * min(spacing / horizon, 1)
+        horizons = (~np.isnan(errors)).sum(axis=(0, 2)) / horizon * min(spacing / horizon, 1)
         # Validation rows that were calmer than the whole table promise too much.
         calm = np.divide(
             overall.min(axis=0), lately, np.ones_like(lately), where=lately * is_scaled > 0
@@ -178,7 +184,8 @@ def _pooled(errors: Floats, counts: Integers, horizons: float) -> Floats:
     relative = np.divide(errors, sizes, out=errors.copy(), where=sizes > 0).ravel()
     shares, independent = 0.5 + np.array(LEVELS) / 200, 1 + horizons * (2 * len(errors) - 1) ** 0.5
     student = stats.t.ppf(shares, min(independent, counts.sum()))
-    found = _conformal(relative) * student / stats.norm.ppf(shares)
+    plain = np.nanquantile(relative, np.array(LEVELS) / 100)
+    found = np.maximum(plain * student / stats.norm.ppf(shares), _conformal(relative))
     if independent < _FEW_ERRORS:
         found = np.maximum(found, student * np.sqrt(np.nanmean(relative**2)) * (shares > 0.94))
     return np.asarray(sizes * np.maximum.accumulate(found))

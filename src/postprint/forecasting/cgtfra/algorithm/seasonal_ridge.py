@@ -150,7 +150,7 @@ def _fit(
     best = int((misses**2 if is_sparse else misses).sum(axis=(0, 1)).argmin())
     weights[:, best] = 1
     rest = (targets - inputs[..., best]) * is_seen
-    if count < _FEWEST_ORIGINS or not rest.any():
+    if count < _FEWEST_ORIGINS or np.abs(rest).mean() <= 1e-4 * misses.mean():  # or it is exact
         return weights
     usual = np.abs(rest).mean()
     x = np.concatenate([inputs - inputs[..., [best]], np.full((horizon, count, 1), usual)], axis=-1)

@@ -27,6 +27,8 @@ VALIDATION_WINDOWS = 5_000
 _ETT_HOUR = (8_640, 11_520, 14_400)
 _FEWEST_WINDOWS = 3  # to train on, and to validate on
 _CHUNK_VALUES = 500_000
+_RANGES_ALLOWED = 2
+_ROWS_FOR_RANGE = 24
 
 
 @dataclass(frozen=True)
@@ -132,11 +134,13 @@ def split_rows(
 class Windows:
     """A standardized panel, from which windows `(origins, series, steps)` are cut on demand.
 
-    Models see each series less the effect of known covariates. `finish` puts that back.
+    Models see each series less the effect of known covariates, which `finish` puts back, and
+    with its outliers cut short.
 
     Attributes:
         observed: What models see, `(series, rows)`, with NaN where a value is missing.
         starts: Each series' first row with a value.
+        outliers: The values that were cut, `(series, rows)`.
     """
 
     def __init__(self, panel: Panel, scaling: Scaling, horizon: int) -> None:
@@ -153,6 +157,7 @@ class Windows:
             self.observed = (self._actual - shift[:, :rows]) / factor[:, :rows]
         self.starts = _first(~np.isnan(self.observed))
         self._unsigned_until = np.where(scaling.signed, -1, _first(panel.values.T < 0))
+        self.observed, self.outliers = _cut_outliers(self.observed, scaling.sparse)
         self._filled = _fill_gaps(self.observed, scaling)
         self._calendar: Floats | None = None
 
@@ -208,6 +213,8 @@ class Windows:
         return self._ahead(self._actual, origins)
 
     def _ahead(self, values: Floats, origins: Integers) -> Floats:
+        if (short := origins.max() + self.horizon - values.shape[1]) > 0:
+            values = np.pad(values, ((0, 0), (0, short)), constant_values=np.nan)
         targets = _cut(values, origins, self.horizon)
         targets[origins[:, None] <= self.starts] = np.nan
         return targets
@@ -238,7 +245,26 @@ def in_groups(origins: Integers, size: int) -> list[Integers]:
 
 def _first(found: Mask) -> Integers:
     """Return each series' first row that is marked; with none, the number of rows."""
-    return np.where(found.any(axis=1), found.argmax(axis=1), found.shape[1])
+    return np.asarray(np.where(found.any(axis=1), found.argmax(axis=1), found.shape[1]))
+
+
+def _cut_outliers(observed: Floats, is_sparse: Mask) -> tuple[Floats, Mask]:
+    """Return values held within twice the earlier range of that range, and which were cut.
+
+    One mistyped value would otherwise decide a forecast. The range is that of the uncut values,
+    so a new level passes from its second row on, and a peak the second time that it comes.
+    """
+    cut, is_far = observed, np.zeros(observed.shape, bool)
+    for index in np.flatnonzero(~is_sparse):
+        earlier, later = observed[index, :-1], observed[index, 1:]
+        low, high = np.fmin.accumulate(earlier), np.fmax.accumulate(earlier)
+        is_judged = (np.cumsum(~np.isnan(earlier)) >= _ROWS_FOR_RANGE) & (high > low)
+        margin = _RANGES_ALLOWED * (high - low)
+        is_far[index, 1:] = is_judged & ((later < low - margin) | (later > high + margin))
+        if is_far[index].any():
+            cut = observed.copy() if cut is observed else cut
+            cut[index, is_far[index]] = later.clip(low - margin, high + margin)[is_far[index, 1:]]
+    return cut, is_far
 
 
 def _fill_gaps(observed: Floats, scaling: Scaling) -> Floats:

@@ -67,27 +67,24 @@ def _conclude(study: Study, panel: Panel, layout: Layout, model: str) -> Fit:
     )
     network = study.fitted("cgtfra" if is_auto and "cgtfra" in scores else model)
     predictor = network if model in NETWORKS else study.refitted(model)
-    intervals = study.intervals(model)
-    context = max(
-        predictor.context, intervals.context, split.lookback, round(max(study.seasons, default=1))
-    )
     validation_rows = split.validation_end - split.training_end
-    # A clock change can merge rows, so a few more are kept.
-    kept = validation_rows + context + panel.grid.frequency.season
-    history = panel.from_row(max(int(panel.ends.min()) - kept - 1, 0))
-    return Fit(
+    fit = Fit(
         options=study.options,
         layout=layout,
         report=report,
         scaling=study.scaling,
         predictor=predictor,
-        intervals=intervals,
+        intervals=study.intervals(model),
         network=network if isinstance(network, Neural) else None,
-        history=replace(history, source="the fitted table"),
+        history=panel,
         validation_rows=validation_rows,
         lags=study.lags,
         follows_clock=study.follows_clock,
     )
+    # A clock change can merge rows, so a day more is kept.
+    kept = validation_rows + max(fit.context, split.lookback) + panel.grid.frequency.season + 1
+    history = panel.from_row(max(int(panel.ends.min()) - kept, 0))
+    return replace(fit, history=replace(history, source="the fitted table"))
 
 
 def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: str) -> pd.DataFrame:
@@ -150,7 +147,8 @@ def read_newer(fit: Fit, data: Data | None, layout: Layout | None = None) -> Pan
     panel = read_panel(data, layout or fit.layout, frequency, may_round=rounds)
     panel = match_known(panel, fit.history.known_names)
     needed = max(fit.report.lookback, fit.report.season)
-    if len(panel.values) < needed:
+    is_refitted = fit.model == "auto" and not set(fit.history.names) <= set(panel.names)
+    if len(panel.values) < needed and not is_refitted:
         raise InputError(
             f"{panel.source}: the model reads {needed:,} rows, found "
             f"{len(panel.values):,}. Give more history."

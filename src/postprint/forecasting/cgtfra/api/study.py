@@ -15,7 +15,7 @@ from postprint.core.errors import InputError, listing, warn
 from postprint.core.serialization import hash_of, to_json
 from postprint.models.checkpoints import TRAINING_KIND
 from postprint.models.devices import choose_device
-from ..algorithm.blending import Blend, choose_weights
+from ..algorithm.blending import TRACKED_ROWS, Blend, choose_weights
 from ..algorithm.intervals import Intervals
 from ..algorithm.panels import Panel, follows_clock
 from ..algorithm.predictors import JointRidge, Neural, Predictor, Repeat, Ridge
@@ -73,7 +73,11 @@ class Study:
         most = int(np.clip(_KEPT_FORECASTS // (count * options.horizon), 30, 1_000))
         if options.pretrained:  # which takes a tenth of a second for each series and origin
             most = max(100 // count, 16)
-        self.origins = spaced(split.validation, most)
+        # The last origins have only part of a horizon to score, but they know the latest level.
+        self.origins = spaced(np.arange(split.training_end, split.validation_end), most)
+        is_test = self.origins[:, None, None] + np.arange(options.horizon) >= split.validation_end
+        targets = self.windows.finish(self.windows.targets(self.origins), self.origins)
+        self._targets = np.where(is_test, np.nan, targets)
         self.candidates = [name for name in CANDIDATES if count <= MOST_SERIES or name not in JOINT]
         if count == 1 or count > MANY_SERIES:
             self.candidates = [name for name in self.candidates if name != "joint_ridge"]
@@ -168,13 +172,21 @@ class Study:
                 f"{source} has {count:,} series, and a network's time grows with their square. "
                 f"{advice}",
             )
+        if (outliers := np.argwhere(self.windows.outliers)).size:
+            names, rows = np.array(self.panel.names)[outliers[:, 0]], outliers[:, 1]
+            stamps = self.panel.grid.labels(rows - self.lags[outliers[:, 0]])
+            places = listing(map("{} at {}".format, names, stamps), limit=3)
+            warn(
+                "outliers_cut",
+                f"{source}: far outside all earlier values, and cut short: {places}.",
+            )
         if "pretrained" in self.candidates:
             self.validate("pretrained")
 
     def validate(self, model: str) -> float:
         """Return a model's validation MAE."""
         if model not in self.validation:
-            errors = self.forecasts(model) - self.windows.actual(self.origins)
+            errors = self.forecasts(model) - self._targets
             self.validation[model] = float(np.nanmean(np.abs(errors)))
         return self.validation[model]
 
@@ -191,18 +203,20 @@ class Study:
     def intervals(self, model: str) -> Intervals:
         """Return a model's prediction intervals."""
         forecasts, kind = self.forecasts(model), self.options.intervals
-        return Intervals.calibrate(forecasts, self.windows, self.origins, self.seasons, kind)
+        return Intervals.calibrate(
+            forecasts, self._targets, self.windows, self.origins, self.seasons, kind
+        )
 
     def weights(self) -> dict[str, Floats]:
         """Return the models that `auto` uses, with each one's weight in each series."""
         if not self._weights:
-            names, actual = self.candidates, self.windows.actual(self.origins)
+            names, actual = self.candidates, self._targets
             errors = np.stack(
-                [(self.forecasts(name) - actual).astype(np.float32) for name in names]
+                [self.forecasts(name) - actual for name in names]
             )
             is_squared = self.scaling.sparse | (self.options.loss == "mse")
             allowed = np.array([self._suits(name) for name in names])
-            horizons = 1 + np.ptp(self.origins) / self.split.horizon
+            horizons = (1 + np.ptp(self.origins)) / self.split.horizon
             found = choose_weights(names, errors, is_squared, allowed, horizons)
             self._weights = {name: x for name, x in zip(names, found, strict=True) if x.any()}
         return self._weights
@@ -251,7 +265,10 @@ class Study:
         lengths = self.split.validation_end - self.windows.starts
         needs = np.array([np.minimum(self._rows_needed(name), lengths) for name in weights])
         members = {name: self.refitted(name) for name in weights}
-        return Blend(members, np.array(list(weights.values())), needs)
+        errors = np.abs(self.forecasts("auto") - self._targets)[..., :TRACKED_ROWS]
+        counts = np.count_nonzero(~np.isnan(errors), axis=(0, 2))
+        usual = np.where(counts, np.nansum(errors, axis=(0, 2)) / counts.clip(1), 1)
+        return Blend(members, np.array(list(weights.values())), needs, usual)
 
     def _rows_needed(self, model: str) -> int:
         if model == "seasonal_ridge":
@@ -302,7 +319,9 @@ class Study:
                     "forecast.\nUse the rows on one side of this gap."
                 )
         with np.errstate(invalid="ignore"):
-            extreme = (np.abs(windows.observed) > 1e12).any(axis=1)
+            extreme = (
+                np.abs((self.panel.values - self.scaling.mean) / self.scaling.scale).T > 1e12
+            ).any(axis=1)
         if extreme.any():
             raise InputError(
                 f"{self.panel.source}: {listing(np.array(self.panel.names)[extreme])} moves a "

@@ -59,7 +59,7 @@ def save_fit(path: PathLike, fit: Fit) -> None:
     members = {fit.report.model: fit.predictor}
     if isinstance(fit.predictor, Blend):
         members, settings["members"] = fit.predictor.members, list(fit.predictor.members)
-        arrays |= {"weights": fit.predictor.weights, "needs": fit.predictor.needs}
+        arrays |= {x: getattr(fit.predictor, x) for x in ("weights", "needs", "usual_error")}
     if fit.network is not None:
         settings["recipe"] = fit.network.recipe
         arrays |= _network_arrays("network", fit.network)
@@ -100,7 +100,8 @@ def load_fit(path: PathLike, device: str) -> Fit:
         if report.blend:
             members = {x: _member(artifact, x, report, options, chosen) for x in saved["members"]}
             shape = (len(members), len(history.names))
-            predictor = Blend(members, *(arrays[x].reshape(shape) for x in ("weights", "needs")))
+            weights, needs = (arrays[name].reshape(shape) for name in ("weights", "needs"))
+            predictor = Blend(members, weights, needs, arrays["usual_error"].reshape(shape[1]))
         elif report.model in NETWORKS and network is not None:
             predictor = network
         else:

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -121,9 +121,8 @@ def read_panel(
         grouped = pd.DataFrame(values[order]).groupby(cells[order])
         merged = grouped.agg(layout.duplicates).where(grouped.count() > 0)
         cells, values = merged.index.to_numpy(), merged.to_numpy()
-    dense = np.full((length * len(labels), len(value_columns)), np.nan)
-    dense[cells] = values
-    dense = dense.reshape(length, len(labels), -1)
+    dense = np.full((length, len(labels), len(value_columns)), np.nan)
+    dense[np.divmod(cells, len(labels))] = values
     has_row = np.zeros(dense.shape[:2], bool)
     has_row.flat[cells] = True
     is_log = _zero_absent_rows(dense, has_row, layout, value_columns, str(table.path))
@@ -160,7 +159,7 @@ def _zero_absent_rows(
         columns: The names of the columns of values.
         source: The table's name.
     """
-    has_value = ~np.isnan(values).all(axis=-1)
+    has_value = np.asarray(~np.isnan(values).all(axis=-1))
     is_absent = ~has_row & np.logical_or.accumulate(has_value)
     is_log = layout.gaps == "zero"
     if layout.gaps in (None, "auto"):
@@ -176,7 +175,7 @@ def _zero_absent_rows(
     return is_log
 
 
-def _up_to_last(marked: Mask) -> Mask:
+def _up_to_last(marked: Any) -> Mask:
     """Return the rows of each column up to its last marked one."""
     return np.logical_or.accumulate(marked[::-1])[::-1]
 
