@@ -163,3 +163,12 @@ def test_a_plain_step_is_the_same_for_every_column():
     with pytest.warns(match="Not converged"):
         model = FiniteSumRegressor(0, step=1e-6, fit_intercept=False, max_iter=1).fit(x, [1])
     np.testing.assert_allclose(model.coef_, 1e-6 * x[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_with_no_coefficient_or_no_error_left_counts_as_converged(rows):
+    x, y = rows
+    for count in (3, 4, 5):
+        assert not FiniteSumClassifier(1e-3, l1_ratio=1).fit(x, y.astype(int) % count).coef_.any()
+    exact = FiniteSumRegressor(0).fit(x[:4], 1e6 * y[:4])
+    np.testing.assert_allclose(exact.predict(x[:4]), 1e6 * y[:4])

@@ -19,8 +19,9 @@ from .iterates import Iterate, Point
 from .problem import Problem
 
 _SCREEN, _MILD_SCREEN = 1e-4, 1e-2
-_PERFECT = 1e-12  # of the null model's objective: a smaller minimum counts as this much
+_PERFECT = 1e-16  # of the null model's objective: a smaller minimum counts as this much
 _ROUNDING = 1e-24  # likewise: no smaller gap can be told from 0
+_MAGNIFIED = 1e-18  # the least relative gap that a Hessian can confirm
 
 
 class Judge:
@@ -66,6 +67,8 @@ class Judge:
         self._curvature.measure_diagonal(iterate.slopes)
         if (screened := self.bound(point)) > allowed:
             return screened, False
+        # A singular Hessian magnifies rounding, so it is asked only about the objective.
+        allowed = max(allowed, max(self._tol**2, _MAGNIFIED) * point.objective)
         gap = self._newton_bound(point, iterate.slopes, allowed)
         if gap is None:
             return screened, True

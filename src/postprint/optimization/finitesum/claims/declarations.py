@@ -407,7 +407,7 @@ def time_is_linear(run: Run) -> Measurement:
     """Divide a whole fit's time by its passes. Quadratic growth would give 100."""
     cases = {}
     for table in ("flights", "gaussian"):
-        jobs = [{"table": table, "seed": seed} for seed in run.seeds(quick=3, full=5)]
+        jobs = [{"table": table, "seed": seed} for seed in run.seeds(quick=3, full=8)]
         small, large = zip(*run.map(growth_trial, jobs, timed=True), strict=True)
         cases[table] = paired_ratio(*(_column(list(x), "seconds a pass") for x in (large, small)))
     return worst(
