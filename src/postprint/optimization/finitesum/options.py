@@ -102,9 +102,9 @@ class MethodOptions:
     """Which method visits the rows, and in what order."""
 
     method: Annotated[
-        Literal["auto", "saga", "sag", "iag"],
-        typer.Option(help="The solver. iag is sag in a fixed order. To certify, auto is saga."),
-    ] = "auto"
+        Literal["auto", "saga", "sag", "iag"] | None,
+        typer.Option(help="The solver: auto if unset, or to certify, saga. iag is sag in a cycle."),
+    ] = None
     sampling: Annotated[
         Literal["auto", "iid", "shuffle", "cyclic", "importance"],
         typer.Option(help="The order of the rows."),

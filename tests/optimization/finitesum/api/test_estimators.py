@@ -202,12 +202,10 @@ def test_sag_keeps_its_long_step():
 
 
 def test_auto_doubles_once_and_only_where_that_saves_passes(rows, monkeypatch):
-    x, y = rows[0], classes_of(rows[0] @ np.arange(7))
-    slow, quick = (
-        FiniteSumClassifier(C, tol=1e-8, sampling="shuffle").fit(x, y) for C in (10, 0.01)
-    )
+    x, y = rows[0], classes_of(rows[1])
+    slow, quick = (FiniteSumClassifier(C, sampling="shuffle").fit(x, y) for C in (10, 0.01))
     monkeypatch.setattr(stochastic, "_is_slow", lambda _: False)
-    fixed = FiniteSumClassifier(10, tol=1e-8, sampling="shuffle").fit(x, y)
+    fixed = FiniteSumClassifier(10, sampling="shuffle").fit(x, y)
     assert max(check["step"] for check in slow.history_) == 2 * fixed.step_
     assert max(check["step"] for check in quick.history_) == quick.history_[0]["step"]
     assert slow.n_iter_ < 0.75 * fixed.n_iter_

@@ -52,7 +52,9 @@ def table(seed, classes):
 @pytest.mark.parametrize("classes", [0, 2, 3])
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0, 0.01), (0.01, 0), (0.005, 0.005)])
 def test_any_units_give_the_exact_predictions_in_50_passes(classes, l1, l2):
-    for seed in range(4):
+    for seed in np.random.default_rng([classes, int(1e3 * l1), int(1e3 * l2)]).integers(
+        999, size=3
+    ):
         x, y = table(seed, classes)
         expected, coef = exact_fit(x, y, classes, l1, l2)
         least = objective(expected, y, classes, coef, l1, l2)

@@ -79,7 +79,7 @@ def read_task(
 def solver_options(how: MethodOptions, step: str) -> dict[str, Any]:
     """Return `method`, `sampling` and `step`, as the estimators and `certify` take them."""
     options: dict[str, Any] = {"sampling": read_chain(how.chain) if how.chain else how.sampling}
-    if how.method != "auto":  # or each takes its own default
+    if how.method not in (None, "auto"):  # or each takes its own default
         options["method"] = how.method
     try:
         return {**options, "step": float(step)}
