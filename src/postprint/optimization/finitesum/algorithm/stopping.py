@@ -60,8 +60,8 @@ class Judge:
         allowed, screened = self._allowed(point), self.bound(point)
         if screened == 0 or point.objective <= allowed:  # no objective is below 0
             return screened, True
-        if screened * self._flattery > allowed or not self._confirms:
-            return screened, screened * self._flattery <= allowed
+        if (likely := screened * self._flattery) > allowed or not self._confirms:
+            return likely, likely <= allowed
         if self._problem.l2 and (sure := self._penalty_bound(point)) <= allowed:
             return sure, True
         self._curvature.measure_diagonal(iterate.slopes)
