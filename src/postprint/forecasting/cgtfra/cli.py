@@ -207,8 +207,8 @@ def demo(*, out: flags.DemoFolder = Path("cgtfra-demo"), seed: flags.Seed = 0) -
     from .files import examples
 
     data, model = examples.write_example(check_output_folder(out), seed), out / "readings.cgtfra"
-    options = ["--horizon", examples.DELAY, "--lookback", 24, "--seed", seed]
-    options += ["--d-model", 48, "--epochs", 5, "--learning-rate", 0.004]
+    window = ["--horizon", examples.DELAY, "--lookback", 24, "--seed", seed]
+    network = ["--d-model", 48, "--epochs", 7, "--learning-rate", 0.004]
 
     def outputs(name: str) -> list[object]:
         return ["--out", out / f"{name}.csv", "--plot", out / f"{name}.png"]
@@ -219,10 +219,17 @@ def demo(*, out: flags.DemoFolder = Path("cgtfra-demo"), seed: flags.Seed = 0) -
         f"follower repeats its driver {examples.DELAY} hours later.",
         inputs=[data],
         commands=[
-            ["fit", data, *options, "--out", model],
+            ["fit", data, *window, *network, "--out", model],
             ["forecast", data, "--load", model, *outputs("forecast")],
             ["graph", data, "--load", model, "--top", 6, *outputs("graph")],
-            ["backtest", data, *options, *outputs("backtest")],
+            [
+                "backtest",
+                data,
+                *window,
+                "--models",
+                "joint_ridge,ets,ridge,naive",
+                *outputs("backtest"),
+            ],
         ],
     )
 

@@ -58,14 +58,16 @@ class Blend:
 
     def predict(self, windows: Windows, origins: Integers) -> Floats:
         """Return forecasts, `(origins, series, horizon)`."""
+        weights = self.weights_at(windows, origins)
+        members = zip(weights, self.members.values(), strict=True)
+        return np.asarray(sum(own * member.predict(windows, origins) for own, member in members))
+
+    def weights_at(self, windows: Windows, origins: Integers) -> Floats:
+        """Return the weights that apply at each origin, `(members, origins, series, 1)`."""
         able = self.weights * (origins[:, None, None] - windows.starts >= self.needs)
         weights = np.where(able.any(axis=1, keepdims=True), able, self.weights)
         weights /= (1 + (self._biases(windows, origins) / 3) ** 2) ** 2
-        weights /= weights.sum(axis=1, keepdims=True)
-        forecasts = np.zeros((len(origins), windows.n_series, windows.horizon))
-        for index, member in enumerate(self.members.values()):
-            forecasts += weights[:, index, :, None] * member.predict(windows, origins)
-        return forecasts
+        return np.moveaxis(weights / weights.sum(axis=1, keepdims=True), 1, 0)[..., None]
 
     def _biases(self, windows: Windows, origins: Integers) -> Floats:
         """Return each member's mean error on the rows before each origin, in usual errors."""

@@ -65,7 +65,7 @@ class Intervals:
         overall = np.array([_mean(own, empty=np.inf) for own in changes])
         best = overall.argmin(axis=0)
         lately = np.choose(best, [_mean(own[:, origins[0] :], empty=0) for own in changes])
-        found = cls(np.empty(0), np.empty(0), max(2 * horizon, 12), growth, choices[best])
+        found = cls(np.empty(0), np.empty(0), max(horizon, 12), growth, choices[best])
 
         errors = np.abs(forecasts - targets)
         is_scored = ~np.isnan(errors).all(axis=-1)

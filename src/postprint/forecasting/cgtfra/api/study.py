@@ -1,7 +1,7 @@
 """One table, split in time, on which several models are fitted and compared."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -72,7 +72,7 @@ class Study:
         self._check_targets()
         most = int(np.clip(_KEPT_FORECASTS // (count * options.horizon), 30, 1_000))
         if options.pretrained:  # which takes a tenth of a second for each series and origin
-            most = max(100 // count, 16)
+            most = max(64 // count, 12)
         # The last origins have only part of a horizon to score, but they know the latest level.
         self.origins = spaced(np.arange(split.training_end, split.validation_end), most)
         is_test = self.origins[:, None, None] + np.arange(options.horizon) >= split.validation_end
@@ -192,12 +192,15 @@ class Study:
 
     def forecasts(self, model: str) -> Floats:
         """Return a model's finished forecasts from the validation origins."""
-        if model == "auto":
-            weights = self.weights().items()
-            return np.asarray(sum(own[:, None] * self.forecasts(name) for name, own in weights))
         if model not in self._forecasts:
-            forecasts = self.fitted(model).predict(self.windows, self.origins)
-            self._forecasts[model] = self.windows.finish(forecasts, self.origins)
+            if model == "auto":
+                weights = self._blend(self.fitted).weights_at(self.windows, self.origins)
+                members = zip(weights, self.weights(), strict=True)
+                found = np.asarray(sum(own * self.forecasts(name) for own, name in members))
+            else:
+                found = self.fitted(model).predict(self.windows, self.origins)
+                found = self.windows.finish(found, self.origins)
+            self._forecasts[model] = found
         return self._forecasts[model]
 
     def intervals(self, model: str) -> Intervals:
@@ -211,9 +214,7 @@ class Study:
         """Return the models that `auto` uses, with each one's weight in each series."""
         if not self._weights:
             names, actual = self.candidates, self._targets
-            errors = np.stack(
-                [self.forecasts(name) - actual for name in names]
-            )
+            errors = np.stack([self.forecasts(name) - actual for name in names])
             is_squared = self.scaling.sparse | (self.options.loss == "mse")
             allowed = np.array([self._suits(name) for name in names])
             horizons = (1 + np.ptp(self.origins)) / self.split.horizon
@@ -231,7 +232,7 @@ class Study:
         if model not in self._fitted:
             is_auto = model == "auto"
             self._fitted[model] = (
-                self._blend() if is_auto else self._fit(model, self.split.training_end)
+                self._blend(self.refitted) if is_auto else self._fit(model, self.split.training_end)
             )
         return self._fitted[model]
 
@@ -260,12 +261,13 @@ class Study:
         dated = self.panel.grid.frequency.is_dated
         return self.options.recipe(model, windows=len(self.split.training), dated=dated)
 
-    def _blend(self) -> Blend:
+    def _blend(self, fit: Callable[[str], Predictor]) -> Blend:
         weights = self.weights()
         lengths = self.split.validation_end - self.windows.starts
         needs = np.array([np.minimum(self._rows_needed(name), lengths) for name in weights])
-        members = {name: self.refitted(name) for name in weights}
-        errors = np.abs(self.forecasts("auto") - self._targets)[..., :TRACKED_ROWS]
+        members = {name: fit(name) for name in weights}
+        steady = sum(own[:, None] * self.forecasts(name) for name, own in weights.items())
+        errors = np.abs(steady - self._targets)[..., :TRACKED_ROWS]
         counts = np.count_nonzero(~np.isnan(errors), axis=(0, 2))
         usual = np.where(counts, np.nansum(errors, axis=(0, 2)) / counts.clip(1), 1)
         return Blend(members, np.array(list(weights.values())), needs, usual)

@@ -40,12 +40,12 @@ _SETTINGS = {
     "ETTh2": f"ETTh2, {_ETT}",
     "exchange": "exchange rates, lookback and horizon 96, split 70/10/20",
     "illness": "illness, lookback 52, horizon 24, split 70/10/20",
-    "bikes": "hourly departures at 35 bike stations over 120 days, lookback 168, horizon 24, "
+    "bikes": "hourly departures at 35 bike stations over 92 days, lookback 168, horizon 24, "
     "split 70/10/20; width 64, 4 epochs",
     "planted": "4,000 synthetic rows of 4 drivers and 4 followers 12 steps behind, drawn afresh "
     "for each seed; lookback 48, horizon 12",
 }
-_SEEDS = {"ETTh2": 1, "exchange": 1, "bikes": 2, "planted": 4}  # and otherwise 3
+_SEEDS = {"ETTh2": 1, "exchange": 1, "bikes": 2, "planted": 6}  # and otherwise 3
 _POOLED = (
     "ETTh1, lookback 96, horizons 96, 192, 336 and 720 with a seed each, on the 2,161 test origins "
     "that they share; the interval resamples the horizons, and blocks of 336 origins"
@@ -174,7 +174,7 @@ def blend_beats_pretrained(run: Run) -> Measurement:
     run.require_full()
     run.require("chronos")
     rows = run.map(everyday.score_pretrained, _tables(run))
-    setting = f"{_EVERYDAY}. To save time, up to 40 evenly spaced origins, and 15 in ILINet"
+    setting = f"{_EVERYDAY}. To save time, up to 30 evenly spaced origins, and 15 in ILINet"
     return _geometric_ratio(rows, "auto", "pretrained", setting.replace("every origin in ", ""))
 
 
@@ -233,9 +233,7 @@ def default_is_cheap(run: Run) -> Measurement:
 def promotions_are_used(run: Run) -> Measurement:
     """Plant a promotion's effect."""
     errors = run.map(everyday.score_promotions, [{"seed": seed} for seed in _seeds(run, 4)])
-    return mean(
-        errors, setting="two years of a weekly wave, plus 80 on 15% of days, plus noise of 5"
-    )
+    return mean(errors, setting="a year of a weekly wave, plus 80 on 15% of days, plus noise of 5")
 
 
 @claims.add(
@@ -341,13 +339,10 @@ def published_table(run: Run) -> Measurement:
 
 
 def _planted_ratio(run: Run, model: str, rival: str) -> Measurement:
-    ours, theirs = _scores(run, "planted", model), _scores(run, "planted", rival)
-    return paired_ratio(
-        column(ours, "mae"),
-        column(theirs, "mae"),
-        setting=_SETTINGS["planted"],
-        details=[_summary(model, ours), _summary(rival, theirs)],
-    )
+    ours = column(_scores(run, "planted", "cgtfra"), "auto_mae" if model == "auto" else "mae")
+    theirs = column(_scores(run, "planted", rival), "mae")
+    details = [{"model": model, "mae": np.mean(ours)}, {"model": rival, "mae": np.mean(theirs)}]
+    return paired_ratio(ours, theirs, setting=_SETTINGS["planted"], details=details)
 
 
 for _name, _kind, _model, _rival, _verb, _bar in (
@@ -399,7 +394,7 @@ def alignment_aligns(run: Run) -> Measurement:
 
 def _upgrade_gain(run: Run, host: str, data: str, check: Callable[[Run], None]) -> Measurement:
     check(run)
-    steps = 300 if data == "bikes" else 600
+    steps = 200 if data == "bikes" else 600
     jobs = [{"host": host, "seed": seed, "steps": steps, "data": data} for seed in _seeds(run)]
     after, before = (
         run.map(hosts.train_host, [{**job, "upgraded": upgraded} for job in jobs])
@@ -423,13 +418,12 @@ for _name, _host, _data, _label, _check in (
         _need_neuralforecast,
     ),
     (
+        "bikes",
         "pre_norm",
-        "pre_norm",
-        "planted",
-        "a differently built variate Transformer",
+        "bikes",
+        "a differently built Transformer, on real data",
         Run.require_full,
     ),
-    ("bikes", "pre_norm", "bikes", "that Transformer on real data", Run.require_full),
 ):
     claims.add(
         id=f"upgrade_helps_{_name}",

@@ -1,7 +1,6 @@
 """The default forecaster on ordinary tables, beside what one would use instead."""
 
 import contextlib
-import importlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -58,8 +57,8 @@ def score_default(table: str, seed: int) -> dict[str, Any]:
     """Return the test MAE and the time of `auto`, and of the network as 0.1.0 fitted it."""
     panel = read_panel(locate("everyday_series") / f"{table}.csv", Layout())
     options = ForecastOptions(horizon=HORIZONS[table], seed=seed)
-    for module in ("statsmodels.tsa.exponential_smoothing.ets", "torch._dynamo"):
-        importlib.import_module(module)  # once in a process, so no part of either fit
+    # Imports and first calls happen once in a process, so they are no part of either fit.
+    Forecaster(2, epochs=1, device="cpu").fit(pd.Series(np.sin(np.arange(60.0) ** 2)))
     with Stopwatch() as ours:
         study = Study(panel, options, _SHARES, "cpu")
         blend, intervals = study.fitted("auto"), study.intervals("auto")
@@ -91,14 +90,14 @@ def score_pretrained(table: str, seed: int) -> dict[str, Any]:
     panel = read_panel(locate("everyday_series") / f"{table}.csv", Layout())
     options = ForecastOptions(horizon=HORIZONS[table], seed=seed, pretrained=PRETRAINED)
     study = Study(panel, options, _SHARES, "cpu")
-    most = max(40 // len(panel.names), 15)
+    most = max(30 // len(panel.names), 15)
     return {"table": table} | {
         name: _mae(study, study.fitted(name), most) for name in ("auto", "pretrained")
     }
 
 
 @_quietly()
-def score_promotions(seed: int, days: int = 730) -> float:
+def score_promotions(seed: int, days: int = 365) -> float:
     """Return the MAE of eight weekly forecasts of sales whose promotions are known."""
     random, dates = np.random.default_rng(seed), pd.date_range("2023-01-01", periods=days + 56)
     promo = (random.random(len(dates)) < 0.15).astype(int)

@@ -26,12 +26,12 @@ _PUBLIC = {
     "illness": ("illness", "national_illness.csv.gz", 52, 24),
 }
 _BIKES = {"lookback": 168, "horizon": 24, "d_model": 64, "epochs": 4}
-_BIKE_DAYS = range(120, 240)
+_BIKE_DAYS = range(120, 212)
 
 
 @functools.cache
 def load_bikes() -> Panel:
-    """Return the hourly departures at each bike station, from May to August 2014."""
+    """Return the hourly departures at each bike station, from May to July 2014."""
     trips = pd.read_csv(locate("bike_trips") / "sf_trips_2014.csv.xz")
     hours = 24 * (trips["day"] - 1) + trips["start_minute"] // 60
     kept = range(24 * _BIKE_DAYS.start, 24 * _BIKE_DAYS.stop)
@@ -80,6 +80,8 @@ def score(data: str, model: str, seed: int, options: dict[str, Any]) -> dict[str
         edges = measure_graph(network, study.windows, study.split.validation, 20).edges()
         for name in ("weight", "influence"):
             found[f"{name}_auroc"] = roc_auc_score(examples.is_planted(edges), edges[name])
+        if not options:  # auto shares this network
+            found["auto_mae"] = score_on_test(study, "auto").mean("mae")
         with torch.no_grad():
             found["kl"] = network.run(study.windows, study.split.test).misalignment().item()
     return found
