@@ -67,7 +67,8 @@ class Blend:
         able = self.weights * (origins[:, None, None] - windows.starts >= self.needs)
         weights = np.where(able.any(axis=1, keepdims=True), able, self.weights)
         weights /= (1 + (self._biases(windows, origins) / 3) ** 2) ** 2
-        return np.moveaxis(weights / weights.sum(axis=1, keepdims=True), 1, 0)[..., None]
+        weights /= weights.sum(axis=1, keepdims=True)
+        return np.asarray(np.moveaxis(weights, 1, 0)[..., None])
 
     def _biases(self, windows: Windows, origins: Integers) -> Floats:
         """Return each member's mean error on the rows before each origin, in usual errors."""
