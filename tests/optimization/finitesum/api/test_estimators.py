@@ -116,7 +116,7 @@ def test_grid_search_in_a_pipeline_agrees_with_scikit_learn(rows):
 @both_layouts
 def test_float32_is_not_copied_and_is_solved_to_double_precision(layout):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(3000, 300)).astype(np.float32)
+    x = rng.normal(size=(3000, 200)).astype(np.float32)
     y, matrix = x[:, 0] + rng.normal(size=3000), layout(x)
     model = FiniteSumRegressor(tol=1e-10).fit(matrix, y)
     assert_same_model(model, Ridge(3000).fit(x.astype(float), y), 1e-9)

@@ -69,6 +69,17 @@ def test_a_path_resumes_at_its_next_penalty(rows, unfinished, monkeypatch):
     assert (len(fits), unfinished()) == (12, [])
 
 
+def test_a_path_does_not_resume_once_a_small_column_is_shuffled(unfinished, monkeypatch):
+    signs = np.random.default_rng(0).permuted(np.tile([-1.0, 1.0], (3, 32)), axis=1).T
+    signs *= signs[0]  # so that the two tables have the same moments, to the last digit
+    x, other, y = signs[:, [0, 1]] * [2.0**60, 1], signs[:, [0, 2]] * [2.0**60, 1], signs[:, 1]
+    model = FiniteSumRegressorCV([0.1, 0.01], cv=2)
+    count_calls(monkeypatch, Fold, "advance", interrupt_at=1)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(x, y)
+    assert model.fit(other, y).path_.losses.min() > 0.5
+
+
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     shutil.copy(FORMATS / "finitesum.checkpoint.v1.safetensors", tmp_path / "fit")
     x = np.arange(4.0)[:, None]

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.linear_model import ElasticNet, LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from postprint import InputError
@@ -17,6 +17,7 @@ from postprint.optimization.finitesum import (
     FiniteSumRegressor,
     FiniteSumRegressorCV,
 )
+from postprint.optimization.finitesum.algorithm import curvature
 
 FORMATS = Path(__file__).parents[3] / "formats"
 FOLDS = KFold(3, shuffle=True, random_state=0)
@@ -67,6 +68,27 @@ def test_the_path_goes_on_past_large_columns_of_noise_to_a_small_one_that_matter
     y = x[:, -1] + rng.normal(size=100) / 10
     x *= [1e3] * 10 + [1e-3]
     assert FiniteSumRegressorCV(cv=3).fit(x, y).score(x, y) > 0.98
+
+
+@pytest.mark.parametrize("has_hessian", [True, False])
+def test_the_folds_find_a_duration_between_two_times(has_hessian, monkeypatch):
+    if not has_hessian:
+        monkeypatch.setattr(curvature, "MAX_VARIABLES", 0)
+    rng = np.random.default_rng(0)
+    start, z = rng.uniform(0, 3e7, 600), rng.normal(size=(600, 110))
+    x, y = np.column_stack([start, start + 1e3 * z[:, 0], z[:, 1:]]), 2 * z[:, 0] + z[:, 1]
+    y += rng.normal(size=600)
+    scores = cross_val_score(LinearRegression(), z, y, cv=FOLDS, scoring="neg_mean_squared_error")
+    model = FiniteSumRegressorCV([0], cv=FOLDS).fit(x, y)
+    assert model.path_.losses.mean() == pytest.approx(-scores.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_default_grid_reaches_a_penalty_that_spares_a_duration(l1_ratio):
+    rng = np.random.default_rng(0)
+    start, minutes, noise = rng.uniform(0, 3e7, 200), *rng.normal(size=(2, 200))
+    x, y = np.column_stack([start, start + 60 * minutes]), start / 1e7 + minutes + noise / 10
+    assert FiniteSumRegressorCV(l1_ratio=l1_ratio, cv=3).fit(x, y).score(x, y) > 0.98
 
 
 def test_threads_change_nothing(rows):

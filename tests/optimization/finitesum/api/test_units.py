@@ -52,9 +52,8 @@ def table(seed, classes):
 @pytest.mark.parametrize("classes", [0, 2, 3])
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0, 0.01), (0.01, 0), (0.005, 0.005)])
 def test_any_units_give_the_exact_predictions_in_50_passes(classes, l1, l2):
-    for seed in np.random.default_rng([classes, int(1e3 * l1), int(1e3 * l2)]).integers(
-        999, size=3
-    ):
+    rng = np.random.default_rng([classes, int(1e3 * l1), int(1e3 * l2)])
+    for seed in rng.integers(999, size=1 if classes > 2 and l1 else 3):  # whose oracle is slow
         x, y = table(seed, classes)
         expected, coef = exact_fit(x, y, classes, l1, l2)
         least = objective(expected, y, classes, coef, l1, l2)
@@ -108,16 +107,56 @@ def test_a_signal_between_two_near_copies_is_found_or_not_called_converged(
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("has_hessian", [True, False])
-def test_one_wild_value_does_not_hide_its_column(layout, has_hessian, monkeypatch):
+@pytest.mark.parametrize("wild", [9_999_999, 999_999_999, 2.0**63])
+def test_one_wild_value_does_not_hide_its_column(layout, has_hessian, wild, monkeypatch):
     if not has_hessian:
         monkeypatch.setattr(curvature, "MAX_VARIABLES", 0)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(500, 2))
     y = x @ [1, 1] + rng.logistic(size=500) > 0
     others = LogisticRegression(solver="newton-cg", tol=1e-10).fit(x[1:], y[1:])
-    x[0, 0], y[0] = 9_999_999, True  # so sure a row costs nothing, and leaves the fit to the others
+    x[0, 0], y[0] = wild, True  # so sure a row costs nothing, and leaves the fit to the others
     model = FiniteSumClassifier().fit(layout(x), y)
+    assert model.converged_
     np.testing.assert_allclose(model.coef_, others.coef_, rtol=1e-3)
+
+
+def test_wild_values_in_two_classes_do_not_hide_their_column_from_a_third():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    y = np.append([0, 1], (x[2:] * [0, 0, -2] + rng.gumbel(size=(298, 3))).argmax(axis=1))
+    x[:2] = 1e4  # as certain as any larger value, and within the oracle's reach
+    oracle = LogisticRegression(solver="newton-cg", tol=1e-9).fit(x, y)
+    x[:2] = 999_999_999
+    found = FiniteSumClassifier().fit(x, y).predict_proba(x[2:])
+    np.testing.assert_allclose(found, oracle.predict_proba(x[2:]), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Not converged")
+@pytest.mark.parametrize("seconds", [1, 30])
+def test_a_duration_between_two_times_is_found_with_no_hessian(seconds, monkeypatch):
+    monkeypatch.setattr(curvature, "MAX_VARIABLES", 0)
+    rng = np.random.default_rng(0)
+    start, z = 1.7e9 + rng.uniform(0, 3e7, 300), rng.normal(size=(300, 4))
+    x, y = np.column_stack([start, start + seconds * z[:, 0], z[:, 1:]]), z @ [2, 1, 0, 1]
+    y += rng.normal(size=300)
+    expected = exact_fit(np.column_stack([start, z]), y, 0, 0, 0)[0][:, 0]
+    found = FiniteSumRegressor(0, max_iter=200).fit(x, y).predict(x)
+    np.testing.assert_allclose(found, expected, atol=1e-3 * expected.std())
+
+
+def test_a_tolerance_that_was_scaled_to_large_units_still_gives_the_minimum(rows):
+    x, y = rows[0], 1e5 * rows[1]
+    expected = exact_fit(np.delete(x, 3, axis=1), y, 0, 0, 0)[0][:, 0]
+    found = FiniteSumRegressor(0, method="saga", tol=10).fit(x, y).predict(x)
+    np.testing.assert_allclose(found, expected, atol=1e-3 * expected.std())
+
+
+def test_a_warm_start_from_other_units_does_no_harm(rows):
+    x, y = rows[0], rows[1] > 3.5
+    warm = FiniteSumClassifier(warm_start=True).fit(x, y).fit(1e6 * x + 1e9, y)
+    oracle = LogisticRegression(C=1e12, solver="newton-cg", tol=1e-9).fit(x, y)
+    np.testing.assert_allclose(warm.predict_proba(1e6 * x + 1e9), oracle.predict_proba(x), 0, 1e-4)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

@@ -79,6 +79,14 @@ def test_the_held_out_score_and_the_largest_coefficients(run, postprint, table):
     assert "Positive ones favor yes" in text
 
 
+def test_a_given_penalty_is_scored_at_its_own_strength(run, table):
+    # Twice this L1, which is what its C would mean on half the rows, leaves no coefficient.
+    l1 = 0.6 * abs(np.mean(scale(table["a"]) * (table["late"] == "yes")))
+    found = run(f"fit rows.csv --target late --features a --l1 {l1} --l2 0 --folds 2 --out m")
+    shares = table["late"].value_counts(normalize=True)
+    assert found.json["held_out"]["loss"] < -shares @ np.log(shares) - 0.05
+
+
 def test_auto_penalties_are_chosen_saved_and_drawn(run, table):
     line = "fit rows.csv --target late --ignore amount --folds 2 --l1 auto --out m --plot path.svg"
     found, model = run(line).json, FiniteSumClassifierCV.load("m")

@@ -20,6 +20,8 @@ _MAX_BLOCK_CELLS = 2**24  # of the classes' own Hessians together
 _SINGLE_FROM = 64  # columns, from which single precision saves time worth having
 _SINGLE_LEAST = 1e-5  # the least eigenvalue of a scaled Hessian that single precision can resolve
 _TINY = 1e-300
+_FLOOR = 1e-44  # of a column's variance: the least curvature, for rows that are all certain
+_CERTAIN = 0.1  # of the mean row's curvature
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,24 @@ class Curvature:
             bends = self.bends(slopes)
             second = moments(problem.x, bends.sum(axis=1), problem.columns.center).second
             means = bends.mean(axis=0)
-            shape = np.maximum(second / (means.sum() + _TINY), 1e-24 * problem.columns.variance)
+            shape = np.maximum(second / (means.sum() + _TINY), _FLOOR * problem.columns.variance)
             self.diagonal = np.outer(means, np.append(shape * problem.columns.live, 1))
+
+    def firm_diagonal(self, slopes: Floats) -> Floats:
+        """Return the diagonal at this point, without the rows that are all but certain.
+
+        One wild value, such as 999999999, in such a row is nearly all of its column's curvature.
+        That vanishes within a tiny step, so it says nothing of how near the minimum is.
+        """
+        problem = self._problem
+        if not problem.classes:
+            return self.diagonal
+        bends = self.bends(slopes)
+        means = bends.mean(axis=0)
+        firm = np.where(bends > _CERTAIN * means, bends, 0)
+        seconds = np.array([moments(problem.x, x, problem.columns.center).second for x in firm.T])
+        least = _FLOOR * np.outer(means, problem.columns.variance)
+        return np.column_stack([np.maximum(seconds, least), means])
 
     def cost(self, width: int, *, whole: bool) -> float:
         """Return the time that a Hessian in `width` columns would take, in passes; or infinity.
@@ -160,7 +178,7 @@ class Curvature:
         if chosen is not None and not (kept := chosen.ravel()[variables]).all():
             variables, scales, matrix = variables[kept], scales[kept], matrix[np.ix_(kept, kept)]
         is_coef = (variables + 1) % self.diagonal.shape[1] > 0
-        floor = 1e-24 * matrix.diagonal().max(initial=0) + 1e-200  # for rows that are all certain
+        floor = _FLOOR * matrix.diagonal().max(initial=0) + 1e-200
         roots = 1 / np.sqrt(matrix.diagonal() + l2 * is_coef * scales**2 + damping + floor)
         matrix = matrix * roots
         matrix *= roots[:, None]

@@ -114,6 +114,11 @@ class Descent:
         if self._problem.outputs > 1 and free is None and is_early:
             cost, whole = curvature.cost(len(columns), whole=False), False
         self._cost = cost
+        # Sweeps that are slow to settle still beat a large Hessian, for a while.
+        is_dear = cost > _CHEAP * max(self._unsettled, _UNSETTLED) and not has_failed
+        if self._has_sweeps and is_dear and (is_sweeping or is_outgrown):
+            curvature.blocks, curvature.is_whole = [], False
+            return False
         is_due = (
             has_failed or is_outgrown or is_sweeping or (cost < _CHEAP and not curvature.blocks)
         )

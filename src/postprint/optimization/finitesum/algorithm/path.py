@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.progress import progress
 from . import solver
+from .curvature import MAX_VARIABLES
 from .iterates import Iterate
 from .problem import CURVATURES, Problem
-from .reductions import scores_of
+from .reductions import gram, scores_of
 from .solver import Settings, Solver
 
 _STEPS_IN_DECADE = 3
@@ -72,6 +74,8 @@ class Fold:
         test: The rows to hold out.
         settings: The solver's.
         rng: This fold's own, so that threads change no result.
+        is_summed: Whether a penalty weighs the summed loss, as `C` does. It is then stronger on a
+            fold's fewer rows.
     """
 
     def __init__(
@@ -81,12 +85,12 @@ class Fold:
         test: Integers,
         settings: Settings,
         rng: np.random.Generator,
+        is_summed: bool,
     ) -> None:
         weights = problem.weights * np.bincount(train, minlength=len(problem.weights))
         self._problem, self._test = problem.reweighted(weights), test
         self._weights = problem.weights[test] / problem.weights[test].sum()
-        # A classifier's C weighs the summed loss, so the same C is stronger on fewer rows.
-        self._stiffness = 1 / float(weights.mean()) if problem.classes else 1.0
+        self._stiffness = 1 / float(weights.mean()) if is_summed else 1.0
         self._solver = Solver(self._problem, settings, rng)
         self.null = self._solver.null
 
@@ -134,13 +138,14 @@ def usable_splits(
 def default_grid(problem: Problem, l1_ratio: float) -> Grid:
     """Return strengths from one that holds every coefficient at zero to one that holds none.
 
-    The ends come from the largest and the smallest column, so the grid moves with their units.
+    The ends come from the largest column and the smallest, or the smallest part of one that the
+    others do not explain. So the grid moves with their units.
     """
     columns, bend = problem.columns, CURVATURES[problem.loss]
     pulls, null = _pulls(problem)
     if not (columns.live.any() and null and pulls.any()):
         return Grid(l1_ratio, np.ones(1))
-    smallest = float(problem.typical_squares()[columns.live].min())
+    smallest = min(float(problem.typical_squares()[columns.live].min()), _least_own(problem))
     # The strengths at which each penalty, by itself, starts to bind and lets go.
     tops, ends = [], []
     if l1_ratio > 0:
@@ -221,6 +226,22 @@ def _pulls(problem: Problem) -> tuple[Floats, float]:
     """Return the size of each coefficient's gradient at the null model, and its objective."""
     theta, value = problem.null_model()
     return np.abs(Iterate.of(problem).move_to(theta).gradient[:, :-1]), value
+
+
+def _least_own(problem: Problem) -> float:
+    """Return the least variance that a well-filled column has apart from the others.
+
+    Of a start time and an end time, it is that of the duration. Exact copies do not count.
+    """
+    columns = problem.columns
+    chosen = np.flatnonzero(columns.live & (columns.presence > 0.25))
+    if not 1 < len(chosen) <= min(MAX_VARIABLES, np.count_nonzero(problem.weights) / 2):
+        return math.inf
+    variances = columns.variance[chosen]
+    place = (chosen, columns.center[chosen], variances**-0.5)
+    products = gram(problem.x, problem.weights, *place, np.float64)[:-1, :-1]
+    factor, order, rank, _ = lapack.dpstrf(products, tol=1e-13)
+    return float((factor.diagonal() ** 2 * variances[order - 1])[:rank].min())
 
 
 def _has_turned(means: list[float]) -> bool:

@@ -18,6 +18,7 @@ from .reductions import Matrix, moments
 # Bounds on each loss's second derivative in a row's scores.
 CURVATURES = {SQUARED: 1.0, LOGISTIC: 0.25, MULTINOMIAL: 0.5}
 _ABSENT = 1e-15  # stands for the share of a class that has no weight
+_SAMPLED = 31  # rows, for a median
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Columns:
     """What one pass over the weighted rows tells of each column.
 
     Attributes:
-        center: Its mean, or 0 if there is no intercept to make up for taking that off.
+        center: Its mean, or 0 if there is no intercept to make up for taking that off. See also
+            `about_the_bulk`.
         variance: Its mean square about the center.
         presence: The share of rows in which it is not zero.
         live: Whether it varies. If not, its coefficient stays 0.
@@ -59,6 +61,24 @@ class Columns:
         variance = second - first * first
         live = variance > 1e-13 * second
         return cls(origin + first, variance * live, presence.copy(), live, repeats)
+
+    def about_the_bulk(self, x: Matrix, weights: Floats) -> Self:
+        """Center on the median those columns whose mean a few wild values have carried off.
+
+        A classifier can be certain of the wild rows, and then only the others count. Seen from
+        the mean they would be a constant, and so collinear with the intercept.
+        """
+        if not (filled := np.flatnonzero(self.presence > 0.25)).size:
+            return self
+        rows = np.flatnonzero(weights)
+        sample = x[rows[np.linspace(0, len(rows) - 1, _SAMPLED).astype(np.intp)]][:, filled]
+        sample = (sample.toarray() if sparse.issparse(x) else np.asarray(sample)).astype(np.float64)
+        median = np.sort(sample, axis=0)[_SAMPLED // 2]
+        distances, center = np.abs(sample - median), self.center.copy()
+        is_near = distances < 1e-2 * np.abs(median - self.center[filled])
+        is_wild = (is_near.mean(axis=0) > 0.5) & (is_near & (distances > 0)).any(axis=0)
+        center[filled] = np.where(is_wild & self.live[filled], median, center[filled])
+        return replace(self, center=center, variance=self.variance + (center - self.center) ** 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +129,9 @@ class Problem:
                 shift = far * columns.center
                 x = sparse.csr_array((x.data - shift[x.indices], x.indices, x.indptr), x.shape)
                 columns = Columns.of(x, weights, fit_intercept)
-        if fit_intercept and not classes:
+        if fit_intercept and classes:
+            columns = columns.about_the_bulk(x, weights)
+        elif fit_intercept:
             level = float(targets[weights.argmax()])
             targets = targets - level
         return cls(
@@ -152,6 +174,8 @@ class Problem:
         """Return the problem on the same rows, with other weights. 0 leaves a row out."""
         weights = weights / weights.mean()
         columns = Columns.of(self.x, weights, self.fit_intercept)
+        if self.fit_intercept and self.classes:
+            columns = columns.about_the_bulk(self.x, weights)
         return replace(self, weights=weights, columns=columns)
 
     def typical_squares(self, about_zero: bool = False) -> Floats:

@@ -33,14 +33,13 @@ _STEADY = 0.15  # sampling goes on while two checks gain under this share of the
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How to solve. The estimators describe all but `confirms`, which is the `Judge`'s."""
+    """How to solve. The estimators describe each field."""
 
     method: str = "auto"
     sampling: Sampling = "auto"
     step: str | float = "auto"
     tol: float
     max_iter: int
-    confirms: bool = True
 
     @property
     def is_free(self) -> bool:
@@ -94,7 +93,10 @@ class Solver:
         else:
             iterate = Iterate.of(problem, method)
             best = last = iterate.move_to(start)
-        judge = Judge(problem, self._curvature, self._null_value, settings.tol, settings.confirms)
+            # From a fit to other rows, or in other units, there may be no way back.
+            if start is not self.null and not best.objective <= 2 * self._null_value:
+                best = last = iterate.move_to(self.null)
+        judge = Judge(problem, self._curvature, self._null_value, settings.tol)
         history = history or [[0, best.objective, best.grad_norm, plan.step if plan else 1.0]]
         epoch, (gap, is_done) = int(history[-1][0]), judge.judge(best, iterate)
         checks = self._checks(iterate, best, plan, settings.max_iter - epoch)

@@ -26,6 +26,7 @@ from ..algorithm.orders import METHODS, Sampling
 from ..algorithm.problem import Problem
 from ..algorithm.reductions import Matrix, scores_of
 from ..algorithm.solver import HISTORY, Settings, Solver
+from ..algorithm.stopping import LOOSEST_TOL
 from ..files import model_file
 from ..files.model_file import Layout
 from .resuming import open_store
@@ -91,7 +92,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             method=self.method,
             sampling=self.sampling,
             step=self.step,
-            tol=check_number("tol", self.tol),
+            tol=min(check_number("tol", self.tol), LOOSEST_TOL),
             max_iter=check_count("max_iter", self.max_iter, most=MAX_CEILING),
         )
 
@@ -178,6 +179,7 @@ class FiniteSumClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         fit_intercept: Whether to add an intercept, which is not penalized.
         class_weight: A weight for each class, or `"balanced"`.
         tol: About the relative error of the scores. A fit stops once `gap_` is at most `tol**2`.
+            Above 1e-3 it counts as 1e-3.
         max_iter: The most passes over the rows.
         warm_start: Start from the last fit's coefficients.
         random_state: Seeds the order of the rows.

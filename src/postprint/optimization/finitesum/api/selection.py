@@ -4,7 +4,6 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -33,7 +32,7 @@ from .resuming import open_store
 Splits: TypeAlias = list[tuple[Integers, Integers]]
 
 # The folds only rank penalties, for which a relative gap of 4e-4, at the most, is enough.
-_FOLDS = Settings(tol=2e-2, max_iter=1000, confirms=False)
+_FOLDS = Settings(tol=2e-2, max_iter=1000)
 _THREADED_FROM = 300_000  # values in a pass; with fewer, the time goes to Python and threads queue
 
 
@@ -77,7 +76,7 @@ class Selecting(LinearModel):
                 f"cv: of the {len(problem.targets):,} samples, no fold has rows both to learn from "
                 "and to hold out. Give more rows of each class, or a fixed penalty."
             )
-        with cross_validation(problem, splits, grids, rng, self.n_jobs) as found:
+        with cross_validation(problem, splits, grids, rng, self.n_jobs, name == "Cs") as found:
             strength, ratio = float(found.strengths[found.best]), float(found.l1_ratios[found.best])
             self._solve(checked, strength, ratio)
         self.path_, self.l1_ratio_ = found, ratio
@@ -249,23 +248,23 @@ def cross_validation(
     grids: Sequence[Grid],
     rng: np.random.Generator,
     n_jobs: int | None = None,
+    is_summed: bool = False,
 ) -> Iterator[PenaltyPath]:
     """Yield the held-out losses at each penalty. They stay saved until the block succeeds."""
     passes = _FOLDS.max_iter * len(splits) * sum(len(grid.strengths) for grid in grids)
     if store := open_store(problem, passes, None):
         # Saved losses are kept as they are, so here the name must depend on every row.
-        probe = scores_of(problem.x, np.cos(np.arange(problem.x.shape[1])))
+        deviations = np.sqrt(np.where(problem.columns.live, problem.columns.variance, 1))
+        probe = scores_of(problem.x, np.cos(np.arange(len(deviations))) / deviations)
         rows = [np.append(part, -1) for split in splits for part in split]
-        named = ([grid.l1_ratio for grid in grids], problem.fit_intercept)
+        named = ([grid.l1_ratio for grid in grids], problem.fit_intercept, is_summed)
         store = open_store(problem, passes, named, probe, *rows, *(x.strengths for x in grids))
-    # Without the Hessian's word, a weak penalty on collinear columns could stop too early.
-    settings = replace(_FOLDS, confirms=problem.x.shape[1] * problem.outputs <= 100)
     with store:
         with _threads(n_jobs, len(splits), problem) as each:
             rngs = rng.spawn(len(splits))
             folds = list(
                 each(
-                    lambda split, own: Fold(problem, split[0], split[1], settings, own),
+                    lambda split, own: Fold(problem, split[0], split[1], _FOLDS, own, is_summed),
                     splits,
                     rngs,
                 )

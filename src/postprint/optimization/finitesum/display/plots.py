@@ -37,7 +37,9 @@ def save_path_plot(
 ) -> Path:
     """Draw the held-out loss, and the watched coefficients, which have these names."""
     best, means = found.best, found.losses.mean(axis=1)
-    errors = found.losses.std(axis=1) / np.sqrt(max(found.losses.shape[1] - 1, 1))
+    # Some folds are harder at every penalty, which says nothing of which penalty is better.
+    excesses = found.losses - found.losses[best]
+    errors = excesses.std(axis=1) / np.sqrt(max(found.losses.shape[1] - 1, 1))
     # A logarithmic axis has no place for 0, so no penalty is drawn a decade past the weakest.
     weakest = found.strengths[found.strengths > 0].min(initial=1)
     strengths = np.where(found.strengths > 0, found.strengths, weakest / 10)
@@ -48,7 +50,7 @@ def save_path_plot(
             [line] = left.plot(strengths[rows], means[rows], ".-", label=f"L1 share {ratio:g}")
             low, high = (means - errors)[rows], (means + errors)[rows]
             left.fill_between(strengths[rows], low, high, color=line.get_color(), alpha=0.15, lw=0)
-        left.set(ylabel=f"held-out {loss}, ± standard error", title=title)
+        left.set(ylabel=f"held-out {loss}", title=title)
         if not own.all():
             left.legend()
         largest = np.argsort(-np.abs(found.effects[best]), kind="stable")[:_NAMED]
