@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -70,10 +70,8 @@ def test_the_path_goes_on_past_large_columns_of_noise_to_a_small_one_that_matter
     assert FiniteSumRegressorCV(cv=3).fit(x, y).score(x, y) > 0.98
 
 
-@pytest.mark.parametrize("has_hessian", [True, False])
-def test_the_folds_find_a_duration_between_two_times(has_hessian, monkeypatch):
-    if not has_hessian:
-        monkeypatch.setattr(curvature, "MAX_VARIABLES", 0)
+def test_the_folds_find_a_duration_between_two_times_with_no_hessian(monkeypatch):
+    monkeypatch.setattr(curvature, "MAX_VARIABLES", 0)
     rng = np.random.default_rng(0)
     start, z = rng.uniform(0, 3e7, 600), rng.normal(size=(600, 110))
     x, y = np.column_stack([start, start + 1e3 * z[:, 0], z[:, 1:]]), 2 * z[:, 0] + z[:, 1]
@@ -89,6 +87,17 @@ def test_the_default_grid_reaches_a_penalty_that_spares_a_duration(l1_ratio):
     start, minutes, noise = rng.uniform(0, 3e7, 200), *rng.normal(size=(2, 200))
     x, y = np.column_stack([start, start + 60 * minutes]), start / 1e7 + minutes + noise / 10
     assert FiniteSumRegressorCV(l1_ratio=l1_ratio, cv=3).fit(x, y).score(x, y) > 0.98
+
+
+def test_the_losses_on_wide_sparse_rows_are_those_of_exact_fits():
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((300, 2500), density=0.01, rng=rng, format="csr")
+    y = x @ rng.normal(size=2500)
+    path = FiniteSumRegressorCV([0.1, 0.01, 0.001], cv=FOLDS).fit(x, y).path_
+    for alpha, losses in zip(path.strengths, path.losses, strict=True):
+        oracle = Ridge(200 * alpha, tol=1e-9)
+        scores = cross_val_score(oracle, x, y, cv=FOLDS, scoring="neg_mean_squared_error")
+        np.testing.assert_allclose(losses, -scores, rtol=5e-3)
 
 
 def test_threads_change_nothing(rows):

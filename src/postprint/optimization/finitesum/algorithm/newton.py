@@ -31,13 +31,20 @@ _BACKTRACKS = 25
 _STALLED = 20  # steps in which neither the objective nor the gradient reached a new low
 
 
+_Pair = tuple[Floats, Floats, float]  # a step, the change of the gradient, and their product
+
+
+def _pair(move: Floats, change: Floats) -> _Pair:
+    return move, change, float(np.vdot(move, change))
+
+
 class Descent:
     """One run, from the point at which `iterate` stands. It yields after every pass."""
 
     def __init__(self, iterate: Iterate, point: Point, curvature: Curvature) -> None:
         self._iterate, self._point, self._curvature = iterate, point, curvature
         self._problem = iterate.problem
-        self._pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+        self._pairs: deque[_Pair] = deque(maxlen=_MEMORY)
         self._gains: list[float] = []  # of each step since the curvature was last measured
         self._blocks: object = None  # those that the factors were made from
         self._factors: list[Factor] = []
@@ -159,7 +166,7 @@ class Descent:
         if curvature.is_whole:
             return self._proximal()
         # Curvature in the entries that are held at zero says nothing about this step.
-        pairs = [(move * free, change * free) for move, change in self._pairs]
+        pairs = [_pair(move * free, change * free) for move, change, _ in self._pairs]
         step = self._quasi_newton(point.residual * free, pairs)
         return np.where((point.theta == 0) & (step * point.residual > 0), 0, step)
 
@@ -175,7 +182,7 @@ class Descent:
         pull = max(np.abs(residual[x.variables] * x.scales).max(initial=0) for x in blocks)
         self._damping, self._shortest = self._caution * float(pull), 1.0
 
-    def _quasi_newton(self, gradient: Floats, pairs: list[tuple[Floats, Floats]]) -> Floats:
+    def _quasi_newton(self, gradient: Floats, pairs: list[_Pair]) -> Floats:
         """Return the L-BFGS step, by the two-loop recursion."""
         l2 = self._problem.l2
         # Sparse rows leave many directions to L2 alone, and those want it as their scale (Hsia,
@@ -190,7 +197,7 @@ class Descent:
                 result.ravel()[factor.variables] = factor.solve(vector.ravel())
             return result
 
-        bent = [(s, y, bend) for s, y in pairs if (bend := float(np.vdot(s, y))) > 1e-300]
+        bent = [pair for pair in pairs if pair[2] > 1e-300]
         step, shares = -gradient, []
         for move, change, bend in reversed(bent):
             shares.append(np.vdot(move, step) / bend)
@@ -240,7 +247,7 @@ class Descent:
                 # Too small to see in the objective. The trapezoid rule gives it from the gradients.
                 gain = promised - float(np.vdot(point.gradient - start.gradient, move)) / 2
             if gain >= 1e-4 * promised:
-                self._pairs.append((move, point.gradient - start.gradient))
+                self._pairs.append(_pair(move, point.gradient - start.gradient))
                 self._gains.append(gain)
                 self._point, self._steps = point, self._steps + 1
                 self._shortest = min(self._shortest, size)

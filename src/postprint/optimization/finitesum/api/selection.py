@@ -19,11 +19,12 @@ from postprint.core.arrays import Integers
 from postprint.core.checks import MAX_WORKERS, check_count, check_number
 from postprint.core.errors import InputError
 from postprint.core.files import PathLike
+from ..algorithm.curvature import MAX_VARIABLES
 from ..algorithm.inputs import reported_as_input
 from ..algorithm.orders import Sampling
 from ..algorithm.path import Fold, Grid, PenaltyPath, default_grid, follow_path, usable_splits
 from ..algorithm.problem import Problem
-from ..algorithm.reductions import scores_of
+from ..algorithm.reductions import is_thin, scores_of
 from ..algorithm.solver import Settings
 from ..algorithm.stochastic import make_plan
 from .estimators import Checked, FiniteSumClassifier, FiniteSumRegressor, LinearModel
@@ -33,6 +34,8 @@ Splits: TypeAlias = list[tuple[Integers, Integers]]
 
 # The folds only rank penalties, for which a relative gap of 4e-4, at the most, is enough.
 _FOLDS = Settings(tol=2e-2, max_iter=1000)
+# On text the gap is bounded by L2 alone, which overstates it many times once L2 is weak.
+_TEXT_FOLDS = Settings(tol=5e-2, max_iter=1000)
 _THREADED_FROM = 300_000  # values in a pass; with fewer, the time goes to Python and threads queue
 
 
@@ -259,12 +262,14 @@ def cross_validation(
         rows = [np.append(part, -1) for split in splits for part in split]
         named = ([grid.l1_ratio for grid in grids], problem.fit_intercept, is_summed)
         store = open_store(problem, passes, named, probe, *rows, *(x.strengths for x in grids))
+    is_wide = is_thin(problem.x) and problem.x.shape[1] > max(problem.x.shape[0], MAX_VARIABLES)
+    settings = _TEXT_FOLDS if is_wide and not any(x.l1_ratio for x in grids) else _FOLDS
     with store:
         with _threads(n_jobs, len(splits), problem) as each:
             rngs = rng.spawn(len(splits))
             folds = list(
                 each(
-                    lambda split, own: Fold(problem, split[0], split[1], _FOLDS, own, is_summed),
+                    lambda split, own: Fold(problem, split[0], split[1], settings, own, is_summed),
                     splits,
                     rngs,
                 )
