@@ -99,8 +99,7 @@ def test_whole_weights_equal_repeated_rows(rows, layout):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [FiniteSumClassifier, FiniteSumRegressor])
 def test_scikit_learn_checks_pass(kind):
-    # They compare weighted with repeated rows to 7 digits, so need a tight tolerance.
-    check_estimator(kind(tol=1e-9))
+    check_estimator(kind())
 
 
 def test_grid_search_in_a_pipeline_agrees_with_scikit_learn(rows):

@@ -121,7 +121,7 @@ def test_a_class_of_one_row_does_not_sway_the_choice(rows):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [FiniteSumClassifierCV, FiniteSumRegressorCV])
 def test_scikit_learn_checks_pass(kind):
-    check_estimator(kind([0.01 if kind is FiniteSumRegressorCV else 1], cv=2, tol=1e-9))
+    check_estimator(kind([0.01 if kind is FiniteSumRegressorCV else 1], cv=2))
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,17 @@ def test_a_given_penalty_is_scored_at_its_own_strength(run, table):
     assert found.json["held_out"]["loss"] < -shares @ np.log(shares) - 0.05
 
 
+def test_both_forms_of_an_accent_are_one_category_and_one_class(run, table):
+    cafe = np.resize(["caf\u00e9", "cafe\u0301"], 120)
+    table.assign(
+        color=np.where(table["color"] == "red", cafe, "blue"),
+        late=np.where(table["late"] == "yes", cafe, "no"),
+    ).to_csv("mixed.csv", index=False)
+    clean, mixed = (run(f"fit {x}.csv --target late --out m").json for x in ("rows", "mixed"))
+    assert mixed["objective"] == pytest.approx(clean["objective"])
+    assert run("predict m mixed.csv").json["warnings"] == []
+
+
 def test_auto_penalties_are_chosen_saved_and_drawn(run, table):
     line = "fit rows.csv --target late --ignore amount --folds 2 --l1 auto --out m --plot path.svg"
     found, model = run(line).json, FiniteSumClassifierCV.load("m")

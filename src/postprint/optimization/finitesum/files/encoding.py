@@ -1,5 +1,6 @@
 """From a user's file to a matrix: numbers standardized, and text one-hot coded."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -149,7 +150,7 @@ def _choose_columns(
 
 
 def _read_labels(table: Table, target: str, loss: str | None) -> NDArray[Any]:
-    labels: NDArray[Any] = np.array(table.text(target))
+    labels: NDArray[Any] = np.array(_composed(table.text(target)))
     if (blank := np.flatnonzero(labels == "")).size:
         place = table.place(int(blank[0]), target)
         raise InputError(f"{place}: the label is missing. Fill it in, or drop the row.")
@@ -206,9 +207,14 @@ def _moments(numbers: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     return means, np.where(scales > 0, scales, 1.0)
 
 
+def _composed(cells: Sequence[str]) -> list[str]:
+    """Return text with each accent in one form. macOS may store it apart from its letter."""
+    return [unicodedata.normalize("NFC", cell) for cell in cells]
+
+
 def _read_categories(table: Table, name: str) -> list[str]:
     """Return a column's text. A code that one program writes as 6, another writes as 6.0."""
-    cells = table.text(name)
+    cells = _composed(table.text(name))
     return [cell.removesuffix(".0") if cell[:-2].lstrip("-").isdigit() else cell for cell in cells]
 
 
@@ -245,7 +251,8 @@ def _join(numbers: Floats, table: Table, layout: Layout) -> Matrix:
 
 
 def _one_hot(table: Table, name: str, values: list[str]) -> Matrix:
-    cells, positions = _read_categories(table, name), {v: j for j, v in enumerate(values)}
+    cells = _read_categories(table, name)
+    positions = {value: j for j, value in enumerate(_composed(values))}
     codes = np.array([positions.get(cell, -1) for cell in cells], dtype=np.int32)
     if (unseen := np.flatnonzero(codes < 0)).size:
         new = listing(map(quoted, dict.fromkeys(cells[row] for row in unseen)), limit=3)
