@@ -8,7 +8,7 @@ from postprint.llm import ScriptedModel
 from postprint.optimization.branching import Policy
 from postprint.optimization.branching.algorithm.features import FEATURES
 from postprint.optimization.branching.api import search
-from postprint.optimization.branching.display import describe_policy
+from postprint.optimization.branching.display.text import describe_policy
 from postprint.optimization.branching.files import generators
 
 
@@ -25,6 +25,8 @@ def read_with_highs(path):
         ("auction", "60,1000", (60, 1000), pytest.approx(5000, rel=0.08)),
         ("setcover", "200,300", (200, 300), pytest.approx(3000, rel=0.08)),
         ("indset", "50,4", (4 * 46, 50), 2 * 4 * 46),
+        ("knapsack", "30,5", (5, 30), 150),
+        ("assignment", "18,4", (22, 72), 144),
     ],
 )
 def test_generated_files_have_their_size(postprint, tmp_path, family, size, shape, entries):
@@ -34,7 +36,20 @@ def test_generated_files_have_their_size(postprint, tmp_path, family, size, shap
     assert (first.num_row_, first.num_col_) == shape
     assert len(first.a_matrix_.value_) == entries
     assert set(first.integrality_) == {highspy.HighsVarType.kInteger}
-    assert list(first.a_matrix_.index_) != list(second.a_matrix_.index_)
+    one, other = ([*lp.a_matrix_.index_, *lp.a_matrix_.value_] for lp in (first, second))
+    assert one != other
+
+
+def test_facility_location_serves_every_customer_from_open_sites(tmp_path):
+    (path,) = generators.generate("facility", tmp_path, count=1, size=(6, 4))
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel(str(path))
+    highs.run()
+    is_open, shares = np.split(np.array(highs.getSolution().col_value), [4])
+    assert np.reshape(shares, (6, 4)).sum(axis=1) == pytest.approx(1)
+    assert (np.reshape(shares, (6, 4)) <= is_open + 1e-6).all()
+    assert highs.getLp().integrality_.count(highspy.HighsVarType.kInteger) == 4
 
 
 def test_generating_replaces_only_generated_files(postprint, write, tmp_path):
@@ -54,6 +69,7 @@ def test_a_comment_cannot_control_the_terminal():
 
 def test_the_graph_grows_by_preferential_attachment():
     edges = generators.independent_set(2000, 3, np.random.default_rng(0)).rows
+    edges = [tuple(row.coefficients) for row in edges]
     assert len(set(edges)) == len(edges)
     assert np.bincount(np.ravel(edges)).max() > 60  # attaching uniformly gives about 30
 
@@ -79,7 +95,9 @@ def test_tune_compare_and_solve_follow_each_other(postprint, auctions, bare, tmp
     tuned = run("tune", "start", *auctions[:2], "--calls", 3, "--out", policy)
     assert tuned["after"] <= tuned["before"]
     assert tuned["program"] == Policy.load(policy).text
-    compared = run("compare", policy, *auctions[2:4], "--seeds", 2, "--out", report)
+    compared = run(
+        "compare", policy, *auctions[2:4], "--seeds", 2, "--keep-settings", "--out", report
+    )
     assert {"time_ratio", "interval", "node_ratio", "wins", "verdict", "origin"} < set(compared)
     assert len(compared["runs"]) == 2 * 2 * 3
     assert json.loads(report.read_text())["runs"] == compared["runs"]
@@ -105,7 +123,9 @@ def test_every_output_says_who_wrote_the_program(
     monkeypatch.setattr(search, "connect", lambda spec: model)
     policy, folder = tmp_path / "p.branch", auctions[0].parent
     short = ["--calls", 1, "--out", policy]
-    found = postprint("branching", "discover", folder, "--iterations", 1, *short, *llm)
+    found = postprint(
+        "branching", "discover", folder, "--iterations", 1, *short, "--keep-settings", *llm
+    )
     assert found.status == 0
     assert "Verdict: keep_default. SCIP's default (relpscost) is faster" in found.out
     assert said in found.out

@@ -1,7 +1,7 @@
-"""Discover a short, readable branching formula for a family of integer programs.
+"""Find fast SCIP settings and a short branching formula for a family of integer programs.
 
-`discover` searches for a `Policy` on your files and tests it on those it has not seen. `attach`
-puts it into a PySCIPOpt model.
+`discover` searches for both on your files, and tests them on those it has not seen. `attach` puts
+the winner, a `Policy`, into a PySCIPOpt model.
 """
 
 from postprint.core import extras

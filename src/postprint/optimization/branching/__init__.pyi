@@ -7,4 +7,5 @@ from .api.search import Discovery as Discovery
 from .api.search import discover as discover
 from .api.search import tune as tune
 from .api.solving import solve as solve
+from .display.plots import plot_times as plot_times
 from .files.policies import Policy as Policy

@@ -1,23 +1,28 @@
 """`postprint branching`. Heavy imports are inside the verbs, so that `--help` stays quick."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError
-from postprint.core.files import check_output_folder
+from postprint.core.files import check_output_folder, check_plot
 from postprint.core.serialization import plain
 from postprint.core.text import format_number, format_table
 from .algorithm.features import FEATURES, NATIVE_ONLY
-from .files.policies import Policy
-from .options import DiscoverOptions, SettingsName, SolveOptions, TuneOptions
+from .options import DiscoverOptions, KeepSettings, SettingsName, SolveOptions, TuneOptions
+
+if TYPE_CHECKING:
+    from .algorithm.comparison import Comparison
+    from .files.policies import Policy
 
 app = method_app(
     "branching",
-    details="A policy is a short formula that tells SCIP which variable to branch on. It changes "
-    "the time to the optimum, not the optimum, and suits only problems like those it was found on.",
+    details="A policy is a short formula that tells SCIP which variable to branch on, and the "
+    "settings that go with it. It changes the time to the optimum, not the optimum, and suits only "
+    "problems like those it was found on.",
     example=["postprint branching discover problems/ --out my.branch", "postprint branching demo"],
 )
 
@@ -40,32 +45,49 @@ _PolicyOut = Annotated[Path, typer.Option(metavar="P.branch", help="The policy f
     ],
 )
 def discover(
-    *, files: _Files, out: _PolicyOut, options: DiscoverOptions, tuning: TuneOptions
+    *,
+    files: _Files,
+    out: _PolicyOut,
+    plot: flags.Plot = None,
+    options: DiscoverOptions,
+    tuning: TuneOptions,
 ) -> Result:
-    """Search for a policy on 8 files, and test it against SCIP's default on the rest.
+    """Find fast settings and a policy on 8 files, and test them on the rest.
 
-    Give 12 files or more. After an interrupt, the same command resumes.
+    Give 12 files or more. The settings are also written to P.branch.set, for plain SCIP. After
+    an interrupt, the same command resumes.
     """
-    from . import display
     from .api import search
+    from .display import text as display
 
+    check_plot(plot, inputs=[out])
     found = search.discover(files, out=out, **vars(options), **vars(tuning))
-    names = ("proposals", "invalid", "duplicates", "history", "split", "solves", "search_seconds")
+    names: tuple[str, ...] = (
+        "proposals",
+        "invalid",
+        "duplicates",
+        "history",
+        "split",
+        "solves",
+        "search_seconds",
+    )
+    names += ("switches", "race")
     data = {**_about(found.policy), **plain(found.comparison)}
     data |= {name: getattr(found, name) for name in names}
     summary = (
         f"{display.describe_policy(found.policy)}\n"
+        f"{display.describe_race(found.switches, len(found.race))}\n"
         f"{display.describe_search(found.history, found.solves, found.search_seconds)}\n\n"
         f"{display.describe_comparison(found.comparison)}"
     )
-    return finish(data, summary, [out])
+    return finish(data, summary, search.outputs_of(out), plot, _drawer(found.comparison))
 
 
 @verb(app, example="postprint branching tune general train/ --out tuned.branch")
 def tune(*, policy: _Policy, files: _Files, out: _PolicyOut, options: TuneOptions) -> Result:
     """Tune a policy's parameters on some files. Then test it on others, with `compare`."""
     from .api.search import run_tuning
-    from .display import describe_policy
+    from .display.text import describe_policy
 
     tuned = run_tuning(policy, files, out=out, **vars(options))
     before, after = (format_number(each, digits=3) for each in (tuned.before, tuned.after))
@@ -90,16 +112,27 @@ def compare(
         Path | None,
         typer.Option(metavar="FILE", help="Also write the JSON. Only then does a rerun resume."),
     ] = None,
+    plot: flags.Plot = None,
+    keep_settings: KeepSettings = False,
     options: SolveOptions,
 ) -> Result:
-    """Time a policy against SCIP's relpscost and pscost, and say whether to use it."""
+    """Time a policy and settings against SCIP's relpscost and pscost, and say what to use."""
     from .api import comparison
-    from .display import describe_comparison, describe_origin
+    from .display.text import describe_comparison, describe_origin
+    from .files.policies import Policy
 
     loaded = Policy.load(policy)
-    found = comparison.compare({"policy": policy}, files, seeds=seeds, out=out, **vars(options))
+    check_plot(plot, inputs=[policy, out])
+    found = comparison.compare(
+        {"policy": policy},
+        files,
+        seeds=seeds,
+        keep_settings=keep_settings,
+        out=out,
+        **vars(options),
+    )
     summary = f"{describe_comparison(found)}\n{describe_origin(loaded.origin)}"
-    return finish({**_about(loaded), **plain(found)}, summary, [out])
+    return finish({**_about(loaded), **plain(found)}, summary, [out], plot, _drawer(found))
 
 
 @verb(app, example="postprint branching solve my.branch monday.mps --out monday.sol")
@@ -117,9 +150,10 @@ def solve(
     ] = None,
     seed: flags.Seed = 0,
 ) -> Result:
-    """Solve one file by a policy. The exit status is 1 if no solution is found."""
+    """Solve one file by a policy and its settings. The exit status is 1 if no solution is found."""
     from .api import solving
-    from .display import describe_origin, describe_solve
+    from .display.text import describe_origin, describe_solve
+    from .files.policies import Policy
 
     origin = Policy.load(policy).origin
     found = solving.solve(
@@ -137,7 +171,8 @@ def solve(
 def generate(
     *,
     family: Annotated[
-        Literal["auction", "setcover", "indset"], typer.Argument(help="The kind of problem.")
+        Literal["auction", "setcover", "indset", "facility", "knapsack", "assignment"],
+        typer.Argument(help="The kind of problem."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the LP files.")],
     count: Annotated[
@@ -147,7 +182,8 @@ def generate(
         str | None,
         typer.Option(
             metavar="A,B",
-            help="items,bids (50,200); rows,columns (200,200); or nodes,affinity (110,10).",
+            help="By family: items,bids (50,200); rows,columns (200,200); nodes,affinity (110,10); "
+            "customers,sites (30,30); items,constraints (30,5); jobs,agents (18,4).",
         ),
     ] = None,
     seed: flags.Seed = 0,
@@ -180,20 +216,29 @@ def demo(*, out: flags.DemoFolder = Path("branching-demo"), seed: flags.Seed = 0
     from .files import generators
 
     folder, policy = check_output_folder(out) / "auctions", out / "auction.branch"
-    files = generators.generate("auction", folder, count=16, size=(30, 120), seed=seed)
-    common = ["--settings", "lean", "--seed", seed]
+    files = generators.generate("auction", folder, count=16, size=(22, 80), seed=seed)
+    search = ["--iterations", 1, "--calls", 4, "--budget", 4, "--plot", out / "times.png"]
     return run_demo(
         app,
         intro="Synthetic example: 16 small auctions, and a very short search.",
         inputs=files,
         commands=[
-            ["discover", folder, "--out", policy, "--iterations", 1, "--calls", 4, *common],
-            ["solve", policy, files[0], "--out", out / "auction-001.sol", *common],
+            ["discover", folder, "--out", policy, *search, "--seed", seed],
+            ["solve", policy, files[0], "--out", out / "auction-001.sol", "--seed", seed],
         ],
     )
 
 
-def _about(policy: Policy) -> dict[str, Any]:
+def _drawer(comparison: "Comparison") -> Callable[[Path], Path]:
+    def draw(path: Path) -> Path:
+        from .display.plots import plot_times
+
+        return plot_times(comparison, path)
+
+    return draw
+
+
+def _about(policy: "Policy") -> dict[str, Any]:
     return {"program": policy.text, "origin": policy.origin}
 
 

@@ -12,6 +12,11 @@ from postprint.core.errors import check_choice
 DEFAULT_TIME_LIMIT = 300.0
 
 Objective = Literal["nodes", "time", "gap"]
+Verdict = Literal["use_policy", "use_settings", "keep_default"]
+Parameters = dict[str, bool | int | float | str]  # SCIP's, by name
+KeepSettings = Annotated[
+    bool, typer.Option("--keep-settings", help="Try no settings other than those given.")
+]
 SettingsName = Annotated[
     str, typer.Option(metavar="NAME", help="SCIP's settings: default, paper, lean or a .set file.")
 ]
@@ -60,8 +65,9 @@ class DiscoverOptions:
     ] = None
     search_settings: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Settings for the search alone. lean is much quicker."),
+        typer.Option(metavar="NAME", help="Settings for the policy's search alone."),
     ] = None
+    keep_settings: KeepSettings = False
 
 
 def check_conditions(objective: object, time_limit: object, calls: object, seed: object) -> None:

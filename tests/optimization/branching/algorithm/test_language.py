@@ -256,7 +256,7 @@ def test_the_first_format_still_opens():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "line 1: .*Upgrade"),
+        ('"format_version": 1', '"format_version": 3', "line 1: .*Upgrade"),
         ("branching.policy", "oscs.gate", "line 1: expected the kind"),
         ('"builtin"}', '"buil', "line 1: .*damaged"),
         ("builtin", "oracle", "line 1: .*damaged"),

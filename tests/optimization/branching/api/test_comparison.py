@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -25,7 +23,7 @@ def race(auctions, fake_solver):
             return {"seconds": pscost if request["rule"] == "pscost" else 1.0}
 
         fake_solver(answer)
-        return compare("general", auctions[: len(times)], **options)
+        return compare("general", auctions[: len(times)], keep_settings=True, **options)
 
     return run
 
@@ -81,11 +79,17 @@ def test_a_policy_that_never_branched_is_not_recommended(race):
     assert found.verdict == "keep_default"
 
 
-@pytest.mark.parametrize(("pscost", "wins"), [(0.2, True), (0.8, False)])
-def test_it_says_when_the_plain_rule_wins(race, pscost, wins):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        race([0.5, 0.6], pscost=pscost)
-    assert any("baseline_faster" in str(each.message) for each in caught) == wins
+@pytest.mark.parametrize(
+    ("pscost", "verdict", "settings"),
+    [
+        (0.2, "use_settings", {"branching/pscost/priority": 999_999}),
+        (0.51, "use_settings", {"branching/pscost/priority": 999_999}),  # the policy adds 2%
+        (0.8, "use_policy", {}),
+    ],
+)
+def test_the_plain_rule_wins_unless_the_policy_adds_to_it(race, pscost, verdict, settings):
+    found = race([0.5, 0.5], pscost=pscost)
+    assert (found.verdict, found.settings) == (verdict, settings)
 
 
 def test_the_plain_rule_is_not_recommended_on_noise(auctions, fake_solver):
@@ -93,14 +97,25 @@ def test_the_plain_rule_is_not_recommended_on_noise(auctions, fake_solver):
     fake_solver(
         lambda request: {"seconds": next(pscost)} if request.get("rule") == "pscost" else {}
     )
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        compare("general", auctions[:3])
-    assert not any("baseline_faster" in str(each.message) for each in caught)
+    assert compare("general", auctions[:3]).verdict == "keep_default"
+
+
+def test_lean_is_tried_beside_a_policy_that_carries_no_settings(auctions, fake_solver):
+    def answer(request):
+        is_lean = "separating/gomory/freq = -1" in (request["settings"][1] or "")
+        return {"seconds": (0.25 if is_lean else 1) * (0.8 if "policy" in request else 1)}
+
+    fake_solver(answer)
+    found = compare("general", auctions[:3])
+    worth = {each["part"]: each["time_ratio"] for each in found.parts}
+    assert worth == pytest.approx({"settings": 0.25, "policy": 0.8, "both": 0.2})
+    assert (found.verdict, found.winner) == ("use_settings", "lean")
+    assert (found.time_ratio, found.settings["presolving/maxrestarts"]) == (pytest.approx(0.8), 0)
 
 
 def test_real_rules_search_different_trees_to_one_optimum(auctions, bare):
     policies = [Policy.parse("score = 1"), Policy.parse("score = dual_weight"), "general"]
-    found = compare(policies, auctions[:2], baselines=["pscost"], settings=bare)
+    found = compare(policies, auctions[:2], baselines=["pscost"], settings=bare, keep_settings=True)
     names = ["policy", "policy 2", "general", "relpscost", "pscost"]
     assert [each["rule"] for each in found.rules] == names
     assert len({each["nodes"] for each in found.rules}) == 5
@@ -116,7 +131,7 @@ def test_an_unknown_baseline_is_refused(auctions):
 @pytest.mark.parametrize("priority", [1_000_000, 536_870_911])
 def test_a_settings_file_cannot_put_its_own_rule_in_every_place(auctions, bare, write, priority):
     def trees(settings):
-        runs = compare("general", auctions[0], settings=settings).runs
+        runs = compare("general", auctions[0], settings=settings, keep_settings=True).runs
         return [(run["rule"], run["nodes"], run["branchings"]) for run in runs]
 
     favoring = write("my.set", f"{bare.read_text()}\nbranching/pscost/priority = {priority}\n")

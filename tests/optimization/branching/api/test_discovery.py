@@ -1,3 +1,5 @@
+import functools
+import json
 import warnings
 import zlib
 from collections import Counter
@@ -8,9 +10,12 @@ import pytest
 from postprint import PostprintWarning
 from postprint.core.errors import InputError, UnavailableError
 from postprint.llm import Completion, ScriptedModel
-from postprint.optimization.branching import Policy, discover
+from postprint.optimization import branching
+from postprint.optimization.branching import Policy
 from postprint.optimization.branching.algorithm.features import FEATURES
 from postprint.optimization.branching.algorithm.formula import BUILTINS
+
+discover = functools.partial(branching.discover, keep_settings=True)  # test_race.py has the race
 
 # A planted world: each of these features multiplies the nodes of a policy that uses it.
 EFFECTS = {"conflict": 0.3, "cand_share": 0.5, "obj": 0.7, "degree": 4.0}
@@ -52,10 +57,11 @@ def test_a_scripted_model_drives_repair_duplicates_and_the_filter(auctions, fake
     requests = fake_solver(planted)
     retuned_start = BUILTINS["start"].replace("1.0", "0.3").replace("gain", "g")
     replies = ["score = np.sqrt(frac)", fenced(GOOD), fenced(retuned_start), "Sorry.", "import os"]
-    model = ScriptedModel([*replies, fenced("w = param(1, 0, 2)\nscore = w*degree")])
-    found = discover(auctions, llm=model, iterations=4, calls=3)
-    assert outcomes(found) == ["improved", "duplicate", "invalid", "filtered"]
-    assert (found.proposals, found.invalid, found.duplicates) == (4, 1, 1)
+    replies.insert(3, fenced("w = param(1, 0, 2)\nscore = w*degree"))
+    model = ScriptedModel([*replies, fenced(GOOD)])
+    found = discover(auctions, llm=model, iterations=5, calls=3)
+    assert outcomes(found) == ["improved", "duplicate", "filtered", "invalid", "duplicate"]
+    assert (found.proposals, found.invalid, found.duplicates) == (5, 1, 2)
     assert (found.policy.origin, found.policy.features) == ("llm:scripted", ("conflict",))
     assert sum("degree" in each.get("policy", "") for each in requests) == 4  # never tuned
 
@@ -73,7 +79,7 @@ def test_after_five_useless_proposals_mutation_takes_over(auctions, fake_solver)
     with pytest.warns(PostprintWarning, match="llm_abandoned"):
         found = discover(auctions, llm=model, iterations=7, calls=1)
     assert [row["origin"] for row in found.history] == ["llm:scripted"] * 5 + ["mutation"] * 2
-    assert (model.calls, found.policy.origin) == (5, "mutation")
+    assert (model.calls, found.policy.origin) == (2 + 4, "mutation")  # two programs, and a batch
 
 
 def test_mutation_never_passes_off_a_models_program_as_its_own(auctions, fake_solver):
@@ -84,6 +90,19 @@ def test_mutation_never_passes_off_a_models_program_as_its_own(auctions, fake_so
     assert not any("tanh" in row["program"] for row in found.history if row["origin"] == "mutation")
 
 
+def test_a_local_model_writes_terms_and_hears_what_came_of_them(auctions, fake_solver):
+    fake_solver(planted)
+    terms = ["conflict * frac", "degree", "frac * conflict", "__import__('os')", *["obj"] * 4]
+    model = ScriptedModel([json.dumps({"term": term}) for term in terms], name="hf/small")
+    found = discover(auctions, llm=model, iterations=5, calls=1)
+    assert outcomes(found)[:4] == ["improved", "filtered", "duplicate", "invalid"]
+    assert (found.policy.origin, model.calls) == ("llm:hf/small", 8)
+    assert "norm(conflict * frac)" in found.policy.text
+    first, later = model.conversations[0], model.conversations[-1]
+    assert first[0] == later[0]  # which a local model reads only once
+    assert all(part in later[1]["content"] for part in ("conflict * frac (costs 12", "degree (wor"))
+
+
 def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(auctions, fake_solver, tmp_path):
     def answer(request):
         if len(requests) == interrupt:
@@ -91,7 +110,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(auctions, fake
         return planted(request)
 
     def new_model():
-        return ScriptedModel([Completion("score = obj", "length"), *[GOOD] * 6])
+        return ScriptedModel([Completion("score = obj", "length"), *[GOOD] * 7])
 
     def run(model):
         with warnings.catch_warnings(action="ignore", category=PostprintWarning):
@@ -106,10 +125,10 @@ def test_a_resumed_run_equals_an_unbroken_one_and_repeats_nothing(auctions, fake
         with pytest.raises(KeyboardInterrupt):
             run(model)
         assert run(model) == unbroken
-        assert model.calls == 7
+        assert model.calls == 2 + 2 + 4
         assert len(requests) == solves + 1  # the solve that was interrupted
         assert Policy.load(tmp_path / "p.branch") == unbroken.policy
-        assert [path.name for path in tmp_path.iterdir()] == ["p.branch"]
+        assert {path.name for path in tmp_path.iterdir()} == {"p.branch", "p.branch.set"}
 
 
 def test_a_resumed_run_refuses_other_settings_but_can_be_cut_short(auctions, fake_solver, tmp_path):

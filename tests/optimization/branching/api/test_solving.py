@@ -137,11 +137,6 @@ def test_a_problem_may_have_no_objective(write):
     assert solve("start", write("p.lp", KNAPSACK[KNAPSACK.index("Subject") :])).objective == 0
 
 
-def test_a_file_that_is_cut_short_gives_a_warning(write):
-    with pytest.warns(PostprintWarning, match="no_end"):
-        solve("start", write("p.lp", KNAPSACK.partition("Binary")[0]))
-
-
 def test_folders_give_their_problem_files_once(write, tmp_path):
     with pytest.raises(InputError, match=r"no \.lp, \.mps"):
         open_instances(tmp_path)
@@ -205,6 +200,7 @@ def test_no_output_replaces_the_settings_file(write):
         lambda: compare("start", problem, settings=settings, out=settings),
         lambda: discover(problem, settings=settings, out=settings),
         lambda: discover(problem, search_settings=settings, out=settings),
+        lambda: discover(problem, settings=settings, out=settings.with_suffix("")),
     ):
         with pytest.raises(InputError, match="also an input"):
             run()

@@ -1,53 +1,66 @@
+import dataclasses
+
 import pytest
 
-from postprint.claims import NotMeasured, Run
+from postprint.claims import Run
 from postprint.claims.results import measure_claim
 from postprint.llm import ScriptedModel
-from postprint.optimization.branching.algorithm.formula import BUILTINS
-from postprint.optimization.branching.claims import claims, experiments
+from postprint.optimization.branching.claims import claims, experiments, plans
 
-TOY = experiments.Plan(
+TOY = plans.Plan(
     families={
-        "auction": experiments.Family((22, 70), (15, 40), 2, budget=0.01),
-        "setcover": experiments.Family((20, 20), (20, 20), 2),
-        "indset": experiments.Family((20, 3), (20, 3), 2),
+        name: plans.Family(size, 4, 0.01, plans.FULL.families[name].rivals)
+        for name, size in {
+            "auction": (8, 16),
+            "setcover": (10, 10),
+            "indset": (8, 2),
+            "facility": (3, 3),
+            "knapsack": (5, 2),
+            "assignment": (8, 2),
+        }.items()
     },
-    settings=("lean", "paper"),
-    small_auctions=(15, 30),
+    tuning_size=(22, 70),
+    node_size=(15, 30),
+    node_files=2,
     calls=2,
+    llm_size=(15, 30),
     large_cover=(150, 150),
-    large_covers=2,
     nodes=3,
-    small_files=2,
     odd_files=1,
+    idle_runs=1,
 )
+pytestmark = pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 
 
 def test_every_claim_is_measured_at_toy_size(monkeypatch, tmp_path):
-    monkeypatch.setattr(experiments, "FULL", TOY)
+    monkeypatch.setattr(plans, "FULL", TOY)
     run = Run(preset="full", store=tmp_path)
     results = {claim.id: measure_claim(claim, run) for claim in claims}
     unmeasured = {id: each["reason"] for id, each in results.items() if each["value"] is None}
-    assert set(unmeasured) == {"llm_helps", "matches_gpu_policies"}, unmeasured
+    assert set(unmeasured) == {"llm_helps", "proposals_are_valid", "matches_gpu_policies"}, (
+        unmeasured
+    )
     assert results["same_optimum"]["verdict"] == "supported"
 
 
 def test_the_optimum_claim_can_fail(monkeypatch, fake_solver):
-    monkeypatch.setattr(experiments, "QUICK", TOY)
+    monkeypatch.setattr(plans, "QUICK", dataclasses.replace(TOY, families={}))
     fake_solver(lambda request: {"objective": 0.99 if request.get("policy") == "score = 1" else 1})
     [claim] = [claim for claim in claims if claim.id == "same_optimum"]
     assert measure_claim(claim, Run())["verdict"] == "not_supported"
 
 
-def test_both_proposers_get_as_many_solves_and_a_useless_model_no_help(monkeypatch, fake_solver):
-    requests = fake_solver(lambda request: {})
-    replies = [f"score = {name}" for name in ("obj", "frac", "value", "degree")]
-    monkeypatch.setattr(experiments, "connect", lambda spec: ScriptedModel(replies))
-    experiments.both_proposers("any", (10, 20), iterations=4, seed=0)
-    by_the_model = 16 + 4 * 8
-    # Mutation may finish the proposal in hand, which costs two evaluations.
-    assert 0 <= len(requests) - 2 * by_the_model <= 8
-
-    monkeypatch.setattr(experiments, "connect", lambda spec: ScriptedModel([BUILTINS["start"]] * 5))
-    with pytest.raises(NotMeasured, match="no new, valid program in 5 proposals"):
-        experiments.both_proposers("any", (10, 20), iterations=20, seed=0)
+def test_both_proposers_get_as_many_solves_and_useless_replies_count(
+    monkeypatch, fake_solver, tmp_path
+):
+    fake_solver(lambda request: {})
+    replies = [f'{{"term": "{name}"}}' for name in ("obj", "frac", "value", "nonsense")]
+    monkeypatch.setattr(experiments, "connect", lambda _: ScriptedModel(replies * 2, name="hf/m"))
+    monkeypatch.setattr(plans, "QUICK", dataclasses.replace(TOY, llm_searches=2))
+    run, wanted = Run(llm="hf/m", store=tmp_path), ("proposals_are_valid", "llm_helps")
+    results = {x.id: measure_claim(x, run) for x in claims if x.id in wanted}
+    assert results["proposals_are_valid"]["value"] == 0.75
+    assert results["llm_helps"]["n"] == 2
+    for row in results["llm_helps"]["details"]:
+        # Mutation may finish the proposal in hand, which costs up to three evaluations.
+        assert 0 <= row["mutation_solves"] - row["llm_solves"] <= 12

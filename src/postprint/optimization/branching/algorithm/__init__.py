@@ -14,5 +14,6 @@ Read in this order:
     evaluation.py  the cost of a policy
 
 The loop is the paper's. The policy language and its backends, mutation as a second proposer, the
-details of tuning and selection, and the verdict in `comparison.py` are ours.
+edits that small models write, the details of tuning and selection, the race among SCIP's settings
+in `racing.py`, and the verdict in `comparison.py` are ours.
 """

@@ -1,4 +1,4 @@
-"""From the solves of policies and of SCIP's own rules to time ratios and a verdict."""
+"""From the solves of policies, settings and SCIP's own rules to time ratios and a verdict."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,42 +10,70 @@ import numpy as np
 from postprint.core.errors import listing, warn
 from postprint.core.serialization import plain
 from postprint.core.statistics import Estimate, estimate_ratio
+from ..options import Parameters, Verdict
 from .evaluation import SolveResult
+from .formula import Formula
 
 DEFAULT_RULE = "relpscost"
 BASELINES = (DEFAULT_RULE, "pscost")
+LEAST_GAIN = 0.95  # as a time ratio: a change that saves under 5% is not worth making
 
-Verdict = Literal["use_policy", "keep_default"]
+Part = Literal["policy", "settings", "both"]
 
 _LEAST_SECONDS = 1e-3  # no clock is to be trusted below this
 _OBJECTIVE_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Policies and SCIP's rules on the same problems. The headline is the first policy's.
+class Entrant:
+    """One way to solve the problems.
 
     Attributes:
-        verdict: `use_policy` if `interval` lies wholly below 1, and else `keep_default`.
-        time_ratio: The geometric mean of its CPU time over that of `relpscost`, SCIP's default.
+        rule: A policy, the name of one of SCIP's rules, or `""` for the settings' own favorite.
+        settings: The parameters that differ from SCIP's defaults.
+        role: A `policy` that was given, a `baseline`, or an `extra` that shows a part's worth.
+        part: Which of the first policy and the other settings it uses, if any.
+    """
+
+    rule: Formula | str
+    settings: Parameters
+    role: Literal["policy", "baseline", "extra"]
+    part: Part | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Policies, settings and SCIP's rules on the same problems. The headline is the first policy's.
+
+    Attributes:
+        verdict: `use_policy` (with the settings that it carries), `use_settings` (without the
+            policy) or `keep_default`.
+        winner: The name in `rules` of what the verdict recommends.
+        settings: The winner's parameters that differ from SCIP's defaults, for `Model.setParams`.
+        time_ratio: The geometric mean of the policy's CPU time, with the settings that it carries,
+            over that of `relpscost`, SCIP's default.
         interval: That ratio's 95% interval. The samples are the problems, with seeds averaged.
         node_ratio: The same for nodes, over solves that both finished. Above 1 is normal.
         wins: The problems on which it was faster.
         problems: The problems in all.
         origin: Who wrote the policy.
+        parts: What each `part` (`settings`, `policy`, `both`) is worth: its `rule`, and its
+            `time_ratio`, `interval`, `node_ratio` and `wins` against the default.
         rules: For each rule: `rule`, `origin`, `finished`, and its typical `seconds` and `nodes`.
-        pairs: Every `policy` against every `baseline`, with `time_ratio`, `interval`,
-            `node_ratio` and `wins`.
+        pairs: Every `policy` against every `baseline`, with the same four figures.
         runs: Every solve: `file`, `seed`, `rule` and the fields of a `SolveResult`.
     """
 
     verdict: Verdict
+    winner: str
+    settings: Parameters
     time_ratio: float
     interval: tuple[float, float]
     node_ratio: float
     wins: int
     problems: int
     origin: str
+    parts: list[dict[str, Any]]
     rules: list[dict[str, Any]]
     pairs: list[dict[str, Any]]
     runs: list[dict[str, Any]]
@@ -54,69 +82,119 @@ class Comparison:
 def judge(
     results: Mapping[str, Sequence[SolveResult]],
     cases: Sequence[tuple[str, int]],
-    origins: Mapping[str, str],
+    entrants: Mapping[str, Entrant],
     *,
     time_limit: float,
 ) -> Comparison:
     """Turn solves into ratios and a verdict.
 
-    The time ratio is exp(mean over problems of log(the policy's seconds / the baseline's)).
+    The time ratio is exp(mean over problems of log(an entrant's seconds / the baseline's)).
 
     Args:
-        results: Each rule's solves, in the order of `cases`.
+        results: Each entrant's solves, in the order of `cases`.
         cases: The file and the seed of each solve, file by file.
-        origins: The origin of each rule that is a policy. The others are baselines.
+        entrants: What was run, by name.
         time_limit: The limit that the solves ran under.
     """
     problems = len({file for file, _ in cases})
     seconds = {
-        name: np.reshape([_charged(result, time_limit) for result in solves], (problems, -1))
+        name: np.reshape([charged(result, time_limit) for result in solves], (problems, -1))
         for name, solves in results.items()
     }
-    pairs: list[dict[str, Any]] = []
-    for policy in origins:
-        for baseline in (name for name in results if name not in origins):
-            ratio = _time_ratio(seconds[policy], seconds[baseline])
-            faster = np.log(seconds[policy] / seconds[baseline]).mean(axis=1) < 0
-            pair = {"policy": policy, "baseline": baseline, "time_ratio": ratio.value}
-            node_ratio = _node_ratio(results[policy], results[baseline])
-            wins = int(faster.sum())
-            pairs.append(
-                {**pair, "interval": ratio.interval, "node_ratio": node_ratio, "wins": wins}
-            )
-    rules = [
-        {
-            "rule": name,
-            "origin": origins.get(name, "scip"),
-            "finished": sum(result.finished for result in solves),
-            "seconds": _geometric_mean(seconds[name].ravel()),
-            "nodes": _geometric_mean([max(s.nodes or 0, 1) for s in solves if s.finished]),
+
+    def figures(name: str, baseline: str = DEFAULT_RULE) -> dict[str, Any]:
+        ratio = _time_ratio(seconds[name], seconds[baseline])
+        return {
+            "time_ratio": ratio.value,
+            "interval": ratio.interval,
+            "node_ratio": _node_ratio(results[name], results[baseline]),
+            "wins": int((np.log(seconds[name] / seconds[baseline]).mean(axis=1) < 0).sum()),
         }
-        for name, solves in results.items()
-    ]
-    runs = [
-        {"file": file, "seed": seed, "rule": name, **plain(solves[index])}
-        for index, (file, seed) in enumerate(cases)
-        for name, solves in results.items()
-    ]
-    first = next(pair for pair in pairs if pair["baseline"] == DEFAULT_RULE)
-    agrees = _check_answers(results[first["policy"]], results[DEFAULT_RULE], cases)
-    has_branched = any(result.branchings for result in results[first["policy"]])
-    _advise(pairs, results, seconds, has_branched=has_branched)
-    is_better = agrees and has_branched and first["interval"][1] < 1
+
+    policies, baselines = (
+        [name for name, each in entrants.items() if each.role == role]
+        for role in ("policy", "baseline")
+    )
+    origins = {
+        name: each.rule.origin if isinstance(each.rule, Formula) else "scip"
+        for name, each in entrants.items()
+    }
+    own_rules = [name for name in entrants if origins[name] == "scip" and name != DEFAULT_RULE]
+    verdict, winner = _decide(policies[0], own_rules, results, seconds, cases)
+    _advise(results, problems, policy=None if verdict == "use_settings" else policies[0])
     return Comparison(
-        verdict="use_policy" if is_better else "keep_default",
-        **{key: first[key] for key in ("time_ratio", "interval", "node_ratio", "wins")},
+        verdict=verdict,
+        winner=winner,
+        settings=entrants[winner].settings,
+        **figures(policies[0]),
         problems=problems,
-        origin=origins[first["policy"]],
-        rules=rules,
-        pairs=pairs,
-        runs=runs,
+        origin=origins[policies[0]],
+        parts=[
+            {"part": part, "rule": name, **figures(name)}
+            for part in ("settings", "policy", "both")
+            for name, each in entrants.items()
+            if each.part == part
+        ],
+        rules=[
+            {
+                "rule": name,
+                "origin": origins[name],
+                "finished": sum(result.finished for result in solves),
+                "seconds": _geometric_mean(seconds[name].ravel()),
+                "nodes": _geometric_mean([max(s.nodes or 0, 1) for s in solves if s.finished]),
+            }
+            for name, solves in results.items()
+        ],
+        pairs=[
+            {"policy": policy, "baseline": baseline, **figures(policy, baseline)}
+            for policy in policies
+            for baseline in baselines
+        ],
+        runs=[
+            {"file": file, "seed": seed, "rule": name, **plain(solves[index])}
+            for index, (file, seed) in enumerate(cases)
+            for name, solves in results.items()
+        ],
     )
 
 
-def _charged(result: SolveResult, time_limit: float) -> float:
+def _decide(
+    policy: str,
+    own_rules: Sequence[str],
+    results: Mapping[str, Sequence[SolveResult]],
+    seconds: Mapping[str, Any],
+    cases: Sequence[tuple[str, int]],
+) -> tuple[Verdict, str]:
+    """Leaving the default takes the interval test. Plain SCIP wins unless the policy adds to it.
+
+    Several entrants take the test, so it asks for `LEAST_GAIN`, and not merely for a ratio below 1.
+    """
+    proven = {}
+    for name in (*own_rules, policy):
+        ratio = _time_ratio(seconds[name], seconds[DEFAULT_RULE])
+        agrees = _check_answers(name, results[name], results[DEFAULT_RULE], cases)
+        if agrees and ratio.interval[1] < LEAST_GAIN:
+            proven[name] = ratio.value
+    rival = min(set(proven) - {policy}, key=proven.__getitem__, default=DEFAULT_RULE)
+    has_branched = any(result.branchings for result in results[policy])
+    if has_branched and proven.get(policy, math.inf) < LEAST_GAIN * proven.get(rival, 1):
+        return "use_policy", policy
+    return "keep_default" if rival == DEFAULT_RULE else "use_settings", rival
+
+
+def charged(result: SolveResult, time_limit: float) -> float:
+    """Return a solve's CPU seconds, or double its limit if it did not finish."""
     return max(result.seconds or 0, _LEAST_SECONDS) if result.finished else 2 * time_limit
+
+
+def answers_differ(a: SolveResult, b: SolveResult) -> bool:
+    """Return whether two solves of one problem contradict each other."""
+    if "infeasible" in (a.status, b.status):
+        return (a.objective, b.objective) != (None, None)
+    tolerance = {"rel_tol": _OBJECTIVE_TOLERANCE, "abs_tol": _OBJECTIVE_TOLERANCE}
+    return a.status == b.status == "optimal" and not math.isclose(
+        a.objective or 0, b.objective or 0, **tolerance
+    )
 
 
 def _time_ratio(ours: Any, theirs: Any) -> Estimate:
@@ -136,34 +214,28 @@ def _geometric_mean(values: Any) -> float:
 
 
 def _check_answers(
-    ours: Sequence[SolveResult], theirs: Sequence[SolveResult], cases: Sequence[tuple[str, int]]
+    name: str,
+    ours: Sequence[SolveResult],
+    theirs: Sequence[SolveResult],
+    cases: Sequence[tuple[str, int]],
 ) -> bool:
-    """Branching cannot change the optimum, unless the problem is numerically fragile."""
-    tolerance = {"rel_tol": _OBJECTIVE_TOLERANCE, "abs_tol": _OBJECTIVE_TOLERANCE}
+    """Neither rule nor switch can change the optimum, unless the problem is numerically fragile."""
     differing = {
         file: None
         for a, b, (file, _) in zip(ours, theirs, cases, strict=True)
-        if ("infeasible" in (a.status, b.status) and (a.objective, b.objective) != (None, None))
-        or (
-            a.status == b.status == "optimal"
-            and not math.isclose(a.objective or 0, b.objective or 0, **tolerance)
-        )
+        if answers_differ(a, b)
     }
     if differing:
         warn(
             "answers_differ",
-            f"The policy and SCIP's default reach different optima on {listing(differing)}. "
+            f'"{name}" and SCIP\'s default reach different optima on {listing(differing)}. '
             "Check those problems' scaling before you trust either.",
         )
     return not differing
 
 
 def _advise(
-    pairs: Sequence[Mapping[str, Any]],
-    results: Mapping[str, Sequence[SolveResult]],
-    seconds: Mapping[str, Any],
-    *,
-    has_branched: bool,
+    results: Mapping[str, Sequence[SolveResult]], problems: int, *, policy: str | None
 ) -> None:
     statuses = [each.status for solves in results.values() for each in solves if not each.finished]
     if statuses:
@@ -172,19 +244,7 @@ def _advise(
             f"{len(statuses)} solves did not finish ({listing(sorted(set(statuses)))}). Each "
             "counts as double the time limit.",
         )
-    if len(seconds[DEFAULT_RULE]) == 1:
+    if problems == 1:
         warn("few_files", "One file says nothing of others. Give more, or at least more seeds.")
-    policy = pairs[0]["policy"]
-    if not has_branched:
-        warn("no_branching", "The policy never had to branch, so any difference in time is noise.")
-        return
-    for pair in pairs:
-        is_plain_rival = pair["policy"] == policy and pair["baseline"] != DEFAULT_RULE
-        # Leaving the default takes the same evidence as it does for a policy.
-        _, high = _time_ratio(seconds[pair["baseline"]], seconds[DEFAULT_RULE]).interval
-        if is_plain_rival and pair["time_ratio"] > 1 and high < 1:
-            warn(
-                "baseline_faster",
-                f"SCIP's own rule {pair['baseline']} was faster than both the policy and the "
-                f"default. To use it, set branching/{pair['baseline']}/priority = 1000000.",
-            )
+    if policy and not any(result.branchings for result in results[policy]):
+        warn("no_branching", "The policy never had to branch, so it cannot have saved any time.")

@@ -18,8 +18,8 @@ CAP_FACTOR = 5
 _SHIFT = {"nodes": 10, "time": 0.01, "gap": 1e-3}
 # A gap has no natural cap, so its least one is simply very large.
 _LEAST_CAP = {"nodes": 500, "time": 1.0, "gap": 10.0}
-_FINISHED = {"optimal", "infeasible", "unbounded", "inforunbd"}
-_FINISHED |= {"gaplimit", "primallimit", "duallimit"}  # goals that a settings file can set
+FINISHED = {"optimal", "infeasible", "unbounded", "inforunbd"}
+FINISHED |= {"gaplimit", "primallimit", "duallimit"}  # goals that a settings file can set
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class SolveResult:
     @property
     def finished(self) -> bool:
         """Whether SCIP settled the problem, and did not run into a limit of time or size."""
-        return self.status in _FINISHED
+        return self.status in FINISHED
 
 
 class Solve(NamedTuple):
@@ -134,12 +134,17 @@ class Evaluator:
         return self._solve([(policy, instance, None) for instance in instances])
 
     def probe(
-        self, policy: Formula, instances: Sequence[Instance], *, enough: int
+        self,
+        policy: Formula,
+        instances: Sequence[Instance],
+        *,
+        enough: int,
+        may_find_none: bool = False,
     ) -> tuple[list[tuple[Instance, SolveResult]], list[Instance]]:
         """Solve problems in turn until `enough` needed branching. Return those, and the untried.
 
         Raises:
-            InputError: None needs branching.
+            InputError: None needs branching, unless `may_find_none`.
         """
         note("Solving the files once, to see which need branching.")
         usable: list[tuple[Instance, SolveResult]] = []
@@ -153,6 +158,8 @@ class Evaluator:
                     skipped.append(f"{instance.name} ({_why_unusable(instance, result)})")
         if not usable and self.failures == len(skipped):
             raise UnavailableError(f"SCIP failed on every file: {listing(skipped, limit=3)}.")
+        if not usable and may_find_none:
+            return [], []
         if not usable:
             raise InputError(
                 f"no file needs branching, so there is nothing to tune: {listing(skipped, limit=3)}"

@@ -1,9 +1,7 @@
 """The evolutionary loop: propose a skeleton, filter it, tune it, and rank it."""
 
-import dataclasses
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -14,19 +12,21 @@ from postprint.core.progress import note, progress
 from postprint.core.text import format_number
 from postprint.llm import ChatModel, Completion, Message
 from postprint.llm.reasoning import without_reasoning
-from . import mutation, prompting
-from .evaluation import Evaluation, Evaluator, Instance
-from .formula import BUILTINS, Formula
+from . import edits, mutation, prompting
+from .evaluation import Evaluation, Evaluator
+from .formula import Formula, builtin
 from .language import PolicyError
 from .mutation import Terms
+from .splitting import Split
 from .tuning import tune_values
 
-TRAIN_SIZE, VALIDATION_SIZE, FEWEST_TEST_FILES, FILLED_TEST_SIZE = 4, 4, 4, 8
 POPULATION, BEST_PARENT_CHANCE, FILTER_FACTOR = 10, 0.7, 1.5
 SCREENED_FEATURES, PATIENCE = 3, 5
 TEMPERATURE, MAX_TOKENS = 0.7, 4096
+# A model writes edits after this many useless programs running. A batch costs little more than one.
+STRIKES_BEFORE_EDITS, BROOD, EDIT_TEMPERATURE, EDIT_TOKENS = 2, 4, 1.0, 128
 
-_RECENT_ERRORS, _MUTATION_TRIES = 3, 20
+_RECENT_ERRORS, _RECENT_ATTEMPTS, _MUTATION_TRIES = 3, 4, 20
 _Record = TypeVar("_Record")
 
 
@@ -41,18 +41,8 @@ class Journal(Protocol):
 
 
 @dataclass(frozen=True)
-class Split:
-    """The three sets, and `general`'s evaluations on the first two, which choosing them gave."""
-
-    train: list[Instance]
-    validation: list[Instance]
-    test: list[Instance]
-    general: tuple[Evaluation, Evaluation]
-
-
-@dataclass(frozen=True)
 class Member:
-    """A ranked policy. Mutation can edit it only if it has `terms`, which a model's has not."""
+    """A ranked policy. It can be edited only if it has `terms`, which a whole program has not."""
 
     policy: Formula
     terms: Terms | None
@@ -74,6 +64,9 @@ class State:
         strikes: How many of its proposals running were.
         screened: Whether mutation has screened the features.
         spent: The evaluator's solves, seconds and failures.
+        writes_edits: Whether the model writes edits under the grammar, and not whole programs.
+        brood: The edits that it has written and that are still to be tried, with their parents.
+        attempts: What came of its latest edits.
     """
 
     population: list[Member]
@@ -85,6 +78,9 @@ class State:
     strikes: int = 0
     screened: bool = False
     spent: tuple[int, float, int] = (0, 0.0, 0)
+    writes_edits: bool = False
+    brood: list[tuple[Member, str | None]] = field(default_factory=list)
+    attempts: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -101,7 +97,7 @@ class Evolution:
         journal: Where checkpoints go.
         budget: The CPU seconds of solving after which the search stops.
         most_solves: The same as a number of solves.
-        may_switch: Whether mutation takes over from a model that keeps failing, or the search ends.
+        patience: The useless proposals running after which mutation takes over from the model.
     """
 
     evaluator: Evaluator
@@ -113,7 +109,7 @@ class Evolution:
     journal: Journal
     budget: float = math.inf
     most_solves: float = math.inf
-    may_switch: bool = True
+    patience: float = PATIENCE
 
     def run(self, iterations: int) -> State:
         """Search on from the last checkpoint, or from the built-in policies."""
@@ -121,9 +117,7 @@ class Evolution:
         self._settle_model(state)
         with progress("searching", max(iterations - len(state.history), 0), unit="try") as advance:
             while len(state.history) < iterations and not self._is_spent():
-                if state.strikes >= PATIENCE and not has_switched:
-                    if not self.may_switch:
-                        break
+                if state.strikes >= self.patience and not has_switched:
                     has_switched = True
                     warn(
                         "llm_abandoned",
@@ -141,7 +135,7 @@ class Evolution:
         if name == state.model:
             return
         reply = self.journal.load("reply-1", Completion)
-        if state.history or reply:
+        if state.history or state.brood or reply:
             raise InputError(
                 f"{self.journal}: this search was started with {state.model or 'no model'}, and "
                 f"now has {name or 'none'}.\nResume it as it was started, or delete the folder."
@@ -153,8 +147,8 @@ class Evolution:
         return self.evaluator.seconds >= self.budget or self.evaluator.solves >= self.most_solves
 
     def _begin(self, train: Evaluation, validation: Evaluation) -> State:
-        general = Member(_builtin("general"), mutation.BUILTIN_TERMS["general"], train, validation)
-        policy = _builtin("start")
+        general = Member(builtin("general"), mutation.BUILTIN_TERMS["general"], train, validation)
+        policy = builtin("start")
         (on_train,) = self.evaluator.evaluate([policy], self.split.train, train.caps)
         start = self._rank(policy, mutation.BUILTIN_TERMS["start"], on_train, general)
         builtins = [general, start]
@@ -167,10 +161,19 @@ class Evolution:
         rng = np.random.default_rng([self.seed, number])
         skeletons = {Formula(text)._program.steps for text in state.seen}
         terms: Terms | None = None
-        if self.llm and state.strikes < PATIENCE:
+        edit = None
+        if self.llm and state.strikes < self.patience:
             proposer = f"llm:{self.llm.name}"
-            parent = _pick_parent(state.population, rng)
-            child = self._ask_model(self.llm, state, parent, rng)
+            # What runs in this process is small, as a rule.
+            is_local = self.llm.name.startswith("hf/")
+            state.writes_edits |= is_local or state.strikes >= STRIKES_BEFORE_EDITS
+            if state.writes_edits:
+                parent, edit = self._next_edit(self.llm, state, rng)
+                terms = edits.add_term(parent.terms or (), edit) if edit else None
+                child = mutation.write_policy(terms, proposer) if terms else None
+            else:
+                parent = _pick_parent(state.population, rng)
+                child = self._ask_model(self.llm, state, parent, rng)
         else:
             proposer = "mutation"
             parent, terms = self._mutate(state, skeletons, rng)
@@ -188,7 +191,10 @@ class Evolution:
             outcome = self._try(state, child, terms, parent, rng, row)
         if proposer != "mutation":
             state.strikes = state.strikes + 1 if outcome in ("invalid", "duplicate") else 0
-        del state.errors[:-_RECENT_ERRORS]
+        if edit and row["train"] is not None:
+            result = "worse" if outcome == "filtered" else f"costs {row['validation']:.3g}"
+            state.attempts.append(f"{edit} ({result})")
+        del state.errors[:-_RECENT_ERRORS], state.attempts[:-_RECENT_ATTEMPTS]
         best = self.evaluator.typical(state.population[0].validation.cost)
         state.history.append({**row, "outcome": outcome, "best": best})
         aim = self.evaluator.objective
@@ -239,8 +245,9 @@ class Evolution:
         if not state.screened:
             state.screened, start = True, state.builtins[1]
             return start, mutation.start_with(self._screen(start))
-        editable = [each for each in state.population if each.terms] or _best_first(state.builtins)
-        parent = _pick_parent(editable, rng)
+        # Never a model's program, so that the origin stays true.
+        own = [each for each in state.population if not each.policy.origin.startswith("llm:")]
+        parent = _pick_parent(own or _best_first(state.builtins), rng)
         for _ in range(_MUTATION_TRIES):  # another draw costs nothing, unlike a model's reply
             terms = mutation.mutate(parent.terms or (), self.features, rng)
             if mutation.write_policy(terms)._program.steps not in skeletons:
@@ -260,6 +267,37 @@ class Evolution:
             if self._is_spent():
                 break
         return sorted(costs, key=costs.__getitem__)[:SCREENED_FEATURES]
+
+    def _next_edit(
+        self, llm: ChatModel, state: State, rng: np.random.Generator
+    ) -> tuple[Member, str | None]:
+        def with_cost(member: Member) -> tuple[Terms, float]:
+            return member.terms or (), self.evaluator.typical(member.validation.cost)
+
+        if not state.brood:
+            # A stream of its own, since a resumed iteration finds its brood written already.
+            (rng,) = rng.spawn(1)
+            sums = [each for each in state.population if each.terms] or _best_first(state.builtins)
+            parent = _pick_parent(sums, rng)
+            prompt = edits.write_prompt(
+                features=self.features,
+                setting=prompting.describe_problems(self.split.train, self.evaluator.objective),
+                parent=with_cost(parent),
+                others=[with_cost(each) for each in sums if each is not parent][:2],
+                attempts=state.attempts,
+            )
+            written = llm.complete_json(
+                [prompt] * BROOD,
+                schema=edits.term_schema(parent.terms or (), self.features),
+                validate=lambda reply: reply["term"].strip(),
+                attempts=1,
+                temperature=EDIT_TEMPERATURE,
+                max_tokens=EDIT_TOKENS,
+                sample=int(rng.integers(2**30)),
+            )
+            state.brood = [(parent, edit) for edit in written]
+            self._save(state)
+        return state.brood.pop(0)
 
     def _ask_model(
         self, llm: ChatModel, state: State, parent: Member, rng: np.random.Generator
@@ -310,45 +348,9 @@ class Evolution:
         return state
 
 
-def _builtin(name: str) -> Formula:
-    return Formula(BUILTINS[name], "builtin")
-
-
 def _best_first(members: Sequence[Member]) -> list[Member]:
     return sorted(members, key=lambda member: member.validation.cost)
 
 
 def _pick_parent(members: Sequence[Member], rng: np.random.Generator) -> Member:
     return members[0 if rng.random() < BEST_PARENT_CHANCE else int(rng.integers(len(members)))]
-
-
-def split_instances(problems: Sequence[Instance], evaluator: Evaluator, seed: int) -> Split:
-    """Draw the sets at random. Those for the search hold only problems that need branching."""
-    general, wanted = _builtin("general"), TRAIN_SIZE + VALIDATION_SIZE
-    order = np.random.default_rng(seed).permutation(len(problems))
-    usable, test = evaluator.probe(general, [problems[index] for index in order], enough=wanted)
-    searched, results = [each for each, _ in usable], [result for _, result in usable]
-    if len(test) < FEWEST_TEST_FILES:
-        files = [*test, *searched]
-        warn(
-            "few_files",
-            f"With only {len(files)} usable {'files' if files[1:] else 'file'}, shuffled copies "
-            "fill the sets, so the verdict covers these files only. Give at least 12 for one that "
-            "speaks of unseen problems.",
-        )
-        copies = _copies(files)
-        fillers = list(itertools.islice(copies, wanted - len(searched)))
-        searched += fillers
-        results += evaluator.solve_uncapped(general, fillers)
-        test += itertools.islice(copies, FILLED_TEST_SIZE - len(test))
-    evaluations = (
-        evaluator.summarize(results[:TRAIN_SIZE]),
-        evaluator.summarize(results[TRAIN_SIZE:]),
-    )
-    return Split(searched[:TRAIN_SIZE], searched[TRAIN_SIZE:], test, evaluations)
-
-
-def _copies(files: Sequence[Instance]) -> Iterator[Instance]:
-    for permutation in itertools.count(1):
-        for each in files:
-            yield dataclasses.replace(each, permutation=permutation)

@@ -58,6 +58,11 @@ class Formula:
         return self.text
 
 
+def builtin(name: str) -> Formula:
+    """Return `start` or `general`."""
+    return Formula(BUILTINS[name], "builtin")
+
+
 def with_values(policy: Formula, values: Sequence[float]) -> Formula:
     """Return the same text with other parameter values, rounded to a thousandth of their range."""
     text = policy.text.encode()

@@ -23,6 +23,11 @@ class Term:
     low: float = 0.0
     high: float = 2.0
 
+    @property
+    def product(self) -> str:
+        """The factors as a program writes them."""
+        return " * ".join(self.factors)
+
 
 Terms = tuple[Term, ...]
 
@@ -38,15 +43,15 @@ BUILTIN_TERMS: dict[str, Terms] = {
 }
 
 
-def write_policy(terms: Terms) -> Formula:
+def write_policy(terms: Terms, origin: str = "mutation") -> Formula:
     """Return the policy that adds up some terms, with a parameter for each, in order."""
     lines, parts = [], []
     for name, term in zip(ascii_lowercase, terms, strict=False):
         lines.append(f"{name} = param({term.weight}, {term.low:g}, {term.high:g})")
-        product = " * ".join(term.factors)
+        product = term.product
         parts.append(f"{name}*{product}" if product == _CENTRALITY else f"{name}*norm({product})")
     total = "\n    + ".join(parts)
-    return Formula("\n".join([*lines, f"score = (\n    {total}\n)"]), "mutation")
+    return Formula("\n".join([*lines, f"score = (\n    {total}\n)"]), origin)
 
 
 def reweigh(terms: Terms, tuned: Formula) -> Terms:
@@ -58,7 +63,7 @@ def reweigh(terms: Terms, tuned: Formula) -> Terms:
 def start_with(features: Sequence[str]) -> Terms:
     """Return `start` plus the term `2*norm(F * centrality)` for each feature F."""
     added = tuple(Term((feature, _CENTRALITY), 2.0, 0.0, 4.0) for feature in features)
-    return _in_order(BUILTIN_TERMS["start"] + added)
+    return in_order(BUILTIN_TERMS["start"] + added)
 
 
 def mutate(terms: Terms, features: Sequence[str], rng: np.random.Generator) -> Terms:
@@ -74,7 +79,7 @@ def mutate(terms: Terms, features: Sequence[str], rng: np.random.Generator) -> T
             and len(used) <= MAX_FEATURES
             and set(products) != {tuple(sorted(term.factors)) for term in terms}
         ):
-            return _in_order(edited)
+            return in_order(edited)
 
 
 def _edit(terms: list[Term], features: Sequence[str], rng: np.random.Generator) -> list[Term]:
@@ -93,7 +98,7 @@ def _edit(terms: list[Term], features: Sequence[str], rng: np.random.Generator) 
     return terms
 
 
-def _in_order(terms: Sequence[Term]) -> Terms:
+def in_order(terms: Sequence[Term]) -> Terms:
     """Give the same sum the same tree, the built-in ones' included, so that duplicates show."""
     ranks = {_GAIN: 0, "dual_weight": 1, _CENTRALITY: 3}
 

@@ -44,14 +44,8 @@ def write_prompt(
 ) -> list[Message]:
     """Ask for a rewrite of `parent`. Of the user's problems, only the sizes are given away."""
     table = "\n".join(f"- {name}: {FEATURES[name]}" for name in features)
-    sizes = {
-        name: round(statistics.median(each.sizes[name] for each in instances))
-        for name in instances[0].sizes
-    }
     parts = [
-        "A typical problem has {variables} variables ({binary} binary, {integer} general integer) "
-        "and {constraints} constraints.".format(**sizes),
-        f"A program's cost is its typical {_AIMS[objective]} on these problems. Lower is better.",
+        describe_problems(instances, objective),
         *(_show("Another program", *other) for other in others),
         _show("The program to improve", *parent),
     ]
@@ -65,6 +59,19 @@ def write_prompt(
         {"role": "system", "content": _GRAMMAR + table},
         {"role": "user", "content": "\n\n".join(parts)},
     ]
+
+
+def describe_problems(instances: Sequence[Instance], objective: str) -> str:
+    """Return the problems' median sizes, and what a cost means."""
+    sizes = {
+        name: round(statistics.median(each.sizes[name] for each in instances))
+        for name in instances[0].sizes
+    }
+    return (
+        "A typical problem has {variables} variables ({binary} binary, {integer} general integer) "
+        "and {constraints} constraints. ".format(**sizes)
+        + f"A program's cost is its typical {_AIMS[objective]} on these problems. Lower is better."
+    )
 
 
 def ask_for_repair(prompt: Sequence[Message], reply: Completion, error: str) -> list[Message]:

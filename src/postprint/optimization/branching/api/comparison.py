@@ -1,5 +1,6 @@
-"""Time policies against SCIP's own rules, and give the verdict."""
+"""Time policies and settings against SCIP's own rules, and give the verdict."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,17 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike, check_output, write_output
 from postprint.core.jobs import Pool, open_pool, stored_as
 from postprint.core.serialization import to_json
-from ..algorithm.comparison import BASELINES, DEFAULT_RULE, Comparison, judge
+from ..algorithm.comparison import BASELINES, DEFAULT_RULE, Comparison, Entrant, judge
 from ..algorithm.evaluation import Instance, SolveResult
+from ..algorithm.racing import LEAN
 from ..files.checkpoints import checkpoints_beside
 from ..files.policies import Policy, as_policy
-from ..files.scip_settings import ScipSettings, read_settings
+from ..files.scip_settings import ScipSettings, as_settings, read_settings
 from ..options import DEFAULT_TIME_LIMIT
 from .solving import (
     Files,
     check_solver,
+    combine,
     job_value,
     make_request,
     open_instances,
@@ -35,14 +38,17 @@ def compare(
     baselines: Sequence[str] = BASELINES,
     seeds: int = 1,
     settings: PathLike = "default",
+    keep_settings: bool = False,
     time_limit: float = DEFAULT_TIME_LIMIT,
     jobs: int = 1,
     cluster: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
 ) -> Comparison:
-    """Solve problems by each policy and each baseline, under the same settings and seeds.
+    """Solve problems by each policy and each baseline, under the same seeds.
 
+    A policy runs under the settings that it carries, whatever its verdict. The first policy and its
+    settings are also timed apart. If it carries none, `lean` is tried in their place.
     A solve that crashes, hangs or meets a limit counts as double the time limit.
 
     Args:
@@ -50,7 +56,8 @@ def compare(
         instances: Problem files, or folders of them. Use files that tuning has not seen.
         baselines: Names of SCIP's branching rules. `relpscost` is always among them.
         seeds: How many times each problem is solved by each rule.
-        settings: `default`, `paper`, `lean`, or a SCIP `.set` file.
+        settings: `default`, `paper`, `lean`, or a SCIP `.set` file: those that you solve under.
+        keep_settings: Do not try `lean`.
         time_limit: Seconds on the clock for each solve.
         jobs: Local worker processes. One worker runs all rules on a problem, back to back.
         cluster: A Dask scheduler's address. Its workers must see the files at the same paths.
@@ -81,9 +88,8 @@ def compare(
         checkpoints_beside(out, kind="branching.comparison", settings=conditions) as folder,
     ):
         comparison = run_comparison(
-            named,
+            line_up(named, baselines, chosen, may_try_lean=not keep_settings),
             problems,
-            baselines=baselines,
             seeds=range(seed, seed + seeds),
             settings=chosen,
             time_limit=time_limit,
@@ -95,11 +101,43 @@ def compare(
     return comparison
 
 
-def run_comparison(
+def line_up(
     policies: Mapping[str, Policy],
+    baselines: Sequence[str],
+    settings: ScipSettings,
+    *,
+    may_try_lean: bool,
+) -> dict[str, Entrant]:
+    """Return the policies, the baselines, and what tells the first policy from the settings."""
+    given = combine(settings)
+    entrants = {
+        name: Entrant(policy, combine(settings, carried=policy.settings), "policy")
+        for name, policy in policies.items()
+    }
+    for name in baselines:
+        favored = given if name == DEFAULT_RULE else combine(settings, rule=name)
+        entrants[name] = Entrant(name, favored, "baseline")
+    name, first = next(iter(entrants.items()))
+    extras = {}
+    if first.settings != given:
+        entrants[name] = dataclasses.replace(first, part="both")
+        extras["settings alone"] = Entrant("", first.settings, "extra", "settings")
+        extras[f"{name} alone"] = Entrant(first.rule, given, "extra", "policy")
+    else:
+        entrants[name] = dataclasses.replace(first, part="policy")
+        lean = combine(settings, switches=LEAN)
+        if may_try_lean and lean != given:
+            extras["lean"] = Entrant("", lean, "extra", "settings")
+            extras[f"{name} + lean"] = Entrant(first.rule, lean, "extra", "both")
+    for label, extra in extras.items():
+        entrants[f"{label} {len(entrants) + 1}" if label in entrants else label] = extra
+    return entrants
+
+
+def run_comparison(
+    entrants: Mapping[str, Entrant],
     instances: Sequence[Instance],
     *,
-    baselines: Sequence[str],
     seeds: Sequence[int],
     settings: ScipSettings,
     time_limit: float,
@@ -107,14 +145,22 @@ def run_comparison(
     folder: Path | None,
 ) -> Comparison:
     """Do the work of `compare` on checked input."""
-    rules: dict[str, Policy | str] = {**policies, **{name: name for name in baselines}}
-    names = list(rules)
+    names, given = list(entrants), entrants[DEFAULT_RULE].settings
+    ways = {
+        name: (
+            each.rule,
+            settings
+            if each.role == "baseline" or each.settings == given
+            else as_settings(each.settings),
+        )
+        for name, each in entrants.items()
+    }
     cases = [(instance, seed) for instance in instances for seed in seeds]
     inputs = []
     for number, (instance, seed) in enumerate(cases):
         turn = number % len(names)  # no rule always runs first, on a cold cache
         requests = [
-            (name, make_request(instance, rules[name], settings, seed=seed, time_limit=time_limit))
+            (name, make_request(instance, *ways[name], seed=seed, time_limit=time_limit))
             for name in names[turn:] + names[:turn]
         ]
         inputs.append({"requests": requests})
@@ -123,8 +169,7 @@ def run_comparison(
     values = [job_value(job, if_lost=lost) for job in jobs]
     results = {name: [SolveResult(**value[name]) for value in values] for name in names}
     labels = [(instance.name, seed) for instance, seed in cases]
-    origins = {name: policy.origin for name, policy in policies.items()}
-    return judge(results, labels, origins, time_limit=time_limit)
+    return judge(results, labels, entrants, time_limit=time_limit)
 
 
 @stored_as("postprint.optimization.branching.comparison:solve_in_turn")

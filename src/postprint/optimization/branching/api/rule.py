@@ -10,8 +10,8 @@ from postprint.core.errors import InputError, UnavailableError, check_choice, li
 from postprint.core.files import PathLike
 from ..algorithm import libscip, native_backend, python_backend, scoring
 from ..algorithm.features import FEATURES, NATIVE_ONLY
-from ..files.policies import Policy, as_policy
-from ..files.scip_settings import PRIORITY, rival_priorities
+from ..files.policies import Policy, as_policy, is_in_use
+from ..files.scip_settings import PRIORITY, apply_carried, rival_priorities
 
 _NAME = "postprint"
 _BRANCHED, _DID_NOT_RUN = {"result": PY_SCIP_RESULT.BRANCHED}, {"result": PY_SCIP_RESULT.DIDNOTRUN}
@@ -64,7 +64,10 @@ class PolicyRule(Branchrule):
 def attach(
     model: Model, policy: Policy | PathLike, backend: Literal["auto", "native", "python"] = "auto"
 ) -> PolicyRule:
-    """Make a PySCIPOpt model branch by a policy. No other setting is changed.
+    """Make a PySCIPOpt model branch by a policy, under the settings that the policy carries.
+
+    Limits and tolerances that you have set on the model stand. If the policy lost its test, only
+    its settings are applied, with a warning, and SCIP never calls the rule.
 
     Args:
         model: A model that has not been solved yet.
@@ -89,6 +92,9 @@ def attach(
     if has_rule(model, _NAME):
         raise InputError("the model has a policy already. Attach the new one to a new model.")
     rule = PolicyRule(model, policy, _choose_backend(backend, policy))
+    apply_carried(model, policy.settings)
+    if not is_in_use(policy):
+        return rule
     if rivals := rival_priorities(model):
         warn(
             "policy_outranked",

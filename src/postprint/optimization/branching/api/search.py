@@ -1,6 +1,8 @@
-"""Search on the user's files: for a whole policy, which is then tested, or for its parameters."""
+"""Search on the user's files: for settings and a policy, which are then tested, or for weights."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,39 +11,58 @@ import numpy as np
 
 from postprint.core.checks import check_count, check_number
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, check_output
-from postprint.core.jobs import open_pool
+from postprint.core.files import PathLike, check_output, is_stream, together, write_output
+from postprint.core.jobs import Pool, open_pool
 from postprint.core.progress import note, progress
 from postprint.llm import ChatModel, connect
-from ..algorithm.comparison import BASELINES, Comparison, Verdict
-from ..algorithm.evolution import Evolution, split_instances
+from ..algorithm.comparison import BASELINES, DEFAULT_RULE, Comparison
+from ..algorithm.evaluation import Instance, SolveResult
+from ..algorithm.evolution import Evolution, State
 from ..algorithm.features import available_features
+from ..algorithm.formula import builtin
+from ..algorithm.racing import POLICY, Race, Runner, Setup, race_settings
+from ..algorithm.splitting import filled, hold_out, split_instances
 from ..algorithm.tuning import tune_values
 from ..files.checkpoints import JsonJournal, checkpoints_beside
 from ..files.policies import Policy, as_policy
-from ..files.scip_settings import read_settings
-from ..options import DEFAULT_TIME_LIMIT, Objective, check_conditions
-from .comparison import run_comparison
-from .solving import Files, check_solver, make_evaluator, open_instances
+from ..files.scip_settings import ScipSettings, as_settings, can_be_carried, read_settings
+from ..options import DEFAULT_TIME_LIMIT, Objective, Parameters, Verdict, check_conditions
+from .comparison import line_up, run_comparison
+from .solving import (
+    Files,
+    check_solver,
+    combine,
+    make_evaluator,
+    make_request,
+    open_instances,
+    run_requests,
+    under_policy,
+)
 
 
 @dataclass(frozen=True)
 class Discovery:
-    """The best policy of a search, and its test against SCIP's default.
+    """The best settings and policy of a search, and their test against SCIP's default.
 
     Attributes:
-        policy: The policy that ranked first on the validation files.
-        comparison: Its test on the other files.
+        policy: The policy that ranked first on the validation files, with its verdict and the
+            settings that the verdict recommends.
+        comparison: The test on the other files.
+        switches: What the race changed in the settings, in words.
+        race: For each setup that was raced: its `switches`, its `rule`, and its `time_ratio` to the
+            default on so many `files` of the search.
         split: The `train`, `validation` and `test` files.
         history: For each iteration: its `origin` (the proposer), `program`, `outcome` (`invalid`,
             `duplicate`, `filtered`, `ranked` or `improved`), typical nodes, seconds or gap on the
             `train` and `validation` files, and the `best` on validation so far.
-        solves: The solves that the search took, without the test.
+        solves: The solves that the race and the search took, without the test.
         search_seconds: Their CPU time.
     """
 
     policy: Policy
     comparison: Comparison
+    switches: list[str]
+    race: list[dict[str, Any]]
     split: dict[str, list[str]]
     history: list[dict[str, Any]]
     solves: int
@@ -49,7 +70,7 @@ class Discovery:
 
     @property
     def verdict(self) -> Verdict:
-        """`use_policy` or `keep_default`."""
+        """`use_policy`, `use_settings` or `keep_default`."""
         return self.comparison.verdict
 
     @property
@@ -78,28 +99,32 @@ def discover(
     objective: Objective = "nodes",
     settings: PathLike = "default",
     search_settings: PathLike | None = None,
+    keep_settings: bool = False,
     time_limit: float = DEFAULT_TIME_LIMIT,
     jobs: int = 1,
     cluster: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
 ) -> Discovery:
-    """Search for a policy on eight problems, and test it against SCIP's default on the rest.
+    """Find fast settings and a policy on eight problems, and test them on the rest.
 
     Args:
         instances: Problem files, or folders of them. With fewer than 12, shuffled copies fill in.
         llm: The chat model that writes programs, or its spec. Without one, mutation does.
         iterations: The most programs to propose.
         calls: Sets of parameter values to try for each program that passes the filter.
-        budget: CPU seconds of solving after which the search stops. The test comes on top.
+        budget: CPU seconds of solving after which the search stops. The race among settings gets
+            up to half. The test comes on top.
         objective: What the search minimizes: `nodes`, CPU `time`, or the `gap` at the time limit.
         settings: `default`, `paper`, `lean`, or a SCIP `.set` file: those that you solve under.
-        search_settings: Other settings for the search alone. `lean` is several times quicker.
+        search_settings: Settings for the policy's search, in place of those that win the race.
+        keep_settings: Race no settings, and search for a policy only. So does the objective `gap`.
         time_limit: Seconds on the clock for each solve.
         jobs: Local worker processes.
         cluster: A Dask scheduler's address. Its workers must see the files at the same paths.
         seed: Seed of the split, the search and SCIP.
-        out: Where to save the policy. Checkpoints are kept beside it, so a rerun resumes.
+        out: Where to save the policy. The settings go to the same name plus `.set`. Checkpoints
+            are kept beside it, so a rerun resumes.
     """
     check_conditions(objective, time_limit, calls, seed)
     check_count("iterations", iterations, least=0)
@@ -113,8 +138,8 @@ def discover(
     check_solver(tested)
     features = available_features(check_solver(searched))
     problems = open_instances(instances)
-    if out is not None:
-        check_output(out, inputs=[settings, search_settings, *(each.path for each in problems)])
+    for path in outputs_of(out):
+        check_output(path, inputs=[settings, search_settings, *(each.path for each in problems)])
     model = connect(llm) if isinstance(llm, str) else llm
     # `iterations` and `budget` are left out, so that a resumed search can be cut short or extended.
     # So is the model, which the search itself checks.
@@ -130,30 +155,97 @@ def discover(
         open_pool(jobs=jobs, cluster=cluster) as pool,
         checkpoints_beside(out, kind="branching.discovery", settings=conditions) as folder,
     ):
+        journal, (seen, test) = JsonJournal(folder), hold_out(problems, seed)
+        race = journal.load("race", Race)
+        if race is None:  # a search that has begun must go on under the same settings
+            race = Race()
+            has_begun = journal.load("search", State) is not None
+            if not (keep_settings or objective == "gap" or has_begun):
+                run = _racer(tested, seed, pool, folder)
+                allowance = (budget or math.inf) / 2
+                race = race_settings(filled(seen), run, time_limit=time_limit, budget=allowance)
+                journal.save("race", race)
+        fastest = combine(tested)
+        if race.winner != Setup():
+            fastest = combine(tested, switches=race.winner.switches, rule=race.winner.rule)
+            searched = searched if search_settings else as_settings(fastest)
+
         evaluator = make_evaluator(objective, searched, time_limit, seed, pool, folder)
-        split = split_instances(problems, evaluator, seed)
-        search = Evolution(evaluator, split, features, model, calls, seed, JsonJournal(folder))
-        search.budget = budget or math.inf
-        state = search.run(iterations)
+        best, history, sets = builtin("general"), [], {"train": filled(seen), "validation": []}
+        if split := split_instances(seen, evaluator):
+            search = Evolution(evaluator, split, features, model, calls, seed, journal)
+            search.budget = (budget or math.inf) - race.seconds
+            state = search.run(iterations)
+            best, history = state.population[0].policy, state.history
+            sets, test = {"train": split.train, "validation": split.validation}, split.unseen + test
+        else:
+            note("None of these files needs branching, so there is no policy to search for.")
         evaluator.warn_of_failures()
-        best = state.population[0].policy
-        policy = Policy(best.text, best.origin)
-        note(f"Testing the best policy against SCIP's own rules on {len(split.test)} problems.")
+
+        note(f"Testing against SCIP's own rules on {len(test)} problems.")
+        candidate = {"policy": Policy(best.text, best.origin, None, _carried(fastest))}
         comparison = run_comparison(
-            {"policy": policy},
-            split.test,
-            baselines=BASELINES,
+            line_up(candidate, BASELINES, tested, may_try_lean=False),
+            test,
             seeds=[seed],
             settings=tested,
             time_limit=time_limit,
             pool=pool,
             folder=folder,
         )
+        policy = Policy(best.text, best.origin, comparison.verdict, _carried(comparison.settings))
         if out is not None:
-            policy.save(out)
-    parts = ("train", "validation", "test")
-    names = {part: [instance.name for instance in getattr(split, part)] for part in parts}
-    return Discovery(policy, comparison, names, state.history, evaluator.solves, evaluator.seconds)
+            _save(policy, comparison, out)
+    return Discovery(
+        policy=policy,
+        comparison=comparison,
+        switches=[*race.winner.switches, *{race.winner.rule} - {DEFAULT_RULE}],
+        race=race.rows,
+        split={part: [x.name for x in each] for part, each in {**sets, "test": test}.items()},
+        history=history,
+        solves=race.solves + evaluator.solves,
+        search_seconds=race.seconds + evaluator.seconds,
+    )
+
+
+def outputs_of(out: PathLike | None) -> list[Path]:
+    """Return the files that `discover` writes: the policy, and beside it the settings."""
+    if out is None:
+        return []
+    return [Path(out)] if is_stream(Path(out)) else [Path(out), Path(f"{out}.set")]
+
+
+def _racer(settings: ScipSettings, seed: int, pool: Pool, folder: Path | None) -> Runner:
+    @functools.cache
+    def with_switches(switches: tuple[str, ...]) -> ScipSettings:
+        return as_settings(combine(settings, switches=switches)) if switches else settings
+
+    def run(setup: Setup, tasks: Sequence[tuple[Instance, float]]) -> list[SolveResult]:
+        rule = builtin("general") if setup.rule == POLICY else setup.rule
+        requests = [
+            make_request(instance, rule, with_switches(setup.switches), seed=seed, time_limit=limit)
+            for instance, limit in tasks
+        ]
+        return run_requests(requests, pool, folder)
+
+    return run
+
+
+def _carried(parameters: Parameters) -> Parameters:
+    return {key: value for key, value in parameters.items() if can_be_carried(key, value)}
+
+
+def _save(policy: Policy, comparison: Comparison, out: PathLike) -> None:
+    advice = {
+        "use_policy": "These settings won together with the policy. Attach it too.",
+        "use_settings": "These settings won, and need no policy.",
+        "keep_default": "Nothing was shown to be faster than the settings that you gave.",
+    }[comparison.verdict]
+    text = f"# For SCIP, by postprint. {advice}\n{as_settings(comparison.settings).text}"
+    with together():
+        policy.save(out)
+        for path in outputs_of(out)[1:]:
+            write_output(path, text)
 
 
 @dataclass(frozen=True)
@@ -181,6 +273,8 @@ def tune(
     out: PathLike | None = None,
 ) -> Policy:
     """Return the same formula with the parameter values that suit some problems best.
+
+    It is tuned under the settings that it carries, and keeps them. New values have no verdict.
 
     Args:
         policy: A policy with parameters, its file, or a built-in name.
@@ -220,6 +314,7 @@ def run_tuning(
             "in the score."
         )
     check_solver(chosen)
+    chosen = under_policy(chosen, policy)
     problems = open_instances(instances)
     if out is not None:
         is_in_place = source == Path(out).resolve()  # which keeps the program, so loses nothing
@@ -246,7 +341,8 @@ def run_tuning(
         best, after = tune_values(
             policy, before, evaluator, train, before.caps, calls=calls, rng=rng, advance=advance
         )
-        tuned = Policy(best.text, best.origin)
+        verdict = policy.verdict if best.parameters == policy.parameters else None
+        tuned = Policy(best.text, best.origin, verdict, policy.settings)
         evaluator.warn_of_failures()
         if out is not None:
             tuned.save(out)

@@ -21,8 +21,17 @@ from pyscipopt import Model
 from postprint.core.errors import InputError, PostprintError, PostprintWarning
 from ..algorithm import libscip
 from ..files.policies import Policy
-from ..files.problem_files import check_lp_text, read_problem
-from ..files.scip_settings import PRIORITY, ScipSettings, apply_settings
+from ..files.problem_files import check_lp_text, check_whole, read_problem
+from ..files.scip_settings import (
+    PRIORITY,
+    ScipSettings,
+    apply_carried,
+    apply_settings,
+    apply_switches,
+    changed_parameters,
+    favor_rule,
+)
+from ..options import Parameters
 from .rule import attach, has_rule
 
 _SEEDS = 2**30  # SCIP adds its own seeds to ours, in a C int
@@ -39,10 +48,23 @@ def describe_solver(settings: list[Any], rules: list[str]) -> dict[str, Any]:
     return {"backend": "python" if libscip.link() else "native"}
 
 
+def combine_settings(
+    settings: list[Any], carried: Parameters, switches: list[str], rule: str | None
+) -> Parameters:
+    """Return the parameters after a policy's settings, switches and a rule go on top of some."""
+    with _new_model(ScipSettings(*settings)) as model:
+        apply_carried(model, carried)
+        apply_switches(model, switches)
+        if rule:
+            favor_rule(model, rule)
+        return changed_parameters(model)
+
+
 def describe_problem(path: str) -> dict[str, Any]:
     """Return the sizes of a problem as it is written."""
     with _new_model(ScipSettings("default")) as model:
         read_problem(model, Path(path))
+        check_whole(Path(path))
         check_lp_text(Path(path))
         return {
             "variables": model.getNVars(),
@@ -110,7 +132,10 @@ def serve() -> None:
         os._exit(0)  # even in the middle of a solve, which nobody wants any more
 
     threading.Thread(target=listen, daemon=True).start()
-    tasks = {task.__name__: task for task in (describe_solver, describe_problem, solve_problem)}
+    tasks = {
+        task.__name__: task
+        for task in (describe_solver, combine_settings, describe_problem, solve_problem)
+    }
     reply: dict[str, Any] = {}  # the first, empty one says that the process is ready
     while True:
         replies.write(json.dumps(reply) + "\n")

@@ -16,9 +16,9 @@ from postprint.core.progress import progress, showing_progress
 from postprint.core.serialization import hash_of
 from ..algorithm.evaluation import Evaluator, Instance, Solve, SolveResult
 from ..algorithm.formula import Formula
-from ..files.policies import Policy, as_policy
-from ..files.scip_settings import ScipSettings, read_settings
-from ..options import Objective
+from ..files.policies import Policy, as_policy, is_in_use
+from ..files.scip_settings import ScipSettings, as_settings, read_settings
+from ..options import Objective, Parameters
 from .isolation import SolverLostError, ask_solver
 
 Files = PathLike | Iterable[PathLike]
@@ -38,7 +38,7 @@ def solve(
     seed: int = 0,
     out: PathLike | None = None,
 ) -> SolveResult:
-    """Solve a problem file, branching by a policy.
+    """Solve a problem file by a policy and its settings, which are applied as `attach` does.
 
     Args:
         policy: A policy, its file, or a built-in name.
@@ -55,7 +55,10 @@ def solve(
     if out is not None:
         check_output(out, inputs=[path, settings, *policy_files([policy])])
     instance = open_instance(Path(path))
-    request = make_request(instance, loaded, chosen, seed=seed, time_limit=time_limit)
+    rule = loaded if is_in_use(loaded) else ""
+    request = make_request(
+        instance, rule, under_policy(chosen, loaded), seed=seed, time_limit=time_limit
+    )
     with tempfile.TemporaryDirectory() as folder:
         solution = Path(folder, "best.sol")
         if out is not None:
@@ -86,11 +89,37 @@ def make_evaluator(
             make_request(instance, policy, settings, seed=seed, time_limit=time, node_limit=nodes)
             for policy, instance, time, nodes in solves
         ]
-        with showing_progress(False):
-            jobs = pool.map(run_request, requests, store=folder and folder / "jobs")
-        return [SolveResult(**job_value(job, if_lost={"status": "crashed"})) for job in jobs]
+        return run_requests(requests, pool, folder)
 
     return Evaluator(objective, time_limit, run)
+
+
+def run_requests(
+    requests: Sequence[dict[str, Any]], pool: Pool, folder: Path | None
+) -> list[SolveResult]:
+    """Run solves in a pool, and keep them in a folder of checkpoints."""
+    with showing_progress(False):
+        jobs = pool.map(run_request, requests, store=folder and folder / "jobs")
+    return [SolveResult(**job_value(job, if_lost={"status": "crashed"})) for job in jobs]
+
+
+def combine(
+    settings: ScipSettings,
+    *,
+    carried: Parameters | None = None,
+    switches: Sequence[str] = (),
+    rule: str | None = None,
+) -> Parameters:
+    """Return the parameters after a policy's settings, switches and a rule go on top of some."""
+    arguments = {"settings": list(settings), "carried": carried or {}, "switches": list(switches)}
+    with contextlib.suppress(SolverLostError):
+        return ask_solver("combine_settings", {**arguments, "rule": rule}, deadline=GRACE_SECONDS)
+    raise InputError(f"{settings.name}: SCIP failed on these settings. Check them.")
+
+
+def under_policy(settings: ScipSettings, policy: Policy) -> ScipSettings:
+    """Return some settings with those that a policy carries on top."""
+    return as_settings(combine(settings, carried=policy.settings)) if policy.settings else settings
 
 
 def make_request(

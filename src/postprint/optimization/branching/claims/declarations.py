@@ -1,6 +1,7 @@
 """What branching claims, each with its bar."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,17 +10,19 @@ from scipy.stats import gmean
 from postprint.claims import (
     ClaimSet,
     Measurement,
-    NotMeasured,
     Run,
     exact,
     mean,
     paired_ratio,
+    proportion,
     worst,
 )
-from ..algorithm.comparison import BASELINES, DEFAULT_RULE
+from ..algorithm.comparison import DEFAULT_RULE
+from ..algorithm.evaluation import SolveResult
 from ..algorithm.formula import BUILTINS
-from . import experiments
-from .experiments import Race, nodes, plan_of, seconds
+from ..display.text import describe_part
+from . import experiments, plans
+from .plans import Race, nodes, plan_of, seconds
 
 claims = ClaimSet()
 
@@ -31,61 +34,128 @@ _ODD_POLICIES = {
 }
 
 
-def _table(by_settings: Mapping[str, Sequence[Race]]) -> list[dict[str, Any]]:
-    table = []
-    for settings, rows in by_settings.items():
-        for rule in sorted(rows[0]):
-            row = {"settings": settings, "rule": rule, "seconds": gmean(seconds(rows, rule))}
-            row["nodes"] = gmean(nodes(rows, rule))
-            if rule != "policy":
-                ratio = paired_ratio(seconds(rows, "policy"), seconds(rows, rule))
-                row |= {"time_ratio": ratio.value, "low": ratio.bounds[0], "high": ratio.bounds[1]}
-            table.append(row)
-    return table
-
-
-def _setting(run: Run, family: str) -> str:
-    chosen = plan_of(run).families[family]
-    return (
-        f"{experiments.policy_for(run, family)[1]} Tested on {chosen.files} unseen synthetic "
-        f"problems of size {chosen.test_size}, under {' and '.join(plan_of(run).settings)} settings"
+def _verdict_ratio(run: Run, family: str) -> Measurement:
+    """Return the held-out time of what `discover` recommends. For the default itself, that is 1."""
+    found, rows = plans.discovery(run, family), plans.family_races(run, family)["default"]
+    test = found["tests"]["default"]
+    winner = test["winner"] if test["winner"] in rows[0] else "alone"
+    return paired_ratio(
+        seconds(rows, winner),
+        seconds(rows, DEFAULT_RULE),
+        setting=f"{_search(run, family)}. Verdict: {test['verdict']}",
+        details=_parts(test),
     )
 
 
-def _pooled_ratio(run: Run, family: str, *, with_table: bool = True) -> Measurement:
-    """A file is one sample, under however many settings it is solved."""
-    by_settings = experiments.family_races(run, family)
+def _search(run: Run, family: str) -> str:
+    found, chosen = plans.discovery(run, family), plan_of(run).families[family]
+    return (
+        f"One `discover` by mutation with a budget of {chosen.budget:g} s, on synthetic problems "
+        f"of size {chosen.size}, {found['tests']['default']['problems']} of them held out. "
+        f"Settings: {', '.join(found['switches']) or 'the default'}. Proposals: "
+        f"{found['proposals']}. Policy: {experiments.as_one_line(found['program'])}"
+    )
+
+
+def _parts(test: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"part": describe_part(each), "time_ratio": each["time_ratio"]}
+        | dict(zip(("low", "high"), each["interval"], strict=True))
+        for each in test["parts"]
+    ]
+
+
+def _pooled_ratio(run: Run, family: str, *, is_described: bool = False) -> Measurement:
+    """Return the time of the policy alone. A file is one sample, though it is solved twice."""
+    by_settings, tests = plans.family_races(run, family), plans.discovery(run, family)["tests"]
     ours, theirs = (
         gmean([seconds(rows, rule) for rows in by_settings.values()])
-        for rule in ("policy", DEFAULT_RULE)
+        for rule in ("alone", DEFAULT_RULE)
     )
-    setting = _setting(run, family) if with_table else "The same auctions and settings"
-    setting += ", pooled" * (len(by_settings) > 1)
-    if family != "auction" and run.preset == "full":
-        setting += ". To save time, the budget is cut from 240 s and the test from 20 files"
-    return paired_ratio(ours, theirs, setting=setting, details=_table(by_settings) * with_table)
+    pooled = "The policy alone under default and paper settings, pooled"
+    if is_described:
+        return paired_ratio(ours, theirs, setting=f"The same auctions. {pooled}")
+    table = [{"under": name, **row} for name, test in tests.items() for row in _parts(test)]
+    return paired_ratio(ours, theirs, setting=f"{_search(run, family)}. {pooled}", details=table)
 
 
 def _ratio_under_each(run: Run, baseline: str) -> dict[str, Measurement]:
     return {
-        settings: paired_ratio(seconds(rows, "policy"), seconds(rows, baseline))
-        for settings, rows in experiments.family_races(run, "auction").items()
+        settings: paired_ratio(seconds(rows, "alone"), seconds(rows, baseline))
+        for settings, rows in plans.family_races(run, "auction").items()
     }
 
 
 @claims.add(
+    kind="ours",
+    statement="What `discover` recommends is far faster than SCIP's default on multi-knapsacks.",
+    metric=_TIME_RATIO,
+    baseline="SCIP's default",
+    bar="<= 0.35",
+)
+def fast_on_knapsacks(run: Run) -> Measurement:
+    """Take `discover`'s own test."""
+    return _verdict_ratio(run, "knapsack")
+
+
+@claims.add(
+    kind="ours",
+    statement="It is faster on generalized assignment.",
+    metric=_TIME_RATIO,
+    baseline="SCIP's default",
+    bar="<= 0.75",
+)
+def fast_on_assignment(run: Run) -> Measurement:
+    """Take `discover`'s own test."""
+    return _verdict_ratio(run, "assignment")
+
+
+@claims.add(
+    kind="ours",
+    statement="It is far faster on auctions.",
+    metric=_TIME_RATIO,
+    baseline="SCIP's default",
+    bar="<= 0.45",
+)
+def fast_on_auctions(run: Run) -> Measurement:
+    """Take `discover`'s own test."""
+    return _verdict_ratio(run, "auction")
+
+
+@claims.add(
+    kind="ours",
+    statement="Where nothing helps, the verdict is keep_default.",
+    metric="share of runs of `discover`",
+    bar=">= 0.9",
+)
+def keeps_default(run: Run) -> Measurement:
+    """Give it files on which any difference in time is noise."""
+    count, verdicts = plan_of(run).idle_runs, {}
+    for kind in ("linear programs", "knapsacks"):
+        seeds = run.seeds(quick=count, full=count, purpose=kind)
+        jobs = [{"kind": kind, "seed": seed} for seed in seeds]
+        verdicts[kind] = run.map(experiments.verdict_where_nothing_helps, jobs, timed=True)
+    kept = {kind: found.count("keep_default") for kind, found in verdicts.items()}
+    return proportion(
+        sum(kept.values()),
+        2 * count,
+        setting="Runs on 16 new files each: linear programs, on which all settings are raced, and "
+        "single knapsacks under fixed settings, on which all rules branch alike",
+        details=[{"files": kind, "runs": count, "keep_default": n} for kind, n in kept.items()],
+    )
+
+
+@claims.add(
     kind="paper",
-    statement="The policy is faster than SCIP's default on unseen auctions.",
+    statement="The policy alone is faster than SCIP's default on unseen auctions.",
     metric=f"{_TIME_RATIO}, under the less favorable settings",
     baseline=DEFAULT_RULE,
     bar="< 1",
     paper="0.53",
 )
 def faster_on_auctions(run: Run) -> Measurement:
-    """Race under each of the settings."""
-    table = _table(experiments.family_races(run, "auction"))
-    cases = _ratio_under_each(run, DEFAULT_RULE)
-    return worst(cases, setting=_setting(run, "auction"), details=table)
+    """Race under default settings and under the paper's."""
+    return worst(_ratio_under_each(run, DEFAULT_RULE), setting="The auctions above")
 
 
 @claims.add(
@@ -98,7 +168,7 @@ def faster_on_auctions(run: Run) -> Measurement:
 )
 def half_the_time(run: Run) -> Measurement:
     """Hold the same races against a stricter bar."""
-    return _pooled_ratio(run, "auction", with_table=False)
+    return _pooled_ratio(run, "auction", is_described=True)
 
 
 @claims.add(
@@ -114,50 +184,48 @@ def faster_than_pscost(run: Run) -> Measurement:
 
 
 @claims.add(
-    kind="ours",
-    statement="The same policy on small auctions, where the root node is much of the time.",
-    metric=_TIME_RATIO,
-    baseline=DEFAULT_RULE,
-)
-def small_auctions(run: Run) -> Measurement:
-    """Show how the gain depends on the size."""
-    plan, (program, _) = plan_of(run), experiments.policy_for(run, "auction")
-    files, size = plan.small_files, plan.small_auctions
-    job = {"family": "auction", "size": size, "settings": "default", "rules": [DEFAULT_RULE]}
-    rows = experiments.races(run, files, **job, policies={"policy": program})
-    setting = f"{files} unseen auctions of size {size}, under default settings"
-    return paired_ratio(seconds(rows, "policy"), seconds(rows, DEFAULT_RULE), setting=setting)
-
-
-@claims.add(
     kind="paper",
-    statement="A policy for set cover, against SCIP's default.",
+    statement="The policy alone is faster than SCIP's default on set cover.",
     metric=_TIME_RATIO,
     baseline=DEFAULT_RULE,
+    bar="< 1",
     paper="0.57",
 )
 def set_cover(run: Run) -> Measurement:
-    """Report another family."""
+    """Search on another of the paper's families."""
     return _pooled_ratio(run, "setcover")
 
 
 @claims.add(
     kind="paper",
-    statement="A policy for independent set, against SCIP's default.",
+    statement="The policy alone is faster than SCIP's default on independent set.",
     metric=_TIME_RATIO,
     baseline=DEFAULT_RULE,
+    bar="< 1",
     paper="0.45",
 )
 def independent_set(run: Run) -> Measurement:
-    """Report a third family."""
+    """Search on a third."""
     return _pooled_ratio(run, "indset")
 
 
-def _node_races(run: Run, policies: Mapping[str, str]) -> tuple[list[Race], str]:
-    plan = plan_of(run)
-    files, size = plan.families["auction"].files, plan.small_auctions
-    job = {"family": "auction", "size": size, "settings": "lean", "rules": []}
-    rows = experiments.races(run, files, **job, policies=policies)
+@claims.add(
+    kind="paper",
+    statement="The policy alone is faster than SCIP's default on facility location.",
+    metric=_TIME_RATIO,
+    baseline=DEFAULT_RULE,
+    bar="< 1",
+)
+def facility_location(run: Run) -> Measurement:
+    """Search on a fourth."""
+    return _pooled_ratio(run, "facility")
+
+
+def _node_races(
+    run: Run, size: Sequence[int], policies: Mapping[str, str]
+) -> tuple[list[Race], str]:
+    files, job = plan_of(run).node_files, {"family": "auction", "size": size, "settings": "lean"}
+    rows = plans.races(run, files, **job, rules=[], policies=policies)
     return rows, f"Tested on {files} unseen auctions of size {size}, under lean"
 
 
@@ -171,17 +239,16 @@ def _node_races(run: Run, policies: Mapping[str, str]) -> tuple[list[Race], str]
 def tuning_helps(run: Run) -> Measurement:
     """Tune six weights. The untuned `general`, which has four of the terms, stands beside it."""
     policies = {
-        "tuned": experiments.tuned_skeleton(run),
+        "tuned": plans.tuned_skeleton(run),
         "untuned": experiments.SKELETON,
         "general, untuned": BUILTINS["general"],
     }
-    rows, tested = _node_races(run, policies)
     plan = plan_of(run)
+    rows, tested = _node_races(run, plan.node_size, policies)
     return paired_ratio(
         nodes(rows, "tuned"),
         nodes(rows, "untuned"),
-        setting=f"{plan.calls} calls on 4 auctions of size "
-        f"{plan.families['auction'].search_size}. {tested}",
+        setting=f"{plan.calls} calls on 4 auctions of size {plan.tuning_size}. {tested}",
         details=[{"policy": name, "nodes": gmean(nodes(rows, name))} for name in policies],
     )
 
@@ -194,20 +261,44 @@ def tuning_helps(run: Run) -> Measurement:
     bar="< 1",
 )
 def llm_helps(run: Run) -> Measurement:
-    """Search twice. The model's search may not switch to mutation."""
-    if run.llm is None:
-        raise NotMeasured("Needs a capable chat model: give --llm SPEC.")
-    plan = plan_of(run)
-    size, seed = plan.families["auction"].search_size, experiments.search_seed(run)
-    job = {"llm": run.llm, "size": size, "iterations": plan.llm_iterations, "seed": seed}
-    rows, tested = _node_races(run, run.map(experiments.both_proposers, [job])[0])
-    setting = f"One search each; up to {plan.llm_iterations} proposals by {run.llm}. {tested}"
-    return paired_ratio(nodes(rows, "llm"), nodes(rows, "mutation"), setting=setting)
+    """A search is one sample, since its luck matters more than that of the test files."""
+    plan, table = plan_of(run), []
+    for search in plans.model_searches(run):
+        rows, tested = _node_races(run, plan.llm_size, search["programs"])
+        table.append(
+            {f"{name}_nodes": gmean(nodes(rows, name)) for name in ("llm", "mutation")}
+            | {f"{name}_solves": search["solves"][name] for name in ("llm", "mutation")}
+            | {"llm_program": experiments.as_one_line(search["programs"]["llm"])}
+        )
+    return paired_ratio(
+        [row["llm_nodes"] for row in table],
+        [row["mutation_nodes"] for row in table],
+        setting=f"Each search has {plan.llm_iterations} proposals by {run.llm}, with "
+        f"{plan.llm_calls} calls of tuning, and is one sample. {tested}",
+        details=table,
+    )
 
 
 @claims.add(
     kind="ours",
-    statement="Every policy reaches SCIP's own optimum, even a senseless one.",
+    statement="The language model's proposals are valid programs.",
+    metric="share of proposals",
+    bar=">= 0.9",
+)
+def proposals_are_valid(run: Run) -> Measurement:
+    """Count over the same searches. A duplicate is valid, and the table shows how many were."""
+    outcomes = Counter(each for search in plans.model_searches(run) for each in search["outcomes"])
+    return proportion(
+        outcomes.total() - outcomes["invalid"],
+        outcomes.total(),
+        setting="The same searches",
+        details=[{"outcome": name, "proposals": count} for name, count in outcomes.items()],
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="Every policy and all raced settings reach SCIP's own optimum.",
     metric="largest relative difference in the objective",
     baseline=DEFAULT_RULE,
     bar="<= 1e-6",
@@ -215,25 +306,26 @@ def llm_helps(run: Run) -> Measurement:
 def same_optimum(run: Run) -> Measurement:
     """Check every race above, and three policies that no search would keep."""
     plan = plan_of(run)
-    size = plan.families["auction"].search_size
+    size = plan.llm_size
     job = {"family": "auction", "size": size, "settings": "lean", "rules": [DEFAULT_RULE]}
-    rows = experiments.races(run, plan.odd_files, **job, policies=_ODD_POLICIES)
+    rows = plans.races(run, plan.odd_files, **job, policies=_ODD_POLICIES)
     for family in plan.families:
-        rows += [row for each in experiments.family_races(run, family).values() for row in each]
+        rows += [row for each in plans.family_races(run, family).values() for row in each]
     errors = [
-        abs(_optimum(row, name) / _optimum(row, DEFAULT_RULE) - 1)
-        for row in rows
-        for name in row
-        if name not in BASELINES
+        _error(row[name], row[DEFAULT_RULE]) for row in rows for name in {*row} - {DEFAULT_RULE}
     ]
     largest = math.nan if any(map(math.isnan, errors)) else max(errors)
     setting = f"{len(errors)} solves: the tests above, and the scores {', '.join(_ODD_POLICIES)}"
     return exact(largest, n=len(errors), setting=setting)
 
 
-def _optimum(row: Race, name: str) -> float:
-    objective = row[name].objective
-    return objective if row[name].status == "optimal" and objective else math.nan
+def _error(ours: SolveResult, theirs: SolveResult) -> float:
+    """Return the relative difference of two optima, which is unknown for an unfinished solve."""
+    if not (ours.finished and theirs.finished):
+        return math.nan
+    if ours.objective is None or theirs.objective is None:
+        return float(ours.status != theirs.status)
+    return abs(ours.objective - theirs.objective) / (abs(theirs.objective) or 1)
 
 
 @claims.add(
@@ -267,7 +359,7 @@ def rule_is_cheap(run: Run) -> Measurement:
     large = f"setcover {plan.large_cover}, lean, {plan.nodes} nodes after the root"
     cases = {large: mean([row["rule_share"] for row in _large_covers(run)])}
     for family in plan.families:
-        for settings, rows in experiments.family_races(run, family).items():
+        for settings, rows in plans.family_races(run, family).items():
             cases[f"{family}, {settings}"] = mean([_share(row) for row in rows])
     return worst(cases)
 
@@ -282,7 +374,7 @@ def _large_covers(run: Run) -> list[dict[str, float]]:
 
 
 def _share(row: Race) -> float:
-    solve = row["policy"]
+    solve = row["alone"]
     return (solve.rule_seconds or 0) / solve.seconds if solve.seconds else math.nan
 
 

@@ -4,26 +4,35 @@ import contextlib
 import math
 import re
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from postprint.claims import NotMeasured, Run
+import numpy as np
+
+from postprint.claims import NotMeasured
+from postprint.core.errors import PostprintWarning
 from postprint.core.jobs import Pool
+from postprint.core.serialization import plain
 from postprint.llm import connect
-from ..algorithm.comparison import BASELINES
-from ..algorithm.evaluation import SolveResult
-from ..algorithm.evolution import PATIENCE, Evolution, split_instances
+from ..algorithm.evolution import Evolution
 from ..algorithm.features import available_features
-from ..algorithm.formula import BUILTINS
-from ..api.comparison import solve_in_turn
+from ..algorithm.splitting import SEARCH_SIZE, split_instances
+from ..api.comparison import compare, solve_in_turn
 from ..api.search import discover, tune
-from ..api.solving import check_solver, make_evaluator, make_request, open_instance, open_instances
+from ..api.solving import (
+    check_solver,
+    combine,
+    make_evaluator,
+    make_request,
+    open_instance,
+    open_instances,
+)
+from ..files import generators
 from ..files.checkpoints import JsonJournal
-from ..files.generators import generate
 from ..files.policies import Policy
-from ..files.scip_settings import ScipSettings
+from ..files.scip_settings import ScipSettings, as_settings
 from ..options import DEFAULT_TIME_LIMIT
 
 # With its extra terms at weight 0, this branches as `start` does.
@@ -46,7 +55,7 @@ _ENDLESS = 10_000  # iterations, for a search that its budget ends
 def problems(family: str, size: Sequence[int], count: int, seed: int) -> Iterator[list[Path]]:
     """Yield generated files that last as long as the block."""
     with tempfile.TemporaryDirectory() as folder:
-        yield generate(family, folder, count=count, size=size, seed=seed)
+        yield generators.generate(family, folder, count=count, size=size, seed=seed)
 
 
 def tune_skeleton(size: Sequence[int], calls: int, seed: int) -> str:
@@ -55,11 +64,46 @@ def tune_skeleton(size: Sequence[int], calls: int, seed: int) -> str:
         return tune(Policy(SKELETON), files, calls=calls, settings="lean", seed=seed).text
 
 
-def discovered(family: str, size: Sequence[int], budget: float, seed: int) -> dict[str, Any]:
-    """Return the program that mutation finds within a budget, and its number of proposals."""
-    with problems(family, size, 12, seed) as files:
-        found = discover(files, iterations=_ENDLESS, budget=budget, settings="lean", seed=seed)
-    return {"program": found.policy.text, "proposals": found.proposals}
+def discovered(
+    family: str, size: Sequence[int], files: int, budget: float, rivals: Sequence[str], seed: int
+) -> dict[str, Any]:
+    """Run `discover` with no option but a budget, so that `files` problems are held out.
+
+    The policy alone then meets its `rivals`, if any, on the same files under the paper's settings.
+    """
+    with problems(family, size, SEARCH_SIZE + files, seed) as paths:
+        found = discover(paths, budget=budget, seed=seed)
+        tests = {"default": found.comparison}
+        if rivals:
+            alone, test = Policy(found.policy.text), found.split["test"]
+            options: dict[str, Any] = {"settings": "paper", "keep_settings": True, "seed": seed}
+            tests["paper"] = compare(alone, test, baselines=rivals, **options)
+    about = {"program": found.policy.text, "proposals": found.proposals}
+    return {**about, "switches": found.switches, "tests": plain(tests)}
+
+
+def verdict_where_nothing_helps(kind: str, seed: int) -> str:
+    """Return the verdict on files where all setups do the same work, and only the clock differs.
+
+    No switch and no rule touches a linear program. The relaxation of a knapsack has one fractional
+    variable, so all rules branch alike. There the settings are kept, since they do matter.
+    """
+    rng, options = np.random.default_rng(seed), dict[str, Any]()
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(16):
+            if kind == "linear programs":
+                program = generators.facility_location(10, 10, rng)
+                program = program._replace(continuous=len(program.weights))
+            else:
+                program = generators.multi_knapsack(16, 1, rng)
+            Path(folder, f"{number}.lp").write_text(generators.to_lp(program, kind))
+        if kind == "knapsacks":
+            settings = Path(folder, "bare.set")
+            bare = {**combine(ScipSettings("lean")), "presolving/maxrounds": 0}
+            settings.write_text(as_settings(bare).text or "")
+            options = {"settings": settings, "keep_settings": True}
+        with warnings.catch_warnings(action="ignore", category=PostprintWarning):
+            return discover(folder, iterations=0, seed=seed, **options).verdict
 
 
 def as_one_line(program: str) -> str:
@@ -75,23 +119,29 @@ def as_one_line(program: str) -> str:
     return re.sub(r"\s*\n\s*", " ", re.sub(r"\n(?=\w)", "; ", text))
 
 
-def both_proposers(llm: str, size: Sequence[int], iterations: int, seed: int) -> dict[str, str]:
-    """Return the best program of a language model, and of mutation after as many solves."""
-    lean, programs, solves = ScipSettings("lean"), {}, float("inf")
-    features = available_features(check_solver(lean))
-    with problems("auction", size, 12, seed) as files:
-        instances = open_instances(files)
-        for name, model in (("llm", connect(llm)), ("mutation", None)):
-            evaluator = make_evaluator("nodes", lean, DEFAULT_TIME_LIMIT, seed, Pool())
-            split = split_instances(instances, evaluator, seed)
-            search = Evolution(evaluator, split, features, model, 24, seed, JsonJournal())
-            search.most_solves, search.may_switch = solves, False
-            state = search.run(iterations if model else _ENDLESS)
-            if model and all(row["train"] is None for row in state.history):
-                count = min(iterations, PATIENCE)
-                raise NotMeasured(f"{llm} gave no new, valid program in {count} proposals.")
-            programs[name], solves = state.population[0].policy.text, evaluator.solves
-    return programs
+def both_proposers(
+    llm: str, size: Sequence[int], iterations: int, calls: int, seeds: Sequence[int]
+) -> list[dict[str, Any]]:
+    """For each seed, search by a language model, and then by mutation for as many solves."""
+    lean, model = ScipSettings("lean"), connect(llm)
+    features, searches = available_features(check_solver(lean)), []
+    for seed in seeds:
+        found: dict[str, Any] = {"programs": {}, "solves": {}}
+        with problems("auction", size, 2 * SEARCH_SIZE, seed) as files:
+            instances = open_instances(files)
+            for name, proposer in (("llm", model), ("mutation", None)):
+                evaluator = make_evaluator("nodes", lean, DEFAULT_TIME_LIMIT, seed, Pool())
+                if (split := split_instances(instances, evaluator)) is None:
+                    raise NotMeasured(f"No auction of size {size} needs branching.")
+                search = Evolution(evaluator, split, features, proposer, calls, seed, JsonJournal())
+                search.most_solves = found["solves"].get("llm", math.inf)
+                search.patience = math.inf  # mutation must not search in the model's name
+                state = search.run(iterations if proposer else _ENDLESS)
+                found["programs"][name] = state.population[0].policy.text
+                found["solves"][name] = evaluator.solves
+                found.setdefault("outcomes", [row["outcome"] for row in state.history])
+        searches.append(found)
+    return searches
 
 
 def race(
@@ -111,120 +161,3 @@ def race(
         limits: dict[str, Any] = {"seed": seed, "time_limit": DEFAULT_TIME_LIMIT}
         requests = [(name, make_request(instance, x, chosen, **limits)) for name, x in entrants]
         return solve_in_turn(requests[turn:] + requests[:turn])
-
-
-Size = tuple[int, int]
-Race = Mapping[str, SolveResult]
-
-
-@dataclass(frozen=True)
-class Family:
-    """A family's sizes for searching and testing, its test files, and its search budget if any."""
-
-    search_size: Size
-    test_size: Size
-    files: int
-    budget: float | None = None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """One preset. Without a budget, auctions get the tuned skeleton and the others `general`."""
-
-    families: Mapping[str, Family]
-    settings: tuple[str, ...]
-    small_auctions: Size = (50, 200)
-    calls: int = 24
-    llm_iterations: int = 5
-    large_cover: Size = (400, 750)
-    large_covers: int = 3
-    nodes: int = 25
-    small_files: int = 4
-    odd_files: int = 2
-
-
-QUICK = Plan(
-    families={
-        "auction": Family((40, 150), (50, 200), 8),
-        "setcover": Family((200, 200), (200, 200), 4),
-        "indset": Family((110, 10), (110, 10), 4),
-    },
-    settings=("lean",),
-)
-FULL = Plan(
-    families={
-        "auction": Family((40, 150), (60, 250), 20, budget=240),
-        "setcover": Family((200, 200), (200, 200), 12, budget=90),
-        "indset": Family((110, 10), (110, 10), 12, budget=90),
-    },
-    settings=("paper", "default"),
-    llm_iterations=20,
-    large_covers=5,
-    nodes=120,
-    small_files=12,
-    odd_files=4,
-)
-
-
-def plan_of(run: Run) -> Plan:
-    """Return this check's plan."""
-    return run.pick(quick=QUICK, full=FULL)
-
-
-def search_seed(run: Run) -> int:
-    """Return the seed of the problems that searches see, which is unrelated to the tests'."""
-    return run.seeds(quick=1, full=1, purpose="tuning")[0]
-
-
-def tuned_skeleton(run: Run) -> str:
-    """Return the fixed skeleton, tuned on auctions."""
-    plan = plan_of(run)
-    job = {"size": plan.families["auction"].search_size, "calls": plan.calls}
-    return str(run.map(tune_skeleton, [{**job, "seed": search_seed(run)}])[0])
-
-
-def policy_for(run: Run, family: str) -> tuple[str, str]:
-    """Return the program to test on a family, and a sentence on where it came from."""
-    chosen = plan_of(run).families[family]
-    if chosen.budget is None and family != "auction":
-        return BUILTINS["general"], "The built-in general policy, untuned."
-    if chosen.budget is None:
-        return tuned_skeleton(run), f"A fixed skeleton, tuned on 4 of size {chosen.search_size}."
-    job = {"family": family, "size": chosen.search_size, "budget": chosen.budget}
-    (found,) = run.map(discovered, [{**job, "seed": search_seed(run)}], timed=True)
-    return found["program"], (
-        f"One search by mutation, with no language model: {found['proposals']} proposed in "
-        f"{chosen.budget:g} s under lean, on size {chosen.search_size}. "
-        f"It found {as_one_line(found['program'])}."
-    )
-
-
-def races(run: Run, files: int, **job: Any) -> list[Race]:
-    """Run `race` on each of some unseen problems."""
-    inputs = [{**job, "seed": seed} for seed in run.seeds(quick=files, full=files)]
-    values = run.map(race, inputs, timed=True)
-    return [{name: SolveResult(**fields) for name, fields in race.items()} for race in values]
-
-
-def family_races(run: Run, family: str) -> dict[str, list[Race]]:
-    """Return the races of a family's policy against both baselines, under each of the settings."""
-    plan, (program, _) = plan_of(run), policy_for(run, family)
-    chosen = plan.families[family]
-    job = {"family": family, "size": chosen.test_size, "policies": {"policy": program}}
-    return {
-        settings: races(run, chosen.files, **job, settings=settings, rules=BASELINES)
-        for settings in plan.settings
-    }
-
-
-def seconds(rows: Sequence[Race], rule: str) -> list[float]:
-    """Return a rule's times. A solve that did not finish counts as double the limit."""
-    solves = [row[rule] for row in rows]
-    return [
-        (each.seconds or math.nan) if each.finished else 2 * DEFAULT_TIME_LIMIT for each in solves
-    ]
-
-
-def nodes(rows: Sequence[Race], rule: str) -> list[float]:
-    """Return a rule's node counts, which are unknown for a solve that did not finish."""
-    return [max(row[rule].nodes or 0, 1) if row[rule].finished else math.nan for row in rows]

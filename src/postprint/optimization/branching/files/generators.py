@@ -1,6 +1,6 @@
-"""Synthetic families of binary programs, written as LP files."""
+"""Synthetic families of integer programs, written as LP files."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,15 +17,23 @@ _DENSITY = 0.05
 _TITLE = "Synthetic"
 
 
-class BinaryProgram(NamedTuple):
-    """Packing: maximize, with at most one variable set in a row. Else minimize, at least one."""
+class Row(NamedTuple):
+    """A constraint: its coefficients by variable, and the rest of it, such as `<= 1`."""
 
-    is_packing: bool
+    coefficients: Mapping[int, float]
+    bound: str
+
+
+class Program(NamedTuple):
+    """A program whose first variables are binary. The last `continuous` ones are not."""
+
+    maximizes: bool
     weights: Floats
-    rows: Sequence[Sequence[int]]
+    rows: Sequence[Row]
+    continuous: int = 0
 
 
-def auction(items: int, bids: int, rng: np.random.Generator) -> BinaryProgram:
+def auction(items: int, bids: int, rng: np.random.Generator) -> Program:
     """Return a combinatorial auction: accept the best bids, selling each item at most once."""
     values = rng.uniform(1, 100, items)
     prices = np.empty(bids)
@@ -36,17 +44,19 @@ def auction(items: int, bids: int, rng: np.random.Generator) -> BinaryProgram:
         prices[bid] = np.sum(values[bundle] * rng.uniform(0.9, 1.1, size)) + size**1.2
         for item in bundle:
             bidders[item].append(bid)
-    return BinaryProgram(True, prices, [row for row in bidders if row])
+    return Program(True, prices, [_sum(row, "<= 1") for row in bidders if row])
 
 
-def set_cover(rows: int, columns: int, rng: np.random.Generator) -> BinaryProgram:
+def set_cover(rows: int, columns: int, rng: np.random.Generator) -> Program:
     """Return a set cover with costs from 1 to 3. Every row has at least two columns."""
     lengths = np.maximum(rng.binomial(columns, _DENSITY, rows), 2)
     members = [sorted(rng.choice(columns, length, replace=False)) for length in lengths]
-    return BinaryProgram(False, rng.integers(1, 4, columns).astype(float), members)
+    return Program(
+        False, rng.integers(1, 4, columns).astype(float), [_sum(row, ">= 1") for row in members]
+    )
 
 
-def independent_set(nodes: int, affinity: int, rng: np.random.Generator) -> BinaryProgram:
+def independent_set(nodes: int, affinity: int, rng: np.random.Generator) -> Program:
     """Return the largest independent set of a Barabasi-Albert graph, with a row for each edge."""
     edges = [(node, affinity) for node in range(affinity)]
     ends = [end for edge in edges for end in edge]  # each node as often as its degree
@@ -57,13 +67,55 @@ def independent_set(nodes: int, affinity: int, rng: np.random.Generator) -> Bina
         for neighbor in sorted(neighbors):
             edges.append((neighbor, node))
             ends += (neighbor, node)
-    return BinaryProgram(True, np.ones(nodes), edges)
+    return Program(True, np.ones(nodes), [_sum(edge, "<= 1") for edge in edges])
+
+
+def facility_location(customers: int, sites: int, rng: np.random.Generator) -> Program:
+    """Return a capacitated facility location, after Cornuejols, Sridharan and Thizy (1991)."""
+    distances = np.linalg.norm(rng.random((customers, 1, 2)) - rng.random((sites, 2)), axis=2)
+    demands, sizes = rng.integers(5, 36, customers), rng.integers(10, 161, sites)
+    opening = np.floor(rng.integers(100, 111, sites) * np.sqrt(sizes) + rng.integers(0, 91, sites))
+    capacities = np.ceil(5 * demands.sum() * sizes / sizes.sum())
+    shares = sites + np.arange(customers * sites).reshape(customers, sites)
+    rows = [_sum(row, ">= 1") for row in shares]
+    rows.append(_weighted(range(sites), capacities, f">= {demands.sum()}"))
+    for site, column in enumerate(shares.T):
+        rows.append(_weighted([*column, site], [*demands, -capacities[site]], "<= 0"))
+        rows += [Row({share: 1, site: -1}, "<= 0") for share in column]
+    weights = np.append(opening, 10 * distances * demands[:, None])
+    return Program(False, weights, rows, continuous=shares.size)
+
+
+def multi_knapsack(items: int, constraints: int, rng: np.random.Generator) -> Program:
+    """Return a multidimensional knapsack, after Chu and Beasley (1998), with tightness 0.4."""
+    sizes = rng.integers(1, 1000, (constraints, items))
+    rows = [_weighted(range(items), row, f"<= {int(0.4 * row.sum())}") for row in sizes]
+    return Program(True, np.round(sizes.mean(axis=0) + 500 * rng.random(items)), rows)
+
+
+def generalized_assignment(jobs: int, agents: int, rng: np.random.Generator) -> Program:
+    """Return an assignment of Chu and Beasley's (1997) type D: a cheap job takes much room."""
+    sizes = rng.integers(1, 101, (agents, jobs))
+    costs = 111.0 - sizes + rng.integers(-10, 11, sizes.shape)
+    choices = np.arange(sizes.size).reshape(sizes.shape)
+    rows = [_sum(column, "= 1") for column in choices.T]
+    for own, row in zip(choices, sizes, strict=True):
+        rows.append(_weighted(own, row, f"<= {int(0.8 * row.sum() / agents)}"))
+    return Program(False, costs.ravel(), rows)
+
+
+def _sum(variables: Iterable[int], bound: str) -> Row:
+    return Row(dict.fromkeys(variables, 1), bound)
+
+
+def _weighted(variables: Iterable[int], coefficients: Iterable[float], bound: str) -> Row:
+    return Row(dict(zip(variables, coefficients, strict=True)), bound)
 
 
 class Family(NamedTuple):
     """A generator, what its two sizes mean, and their defaults."""
 
-    make: Callable[[int, int, np.random.Generator], BinaryProgram]
+    make: Callable[[int, int, np.random.Generator], Program]
     meaning: str
     size: tuple[int, int]
 
@@ -72,6 +124,9 @@ FAMILIES = {
     "auction": Family(auction, "items,bids", (50, 200)),
     "setcover": Family(set_cover, "rows,columns", (200, 200)),
     "indset": Family(independent_set, "nodes,affinity", (110, 10)),
+    "facility": Family(facility_location, "customers,sites", (30, 30)),
+    "knapsack": Family(multi_knapsack, "items,constraints", (30, 5)),
+    "assignment": Family(generalized_assignment, "jobs,agents", (18, 4)),
 }
 
 
@@ -93,14 +148,16 @@ def generate(
     return paths
 
 
-def to_lp(program: BinaryProgram, title: str) -> str:
+def to_lp(program: Program, title: str) -> str:
     """Return a program in the LP format."""
-    goal, bound = ("Maximize", "<= 1") if program.is_packing else ("Minimize", ">= 1")
+    goal = "Maximize" if program.maximizes else "Minimize"
     terms = (f"+{weight:.6g} x{index}" for index, weight in enumerate(program.weights))
     lines = [f"\\ {title}", goal, f" total: {_wrap(terms)}", "Subject To"]
     for number, row in enumerate(program.rows):
-        lines.append(f" r{number}: {_wrap(f'+ x{index}' for index in row)} {bound}")
-    lines += ["Binaries", f" {_wrap(f'x{index}' for index in range(len(program.weights)))}", "End"]
+        terms = (f"+ x{i}" if a == 1 else f"{a:+.10g} x{i}" for i, a in row.coefficients.items())
+        lines.append(f" r{number}: {_wrap(terms)} {row.bound}")
+    binaries = range(len(program.weights) - program.continuous)
+    lines += ["Binaries", f" {_wrap(f'x{index}' for index in binaries)}", "End"]
     return "\n".join(lines) + "\n"
 
 
@@ -111,11 +168,11 @@ def _wrap(words: Iterable[str]) -> str:
 
 def _check_size(family: str, first: int, second: int) -> None:
     found = f"`size` {first},{second} ({FAMILIES[family].meaning})"
-    least = 1 if family == "indset" else 2
+    least = 1 if family in ("indset", "knapsack") else 2
     if not (2 <= first <= LARGEST_SIZE and least <= second <= LARGEST_SIZE):
         raise InputError(f"{found}: out of range. Give sizes from 2 to {LARGEST_SIZE:,}.")
     if family == "indset" and second >= first:
         raise InputError(f"{found}: a node cannot have so many neighbors. Lower the affinity.")
-    entries = first * second * {"auction": 0, "setcover": _DENSITY, "indset": 2}[family]
+    entries = first * second * {"auction": 0, "setcover": _DENSITY, "facility": 4}.get(family, 2)
     if entries > MOST_ENTRIES:
         raise InputError(f"{found}: over {MOST_ENTRIES:,} coefficients. Give smaller sizes.")

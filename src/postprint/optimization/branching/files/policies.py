@@ -1,20 +1,27 @@
-"""A policy with its `.branch` file: the program, under a comment that says who wrote it."""
+"""A policy with its `.branch` file: the program, under a comment that says who wrote it.
+
+After a test, that comment also holds the verdict and the settings. Only then is it in version 2.
+"""
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, get_args
 
-from postprint.core.errors import InputError, listing
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import PathLike, write_output
+from postprint.core.serialization import hash_of
 from ..algorithm.formula import BUILTINS, ORIGIN, Formula, with_line_feeds
 from ..algorithm.language import PolicyError
+from ..options import Parameters, Verdict
 from .problem_files import read_text
+from .scip_settings import can_be_carried
 
-KIND, FORMAT_VERSION = "branching.policy", 1
+KIND, FORMAT_VERSION = "branching.policy", 2
 
 _HEADER = re.compile(r"\s*#\s*postprint\s*(\{[^\n]*)\n?")
-_LARGEST_FILE = 100_000
+_LARGEST_FILE = 500_000
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,17 @@ class Policy(Formula):
     Attributes:
         text: The program.
         origin: Who wrote it: `llm:<model>`, `mutation`, `builtin` or `user`. Tuning keeps it.
+        verdict: What `discover` found, or `None` if this formula with these values is untested.
+        settings: The SCIP parameters that go with it, which `attach` and `solve` apply.
 
     Examples:
         >>> policy = Policy.parse("w = param(0.5, 0, 2)\nscore = centrality + w*norm(obj)")
         >>> policy.features, policy.parameters
         (('centrality', 'obj'), {'w': 0.5})
     """
+
+    verdict: Verdict | None = None
+    settings: Parameters = field(default_factory=dict, hash=False, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Policy":
@@ -45,9 +57,17 @@ class Policy(Formula):
         if header is None:
             return cls(text)
         lines_above = text.count("\n", 0, header.start(1))
-        origin = _read_origin(header[1], line=lines_above + 1)
+        fields, program = _read_header(header[1], line=lines_above + 1), text[header.end() :]
+        verdict = fields.get("verdict")
+        if verdict and fields.get("tested") != _fingerprint(program):
+            verdict = None
+            warn(
+                "policy_changed",
+                "The policy's program is not the one that was tested, so its verdict is void. "
+                "Test it with `compare`.",
+            )
         try:
-            return cls(text[header.end() :], origin)
+            return cls(program, fields["origin"], verdict, fields.get("settings", {}))
         except PolicyError as error:
             raise PolicyError(error.line + header[0].count("\n"), error.reason) from None
 
@@ -68,8 +88,11 @@ class Policy(Formula):
             raise InputError(f"{path}, {error}") from None
 
     def save(self, path: PathLike) -> Path:
-        """Write the program as text, under a comment that gives its kind, version and origin."""
-        header = {"kind": KIND, "format_version": FORMAT_VERSION, "origin": self.origin}
+        """Write the program as text, under a comment that holds the other fields."""
+        header: dict[str, Any] = {"kind": KIND, "format_version": 1, "origin": self.origin}
+        if self.verdict or self.settings:
+            header |= {"format_version": FORMAT_VERSION, "verdict": self.verdict}
+            header |= {"tested": _fingerprint(self.text), "settings": self.settings}
         return write_output(path, f"# postprint {json.dumps(header)}\n{self.text}\n")
 
 
@@ -78,7 +101,25 @@ def as_policy(policy: Policy | PathLike) -> Policy:
     return policy if isinstance(policy, Policy) else Policy.load(policy)
 
 
-def _read_origin(header: str, *, line: int) -> str:
+def is_in_use(policy: Policy) -> bool:
+    """Return whether a policy is to branch. One that lost its test is not, with a warning."""
+    if policy.verdict in (None, "use_policy"):
+        return True
+    warn(
+        "policy_not_used",
+        f"The policy's verdict is {policy.verdict}, so SCIP's own rule branches, under the "
+        "policy's settings. To branch by its formula all the same, delete its file's first line, "
+        "or use Policy(policy.text).",
+    )
+    return False
+
+
+def _fingerprint(program: str) -> str:
+    """Comments and spacing may change."""
+    return hash_of(re.sub(r"#.*|\s", "", program), length=12)
+
+
+def _read_header(header: str, *, line: int) -> dict[str, Any]:
     damaged = PolicyError(line, "the header comment is damaged. Restore it, or delete the line.")
     try:
         fields = json.loads(header)
@@ -93,6 +134,14 @@ def _read_origin(header: str, *, line: int) -> str:
             f"saved in format version {version}, but this postprint reads up to "
             f"{FORMAT_VERSION}. Upgrade postprint.",
         )
-    if version != FORMAT_VERSION or not (isinstance(origin, str) and ORIGIN.fullmatch(origin)):
+    settings = fields.get("settings", {})
+    if not (
+        version in (1, FORMAT_VERSION)
+        and isinstance(origin, str)
+        and ORIGIN.fullmatch(origin)
+        and fields.get("verdict") in (None, *get_args(Verdict))
+        and isinstance(settings, dict)
+        and all(can_be_carried(*pair) for pair in settings.items())
+    ):
         raise damaged
-    return origin
+    return dict(fields)

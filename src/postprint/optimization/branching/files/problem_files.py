@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import re
 import tempfile
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from postprint.core import decoding
-from postprint.core.errors import InputError, warn
+from postprint.core.errors import InputError
+from .endings import SIGNS_OF_A_CUT
 
 if TYPE_CHECKING:
     from pyscipopt import Model
 
 _TEXT_FORMATS = (".lp", ".mps", ".cip", ".opb", ".pip")
-_HEAD_BYTES = 65536
+_HEAD_BYTES, _CHUNK_BYTES = 65536, 2**20
 # A byte that is not plain ASCII, or an old Mac line end.
 _NOT_PLAIN = re.compile(rb"[^\x01-\x7f]|\r(?!\n|\Z)")
 _FIRST_SECTION = re.compile(
@@ -57,8 +59,20 @@ def read_problem(model: "Model", path: Path) -> None:
         raise InputError(f"{path}: SCIP finds no variables in this file. Check its format.")
 
 
+def check_whole(path: Path) -> None:
+    """Refuse a file that is cut short. SCIP would solve what is left, and call that optimal."""
+    _check_archive(path)
+    sign_of_a_cut = SIGNS_OF_A_CUT.get(_format(path))
+    is_binary = _format(path) == ".nl" and _content(path, 1) == b"b"
+    if sign_of_a_cut and not is_binary and (sign := sign_of_a_cut(_text(path))):
+        raise InputError(
+            f"{path}: the file is cut short: {sign}. Write or copy it again. If it is whole, add "
+            "what is missing."
+        )
+
+
 def check_lp_text(path: Path) -> None:
-    """SCIP skips all before the first keyword that it knows, and takes any prefix for the whole."""
+    """SCIP skips all before the first keyword that it knows."""
     if _format(path) != ".lp":
         return
     text = re.sub(r"\\.*", "", _text(path))
@@ -70,8 +84,6 @@ def check_lp_text(path: Path) -> None:
             "SCIP would drop the objective. Correct the word."
         )
     _check_bounds(path, text)
-    if not re.search(r"(?i)\bend\b", text):
-        warn("no_end", f'{path}: no "End" line, so the file may be cut short. Check it.')
 
 
 def _check_bounds(path: Path, text: str) -> None:
@@ -103,7 +115,7 @@ def _as_plain_text(path: Path) -> Iterator[Path]:
 
 
 def _format(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(r"\.g?z$", "", path.name.lower())).suffix
 
 
 def _text(path: Path) -> str:
@@ -111,10 +123,22 @@ def _text(path: Path) -> str:
 
 
 def _content(path: Path, size: int = -1) -> bytes:
+    with _unpacked(path) as stream:
+        return stream.read(size)
+
+
+def _check_archive(path: Path) -> None:
+    """The length and the checksum of a gzip file come at its end, where SCIP does not look."""
+    with _unpacked(path) as stream:
+        while isinstance(stream, gzip.GzipFile) and stream.read(_CHUNK_BYTES):
+            pass
+
+
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
     try:
         with path.open("rb") as file:
-            is_packed = file.peek(2).startswith(b"\x1f\x8b")
-            return (gzip.GzipFile(fileobj=file) if is_packed else file).read(size)
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read ({error}). Copy it again.") from None
 

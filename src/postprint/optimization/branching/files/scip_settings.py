@@ -1,14 +1,17 @@
-"""SCIP settings: three named sets, or the user's `.set` file."""
+"""SCIP settings: three named sets, the user's `.set` file, and the switches that are raced."""
 
 import functools
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from postprint.core.errors import InputError, listing, suggest_name
 from postprint.core.files import PathLike
+from ..algorithm.comparison import DEFAULT_RULE
+from ..algorithm.racing import LEAN
+from ..options import Parameters
 from .problem_files import read_text
 
 if TYPE_CHECKING:
@@ -21,6 +24,14 @@ _LARGEST_FILE = 2_000_000  # SCIP's own file of every parameter has about 700 kB
 _ASSIGNMENT = re.compile(r"\s*([^\s=#:]+)\s*=\s*([^\s#]+)")
 _EMPHASIS = re.compile(r"\s*(emphasis|heuristics|presolving|separating):")
 _RULE_PRIORITY = re.compile(r"branching/[^/]+/priority")
+# What the switches and the choice of rule can set. None of it changes what counts as solved.
+_RACED = re.compile(
+    r"(separating|heuristics|conflict|branching)/.*|constraints/\w+/sepafreq|presolving/maxrestarts"
+)
+# These name files to write or to read, which a policy from elsewhere must not choose.
+_NAMES_A_FILE = re.compile(r"(?i).*(filename|file|path|prefix)")
+_NAME, _TEXT = re.compile(r"[\w/-]+"), re.compile(r'[^"\x00-\x1f]*')
+_NO_RESTARTS = {"separating/maxrounds": 0, "presolving/maxrestarts": 0}
 _REFUSED = "SCIP refuses this value. Check its type and range."
 
 
@@ -44,18 +55,87 @@ def read_settings(settings: PathLike) -> ScipSettings:
     return ScipSettings(path.name, read_text(path, limit=_LARGEST_FILE))
 
 
+def as_settings(parameters: Parameters, name: str = "the policy's settings") -> ScipSettings:
+    """Return parameters as the text of a `.set` file."""
+    lines = []
+    for key, value in parameters.items():
+        is_quoted = isinstance(value, str) and len(value) != 1
+        written = str(value).upper() if isinstance(value, bool) else value
+        lines.append(f'{key} = "{written}"\n' if is_quoted else f"{key} = {written}\n")
+    return ScipSettings(name, "".join(lines))
+
+
+def can_be_carried(key: object, value: object) -> bool:
+    """Return whether a policy's file may hold a parameter."""
+    if not (isinstance(key, str) and _NAME.fullmatch(key)):
+        return False
+    if isinstance(value, str):
+        return bool(_TEXT.fullmatch(value)) and not _NAMES_A_FILE.fullmatch(key)
+    return isinstance(value, int | float)
+
+
 def apply_settings(model: "Model", settings: ScipSettings) -> None:
     """Change a model's parameters."""
-    from pyscipopt.scip import PY_SCIP_PARAMSETTING
-
     if settings.text is not None:
         model.setParams(_changes_in(settings.name, settings.text))
+    elif settings.name == "lean":
+        apply_switches(model, LEAN)
+    elif settings.name == "paper":
+        model.setParams(_NO_RESTARTS)
+
+
+def apply_switches(model: "Model", switches: Sequence[str]) -> None:
+    """Turn on some of `racing.GROUPS`."""
+    from pyscipopt.scip import PY_SCIP_PARAMSETTING
+
+    for switch in switches:
+        match switch:
+            case "no cuts":
+                model.setSeparating(PY_SCIP_PARAMSETTING.OFF)
+                model.setParams(_NO_RESTARTS)
+            case "cheap root cuts":  # aggregation is by far the dearest separator on small problems
+                model.setParams({**_NO_RESTARTS, "separating/aggregation/freq": -1})
+            case "five rounds of root cuts":
+                model.setParams({**_NO_RESTARTS, "separating/maxroundsroot": 5})
+            case "fast heuristics":
+                model.setHeuristics(PY_SCIP_PARAMSETTING.FAST)
+            case "no heuristics":
+                model.setHeuristics(PY_SCIP_PARAMSETTING.OFF)
+            case "no conflict analysis":
+                model.setParam("conflict/enable", False)
+            case _:
+                raise InputError(f'unknown switch "{switch}". Delete the checkpoints, and rerun.')
+
+
+def apply_carried(model: "Model", parameters: Parameters) -> None:
+    """Apply a policy's settings. Limits, tolerances and the like that the user has set stand."""
+    if not parameters:
         return
-    if settings.name == "lean":
-        model.setSeparating(PY_SCIP_PARAMSETTING.OFF)
-        model.setHeuristics(PY_SCIP_PARAMSETTING.FAST)
-    if settings.name != "default":
-        model.setParams({"separating/maxrounds": 0, "presolving/maxrestarts": 0})
+    own, carried = changed_parameters(model), as_settings(parameters)
+    changes = _changes_in(carried.name, carried.text or "")
+    model.setParams({k: v for k, v in changes.items() if k not in own or _RACED.fullmatch(k)})
+
+
+def favor_rule(model: "Model", rule: str) -> None:
+    """Make one of SCIP's rules the one that branches, unless a policy is attached."""
+    model.setParams({k: v for k, v in _defaults().items() if _RULE_PRIORITY.fullmatch(k)})
+    if rule != DEFAULT_RULE:
+        model.setParam(f"branching/{rule}/priority", PRIORITY - 1)
+
+
+def changed_parameters(model: "Model") -> Parameters:
+    """Return those of SCIP's own parameters that are not at their defaults."""
+    now = model.getParams()
+    return {
+        key: now[key] for key, value in sorted(_defaults().items()) if now.get(key, value) != value
+    }
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    from pyscipopt import Model
+
+    return dict(Model().getParams())
 
 
 def rival_priorities(model: "Model") -> list[str]:
@@ -67,7 +147,7 @@ def rival_priorities(model: "Model") -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=32)
 def _changes_in(name: str, text: str) -> dict[str, Any]:
     """Return the parameters that a file changes, checked line by line.
 
@@ -77,7 +157,7 @@ def _changes_in(name: str, text: str) -> dict[str, Any]:
 
     model = Model()
     model.hideOutput()
-    defaults = model.getParams()
+    defaults = _defaults()
     lines = {
         f"{name}, line {number}": line
         for number, line in enumerate(text.split("\n"), start=1)
@@ -90,7 +170,7 @@ def _changes_in(name: str, text: str) -> dict[str, Any]:
         raise InputError(f"{place}: {_REFUSED}")
     # Or the file's favorite would branch in place of the policy and of both baselines.
     model.setParams(dict.fromkeys(rival_priorities(model), PRIORITY - 1))
-    return {key: value for key, value in model.getParams().items() if value != defaults[key]}
+    return changed_parameters(model)
 
 
 def _accepts(model: "Model", text: str) -> bool:

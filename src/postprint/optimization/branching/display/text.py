@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from postprint.core.text import format_number, format_table
-from .algorithm.comparison import Comparison
-from .algorithm.evaluation import SolveResult
-from .algorithm.formula import Formula
+from ..algorithm.comparison import DEFAULT_RULE, LEAST_GAIN, Comparison
+from ..algorithm.evaluation import SolveResult
+from ..algorithm.formula import Formula
 
 
 def describe_policy(policy: Formula) -> str:
@@ -40,6 +40,23 @@ def describe_search(history: Sequence[Mapping[str, Any]], solves: int, seconds: 
     return "\n".join(lines)
 
 
+def describe_race(switches: Sequence[str], setups: int) -> str:
+    """Return what the race among settings chose."""
+    if not setups:
+        return "No other settings were tried."
+    return f"The fastest settings of {setups} setups: {', '.join(switches) or 'those given'}."
+
+
+def describe_part(part: Mapping[str, Any]) -> str:
+    """Return what one of a comparison's parts is, in a few words."""
+    if "lean" in part["rule"].split():
+        return {"settings": "lean settings alone", "both": "policy with lean"}.get(
+            part["part"], part["rule"]
+        )
+    names = {"settings": "settings alone", "policy": "policy alone", "both": "policy and settings"}
+    return names[part["part"]]
+
+
 def describe_comparison(comparison: Comparison) -> str:
     """Return each rule's figures, the ratios, and the verdict."""
     solves, problems = len(comparison.runs) // len(comparison.rules), comparison.problems
@@ -55,10 +72,12 @@ def describe_comparison(comparison: Comparison) -> str:
             for each in comparison.rules
         ],
     )
-    ratios = [
-        f"Time against {pair['baseline']}: {_ratio(pair['time_ratio'], pair['interval'])}, faster "
-        f"on {pair['wins']} of {problems}."
+    ratios = [f"Time against SCIP's default ({DEFAULT_RULE}):"]
+    ratios += [f"  {describe_part(each)}: {_ratio(each, problems)}" for each in comparison.parts]
+    ratios += [
+        f"Time of {pair['policy']} against {pair['baseline']}: {_ratio(pair, problems)}"
         for pair in comparison.pairs
+        if pair["baseline"] != DEFAULT_RULE
     ]
     title = f"Geometric means over {problems} {'problem' if problems == 1 else 'problems'}:"
     verdict = f"Verdict: {comparison.verdict}. {_reason(comparison)}"
@@ -74,25 +93,41 @@ def describe_solve(result: SolveResult) -> str:
         gap = f"{result.gap:.2%}" if result.gap != math.inf else "unknown"
         found = f"Objective {format_number(result.objective, digits=10)}, gap {gap}."
     nodes = "1 node" if result.nodes == 1 else f"{result.nodes:,} nodes"
-    return (
-        f"Status: {result.status}. {found}\n{nodes} in "
-        f"{result.seconds:.2f} CPU seconds, {result.rule_seconds:.3f} of them in the rule "
-        f"({result.backend} backend)."
-    )
+    share = ", by SCIP's own rule"
+    if result.backend:
+        share = f", {result.rule_seconds:.3f} of them in the rule ({result.backend} backend)"
+    return f"Status: {result.status}. {found}\n{nodes} in {result.seconds:.2f} CPU seconds{share}."
 
 
-def _ratio(value: float, interval: tuple[float, float]) -> str:
-    low, high = interval
+def _ratio(figures: Mapping[str, Any], problems: int) -> str:
+    low, high = figures["interval"]
     spread = f"95% interval {low:.2f} to {high:.2f}" if high < math.inf else "no interval"
-    return f"{value:.2f} ({spread})"
+    return f"{figures['time_ratio']:.2f} ({spread}), faster on {figures['wins']} of {problems}."
 
 
 def _reason(comparison: Comparison) -> str:
-    low, high = comparison.interval
+    (low, high), winner = comparison.interval, comparison.winner
+    parts = {each["rule"]: each for each in comparison.parts}
+    # The verdict is on the policy as it is saved, and `discover` is what saves it with settings.
+    hints = [
+        " The policy with lean is the fastest of all: `discover` saves such a pair."
+        for name, each in parts.items()
+        if name.endswith("+ lean") and each["interval"][1] < LEAST_GAIN
+        if each["time_ratio"] <= min(other["time_ratio"] for other in parts.values())
+    ]
     if comparison.verdict == "use_policy":
-        return "The policy is faster than SCIP's default (relpscost) on problems like these."
-    if low > 1:
-        return "SCIP's default (relpscost) is faster than the policy."
-    if high < 1:
-        return "The times favor the policy, but cannot be trusted: see the warnings."
-    return "These problems do not show that the policy is faster than SCIP's default (relpscost)."
+        what = "with its settings " if parts[winner]["part"] == "both" else ""
+        reason = f"The policy {what}is faster than SCIP's default on problems like these."
+    elif comparison.verdict == "use_settings" and winner not in parts:
+        reason = f"SCIP's own rule {winner} wins: set branching/{winner}/priority = 999999."
+    elif comparison.verdict == "use_settings" and winner == "lean":
+        reason = "SCIP's own rule under lean settings is faster than the default."
+    elif comparison.verdict == "use_settings":
+        reason = "The settings are faster than SCIP's default, and the policy adds nothing."
+    elif low > 1:
+        reason = "SCIP's default (relpscost) is faster than the policy."
+    elif high < LEAST_GAIN:
+        reason = "The times favor the policy, but cannot be trusted: see the warnings."
+    else:
+        reason = "These problems do not show a gain of 5% or more over SCIP's default (relpscost)."
+    return "".join([reason, *hints])

@@ -1,0 +1,67 @@
+import gzip
+
+import pytest
+from pyscipopt import Model, quicksum
+
+from postprint.core.errors import InputError
+from postprint.optimization.branching import solve
+from postprint.optimization.branching.files.problem_files import check_whole, read_problem
+
+WRITTEN_BY_HAND = {
+    "cnf": "c three clauses\np cnf 12 3\n1 2 0\n-1 3 0\n-2 -3 12 0\n",
+    "wbo": "* #variable= 2 #constraint= 2\nsoft: 6 ;\n[2] +1 x1 >= 1 ;\n-1 x1 -1 x2 >= -1 ;\n",
+    "osil": '<osil><instanceData><variables numberOfVariables="1">\n<var name="x" ub="1"/>\n'
+    "</variables>\n</instanceData>\n</osil>\n",
+}
+
+
+def whole_text(ending, folder):
+    if ending in WRITTEN_BY_HAND:
+        return WRITTEN_BY_HAND[ending]
+    model = Model()
+    model.hideOutput()
+    x = [model.addVar(f"x{number}", vtype="B") for number in (1, 2, 3)]
+    model.addCons(quicksum((11 + index) * each for index, each in enumerate(x)) <= 24)
+    model.addCons(x[0] + 12 * x[2] <= 12)
+    model.setObjective(-10 * x[0] - 11 * x[1] - 14 * x[2])
+    model.writeProblem(str(folder / f"whole.{ending}"), verbose=False)
+    return (folder / f"whole.{ending}").read_text()
+
+
+def read(path):
+    check_whole(path)
+    model = Model()
+    model.hideOutput()
+    read_problem(model, path)
+
+
+@pytest.mark.parametrize(
+    "ending", ["lp", "rlp", "pip", "mps", "cip", "opb", "fzn", "nl", *WRITTEN_BY_HAND]
+)
+def test_no_beginning_of_a_file_passes_for_the_whole(ending, tmp_path, write):
+    text = whole_text(ending, tmp_path)
+    packed, last = gzip.compress(text.encode()), len(text.rstrip())
+    read(write(f"p.{ending}", text))
+    check_whole(write(f"p.{ending}.gz", packed))
+    line_ends = [place + 1 for place in range(last) if text[place] == "\n"]
+    for cut in [*line_ends[-8:], last - 2, last - 1]:
+        with pytest.raises(InputError):
+            read(write(f"p.{ending}", text[:cut]))
+    for content in (packed[:-4], gzip.compress(text[: line_ends[-1]].encode())):
+        with pytest.raises(InputError):
+            read(write(f"p.{ending}.gz", content))
+
+
+LP = "Maximize\n 5 x + 4 end_y\nSubject To\n end: 6 x + 4 end_y <= 24\n x + 2 end_y <= 6\n"
+
+
+@pytest.mark.parametrize("rest", ["", "\\ the end\n", "Generals\nx\nend"])
+@pytest.mark.parametrize("name", ["p.lp", "p.LP.Z"])
+def test_an_lp_file_that_lost_its_integers_is_not_solved(write, name, rest):
+    with pytest.raises(InputError, match='cut short: it has no "End"'):
+        solve("start", write(name, LP + rest))
+
+
+@pytest.mark.parametrize("rest", ["End", "end\n", " END", "End \\ of the file"])
+def test_any_end_will_do(write, rest):
+    assert solve("start", write("p.lp", f"{LP}Generals\n x end_y\n{rest}")).objective == 20
