@@ -101,11 +101,11 @@ class Fit:
 
     def is_in_step(self, panel: Panel) -> bool:
         """Return whether the series end as far apart as they did, or that makes no difference."""
-        return len(self._alignments(self._on_clock(panel))) == 1
+        return len(self._alignments(self.on_clock(panel))) == 1
 
     def forecast(self, panel: Panel, levels: tuple[float, ...]) -> pd.DataFrame:
         """Return a row for each series, and each step after its own last value."""
-        horizon, local = self.options.horizon, self._on_clock(panel)
+        horizon, local = self.options.horizon, self.on_clock(panel)
         check_future(panel, horizon)
         steps = rows = future_rows(panel, horizon)
         if self.follows_clock:
@@ -133,7 +133,7 @@ class Fit:
             raise InputError(
                 f"{self.report.model} is no network, so it has no graph. Fit with `model='cgtfra'`."
             )
-        local = self._on_clock(panel)
+        local = self.on_clock(panel)
         local = local.shifted(np.where(local.lags > self.report.lookback, local.lags, self.lags))
         horizon, rows, context = self.options.horizon, len(local.values), self.network.context
         first = max(rows - self.validation_rows, context)
@@ -145,7 +145,8 @@ class Fit:
             )
         return measure_graph(self.network, Windows(local, self.scaling, horizon), origins, heaviest)
 
-    def _on_clock(self, panel: Panel) -> Panel:
+    def on_clock(self, panel: Panel) -> Panel:
+        """Return a panel with the rows that the model counts."""
         return panel.on_local_clock() if self.follows_clock else panel
 
     def _alignments(self, panel: Panel) -> list[Integers]:
@@ -170,7 +171,7 @@ class Fit:
             recent = panel.shifted(lags).from_row(max(len(panel.values) - self.context - 1, 0))
             windows, origin = Windows(recent, scaling, horizon), np.array([len(recent.values)])
             center = windows.finish(self.predictor.predict(windows, origin), origin)
-            stretch = self.intervals.stretch(windows, origin, center)
+            stretch = self.intervals.stretch(windows, origin, center) * windows.is_open(origin)
             widths = [sign * self.intervals.half_width(x) for x in levels for sign in (-1, 1)]
             bands = np.concatenate([center, *(center + width * stretch for width in widths)])
             found[:, lags == panel.lags] = scaling.restore(bands)[:, lags == panel.lags]

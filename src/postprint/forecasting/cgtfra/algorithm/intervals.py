@@ -78,7 +78,10 @@ class Intervals:
         calm = np.divide(
             overall.min(axis=0), lately, np.ones_like(lately), where=lately * is_scaled > 0
         )
-        quantiles = _quantiles(errors.transpose(1, 2, 0), horizons)
+        # Satterthwaite's degrees of freedom, if a forecast's steps err together as the rows do.
+        together = _persistence(windows, choices[best], end) ** 2
+        independent = 1 + horizons * horizon / (1 + (horizon - 1) * together)
+        quantiles = _quantiles(errors.transpose(1, 2, 0), horizons, independent)
         return replace(found, quantiles=quantiles * np.sqrt(calm.clip(1, 2))[:, None])
 
     @property
@@ -148,7 +151,22 @@ def _mean(values: Floats, *, empty: float) -> Floats:
     return np.where(counts, np.nansum(values, axis=1) / counts.clip(1), empty)
 
 
-def _quantiles(errors: Floats, horizons: Floats) -> Floats:
+def _persistence(windows: Windows, lags: Integers, end: int) -> Floats:
+    """Return how far each series' shocks last: 0 for noise about a pattern, 1 for a random walk.
+
+    It is measured on all rows, since a few validation rows are calm just when they mislead.
+    """
+    found = np.ones(len(lags))
+    for index, lag in enumerate(lags.clip(2)):
+        values = windows.stabilized[index, windows.starts[index] : end]
+        changes = values[lag:] - values[:-lag]
+        if len(changes) > 2 and np.ptp(changes):
+            changes -= changes.mean()
+            found[index] = changes[1:] @ changes[:-1] / (changes @ changes) / (1 - 1 / lag)
+    return found.clip(0, 1)
+
+
+def _quantiles(errors: Floats, horizons: Floats, independent: Floats) -> Floats:
     """Return the quantiles of errors `(series, horizon, origins)`.
 
     A series with no error at all takes the other series' median.
@@ -159,7 +177,7 @@ def _quantiles(errors: Floats, horizons: Floats) -> Floats:
         if horizons[index] >= _FEW_HORIZONS and counts.min() >= _FEW_ERRORS:
             quantiles[index] = _conformal(own)
         elif counts.any():
-            quantiles[index] = _pooled(own, counts, horizons[index])
+            quantiles[index] = _pooled(own, counts, independent[index])
     unseen = np.isnan(quantiles[:, 0, 0])
     quantiles[unseen] = np.median(quantiles[~unseen], axis=0)
     return np.ascontiguousarray(quantiles.transpose(2, 0, 1))
@@ -172,17 +190,17 @@ def _conformal(errors: Floats) -> Floats:
     return np.take_along_axis(np.sort(errors, axis=-1), ranks.astype(np.int64) - 1, axis=-1)
 
 
-def _pooled(errors: Floats, counts: Integers, horizons: float) -> Floats:
+def _pooled(errors: Floats, counts: Integers, independent: float) -> Floats:
     """Return quantiles from all steps' errors, each over its step's size, which never falls.
 
-    Overlapping forecasts repeat their errors, so few are independent. The quantiles are widened
+    Overlapping forecasts repeat their errors, so few are `independent`. The quantiles are widened
     as Student's are for that many, and cannot be below his where the errors show no tail.
     """
     steps, seen = np.arange(len(errors)), counts > 0
     rising = optimize.isotonic_regression(np.nanmean(errors[seen], axis=1), weights=counts[seen]).x
     sizes = np.interp(steps, steps[seen], rising)[:, None]
     relative = np.divide(errors, sizes, out=errors.copy(), where=sizes > 0).ravel()
-    shares, independent = 0.5 + np.array(LEVELS) / 200, 1 + horizons * (2 * len(errors) - 1) ** 0.5
+    shares = 0.5 + np.array(LEVELS) / 200
     student = stats.t.ppf(shares, min(independent, counts.sum()))
     plain = np.nanquantile(relative, np.array(LEVELS) / 100)
     found = np.maximum(plain * student / stats.norm.ppf(shares), _conformal(relative))

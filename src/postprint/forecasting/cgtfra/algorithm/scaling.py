@@ -41,12 +41,13 @@ class Scaling:
     def measure(cls, panel: Panel, training_end: int, end: int, seasons: Seasons) -> Self:
         """Take the units from the training rows if they vary, and the rest from rows to `end`."""
         values, effects = panel.values[:end], None
+        mean, scale = np.array([_units(column, training_end) for column in values.T]).T
         season, baseline = round(seasons[0]) if seasons else 1, values
         if panel.known is not None:
             effects = Effects.measure(values, panel.known, seasons)
             factor, amount = effects.lift(panel.known[: len(values)])
+            values = np.where(factor.T > 0, values, np.nan)
             baseline = (values - amount.T) / factor.T
-        mean, scale = np.array([_units(column, training_end) for column in values.T]).T
         signed = np.asarray((values < 0).any(axis=0))
         zeros = (values == 0).sum(axis=0) / (~np.isnan(values)).sum(axis=0)
         are_counts = ~(values % 1 > 0).any(axis=0)

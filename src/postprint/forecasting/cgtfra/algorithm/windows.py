@@ -154,7 +154,9 @@ class Windows:
             factor, amount = scaling.effects.lift(known)
             shift = amount / scaling.scale[:, None] - (factor - 1) * scaling.zero
             self._lift = factor, shift
-            self.observed = (self._actual - shift[:, :rows]) / factor[:, :rows]
+            # What a closed shop would have sold is unknown.
+            divisor = np.where(factor > 0, factor, np.nan)
+            self.observed = (self._actual - shift[:, :rows]) / divisor[:, :rows]
         self.starts = _first(~np.isnan(self.observed))
         self._unsigned_until = np.where(scaling.signed, -1, _first(panel.values.T < 0))
         self.observed, self.outliers = _cut_outliers(self.observed, scaling.sparse)
@@ -191,6 +193,10 @@ class Windows:
             forecasts = forecasts * factor + shift
         floor = np.where(self.is_unsigned(origins), self.scaling.zero, -np.inf)
         return np.asarray(np.maximum(forecasts, floor))
+
+    def is_open(self, origins: Integers) -> Mask | bool:
+        """Return where covariates do not make a forecast zero."""
+        return self._lift is None or _cut(self._lift[0], origins, self.horizon) > 0
 
     def is_unsigned(self, origins: Integers) -> Mask:
         """Return which series had never been negative, `(origins, series, 1)`."""

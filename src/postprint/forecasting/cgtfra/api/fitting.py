@@ -18,6 +18,7 @@ from ..algorithm.windows import FIT_SHARES
 from ..files.covariates import match_known
 from ..files.reading import Data, read_panel
 from ..options import BASELINES, JOINT, NETWORKS, ForecastOptions, Layout
+from .plans import check_plans
 from .study import Study
 
 # Models whose weights serve any series.
@@ -36,7 +37,6 @@ def fit_panel(
     started = time.perf_counter()
     options.check_models([model])
     study = Study(panel, options, FIT_SHARES, device)
-    _warn_of_unknown_effects(panel)
     study.check([model])
     with study.resumable():
         fit = _conclude(
@@ -92,6 +92,7 @@ def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: st
     is_fitted = np.isin(panel.names, fit.history.names)
     parts, own = [], panel.select(is_fitted)
     if own.names == fit.history.names and (fit.model != "auto" or fit.is_in_step(own)):
+        check_plans(fit, own)
         parts.append(fit.forecast(own, levels))
         if is_fitted.all():
             return parts[0]
@@ -106,7 +107,9 @@ def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: st
     )
     # A short new series is validated together with a few of the old ones.
     others = panel.select(is_left | (np.cumsum(~is_left) <= _COMPANIONS))
-    again = _fit_again(fit, others, device).forecast(others, levels)
+    refit = _fit_again(fit, others, device)
+    check_plans(refit, others)
+    again = refit.forecast(others, levels)
     found = pd.concat([*parts, again[again["unique_id"].isin(names)]])
     places = pd.Index(panel.names).get_indexer(found["unique_id"])
     return found.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
@@ -184,26 +187,6 @@ def warn_of_weaknesses(fit: Fit) -> None:
             "short_validation",
             f"Only {report.n_validation:,} windows were left to validate on, so the scores, "
             "the intervals and the graph are rough.",
-        )
-
-
-def _warn_of_unknown_effects(panel: Panel) -> None:
-    """Say if a covariate takes new values in the future, after never varying in the past."""
-    if panel.known is None:
-        return
-    first = panel.known[panel.starts, np.arange(len(panel.names))]
-    differs = np.abs(panel.known - first) > 0
-    in_past = differs[: len(panel.values)] & ~np.isnan(panel.values)[..., None]
-    in_future = differs & (np.arange(len(differs))[:, None] >= panel.ends)[..., None]
-    series, covariates = np.nonzero(in_future.any(axis=0) & ~in_past.any(axis=0))
-    if len(series):
-        pairs = (
-            f"{panel.known_names[k]} on {panel.names[i]}"
-            for i, k in zip(series, covariates, strict=True)
-        )
-        warn(
-            "effect_unknown",
-            f"The past cannot show the effect of {listing(pairs)}, so it is left out.",
         )
 
 

@@ -97,6 +97,7 @@ class Study:
         panel, options = self._table, self.options
         self.follows_clock = follows_clock(panel)
         panel = panel.on_local_clock() if self.follows_clock else panel
+        panel = panel.from_row(first) if (first := int(panel.starts.min())) else panel
         lags, rows = panel.lags, len(panel.values)
         panel = panel.shifted(lags)
         typical = float(np.median(rows - panel.starts)) / rows if lags.any() else 1.0
@@ -281,6 +282,11 @@ class Study:
         """Return the series for which `auto` may use a model."""
         lengths: Integers = self.split.validation_end - self.windows.starts
         suits = lengths >= (self.split.lookback if model in ("ridge", *JOINT) else 1)
+        if model not in ("ets", "seasonal_ridge", "pretrained") and self.seasons:
+            # These two learn a season from its second cycle. Where that ends in the validation
+            # rows, their errors there say nothing of how well they do when refitted.
+            trained, two_cycles = self.split.training_end - self.windows.starts, 2 * self.seasons[0]
+            suits &= (trained >= two_cycles) | (lengths < two_cycles)
         if model == "joint_ridge":
             return suits & (self.lags <= self.split.lookback)
         # A median, or one past value, says little of a sparse series' total.

@@ -45,7 +45,7 @@ _SETTINGS = {
     "planted": "4,000 synthetic rows of 4 drivers and 4 followers 12 steps behind, drawn afresh "
     "for each seed; lookback 48, horizon 12",
 }
-_SEEDS = {"ETTh2": 1, "exchange": 1, "bikes": 2, "planted": 6}  # and otherwise 3
+_SEEDS = {"bikes": 2, "planted": 6}  # and otherwise 3
 _POOLED = (
     "ETTh1, lookback 96, horizons 96, 192, 336 and 720 with a seed each, on the 2,161 test origins "
     "that they share; the interval resamples the horizons, and blocks of 336 origins"
@@ -112,12 +112,10 @@ def _compare(run: Run, data: str, rival: str, metric: str, **options: Any) -> Me
         )
     else:
         ours, theirs = _scores(run, data, "cgtfra"), _scores(run, data, rival, **options)
-        seeds = (
-            f"{len(ours)} seeds; the interval resamples them, and"
-            if len(ours) > 1
-            else "one seed; the interval resamples"
+        setting = (
+            f"{_SETTINGS[data]}; {len(ours)} seeds; the interval resamples them, and blocks of "
+            "one horizon of test origins"
         )
-        setting = f"{_SETTINGS[data]}; {seeds} blocks of one horizon of test origins"
     label = f"only {' and '.join(options['parts'])}" if options else rival
     details = [_summary("cgtfra", ours), _summary(label, theirs)] if metric == "mse" else []
     return replace(_gap(run, ours, theirs, metric), setting=setting, details=details)
@@ -326,7 +324,7 @@ def published_table(run: Run) -> Measurement:
     details: list[Row] = []
     for data, figures in _PUBLISHED.items():
         scores = [
-            _by_horizon(run, model) if data == "ETTh1" else _scores(run, data, model)
+            _by_horizon(run, model) if data == "ETTh1" else _scores(run, data, model)[:1]
             for model in ("cgtfra", "ridge")
         ]
         for (horizon, (mse, mae)), ours, ridge in zip(figures.items(), *scores, strict=True):

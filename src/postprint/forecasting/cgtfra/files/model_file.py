@@ -1,6 +1,6 @@
 """The model file. Every version that was ever released must keep loading."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ KIND = "cgtfra.model"
 FORMAT_VERSION = 2
 
 _TRAITS = ("mean", "scale", "signed", "sparse", "growth", "carried")
-_EFFECTS = ("slopes", "centers", "is_relative")
+_EFFECTS = tuple(field.name for field in fields(Effects))
 _WITH_GAPS = {"history", "known"}
 
 
@@ -164,7 +164,7 @@ def _check_arrays(
         shapes["spread_lags"] = (count,)
     if history.known is not None:
         each = (count, len(history.known_names))
-        shapes |= {"slopes": each, "centers": each, "is_relative": (count,)}
+        shapes |= dict.fromkeys(_EFFECTS, each) | {"is_relative": (count,)}
         shapes |= {"known": (max(len(history.known), rows), *each)}
     if (
         any(arrays[name].shape != shape for name, shape in shapes.items())

@@ -28,7 +28,7 @@ from ..algorithm.panels import Panel
 from ..options import Layout
 from . import layout as layouts
 from .covariates import read_known
-from .gaps import looks_like_log
+from .gaps import before_launch, judge_absent_rows
 from .spacing import Stamps, in_partial_periods, lay_on_grid
 from .times import in_zone, read_stamps
 
@@ -125,12 +125,13 @@ def read_panel(
     dense[np.divmod(cells, len(labels))] = values
     has_row = np.zeros(dense.shape[:2], bool)
     has_row.flat[cells] = True
-    is_log = _zero_absent_rows(dense, has_row, layout, value_columns, str(table.path))
+    season = grid.frequency.season
+    is_log = _zero_absent_rows(dense, has_row, layout, value_columns, season, str(table.path))
     if not is_log and (added := length - len(np.unique(rows))):
         warn(
             "rows_added",
             f'{table.path}: {added:,} of {length:,} stamps at frequency "{grid.frequency.name}" '
-            "had no row, and were added as gaps.",
+            "had no row, and were added as gaps. If they are zeros, give `gaps='zero'`.",
         )
     known: Floats | None = None
     known_names: tuple[str, ...] = ()
@@ -144,11 +145,12 @@ def read_panel(
     panel = Panel(
         dense.reshape(length, -1), tuple(names), grid, str(table.path), known, known_names, is_log
     )
-    return _tidy(_choose(panel, layout.columns) if id_columns and layout.columns else panel)
+    panel = _choose(panel, layout.columns) if id_columns and layout.columns else panel
+    return _from_launch(_tidy(panel))
 
 
 def _zero_absent_rows(
-    values: Floats, has_row: Mask, layout: Layout, columns: list[str], source: str
+    values: Floats, has_row: Mask, layout: Layout, columns: list[str], season: int, source: str
 ) -> bool:
     """If the table is a log, write zeros from each series' first row to the table's last value.
 
@@ -157,6 +159,7 @@ def _zero_absent_rows(
         has_row: `(rows, groups)`.
         layout: For its `gaps`.
         columns: The names of the columns of values.
+        season: The rows in the calendar's cycle.
         source: The table's name.
     """
     has_value = np.asarray(~np.isnan(values).all(axis=-1))
@@ -164,10 +167,17 @@ def _zero_absent_rows(
     is_log = layout.gaps == "zero"
     if layout.gaps in (None, "auto"):
         inside = (is_absent & _up_to_last(has_value)).repeat(len(columns), axis=1)
-        if is_log := looks_like_log(values.reshape(len(values), -1), inside, columns):
+        meaning = judge_absent_rows(values.reshape(len(values), -1), inside, columns, season)
+        if meaning == "unclear":
+            raise InputError(
+                f"{source}: {inside.sum() // len(columns):,} rows are absent, and the values do "
+                "not show why.\nGive `gaps='zero'` if nothing happened then, as in a log of "
+                "sales, or `gaps='missing'` if the values are unknown."
+            )
+        if is_log := meaning == "zero":
             warn(
                 "absent_rows_zero",
-                f"{source} never records a zero, as in a log of sales, so its absent rows were "
+                f"{source} looks like a log of sales, so its absent rows were "
                 "read as 0. If they are unknown instead, give `gaps='missing'`.",
             )
     if is_log:
@@ -281,6 +291,18 @@ def _tidy(panel: Panel) -> Panel:
             "its own last value. If a column is known in advance, name it with `known`.",
         )
     return panel.from_row(first) if first else panel
+
+
+def _from_launch(panel: Panel) -> Panel:
+    """Blank the zeros before each series began, from which a model would learn nothing true."""
+    firsts = np.array([before_launch(column) for column in panel.values.T])
+    if not firsts.any():
+        return panel
+    names, stamps = np.array(panel.names)[firsts > 0], panel.grid.labels(firsts[firsts > 0])
+    places = listing(map("{} until {}".format, names, stamps), limit=3)
+    warn("leading_zeros", f"{panel.source}: left out the zeros before a series began: {places}.")
+    is_early = np.arange(len(panel.values))[:, None] < firsts
+    return replace(panel, values=np.where(is_early, np.nan, panel.values))
 
 
 def _natural(name: str) -> tuple[str, str]:
