@@ -3,11 +3,11 @@
 from postprint.optimization.branching import compare, discover, solve, tune
 
 POLICY, FILE = "demo/auction.branch", "demo/auctions/auction-001.lp"
-SOLVE = f"solve {POLICY} {FILE} --out demo/auction-001.sol --seed 3"
+SOLVE = f"solve general {FILE} --out demo/auction-001.sol --settings lean --seed 3"
 
 
 def solve_again():
-    found = solve(POLICY, FILE, seed=3)
+    found = solve("general", FILE, settings="lean", seed=3)
     return {"objective": found.objective, "nodes": found.nodes, "branchings": found.branchings}
 
 

@@ -217,14 +217,14 @@ def demo(*, out: flags.DemoFolder = Path("branching-demo"), seed: flags.Seed = 0
 
     folder, policy = check_output_folder(out) / "auctions", out / "auction.branch"
     files = generators.generate("auction", folder, count=16, size=(22, 80), seed=seed)
-    search = ["--iterations", 1, "--calls", 4, "--budget", 4, "--plot", out / "times.png"]
+    solution, plot = out / "auction-001.sol", out / "times.png"
     return run_demo(
         app,
-        intro="Synthetic example: 16 small auctions, and a very short search.",
+        intro="Synthetic example: 16 small auctions, and only a short race among settings.",
         inputs=files,
         commands=[
-            ["discover", folder, "--out", policy, *search, "--seed", seed],
-            ["solve", policy, files[0], "--out", out / "auction-001.sol", "--seed", seed],
+            ["solve", "general", files[0], "--out", solution, "--settings", "lean", "--seed", seed],
+            ["discover", folder, "--out", policy, "--budget", 0.1, "--plot", plot, "--seed", seed],
         ],
     )
 
