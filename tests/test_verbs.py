@@ -167,7 +167,8 @@ def verb_of(arguments, verbs):
 def without_times(value):
     if isinstance(value, dict):
         # Beside a ratio of times stand its interval and what was concluded from it.
-        derived = {"time_ratio", "interval", "wins", "verdict"} if "time_ratio" in value else ()
+        timed = {"time_ratio", "interval", "wins", "verdict", "winner"}
+        derived = timed if "time_ratio" in value else ()
         kept = [key for key in value if "second" not in key and key not in derived]
         return {key: without_times(value[key]) for key in kept}
     return [without_times(item) for item in value] if isinstance(value, list) else value

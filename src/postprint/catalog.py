@@ -44,7 +44,7 @@ _ROWS = (
     Method(
         name="branching",
         field="optimization",
-        job="Discover a faster branching rule for your integer programs",
+        job="Find faster SCIP settings and branching rules for your integer programs",
         host="PySCIPOpt",
         paper="LLM4Branch: Large Language Model for Discovering Efficient Branching Policies of "
         "Integer Programs",
@@ -54,7 +54,7 @@ _ROWS = (
     Method(
         name="finitesum",
         field="optimization",
-        job="Fit linear models with SAG, SAGA or IAG, and certify convergence",
+        job="Fit linear models in any units, choose the penalty, and certify convergence",
         host="scikit-learn",
         paper="A Short and Unified Convergence Analysis of the SAG, SAGA, and IAG Algorithms",
         fidelity="descriptions",
@@ -187,7 +187,7 @@ _ROWS = (
     Method(
         name="cgtfra",
         field="forecasting",
-        job="Forecast related series, and show which informs which",
+        job="Forecast a table of series, and show which informs which",
         host="PyTorch, neuralforecast",
         paper="Robust Inter-Series Dependency Modeling for Time Series Forecasting via "
         "Information-Theoretic Alignment",
