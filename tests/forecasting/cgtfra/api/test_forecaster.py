@@ -69,7 +69,7 @@ def test_a_version_2_file_still_forecasts():
         "ets",
         "seasonal_ridge",
     }
-    assert forecaster.predict().forecast[:2].tolist() == pytest.approx([87.267, 156.742], rel=1e-4)
+    assert forecaster.predict().forecast[:2].tolist() == pytest.approx([93.3425, 162.290], rel=1e-4)
     assert len(forecaster.graph()) == 2
 
 

@@ -108,6 +108,80 @@ def test_a_gap_in_steady_sales_is_neither_zero_nor_the_last_sale(random, codes):
     assert "absent_rows_zero" not in codes()
 
 
+def test_one_recorded_zero_does_not_hide_a_log(random):
+    sold = pd.Series(random.poisson(0.6, 300), days(300), name="y")
+    log = sold[(sold > 0) | (sold.index == sold.index[sold == 0][9])]
+    assert Forecaster(7, model="ets").fit(log).predict().forecast.mean() == pytest.approx(
+        0.6, abs=0.15
+    )
+
+
+def test_one_shop_that_closes_on_sundays_sells_nothing_then(random):
+    sales = pd.DataFrame(100 + random.normal(size=(140, 9)), days(140)).add_prefix("shop ")
+    log = sales.rename_axis(columns="shop").stack().rename("sales").reset_index()
+    log = log[(log.shop != "shop 0") | (log.date.dt.day_of_week < 6)]
+    forecast = Forecaster(7, model="seasonal_naive").fit(log).predict()
+    assert miss(forecast[:14], [100] * 6 + [0] + [100] * 7) < 2
+
+
+@pytest.mark.parametrize(("name", "shape"), [("pm25", 2), ("demand", 400), ("y", np.inf)])
+def test_absent_rows_that_could_be_zeros_or_losses_are_asked_about(random, name, shape):
+    values = random.gamma(shape, 50 / shape, 300) if shape < np.inf else 50
+    kept = pd.Series(values, days(300), name=name)[random.random(300) > 0.3]
+    with pytest.raises(InputError, match=r"gaps='zero'.*gaps='missing'"):
+        Forecaster(7, model="ets").fit(kept)
+    for gaps, fill in (("missing", np.nan), ("zero", 0)):
+        told = Forecaster(7, model="naive").fit(kept, gaps=gaps).predict()
+        whole = Forecaster(7, model="naive").fit(kept.asfreq("D", fill_value=fill)).predict()
+        pd.testing.assert_frame_equal(told, whole)
+
+
+def test_outages_of_a_counter_or_a_smooth_sensor_are_not_zeros(random):
+    steps = np.arange(300)
+    counter = pd.Series(1 + random.poisson(1, 300), days(300))[(steps < 250) | (steps > 290)]
+    sensor = pd.Series(30 + 9 * wave(steps, 90), days(300))[random.random(300) > 0.3]
+    for table in (counter, sensor):
+        guessed, told = (Forecaster(7, model="ets").fit(table, gaps=x) for x in ("auto", "missing"))
+        assert guessed.predict().equals(told.predict())
+
+
+def test_zeros_before_a_launch_are_as_blanks_and_an_off_season_is_not(random, codes):
+    steps = np.arange(200)
+    sales = 100 + 20 * wave(steps) + random.normal(size=200)
+    seasonal = pd.DataFrame({"ice": sales * (steps % 80 >= 40)}, days(200))
+    Forecaster(7, model="naive").fit(seasonal)
+    assert "leading_zeros" not in codes()
+    for table in (seasonal, seasonal[[]]):
+        zeros, blanks = (
+            Forecaster(7, model="ets")
+            .fit(table.assign(new=np.where(steps < 160, x, sales)))
+            .predict()
+            for x in (0, np.nan)
+        )
+        pd.testing.assert_frame_equal(zeros, blanks)
+        assert miss(zeros[-7:], 100 + 20 * wave(range(200, 207))) < 1.5
+
+
+def test_three_years_of_months_keep_both_trend_and_season(random):
+    steps = np.arange(48)[:, None]
+    truth = 100 + 1.5 * steps + 30 * wave(steps + np.arange(3), 12)
+    table = pd.DataFrame(truth + random.normal(0, 3, truth.shape)).add_prefix("s")[:36]
+    table.index = pd.date_range("2020-01-01", periods=36, freq="MS")
+    # Last year's values miss by 18.
+    assert miss(Forecaster(12, **BRIEF).fit(table).predict(), truth[36:].T.ravel()) < 5
+
+
+def test_intervals_of_short_random_walks_cover_at_least_what_they_say(random):
+    walks = random.normal(size=(72, 200)).cumsum(axis=0) - 100
+    forecaster = Forecaster(12, model="naive", season=1).fit(
+        pd.DataFrame(walks[:60]).add_prefix("s")
+    )
+    forecast, truth = forecaster.predict(), walks[60:].T.ravel()
+    for level, most in ((80, 0.92), (95, 0.99)):
+        inside = (forecast[f"lo_{level}"] <= truth) & (truth <= forecast[f"hi_{level}"])
+        assert level / 100 <= inside.mean() <= most
+
+
 def load(stamps):
     return 10 + 5 * wave(stamps.hour + stamps.minute / 60, 24).ravel()
 
@@ -228,4 +302,61 @@ def test_a_covariate_that_is_not_known_is_refused(plan, change, message):
 def test_a_first_promotion_is_said_to_be_left_out(plan):
     table = plan[0].assign(promo=plan[0].index == 203)
     with pytest.warns(UserWarning, match="cannot show the effect of promo.* on sales"):
-        Forecaster(7, model="naive").fit(table, known="promo")
+        Forecaster(7, model="naive").fit(table, known="promo").predict()
+
+
+def with_prices(plan, past, future):
+    return plan[0].assign(price=np.r_[np.resize(past, 200), np.full(7, future)])
+
+
+def test_a_price_that_hardly_moved_has_no_effect_far_away(plan, codes):
+    table = with_prices(plan, [2] * 97 + [1.99] * 3, 2.5)
+    assert (
+        miss(Forecaster(7, model="ets").fit(table, known=["promo", "price"]).predict(), plan[1]) < 8
+    )
+    assert "effect_unknown" in codes()
+
+
+def test_a_price_that_matters_is_followed_near_its_past_and_refused_far_from_it(plan, random):
+    past = random.choice([2, 2.2, 2.4], 200)
+    near, cents = (
+        with_prices(plan, past, future).eval("sales = sales - 50 * (price - 2)")
+        for future in (2.8, 220)
+    )
+    forecaster = Forecaster(7, model="ets").fit(near, known=["promo", "price"])
+    assert miss(forecaster.predict(), plan[1] - 40) < 6
+    with pytest.raises(InputError, match="price is 220 for sales at 2023-07-21, far outside"):
+        forecaster.predict(cents)
+
+
+def test_a_promotion_that_was_always_on_fridays_cannot_move(random):
+    promo = 1 * (days(107).day_of_week == 4)
+    table = pd.DataFrame(
+        {"promo": promo, "y": 100 + 80 * promo + random.normal(size=107)}, days(107)
+    )
+    table.iloc[100:, 1] = np.nan
+    forecaster = Forecaster(7, model="ets").fit(table, known="promo")
+    assert miss(forecaster.predict(), 100 + 80 * promo[100:]) < 1
+    with pytest.raises(InputError, match="always repeated every 7 rows"):
+        forecaster.predict(table.assign(promo=np.r_[promo[:100], np.roll(promo[100:], 2)]))
+
+
+@pytest.mark.parametrize("spelling", [{True: 1, False: 0}, {True: None, False: "Holiday"}])
+def test_a_closed_shop_sells_nothing_and_an_open_one_no_less(random, tmp_path, spelling):
+    steps = np.arange(207)
+    is_open = (random.random(207) > 0.1) & (steps != 202)
+    truth = is_open * (50 + steps + 20 * wave(steps))
+    sales = np.where(steps < 200, truth + is_open * random.normal(size=207), np.nan)
+    table = pd.DataFrame({"date": days(207), "y": sales, "open": map(spelling.get, is_open)})
+    Forecaster(7, **BRIEF).fit(table, known="open").save(tmp_path / "m")
+    forecast = Forecaster.load(tmp_path / "m").predict()
+    assert forecast.iloc[2, 2:].tolist() == pytest.approx([0] * 5, abs=1e-9)
+    assert miss(forecast, truth[200:]) < 2
+
+
+def test_a_saved_model_tells_another_series_of_the_same_name_from_a_revision(plan, codes):
+    table, truth = plan
+    forecaster = Forecaster(7, model="ets").fit(table, known="promo")
+    assert miss(forecaster.predict(table.eval("sales = sales + 1")), truth + 1) < 6
+    assert "series_refitted" not in codes()
+    assert miss(forecaster.predict(table.eval("sales = sales / 10")), truth / 10) < 0.6

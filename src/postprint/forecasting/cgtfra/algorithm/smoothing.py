@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ _LONGEST_SMOOTHED = 24
 _FITTED_ROWS = 1_000
 _FEWEST_ROWS = 8
 _NAMES = ("smoothing_level", "smoothing_trend", "smoothing_seasonal", "damping_trend")
+_QUICK = dict(zip(_NAMES, (0.95, 0.6, 0.01, 0.95), strict=True))
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,12 @@ def _fit(values: Floats, seasons: Seasons, is_sparse: bool) -> list[float]:
         model = _model(values, len(values), short, has_trend, is_sparse)
         # A perfect fit divides by zero, and the search may stop short: its best point serves.
         with warnings.catch_warnings(action="ignore"):
-            found = model.fit(disp=False, return_params=True, maxiter=25, factr=1e10)
+            search = partial(model.fit, disp=False, return_params=True, maxiter=25, factr=1e10)
+            found = search()
+            # From statsmodels' slow start, the search can miss that a smooth curve bends.
+            start = np.array([_QUICK[name] for name in model.param_names])
+            if has_trend and model.loglike(start) > model.loglike(found):
+                found = search(start)
             count, loss = len(found) + 2 + has_trend, -2 * model.loglike(found)
         aicc = loss + 2 * count * len(values) / max(len(values) - count - 1, 0.5)
         fits.append(

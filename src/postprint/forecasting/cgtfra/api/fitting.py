@@ -90,6 +90,8 @@ def _conclude(study: Study, panel: Panel, layout: Layout, model: str) -> Fit:
 def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: str) -> pd.DataFrame:
     """Forecast a table's series: by the model if it can, and others by the same kind of model."""
     is_fitted = np.isin(panel.names, fit.history.names)
+    if fit.model not in JOINT:
+        is_fitted &= ~np.isin(panel.names, _namesakes(fit, panel))
     parts, own = [], panel.select(is_fitted)
     if own.names == fit.history.names and (fit.model != "auto" or fit.is_in_step(own)):
         check_plans(fit, own)
@@ -113,6 +115,20 @@ def forecast_panel(fit: Fit, panel: Panel, levels: tuple[float, ...], device: st
     found = pd.concat([*parts, again[again["unique_id"].isin(names)]])
     places = pd.Index(panel.names).get_indexer(found["unique_id"])
     return found.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
+
+
+def _namesakes(fit: Fit, panel: Panel) -> list[str]:
+    """Return the series with a fitted one's name, such as `y`, and other values on its dates."""
+    if not panel.grid.frequency.is_dated:  # rows may have been counted from anywhere
+        return []
+    old, new = (
+        pd.DataFrame(x.values, x.stamps().tz_localize(None), list(x.names))
+        for x in (fit.history, panel)
+    )
+    distances = (old[~old.index.duplicated()] - new[~new.index.duplicated()]).abs().median()
+    # A revision moves a few values, or moves them a little.
+    is_other = distances[old.columns] > fit.scaling.scale / 2
+    return list(old.columns[is_other])
 
 
 def _fit_again(fit: Fit, panel: Panel, device: str) -> Fit:
