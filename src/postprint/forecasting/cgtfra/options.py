@@ -96,7 +96,7 @@ class Layout:
     ] = None
     gaps: Annotated[
         Gaps | None,
-        typer.Option(help="What an absent row means. By default zero, in what looks like a log."),
+        typer.Option(help="What an absent row means. By default the values must show it."),
     ] = None
     duplicates: Annotated[
         Duplicates | None, typer.Option(help="What a repeated stamp gives. By default an error.")

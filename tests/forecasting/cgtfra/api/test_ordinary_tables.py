@@ -360,3 +360,10 @@ def test_a_saved_model_tells_another_series_of_the_same_name_from_a_revision(pla
     assert miss(forecaster.predict(table.eval("sales = sales + 1")), truth + 1) < 6
     assert "series_refitted" not in codes()
     assert miss(forecaster.predict(table.eval("sales = sales / 10")), truth / 10) < 0.6
+
+
+def test_smoothing_follows_a_decline_that_has_slowed():
+    fertility = pytest.importorskip("statsmodels.datasets.fertility").load_pandas().data
+    rates = fertility.set_index("Country Name").loc["Mexico", "1960":"2011"].to_numpy(float)
+    forecast = Forecaster(5, model="ets").fit(pd.Series(rates[:-5])).predict()
+    assert miss(forecast, rates[-5:]) < 0.03  # the slope of its first half misses by 0.17

@@ -56,3 +56,9 @@ def test_horizons_are_pooled_over_the_origins_that_they_share():
 def test_quick_leaves_the_long_benchmarks_alone():
     with pytest.raises(NotMeasured, match="--preset full"):
         BY_ID["beats_published_mse"].measure(Run())
+
+
+@pytest.mark.public_data("bike_trips")
+def test_the_bike_table_invents_no_empty_weekends():
+    by_day = experiments.load_bikes().values.reshape(92, -1).sum(axis=1)
+    assert by_day.min() > 100

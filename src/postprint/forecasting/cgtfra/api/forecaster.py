@@ -152,7 +152,7 @@ class Forecaster:
             known: Columns that are known in advance, such as promotions, prices and holidays.
                 Rows at the end with only these filled in are the future.
             gaps: What an absent row means: `zero`, `missing`, or `auto` for zero if the table
-                looks like a log of sales.
+                looks like a log of sales, and an error if it could be either.
             duplicates: What a repeated stamp gives: `error`, `mean`, `sum` or `last`.
             day_first: Whether 01/02/2024 is in February, if the column does not show it.
             year_first: Read 24/01/02 as 2 January 2024, if the column does not show it.

@@ -40,8 +40,8 @@ _SETTINGS = {
     "ETTh2": f"ETTh2, {_ETT}",
     "exchange": "exchange rates, lookback and horizon 96, split 70/10/20",
     "illness": "illness, lookback 52, horizon 24, split 70/10/20",
-    "bikes": "hourly departures at 35 bike stations over 92 days, lookback 168, horizon 24, "
-    "split 70/10/20; width 64, 4 epochs",
+    "bikes": "hourly departures at 35 bike stations over 92 weekdays with no dates, lookback 120, "
+    "horizon 24, split 70/10/20; width 64, 4 epochs",
     "planted": "4,000 synthetic rows of 4 drivers and 4 followers 12 steps behind, drawn afresh "
     "for each seed; lookback 48, horizon 12",
 }

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
@@ -25,19 +26,23 @@ _PUBLIC = {
     "exchange": ("exchange_rate", "exchange_rate.txt.gz", 96, 96),
     "illness": ("illness", "national_illness.csv.gz", 52, 24),
 }
-_BIKES = {"lookback": 168, "horizon": 24, "d_model": 64, "epochs": 4}
-_BIKE_DAYS = range(120, 212)
+_BIKES = {"lookback": 120, "horizon": 24, "d_model": 64, "epochs": 4}
+_BIKE_DAYS = slice(85, 177)
 
 
 @functools.cache
 def load_bikes() -> Panel:
-    """Return the hourly departures at each bike station, from May to July 2014."""
+    """Return the hourly departures at each bike station, on 92 weekdays from 30 April 2014.
+
+    The trips of weekends are not in the data set, so each Monday follows its Friday.
+    """
     trips = pd.read_csv(locate("bike_trips") / "sf_trips_2014.csv.xz")
     hours = 24 * (trips["day"] - 1) + trips["start_minute"] // 60
-    kept = range(24 * _BIKE_DAYS.start, 24 * _BIKE_DAYS.stop)
+    days = np.unique(trips["day"])[_BIKE_DAYS]
+    kept = (24 * (days[:, None] - 1) + np.arange(24)).ravel()
     counts = pd.crosstab(hours, trips["start_station"]).reindex(kept, fill_value=0)
-    counts.index = pd.date_range("2014-01-01", periods=kept.stop, freq="h")[kept.start :]
-    return read_panel(counts.add_prefix("station "), Layout())
+    counts = counts.reset_index(drop=True).add_prefix("station ")
+    return read_panel(counts, Layout(time_col=["none"]))
 
 
 @functools.cache
