@@ -105,9 +105,8 @@ def _repeats(known: Floats, seen: Mask, seasons: Seasons) -> Mask:
     """Return which covariates have one value for each place in the shortest season."""
     season, rows = round(min(seasons, default=1)), np.flatnonzero(seen)
     _, firsts, places = np.unique(rows % season, return_index=True, return_inverse=True)
-    return np.asarray((known[rows] == known[rows[firsts][places]]).all(axis=0)) & (
-        len(rows) >= 2 * season
-    )
+    is_same = (known[rows] == known[rows[firsts][places]]).all(axis=0)
+    return np.asarray(is_same & (len(rows) >= 2 * season))
 
 
 def _calendar(rows: int, seasons: Seasons) -> Floats:
