@@ -168,7 +168,7 @@ def plan(
     ] = None,
     new_round: Annotated[
         bool,
-        typer.Option("--new-round", help="Keep this context's open row, and plan a further round."),
+        typer.Option("--new-round", help="Keep today's open row, and plan a further round."),
     ] = False,
     plot: flags.Plot = None,
     table: TableOptions,

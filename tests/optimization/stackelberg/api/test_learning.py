@@ -231,3 +231,50 @@ def test_a_hedge_that_would_teach_nothing_gives_way_to_a_probe():
         leader.observe(0, plan=leader.act(0), response=0)
     assert leader.act(0).strategy == plan.strategy == game.solve("meek").strategy
     assert leader.act(0).possible_types == ["meek"]
+
+
+def best_guess(plan):
+    return max(plan.strategy, key=plan.strategy.get)
+
+
+def test_a_changed_rule_is_followed_online_and_a_sample_has_no_order(tmp_path):
+    parts = matching_game(3), listed_class([[0, 0], [0, 1], [2, 1]])
+    log = {"context": [0, 1] * 58, "type": [0, 0] * 50 + [2, 1] * 8}
+    leader = OnlineLeader(*parts)
+    leader.observe_log(log)
+    with pytest.warns(PostprintWarning, match="near round 101 of 116.*rule_changed"):
+        plan = OnlineLeader.load(leader.save(tmp_path / "leader")).act(0)
+    assert (leader.remaining, best_guess(plan), plan.error_rate < 0.02) == (["2"], "2", True)
+    forward, backward = (
+        BatchLeader(*parts).fit(log["context"][::step], log["type"][::step]) for step in (1, -1)
+    )
+    assert forward.predict([0, 1]) == backward.predict([0, 1])
+    assert forward.remaining == ["0"]
+
+
+@pytest.mark.parametrize("seen", ["type", "response"])
+def test_a_context_that_no_rule_fits_is_planned_from_its_own_rounds(seen):
+    parts = matching_game(3), listed_class([[0, 0, 0, 0], [0, 0, 1, 1], [1, 1, 1, 1]])
+    log = {"context": [0, 1, 2, 3] * 8, seen: [0, 2, 1, 1] * 8}
+    log |= {f"plan_{action}": [float(action == 0)] * 32 for action in range(3)}
+    leader = OnlineLeader(*parts)
+    leader.observe_log(log)
+    for found in (map(leader.act, range(4)), BatchLeader(*parts).fit(log).predict(range(4))):
+        assert list(map(best_guess, found)) == ["0", "2", "1", "1"]
+
+
+def test_errors_that_favor_one_type_are_guarded_against_in_a_new_context():
+    # Missing the last type costs 10, so it is worth guarding against if it comes 1 time in 10.
+    game = Game.from_matrices(np.diag([1, 1, 1, 1, 10]), np.repeat(np.eye(5)[:, None], 5, axis=1))
+    parts = game, listed_class([[0] * 11, [1] * 11])
+    contexts, types = list(range(10)) * 6, [0] * 50 + [4] * 10
+    [plan] = BatchLeader(*parts).fit(contexts, types).predict([10])
+    assert (best_guess(plan), plan.possible_types) == ("4", ["0", "4"])
+
+
+def test_many_rare_types_do_not_drown_out_the_likely_one():
+    leader = OnlineLeader(matching_game(8), listed_class([[0], [1]]))
+    leader.observe_log(
+        {"context": [0] * 42, "type": [x for n in range(14) for x in (0, 0, n % 7 + 1)]}
+    )
+    assert (leader.act(0).strategy["0"], len(leader.act(0).possible_types)) == (1, 8)

@@ -175,3 +175,41 @@ def test_a_forbidden_move_is_never_made_and_survives_saving(tmp_path):
 def test_marks_that_make_no_game_are_refused(leader, follower, message):
     with pytest.raises(InputError, match=message):
         Game.from_matrices(leader, follower)
+
+
+@pytest.mark.parametrize("mark", [-999_999, -1e9, -1e30])
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_huge_number_rules_out_one_pair_of_moves(mark, unit):
+    # The follower's first response is out of the question once the last action is ever played.
+    leader, follower = unit * np.array([[[0, 8], [1, 2], [0, 3]], [[5, 1], [3, 0], [4, 0]]], float)
+    follower[2, 0] = mark
+    assert Game.from_matrices(leader, follower).solve().value == pytest.approx(8 * unit, rel=4e-3)
+    # The leader cannot afford the first action against the response that always comes.
+    follower[2, 0], leader[0, 0] = 4 * unit, mark
+    assert Game.from_matrices(leader, follower).solve().strategy == {"0": 0, "1": 1, "2": 0}
+
+
+@pytest.mark.parametrize(("unit", "mark"), [(1, -1e9), (1000, -999_999), (10_000, -999_999)])
+def test_marks_on_single_cells_leave_no_better_strategy_on_a_grid(unit, mark):
+    grid = np.array([(a, b, 20 - a - b) for a in range(21) for b in range(21 - a)])
+
+    def earned(weights, leader, follower):  # whole weights, so that ties are exact
+        offers = weights @ follower
+        is_best = offers == offers.max(axis=-1, keepdims=True)
+        return np.where(is_best, weights @ leader, np.inf).min(axis=-1).mean(axis=0)
+
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        leader, follower = (1.0 * unit * rng.integers(top, size=(2, 3, 4)) for top in (10, 3))
+        leader[:, 2, 0], follower[:, seed % 3, 1] = mark, mark
+        plan = Game.from_matrices(leader, follower).solve(prior={0: 1, 1: 1})
+        played = (1e7 * in_practice.as_printed(plan)).round()
+        assert plan.value == pytest.approx(earned(played, leader, follower) / 1e7)
+        assert plan.value > earned(grid, leader, follower).max() / 20 - 0.005 * 9 * unit
+
+
+def test_gamma_leaves_out_a_mark_beside_payoffs_in_thousands():
+    leader = [[4000, 0], [0, 4000], [1000, 1500], [2000, -999_999]]
+    game = Game.from_matrices(leader, [[[1, 0]] * 4, [[0, 1]] * 4])
+    [plan] = BatchLeader(game, listed_class([[0], [0], [1]])).fit([], []).predict([0])
+    assert (plan.rule, plan.regrets["0"]) == ("plurality", 0)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from postprint.optimization.stackelberg import OnlineLeader
+from postprint.optimization.stackelberg.files import plan_tables
 
 PARK = "park.csv --resources 2 --stumps seasons.csv"
 AUDIT = """type,leader_action,follower_action,leader_payoff,follower_payoff
@@ -160,3 +161,17 @@ def test_a_repeated_plan_replaces_its_own_open_row_and_keeps_its_notes(run):
     log = pd.read_csv("log.csv")
     assert (list(log["context"]), log["note"][2]) == (list("bbcdb"), "by boat")
     assert (log["plan_gate"][2], second["rosters"]) == (first["strategy"]["gate"], first["rosters"])
+
+
+def test_an_open_row_of_an_earlier_day_is_kept_and_its_rosters_do_not_return(run, monkeypatch):
+    Path("log.csv").write_text("context,type\na,\nb,hunter\n")
+    line = (
+        f"plan {PARK} --rule myopic --context a --log log.csv --out log.csv --rosters 30 --seed 1"
+    )
+    drawn = []
+    for date in (20260131, 20260131, 20260201):
+        monkeypatch.setattr(plan_tables, "today", lambda date=date: date)
+        drawn.append(run(line).json["rosters"])
+        pd.read_csv("log.csv").to_csv("log.csv", index=False)  # which writes 20260131.0
+    assert drawn[0] == drawn[1] != drawn[2]
+    assert list(pd.read_csv("log.csv")["planned_on"].fillna(0)) == [0, 0, 20260131, 20260201]

@@ -1,23 +1,20 @@
 """What a round shows, and what the rounds so far say about the hypotheses.
 
 While some hypothesis fits every round, those that do are the version space, as in the paper. Once
-none does, the opponent is taken to err: in a share `e` of rounds, what is seen is random. Then
-
-    weight(h) = (e / (1 - e)) ^ mistakes(h) * product of P(round | h, whether it erred)
-
-where `e` is fitted as the best hypothesis's share of mistakes.
+none does, they are weighed by the models of noise.py.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from postprint.core.arrays import Floats, Integers, Mask
 from postprint.core.errors import InputError, listing, warn
 from postprint.core.text import quoted
+from .noise import Exceptions, Tally, allowing_change, error_rate, find_exceptions
 from .plans import check_allowed, check_strategy
-from .version_space import Context, Problem, pack
+from .version_space import Context, Problem, pack, unpack
 
 _UNLIKELY = 0.02  # of the likeliest hypothesis's weight: one with less is not planned for
 # The chance that the plan played was not the one logged: to 3 digits or more, and to fewer.
@@ -94,6 +91,8 @@ class Belief:
         error_rate: If it errs, the fitted share of rounds that no likely rule explains.
         stray_rate: The part of that share in which another type came.
         is_blind: Whether most rounds show only the response.
+        exceptions: If it errs, the contexts whose own rounds speak against the likeliest rule.
+        since: If the rule has changed, how many rounds came before that.
     """
 
     space: int
@@ -101,6 +100,8 @@ class Belief:
     error_rate: float | None = None
     stray_rate: float = 0.0
     is_blind: bool = False
+    exceptions: Exceptions | None = None
+    since: int = 0
 
     def votes(self, context: Context) -> dict[int, float]:
         """Return how much of the space expects each type, leaving out those that none does."""
@@ -110,64 +111,100 @@ class Belief:
         shares = np.bincount(context.labels, self.weights)
         return {type_: float(shares[type_]) for type_ in split}
 
+    def chances(self, context: Context, types: int) -> Floats:
+        """Return the probability that each type comes, by a likely rule or against it."""
+        votes, expected, found = self.votes(context), np.zeros(types), self.exceptions
+        expected[list(votes)] = list(votes.values())
+        often = np.ones(types) if found is None else found.strays + 1
+        away = expected / np.maximum(often.sum() - often, 1)  # an error is any type but that one
+        chances = (1 - self.stray_rate) * expected + self.stray_rate * often * (away.sum() - away)
+        if found is not None and context.index is not None:
+            chances += found.shares[context.index] * (found.own[context.index] - chances)
+        return np.asarray(chances)
+
+    def by_name(self, problem: Problem) -> dict[str, float]:
+        """Return the probability of each hypothesis of the space, likeliest first."""
+        names, weights = problem.hypotheses.names, self.weights
+        if weights is None:
+            weights = unpack(self.space, len(names)) / self.space.bit_count()
+        order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+        return {names[at]: float(weights[at]) for at in order}
+
 
 @dataclass(frozen=True)
 class Evidence:
-    """A tally of rounds. Adding to it makes a new one, so a refused log changes nothing.
+    """The tallies of a log. Adding to them makes new ones, so a refused log changes nothing.
 
     Attributes:
-        mistakes: How many rounds each hypothesis fails to explain.
-        log_chances: The sum of the rounds' own, for each hypothesis.
+        whole: Of each hypothesis, over all rounds.
+        local: Of each type, over each listed context's rounds: `(contexts, types)`.
+        paths: Of the likeliest sequence of rules that ends in each hypothesis.
+        since: How many rounds came before each sequence's last change.
         rounds: All rounds.
         untyped: Those in which only the response was seen.
         conflicts: Those that none of the hypotheses then kept could explain.
     """
 
-    mistakes: Integers
-    log_chances: Floats
+    whole: Tally
+    local: Tally
+    paths: Tally
+    since: Integers
     rounds: int = 0
     untyped: int = 0
     conflicts: int = 0
 
     @classmethod
     def empty(cls, problem: Problem) -> "Evidence":
-        """Return the tally before any round."""
-        return cls(np.zeros(len(problem.hypotheses), np.int64), np.zeros(len(problem.hypotheses)))
+        """Return the tallies before any round."""
+        none = Tally.zeros(len(problem.hypotheses))
+        local = Tally.zeros(len(problem.listed), len(problem.model.types))
+        return cls(none, local, none, np.zeros_like(none.mistakes))
 
     @property
     def space(self) -> int:
         """The hypotheses with the fewest mistakes."""
-        return pack(self.mistakes == self.mistakes.min())
+        return pack(self.whole.mistakes == self.whole.mistakes.min())
 
     @property
     def keeps_bound(self) -> bool:
         """Whether the regret bound's premises hold: types are seen, and a hypothesis is true."""
         return not (self.untyped or self.conflicts)
 
-    def belief(self, problem: Problem, on_conflict: str) -> Belief:
-        """Return the hypotheses with the fewest mistakes, or weigh them if the log calls for it."""
+    def belief(self, problem: Problem, on_conflict: str, *, is_ordered: bool = True) -> Belief:
+        """Return the hypotheses with the fewest mistakes, or weigh them if the log calls for it.
+
+        Only rounds in the order of time can show that the rule has changed.
+        """
         if on_conflict != "weigh" or self.keeps_bound:
             return Belief(self.space)
-        # Errors no rarer than a blind guess's would make mistakes count in a hypothesis's favor.
-        choices = 2 if self.untyped else max(len(problem.model.types), 2)
-        rate = min((int(self.mistakes.min()) + 1) / (self.rounds + 4), 0.95 * (1 - 1 / choices))
-        scores = self.log_chances + self.mistakes * np.log(rate / (1 - rate))
-        weights, is_blind = np.exp(scores - scores.max()), 2 * self.untyped >= self.rounds
-        if not self.conflicts and weights[self.mistakes == 0].max() == 1:  # no error shows
-            weights = np.maximum(weights, 1e-300) * (self.mistakes == 0)
+        is_whole = self.whole.mistakes == 0
+        rate, is_blind = self._rate(self.whole.mistakes.min()), 2 * self.untyped >= self.rounds
+        scores = self.whole.scores(rate)
+        if not self.conflicts and scores[is_whole].max() == scores.max():  # no error shows
+            weights = np.maximum(np.exp(scores - scores.max()), 1e-300) * is_whole
             return Belief(self.space, weights / weights.sum(), is_blind=is_blind)
-        weights[weights < _UNLIKELY] = 0
-        stray_rate = rate * (1 - self.untyped / self.rounds)
-        return Belief(pack(weights > 0), weights / weights.sum(), rate, stray_rate, is_blind)
+        expected = problem.recode[problem.hypotheses.labels[scores.argmax()]].astype(np.int64)
+        found = find_exceptions(self.local, expected, rate, is_typed=not self.untyped)
+        steady = replace(self._weighed(scores, rate), exceptions=found)
+        last = int(self.paths.scores(self._rate(self.paths.mistakes.min())).argmax())
+        if not is_ordered or not self.since[last]:
+            return steady
+        new_rate = self._rate(self.paths.mistakes[last])
+        new_scores = self.paths.scores(new_rate)
+        odds = new_scores[last] - scores.max() + self.rounds * np.log((1 - new_rate) / (1 - rate))
+        if odds <= max(found.gain, 0):
+            return steady
+        return replace(self._weighed(new_scores, new_rate), since=int(self.since[last]))
 
-    def kept(self, problem: Problem, on_conflict: str) -> dict[str, float]:
-        """Return the probability of each hypothesis that is planned against, likeliest first."""
-        weights = self.belief(problem, on_conflict).weights
-        if weights is None:
-            is_kept = self.mistakes == self.mistakes.min()
-            weights = is_kept / is_kept.sum()
-        order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-        return {problem.hypotheses.names[at]: float(weights[at]) for at in order}
+    def _rate(self, mistakes: int) -> float:
+        choices = 2 if self.untyped else self.local.mistakes.shape[1]
+        return error_rate(int(mistakes), self.rounds, choices)
+
+    def _weighed(self, scores: Floats, rate: float) -> Belief:
+        weights, untyped = np.exp(scores - scores.max()), self.untyped / self.rounds
+        weights[weights < _UNLIKELY] = 0
+        space = pack(weights > 0)
+        return Belief(space, weights / weights.sum(), rate, rate * (1 - untyped), untyped >= 0.5)
 
     def after(self, problem: Problem, seen: Round, on_conflict: str) -> "Evidence":
         """Return the tally with one more round."""
@@ -199,14 +236,24 @@ class Evidence:
 
     def counting(self, seen: Round) -> "Evidence":
         """Return the same, with no refusal and no warning."""
-        mistakes = self.mistakes + ~seen.types[seen.context.labels]
-        return Evidence(
-            mistakes=mistakes,
-            log_chances=self.log_chances + seen.log_chances[seen.context.labels],
+        labels, local = seen.context.labels, self.local
+        shown = ~seen.types[labels], seen.log_chances[labels]
+        whole = self.whole.adding(*shown)
+        if seen.context.index is not None:
+            local = local.adding(~seen.types, seen.log_chances, seen.context.index)
+        later = Evidence(
+            whole=whole,
+            local=local,
+            paths=self.paths.adding(*shown) if self.conflicts else whole,
+            since=self.since,
             rounds=self.rounds + 1,
             untyped=self.untyped + (not seen.is_typed),
-            conflicts=self.conflicts + bool(mistakes.min() > self.mistakes.min()),
+            conflicts=self.conflicts + bool(whole.mistakes.min() > self.whole.mistakes.min()),
         )
+        if not later.conflicts:
+            return later
+        paths, changed = allowing_change(later.paths, later._rate(later.paths.mistakes.min()))
+        return replace(later, paths=paths, since=np.where(changed, later.rounds, self.since))
 
     def after_all(self, problem: Problem, rounds: Iterable[Round], on_conflict: str) -> "Evidence":
         """Return the tally with several more rounds."""

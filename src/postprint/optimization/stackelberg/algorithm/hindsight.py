@@ -41,7 +41,7 @@ def replay_rounds(
         evidence = evidence.after(problem, seen, on_conflict)
     rules = ["halving", "myopic", "plurality"]
     bound = problem.largest_mistake * math.log2(len(problem.hypotheses))
-    if all(seen.context.is_listed for seen in rounds):
+    if all(seen.context.index is not None for seen in rounds):
         with contextlib.suppress(TooLargeError):
             bound, *_ = map(dimension.solve, [problem.everything, *sorted(spaces)])
             rules.insert(0, "ssoa")

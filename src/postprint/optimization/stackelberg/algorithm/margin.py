@@ -10,6 +10,7 @@ best strategy for the pessimistic leader: each rival is either held behind, or e
 the leader is counted too.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +19,13 @@ import numpy as np
 
 from postprint.core.arrays import Floats, Integers
 from postprint.core.errors import warn
+from .moves import ordinary_range
 from .payoffs import TIE, Rows
 from .search import Solver
 
 DIGITS = (4, 5, 6, 7)  # of a probability: the fewest that lose no more than `_TOLERANCE`
 MAX_WORK = 5_000  # of one search
-_TOLERANCE, _GAP = 4e-3, 5e-4  # of the leader's range: a loss to accept, and a gain not to seek
+_TOLERANCE, _GAP = 4e-3, 5e-4  # of `Margin.stake`: a loss to accept, and a gain not to seek
 _SMALL = 1e-3  # most probabilities below this need more digits from the start
 _NO_ROWS: Rows = (np.empty(0), np.empty((0, 0), np.int64), np.empty((0, 0)))
 
@@ -74,6 +76,13 @@ class Margin:
         self.solver, self.margin = solver, margin
         self.payoffs = solver.payoffs.with_slack(margin) if margin else solver.payoffs
         self._secured: dict[tuple[bytes, Aim, tuple[int, ...]], Secured] = {}
+
+    @functools.cached_property
+    def stake(self) -> float:
+        """The range of most of the leader's payoffs in this context, in shares of the game's."""
+        payoffs = self.solver.payoffs
+        low, high = ordinary_range(payoffs.in_play(payoffs.leader), apart=2)
+        return min(high - low, 1.0) or 1.0
 
     def outcomes(self, strategy: Floats) -> tuple[Integers, Floats]:
         """Return each type's response, and what the leader earns from it."""
@@ -151,7 +160,7 @@ class Margin:
             near = strategy
             while (held := self._hold(types, offers, near, digits)) is not None:
                 tried.append(played := self.finish(held, possible, digits))
-                if (promised - (payoffs := earned(played))).max() <= _TOLERANCE:
+                if (promised - (payoffs := earned(played))).max() <= _TOLERANCE * self.stake:
                     return priced(played, payoffs)
                 if not ((held > 0) & (near == 0)).any():
                     break
@@ -198,7 +207,7 @@ class _Search:
     ) -> None:
         self._margin, self._aim, self._goals = margin, aim, goals
         self._possible, self._digits = possible, digits
-        self._program = margin.solver.program
+        self._program, self._gap = margin.solver.program, _GAP * margin.stake
         self._most_work = self._program.work + MAX_WORK
         self._best, self._value = np.empty(0), math.inf
 
@@ -267,9 +276,9 @@ class _Search:
         types = list(self._aim.types)
         responses, earned = self._margin.outcomes(played)
         regrets = self._goals - earned[types]
-        if (value := self._aim.total(regrets)) < self._value - _GAP / 10:
+        if (value := self._aim.total(regrets)) < self._value - self._gap / 10:
             self._best, self._value = played, value
         return responses[types].tolist(), self._aim.terms(regrets)
 
     def _is_spent(self, bound: float) -> bool:
-        return bound >= self._value - _GAP or self._program.work > self._most_work
+        return bound >= self._value - self._gap or self._program.work > self._most_work

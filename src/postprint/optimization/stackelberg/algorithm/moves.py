@@ -6,6 +6,7 @@ that nobody makes would turn all other differences into ties.
 A forbidden move has the payoff `-inf`. Arrays are one context's, as in `Payoffs`.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from postprint.core.arrays import Floats, Mask
 
 NOISE = 8 * float(np.finfo(float).eps)  # of a payoff: a smaller difference is rounding
-_FAR = 1e4  # times the other payoffs' range
+_FAR, _APART = 1e4, 100.0  # times the range of any other payoffs, and of most of them
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,29 @@ class Moves:
     stakes: Floats
 
 
-def ordinary_range(payoffs: Floats) -> tuple[float, float]:
+def ordinary_range(payoffs: Floats, apart: float = _APART) -> tuple[float, float]:
     """Return the lowest and the highest payoff, leaving out any that lie far from the rest.
 
     Examples:
         >>> ordinary_range(np.array([3, -1e9, 0, 7]))
         (0.0, 7.0)
+        >>> ordinary_range(np.array([3000, -999999, -1e6, 0, 7000]))
+        (0.0, 7000.0)
     """
     values = np.sort(payoffs, axis=None)
     gaps = values[1:] - values[:-1]
     real = np.flatnonzero(gaps > 1e-9 * np.abs(values[1:]))
-    if len(real) > 1:
-        typical = real[gaps[real].argsort()[(len(real) - 1) // 4]]
-        cuts = real[gaps[real] > _FAR * len(real) * gaps[typical]]
-        if cuts.size:
-            values = np.split(values, cuts + 1)[np.searchsorted(cuts, typical)]
-    return float(values[0]), float(values[-1])
+    if len(real) < 2:
+        return float(values[0]), float(values[-1])
+    # The distinct values fall into groups, of which the largest counts. Marks are the lower ones.
+    lows, highs, gaps = values[np.append(0, real + 1)], values[np.append(real, -1)], gaps[real]
+    typical = np.sort(gaps)[(len(real) - 1) // 4]
+    edges = [0, *(np.flatnonzero(gaps > _FAR * len(real) * typical) + 1).tolist(), len(lows)]
+    _, start, end = max((b - a, a, b) for a, b in itertools.pairwise(edges))
+    # Of that group, a few that lie well below all the others are left out too.
+    firsts = np.arange(start + 1, min((start + end + 1) // 2, end - 2))
+    firsts = firsts[gaps[firsts - 1] > apart * (highs[end - 1] - lows[firsts])]
+    return float(lows[firsts[-1] if firsts.size else start]), float(highs[end - 1])
 
 
 def forbidden_moves(leader: Floats, follower: Floats, is_matrix: bool) -> tuple[Mask, Mask, Mask]:
@@ -99,8 +107,9 @@ def matrix_moves(leader: Floats, follower: Floats, allowed: Mask) -> Moves:
     responses = matrix_responses(follower[:, actions])
     rows = leader.transpose(1, 0, 2)[:, responses]
     is_ruinous = rows.max(axis=1) < rows[actions].min(axis=1).max() - _FAR / 10 * (high - low)
-    if (allowed & ~actions & ~is_ruinous).any():
-        actions, responses = allowed, matrix_responses(follower[:, allowed])
+    if (threats := allowed & ~actions & ~is_ruinous).any():
+        actions = actions | threats
+        responses = matrix_responses(follower[:, actions])
         rows = leader.transpose(1, 0, 2)[:, responses]
     return Moves(allowed, actions, responses, _leading_rows(rows[actions]))
 

@@ -12,6 +12,7 @@ from postprint.core.errors import InputError
 from .moves import NOISE, Moves, matrix_responses, ordinary_range, security_responses
 
 TIE = 1e-7  # of a follower's range: responses this close are equal
+WALL = 1e6  # ranges below the rest: a matrix game's cell that is never to be reached
 _HUGE = 1e100  # stands for any larger payoff, and so for a forbidden one
 
 Rows = tuple[Floats, Integers, Floats]  # lower bounds, then columns and coefficients, a row each
@@ -55,7 +56,13 @@ class Payoffs(ABC):
     @functools.cached_property
     def spread(self) -> float:
         """The size of the largest payoff in play, in ranges of the ordinary ones."""
-        return max(float(np.abs(self.in_play(side)).max()) for side in self._both)
+        floor = -WALL if self.has_walls else -np.inf
+        return max(float(np.abs(self.in_play(x).clip(floor)).max()) for x in self._both)
+
+    @functools.cached_property
+    def has_walls(self) -> bool:
+        """Whether some cells lie below `-WALL`, and every plan can do without them."""
+        return False
 
     def check_spread(self) -> None:
         """Refuse payoffs in play that lie too far apart for the solver."""
@@ -71,7 +78,8 @@ class Payoffs(ABC):
         wider = copy.copy(self)
         wider.slack = np.minimum(margin / self.units, 1e12)
         wider._widen(margin)
-        vars(wider).pop("spread", None)
+        for name in ("spread", "has_walls"):
+            vars(wider).pop(name, None)
         wider.check_spread()
         return wider
 
@@ -130,7 +138,17 @@ def _unit(payoffs: Floats, size: float) -> float:
 class MatrixPayoffs(Payoffs):
     """The arrays are `(types, actions, responses)`, and a strategy sums to 1."""
 
-    MAX_SPREAD = 1e8
+    MAX_SPREAD = 1e7
+
+    @functools.cached_property
+    def has_walls(self) -> bool:
+        """So they can, if one action and one response of each type are clear of them."""
+        cells, is_open = self._both[:, :, self.columns], self.responses[:, None]
+        leader, follower = (cells < -WALL) & is_open
+        if not (leader.any() or follower.any()) or self.slack.max() > WALL / 1e3:
+            return False
+        is_clear = (~follower.any(axis=1) & self.responses).any(axis=1)
+        return bool(is_clear.all() and not leader.any(axis=(0, 2)).all())
 
     def _rescale(self, follower: Floats) -> tuple[Floats, Floats]:
         # Only differences within a row sway the follower.
@@ -165,6 +183,8 @@ class MatrixPayoffs(Payoffs):
         own = self.follower[type_, self.columns].T
         leads = own[response] - own[rivals]
         leads[np.abs(leads) < 0.9 * TIE] = 0  # the rest of TIE is left for the solver's error
+        if self.has_walls:  # understating a lead is safe, and `Program` sees to the negative ones
+            leads = np.minimum(leads, WALL)
         return np.zeros(len(leads)), np.broadcast_to(np.arange(own.shape[1]), leads.shape), leads
 
     def preference_rows(self, type_: int, response: int) -> Rows:

@@ -5,9 +5,9 @@ from typing import Any
 import highspy
 import numpy as np
 
-from postprint.core.arrays import Floats
+from postprint.core.arrays import Floats, Mask
 from postprint.core.errors import UnavailableError
-from .payoffs import Payoffs, Rows
+from .payoffs import WALL, Payoffs, Rows
 
 _STATUS = highspy.HighsModelStatus
 _NONE_FEASIBLE = (_STATUS.kInfeasible, _STATUS.kUnboundedOrInfeasible)
@@ -33,6 +33,7 @@ class Program:
     def __init__(self, types: int, resources: int | None) -> None:
         self._types, self._resources, self._actions = types, resources, 0
         self._sizes: list[tuple[int, int]] = []  # rows and entries, at each depth
+        self._shut: list[Mask] = []  # the actions that would meet a wall, at each depth
         self._models: dict[tuple[int, bool], Any] = {}  # by the actions in play, and steepness
         self._highs: Any = None  # the one in use
         self.work = 0.0
@@ -66,7 +67,7 @@ class Program:
             self._models[key] = self._new_model(is_steep=key[1])
         self._highs = self._models[key]
         self._keep_rows(1)
-        self._sizes = [(1, self._actions)]
+        self._sizes, self._shut = [(1, self._actions)], [np.zeros(self._actions, dtype=bool)]
         costs = np.zeros(self._types)
         costs[: len(weights)] = weights
         columns = np.arange(self._actions, self._actions + self._types, dtype=np.int32)
@@ -83,6 +84,12 @@ class Program:
         payoffs = self._payoffs
         lower, columns, values = rows or payoffs.preference_rows(type_, response)
         constant, own_columns, own_values = payoffs.leader_row(type_, response)
+        shut = self._shut[-1]
+        if payoffs.has_walls:  # no solver can weigh such an entry, so its action is not played
+            values = values.reshape(len(lower), self._actions)
+            shut = shut | (values < -WALL).any(axis=0) | (own_values < -WALL)
+            values, own_values = values * ~shut, own_values * ~shut
+        self._shut.append(shut)
         count, entries = len(lower) + 1, values.size + len(own_values) + 1
         self._highs.addRows(
             count,
@@ -99,6 +106,7 @@ class Program:
     def pop(self) -> None:
         """Undo the last `push`."""
         self._sizes.pop()
+        self._shut.pop()
         self._keep_rows(self._sizes[-1][0])
 
     def solve(self) -> tuple[float, Floats] | None:
@@ -106,6 +114,8 @@ class Program:
         highs = self._highs
         self.work += work_of(*self._sizes[-1])
         if self._payoffs.spread > _STEEP:
+            columns, is_open = np.arange(self._actions, dtype=np.int32), ~self._shut[-1]
+            highs.changeColsBounds(self._actions, columns, np.zeros(self._actions), 1.0 * is_open)
             highs.passModel(highs.getLp())  # so that it is scaled afresh
         highs.run()
         if highs.getModelStatus() not in (_STATUS.kOptimal, *_NONE_FEASIBLE):

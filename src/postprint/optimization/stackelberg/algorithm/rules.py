@@ -1,7 +1,7 @@
 """The rules that choose a strategy from a context and the hypotheses that are left."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .sl_dimension import SLDimension, TooLargeError
 from .version_space import Context, Problem
 
 _RARE = 0.05  # of the likeliest type's probability: a type with less is not planned for
-_MOST_IN_A_MEAN = 6  # types: beyond, the search for a mean is far slower than for the worst case
+_MOST_IN_A_MEAN = 6  # types, the likeliest: the search for a mean over more is too slow
 _SLIGHT = 1e-3  # of the leader's range: a smaller regret is not worth a probe
 
 
@@ -72,20 +72,12 @@ def move_by_plurality(context: Context, belief: Belief) -> Move:
 
 def move_by_posterior(context: Context, belief: Belief, types: int) -> Move:
     """Minimize the mean regret over the likely types. If the opponent often errs, all are."""
-    votes, expected = belief.votes(context), np.zeros(types)
-    expected[list(votes)] = list(votes.values())
-    strays = (1 - expected) / max(types - 1, 1)
-    chances = (1 - belief.stray_rate) * expected + belief.stray_rate * strays
+    chances = belief.chances(context, types)
     shares = (chances / chances.max()).round(2)  # so that like days share a search
     likely = np.flatnonzero(shares >= _RARE)
-    if len(likely) > _MOST_IN_A_MEAN:
-        move = move_by_minimax(context.solver, tuple(likely.tolist()))
-    else:
-        move = move_by_mean(context.solver, tuple(likely.tolist()), shares[likely], "posterior")
-    if belief.is_blind:
-        suspects = sorted((x for x in move.types if x in votes), key=lambda x: -shares[x])
-        return _probe(context.solver, move, suspects)
-    return move
+    main = np.sort(likely[np.argsort(-shares[likely], kind="stable")[:_MOST_IN_A_MEAN]])
+    move = move_by_mean(context.solver, tuple(main.tolist()), shares[main], "posterior")
+    return replace(move, types=tuple(likely.tolist()))
 
 
 def _probe(solver: Solver, move: Move, suspects: list[int]) -> Move:
@@ -120,17 +112,20 @@ def move_online(
     """Minimize, against the worst type, this round's regret plus a price on what is left."""
     if rule == "plurality":
         return move_by_plurality(context, belief)
-    if (
-        belief.weights is not None
-    ):  # a price on what is left assumes that each round shows the true type
-        return move_by_posterior(context, belief, len(problem.model.types))
+    # A price on what is left assumes that each round shows the true type.
+    if belief.weights is not None:
+        move = move_by_posterior(context, belief, len(problem.model.types))
+        if not belief.is_blind:
+            return move
+        chances = belief.chances(context, len(problem.model.types)).round(9)
+        return _probe(context.solver, move, sorted(move.types, key=lambda x: -chances[x]))
     space = belief.space
     split, solver = context.split(space), context.solver
     if rule == "myopic":
         return move_by_minimax(solver, tuple(split), rule)
     if rule != "halving":
         try:
-            if not context.is_listed:
+            if context.index is None:
                 raise TooLargeError(f"it does not list the context {quoted(context.name)}")
             bound = dimension.solve(space)
         except TooLargeError as error:

@@ -26,6 +26,12 @@ def pack(chosen: Mask) -> int:
     return int.from_bytes(np.packbits(chosen, bitorder="little").tobytes(), "little")
 
 
+def unpack(space: int, count: int) -> Mask:
+    """Return which of `count` hypotheses a set holds."""
+    packed = np.frombuffer(space.to_bytes((count + 7) // 8, "little"), np.uint8)
+    return np.unpackbits(packed, count=count, bitorder="little").astype(bool)
+
+
 @dataclass(frozen=True, eq=False)
 class Context:
     """One context: its payoffs, and the type that each hypothesis expects."""
@@ -33,7 +39,7 @@ class Context:
     name: str
     solver: Solver
     labels: Labels
-    is_listed: bool  # among the contexts that the class was made with
+    index: int | None = None  # among the contexts that the class was made with, if it is one
 
     @functools.cached_property
     def parts(self) -> dict[int, int]:
@@ -70,8 +76,8 @@ class Problem:
         self.everything = (1 << len(hypotheses)) - 1
         columns = np.ascontiguousarray(self.recode[hypotheses.labels].T)
         self.listed = [
-            Context(name, self.model.solver(name), labels, is_listed=True)
-            for name, labels in zip(hypotheses.contexts.all, columns, strict=True)
+            Context(name, self.model.solver(name), columns[index], index)
+            for index, name in enumerate(hypotheses.contexts.all)
         ]
 
     @functools.cached_property

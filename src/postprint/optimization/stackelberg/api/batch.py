@@ -8,8 +8,8 @@ from postprint.core.errors import InputError
 from postprint.core.files import PathLike
 from postprint.core.progress import progress
 from postprint.core.tables import TableLike
-from ..algorithm.evidence import Evidence, Round, typed_round
-from ..algorithm.rules import IsCostly, move_from_sample
+from ..algorithm.evidence import Belief, Evidence, Round, typed_round
+from ..algorithm.rules import IsCostly, move_by_posterior, move_from_sample
 from ..algorithm.search import GAP
 from ..algorithm.version_space import Context
 from ..files import leader_file, logs
@@ -36,6 +36,7 @@ class BatchLeader:
         gamma: The regret that is acceptable, as a share of the leader's range of payoffs.
         rule: `minimax` always hedges between the possible types. `guarded` does so if that keeps
             regret within `gamma`, and otherwise plays against the type that most hypotheses expect.
+            If the log shows errors, `weigh` replaces either by `posterior`.
         on_conflict: When a round contradicts every hypothesis, `weigh` takes the opponent to err,
             and plans against the hypotheses that are still likely. `error` refuses the round, and
             `best` keeps the hypotheses with the fewest mistakes.
@@ -66,7 +67,7 @@ class BatchLeader:
     @property
     def weights(self) -> dict[str, float]:
         """The probability of each of those. They are equal on a clean log of types."""
-        return self._evidence.kept(self._problem, self._options.on_conflict)
+        return self._belief().by_name(self._problem)
 
     def fit(self, contexts: Contexts, types: Iterable[object] | None = None) -> Self:
         """Learn afresh from contexts and their types. Without `types`, `contexts` is a log."""
@@ -76,7 +77,7 @@ class BatchLeader:
         return self
 
     def predict(self, contexts: Contexts) -> list[Plan]:
-        """Return a plan for each context. Its `rule` is `minimax` or `plurality`."""
+        """Return a plan for each context. Its `rule` is `minimax`, `plurality` or `posterior`."""
         return self._plans(locate_all(self._problem, contexts))
 
     def score(self, contexts: Contexts, types: Iterable[object]) -> float:
@@ -110,6 +111,9 @@ class BatchLeader:
             raise InputError("this BatchLeader has seen no log. Call `fit` first.")
         return self._fitted
 
+    def _belief(self) -> Belief:
+        return self._evidence.belief(self._problem, self._options.on_conflict, is_ordered=False)
+
     def _rounds(self, contexts: Contexts, types: Iterable[object] | None) -> list[Round]:
         if types is None:
             if not is_table(contexts):
@@ -127,10 +131,13 @@ class BatchLeader:
 
     def _plans(self, located: list[Context]) -> list[Plan]:
         model, margin, plans = self._problem.model, self._margin, []
-        belief = self._evidence.belief(self._problem, self._options.on_conflict)
+        belief = self._belief()
         with progress("planning", len(located), unit="context") as advance:
             for each in located:
-                move = move_from_sample(each, belief, self._is_costly)
+                if belief.error_rate is None:
+                    move = move_from_sample(each, belief, self._is_costly)
+                else:
+                    move = move_by_posterior(each, belief, len(model.types))
                 plans.append(
                     make_plan(model, each.solver, move, margin, context=each.name, belief=belief)
                 )

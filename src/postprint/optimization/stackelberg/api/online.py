@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Self
 
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
 from postprint.core.tables import TableLike
-from ..algorithm.evidence import Evidence, response_round, typed_round
+from ..algorithm.evidence import Belief, Evidence, response_round, typed_round
 from ..algorithm.plans import Strategy, as_strategy
 from ..algorithm.rules import move_online
 from ..algorithm.sl_dimension import SLDimension
@@ -71,15 +71,19 @@ class OnlineLeader:
     @property
     def weights(self) -> dict[str, float]:
         """The probability of each of those. They are equal on a clean log of types."""
-        return self._evidence.kept(self._problem, self._options.on_conflict)
+        return self._belief().by_name(self._problem)
 
     def act(self, context: object) -> Plan:
         """Return the plan for a context: a name, or a mapping of `context` and the features."""
         problem, options = self._problem, self._options
-        today, belief = (
-            locate(problem, context),
-            self._evidence.belief(problem, options.on_conflict),
-        )
+        today, belief = locate(problem, context), self._belief()
+        if belief.since:
+            warn(
+                "rule_changed",
+                f"the rule seems to have changed near round {belief.since:,} of "
+                f"{self._evidence.rounds:,}, so the plan follows the later rounds. Check that the "
+                "log is in the order of time, oldest first.",
+            )
         return make_plan(
             problem.model,
             today.solver,
@@ -136,3 +140,6 @@ class OnlineLeader:
             leader = cls(Game(game), Hypotheses(hypotheses), **options)
         leader._evidence = evidence
         return leader
+
+    def _belief(self) -> Belief:
+        return self._evidence.belief(self._problem, self._options.on_conflict)

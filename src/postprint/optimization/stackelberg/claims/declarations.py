@@ -54,7 +54,7 @@ def _largest_gap(rows: Rows, first: str, second: str) -> float:
 
 
 def _erring(run: Run, seen: str) -> list[Rows]:
-    runs = run.pick(quick=4, full=10)
+    runs = run.pick(quick=4, full=20)
     inputs = [{"seed": seed, "seen": seen, "runs": runs} for seed in run.seeds(quick=2, full=10)]
     return run.map(in_practice.erring_trial, inputs)
 

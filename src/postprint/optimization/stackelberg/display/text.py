@@ -42,10 +42,7 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
         )
         lines.append(f"Hypotheses left: {plan.hypotheses_left:,}. {cost}")
     if plan.error_rate is not None:
-        lines.append(
-            f"About {plan.error_rate:.0%} of rounds follow no likely rule. The value above is for "
-            "those that do."
-        )
+        lines.append(_describe_errors(plan.error_rate))
     if rosters:
         lines += ["", "Rosters:"]
         shown = enumerate(rosters[:_SHOWN_ROSTERS], 1)
@@ -53,6 +50,10 @@ def describe_plan(plan: PlanRecord, rosters: list[list[str]]) -> str:
         if len(rosters) > _SHOWN_ROSTERS:
             lines.append(f"... and {len(rosters) - _SHOWN_ROSTERS:,} more. --json has them all.")
     return "\n".join(lines)
+
+
+def _describe_errors(rate: float) -> str:
+    return f"About {rate:.0%} of rounds follow no likely rule. Figures are for the types listed."
 
 
 def _describe_promise(plan: PlanRecord, amount: str) -> list[str]:
@@ -120,6 +121,8 @@ def describe_predictions(plans: Sequence[PlanRecord]) -> str:
     note = ""
     if plans and plans[0].margin == 0:
         note = "\nThese plans rest on ties, which rounding breaks. --out has their full digits."
+    if plans and plans[0].error_rate is not None:
+        note += f"\n{_describe_errors(plans[0].error_rate)}"
     return format_table(["context", "possible types", "worst regret", "plan"], rows) + rest + note
 
 

@@ -87,7 +87,7 @@ def locate_rows(problem: Problem, table: Table) -> list[Context]:
             if labels is None:
                 raise _unknown(problem, name, place)
             solver = problem.model.solver(name, place)
-            found.append(Context(name, solver, labels, is_listed=False))
+            found.append(Context(name, solver, labels))
         elif labels is None or np.array_equal(labels, problem.listed[index].labels):
             found.append(problem.listed[index])
         else:

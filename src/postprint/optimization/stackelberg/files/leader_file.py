@@ -15,10 +15,12 @@ from ..algorithm.evidence import Evidence, log_chance
 from ..algorithm.game import GameModel
 from ..algorithm.hypotheses import Estimators, HypothesisClass, Stumps
 from ..algorithm.names import Names
+from ..algorithm.noise import Tally
 from ..algorithm.version_space import Problem
 
 _VERSION = 2
 _COUNTS = ("rounds", "untyped", "conflicts")
+_TALLIES = ("whole", "local", "paths")
 
 
 def save_leader(
@@ -51,8 +53,9 @@ def save_leader(
         "log": {name: getattr(evidence, name) for name in _COUNTS},
     }
     arrays: dict[str, Any] = {"leader": model.leader, "follower": model.follower}
-    arrays |= {"labels": hypotheses.labels, "mistakes": evidence.mistakes}
-    arrays["log_chances"] = evidence.log_chances
+    arrays |= {"labels": hypotheses.labels, "since": evidence.since}
+    for name in _TALLIES:
+        arrays |= {f"{name}.{part}": x.copy() for part, x in vars(getattr(evidence, name)).items()}
     save_artifact(path, kind=kind, format_version=_VERSION, settings=settings, arrays=arrays)
     return Path(path)
 
@@ -63,19 +66,31 @@ def open_leader(
 ) -> Iterator[tuple[GameModel, HypothesisClass, Evidence, dict[str, Any]]]:
     """Read a leader's parts. A fault in the block is reported as damage to the file."""
     with open_artifact(path, kind=kind, newest_version=_VERSION) as saved:
-        hypotheses, mistakes = _read_hypotheses(saved), saved.arrays["mistakes"]
-        game = _read_game(saved)
-        if saved.format_version == 1:  # it counted mistakes alone
-            log_chances = mistakes * log_chance(len(game.types))
-        else:
-            log_chances = saved.arrays["log_chances"].astype(np.float64)
-        fits = mistakes.shape == log_chances.shape == (len(hypotheses),)
-        if not fits or not np.isfinite(log_chances).all():
+        game, hypotheses = _read_game(saved), _read_hypotheses(saved)
+        yield game, hypotheses, _read_evidence(saved, game, hypotheses), saved.settings["options"]
+
+
+def _read_evidence(saved: Artifact, game: GameModel, hypotheses: HypothesisClass) -> Evidence:
+    arrays, log = saved.arrays, saved.settings["log"]
+    shape = len(hypotheses.contexts), len(game.types)
+    if saved.format_version == 1:  # it counted each hypothesis's mistakes alone
+        mistakes = arrays["mistakes"].astype(np.int64)
+        whole = paths = Tally(mistakes, mistakes.astype(np.float64) * log_chance(len(game.types)))
+        local, since = Tally.zeros(*shape), np.zeros_like(mistakes)
+    else:
+        whole, local, paths = (
+            Tally(
+                arrays[f"{x}.mistakes"].astype(np.int64), arrays[f"{x}.log_chances"].astype(float)
+            )
+            for x in _TALLIES
+        )
+        since = arrays["since"].astype(np.int64)
+    for tally, expected in [(whole, since.shape), (local, shape), (paths, (len(hypotheses),))]:
+        fits = tally.mistakes.shape == tally.log_chances.shape == expected
+        if not fits or len(since) != len(hypotheses) or not np.isfinite(tally.log_chances).all():
             raise ValueError("its tally does not fit its hypotheses")
-        log = saved.settings["log"]
-        counts = [check_count(name, log[name], least=0, most=MAX_CEILING) for name in _COUNTS]
-        evidence = Evidence(mistakes.astype(np.int64), log_chances, *counts)
-        yield game, hypotheses, evidence, saved.settings["options"]
+    counts = [check_count(name, log[name], least=0, most=MAX_CEILING) for name in _COUNTS]
+    return Evidence(whole, local, paths, since, *counts)
 
 
 def _read_game(saved: Artifact) -> GameModel:

@@ -5,6 +5,8 @@ import csv
 import filecmp
 import io
 import itertools
+import re
+import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -26,6 +28,8 @@ from postprint.core.tables import (
 from postprint.core.text import fold
 from ..algorithm.plans import PlanRecord
 from .logs import plan_column
+
+_PLANNED = "planned_on"
 
 
 @contextlib.contextmanager
@@ -54,17 +58,27 @@ def open_log(
     yield earlier
 
 
-def row_for(log: Table | None, context: str, *, is_new: bool = False) -> int:
-    """Return the row of today's plan: the context's last if it is still open, or else a new one.
+def today() -> int:
+    """Return the local date as 20260131, which a spreadsheet saves as it is."""
+    return int(time.strftime("%Y%m%d"))
 
-    It numbers the day too, so a seed gives the same rosters for as long as the row is open.
+
+def row_for(log: Table | None, context: str, *, is_new: bool = False) -> int:
+    """Return the row of today's plan: the context's last if it is today's and open, or a new one.
+
+    It numbers the round too, so a seed repeats its rosters for that row alone. An earlier day's
+    open row is kept: its plan was played, and its response may still be filled in.
     """
     if log is None or is_new:
         return 0 if log is None else len(log)
-    names = log.text("context")
+    names, seen = log.text("context"), _are_seen(log)
     same = [row for row, name in enumerate(names) if name == context.strip()]
     same = same or [row for row, name in enumerate(names) if fold(name) == fold(context)]
-    return same[-1] if same and not _are_seen(log)[same[-1]] else len(log)
+    if not same or seen[row := same[-1]]:
+        return len(log)
+    if date := re.sub(r"\D", "", log.text(_PLANNED)[row]) if log.has(_PLANNED) else "":
+        return row if date.startswith(str(today())) else len(log)
+    return len(log) if any(seen[row:]) else row  # undated, it is past if a later round is
 
 
 def _is_first_day(out: Path, context: str) -> bool:
@@ -137,6 +151,7 @@ def write_log(path: PathLike, log: Table | None, plan: PlanRecord, row: int) -> 
         _check_holds_whole_file(log)  # it may have been edited while the plan was sought
     added: dict[str, Any] = {"context": plan.context, "type": None, "response": None}
     added |= {plan_column(action): value for action, value in plan.strategy.items()}
+    added[_PLANNED] = today()
     if log is None:
         return write_table(path, {name: [value] for name, value in added.items()})
     new = [None] * (row == len(log))
