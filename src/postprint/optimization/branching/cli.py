@@ -59,19 +59,12 @@ def discover(
     """
     from .api import search
     from .display import text as display
+    from .files.recommendations import outputs_of
 
     check_plot(plot, inputs=[out])
     found = search.discover(files, out=out, **vars(options), **vars(tuning))
-    names: tuple[str, ...] = (
-        "proposals",
-        "invalid",
-        "duplicates",
-        "history",
-        "split",
-        "solves",
-        "search_seconds",
-    )
-    names += ("switches", "race")
+    names = ["proposals", "invalid", "duplicates", "history", "split", "solves", "search_seconds"]
+    names += ["switches", "race"]
     data = {**_about(found.policy), **plain(found.comparison)}
     data |= {name: getattr(found, name) for name in names}
     summary = (
@@ -80,7 +73,7 @@ def discover(
         f"{display.describe_search(found.history, found.solves, found.search_seconds)}\n\n"
         f"{display.describe_comparison(found.comparison)}"
     )
-    return finish(data, summary, search.outputs_of(out), plot, _drawer(found.comparison))
+    return finish(data, summary, outputs_of(out), plot, _drawer(found.comparison))
 
 
 @verb(app, example="postprint branching tune general train/ --out tuned.branch")
@@ -95,6 +88,8 @@ def tune(*, policy: _Policy, files: _Files, out: _PolicyOut, options: TuneOption
         f"{describe_policy(tuned.policy)}\nTypical {options.objective} on the files it was tuned "
         f"on: {before} before, {after} after. Other files will gain less."
     )
+    if tuned.policy.verdict not in (None, "use_policy"):
+        summary += "\nIt lost its last test, so it does not branch until it wins `compare --save`."
     figures = {name: getattr(tuned, name) for name in ("before", "after", "instances", "solves")}
     data = {**_about(tuned.policy), "objective": options.objective, **figures}
     return finish(data, summary, [out])
@@ -112,6 +107,10 @@ def compare(
         Path | None,
         typer.Option(metavar="FILE", help="Also write the JSON. Only then does a rerun resume."),
     ] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="P.branch", help="Save the policy with this verdict, and its .set."),
+    ] = None,
     plot: flags.Plot = None,
     keep_settings: KeepSettings = False,
     options: SolveOptions,
@@ -120,19 +119,22 @@ def compare(
     from .api import comparison
     from .display.text import describe_comparison, describe_origin
     from .files.policies import Policy
+    from .files.recommendations import outputs_of
 
     loaded = Policy.load(policy)
-    check_plot(plot, inputs=[policy, out])
+    check_plot(plot, inputs=[policy, out, save])
     found = comparison.compare(
         {"policy": policy},
         files,
         seeds=seeds,
         keep_settings=keep_settings,
         out=out,
+        save=save,
         **vars(options),
     )
     summary = f"{describe_comparison(found)}\n{describe_origin(loaded.origin)}"
-    return finish({**_about(loaded), **plain(found)}, summary, [out], plot, _drawer(found))
+    written = [out, *outputs_of(save)]
+    return finish({**_about(loaded), **plain(found)}, summary, written, plot, _drawer(found))
 
 
 @verb(app, example="postprint branching solve my.branch monday.mps --out monday.sol")

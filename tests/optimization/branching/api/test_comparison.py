@@ -67,6 +67,32 @@ def test_a_crash_counts_double_the_time_limit(race, auctions):
     assert (found.verdict, found.runs[0]["seconds"]) == ("keep_default", None)
 
 
+def test_a_limit_that_stops_the_default_does_not_inflate_a_win(auctions, fake_solver):
+    stopped = {"status": "timelimit", "seconds": 10.0}
+    fake_solver(lambda request: {"seconds": 9.8} if "policy" in request else stopped)
+    found = compare("general", auctions[:3], keep_settings=True)
+    assert (found.verdict, found.time_ratio) == ("keep_default", pytest.approx(0.98))
+
+
+def test_speed_on_most_files_does_not_excuse_no_solution_on_one(auctions, fake_solver):
+    def answer(request):
+        if request["path"] == str(auctions[0]):
+            return {"status": "timelimit", "objective": None if "policy" in request else 1.0}
+        return {"seconds": 0.3 if "policy" in request else 1.0}
+
+    fake_solver(answer)
+    with pytest.warns(PostprintWarning, match="no_solution"):
+        found = compare("general", auctions[:8], keep_settings=True)
+    assert (found.verdict, found.interval[1] < 0.9) == ("keep_default", True)
+
+
+@pytest.mark.parametrize("status", ["unbounded", "inforunbd"])
+def test_no_optimum_contradicts_an_optimum(race, status):
+    with pytest.warns(PostprintWarning, match="answers_differ"):
+        found = race([0.1] * 3, ours=lambda request: {"status": status, "objective": None})
+    assert found.verdict == "keep_default"
+
+
 def test_a_faster_policy_with_another_optimum_is_not_recommended(race):
     with pytest.warns(PostprintWarning, match="answers_differ"):
         found = race([0.1, 0.2, 0.1], ours=lambda request: {"objective": 1.01})

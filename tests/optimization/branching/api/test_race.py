@@ -9,9 +9,13 @@ from pyscipopt import Model
 
 from postprint import PostprintWarning
 from postprint.core.errors import InputError
-from postprint.optimization.branching import Policy, attach, discover, solve, tune
+from postprint.optimization.branching import Policy, attach, compare, discover, solve, tune
 from postprint.optimization.branching.algorithm.comparison import Entrant, judge
 from postprint.optimization.branching.algorithm.evaluation import SolveResult
+from postprint.optimization.branching.algorithm.racing import GROUPS
+from postprint.optimization.branching.algorithm.splitting import hold_out
+from postprint.optimization.branching.api.solving import open_instances
+from postprint.optimization.branching.files.scip_settings import apply_switches, changed_parameters
 
 FORMATS = Path(__file__).parents[3] / "formats"
 NO_CUTS, NO_CONFLICTS = "separating/gomory/freq = -1", "conflict/enable = FALSE"
@@ -112,10 +116,87 @@ def test_attach_and_solve_apply_the_settings_and_keep_the_users_limits(auctions)
     assert (policy.verdict, policy.settings["conflict/enable"]) == ("use_policy", False)
     model = quiet_model(auctions[0])
     model.setParams({"limits/time": 50, "separating/maxroundsroot": 9})
-    rule = attach(model, policy)
+    with pytest.warns(PostprintWarning) as caught:
+        rule = attach(model, policy)
+    assert "limits/time = 600" in str(caught[0].message)
+    assert "of yours: separating/maxroundsroot = 0" in str(caught[1].message)
     assert [model.getParam(x) for x in ("limits/time", "separating/maxroundsroot")] == [50, 0]
     model.optimize()
-    assert 0 < rule.calls == solve(policy, auctions[0]).branchings
+    with pytest.warns(PostprintWarning, match="settings_not_applied"):
+        assert 0 < rule.calls == solve(policy, auctions[0]).branchings
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"limits/gap": 0.5},
+        {"limits/solutions": 1},
+        {"numerics/feastol": 1e-3},
+        {"constraints/countsols/active": True},
+        {"lp/checkprimfeas": False},
+    ],
+    ids=str,
+)
+def test_a_policy_cannot_change_what_counts_as_solved(auctions, fake_solver, settings):
+    policy, model = Policy("score = centrality", settings=settings), quiet_model()
+    requests = fake_solver(lambda request: {})
+    for use, *arguments in [
+        (attach, model, policy),
+        (solve, policy, auctions[0]),
+        (compare, policy, auctions[:2]),
+    ]:
+        with pytest.warns(PostprintWarning, match="settings_not_applied"):
+            use(*arguments)
+    assert changed_parameters(model) == {}
+    assert not any(next(iter(settings)) in (each["settings"][1] or "") for each in requests)
+
+
+@pytest.mark.parametrize("switch", [switch for group in GROUPS for switch in group])
+def test_a_policy_can_carry_all_that_is_raced(switch):
+    raced, attached = quiet_model(), quiet_model()
+    apply_switches(raced, [switch])
+    attach(attached, Policy("score = frac", settings=changed_parameters(raced)))
+    assert changed_parameters(attached) == changed_parameters(raced) != {}
+
+
+def test_a_policy_wins_alone_where_the_raced_settings_fail_their_test(auctions, fake_solver):
+    seen = {str(each.path) for each in hold_out(open_instances(auctions), 0)[0]}
+
+    def answer(request):
+        return world({NO_CUTS: 0.5 if request["path"] in seen else 3}, policy=0.6)(request)
+
+    fake_solver(answer)
+    found = discover(auctions, iterations=0)
+    assert "no cuts" in found.switches
+    assert (found.verdict, found.policy.settings) == ("use_policy", {})
+    assert found.comparison.time_ratio == pytest.approx(0.6)
+
+
+def test_a_loss_stands_until_a_new_test_is_saved(postprint, auctions, fake_solver, tmp_path):
+    path = Policy(
+        Policy.load("start").text, "user", "keep_default", {"conflict/enable": False}
+    ).save(tmp_path / "p.branch")
+    assert Policy.parse(path.read_text().replace("1.0", "0.9")).verdict == "keep_default"
+    requests = fake_solver(lambda request: {"nodes": 900 if len(requests) == 1 else 100})
+    tuned = tune(path, auctions[0], calls=3, out=path)
+    assert (tuned.verdict, tuned.parameters == {"a": 1, "b": 1}) == ("keep_default", False)
+
+    fake_solver(world({NO_CONFLICTS: 0.7}, policy=0.5))
+    assert postprint("branching", "compare", path, *auctions[:3], "--save", path).status == 0
+    assert Policy.load(path) == Policy(tuned.text, "user", "use_policy", tuned.settings)
+    assert NO_CONFLICTS in (tmp_path / "p.branch.set").read_text()
+
+
+def test_a_settings_file_of_the_users_is_not_replaced(postprint, auctions, fake_solver, write):
+    requests, mine = fake_solver(lambda request: {}), write("p.branch.set", "limits/gap = 0.1\n")
+    out = mine.with_suffix("")
+    with pytest.raises(InputError, match="postprint did not write this file"):
+        discover(auctions, out=out)
+    assert postprint("branching", "compare", "start", auctions[0], "--save", out).status == 2
+    assert (mine.read_text(), requests, out.exists()) == ("limits/gap = 0.1\n", [], False)
+    mine.unlink()
+    for _ in range(2):
+        compare("start", auctions[:2], save=out)
 
 
 @pytest.mark.parametrize("verdict", ["keep_default", "use_settings"])
@@ -139,7 +220,8 @@ def test_a_verdict_does_not_outlive_its_program(auctions, fake_solver):
     with pytest.warns(PostprintWarning, match="policy_changed"):
         assert Policy.parse(f"{text}score = frac\n").verdict is None
     requests = fake_solver(lambda request: {"nodes": 900 if len(requests) == 1 else 100})
-    tuned = tune(Policy.parse(text), auctions[0], calls=3)
+    with pytest.warns(PostprintWarning, match="settings_not_applied"):
+        tuned = tune(Policy.parse(text), auctions[0], calls=3)
     assert (tuned.verdict, tuned.settings) == (None, Policy.parse(text).settings)
     assert all(NO_CONFLICTS in request["settings"][1] for request in requests)
 

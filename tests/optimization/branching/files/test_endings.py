@@ -3,6 +3,7 @@ import gzip
 import pytest
 from pyscipopt import Model, quicksum
 
+from postprint import PostprintWarning
 from postprint.core.errors import InputError
 from postprint.optimization.branching import solve
 from postprint.optimization.branching.files.problem_files import check_whole, read_problem
@@ -58,10 +59,47 @@ LP = "Maximize\n 5 x + 4 end_y\nSubject To\n end: 6 x + 4 end_y <= 24\n x + 2 en
 @pytest.mark.parametrize("rest", ["", "\\ the end\n", "Generals\nx\nend"])
 @pytest.mark.parametrize("name", ["p.lp", "p.LP.Z"])
 def test_an_lp_file_that_lost_its_integers_is_not_solved(write, name, rest):
-    with pytest.raises(InputError, match='cut short: it has no "End"'):
+    with pytest.raises(InputError, match=r"cut short: .*(End|end_y)"):
         solve("start", write(name, LP + rest))
 
 
 @pytest.mark.parametrize("rest", ["End", "end\n", " END", "End \\ of the file"])
 def test_any_end_will_do(write, rest):
     assert solve("start", write("p.lp", f"{LP}Generals\n x end_y\n{rest}")).objective == 20
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Maximize\n obj: +5 x +4 end",  # cut inside the first mention of end_y
+        "max\nobj:\n+5 x\n+4 end\ns.t.\nc:\n+1 x\n+1 end\n<= 3\nend\n",
+        "Maximize\n x\nSubject To\n x <= 9\n end - x >= 1\n end <= 2\nEnd\n",
+        f"{LP}End\n{LP}End\n",
+        *(
+            f"Minimize\n obj: {name}\nSubject To\n c: x + 2 {name} >= 4\n x <= 1\nEnd\n"
+            for name in ("max", "st", "bound", "gen", "int", "Bin", "sos")
+        ),
+    ],
+)
+def test_a_keyword_in_a_variables_place_is_refused(write, text):
+    with pytest.raises(InputError, match=r"line \d+: SCIP takes '\w+' for a keyword"):
+        solve("start", write("p.lp", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "min -5 x - 4 y st -6 x - 4 y >= -24 bin: -x - 2 y >= -6 bounds -0 <= x gen x y end\n",
+        "min\n -5 x - 4 max_y\nst\n 6 x + 4 max_y <= 24\n x + 2 max_y <= 6\ngen\n x max_y\n"
+        "semi-continuous\nEnd\nThe end - of the notes\n",
+    ],
+)
+def test_keywords_in_their_own_places_are_not(write, text):
+    assert solve("start", write("p.lp", text)).objective == -20
+
+
+def test_an_mps_file_that_pulp_wrote_keeps_its_sense(write):
+    text = "NAME a\nROWS\n N OBJ\n L c\nCOLUMNS\n x OBJ 5 c 2\nRHS\n RHS c 8\nENDATA\n"
+    assert solve("start", write("p.mps", f"*SENSE:Minimize\n{text}")).objective == 0
+    with pytest.warns(PostprintWarning, match="sense_in_comment"):
+        assert solve("start", write("p.mps", f"*SENSE:Maximize\n{text}")).objective == 20

@@ -85,6 +85,7 @@ def judge(
     entrants: Mapping[str, Entrant],
     *,
     time_limit: float,
+    may_drop_settings: bool = False,
 ) -> Comparison:
     """Turn solves into ratios and a verdict.
 
@@ -95,6 +96,8 @@ def judge(
         cases: The file and the seed of each solve, file by file.
         entrants: What was run, by name.
         time_limit: The limit that the solves ran under.
+        may_drop_settings: If nothing else wins, the first policy may win without its settings.
+            That is right only where the winner is then saved.
     """
     problems = len({file for file, _ in cases})
     seconds = {
@@ -103,12 +106,15 @@ def judge(
     }
 
     def figures(name: str, baseline: str = DEFAULT_RULE) -> dict[str, Any]:
-        ratio = _time_ratio(seconds[name], seconds[baseline])
+        pairs = zip(results[name], results[baseline], strict=True)
+        times = np.transpose([_paired(*pair, time_limit) for pair in pairs])
+        ours, theirs = times.reshape(2, problems, -1)
+        ratio = _time_ratio(ours, theirs)
         return {
             "time_ratio": ratio.value,
             "interval": ratio.interval,
             "node_ratio": _node_ratio(results[name], results[baseline]),
-            "wins": int((np.log(seconds[name] / seconds[baseline]).mean(axis=1) < 0).sum()),
+            "wins": int((np.log(ours / theirs).mean(axis=1) < 0).sum()),
         }
 
     policies, baselines = (
@@ -120,13 +126,26 @@ def judge(
         for name, each in entrants.items()
     }
     own_rules = [name for name in entrants if origins[name] == "scip" and name != DEFAULT_RULE]
-    verdict, winner = _decide(policies[0], own_rules, results, seconds, cases)
+
+    def proven(names: Sequence[str]) -> dict[str, float]:
+        """Several entrants take the test, so it asks for `LEAST_GAIN`, and not merely for 1."""
+        return {
+            name: figures(name)["time_ratio"]
+            for name in names
+            if _check_answers(name, results[name], results[DEFAULT_RULE], cases)
+            and figures(name)["interval"][1] < LEAST_GAIN
+        }
+
+    verdict, winner = _decide(policies[0], proven([*own_rules, policies[0]]), results)
+    alone = next((name for name, each in entrants.items() if each.part == "policy"), policies[0])
+    if may_drop_settings and verdict == "keep_default" and alone != policies[0]:
+        verdict, winner = _decide(alone, proven([alone]), results)
     _advise(results, problems, policy=None if verdict == "use_settings" else policies[0])
     return Comparison(
         verdict=verdict,
         winner=winner,
         settings=entrants[winner].settings,
-        **figures(policies[0]),
+        **figures(winner if verdict == "use_policy" else policies[0]),
         problems=problems,
         origin=origins[policies[0]],
         parts=[
@@ -159,22 +178,9 @@ def judge(
 
 
 def _decide(
-    policy: str,
-    own_rules: Sequence[str],
-    results: Mapping[str, Sequence[SolveResult]],
-    seconds: Mapping[str, Any],
-    cases: Sequence[tuple[str, int]],
+    policy: str, proven: Mapping[str, float], results: Mapping[str, Sequence[SolveResult]]
 ) -> tuple[Verdict, str]:
-    """Leaving the default takes the interval test. Plain SCIP wins unless the policy adds to it.
-
-    Several entrants take the test, so it asks for `LEAST_GAIN`, and not merely for a ratio below 1.
-    """
-    proven = {}
-    for name in (*own_rules, policy):
-        ratio = _time_ratio(seconds[name], seconds[DEFAULT_RULE])
-        agrees = _check_answers(name, results[name], results[DEFAULT_RULE], cases)
-        if agrees and ratio.interval[1] < LEAST_GAIN:
-            proven[name] = ratio.value
+    """Of those that passed the interval test, plain SCIP wins unless the policy adds to it."""
     rival = min(set(proven) - {policy}, key=proven.__getitem__, default=DEFAULT_RULE)
     has_branched = any(result.branchings for result in results[policy])
     if has_branched and proven.get(policy, math.inf) < LEAST_GAIN * proven.get(rival, 1):
@@ -187,9 +193,21 @@ def charged(result: SolveResult, time_limit: float) -> float:
     return max(result.seconds or 0, _LEAST_SECONDS) if result.finished else 2 * time_limit
 
 
+def _paired(ours: SolveResult, theirs: SolveResult, time_limit: float) -> tuple[float, float]:
+    """A baseline that met a limit may have been about to finish, so only its time so far counts."""
+    if ours.finished and not theirs.finished and theirs.seconds is not None:
+        return charged(ours, time_limit), max(theirs.seconds, _LEAST_SECONDS)
+    return charged(ours, time_limit), charged(theirs, time_limit)
+
+
 def answers_differ(a: SolveResult, b: SolveResult) -> bool:
     """Return whether two solves of one problem contradict each other."""
-    if "infeasible" in (a.status, b.status):
+    statuses = {a.status, b.status}
+    if statuses & {"unbounded", "inforunbd"} and statuses & {"optimal", "gaplimit"}:
+        return True
+    if statuses == {"unbounded", "infeasible"}:
+        return True
+    if "infeasible" in statuses:
         return (a.objective, b.objective) != (None, None)
     tolerance = {"rel_tol": _OBJECTIVE_TOLERANCE, "abs_tol": _OBJECTIVE_TOLERANCE}
     return a.status == b.status == "optimal" and not math.isclose(
@@ -231,7 +249,19 @@ def _check_answers(
             f'"{name}" and SCIP\'s default reach different optima on {listing(differing)}. '
             "Check those problems' scaling before you trust either.",
         )
-    return not differing
+    unanswered = {
+        file: None
+        for a, b, (file, _) in zip(ours, theirs, cases, strict=True)
+        if file not in differing and not a.finished and not b.finished
+        if a.objective is None and b.objective is not None
+    }
+    if unanswered:
+        warn(
+            "no_solution",
+            f'At the limit, "{name}" has no solution where SCIP\'s default has one, so it cannot '
+            f"win: {listing(unanswered)}.",
+        )
+    return not (differing or unanswered)
 
 
 def _advise(
@@ -242,7 +272,7 @@ def _advise(
         warn(
             "unfinished_solves",
             f"{len(statuses)} solves did not finish ({listing(sorted(set(statuses)))}). Each "
-            "counts as double the time limit.",
+            "counts as double the time limit, but a baseline that was beaten as the time it ran.",
         )
     if problems == 1:
         warn("few_files", "One file says nothing of others. Give more, or at least more seeds.")

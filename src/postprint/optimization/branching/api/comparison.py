@@ -15,7 +15,8 @@ from ..algorithm.evaluation import Instance, SolveResult
 from ..algorithm.racing import LEAN
 from ..files.checkpoints import checkpoints_beside
 from ..files.policies import Policy, as_policy
-from ..files.scip_settings import ScipSettings, as_settings, read_settings
+from ..files.recommendations import check_outputs, outputs_of, save_recommendation
+from ..files.scip_settings import ScipSettings, as_settings, read_settings, warn_of_differences
 from ..options import DEFAULT_TIME_LIMIT
 from .solving import (
     Files,
@@ -44,12 +45,14 @@ def compare(
     cluster: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
+    save: PathLike | None = None,
 ) -> Comparison:
     """Solve problems by each policy and each baseline, under the same seeds.
 
     A policy runs under the settings that it carries, whatever its verdict. The first policy and its
     settings are also timed apart. If it carries none, `lean` is tried in their place.
-    A solve that crashes, hangs or meets a limit counts as double the time limit.
+    A solve that crashes, hangs or meets a limit counts as double the time limit, except that a
+    win over a baseline that met a limit is measured against the time that it ran.
 
     Args:
         policies: One policy (or its file, or a built-in name), several, or several by name.
@@ -63,6 +66,8 @@ def compare(
         cluster: A Dask scheduler's address. Its workers must see the files at the same paths.
         seed: The first of the seeds.
         out: Where to write the result as JSON. Checkpoints are kept beside it, so a rerun resumes.
+        save: Where to save the first policy with this verdict and the winner's settings, as
+            `discover` does. It may be the policy's own file.
     """
     check_count("seeds", seeds, most=MAX_REPEATS)
     check_seed(seed)
@@ -74,9 +79,17 @@ def compare(
     chosen = read_settings(settings)
     check_solver(chosen, baselines)
     problems = open_instances(instances)
+    inputs = [settings, *(problem.path for problem in problems)]
     if out is not None:
-        paths = [*policy_files(given.values()), *(problem.path for problem in problems)]
-        check_output(out, inputs=[settings, *paths])
+        check_output(out, inputs=[*inputs, *policy_files(given.values()), *outputs_of(save)])
+    first, *rest = given.values()
+    if save is not None:
+        is_in_place = (
+            not isinstance(first, Policy) and Path(first).resolve() == Path(save).resolve()
+        )
+        check_outputs(save, inputs=[*inputs, *policy_files(rest)], is_in_place=is_in_place)
+    for policy in named.values():
+        warn_of_differences(combine(chosen), policy.settings)
     conditions = {
         "policies": {name: policy.text for name, policy in named.items()},
         "files": [each.digest for each in problems],
@@ -95,7 +108,10 @@ def compare(
             time_limit=time_limit,
             pool=pool,
             folder=folder,
+            may_drop_settings=save is not None,
         )
+        if save is not None:
+            save_recommendation(next(iter(named.values())), comparison, save)
         if out is not None:
             write_output(out, to_json(comparison) + "\n")
     return comparison
@@ -143,6 +159,7 @@ def run_comparison(
     time_limit: float,
     pool: Pool,
     folder: Path | None,
+    may_drop_settings: bool,
 ) -> Comparison:
     """Do the work of `compare` on checked input."""
     names, given = list(entrants), entrants[DEFAULT_RULE].settings
@@ -169,7 +186,9 @@ def run_comparison(
     values = [job_value(job, if_lost=lost) for job in jobs]
     results = {name: [SolveResult(**value[name]) for value in values] for name in names}
     labels = [(instance.name, seed) for instance, seed in cases]
-    return judge(results, labels, entrants, time_limit=time_limit)
+    return judge(
+        results, labels, entrants, time_limit=time_limit, may_drop_settings=may_drop_settings
+    )
 
 
 @stored_as("postprint.optimization.branching.comparison:solve_in_turn")

@@ -11,7 +11,13 @@ from postprint.core.files import PathLike
 from ..algorithm import libscip, native_backend, python_backend, scoring
 from ..algorithm.features import FEATURES, NATIVE_ONLY
 from ..files.policies import Policy, as_policy, is_in_use
-from ..files.scip_settings import PRIORITY, apply_carried, rival_priorities
+from ..files.scip_settings import (
+    PRIORITY,
+    apply_carried,
+    changed_parameters,
+    rival_priorities,
+    warn_of_differences,
+)
 
 _NAME = "postprint"
 _BRANCHED, _DID_NOT_RUN = {"result": PY_SCIP_RESULT.BRANCHED}, {"result": PY_SCIP_RESULT.DIDNOTRUN}
@@ -66,8 +72,8 @@ def attach(
 ) -> PolicyRule:
     """Make a PySCIPOpt model branch by a policy, under the settings that the policy carries.
 
-    Limits and tolerances that you have set on the model stand. If the policy lost its test, only
-    its settings are applied, with a warning, and SCIP never calls the rule.
+    Limits and tolerances stay as they are. If the policy lost its test, only its settings are
+    applied, with a warning, and SCIP never calls the rule.
 
     Args:
         model: A model that has not been solved yet.
@@ -92,7 +98,10 @@ def attach(
     if has_rule(model, _NAME):
         raise InputError("the model has a policy already. Attach the new one to a new model.")
     rule = PolicyRule(model, policy, _choose_backend(backend, policy))
-    apply_carried(model, policy.settings)
+    if policy.settings:
+        own = changed_parameters(model)
+        apply_carried(model, policy.settings)
+        warn_of_differences(own, policy.settings)
     if not is_in_use(policy):
         return rule
     if rivals := rival_priorities(model):

@@ -11,7 +11,7 @@ import numpy as np
 
 from postprint.core.checks import check_count, check_number
 from postprint.core.errors import InputError
-from postprint.core.files import PathLike, check_output, is_stream, together, write_output
+from postprint.core.files import PathLike, check_output
 from postprint.core.jobs import Pool, open_pool
 from postprint.core.progress import note, progress
 from postprint.llm import ChatModel, connect
@@ -25,8 +25,9 @@ from ..algorithm.splitting import filled, hold_out, split_instances
 from ..algorithm.tuning import tune_values
 from ..files.checkpoints import JsonJournal, checkpoints_beside
 from ..files.policies import Policy, as_policy
-from ..files.scip_settings import ScipSettings, as_settings, can_be_carried, read_settings
-from ..options import DEFAULT_TIME_LIMIT, Objective, Parameters, Verdict, check_conditions
+from ..files.recommendations import check_outputs, save_recommendation, with_verdict
+from ..files.scip_settings import ScipSettings, as_settings, carried_part, read_settings
+from ..options import DEFAULT_TIME_LIMIT, Objective, Verdict, check_conditions
 from .comparison import line_up, run_comparison
 from .solving import (
     Files,
@@ -138,8 +139,7 @@ def discover(
     check_solver(tested)
     features = available_features(check_solver(searched))
     problems = open_instances(instances)
-    for path in outputs_of(out):
-        check_output(path, inputs=[settings, search_settings, *(each.path for each in problems)])
+    check_outputs(out, inputs=[settings, search_settings, *(each.path for each in problems)])
     model = connect(llm) if isinstance(llm, str) else llm
     # `iterations` and `budget` are left out, so that a resumed search can be cut short or extended.
     # So is the model, which the search itself checks.
@@ -183,7 +183,7 @@ def discover(
         evaluator.warn_of_failures()
 
         note(f"Testing against SCIP's own rules on {len(test)} problems.")
-        candidate = {"policy": Policy(best.text, best.origin, None, _carried(fastest))}
+        candidate = {"policy": Policy(best.text, best.origin, None, carried_part(fastest))}
         comparison = run_comparison(
             line_up(candidate, BASELINES, tested, may_try_lean=False),
             test,
@@ -192,12 +192,12 @@ def discover(
             time_limit=time_limit,
             pool=pool,
             folder=folder,
+            may_drop_settings=True,
         )
-        policy = Policy(best.text, best.origin, comparison.verdict, _carried(comparison.settings))
         if out is not None:
-            _save(policy, comparison, out)
+            save_recommendation(best, comparison, out)
     return Discovery(
-        policy=policy,
+        policy=with_verdict(best, comparison),
         comparison=comparison,
         switches=[*race.winner.switches, *{race.winner.rule} - {DEFAULT_RULE}],
         race=race.rows,
@@ -206,13 +206,6 @@ def discover(
         solves=race.solves + evaluator.solves,
         search_seconds=race.seconds + evaluator.seconds,
     )
-
-
-def outputs_of(out: PathLike | None) -> list[Path]:
-    """Return the files that `discover` writes: the policy, and beside it the settings."""
-    if out is None:
-        return []
-    return [Path(out)] if is_stream(Path(out)) else [Path(out), Path(f"{out}.set")]
 
 
 def _racer(settings: ScipSettings, seed: int, pool: Pool, folder: Path | None) -> Runner:
@@ -229,23 +222,6 @@ def _racer(settings: ScipSettings, seed: int, pool: Pool, folder: Path | None) -
         return run_requests(requests, pool, folder)
 
     return run
-
-
-def _carried(parameters: Parameters) -> Parameters:
-    return {key: value for key, value in parameters.items() if can_be_carried(key, value)}
-
-
-def _save(policy: Policy, comparison: Comparison, out: PathLike) -> None:
-    advice = {
-        "use_policy": "These settings won together with the policy. Attach it too.",
-        "use_settings": "These settings won, and need no policy.",
-        "keep_default": "Nothing was shown to be faster than the settings that you gave.",
-    }[comparison.verdict]
-    text = f"# For SCIP, by postprint. {advice}\n{as_settings(comparison.settings).text}"
-    with together():
-        policy.save(out)
-        for path in outputs_of(out)[1:]:
-            write_output(path, text)
 
 
 @dataclass(frozen=True)
@@ -274,7 +250,8 @@ def tune(
 ) -> Policy:
     """Return the same formula with the parameter values that suit some problems best.
 
-    It is tuned under the settings that it carries, and keeps them. New values have no verdict.
+    It is tuned under the settings that it carries, and keeps them. New values void a win. A policy
+    that lost its test stays out of use until `compare` saves a new verdict.
 
     Args:
         policy: A policy with parameters, its file, or a built-in name.
@@ -341,7 +318,8 @@ def run_tuning(
         best, after = tune_values(
             policy, before, evaluator, train, before.caps, calls=calls, rng=rng, advance=advance
         )
-        verdict = policy.verdict if best.parameters == policy.parameters else None
+        is_void = policy.verdict == "use_policy" and best.parameters != policy.parameters
+        verdict = None if is_void else policy.verdict
         tuned = Policy(best.text, best.origin, verdict, policy.settings)
         evaluator.warn_of_failures()
         if out is not None:

@@ -21,7 +21,7 @@ from pyscipopt import Model
 from postprint.core.errors import InputError, PostprintError, PostprintWarning
 from ..algorithm import libscip
 from ..files.policies import Policy
-from ..files.problem_files import check_lp_text, check_whole, read_problem
+from ..files.problem_files import check_lp_text, check_whole, read_problem, warn_of_sense
 from ..files.scip_settings import (
     PRIORITY,
     ScipSettings,
@@ -66,6 +66,7 @@ def describe_problem(path: str) -> dict[str, Any]:
         read_problem(model, Path(path))
         check_whole(Path(path))
         check_lp_text(Path(path))
+        warn_of_sense(Path(path))
         return {
             "variables": model.getNVars(),
             "binary": model.getNBinVars(),

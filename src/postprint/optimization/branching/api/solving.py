@@ -17,7 +17,7 @@ from postprint.core.serialization import hash_of
 from ..algorithm.evaluation import Evaluator, Instance, Solve, SolveResult
 from ..algorithm.formula import Formula
 from ..files.policies import Policy, as_policy, is_in_use
-from ..files.scip_settings import ScipSettings, as_settings, read_settings
+from ..files.scip_settings import ScipSettings, as_settings, read_settings, warn_of_differences
 from ..options import Objective, Parameters
 from .isolation import SolverLostError, ask_solver
 
@@ -119,7 +119,11 @@ def combine(
 
 def under_policy(settings: ScipSettings, policy: Policy) -> ScipSettings:
     """Return some settings with those that a policy carries on top."""
-    return as_settings(combine(settings, carried=policy.settings)) if policy.settings else settings
+    if not policy.settings:
+        return settings
+    combined = combine(settings, carried=policy.settings)
+    warn_of_differences(combine(settings), policy.settings)
+    return as_settings(combined)
 
 
 def make_request(

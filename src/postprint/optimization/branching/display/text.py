@@ -117,6 +117,8 @@ def _reason(comparison: Comparison) -> str:
     ]
     if comparison.verdict == "use_policy":
         what = "with its settings " if parts[winner]["part"] == "both" else ""
+        if all(winner != pair["policy"] for pair in comparison.pairs):
+            what = "alone, without the other settings, "
         reason = f"The policy {what}is faster than SCIP's default on problems like these."
     elif comparison.verdict == "use_settings" and winner not in parts:
         reason = f"SCIP's own rule {winner} wins: set branching/{winner}/priority = 999999."

@@ -16,9 +16,10 @@ _PRODUCT = re.compile(r"[a-zA-Z]\w*[ \t]+~?[a-zA-Z]")
 def _lp(text: str) -> str | None:
     text = re.sub(r"\\.*", "", text)
     end = _END.search(text)
-    # As the very last letters, it may be what is left of a name such as end_time.
-    if end is None or (end.end() == len(text) and re.search(rf"\b{end[0]}[^\s:]", text)):
+    if end is None:
         return 'it has no "End" line'
+    if end.end() == len(text) and (name := re.search(rf"\b{end[0]}[^\s:]+", text)):
+        return f"its last word has no line break after it, and may be the start of {name[0][:40]!r}"
     return None
 
 

@@ -33,7 +33,8 @@ class Policy(Formula):
     Attributes:
         text: The program.
         origin: Who wrote it: `llm:<model>`, `mutation`, `builtin` or `user`. Tuning keeps it.
-        verdict: What `discover` found, or `None` if this formula with these values is untested.
+        verdict: What its test found, or `None` without one. Editing or tuning the program voids a
+            win, and a loss stands until the next test.
         settings: The SCIP parameters that go with it, which `attach` and `solve` apply.
 
     Examples:
@@ -59,7 +60,7 @@ class Policy(Formula):
         lines_above = text.count("\n", 0, header.start(1))
         fields, program = _read_header(header[1], line=lines_above + 1), text[header.end() :]
         verdict = fields.get("verdict")
-        if verdict and fields.get("tested") != _fingerprint(program):
+        if verdict == "use_policy" and fields.get("tested") != _fingerprint(program):
             verdict = None
             warn(
                 "policy_changed",
@@ -108,8 +109,8 @@ def is_in_use(policy: Policy) -> bool:
     warn(
         "policy_not_used",
         f"The policy's verdict is {policy.verdict}, so SCIP's own rule branches, under the "
-        "policy's settings. To branch by its formula all the same, delete its file's first line, "
-        "or use Policy(policy.text).",
+        "policy's settings. After a change, let `compare` save a new verdict. To branch by the "
+        "formula untested, delete its file's first line, or use Policy(policy.text).",
     )
     return False
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from postprint.core import decoding
-from postprint.core.errors import InputError
+from postprint.core.errors import InputError, warn
 from .endings import SIGNS_OF_A_CUT
 
 if TYPE_CHECKING:
@@ -36,6 +36,17 @@ _ANY_SECTION = re.compile(
     r"|lazy|user|subject|such|st|s\.t\.|(min|max)(imize|imum)?)(?!\S)"
 )
 
+# SCIP starts a section at each of these words wherever it stands, unless a colon follows.
+_KEYWORD = re.compile(
+    r"(?i)(?<![^\s:+-])(?:(?P<opens_terms>(?:min|max)(?:imize|imum)?|st\.?|s\.t\.|bounds?)"
+    r"|end|gen(?:erals?)?|int(?:egers?)?|bin(?:ary|aries)?|semis?|sos)"
+    r"(?![^\s<>=+-]|-continuous|\s*:)"
+)
+_BEFORE_A_VARIABLE = re.compile(r"(?:(?::|(?:^|[^<>=\s])\s*[-+])\s*[\d.]*|[<>=])\s*\Z")
+_AFTER_A_VARIABLE = re.compile(r"[ \t]*(?:[<>=]|(?P<sign>[-+]))")
+_END_LINE = re.compile(r"(?im)^[ \t]*end[ \t]*$")
+_MAXIMIZE_COMMENT = re.compile(rb"\*SENSE:Maximize\s")
+
 
 def read_problem(model: "Model", path: Path) -> None:
     """Read a file into a model, or raise an `InputError` with SCIP's complaint."""
@@ -57,6 +68,24 @@ def read_problem(model: "Model", path: Path) -> None:
             os.close(standard_error)
     if model.getNVars() == 0:
         raise InputError(f"{path}: SCIP finds no variables in this file. Check its format.")
+    if _maximizes_by_comment(path):
+        model.setMaximize()
+
+
+def _maximizes_by_comment(path: Path) -> bool:
+    """PuLP writes the sense of an MPS file only in a comment, which SCIP skips."""
+    head = _content(path, _HEAD_BYTES) if _format(path) == ".mps" else b""
+    return bool(_MAXIMIZE_COMMENT.match(head)) and b"\nOBJSENSE" not in head
+
+
+def warn_of_sense(path: Path) -> None:
+    """Say so if plain SCIP would solve another problem from this file than `read_problem` gives."""
+    if _maximizes_by_comment(path):
+        warn(
+            "sense_in_comment",
+            "An MPS file says *SENSE:Maximize, as PuLP writes it, so it is maximized here. Plain "
+            "SCIP skips that comment and minimizes: for it, write an LP file.",
+        )
 
 
 def check_whole(path: Path) -> None:
@@ -72,10 +101,13 @@ def check_whole(path: Path) -> None:
 
 
 def check_lp_text(path: Path) -> None:
-    """SCIP skips all before the first keyword that it knows."""
-    if _format(path) != ".lp":
+    """SCIP skips all before the first keyword that it knows, and all after the first `End`."""
+    if _format(path) not in (".lp", ".rlp", ".pip"):
         return
     text = re.sub(r"\\.*", "", _text(path))
+    _check_keywords(path, text)
+    if _format(path) == ".pip":
+        return
     section = _FIRST_SECTION.search(text)
     if section and not section["goal"] and (skipped := re.search(r"\S+", text[: section.start()])):
         line = text.count("\n", 0, skipped.start()) + 1
@@ -84,6 +116,26 @@ def check_lp_text(path: Path) -> None:
             "SCIP would drop the objective. Correct the word."
         )
     _check_bounds(path, text)
+
+
+def _check_keywords(path: Path, text: str) -> None:
+    """SCIP takes a variable named `end`, `max` or `bin` for a keyword, and solves what is left."""
+    for word in _KEYWORD.finditer(text):
+        before = text[max(word.start() - 80, 0) : word.start()].rpartition("\n")[2]
+        after, is_end = _AFTER_A_VARIABLE.match(text, word.end()), word[0].lower() == "end"
+        if (
+            _BEFORE_A_VARIABLE.search(before)
+            or (after and not (after["sign"] and word["opens_terms"]))
+            or (is_end and _END_LINE.search(text, word.end()))
+        ):
+            line = text.count("\n", 0, word.start()) + 1
+            raise InputError(
+                f"{path}, line {line}: SCIP takes {word[0]!r} for a keyword here, and would drop "
+                "part of the problem. If it names a variable, rename it or write an MPS file. "
+                "Otherwise check that the file holds one whole problem."
+            )
+        if is_end:
+            return
 
 
 def _check_bounds(path: Path, text: str) -> None:

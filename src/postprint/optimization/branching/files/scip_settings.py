@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from postprint.core.errors import InputError, listing, suggest_name
+from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.files import PathLike
 from ..algorithm.comparison import DEFAULT_RULE
 from ..algorithm.racing import LEAN
@@ -24,9 +24,13 @@ _LARGEST_FILE = 2_000_000  # SCIP's own file of every parameter has about 700 kB
 _ASSIGNMENT = re.compile(r"\s*([^\s=#:]+)\s*=\s*([^\s#]+)")
 _EMPHASIS = re.compile(r"\s*(emphasis|heuristics|presolving|separating):")
 _RULE_PRIORITY = re.compile(r"branching/[^/]+/priority")
-# What the switches and the choice of rule can set. None of it changes what counts as solved.
-_RACED = re.compile(
-    r"(separating|heuristics|conflict|branching)/.*|constraints/\w+/sepafreq|presolving/maxrestarts"
+# What a policy may set: how SCIP searches, and never what counts as solved. Limits, tolerances and
+# checks are the user's alone. So is all that is not known to be harmless.
+_OF_THE_SEARCH = re.compile(
+    r"(separating|heuristics|conflict|branching|presolving|propagating|nodeselection|cutselection"
+    r"|randomization|history)/.*"
+    r"|constraints/\w+/((sepa|prop)freq|max(pre)?rounds(root)?|maxsepacuts(root)?|presol\w+)"
+    r"|lp/((init|resolve)algorithm|pricing|scaling|presolving|threads)|misc/usesymmetry"
 )
 # These name files to write or to read, which a policy from elsewhere must not choose.
 _NAMES_A_FILE = re.compile(r"(?i).*(filename|file|path|prefix)")
@@ -74,6 +78,11 @@ def can_be_carried(key: object, value: object) -> bool:
     return isinstance(value, int | float)
 
 
+def carried_part(parameters: Parameters) -> Parameters:
+    """Return the parameters that a policy's file may hold."""
+    return {key: value for key, value in parameters.items() if can_be_carried(key, value)}
+
+
 def apply_settings(model: "Model", settings: ScipSettings) -> None:
     """Change a model's parameters."""
     if settings.text is not None:
@@ -108,12 +117,28 @@ def apply_switches(model: "Model", switches: Sequence[str]) -> None:
 
 
 def apply_carried(model: "Model", parameters: Parameters) -> None:
-    """Apply a policy's settings. Limits, tolerances and the like that the user has set stand."""
-    if not parameters:
-        return
-    own, carried = changed_parameters(model), as_settings(parameters)
-    changes = _changes_in(carried.name, carried.text or "")
-    model.setParams({k: v for k, v in changes.items() if k not in own or _RACED.fullmatch(k)})
+    """Apply those of a policy's settings that cannot change the answer."""
+    if parameters:
+        carried = as_settings(parameters)
+        changes = _changes_in(carried.name, carried.text or "")
+        model.setParams({k: v for k, v in changes.items() if _OF_THE_SEARCH.fullmatch(k)})
+
+
+def warn_of_differences(own: Parameters, carried: Parameters) -> None:
+    """Say where a policy's settings and the user's own disagree, and which of them hold."""
+    differing = {key: value for key, value in carried.items() if own.get(key) != value}
+    of_the_search = {key for key in differing if _OF_THE_SEARCH.fullmatch(key)}
+    if withheld := [f"{k} = {v}" for k, v in differing.items() if k not in of_the_search]:
+        warn(
+            "settings_not_applied",
+            f"The policy was tested with {listing(withheld)}. A policy sets no limits, tolerances "
+            "or the like, so yours hold. To match the test, give its .set file as `settings`.",
+        )
+    if replaced := [f"{k} = {differing[k]}" for k in own if k in of_the_search]:
+        warn(
+            "settings_replaced",
+            f"The policy's settings replace some of yours: {listing(replaced)}.",
+        )
 
 
 def favor_rule(model: "Model", rule: str) -> None:
