@@ -60,11 +60,12 @@ def describe_part(part: Mapping[str, Any]) -> str:
 def describe_comparison(comparison: Comparison) -> str:
     """Return each rule's figures, the ratios, and the verdict."""
     solves, problems = len(comparison.runs) // len(comparison.rules), comparison.problems
+    labels = {each["rule"]: describe_part(each) for each in comparison.parts}
     rules = format_table(
         ["rule", "finished", "CPU seconds", "nodes"],
         [
             [
-                each["rule"],
+                labels.get(each["rule"], each["rule"]),
                 f"{each['finished']}/{solves}",
                 float(f"{each['seconds']:.3g}"),
                 round(each["nodes"]) if each["finished"] else None,
@@ -75,7 +76,8 @@ def describe_comparison(comparison: Comparison) -> str:
     ratios = [f"Time against SCIP's default ({DEFAULT_RULE}):"]
     ratios += [f"  {describe_part(each)}: {_ratio(each, problems)}" for each in comparison.parts]
     ratios += [
-        f"Time of {pair['policy']} against {pair['baseline']}: {_ratio(pair, problems)}"
+        f"Time of {labels.get(pair['policy'], pair['policy'])} against {pair['baseline']}: "
+        f"{_ratio(pair, problems)}"
         for pair in comparison.pairs
         if pair["baseline"] != DEFAULT_RULE
     ]
@@ -123,7 +125,7 @@ def _reason(comparison: Comparison) -> str:
     elif comparison.verdict == "use_settings" and winner not in parts:
         reason = f"SCIP's own rule {winner} wins: set branching/{winner}/priority = 999999."
     elif comparison.verdict == "use_settings" and winner == "lean":
-        reason = "SCIP's own rule under lean settings is faster than the default."
+        reason = "SCIP's own rule under lean settings is faster than the default: see `--save`."
     elif comparison.verdict == "use_settings":
         reason = "The settings are faster than SCIP's default, and the policy adds nothing."
     elif low > 1:

@@ -65,7 +65,7 @@ class Policy(Formula):
             warn(
                 "policy_changed",
                 "The policy's program is not the one that was tested, so its verdict is void. "
-                "Test it with `compare`.",
+                "Test it with `compare`, and save the new verdict.",
             )
         try:
             return cls(program, fields["origin"], verdict, fields.get("settings", {}))
