@@ -1,5 +1,6 @@
 """The race among settings, and what a policy's file carries from it."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -185,6 +186,14 @@ def test_a_loss_stands_until_a_new_test_is_saved(postprint, auctions, fake_solve
     assert postprint("branching", "compare", path, *auctions[:3], "--save", path).status == 0
     assert Policy.load(path) == Policy(tuned.text, "user", "use_policy", tuned.settings)
     assert NO_CONFLICTS in (tmp_path / "p.branch.set").read_text()
+
+
+def test_a_note_above_the_header_does_not_hide_a_loss(tmp_path):
+    lost = Policy("score = frac", "user", "keep_default", {"conflict/enable": False})
+    text = "# for Mondays\n" + lost.save(tmp_path / "p.branch").read_text()
+    assert Policy.parse(text) == dataclasses.replace(lost, text="# for Mondays\nscore = frac")
+    with pytest.raises(InputError, match="line 3"):
+        Policy.parse(text.replace("= frac", "= fraq"))
 
 
 def test_a_settings_file_of_the_users_is_not_replaced(postprint, auctions, fake_solver, write):

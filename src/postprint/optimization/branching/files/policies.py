@@ -20,7 +20,7 @@ from .scip_settings import can_be_carried
 
 KIND, FORMAT_VERSION = "branching.policy", 2
 
-_HEADER = re.compile(r"\s*#\s*postprint\s*(\{[^\n]*)\n?")
+_HEADER = re.compile(r"(?m)^[ \t]*#[ \t]*postprint[ \t]*(\{.*)\n?")
 _LARGEST_FILE = 500_000
 
 
@@ -54,11 +54,13 @@ class Policy(Formula):
             InputError: The text is not a policy. The message gives the line and the reason.
         """
         text = with_line_feeds(text)
-        header = _HEADER.match(text)
+        header = _HEADER.search(text)  # a note above it must not hide a verdict
         if header is None:
             return cls(text)
-        lines_above = text.count("\n", 0, header.start(1))
-        fields, program = _read_header(header[1], line=lines_above + 1), text[header.end() :]
+        above = text[: header.start()]
+        fields = _read_header(header[1], line=above.count("\n") + 1)
+        kept = above if above.strip() else ""
+        program = kept + text[header.end() :]
         verdict = fields.get("verdict")
         if verdict == "use_policy" and fields.get("tested") != _fingerprint(program):
             verdict = None
@@ -70,7 +72,9 @@ class Policy(Formula):
         try:
             return cls(program, fields["origin"], verdict, fields.get("settings", {}))
         except PolicyError as error:
-            raise PolicyError(error.line + header[0].count("\n"), error.reason) from None
+            is_below = error.line > kept.count("\n")
+            dropped = text.count("\n", len(kept), header.end()) if is_below else 0
+            raise PolicyError(error.line + dropped, error.reason) from None
 
     @classmethod
     def load(cls, path_or_builtin: PathLike) -> "Policy":
