@@ -68,7 +68,7 @@ def _need_neuralforecast(run: Run) -> None:
 
 
 def _scores(run: Run, data: str, model: str, **options: Any) -> list[Row]:
-    if data not in ("planted", "illness"):
+    if data != "planted":
         run.require_full()
     is_random = model in NETWORKS or data == "planted"  # where each seed draws its own table
     seeds = _seeds(run, _SEEDS.get(data, 3) if is_random else 1)
