@@ -136,6 +136,12 @@ def test_absent_rows_that_could_be_zeros_or_losses_are_asked_about(random, name,
         pd.testing.assert_frame_equal(told, whole)
 
 
+def test_a_day_without_a_rating_is_not_taken_for_zero_stars(random):
+    stars = pd.Series(random.integers(1, 6, 300), days(300), name="stars")
+    with pytest.raises(InputError, match=r"gaps='zero'.*gaps='missing'"):
+        Forecaster(7, model="ets").fit(stars[random.random(300) > 0.3])
+
+
 def test_outages_of_a_counter_or_a_smooth_sensor_are_not_zeros(random):
     steps = np.arange(300)
     counter = pd.Series(1 + random.poisson(1, 300), days(300))[(steps < 250) | (steps > 290)]
@@ -232,6 +238,16 @@ def test_a_new_level_is_followed_and_one_wild_value_is_not(random, codes):
     assert miss(forecast[:7], truth.moved[300:].to_numpy()) < 8
     assert miss(forecast[7:], truth.typo[300:].to_numpy()) < 4
     assert "outliers_cut" in codes()
+
+
+def test_a_price_stays_at_its_new_level_but_a_tariff_keeps_its_rhythm():
+    steps = np.arange(247)
+    truth = pd.DataFrame({f"{ago} ago": 10.0 + 5 * (steps >= 240 - ago) for ago in (1, 3, 9)})
+    truth["tariff"] = 10.0 + 5 * (steps % 24 >= 12)
+    truth.index = pd.date_range("2024-01-01", periods=247, freq="h", name="time")
+    forecast = Forecaster(7, **BRIEF).fit(truth[:240]).predict()
+    assert miss(forecast[:21], 15) < 1e-3
+    assert miss(forecast[21:], 10) < 0.1
 
 
 @pytest.fixture

@@ -70,7 +70,8 @@ class Intervals:
         errors = np.abs(forecasts - targets)
         is_scored = ~np.isnan(errors).all(axis=-1)
         spreads = np.where(is_scored, found._spreads(windows, origins), np.nan)
-        found = replace(found, usual_spread=_mean(spreads.T, empty=0) * is_scaled)
+        follows = is_scaled & ~windows.stepwise(end + horizon - 1)  # one step foretells no other
+        found = replace(found, usual_spread=_mean(spreads.T, empty=0) * follows)
         errors /= found.stretch(windows, origins, forecasts)
         spacing = max(np.ptp(origins) / max(len(origins) - 1, 1), 1)
         horizons = (~np.isnan(errors)).sum(axis=(0, 2)) / horizon * min(spacing / horizon, 1)

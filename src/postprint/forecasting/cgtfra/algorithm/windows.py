@@ -28,6 +28,7 @@ _ETT_HOUR = (8_640, 11_520, 14_400)
 _FEWEST_WINDOWS = 3  # to train on, and to validate on
 _CHUNK_VALUES = 500_000
 _RANGES_ALLOWED = 2
+_ROWS_FOR_A_STEP = 10
 _ROWS_FOR_RANGE = 24
 
 
@@ -163,6 +164,10 @@ class Windows:
         self._filled = _fill_gaps(self.observed, scaling)
         self._calendar: Floats | None = None
 
+    def stepwise(self, end: int) -> Mask:
+        """Return the series that hold their level between rare steps, in the rows before `end`."""
+        return np.array([_holds_its_level(row) for row in self.observed[:, :end]])
+
     @functools.cached_property
     def stabilized(self) -> Floats:
         """The filled rows, as logarithms or square roots where noise grows with the level."""
@@ -252,6 +257,14 @@ def in_groups(origins: Integers, size: int) -> list[Integers]:
 def _first(found: Mask) -> Integers:
     """Return each series' first row that is marked; with none, the number of rows."""
     return np.asarray(np.where(found.any(axis=1), found.argmax(axis=1), found.shape[1]))
+
+
+def _holds_its_level(values: Floats) -> bool:
+    """Return whether a series stays exactly the same between rare steps, as a price does."""
+    steps = np.flatnonzero(np.diff(values := values[~np.isnan(values)]))
+    if not 0 < len(steps) <= len(values) / _ROWS_FOR_A_STEP:
+        return False
+    return bool(np.count_nonzero(np.diff(steps) <= 2) <= len(steps) / 4)  # or they are blips
 
 
 def _cut_outliers(observed: Floats, is_sparse: Mask) -> tuple[Floats, Mask]:

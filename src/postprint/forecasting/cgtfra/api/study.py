@@ -218,6 +218,12 @@ class Study:
             errors = np.stack([self.forecasts(name) - actual for name in names])
             is_squared = self.scaling.sparse | (self.options.loss == "mse")
             allowed = np.array([self._suits(name) for name in names])
+            # Before a step all models are equally right, and after it only the last value is.
+            # Steps that some model foresees, as in a tariff, are left to that model.
+            naive, totals = names.index("naive"), np.nansum(np.abs(errors), axis=(1, 3))
+            is_held = allowed[naive] & self.windows.stepwise(self.split.validation_end)
+            is_held &= totals[naive] <= 2 * totals.min(axis=0) + 1e-9
+            allowed[:, is_held] = (np.arange(len(names)) == naive)[:, None]
             horizons = (1 + np.ptp(self.origins)) / self.split.horizon
             found = choose_weights(names, errors, is_squared, allowed, horizons)
             self._weights = {name: x for name, x in zip(names, found, strict=True) if x.any()}

@@ -36,8 +36,11 @@ def judge_absent_rows(
     gaps, ones = (is_absent[1:] & ~is_absent[:-1]).sum(axis=0), np.count_nonzero(seen == 1)
     if gaps.sum() < _FEWEST_GAPS and absent.sum() > 3 * gaps.sum():  # a few outages
         return "missing"
+    is_sold = any(map(_SOLD.search, columns))
     if not (seen % 1).any() and ones >= max(gaps.sum() / 5, absent.sum() / 20, 3):
-        return "zero"
+        # Counts thin out toward their largest value. Ratings and ranks end at a common one.
+        is_scale = seen.max() > 2 and np.count_nonzero(seen == seen.max()) >= ones / 3
+        return "unclear" if is_scale and not is_sold else "zero"
     shares = absent / (absent + (~np.isnan(values)).sum(axis=0)).clip(1)
     is_gappy = (gaps >= _FEWEST_GAPS) & (shares >= 0.1) & ((~np.isnan(values)).sum(axis=0) > 1)
     if not is_gappy.any():
@@ -46,7 +49,7 @@ def judge_absent_rows(
     # Readings follow one another closely, and separate sales do not, or are all alike.
     is_lumpy = np.mean([not 0 < _step(x) <= 0.4 * np.abs(x).mean() for x in series]) >= 0.5
     closes = _closes(values[:, is_gappy], is_absent[:, is_gappy], season)
-    if not any(map(_SOLD.search, columns)):
+    if not is_sold:
         is_smooth = np.mean([_step(x) < 0.5 * x.std() for x in series]) >= 0.5
         return "unclear" if is_lumpy or (closes and not is_smooth) else "missing"
     if is_lumpy or closes:
