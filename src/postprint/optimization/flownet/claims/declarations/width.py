@@ -12,10 +12,14 @@ _WIDTHS, _WIDTHS_WITH_TRIALS = (30, 60, 100), (30, 60)
 _SETTING = f"Convex costs ({', '.join(FAMILIES)}, in turn); 20 exact rows a column."
 
 
+def _families(count: int) -> list[str]:
+    return list(itertools.islice(itertools.cycle(FAMILIES), count))
+
+
 def _regrets(run: Run, columns: int) -> tuple[Rows, list[str]]:
     run.require_full()
     seeds = run.seeds(quick=12, full=12)
-    families = list(itertools.islice(itertools.cycle(FAMILIES), len(seeds)))
+    families = _families(len(seeds))
     shared = {"columns": columns, "with_trials": columns in _WIDTHS_WITH_TRIALS}
     jobs = [{"family": x, "seed": seed, **shared} for x, seed in zip(families, seeds, strict=True)]
     return run.map(wide_trial, jobs), families
@@ -74,18 +78,21 @@ def _declare_growth(id: str, what: str, key: str, note: str) -> None:
     )
     def measure(run: Run) -> Measurement:
         run.require_full()
+        seeds = run.seeds(quick=10, full=10)
+        families = _families(len(seeds))
         jobs = [
             {"family": family, "columns": columns, "seed": seed}
-            for family, seed in zip(FAMILIES, run.seeds(quick=3, full=3), strict=True)
+            for family, seed in zip(families, seeds, strict=True)
             for columns in (50, 500)
         ]
         rows = run.map(growth_trial, jobs, timed=True)
         narrow, wide = column(rows[::2], key), column(rows[1::2], key)
         details = [
             {"family": family, f"{key} at 50": one, f"{key} at 500": other}
-            for family, one, other in zip(FAMILIES, narrow, wide, strict=True)
+            for family, one, other in zip(families, narrow, wide, strict=True)
         ]
-        return paired_ratio(wide, narrow, setting=f"{_SETTING} {note}".strip(), details=details)
+        setting = f"{_SETTING} {note}".strip()
+        return paired_ratio(wide, narrow, strata=families, setting=setting, details=details)
 
 
 _declare_growth("wide_time", "CPU time", "seconds", "")

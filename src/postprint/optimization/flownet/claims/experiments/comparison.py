@@ -65,7 +65,7 @@ def problem_names(run: Run) -> list[str]:
 
 def compare(run: Run, problems: Sequence[str] = ()) -> Comparison:
     """Run both sides. Claims share these jobs, so each is run once in a check."""
-    problems, seeds = problems or problem_names(run), run.seeds(quick=3, full=5)
+    problems, seeds = problems or problem_names(run), run.seeds(quick=3, full=10)
     jobs = [
         {"problem": name, "seed": seed, "limit": time_limit(run)}
         for name in problems
