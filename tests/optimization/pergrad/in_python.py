@@ -24,8 +24,9 @@ def track_the_tiny_model():
     with track(model) as tracker:
         for batch in batches[:8]:
             loss(model, batch).backward()
-    variances = tracker.result().variance().values()
-    return {"examples": 32, "parameters": [{"variance": tensor.sum()} for tensor in variances]}
+    found = tracker.result()
+    parameters = [{"variance": tensor.sum()} for tensor in found.variance().values()]
+    return {"examples": 32, "noise_scale": found.noise_scale(), "parameters": parameters}
 
 
 SAME = {

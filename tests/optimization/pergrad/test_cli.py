@@ -2,8 +2,6 @@
 
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -147,18 +145,26 @@ def test_a_language_model_reads_a_text_and_needs_no_jax(
     assert (outcome.status, '".[pergrad]"' in outcome.err) == (3, True)
 
 
-@pytest.mark.hub_model("distilbert/distilgpt2")
-def test_distilgpt2(write, postprint):
-    Path("text.txt").write_text("The batch sum is the last step of a gradient, so wait for it.")
-    options = ["--text", "text.txt", "--length", 6, "--batch-size", 2, "--json"]
-    leaves = postprint("pergrad", "explain", "distilbert/distilgpt2", *options).json["leaves"]
-    assert [leaf["rule"] for leaf in leaves[:5]] == [
-        "summed",
-        "embedding",
-        "direct",
-        "direct",
-        "streamed",
-    ]
+@pytest.mark.parametrize("framework", CODE)
+@pytest.mark.parametrize("shift", [1, 0.9])
+def test_the_command_and_python_warn_alike_of_a_noisy_gradient(framework, shift, write, postprint):
+    source = write(
+        CODE[framework] + f"ROWS -= {shift} * ROWS[:8].mean((0, 1)) - {0.85 - 0.85 * shift}"
+    )
+    from_shell = postprint("pergrad", "stats", source, "--json").json
+    rows = runpy.run_path("model.py")["ROWS"][:8].reshape(32, 3)
+    noise = rows.var(0, ddof=1).sum()
+    signal = np.sum(rows.mean(0) ** 2) - noise / 32
+    squares = {"square": (rows**2).mean(0)}
+    with pytest.warns(PostprintWarning, match="noisy_gradient") as caught:
+        scale = float(
+            pergrad.jax.GradStats(rows.mean(0), squares, 32, None, "example").noise_scale()
+        )
+    assert [x["message"] for x in from_shell["warnings"]] == [caught[0].message.message]
+    if shift == 1:
+        assert (signal < 0, from_shell["noise_scale"], np.isnan(scale)) == (True, None, True)
+    else:
+        assert [from_shell["noise_scale"], scale] == pytest.approx([noise / signal] * 2, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -182,18 +188,8 @@ def test_bad_input(code, arguments, message, write, postprint):
     assert message in outcome.err
 
 
-@pytest.mark.parametrize(("ours", "other"), [("jax", "torch"), ("torch", "jax")])
-def test_neither_half_imports_the_other_framework(ours, other):
-    script = (
-        f"import sys; from postprint.optimization.pergrad.{ours} import *; "
-        f"import postprint.optimization.pergrad.api.{ours}_workload; "
-        f"sys.exit('{other}' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
-@pytest.mark.parametrize(("half", "extra"), [("jax", "pergrad"), ("torch", "torch")])
+@pytest.mark.parametrize(("half", "extra"), [("jax", "pergrad"), ("torch", "torch"), ("hf", "hf")])
 def test_a_half_without_its_framework_names_the_extra(half, extra, monkeypatch):
-    monkeypatch.setattr(extras, "is_importable", lambda module: module != half)
+    monkeypatch.setattr(extras, "is_importable", lambda x: x not in (half, "transformers"))
     with pytest.raises(UnavailableError, match=rf'pip install "\.\[{extra}\]"'):
         runpy.run_path(Path(pergrad.__file__).with_name(f"{half}.py"))

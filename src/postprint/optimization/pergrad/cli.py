@@ -12,7 +12,7 @@ import typer
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.files import check_output_folder, write_output
 from postprint.core.serialization import plain
-from . import display
+from .display import text
 from .options import LevelFlag, SourceOptions
 
 _EXAMPLE = "files/example_transformer.py"
@@ -28,7 +28,7 @@ app = method_app(
     app,
     needs_extra=False,
     example=[
-        "postprint pergrad stats model.py:build --batches 8 --out stats.npz",
+        "postprint pergrad stats model.py:build --batches 8 --out stats.npz --plot noise.png",
         "postprint pergrad stats distilbert/distilgpt2 --text notes.txt",
     ],
 )
@@ -40,12 +40,13 @@ def stats(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write every element, as .npz.")
     ] = None,
+    plot: flags.Plot = None,
 ) -> Result:
     """Measure each parameter's gradient signal and noise, and find the largest gradients."""
     from .api.survey import survey
 
-    found = survey(given, batches=batches, level=level, out=out)
-    return finish(found, display.describe_survey(found), [out])
+    found = survey(given, batches=batches, level=level, out=out, plot=plot)
+    return finish(found, text.describe_survey(found), [out, plot])
 
 
 @verb(app, needs_extra=False, example="postprint pergrad explain model.py:build")
@@ -56,7 +57,7 @@ def explain(*, given: SourceOptions, level: LevelFlag = "example") -> Result:
     with open_source(given) as source:
         workload, batches = source.load(given.seed)
         leaves = plain(workload.explain(next(batches), level))
-    return Result({"leaves": leaves}, display.tabulate(leaves, list(leaves[0])))
+    return Result({"leaves": leaves}, text.tabulate(leaves, list(leaves[0])))
 
 
 @verb(app, needs_extra=False, example="postprint pergrad bench model.py:build")
@@ -70,7 +71,7 @@ def bench(*, given: SourceOptions) -> Result:
         rows = benchmark(workload, next(batches))
     warn_if_vmap_is_enough(rows)
     columns = ["name", "seconds", "ratio", "temp_bytes", "max_error"]
-    return Result({"variants": rows}, display.tabulate(rows, columns))
+    return Result({"variants": rows}, text.tabulate(rows, columns))
 
 
 @verb(
@@ -104,7 +105,7 @@ def compare(
 
     names, rates = flags.split_names(optimizers), flags.split_names(learning_rates)
     runs = comparison.compare(given, names, rates, steps=steps, seeds=seeds, out=out)
-    return Result({"runs": runs, "files": [out] if out else []}, display.describe_comparison(runs))
+    return Result({"runs": runs, "files": [out] if out else []}, text.describe_comparison(runs))
 
 
 @verb(app, example="postprint pergrad demo --out pergrad-demo")
@@ -118,5 +119,8 @@ def demo(*, out: flags.DemoFolder = Path("pergrad-demo"), seed: flags.Seed = 0) 
         intro="Example: a one-layer character Transformer, on the text of Python's help topics. "
         "bench and compare take the same file.",
         inputs=[model],
-        commands=[["explain", *source], ["stats", *source, "--out", out / "stats.npz"]],
+        commands=[
+            ["explain", *source],
+            ["stats", *source, "--out", out / "stats.npz", "--plot", out / "noise.png"],
+        ],
     )

@@ -163,6 +163,22 @@ def test_other_modules_are_differentiated_one_example_at_a_time(model):
     assert "direct" in check(model(), torch.randn(3, 5, 4)).values()
 
 
+def test_a_reentrant_checkpoint_is_measured_and_probed():
+    model = pair(lambda m, x: checkpoint(m.a, m.b(m.a(x)), use_reentrant=True))
+    plain = pair(lambda m, x: m.a(m.b(m.a(x))))
+    plain.load_state_dict(model.state_dict())
+    inputs = torch.randn(3, 4)
+    with track(model) as tracker:
+        energy(model, inputs).backward()
+    expected = {name: g.square().mean(0) for name, g in loop(plain, inputs, energy).items()}
+    assert_close(tracker.result().stats["square"], expected)
+    mixing = pair(lambda m, x: checkpoint(lambda x: m.b(x.flip(0)), m.a(x), use_reentrant=True))
+    with track(mixing) as tracker:
+        energy(mixing, inputs).backward()
+    with pytest.raises(InputError, match=r"a: .* examples apart"):
+        tracker.result()
+
+
 def test_a_layer_used_twice_is_summed_and_unused_or_frozen_ones_do_no_harm():
     parts = {name: nn.Linear(4, 4) for name in ("twice", "unused", "frozen")}
     parts["frozen"].requires_grad_(False)
@@ -225,10 +241,11 @@ def test_autocast_agrees_to_its_own_precision():
 
 def test_hooks_are_removed_after_an_exception_and_the_generator_is_left_alone():
     model, inputs = perceptron(), torch.randn(3, 4)
-    state = torch.get_rng_state()
+    state, backward = torch.get_rng_state(), torch.autograd.backward
     with pytest.raises(ZeroDivisionError), track(model):
         energy(model, inputs).item() / 0
     assert not has_hooks(model)
+    assert torch.autograd.backward is backward
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -242,27 +259,17 @@ def linear():
         (lambda: nn.Sequential(linear(), nn.BatchNorm1d(4)), "1: BatchNorm in training mode"),
         (lambda: Custom(lambda m, x: m.a(x) @ m.a.weight, a=linear()), "a.weight: .* outside"),
         (lambda: Custom(lambda m, x: x @ m.a.weight, a=linear()), "a.weight: .* outside"),
-        (lambda: Custom(lambda m, x: m.a(x).softmax(0), a=linear()), "a: .* reaches examples"),
-        (lambda: Custom(lambda m, x: m.a(x.mT.T).T, a=linear()), "a: .* reaches examples"),
-        (
-            lambda: Custom(lambda m, x: x + m.a(torch.arange(4)), a=nn.Embedding(4, 4)),
-            r"a: .* reaches examples.*positions\[None\]",
-        ),
+        (lambda: Custom(lambda m, x: m.a(x).softmax(0), a=linear()), "a: .* examples apart"),
+        (lambda: Custom(lambda m, x: m.a(x.mT.T).T, a=linear()), "a: .* examples apart"),
         (
             lambda: Custom(lambda m, x: x @ m.a(torch.arange(3)).T, a=nn.Embedding(4, 4)),
-            r"a: its output has shape \(3, 4\) in a batch of 4",
+            r"a: its output, of shape \(3, 4\), does not keep the 4 examples apart",
         ),
         (
-            lambda: Custom(lambda m, x: m.a(x)[1][0], a=nn.GRU(4, 3, batch_first=True)),
-            "a: .* reaches examples.*not its state",
-        ),
-        (
-            lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0.5, batch_first=True),
-            "self_attn: .*dropout",
-        ),
-        (
-            lambda: Custom(lambda m, x: checkpoint(m.a, m.a(x), use_reentrant=True), a=linear()),
-            "several parts",
+            lambda: Custom(
+                lambda m, x: m.a((x > 0).long()), a=nn.Embedding(2, 4, scale_grad_by_freq=True)
+            ),
+            "weight: .* do not add up",
         ),
     ],
 )
@@ -335,11 +342,7 @@ def swap(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda m, x: m.b(swap(m.a(x))).sin().sum(), "a: .* reaches examples"),
-        (lambda m, x: m.b(x + m.a(torch.eye(4).to(x))).sin().sum(), "a: .* reaches examples"),
-        (lambda m, x: m.b(swap(m.a(swap(x)))).flatten(0, 1), "a: .* reaches examples"),
-        (lambda m, x: (m.a(x), swap(m.b(swap(x)))), "b: .* reaches examples"),
-        (lambda m, x: (m.a(x), m.b(swap(x).flatten(0, 1))), r"b: .* shape \(16, 4\)"),
+        (lambda m, x: (m.a(x), m.b(swap(x).flatten(0, 1))), r"shape \(16, 4\) .* which rows"),
         (lambda m, x: m.a(x) + m.a.weight.sum(1), "a.weight: .* outside"),
     ],
 )
@@ -355,6 +358,10 @@ def test_a_fault_is_found_whatever_the_model_returns(function, message):
         lambda m, x: m.b(m.a(x.flatten(0, 1)).view_as(x)).sin().sum(),
         lambda m, x: checkpoint(m.b, m.a(x).tanh(), use_reentrant=False).sin().sum(),
         lambda m, x: (m.a(x), m.b(x.flatten(0, 1)).view_as(x)),
+        lambda m, x: m.b(m.a(x.flatten(0, 1))),
+        lambda m, x: m.b(swap(m.a(x))).sin().sum(),
+        lambda m, x: m.b(swap(m.a(swap(x)))).flatten(0, 1),
+        lambda m, x: (m.a(x), swap(m.b(swap(x)))),
     ],
 )
 @pytest.mark.parametrize("examples", [1, 4])
@@ -368,16 +375,18 @@ def test_parts_that_are_called_without_the_model_are_probed_too():
 
     inputs = torch.randn(4, 4, 4)
     check(pair(None), inputs, sound)
-    with pytest.raises(InputError, match=r"a: .* reaches examples"):
-        check(pair(None), inputs, lambda m, x: m.b(swap(m.a(x))).sin().sum() / len(x))
+    with pytest.raises(InputError, match=r"a: .* examples apart"):
+        check(pair(None), inputs, lambda m, x: m.b(m.a(x).cumsum(0)).sin().sum() / len(x))
 
 
-def test_a_head_that_starts_at_zero_hides_no_wrong_axis_from_later_batches():
-    model, inputs = pair(lambda m, x: m.b(swap(m.a(swap(x))))), torch.randn(4, 4, 4)
+def test_a_head_that_starts_at_zero_hides_no_mixing_from_later_batches():
+    model, inputs = pair(lambda m, x: m.b(m.a(x).flip(0))), torch.randn(4, 4, 4)
     nn.init.zeros_(model.b.weight)
-    check(model, inputs)
+    with track(model) as tracker:
+        energy(model, inputs).backward()
+    assert not tracker.result().stats["square"]["a.weight"].any()
     nn.init.normal_(model.b.weight)
-    with pytest.raises(InputError, match=r"a: .* reaches examples"):
+    with pytest.raises(InputError, match=r"a: .* examples apart"):
         check(model, inputs)
 
 
@@ -389,8 +398,7 @@ def test_an_unused_state_with_as_many_layers_as_examples_is_harmless():
 
 def test_a_shared_first_argument_is_not_taken_for_a_batch_of_one():
     model = Custom(lambda m, x: m.a(x[0] * x[1]), a=linear())
-    with pytest.raises(InputError, match="in a batch of 1"):
-        check(model, torch.randn(4, 4), lambda m, x: total(m, (torch.ones(1, 4), x)))
+    check(model, torch.randn(4, 4), lambda m, x: energy(m, (torch.ones(1, 4), x)))
 
 
 def test_a_mask_as_long_as_the_batch_and_a_module_that_changes_its_input():

@@ -25,12 +25,15 @@ def test_each_optimizer_is_compared_at_its_own_best_rate(planted):
     assert [row["rate"] for row in found.details] == [0.008, 0.01]
 
 
-@pytest.mark.parametrize(("kept", "share"), [((1, 2, 3), 1), ((1, 3, 2), 2 / 3), ((3, 2, 1), 0)])
-def test_the_prediction_from_signal_to_noise_can_fail(kept, share, planted, monkeypatch):
+@pytest.mark.parametrize(("before", "share"), [((1, 2, 3), 1), ((1, 3, 2), 2 / 3), ((3, 2, 1), 0)])
+def test_the_prediction_from_signal_to_noise_can_fail(before, share, planted, monkeypatch):
     names = ("early", "middle", "late")
-    effects = {name: {"before": 4, "after": x} for name, x in zip(names, kept, strict=True)}
-    monkeypatch.setattr(experiments, "sign_effects", lambda batches, seed: effects)
+    ratios, seeds = dict(zip(names, before, strict=True)), []
+    monkeypatch.setattr(
+        experiments, "ratios_before_sign", lambda batches, seed: seeds.append(seed) or ratios
+    )
     assert MEASURE["snr_predicts_placement"](Run(preset="full")).value == pytest.approx(share)
+    assert set(seeds).isdisjoint(Run(preset="full").seeds(quick=3, full=5))
 
 
 def test_a_ratio_of_times_is_taken_against_each_peer(monkeypatch):
@@ -40,5 +43,5 @@ def test_a_ratio_of_times_is_taken_against_each_peer(monkeypatch):
         for name, each in seconds.items()
     ]
     monkeypatch.setattr(timings, "time_case", lambda **job: rows)
-    cases = MEASURE["beats_peers_on_sequences"](Run()).cases
-    assert [each.value for each in cases.values()] == pytest.approx([10, 4])
+    found = [MEASURE[name](Run()).cases for name in ("beats_opacus", "short_sequences_time")]
+    assert [case.value for cases in found for case in cases.values()] == pytest.approx([10, 2])

@@ -10,7 +10,7 @@ Read in this order:
     jax/rules.py       that product, and the four rules for other layers
     jax/transform.py   how the gradient's graph is cut before each sum
     estimators.py      the variance, the noise scale and the optimizers' second moments
-    torch/tracking.py  the same statistics from hooks
+    torch/tracking.py  the same statistics from hooks, once a probe has found the examples
 
 The factored product, the token level and the three places for the sign are the paper's. The
 rewrite, the other rules, the PyTorch half and the optimizers' formulas are ours.

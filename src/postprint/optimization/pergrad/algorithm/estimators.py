@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from postprint.core.checks import check_number
-from postprint.core.errors import InputError, listing
+from postprint.core.errors import InputError, listing, warn
 from ..options import Level
 
 Variant = Literal["micro", "var", "msq"]
@@ -54,13 +54,16 @@ class Estimators(abc.ABC):
     def noise_scale(self) -> Any:
         """Return `sum(variance) / sum(mean_squared)`: the batch size whose noise equals its signal.
 
-        It is erratic, and may be negative, until `count` is well above it.
+        It is rough until `count` is above it, and then warns `noisy_gradient`, except under `jit`.
+        It is NaN if no signal shows at all.
         """
         noise, signal = (
             sum(leaf.sum() for leaf in self._leaves(tree))
             for tree in (self.variance(), self.mean_squared())
         )
-        return noise / signal
+        with contextlib.suppress(TypeError):  # a traced sum has no value yet
+            warn_if_noisy(noise, signal, self.count)
+        return noise / self._where(signal > 0, signal, math.nan)
 
     def merge(self, other: Self) -> Self:
         """Return the statistics of both sets of examples, taken at the same parameters."""
@@ -116,13 +119,32 @@ class Estimators(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
+    def _where(condition: Any, value: Any, otherwise: float) -> Any: ...
+
+    @staticmethod
+    @abc.abstractmethod
     def _join(vectors: list[Any]) -> Any: ...
+
+
+def warn_if_noisy(noise: Any, signal: Any, examples: Any) -> bool:
+    """Warn if the mean of so many examples' gradients has more noise than signal."""
+    is_noisy = bool(signal * examples <= noise)
+    if is_noisy:
+        warn(
+            "noisy_gradient",
+            f"the mean gradient of {int(examples):,} examples is mostly noise, so the noise scale "
+            "and the signal-to-noise ratios are rough. Measure more batches.",
+        )
+    return is_noisy
 
 
 def example_statistic(found: Estimators | None, name: str, user: str) -> Any:
     """Return the tree of an example-level statistic, or say why `user` cannot have it."""
     if not isinstance(found, Estimators):
-        raise InputError(f"{user} needs per-example statistics. Pass them as grad_stats=.")
+        raise InputError(
+            f"{user} needs per-example statistics. Pass them as grad_stats=, or give "
+            "transformers' Trainer a GradientNoiseCallback."
+        )
     if found.level != "example":
         raise InputError(
             f'{user} needs statistics of examples, and these are of tokens. Use level="example".'

@@ -11,6 +11,8 @@ from postprint.core.errors import InputError, check_choice
 from ..options import Level
 
 Rule = Literal["factored", "streamed", "embedding", "summed", "direct"]
+# For c > 0, each built-in statistic has f(c g) = c ** power * f(g).
+POWERS = {"square": 2, "abs": 1, "sign": 0}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from postprint.core.archives import write_arrays
 from postprint.core.checks import MAX_ITEMS, check_count
 from postprint.core.errors import warn
-from postprint.core.files import check_output
+from postprint.core.files import check_output, check_plot
 from postprint.core.progress import progress
 from ..options import Level, SourceOptions
 from .sources import input_file, open_source
@@ -19,7 +19,9 @@ from .sources import input_file, open_source
 _LARGEST_NORMS = 5
 
 
-def survey(given: SourceOptions, *, batches: int, level: Level, out: Path | None) -> dict[str, Any]:
+def survey(
+    given: SourceOptions, *, batches: int, level: Level, out: Path | None, plot: Path | None = None
+) -> dict[str, Any]:
     """Return the noise scale, each parameter's signal and noise, and the largest gradients.
 
     Variances are always between examples. The token level adds its own mean square beside them.
@@ -27,12 +29,14 @@ def survey(given: SourceOptions, *, batches: int, level: Level, out: Path | None
     check_count("batches", batches, most=MAX_ITEMS)
     if out:
         check_output(out, inputs=[input_file(given)], suffixes=[".npz"])
+    check_plot(plot, inputs=[input_file(given), out])
     with open_source(given) as source:
         workload, stream = source.load(given.seed)
         chosen = list(itertools.islice(stream, batches))
         if len(chosen) < batches:
             warn("few_batches", f"the data ended after {len(chosen)} of {batches} batches.")
         found = workload.measure(_counted(chosen, "examples"), "example")
+        scale = float(found.noise_scale())
         trees = {"mean": found.mean, "variance": found.variance()}
         if level == "token":
             by_token = workload.measure(_counted(chosen, "tokens"), level)
@@ -53,9 +57,9 @@ def survey(given: SourceOptions, *, batches: int, level: Level, out: Path | None
         for leaf in leaves
     ]
     largest = np.argsort(-norms, kind="stable")[:_LARGEST_NORMS].tolist()
-    return {
+    summary = {
         "examples": found.count,
-        "noise_scale": _noise_scale(parameters, found.count),
+        "noise_scale": None if math.isnan(scale) else scale,
         "parameters": parameters,
         "largest_norms": [
             {"index": index, "norm": float(norms[index])}
@@ -63,6 +67,11 @@ def survey(given: SourceOptions, *, batches: int, level: Level, out: Path | None
             for index in largest
         ],
     }
+    if plot:
+        from ..display.plots import plot_survey
+
+        plot_survey(summary, norms, plot)
+    return summary
 
 
 def _counted(batches: Sequence[Any], label: str) -> Iterator[Any]:
@@ -81,14 +90,3 @@ def _totals(arrays: dict[str, Any], name: str, examples: int) -> dict[str, Any]:
     if (tokens := arrays.get(f"token_square/{name}")) is not None:
         totals["token_square"] = float(tokens.sum(dtype=float))
     return totals
-
-
-def _noise_scale(parameters: Sequence[dict[str, Any]], examples: int) -> float | None:
-    noise, signal = (sum(row[key] for row in parameters) for key in ("variance", "mean_squared"))
-    if not signal * examples > noise:
-        warn(
-            "noisy_gradient",
-            f"the mean gradient of {examples:,} examples is mostly noise, so the noise scale and "
-            "the signal-to-noise ratios are rough. Raise `batches`.",
-        )
-    return noise / signal if signal > 0 else None

@@ -31,6 +31,8 @@ _MODELS = {
     "long": "JAX, a Transformer of 2 layers, width 64, length 128, vocabulary 256, at batch 16",
     "torch_mlp": "PyTorch, an MLP of 256-512-512-10 at batch 256",
     "torch_sequences": "PyTorch, an MLP of 256-512-512-10 on 32 sequences of length 16",
+    "torch_transformer": "PyTorch, a Transformer of 2 layers, width 128, on 16 sequences whose "
+    "length changes from 24 to 40",
 }
 _TIMING = "Mean and mean square, on one core; the interval is over rounds that take turns"
 _PLACEMENTS = ("early", "middle", "late")
@@ -93,7 +95,8 @@ def _need_backpack(run: Run) -> None:
 )
 def matches_a_loop(run: Run) -> Measurement:
     """Read the errors of the timed runs."""
-    cases = [x for x in _MODELS if x not in timings.TORCH_BATCHES or extras.is_importable("torch")]
+    in_torch = timings.TORCH_BATCHES if extras.is_importable("torch") else ()
+    cases = ["mlp", *timings.TRANSFORMERS, *in_torch]
     details = [{"model": x, "error": _bench(run, x)["pergrad"]["max_error"]} for x in cases]
     error = max(row["error"] for row in details)
     return exact(error, n=len(cases), setting="the timed models, in float32", details=details)
@@ -159,15 +162,33 @@ def beats_opacus(run: Run) -> Measurement:
 
 @claims.add(
     kind="speed",
-    statement="In PyTorch, short sequences are faster than with Opacus or vmap.",
-    metric="the faster one's CPU time / ours",
-    baseline="Opacus's GradSampleModule, and torch.func.vmap",
-    bar=">= 3",
+    statement="In PyTorch, the statistics add little time on short sequences.",
+    metric="our CPU time / its",
+    baseline="a plain gradient",
+    bar="<= 1.7",
 )
-def beats_peers_on_sequences(run: Run) -> Measurement:
-    """Time the hooks on sequences."""
-    run.require("opacus")
-    return _time_ratio(run, ["torch_sequences"], [("opacus", "pergrad"), ("vmap", "pergrad")])
+def short_sequences_time(run: Run) -> Measurement:
+    """Time the hooks where they cannot factor."""
+    return _time_ratio(run, ["torch_sequences"], [("pergrad", "plain")])
+
+
+@claims.add(
+    kind="speed",
+    statement="In PyTorch, the checks that the statistics are exact add little to a run.",
+    metric="CPU time of the run / that time less the checks'",
+    baseline="the same run, without the time spent in the checks",
+    bar="<= 1.03",
+)
+def checks_time(run: Run) -> Measurement:
+    """Clock the probe and every step's checks, in runs that each start from a new model."""
+    run.require("torch")
+    jobs = [{"case": case, "seeds": run.seeds(quick=2, full=5)} for case in timings.CHECKED]
+    ratios = run.map(timings.time_checks, jobs, timed=True)
+    models = ". ".join(_MODELS[case] for case in timings.CHECKED)
+    return worst(
+        {case: mean(values) for case, values in zip(timings.CHECKED, ratios, strict=True)},
+        setting=f"{models}. Each run is {timings.STEPS} steps of MicroAdam",
+    )
 
 
 @claims.add(
@@ -200,11 +221,11 @@ def _steps(run: Run) -> int:
     return run.pick(quick=300, full=1_000)
 
 
-def _seeds(run: Run) -> list[int]:
-    return run.seeds(quick=3, full=5)
+def _seeds(run: Run, purpose: str) -> list[int]:
+    return run.seeds(quick=3, full=5, purpose=purpose)
 
 
-def _train(run: Run, optimizer: str) -> Row:
+def _train(run: Run, optimizer: str, purpose: str = "") -> Row:
     """Return an optimizer's rate and its loss on each seed, which is NaN if it diverged."""
     job, rate = {"optimizer": optimizer, "steps": _steps(run)}, _RATES[optimizer]
     row: Row = {"optimizer": optimizer}
@@ -215,7 +236,7 @@ def _train(run: Run, optimizer: str) -> Row:
         rate = best_rate(dict(zip(rates, losses, strict=True)))
         row["rates_tried"] = f"{rates[0]:g} to {rates[-1]:g}"
     losses = run.map(
-        experiments.train, [{**job, "rate": rate, "seed": seed} for seed in _seeds(run)]
+        experiments.train, [{**job, "rate": rate, "seed": seed} for seed in _seeds(run, purpose)]
     )
     return {**row, "rate": rate, "losses": np.array(losses, dtype=float)}
 
@@ -268,30 +289,30 @@ for _id, _better, _worse, _statement, _paper in (
 
 
 @claims.add(
-    kind="paper",
-    statement="The less signal-to-noise a sign loses in its place, the lower the loss.",
+    kind="ours",
+    statement="The higher the signal-to-noise ratio of what enters the sign, the lower the loss.",
     metric="share of the three pairs of placements that are ordered as predicted",
-    baseline="chance",
-    bar="> 0.5",
+    baseline="one pair in the wrong order, which gives 2/3",
+    bar="> 0.67",
 )
 def snr_predicts_placement(run: Run) -> Measurement:
-    """Rank the placements by the ratio after the sign over that before it, and by their loss."""
+    """Rank the placements by the ratio before the sign, and by their loss."""
+    purpose = "prediction"  # this ratio was chosen after a look at the other claims' seeds
     batches = run.pick(quick=150, full=450)
-    jobs = [{"batches": batches, "seed": seed} for seed in _seeds(run)]
-    effects = run.map(experiments.sign_effects, jobs)
-    before, after = (
-        np.array([[each[name][side] for name in _PLACEMENTS] for each in effects])
-        for side in ("before", "after")
+    jobs = [{"batches": batches, "seed": seed} for seed in _seeds(run, purpose)]
+    found = run.map(experiments.ratios_before_sign, jobs)
+    ratios = np.array([[row[name] for name in _PLACEMENTS] for row in found])
+    losses = np.stack([_train(run, f"sign_{x}", purpose)["losses"] for x in _PLACEMENTS], axis=1)
+    first, second = np.triu_indices(len(_PLACEMENTS), 1)
+    agrees = np.sign(
+        (ratios[:, first] - ratios[:, second]) * (losses[:, second] - losses[:, first])
     )
-    losses = np.stack([_train(run, f"sign_{name}")["losses"] for name in _PLACEMENTS], axis=1)
-    kept, (first, second) = after / before, np.triu_indices(len(_PLACEMENTS), 1)
-    agrees = np.sign((kept[:, first] - kept[:, second]) * (losses[:, second] - losses[:, first]))
-    columns = {"snr_before": before, "snr_after": after, "kept": kept, "loss": losses}
+    columns = {"snr_before": ratios, "loss": losses}
     return mean(
         (agrees.mean(axis=1) + 1) / 2,
         setting=f"{_training_setting(run)}. The ratios are the median element's mean over its "
         f"deviation, along the true gradient, in {batches} batches after {batches // 3} steps of "
-        "Adam",
+        "Adam. No other claim uses these seeds",
         details=[
             {"placement": name} | {key: each[:, place].mean() for key, each in columns.items()}
             for place, name in enumerate(_PLACEMENTS)

@@ -1,4 +1,4 @@
-"""Training the example Transformer, and what a sign does to its gradients' signal."""
+"""Training the example Transformer, and how noisy the input of each sign is."""
 
 # mypy: disable-error-code="import-untyped"
 
@@ -12,13 +12,11 @@ import numpy as np
 import optax
 
 from ..algorithm.jax.transform import value_and_stats
-from ..algorithm.statistics import Stat
 from ..api.comparison import Trial
 from ..api.sources import from_factory
 from ..files import example_transformer
 
 _BETA = 0.9  # that of sign_sgd
-_STATS = ("square", "sign", Stat("nonzero", lambda x: jnp.sign(x) ** 2, multiplicative=True))
 _ADAM = optax.adam(0.01, b2=0.95)
 
 
@@ -27,8 +25,8 @@ def train(optimizer: str, rate: float, steps: int, seed: int) -> float | None:
     return _trial(seed, steps).loss(optimizer, rate)
 
 
-def sign_effects(batches: int, seed: int) -> dict[str, dict[str, float]]:
-    """Return, for each placement, the signal-to-noise ratio of what enters the sign and leaves it.
+def ratios_before_sign(batches: int, seed: int) -> dict[str, float]:
+    """Return, for each placement, the signal-to-noise ratio of what enters the sign.
 
     The parameters are held still after a third of `batches` steps of Adam. An element's ratio is
     its mean over its standard deviation, counted as negative if it points against the true
@@ -40,21 +38,19 @@ def sign_effects(batches: int, seed: int) -> dict[str, dict[str, float]]:
         params, state, _ = _step(params, state, batch)
     rows = np.stack([_step(params, state, x)[2] for x in itertools.islice(stream, 2 * batches)])
     truth = rows[:batches, 0].mean(axis=0)
-    means, squares, signs, nonzeros = rows[batches:, :, truth != 0].swapaxes(0, 1)
+    means, squares = rows[batches:, :, truth != 0].swapaxes(0, 1)
 
     def ratio(first: Any, second: Any) -> float:
         signal, power = first.mean(axis=0, dtype=float), second.mean(axis=0, dtype=float)
         noise = np.sqrt(np.maximum(power - signal**2, 1e-30))
         return float(np.median(signal * np.sign(truth[truth != 0]) / noise))
 
-    def around_sign(values: Any) -> dict[str, float]:
-        return {"before": ratio(values, values**2), "after": ratio(np.sign(values), values != 0)}
-
-    averages = itertools.accumulate(means, lambda old, new: _BETA * old + (1 - _BETA) * new)
+    moving = itertools.accumulate(means, lambda old, new: _BETA * old + (1 - _BETA) * new)
+    averages = np.stack(list(moving))[batches // 10 :]
     return {
-        "early": {"before": ratio(means, squares), "after": ratio(signs, nonzeros)},
-        "middle": around_sign(means),
-        "late": around_sign(np.stack(list(averages))[batches // 10 :]),
+        "early": ratio(means, squares),
+        "middle": ratio(means, means**2),
+        "late": ratio(averages, averages**2),
     }
 
 
@@ -65,9 +61,9 @@ def _trial(seed: int, steps: int) -> Trial:
 
 @jax.jit
 def _step(params: Any, state: Any, batch: Any) -> Any:
-    """Return Adam's next parameters and state, and a flat row for the mean and each statistic."""
-    _, found = value_and_stats(example_transformer.loss, _STATS)(params, batch)
+    """Return Adam's next parameters and state, and a flat row for the mean and the square."""
+    _, found = value_and_stats(example_transformer.loss)(params, batch)
     updates, state = _ADAM.update(found.mean, state)
-    trees = [found.mean, *(found.stats[name] for name in ("square", "sign", "nonzero"))]
+    trees = [found.mean, found.stats["square"]]
     rows = [jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)]) for tree in trees]
     return optax.apply_updates(params, updates), state, jnp.stack(rows)

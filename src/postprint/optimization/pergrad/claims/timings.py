@@ -1,9 +1,12 @@
 """Time and memory on fixed models, in a process that has one core."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -18,6 +21,8 @@ TRANSFORMERS = {
     "long": ({"width": 64, "length": 128, "vocabulary": 256}, 16),
 }
 TORCH_BATCHES = {"torch_mlp": (256,), "torch_sequences": (32, 16)}
+CHECKED = ("torch_sequences", "torch_transformer")
+STEPS = 100
 
 
 def time_case(case: str, only: Sequence[str], rounds: int, seed: int) -> Any:
@@ -32,6 +37,53 @@ def time_on_one_core(case: str, only: Sequence[str], rounds: int, seed: int) -> 
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ["JAX_PLATFORMS"] = "cpu"
     return benchmark(*build_case(case, seed), rounds=rounds, only=only)
+
+
+def time_checks(case: str, seeds: Sequence[int]) -> Any:
+    """Return each run's CPU time over what is left without the checks, from a new process."""
+    return run_isolated(clock_checks, {"case": case, "seeds": seeds}).value
+
+
+def clock_checks(case: str, seeds: Sequence[int]) -> list[float]:
+    """Clock the checks inside each run. Two runs differ by more than the checks cost."""
+    from ..algorithm.torch import backward, graph, planning, ranks, rules, tracking
+
+    spent = [0.0]
+
+    def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*arguments: Any) -> Any:
+            started = time.process_time()
+            result = function(*arguments)
+            spent[0] += time.process_time() - started
+            return result
+
+        return wrapper
+
+    def train(seed: int, steps: int) -> float:
+        if case in TORCH_BATCHES:
+            workload, batch = build_case(case, seed)
+            batches = [batch] * steps
+        else:
+            workload, batches = _torch_transformer(seed, steps)
+        spent[0], started = 0.0, time.process_time()
+        workload.train("micro_adam", [(x, 1e-3) for x in batches], batches[:1], seed)
+        total = time.process_time() - started
+        return total / (total - spent[0])
+
+    checks = [
+        (ranks, "refuse_sharding"),
+        (graph.Graph, "__init__"),
+        (planning, "find_plan"),
+        (backward.Backward, "note_totals"),
+        (rules.Reducer, "misfit"),
+        (tracking._Batch, "note_gradient"),
+        (tracking.Tracker, "_check"),
+    ]
+    with contextlib.ExitStack() as patches:
+        for owner, name in checks:
+            patches.enter_context(mock.patch.object(owner, name, clocked(getattr(owner, name))))
+        train(0, 1)  # torch imports much of itself on first use
+        return [train(seed, STEPS) for seed in seeds]
 
 
 def build_case(case: str, seed: int) -> tuple[Workload, Any]:
@@ -79,3 +131,21 @@ def _torch_perceptron(leading: tuple[int, ...], seed: int) -> tuple[Workload, An
     model = torch.nn.Sequential(*itertools.chain.from_iterable(pairs))[:-1]
     batch = torch.randn(*leading, WIDTHS[0]), torch.randint(WIDTHS[-1], leading)
     return TorchWorkload(model, loss, torch.device("cpu")), batch
+
+
+def _torch_transformer(seed: int, steps: int) -> tuple[Workload, list[Any]]:
+    import torch
+
+    from ..api.torch_workload import TorchWorkload
+
+    def loss(model: Any, ids: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model(ids).flatten(0, 1), ids.flip(1).flatten())
+
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    blocks = [
+        torch.nn.TransformerEncoderLayer(128, 4, 256, 0.0, batch_first=True) for _ in range(2)
+    ]
+    model = torch.nn.Sequential(torch.nn.Embedding(256, 128), *blocks, torch.nn.Linear(128, 256))
+    batches = [torch.randint(256, (16, 24 + step % 17)) for step in range(steps)]
+    return TorchWorkload(model, loss, torch.device("cpu")), batches

@@ -12,6 +12,7 @@ from postprint.core.checks import check_number
 from postprint.core.errors import InputError, listing
 from ...options import Level
 from ..statistics import Leaf, Shifted, Stat, resolve
+from . import meshes
 from .graphs import Graph
 from .rules import Reducer, Sums, fold
 from .terms import Constant, find_terms, widen
@@ -34,6 +35,7 @@ def value_and_stats(
     Call it as `f(params, batch, *shared, weights=None)`, best under `jax.jit`. `batch` is any
     pytree whose arrays have a leading axis of examples, and `weights` is 0 for padding and 1
     otherwise. Leaves of `params` that are no floating-point arrays get `None` for a gradient.
+    If the batch is sharded over a mesh, the results are those of the whole batch.
 
     Args:
         loss: `loss(params, example, *shared)`, the scalar loss of one example.
@@ -58,8 +60,17 @@ def value_and_stats(
         params: Any, batch: Any, *shared: Any, weights: Any = None
     ) -> tuple[Any, GradStats]:
         def run(norms: bool) -> tuple[Any, GradStats]:
-            rewrite = _Rewrite(loss, params, batch, shared, functions, level, has_aux, norms)
-            return rewrite.run(weights, max_bytes)
+            def on_one(common: Any, batch: Any, mask: Any) -> tuple[Array, Any, GradStats]:
+                params, shared = common
+                rewrite = _Rewrite(loss, params, batch, shared, functions, level, has_aux, norms)
+                return rewrite.run(mask, max_bytes)
+
+            on_all: meshes.Measure = on_one
+            if sharding := meshes.batch_sharding(batch):
+                _check_mask(weights, count_examples(batch))  # while it still has values
+                on_all = meshes.across(sharding, on_one)
+            value, aux, found = on_all((params, shared), batch, weights)
+            return (value, aux) if has_aux else value, found
 
         value, found = run(norms)
         means = jax.tree.leaves(found.mean)
@@ -84,6 +95,8 @@ def explain(
 ) -> list[Leaf]:
     """Return how `value_and_stats` would treat each parameter. Nothing is compiled or run."""
     functions = _resolve(stats, level, max_bytes)
+    if sharding := meshes.batch_sharding(batch):
+        batch = meshes.gathered(batch, sharding)
     rewrite = _Rewrite(loss, params, batch, shared, functions, level, has_aux, norms)
     examples = rewrite.chunk_size(max_bytes)
     return [
@@ -108,7 +121,7 @@ class _Rewrite:
     ) -> None:
         self.weights, self.examples = Weights(params), count_examples(batch)
         self._batch = [jnp.asarray(leaf) for leaf in jax.tree.leaves(batch)]
-        self._stats, self._level, self._has_aux, self._norms = stats, level, has_aux, norms
+        self._stats, self._level, self._norms = stats, level, norms
 
         arrays = [_varying_like(each, self._batch) for each in self.weights.arrays]
 
@@ -137,8 +150,8 @@ class _Rewrite:
         each = sum(reducer.formed_bytes for reducer in self.reducers)
         return max(1, min(self.examples, max_bytes // max(each, 1)))
 
-    def run(self, mask: Any, max_bytes: int) -> tuple[Any, GradStats]:
-        """Return the value and the statistics."""
+    def run(self, mask: Any, max_bytes: int) -> tuple[Array, Any, GradStats]:
+        """Return the value, each example's aux and the statistics."""
         kept = _check_mask(mask, self.examples)
         sums, (values, aux, squares) = fold(
             self._reduce, (self._batch, kept), self.examples, self.chunk_size(max_bytes)
@@ -156,8 +169,7 @@ class _Rewrite:
         mean = self.weights.shape_like([each.gradient / divisor for each in sums])
         norms = jnp.sqrt(squares) if self._norms else None
         value = widen([values])[0].sum(where=kept) / divisor
-        found = GradStats(mean, stats, count, norms, self._level)
-        return (value, aux) if self._has_aux else value, found
+        return value, aux, GradStats(mean, stats, count, norms, self._level)
 
     def _reduce(self, chunk: tuple[list[Array], Array | None]) -> tuple[list[Sums], Any]:
         batch, kept = chunk

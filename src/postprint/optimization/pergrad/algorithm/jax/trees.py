@@ -109,5 +109,9 @@ class GradStats(Estimators):
         return jax.tree.leaves(tree)
 
     @staticmethod
+    def _where(condition: Any, value: Any, otherwise: float) -> Any:
+        return jnp.where(condition, value, otherwise)
+
+    @staticmethod
     def _join(vectors: list[Any]) -> Any:
         return jnp.concatenate(vectors)

@@ -4,19 +4,17 @@
 # mypy: allow-untyped-calls
 
 import math
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils import _pytree as pytree
 
-from .terms import Formed, Lookup, Outer, Term, widen
+from .terms import Formed, Lookup, Outer, Term
 
-# It takes the module, its input, the gradient at its output and the number of examples.
+# It takes the module, its input, the gradient at its output and the number of examples. Both
+# tensors have a first axis of examples, and then the shape that they have in a batch of one.
 Layer = Callable[[Any, Tensor, Tensor, int], dict[str, Term]]
 
 
@@ -24,17 +22,21 @@ def own_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
     """Return the trainable parameters that a module's own `forward` is taken to use."""
     # Attention reads the weights of its output layer without calling it.
     is_whole = isinstance(module, nn.MultiheadAttention)
+    if not (is_whole or module._parameters):
+        return {}
     handed_down = {each for child in module.children() for each in child.parameters()}
+    named = module.named_parameters() if is_whole else module._parameters.items()
+    names = {weight: name for name, weight in reversed(list(named)) if weight is not None}
     return {
-        name: each
-        for name, each in module.named_parameters(recurse=is_whole)
-        if each.requires_grad and (is_whole or each not in handed_down)
+        name: weight
+        for weight, name in names.items()
+        if weight.requires_grad and (is_whole or weight not in handed_down)
     }
 
 
-def known_layer(module: nn.Module) -> Layer | None:
+def known_layer(module: nn.Module, parameters: Collection[str]) -> Layer | None:
     """Return the function that factors a module's gradients, unless its `forward` is its own."""
-    if not own_parameters(module).keys() <= {"weight", "bias"}:
+    if not {"weight", "bias"}.issuperset(parameters):
         return None
     forward = type(module).forward
     if (forward.__module__, forward.__qualname__) == (
@@ -43,6 +45,70 @@ def known_layer(module: nn.Module) -> Layer | None:
     ):
         return _transposed_linear
     return _LAYERS.get(forward)
+
+
+def example_axes(module: Any, axes: int) -> range:
+    """Return which of the axes of a known layer's output it does not work along."""
+    if isinstance(module, nn.modules.conv._ConvNd):
+        return range(axes - len(module.kernel_size) - 1)
+    if isinstance(module, nn.GroupNorm):
+        return range(1)
+    return range(axes - len(getattr(module, "normalized_shape", [1])))
+
+
+def is_sequence_layer(module: nn.Module) -> bool:
+    """Return whether a module is torch's own attention or recurrent layer."""
+    kinds = (nn.MultiheadAttention, nn.RNN, nn.GRU, nn.LSTM)
+    return any(type(module).forward is kind.forward for kind in kinds)
+
+
+def sequence_batch_axis(module: Any, output: int) -> int:
+    """Return the batch's axis in such a layer's sequence, or after that in its other outputs."""
+    if output == 0:
+        return 0 if module.batch_first else 1
+    return 1 if isinstance(module, nn.RNNBase) else 0
+
+
+def is_sequence_first(module: nn.Module) -> bool:
+    """Return whether a module is one of torch's that take the batch on their second axis."""
+    return isinstance(module, nn.RNNBase | nn.MultiheadAttention) and not module.batch_first
+
+
+def sequence_first_size(module: nn.Module, inputs: Tensor | None) -> int | None:
+    """Return the size of the batch that such a module was given."""
+    is_batch = inputs is not None and inputs.ndim == 3 and is_sequence_first(module)
+    return inputs.size(1) if is_batch and inputs is not None else None
+
+
+def is_linear_bag(module: Any) -> bool:
+    """Return whether a module is an `EmbeddingBag` that sums or averages."""
+    return type(module).forward is nn.EmbeddingBag.forward and module.mode != "max"
+
+
+def bag(
+    module: Any,
+    signal: Tensor,
+    owners: Tensor,
+    examples: int,
+    input: Tensor,  # from here on, the arguments of its `forward`
+    offsets: Tensor | None = None,
+    per_sample_weights: Tensor | None = None,
+) -> dict[str, Term]:
+    """Return the term of an `EmbeddingBag`, given each bag's signal and example."""
+    ids, places = input.flatten().long(), torch.arange(input.numel(), device=input.device)
+    if offsets is None or input.ndim == 2:
+        bags = places // input.size(1)
+    else:
+        bags = torch.searchsorted(offsets.long(), places, right=True) - 1
+    padding = -1 if module.padding_idx is None else module.padding_idx
+    weights = ((ids != padding) & (bags < len(signal))).to(signal.dtype)
+    bags = bags.clamp(max=len(signal) - 1)
+    if module.mode == "mean":
+        weights /= weights.new_zeros(len(signal)).index_add_(0, bags, weights).clamp(min=1)[bags]
+    if per_sample_weights is not None:
+        weights *= per_sample_weights.flatten()
+    rows = signal[bags] * weights[:, None]
+    return {"weight": Lookup(ids, rows, owners[bags], examples, module.num_embeddings)}
 
 
 def _linear(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> dict[str, Term]:
@@ -58,6 +124,7 @@ def _transposed_linear(
 
 
 def _convolution(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> dict[str, Term]:
+    inputs, signal = (x.flatten(0, -len(module.kernel_size) - 2) for x in (inputs, signal))
     mode = "constant" if module.padding_mode == "zeros" else module.padding_mode
     patches = functional.pad(inputs, module._reversed_padding_repeated_twice, mode)
     sizes = zip(module.kernel_size, module.stride, module.dilation, strict=True)
@@ -71,10 +138,11 @@ def _convolution(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> 
 
 
 def _embedding(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> dict[str, Term]:
-    ids, rows = inputs.reshape(examples, -1).long(), signal.reshape(examples, -1, signal.shape[-1])
+    ids, rows = inputs.flatten().long(), signal.reshape(-1, signal.shape[-1])
     if module.padding_idx is not None:
         rows = rows.masked_fill((ids == module.padding_idx)[..., None], 0)
-    return {"weight": Lookup(ids, rows, module.num_embeddings)}
+    owners = torch.arange(examples, device=ids.device).repeat_interleave(len(ids) // examples)
+    return {"weight": Lookup(ids, rows, owners, examples, module.num_embeddings)}
 
 
 def _layer_norm(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> dict[str, Term]:
@@ -88,6 +156,7 @@ def _layer_norm(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> d
 
 
 def _group_norm(module: Any, inputs: Tensor, signal: Tensor, examples: int) -> dict[str, Term]:
+    inputs, signal = inputs.flatten(0, 1), signal.flatten(0, 1)
     normalized = functional.group_norm(inputs, module.num_groups, eps=module.eps)
     scale = _channels_last(normalized * signal, examples)
     return {"weight": Formed(scale), "bias": Formed(_channels_last(signal, examples))}
@@ -107,74 +176,3 @@ _LAYERS: dict[Any, Layer] = {
     nn.RMSNorm.forward: _layer_norm,
     nn.GroupNorm.forward: _group_norm,
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """One call of a module, kept until the gradient of its output arrives.
-
-    Attributes:
-        module: What was called.
-        arguments: Its positional and named arguments, detached.
-        examples: The size of the batch.
-        rows: The leading size of its output: 1 if all examples share it, or a multiple of
-            `examples` if positions were folded into that axis.
-    """
-
-    module: nn.Module
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    examples: int
-    rows: int
-
-    def terms(self, output: int, signal: Tensor) -> dict[str, Term]:
-        """Return each parameter's term, given the gradient of the output at that index."""
-        if layer := known_layer(self.module):
-            inputs = pytree.tree_leaves(self.arguments)[0]
-            inputs = inputs.to(signal.dtype) if inputs.is_floating_point() else inputs
-            inputs = inputs.expand(len(signal), *inputs.shape[1:])
-            return layer(self.module, inputs, signal, self.examples)
-        gradients = self._differentiate(output, signal.unflatten(0, (self.examples, -1)))
-        return {
-            name: Formed(widen(each).reshape(self.examples, 1, -1), has_positions=False)
-            for name, each in gradients.items()
-        }
-
-    @torch.enable_grad()
-    def _differentiate(self, output: int, signals: Tensor) -> dict[str, Tensor]:
-        """Run the module again on each example alone, and pull that example's signal back."""
-        leaves, structure = pytree.tree_flatten(self.arguments)
-        shared = self.arguments[1].get("attn_mask")  # it may happen to be as long as the batch
-        if not isinstance(self.module, nn.MultiheadAttention) or getattr(shared, "ndim", 0) != 2:
-            shared = None
-        split = {
-            place: leaf.unflatten(0, (self.examples, -1))
-            for place, leaf in enumerate(leaves)
-            if isinstance(leaf, Tensor) and leaf.shape[:1] == (self.rows,) and self.rows > 1
-            if leaf is not shared
-        }
-        weights = {name: each.detach() for name, each in own_parameters(self.module).items()}
-
-        def pull_back(own: dict[int, Tensor], signal: Tensor) -> Any:
-            chosen = [own.get(place, leaf) for place, leaf in enumerate(leaves)]
-
-            def run(weights: dict[str, Tensor]) -> Any:
-                copies = pytree.tree_map_only(Tensor, Tensor.clone, chosen)  # it may work in place
-                positional, named = pytree.tree_unflatten(copies, structure)
-                result = torch.func.functional_call(self.module, weights, positional, named)
-                return widen(pytree.tree_leaves(result)[output])
-
-            return torch.func.vjp(run, weights)[1](signal)[0]
-
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "There is a performance drop")
-                return dict(torch.func.vmap(pull_back)(split, signals))
-        except RuntimeError as error:
-            if "randomness" in str(error):
-                raise
-        # Recurrent layers, and code that branches on values, cannot be vectorized.
-        singles = [
-            pull_back({place: leaf[index] for place, leaf in split.items()}, signal)
-            for index, signal in enumerate(signals)
-        ]
-        return {name: torch.stack([each[name] for each in singles]) for name in weights}

@@ -13,7 +13,26 @@ from ..estimators import Placement, Variant, check_settings, example_statistic, 
 from .results import GradStats
 
 
-class MicroAdam(torch.optim.Optimizer):
+class StatsOptimizer(torch.optim.Optimizer):
+    """An optimizer that can be handed statistics ahead of a `step()` that takes no arguments."""
+
+    _offered: GradStats | None = None
+
+    def _needed_stats(self) -> set[str]:
+        if isinstance(self, MicroAdam):
+            return {"square"}
+        return {"sign" for group in self.param_groups if group["placement"] == "early"}
+
+    def _offer(self, grad_stats: GradStats | None) -> None:
+        """Keep statistics for the next step alone."""
+        self._offered = grad_stats
+
+    def _take(self, grad_stats: GradStats | None) -> GradStats | None:
+        offered, self._offered = self._offered, None
+        return grad_stats or offered
+
+
+class MicroAdam(StatsOptimizer):
     """Adam whose second moment comes from per-example gradients.
 
     Both moments are read from `grad_stats`, so clipping `.grad` has no effect.
@@ -53,8 +72,10 @@ class MicroAdam(torch.optim.Optimizer):
     def step(
         self, closure: Callable[[], Any] | None = None, *, grad_stats: GradStats | None = None
     ) -> Any:
-        """Update the parameters from `tracker.result()`."""
-        loss = _evaluate(closure)
+        """Update the parameters from `tracker.result()`, unless its gradients overflowed."""
+        loss, grad_stats = _evaluate(closure), self._take(grad_stats)
+        if isinstance(grad_stats, GradStats) and not grad_stats.is_finite:
+            return loss
         for group in self.param_groups:
             seconds = second_moment(grad_stats, group["variant"])
             assert grad_stats is not None
@@ -75,7 +96,7 @@ class MicroAdam(torch.optim.Optimizer):
         parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
 
 
-class SignSGD(torch.optim.Optimizer):
+class SignSGD(StatsOptimizer):
     """Sign descent with a moving average.
 
     Args:
@@ -98,7 +119,9 @@ class SignSGD(torch.optim.Optimizer):
         self, closure: Callable[[], Any] | None = None, *, grad_stats: GradStats | None = None
     ) -> Any:
         """Update the parameters. Only `early` needs `grad_stats`."""
-        loss = _evaluate(closure)
+        loss, grad_stats = _evaluate(closure), self._take(grad_stats)
+        if isinstance(grad_stats, GradStats) and not grad_stats.is_finite:
+            return loss
         for group in self.param_groups:
             placement = group["placement"]
             if placement == "early":

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -23,9 +23,16 @@ class GradStats(Estimators):
         norms: The length of each example's whole gradient, or `None`.
         level: `example` or `token`.
         parameters: The parameters themselves, by which an optimizer finds its statistics.
+        is_finite: False after an overflow in mixed precision. The optimizers then skip the step.
     """
 
     parameters: dict[str, torch.nn.Parameter] = dataclasses.field(repr=False)
+    is_finite: bool = True
+
+    def merge(self, other: Self) -> Self:
+        """Return the statistics of both sets of examples, taken at the same parameters."""
+        is_finite = self.is_finite and other.is_finite
+        return dataclasses.replace(super().merge(other), is_finite=is_finite)
 
     @staticmethod
     def _map(function: Callable[..., Any], *trees: Any) -> Any:
@@ -34,6 +41,10 @@ class GradStats(Estimators):
     @staticmethod
     def _leaves(tree: Any) -> list[Any]:
         return list(tree.values())
+
+    @staticmethod
+    def _where(condition: Any, value: Any, otherwise: float) -> Any:
+        return torch.where(condition, value, otherwise)
 
     @staticmethod
     def _join(vectors: list[Any]) -> Any:

@@ -1,7 +1,6 @@
 """The five rules, each of which sums a parameter's statistics over a batch."""
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ...options import Level
-from ..statistics import Leaf, Rule, Shifted, block_size, gram_is_cheaper, square
+from ..statistics import POWERS, Leaf, Rule, Shifted, block_size, gram_is_cheaper, square
+from . import kernel
 from .terms import Formed, Lookup, Outer, Term, length
 
 
@@ -23,6 +23,8 @@ class Reducer:
         examples: The size of the batch.
         stats: The functions to sum.
         asked: The level that the user asked for.
+        factor: What the terms are still to be multiplied by. Unless it is 1, the statistics
+            must be among `POWERS`.
     """
 
     terms: Sequence[Term]
@@ -30,15 +32,16 @@ class Reducer:
     examples: int
     stats: Mapping[str, Shifted]
     asked: Level
+    factor: float
 
-    @property
+    @functools.cached_property
     def level(self) -> Level:
         """The level that this parameter can have."""
         first, *others = self.terms
         has_positions = not others and (not isinstance(first, Formed) or first.has_positions)
         return self.asked if has_positions else "example"
 
-    @property
+    @functools.cached_property
     def rule(self) -> Rule:
         """The cheapest rule that is exact."""
         first, *others = self.terms
@@ -59,23 +62,32 @@ class Reducer:
         return Leaf(name, self.rule, self.level, (formed + streamed) * self.gradient.nbytes)
 
     def reduce(self, *, norms: bool) -> tuple[dict[str, Tensor], Tensor | None]:
-        """Return each statistic's sum, and if asked each example's squared norm."""
-        first = self.terms[0]
-        if self.rule == "embedding" and self.level == "example":
-            assert isinstance(first, Lookup)
-            first = first.merged()
-        elif self.rule != "factored" and self.level == "example":
-            return self._stream(self.stats, norms=norms)
-        sums = {
-            name: first.by_token(fn).view(self.gradient.shape) for name, fn in self.stats.items()
-        }
-        return sums, self.squared_norms() if norms else None
+        """Return each statistic's mean, and if asked each example's squared norm."""
+        first, *others = self.terms
+        scales = {name: _at(fn, self.factor) / self.examples for name, fn in self.stats.items()}
+        squares: Tensor | None = None
+        if self._is_fused(norms=norms):
+            assert isinstance(first, Outer)
+            factors = first.left[:, 0], first.right[:, 0]
+            means = {"square": kernel.sum_of_squares(*factors, scales["square"])}
+        elif others or self.rule == "streamed":
+            sums, squares = self._stream(self.stats, norms=norms)
+            means = {name: total.mul_(scales[name]) for name, total in sums.items()}
+        else:
+            if self.level == "example" and not isinstance(first, Outer):
+                first = first.merged()
+            means = {name: first.by_token(fn, scales[name]) for name, fn in self.stats.items()}
+        if norms:
+            squares = self._squared_norms() if squares is None else squares
+            squares = squares * self.factor**2
+        return {name: mean.view(self.gradient.shape) for name, mean in means.items()}, squares
 
-    def squared_norms(self) -> Tensor:
+    def _squared_norms(self) -> Tensor:
         """Return the squared length of each example's gradient."""
         match self.terms:
             case [Lookup() as term]:
-                return term.merged().rows.square().sum((1, 2))
+                squares = term.merged().rows.square().sum(1)
+                return squares.new_zeros(self.examples).index_add_(0, term.owners, squares)
             case [Outer(left, right)] if gram_is_cheaper(left.size(2), left.size(3), right.size(3)):
                 # Rounding can take a sum of signed terms below zero.
                 return ((left @ left.mT) * (right @ right.mT)).sum((1, 2, 3)).clamp(min=0)
@@ -83,20 +95,28 @@ class Reducer:
         assert squares is not None
         return squares
 
-    def adds_up(self, tolerance: float) -> bool:
-        """Return whether the terms sum to autograd's gradient, judged along a random direction."""
+    def misfit(self, tolerance: float) -> Tensor:
+        """Return whether the terms miss autograd's gradient, judged along a random direction."""
         columns = max(term.columns for term in self.terms)
-        vector = _direction(columns).to(self.gradient)
-        residual = self.gradient.reshape(-1, columns) @ vector * self.examples
-        size = float(length(residual))
+        vector = _direction(columns, self.gradient.dtype, self.gradient.device)
+        residual = self.gradient.reshape(-1, columns) @ vector * (self.examples / self.factor)
+        size = length(residual)
         for term in self.terms:
             residual -= term.project(vector)
-        error = float(length(residual))
-        # Rounding grows with the summands, but measuring them costs a pass that is seldom needed.
-        return math.isfinite(error) and (
-            error <= tolerance * size
-            or error <= tolerance * sum(float(term.magnitude()) for term in self.terms)
-        )
+        # Rounding grows with the summands, even where they cancel.
+        summands = torch.stack([term.magnitude() for term in self.terms]).sum()
+        return ~(length(residual) <= tolerance * size.maximum(summands))
+
+    def _is_fused(self, *, norms: bool) -> bool:
+        """Return whether the square alone is wanted, of a layer that suits the CPU's kernel."""
+        match self.terms:
+            case [Outer(left, right)] if self.rule == "streamed" and left.size(1) == 1:
+                sizes = left.size(2), left.size(3), right.size(3)
+                needs_gradients = list(self.stats) != ["square"] or (
+                    norms and not gram_is_cheaper(*sizes)
+                )
+                return not needs_gradients and kernel.suits(left[:, 0], right[:, 0])
+        return False
 
     @property
     def _block(self) -> int:
@@ -126,12 +146,16 @@ class Reducer:
                     sums[name] += fn(gradients).sum(0)
             if norms:
                 squares.append(torch.linalg.vecdot(gradients, gradients))
-        shaped = {name: total.view(self.gradient.shape) for name, total in sums.items()}
-        return shaped, torch.cat(squares) if norms else None
+        return sums, torch.cat(squares) if norms else None
+
+
+def _at(fn: Shifted, factor: float) -> float:
+    """Return what a statistic grows by when the gradient grows by a factor."""
+    return 1.0 if factor == 1 else factor ** POWERS[fn.stat.name]
 
 
 @functools.lru_cache(maxsize=64)
-def _direction(size: int) -> Tensor:
+def _direction(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return a random vector, without touching the user's generator. Signs could sum to zero."""
     generator = torch.Generator().manual_seed(0)
-    return torch.randn(size, generator=generator, device="cpu")
+    return torch.randn(size, generator=generator, device="cpu").to(device, dtype)

@@ -1,6 +1,6 @@
 """One use of a parameter, held as the factors of its per-example gradients.
 
-Every tensor here has a leading axis of examples, and a gradient is flat, as `(rows, columns)`.
+A gradient here is flat, as `(rows, columns)`.
 """
 
 from collections.abc import Callable
@@ -36,10 +36,10 @@ class Outer:
         products = gradients.view(len(left), -1, self.columns)
         products.baddbmm_(left.mT, right, beta=0 if overwrite else 1)
 
-    def by_token(self, function: Function) -> Tensor:
-        """Return `f(left)' f(right)`: a multiplicative f, summed over positions and examples."""
+    def by_token(self, function: Function, scale: float) -> Tensor:
+        """Return `scale f(left)' f(right)`: a multiplicative f, summed over all positions."""
         left, right = (function(_by_group(factor)) for factor in (self.left, self.right))
-        return (left.mT @ right).flatten(0, 1)
+        return torch.baddbmm(left.new_empty(()), left.mT, right, beta=0, alpha=scale).flatten(0, 1)
 
     def project(self, vector: Tensor) -> Tensor:
         """Return the sum of the batch's gradients, times a vector."""
@@ -56,13 +56,17 @@ class Lookup:
     """Rows added into a table of zeros: an embedding.
 
     Attributes:
-        ids: Shape `(examples, positions)`.
-        rows: Shape `(examples, positions, columns)`.
+        ids: The row that each position reads, for all examples end to end.
+        rows: Shape `(positions, columns)`.
+        owners: Each position's example.
+        examples: Their number.
         height: The number of rows in the table.
     """
 
     ids: Tensor
     rows: Tensor
+    owners: Tensor
+    examples: int
     height: int
 
     @property
@@ -72,31 +76,36 @@ class Lookup:
 
     def add_to(self, gradients: Tensor, examples: slice, *, overwrite: bool) -> None:
         """Add these examples' gradients into a buffer, or put them in its place."""
-        ids, rows = self.ids[examples], self.rows[examples]
-        tables = (gradients.zero_() if overwrite else gradients).view(-1, self.height, self.columns)
-        tables.scatter_add_(1, ids[..., None].expand_as(rows), rows)
+        tables = (gradients.zero_() if overwrite else gradients).view(-1, self.columns)
+        places = (self.owners - examples.start) * self.height + self.ids
+        is_inside = (places >= 0) & (places < len(tables))
+        if places.is_cpu:
+            tables.index_add_(0, places[is_inside], self.rows[is_inside])
+        else:  # where selecting would wait for the host
+            tables.index_add_(0, places * is_inside, self.rows.where(is_inside[:, None], 0))
 
-    def by_token(self, function: Function) -> Tensor:
-        """Return the sum of a function over all positions and examples."""
-        rows = function(self.rows).flatten(0, 1)
-        return rows.new_zeros(self.height, rows.shape[1]).index_add_(0, self.ids.flatten(), rows)
+    def by_token(self, function: Function, scale: float) -> Tensor:
+        """Return the sum of a function over all positions and examples, times a scale."""
+        rows = function(self.rows)
+        table = rows.new_zeros(self.height, rows.shape[1])
+        return table.index_add_(0, self.ids, rows, alpha=scale)
 
     def project(self, vector: Tensor) -> Tensor:
         """Return the sum of the batch's gradients, times a vector."""
-        weights = (self.rows @ vector).flatten()
-        return weights.new_zeros(self.height).index_add_(0, self.ids.flatten(), weights)
+        weights = self.rows @ vector
+        return weights.new_zeros(self.height).index_add_(0, self.ids, weights)
 
     def magnitude(self) -> Tensor:
         """Return how long that sum would be if none of its summands cancelled."""
         return length(self.rows)
 
     def merged(self) -> "Lookup":
-        """Return the same gradients, with each id's rows added into one and zeros in the others."""
-        ordered, order = self.ids.sort(dim=1)
-        first = order.gather(1, torch.searchsorted(ordered.contiguous(), self.ids.contiguous()))
-        places = first[..., None].expand_as(self.rows)
-        rows = torch.zeros_like(self.rows).scatter_add_(1, places, self.rows)
-        return Lookup(self.ids, rows, self.height)
+        """Return the same gradients, with an example's rows of equal id added into the first."""
+        keys = self.owners * self.height + self.ids
+        ordered, order = keys.sort()
+        first = order[torch.searchsorted(ordered, keys)]
+        rows = torch.zeros_like(self.rows).index_add_(0, first, self.rows)
+        return Lookup(self.ids, rows, self.owners, self.examples, self.height)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +125,9 @@ class Formed:
         """Add these examples' gradients into a buffer, or put them in its place."""
         (gradients.zero_() if overwrite else gradients).add_(self.parts[examples].sum(1))
 
-    def by_token(self, function: Function) -> Tensor:
-        """Return the sum of a function over all positions and examples."""
-        return function(self.parts).sum((0, 1))
+    def by_token(self, function: Function, scale: float) -> Tensor:
+        """Return the sum of a function over all positions and examples, times a scale."""
+        return function(self.parts).sum((0, 1)).mul_(scale)
 
     def project(self, vector: Tensor) -> Tensor:
         """Return the sum of the batch's gradients, times a vector."""
@@ -127,6 +136,10 @@ class Formed:
     def magnitude(self) -> Tensor:
         """Return how long that sum would be if none of its summands cancelled."""
         return length(self.parts)
+
+    def merged(self) -> "Formed":
+        """Return the same gradients, with each example's positions added into one."""
+        return self if self.parts.size(1) == 1 else Formed(self.parts.sum(1, keepdim=True))
 
 
 Term = Outer | Lookup | Formed

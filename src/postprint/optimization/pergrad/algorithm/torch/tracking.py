@@ -1,30 +1,36 @@
-"""Hooks that keep each layer's input and output gradient until its parameters' gradients are in."""
+"""`track`: the statistics of the backward passes in a block.
+
+`marking.py` notes each layer's output in autograd's graph. When a backward pass starts,
+`planning.py` and `probe.py` find the examples in that graph, or refuse. `backward.py` then pairs
+each layer's input with the gradient of its output, and `rules.py` sums the statistics.
+"""
 
 # torch annotates only some of its methods.
 # mypy: allow-untyped-calls
 
 import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
-from torch.utils.module_tracker import ModuleTracker
+from torch.autograd.graph import GradientEdge
 
 from postprint.core.checks import check_number
 from postprint.core.errors import InputError, check_choice
 from ...options import Level
 from ..estimators import not_finite
-from ..statistics import Leaf, Stat, resolve
-from .axes import Probe, check_shape
-from .layers import Call, own_parameters
+from ..statistics import POWERS, Leaf, Stat, resolve
+from . import marking, planning, ranks
+from .backward import Backward
+from .graph import Graph
+from .probe import Plan
 from .results import GradStats, RunningMeans
 from .rules import Reducer
-from .terms import Term, widen
+from .terms import widen
 
 
 @contextlib.contextmanager
@@ -36,11 +42,14 @@ def track(
     norms: bool = False,
     *,
     loss_scale: float = 1.0,
+    batch_axis: int | None = None,
+    process_group: Any = None,
 ) -> Iterator["Tracker"]:
     """Measure per-example gradients during the forward and backward passes of a block.
 
-    Examples lie along the first axis. Several batches in one block are accumulated. `.grad` is
-    as it would be without this, and the hooks are gone when the block ends, however it ends.
+    Each backward pass is one batch, and several are accumulated. `.grad` is as it would be
+    without this, and the hooks are gone when the block ends, however it ends. Under
+    `DistributedDataParallel`, the end of the block pools all ranks, so each must run it.
 
     Args:
         model: Its trainable parameters are measured.
@@ -50,7 +59,10 @@ def track(
         loss_reduction: Whether a batch's loss is the `mean` or the `sum` of its examples'.
         norms: Also give the length of each example's gradient.
         loss_scale: What you multiply that loss by before `backward`, such as `1 / 4` when you
-            accumulate four batches, or a `GradScaler`'s scale.
+            accumulate four batches, or `scaler.get_scale()`.
+        batch_axis: The examples' axis in the model's first input. By default 0, or 1 where a
+            layer with `batch_first=False` shows that.
+        process_group: The ranks to pool, if you average gradients over them yourself.
 
     Examples:
         >>> model = nn.Linear(2, 1, bias=False)
@@ -61,80 +73,92 @@ def track(
     """
     check_choice("loss_reduction", loss_reduction, ("mean", "sum"))
     check_number("loss_scale", float(loss_scale), above=0)
-
-    def factor(examples: int) -> float:
-        return (examples if loss_reduction == "mean" else 1) / loss_scale
-
-    tracker = Tracker(model, stats, level, norms, factor)
+    if batch_axis is not None and (not isinstance(batch_axis, int) or batch_axis < 0):
+        raise InputError(f"batch_axis: expected 0, 1 or a later axis, found {batch_axis!r}.")
+    ranks.refuse_sharding(model)
+    options = _Options(level, loss_reduction, norms, float(loss_scale), batch_axis, process_group)
+    tracker = Tracker(model, stats, options)
     with contextlib.ExitStack() as hooks:
         tracker._attach(hooks)
         yield tracker
+    if tracker._group is not None:
+        tracker._settle()  # now, so that one rank alone may ask for the result
+
+
+@dataclass(frozen=True)
+class _Options:
+    level: Level
+    loss_reduction: str
+    norms: bool
+    loss_scale: float
+    batch_axis: int | None
+    process_group: Any
+
+
+@dataclass
+class _Memory:
+    """What all trackers of one model share. They are paused while one runs passes of its own."""
+
+    plans: dict[Hashable, Plan] = field(default_factory=dict)
+    is_paused: bool = False
+
+
+_MEMORIES: weakref.WeakKeyDictionary[nn.Module, _Memory] = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
 class _Batch:
-    """The calls that one backward pass will differentiate."""
+    """What is kept of one backward pass. Its checks stay on the device until the result."""
 
+    start: int  # the index of its first example among all that were tracked
     examples: int
-    start: int = 0  # the index of its first example among all that were tracked
-    may_fold: set[str] = field(default_factory=set)
-    reduced: set[str] = field(default_factory=set)
+    factor: float  # from an example's part of the gradient to the gradient of its own loss
+    totals: list[Tensor]  # by example
+    sums: list[Tensor] = field(default_factory=list)  # of each gradient, to see if it is finite
+    misfits: dict[str, Tensor] = field(default_factory=dict)
     squares: Any = 0
-    # Summation in another order, and TF32 or half precision, let two gradients differ this much.
-    tolerance: float = 1e-4
+
+    def note_gradient(self, gradient: Tensor) -> None:
+        self.sums.append(gradient.sum())
 
 
 class Tracker:
     """What `track` yields."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        stats: Sequence[str | Stat],
-        level: Level,
-        norms: bool,
-        factor: Callable[[int], float],
-    ) -> None:
-        self._model, self._level, self._norms, self._factor = model, level, norms, factor
-        self._stats = resolve(stats, level, torch)
-        self._parameters = {n: each for n, each in model.named_parameters() if each.requires_grad}
+    def __init__(self, model: nn.Module, stats: Sequence[str | Stat], options: _Options) -> None:
+        self._options, self._stats = options, resolve(stats, options.level, torch)
+        self._parameters = {name: x for name, x in model.named_parameters() if x.requires_grad}
         if not self._parameters:
             raise InputError("model: it has no trainable parameters. Set requires_grad on some.")
-        self._names = {module: name or "the model" for name, module in model.named_modules()}
-        self._open: _Batch | None = None
+        self._names: dict[Tensor, str] = {x: name for name, x in self._parameters.items()}
+        self._device = next(iter(self._names)).device.type
+        memory = self._memory = _MEMORIES.setdefault(model, _Memory())
+        self._marker = marking.Marker(model, lambda: memory.is_paused)
         self._batches: list[_Batch] = []
-        self._pending: dict[Tensor, list[tuple[_Batch, Term]]] = defaultdict(list)
         self._gradients = RunningMeans()
         self._means = {name: RunningMeans() for name in self._stats}
         self._plans: dict[str, Leaf] = {}
-        self._is_active = True
-        self._probe = Probe(model)
+        self._may_overflow = options.loss_scale > 1
         self._error: InputError | None = None
+        self._outcome: GradStats | InputError | None = None
 
     def result(self) -> GradStats:
-        """Return the statistics of all the examples so far.
+        """Return the statistics of all the examples so far, on all ranks.
+
+        With a `loss_scale` above 1, or in float16, an overflow is no error: the result's
+        `is_finite` is false, and the optimizers skip that step.
 
         Raises:
             InputError: They cannot be exact for this model, or a gradient is not finite.
         """
-        self._raise_any_error()
-        count = self._count
-
-        def complete(means: RunningMeans) -> dict[str, Tensor]:
-            return {name: means.over(count, name, each) for name, each in self._parameters.items()}
-
-        stats = {name: complete(means) for name, means in self._means.items()}
-        for name, fn in self._stats.items():
-            if fn.at_zero:
-                stats[name] = {key: each + fn.at_zero for key, each in stats[name].items()}
-        norms = torch.cat([each.squares for each in self._batches]).sqrt() if self._norms else None
-        return GradStats(
-            complete(self._gradients), stats, count, norms, self._level, self._parameters
-        )
+        outcome = self._settle()
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome
 
     def explain(self) -> list[Leaf]:
         """Return how each parameter was treated in the last batch that used it."""
-        self._raise_any_error()
+        self.result()
         return [
             self._plans.get(name, Leaf(name, "direct", "example", 0)) for name in self._parameters
         ]
@@ -143,176 +167,149 @@ class Tracker:
     def _count(self) -> int:
         return self._batches[-1].start + self._batches[-1].examples if self._batches else 0
 
-    def _raise_any_error(self) -> None:
+    @property
+    def _group(self) -> Any:
+        return self._options.process_group or self._marker.group
+
+    def _settle(self) -> GradStats | InputError:
+        if self._outcome is None:
+            self._outcome = _caught(self._own_result)
+            if self._group is not None:
+                self._outcome = _caught(functools.partial(ranks.pool, self._outcome, self._group))
+        return self._outcome
+
+    def _own_result(self) -> GradStats:
         if self._error:
             raise self._error
         if not self._batches:
             raise InputError("track: no gradient was seen. Put forward and backward in the block.")
-        if not all(batch.reduced for batch in self._batches):
+        if not all(batch.sums for batch in self._batches):
             raise InputError(
                 "track: a backward pass reached no parameter. Take gradients with respect to "
                 "inputs outside the block."
             )
+        count = self._count
+
+        def complete(means: RunningMeans) -> dict[str, Tensor]:
+            return {name: means.over(count, name, x) for name, x in self._parameters.items()}
+
+        mean = complete(self._gradients)
+        stats = {name: complete(means) for name, means in self._means.items()}
+        for name, fn in self._stats.items():
+            if fn.at_zero:
+                stats[name] = {key: x + fn.at_zero for key, x in stats[name].items()}
+        norms = None
+        if self._options.norms:
+            norms = torch.cat([batch.squares for batch in self._batches]).sqrt()
+        is_finite = self._check(norms)
+        return GradStats(
+            mean, stats, count, norms, self._options.level, self._parameters, is_finite
+        )
+
+    def _check(self, norms: Tensor | None) -> bool:
+        """Read all the checks in one wait for the device, and return whether all is finite."""
+        misfits = [pair for batch in self._batches for pair in batch.misfits.items()]
+        sums = [total for batch in self._batches for total in batch.sums]
+        device = sums[0].device
+        is_finite = torch.stack([total.to(device) for total in sums]).isfinite().all()
+        flags = torch.stack([is_finite, *(flag.to(device) for _, flag in misfits)]).tolist()
+        if flags[0] and any(flags[1:]):
+            self._memory.plans.clear()  # so that the next batch is checked in full too
+            raise planning.used_outside(misfits[flags[1:].index(True)][0])
+        if flags[0] or self._may_overflow:
+            return bool(flags[0])
+        lines = [(x.start, total) for x in self._batches for total in x.totals]
+        raise not_finite(
+            sorted(
+                {
+                    start + place
+                    for start, line in (lines if norms is None else [(0, norms)])
+                    for place in (~line.isfinite()).nonzero().flatten().tolist()
+                }
+            )
+        )
 
     def _attach(self, hooks: contextlib.ExitStack) -> None:
-        hooks.callback(setattr, self, "_is_active", False)  # hooks on outputs outlive the block
-        hooks.callback(self._probe.forget)
-        hooks.callback(self._pending.clear)
-        add = hooks.enter_context
-        add(self._model.register_forward_pre_hook(self._before_model, with_kwargs=True))
-        for module in self._names:
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                add(module.register_forward_pre_hook(self._refuse_batch_statistics))
-            if own_parameters(module):
-                # First, so that it sees the module's own output whatever other hooks return.
-                add(
-                    module.register_forward_hook(self._after_module, with_kwargs=True, prepend=True)
-                )
-        add(self._model.register_forward_hook(self._after_model))
-        for name, parameter in self._parameters.items():
-            hook = functools.partial(self._on_gradient, name)
-            add(parameter.register_hook(hook))
+        self._marker.attach(hooks)
+        marking.watch_backward(hooks, self._around_backward)
 
     @contextlib.contextmanager
-    def _paused(self) -> Iterator[None]:
-        self._is_active = False
-        try:
+    def _around_backward(self, outputs: Any) -> Iterator[None]:
+        outputs = [outputs] if isinstance(outputs, Tensor | GradientEdge) else outputs or ()
+        # torch has its own message for the others.
+        outputs = [x for x in outputs if isinstance(x, GradientEdge) or x.requires_grad]
+        with contextlib.ExitStack() as hooks:
+            if outputs:
+                self._guard(self._prepare, hooks, outputs)
             yield
-        finally:
-            self._is_active = True
 
-    @property
-    def _is_recording(self) -> bool:
-        return self._is_active and torch.is_grad_enabled()
-
-    def _batch(self, examples: int) -> _Batch:
-        """Return the open batch, or a new one if its backward pass is over."""
-        # A checkpoint runs its modules again inside the backward pass.
-        if self._open is None or (self._open in self._batches and not ModuleTracker().is_bw):
-            self._open = _Batch(examples)
-        return self._open
-
-    def _before_model(self, model: nn.Module, *arguments: Any) -> None:
-        inputs = [x for x in pytree.tree_leaves(arguments) if isinstance(x, Tensor) and x.ndim]
-        if self._is_recording and inputs and self._batch(len(inputs[0])).examples != len(inputs[0]):
-            self._open = _Batch(len(inputs[0]))
-
-    def _refuse_batch_statistics(self, module: Any, inputs: Any) -> None:
-        if torch.is_grad_enabled() and (module.training or module.running_mean is None):
-            raise InputError(
-                f"{self._names[module]}: BatchNorm in training mode mixes the examples, so none "
-                "has a gradient of its own. Call eval() on it, or use GroupNorm or LayerNorm."
-            )
-
-    def _after_module(self, module: nn.Module, positional: Any, named: Any, result: Any) -> Any:
-        if not self._is_recording:
-            return None
-        arguments = pytree.tree_map_only(Tensor, Tensor.detach, (positional, named))
-        outputs, structure = pytree.tree_flatten(result)
-        for index, output in enumerate(outputs):
-            if not (isinstance(output, Tensor) and output.requires_grad):
-                continue
-            rows = len(output) if output.ndim else 0
-            batch = self._batch(rows)
-            # A copy keeps its hook through in-place changes, which a view does not, and gets no
-            # gradient from the module's other outputs.
-            if rows == 1 < batch.examples:
-                output = output.expand(batch.examples, *output.shape[1:]).clone()
-            elif output._base is not None or output.is_leaf or len(outputs) > 1:
-                output = output.clone()
-            call = Call(module, arguments, batch.examples, rows)
-            output.register_hook(functools.partial(self._on_signal, batch, call, index))
-            if not ModuleTracker().is_bw:
-                self._probe.watch(self._names[module], output)
-            outputs[index] = output
-        return pytree.tree_unflatten(outputs, structure)
-
-    def _after_model(self, model: nn.Module, inputs: Any, result: Any) -> None:
-        if self._is_recording and self._open:
-            self._check_axes(self._open, result)
-
-    def _check_axes(self, batch: _Batch, result: Any = None) -> None:
-        leaves = pytree.tree_leaves(result)
-        results = [x for x in leaves if isinstance(x, Tensor) and x.requires_grad]
-        with self._paused():
-            batch.may_fold |= self._probe.run(results, batch.examples, self._refuse)
-
-    def _on_signal(self, batch: _Batch, call: Call, output: int, signal: Tensor | None) -> None:
-        if not self._is_active or signal is None:
-            return
-        if batch not in self._batches:
-            self._check_axes(batch)  # of parts that were called without the model
-        self._defer_errors(self._keep_terms, batch, call, output, signal)
-
-    def _on_gradient(self, name: str, gradient: Tensor | None) -> None:
-        if self._is_active and gradient is not None:
-            self._defer_errors(self._reduce, name, gradient)
-
-    def _refuse(self, error: InputError) -> None:
-        if self._is_active:
-            self._error = self._error or error
-
-    def _defer_errors(self, work: Callable[..., None], *arguments: Any) -> None:
+    def _guard(self, work: Callable[..., None], *arguments: Any) -> None:
         """Keep an error for `result`, so that the backward pass ends and `.grad` is whole."""
-        device = arguments[-1].device.type
-        with self._paused(), torch.no_grad(), torch.autocast(device, enabled=False):
-            try:
-                if self._error is None:
-                    work(*arguments)
-            except InputError as error:
-                self._error = error
-
-    def _keep_terms(self, batch: _Batch, call: Call, output: int, signal: Tensor) -> None:
-        if batch not in self._batches:
-            batch.start = self._count
-            self._batches.append(batch)
-        owner = self._names[call.module]
-        check_shape(owner, call, signal, may_fold=owner in batch.may_fold)
-        precision = max(torch.finfo(signal.dtype).eps, 1e-3 if signal.is_cuda else 0)
-        batch.tolerance = max(batch.tolerance, 4 * precision)
+        if self._memory.is_paused or self._error:
+            return
+        self._memory.is_paused = True
         try:
-            terms = call.terms(output, widen(signal) * self._factor(batch.examples))
-        except RuntimeError as error:
-            raise InputError(
-                f"{owner}: it cannot be run again on single examples "
-                f"({str(error).partition('.')[0]}). Turn off any dropout inside it, or freeze "
-                "its own parameters."
-            ) from error
-        for name, parameter in own_parameters(call.module).items():
-            self._pending[parameter].append((batch, terms[name]))
+            if torch.is_grad_enabled() or torch.is_autocast_enabled(self._device):
+                with torch.no_grad(), torch.autocast(self._device, enabled=False):
+                    work(*arguments)
+            else:  # the usual case in a hook, where entering those would take longer than some work
+                work(*arguments)
+        except InputError as error:
+            self._error, self._outcome = error, None
+        finally:
+            self._memory.is_paused = False
 
-    def _reduce(self, name: str, gradient: Tensor) -> None:
-        pending = self._pending.pop(self._parameters[name], [])
-        if not pending:
-            raise _used_outside(name)
-        batch = pending[0][0]
-        if name in batch.reduced or any(other is not batch for other, _ in pending):
-            raise InputError(
-                f"{name}: its gradient came in several parts. Follow each batch's forward pass "
-                "with one backward pass, and checkpoint with use_reentrant=False."
-            )
-        batch.reduced.add(name)
+    def _prepare(self, hooks: contextlib.ExitStack, outputs: Sequence[Any]) -> None:
+        graph, options = Graph(outputs, self._marker), self._options
+        reached = [parameter for parameter in self._names if parameter in graph.leaves]
+        if not reached:  # another model's pass
+            return
+        self._outcome = None
+        plan, examples, is_new = planning.find_plan(
+            graph, self._memory.plans, self._names, options.batch_axis
+        )
+        factor = (examples if options.loss_reduction == "mean" else 1) / options.loss_scale
+        # Scaling the results instead spares a pass over every signal.
+        is_late = self._stats.keys() <= POWERS.keys()
+        backward = Backward(graph, plan, examples, 1.0 if is_late else factor)
+        backward.attach(hooks, self._guard)
+        batch = _Batch(self._count, examples, factor, backward.totals)
+        self._batches.append(batch)
+        for parameter in reached:
+            hook = functools.partial(self._guard, self._reduce, backward, batch, parameter, is_new)
+            hooks.enter_context(parameter.register_hook(hook))
+
+    def _reduce(
+        self, backward: Backward, batch: _Batch, parameter: Tensor, is_new: bool, gradient: Any
+    ) -> None:
+        if gradient is None:
+            return
+        name, examples = self._names[parameter], batch.examples
+        terms, is_plain = backward.take_terms(parameter)
+        if not terms:
+            raise planning.used_outside(name)
+        self._may_overflow |= backward.has_float16
         # The product is also a copy, which later changes to `.grad` cannot reach.
-        gradient = widen(gradient.to_dense()) * (self._factor(batch.examples) / batch.examples)
-        terms = [term for _, term in pending]
-        reducer = Reducer(terms, gradient, batch.examples, self._stats, self._level)
-        if not reducer.adds_up(batch.tolerance):
-            if gradient.isfinite().all():
-                raise _used_outside(name)
-            places = (~reducer.squared_norms().isfinite()).nonzero().flatten()
-            raise not_finite((places + batch.start).tolist())
-        sums, squares = reducer.reduce(norms=self._norms)
-        self._gradients.add(name, gradient, batch.start, batch.examples)
-        for stat, total in sums.items():
-            self._means[stat].add(name, total.div_(batch.examples), batch.start, batch.examples)
+        gradient = widen(gradient.to_dense()) * (batch.factor / examples)
+        batch.note_gradient(gradient)
+        rest = batch.factor / backward.factor
+        reducer = Reducer(terms, gradient, examples, self._stats, self._options.level, rest)
+        # On a CPU, torch's own gradient of a norm layer is summed in half precision, and drifts.
+        is_rough = backward.precision > 1e-4 and reducer.rule == "direct" and not gradient.is_cuda
+        if not is_plain or (is_new and not is_rough):
+            # Summation in another order, and TF32 or half precision, let two gradients differ.
+            batch.misfits[name] = reducer.misfit(max(1e-4, 4 * backward.precision))
+        means, squares = reducer.reduce(norms=self._options.norms)
+        self._gradients.add(name, gradient, batch.start, examples)
+        for stat, mean in means.items():
+            self._means[stat].add(name, mean, batch.start, examples)
         if squares is not None:
             batch.squares = batch.squares + squares
         self._plans[name] = reducer.plan(name)
 
 
-def _used_outside(name: str) -> InputError:
-    return InputError(
-        f"{name}: its per-example gradients do not add up to its gradient, so it is used outside "
-        "its module's forward, or that ran before the block. Use it only by calling a module "
-        "that owns it, and put a penalty on weights into the optimizer's weight_decay."
-    )
+def _caught(work: Callable[[], GradStats]) -> GradStats | InputError:
+    try:
+        return work()
+    except InputError as error:
+        return error

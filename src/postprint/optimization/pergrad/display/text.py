@@ -1,4 +1,4 @@
-"""Results as the commands print them."""
+"""Results as text."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,0 +1,148 @@
+"""What a tracked block changes: forward hooks that mark the graph, and a look at each loss."""
+
+# torch annotates only some of its methods.
+# mypy: allow-untyped-calls
+
+import contextlib
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+from torch.utils import checkpoint
+
+from postprint.core.errors import InputError
+from . import layers, ranks
+from .calls import Call, flatten
+from .graph import Entry, Site, mark
+
+
+class Marker:
+    """Marks the outputs of a model's layers in autograd's graph. No value or shape is changed.
+
+    Attributes:
+        group: The process group of a `DistributedDataParallel` that ran them, if one did.
+    """
+
+    def __init__(self, model: nn.Module, is_paused: Callable[[], bool]) -> None:
+        self._model, self._is_paused = model, is_paused
+        self._entry: Entry | None = None
+        self.group: Any = None
+
+    def attach(self, hooks: contextlib.ExitStack) -> None:
+        """Hook the model, until the stack is closed."""
+        add, model = hooks.enter_context, self._model
+        add(model.register_forward_pre_hook(self._before_model, with_kwargs=True))
+        for path, module in model.named_modules():
+            name = path or "the model"
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                add(module.register_forward_pre_hook(functools.partial(_refuse_batch_norm, name)))
+            if layers.is_sequence_first(module):
+                add(module.register_forward_pre_hook(self._before_sequences, with_kwargs=True))
+            if parameters := layers.own_parameters(module):
+                # First, so that it sees the module's own output whatever other hooks return.
+                hook = functools.partial(self._after_module, name, parameters)
+                add(module.register_forward_hook(hook, with_kwargs=True, prepend=True))
+        add(model.register_forward_hook(self._after_model, always_call=True))
+
+    @property
+    def _is_recording(self) -> bool:
+        return torch.is_grad_enabled() and not self._is_paused()
+
+    def _before_model(self, model: nn.Module, *arguments: Any) -> None:
+        if self._is_recording:
+            self._entry = Entry(_tensors(arguments))
+
+    def _before_sequences(self, module: nn.Module, *arguments: Any) -> None:
+        for inputs in _tensors(arguments)[:1]:
+            if self._entry and (size := layers.sequence_first_size(module, inputs)):
+                self._entry.sequence_first.add(size)
+
+    def _after_model(self, model: nn.Module, inputs: Any, result: Any) -> None:
+        entry, self._entry = self._entry, None
+        for tensor in _tensors(result) if entry else ():
+            if tensor.grad_fn:
+                mark(tensor, self, Site(tensor.shape, entry))
+
+    def _after_module(
+        self,
+        name: str,
+        parameters: Any,
+        module: nn.Module,
+        positional: Any,
+        named: Any,
+        result: Any,
+    ) -> Any:
+        if not self._is_recording:
+            return None
+        self.group = self.group or ranks.running_group()
+        call = Call(name, module, parameters, (positional, named))
+        outputs, structure = flatten(result)
+        for index, output in enumerate(outputs):
+            if not (isinstance(output, Tensor) and output.requires_grad):
+                continue
+            marked, base = output, output._base
+            # An in-place change takes a view out of the graph, but leaves its base or a copy. A
+            # copy also gets no gradient from the module's other outputs, and bears no other mark.
+            if call.layer and base is not None and base.is_contiguous() and output.is_contiguous():
+                marked = base
+            elif base is not None or not call.layer:
+                marked = outputs[index] = output.clone()
+            mark(marked, self, Site(output.shape, self._entry, call, index))
+        if isinstance(result, Tensor):
+            return outputs[0]
+        return pytree.tree_unflatten(outputs, structure)
+
+
+def watch_backward(
+    hooks: contextlib.ExitStack, around: Callable[[Any], AbstractContextManager[None]]
+) -> None:
+    """Run each backward pass inside `around(loss)`, until the stack is closed.
+
+    torch has no hook that sees a loss before its graph is used up, so its two entries are wrapped.
+    """
+
+    def wrap(original: Callable[..., Any], first: str) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def wrapper(*positional: Any, **named: Any) -> Any:
+            with around(positional[0] if positional else named.get(first)):
+                return original(*positional, **named)
+
+        return wrapper
+
+    for name, first in (("backward", "tensors"), ("grad", "outputs")):
+        _replace(hooks, torch.autograd, name, wrap(getattr(torch.autograd, name), first))
+    # A reentrant checkpoint hides its layers from the graph. The other kind has the same gradients.
+    reentrant = checkpoint.CheckpointFunction.apply
+
+    def visibly(function: Any, preserve_rng_state: bool, *arguments: Any) -> Any:
+        if not any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
+            return reentrant(function, preserve_rng_state, *arguments)  # which then has none
+        return checkpoint.checkpoint(
+            function, *arguments, use_reentrant=False, preserve_rng_state=preserve_rng_state
+        )
+
+    _replace(hooks, checkpoint.CheckpointFunction, "apply", staticmethod(visibly))
+
+
+def _replace(hooks: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+    if name in vars(owner):
+        hooks.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        hooks.callback(delattr, owner, name)
+    setattr(owner, name, value)
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Tensor) and leaf.ndim]
+
+
+def _refuse_batch_norm(name: str, module: Any, inputs: Any) -> None:
+    if torch.is_grad_enabled() and (module.training or module.running_mean is None):
+        raise InputError(
+            f"{name}: BatchNorm in training mode mixes the examples, so none has a gradient of "
+            "its own. Call eval() on it, or use GroupNorm or LayerNorm."
+        )
