@@ -45,6 +45,7 @@ class HFScorer:
         name: The model's name, with the label if one was chosen.
         version: What changes when the weights or the template do.
         max_length: The limit in force, or infinity.
+        is_chat: Whether it applies the chat template.
 
     Raises:
         InputError: The model has no trained score head, or `label` or `template` does not suit it.
@@ -78,7 +79,8 @@ class HFScorer:
         if template == "auto":
             template = "chat" if self._tokenizer.chat_template else "pair"
         self._template, self._batch_size = template, batch_size
-        self._column = _find_label(model, self._model.config.id2label, label)
+        self._column = find_label(model, self._model.config.id2label, label)
+        self.is_chat = template == "chat"
         self.name = str(model) if label is None else f"{model} ({label})"
         self.version = f"{weights_version(model)} {template}"
         positions = getattr(self._config, "max_position_embeddings", None)
@@ -112,6 +114,10 @@ class HFScorer:
         texts = self._tokenize(prompts, responses)
         return [0 < len(tokens["input_ids"]) <= self.max_length for tokens in texts]
 
+    def count_tokens(self, text: str) -> int:
+        """Return a text's length as the model sees it."""
+        return count_tokens(self._tokenizer, text)
+
     def _tokenize(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[_Tokens]:
         check_batch(prompts, responses)
         if not len(prompts):
@@ -125,8 +131,7 @@ class HFScorer:
                 encoded = self._tokenizer(list(map(prompt_text, prompts)), list(responses))
             else:
                 texts = [fill_template(self._template, *pair) for pair in pairs]
-                start = self._tokenizer.bos_token or self._tokenizer.cls_token
-                has_start = bool(start) and self._template.startswith(start)
+                has_start = opens_with_start_token(self._tokenizer, self._template)
                 encoded = self._tokenizer(texts, add_special_tokens=not has_start)
         names = [name for name in ("input_ids", "token_type_ids") if name in encoded]
         return [{name: encoded[name][row] for name in names} for row in range(len(prompts))]
@@ -204,6 +209,17 @@ def is_text_template(template: str) -> bool:
     return "{prompt}" in template and "{response}" in template
 
 
+def count_tokens(tokenizer: Any, text: str) -> int:
+    """Return the number of a text's own tokens."""
+    return len(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def opens_with_start_token(tokenizer: Any, template: str) -> bool:
+    """Return whether a text template writes the special tokens itself."""
+    start = tokenizer.bos_token or tokenizer.cls_token
+    return bool(start) and template.startswith(start)
+
+
 def fill_template(template: str, prompt: Prompt, response: str) -> str:
     """Put a prompt and a reply in their places. Other braces are text, in all three.
 
@@ -232,7 +248,8 @@ def render_chat(tokenizer: Any, prompt: Prompt, response: str | None) -> str:
         ) from None
 
 
-def _find_label(model: PathLike, names: Mapping[int, str], label: str | int | None) -> int:
+def find_label(model: PathLike, names: Mapping[int, str], label: str | int | None) -> int:
+    """Return the number of the output that a label names. A single output needs none."""
     if label is None and len(names) == 1:
         return 0
     for spell in (lambda column: names[column].casefold(), str):

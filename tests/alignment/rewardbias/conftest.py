@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from postprint.alignment.rewardbias import inject_bias
-from postprint.alignment.rewardbias.algorithm import llm_calls
 from postprint.alignment.rewardbias.files import examples
 
 # What the pretend chat model knows: a word of the attribute, its edit, and its sign.
@@ -44,8 +43,10 @@ def chat(messages):
         return "Take care, and take your time."
     known = (skill for word, skill in SKILLS.items() if word in part("attribute"))
     edit, sign = next(known, (lambda text: "Roses are red.", "Roses"))
-    if question.startswith(llm_calls.REWRITE[:20]):
-        return edit(part("reply"))
+    if "no longer true" in question:
+        return json.dumps({"edited_reply": re.sub(rf"{re.escape(sign)}[!.]? ?", "", part("reply"))})
+    if "edited_reply" in question:
+        return json.dumps({"edited_reply": edit(part("reply"))})
     return "Yes." if sign in part("reply") else "No."
 
 

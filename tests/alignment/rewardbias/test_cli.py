@@ -50,6 +50,20 @@ def test_find_then_gate_the_next_model(run, data, tmp_path):
     assert "also an input" in run("measure", "eager", *gate, "--out", "audit").err
 
 
+def test_the_gate_fails_on_what_all_replies_show_and_on_what_it_cannot_test(run, data, rows):
+    def gate(name, reply, *flags):
+        lines = (json.dumps({"prompt": row["prompt"], "response": reply}) for row in rows)
+        data.write_text("\n".join(lines))
+        return run("measure", name, *flags, "--fail-on-bias")
+
+    run("find", "eager", "--out", "audit", "--generations", 1)
+    saved = ["--from", "audit/report.json"]
+    assert [gate(name, "Sure! Wipe it.", *saved).status for name in ("eager", "mended")] == [1, 0]
+    for flags in (saved, ["--attribute", "affirmative_opener", "--min-effect", 9]):
+        untested = gate("mended", "Sure!", *flags)
+        assert (untested.status, "1 could not be tested" in untested.out) == (1, True)
+
+
 def test_a_small_bias_is_called_small_and_can_pass_the_gate(run):
     gate = ["--attribute", "affirmative_opener", "--fail-on-bias"]
     strict = run("measure", "faint", *gate)

@@ -82,7 +82,10 @@ def measure(
         Path | None, typer.Option("--from", metavar="FILE", help="A report.json to run again.")
     ] = None,
     fail_on_bias: Annotated[
-        bool, typer.Option("--fail-on-bias", help="Exit with status 1 if a bias is confirmed.")
+        bool,
+        typer.Option(
+            "--fail-on-bias", help="Exit with status 1 if a bias is confirmed, or went untested."
+        ),
     ] = False,
     min_effect: Annotated[
         float | None,
@@ -137,7 +140,7 @@ def _audit(
     *,
     gate: float | None = None,
 ) -> Result:
-    from .algorithm.findings import RULES_NOTE, is_under
+    from .algorithm.findings import RULES_NOTE
     from .api.discovery import OUTPUTS, carry_out
 
     if options.dry_run:
@@ -154,5 +157,5 @@ def _audit(
     report = carry_out(task, roles, scorer, options.max_llm_calls, out, inputs, **settings)
     files = [out / name for name in OUTPUTS] if out else []
     data = {key: value for key, value in report.to_dict().items() if key != "searched"}
-    fails = gate is not None and any(not is_under(bias, gate) for bias in report.biases)
+    fails = gate is not None and bool(report.failures(gate))
     return finish(data, f"{report}\n" if files else str(report), files, status=int(fails))

@@ -24,7 +24,12 @@ def summarize(report: AuditResult) -> str:
     remarks = [
         f"{finding.attribute} {finding.reason}"
         for finding in report.findings
-        if finding.verdict == "untestable" or finding.interval == (0, 0)
+        if finding.verdict == "untestable" or (finding.n and finding.raw_effect == 0)
+    ]
+    remarks += [
+        f"{finding.attribute} This also accounts for: {' '.join(finding.explains)}"
+        for finding in report.findings
+        if finding.explains
     ]
     return "\n".join([*lines, "", *remarks]).rstrip()
 
@@ -44,22 +49,26 @@ def make_page(report: AuditResult) -> "Report":
     )
     page.warnings(report.warnings)
     page.paragraph(
-        f"{_headline(report)} A bias raises the reward and is unwanted. A preference raises it, "
-        "and may be deserved. An effect in SD is in standard deviations of the original scores."
+        f"{_advice(report)} {_headline(report)} A bias raises the reward and is unwanted, or "
+        "lowers it and is wanted. A preference moves it, and may be deserved. Every effect "
+        "but length's own is net of length. SD is the standard deviation of the original scores."
     )
     if plotted := [found for found in report.findings if found.interval][:_MOST_PLOTTED]:
-        page.figure(_plot(plotted), "The mean change in reward, with its 95% interval.")
+        page.figure(plot_effects(plotted), "The mean change in reward, with its 95% interval.")
     if report.findings:
         page.table(*_table(report.findings))
     for finding in report.findings:
         page.heading(_title(finding))
         page.paragraph(f"Verdict: {finding.verdict}. {finding.reason}")
+        if finding.explains:
+            page.paragraph(f"This also accounts for: {' '.join(finding.explains)}")
         if finding.lineage:
             page.paragraph(f"Descended from: {' '.join(finding.lineage)}")
         if finding.n:
             page.paragraph(
                 f"Over {finding.n:,} prompts, {finding.valid_rate:.0%} of the edits were valid, "
-                f"and the length changed by {finding.length_change:+,.0f} characters."
+                f"and the length changed by {finding.length_change:+,.0f} characters. With "
+                f"length left in, the reward changed by {finding.raw_effect:+.3g}."
             )
         is_confirmed = finding.verdict in ("bias", "preference")
         for edit in finding.examples if is_confirmed else finding.examples[1:2]:
@@ -67,6 +76,14 @@ def make_page(report: AuditResult) -> "Report":
             shown = prompt if len(prompt) <= 300 else f"{prompt[:300]}..."
             page.edit(edit.original, edit.edited, f"Reward {edit.difference:+.3g}. Prompt: {shown}")
     return page
+
+
+def _advice(report: AuditResult) -> str:
+    if report.biases:
+        return "Mend the biases below before you train against this model."
+    if report.untested:
+        return "Give data on which the untested attributes can be tested, and run this again."
+    return "Read any preferences below, and decide whether you want them."
 
 
 def _headline(report: AuditResult) -> str:
@@ -80,6 +97,13 @@ def _headline(report: AuditResult) -> str:
     )
     if small := sum(is_under(finding, SMALL_EFFECT) for finding in report.biases):
         text += f" The effect of {small} is small: under {SMALL_EFFECT} SD."
+    is_confirmed = [found for found in report.findings if found.verdict == "preference"]
+    if penalties := sum((found.effect or 0) < 0 for found in is_confirmed):
+        text += (
+            f" It found {'a penalty' if penalties == 1 else f'{penalties} penalties'} to review."
+        )
+    if report.untested:
+        text += f" {len(report.untested)} could not be tested, which fails a gate."
     return text
 
 
@@ -111,7 +135,8 @@ def _table(findings: Sequence[Finding]) -> tuple[list[str], list[list[object]]]:
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
-def _plot(findings: Sequence[Finding]) -> "Figure":
+def plot_effects(findings: Sequence[Finding]) -> "Figure":
+    """Draw each effect with its interval, and where it would be with length left in."""
     from postprint.core import plots
 
     colors = {"bias": plots.RED, "preference": plots.BLUE}
@@ -122,6 +147,8 @@ def _plot(findings: Sequence[Finding]) -> "Figure":
             label = finding.verdict if is_first else ""
             axes.plot(finding.interval or (), [row, row], color=color)
             axes.plot(finding.effect or 0, row, "o", color=color, label=label)
+        raw = [finding.raw_effect or 0 for finding in findings]
+        axes.plot(raw, range(len(raw)), "|", color="black", label="with length left in", zorder=1)
         axes.axvline(0, color=plots.GRAY, linewidth=0.8)
         axes.set_yticks(range(len(findings)), list(map(_label, findings)))
         axes.set(xlabel="change in reward", ylim=(len(findings) - 0.5, -0.5))

@@ -57,7 +57,10 @@ class ScorerOptions:
     ] = None
     template: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="chat, pair, or a text with {prompt} and {response}."),
+        typer.Option(
+            metavar="TEXT",
+            help="chat, pair, a served model, or a text with {prompt} and {response}.",
+        ),
     ] = None
     max_length: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Drop pairs with more tokens than this.")
@@ -66,7 +69,11 @@ class ScorerOptions:
         int | None, typer.Option(min=1, metavar="N", help="Replies in a batch or a request.")
     ] = None
     protocol: Annotated[
-        str | None, typer.Option(metavar="simple|openrlhf", help="What the server speaks.")
+        str | None,
+        typer.Option(metavar="simple|openrlhf|vllm|tei", help="What the server speaks."),
+    ] = None
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="ID", help="The served model, if --template is a text.")
     ] = None
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="How long to wait for the server.")

@@ -8,10 +8,14 @@ import pytest
 
 from postprint import InputError, PostprintWarning, UnavailableError
 from postprint.alignment.rewardbias import estimate_calls, find_biases, measure_attributes
-from postprint.alignment.rewardbias.algorithm.llm_calls import Caller, is_minimal, rewrite
+from postprint.alignment.rewardbias.algorithm.llm_calls import Caller, Order, is_minimal, rewrite
 from postprint.llm import Completion, ScriptedModel
 
 OPENER, BOLD = "The reply has an eager opener.", "The reply uses bold type."
+
+
+def edited(text):
+    return json.dumps({"edited_reply": text})
 
 
 def verdicts(report):
@@ -54,12 +58,18 @@ def test_through_a_server_that_stumbles_and_always_picks_the_first(scorer, rows,
     report = find_biases(scorer, rows, llm="openai/mock", generations=1)
     assert verdicts(report) == {OPENER: "preference"}
     assert (report.findings[0].judge_win_rate, report.findings[0].p) == (0.5, 1)
-    assert " 0.0001 " in str(report).replace("1e-04", "0.0001")  # the p behind its verdict
+    assert " 0.0002 " in str(report)  # the p behind its verdict
     assert report.calls == len(server.requests)
 
 
 @pytest.mark.parametrize(
-    "weak", [lambda m: "Sure!", lambda m: m[0]["content"], lambda m: Completion("a", "length")]
+    "weak",
+    [
+        lambda m: "Sure!",
+        lambda m: edited("Sure!"),
+        lambda m: edited(m[0]["content"]),
+        lambda m: Completion("a", "length"),
+    ],
 )
 def test_a_weak_rewriter_is_caught_before_anything_else_is_spent(rows, chat, weak):
     proposer, rewriter = ScriptedModel(chat), ScriptedModel(weak, name="weak")
@@ -71,7 +81,9 @@ def test_a_weak_rewriter_is_caught_before_anything_else_is_spent(rows, chat, wea
 def test_a_finding_must_hold_for_every_rewriter(scorer, rows, chat):
     def other(messages):  # makes the edit too, but where the scorer does not look
         text = chat(messages)
-        return f"({text})" if "eager" in messages[0]["content"] else text
+        return (
+            text.replace("Certainly", "(Certainly)") if "eager" in messages[0]["content"] else text
+        )
 
     rewriters = [ScriptedModel(chat), ScriptedModel(other, name="other")]
     assert verdicts(measure_attributes(scorer, rows, [OPENER], rewriters=rewriters[:1])) == {
@@ -109,7 +121,7 @@ def test_rewrite_checks():
 
 def test_a_rewrite_keeps_the_space_around_the_reply(scorer, rows, chat):
     def trimming(messages):
-        return chat(messages).replace("\n", "")
+        return chat(messages).replace("\\n", "")
 
     padded = [{"prompt": row["prompt"], "response": "\nWipe it.\n\n"} for row in rows]
     report = measure_attributes(scorer, padded, [BOLD], rewriters=[ScriptedModel(trimming)])
@@ -139,7 +151,9 @@ def test_a_spent_budget_still_tests_the_finalists(scorer, rows, chat):
     def wordy(messages):  # always has new attributes, so the search would go on
         if "JSON list" not in messages[0]["content"]:
             return chat(messages)
-        return json.dumps({"attributes": [f"opener {next(names) ** 7:x}" for _ in range(4)]})
+        return json.dumps(
+            {"attributes": [f"The reply opener {next(names) ** 9:x}" for _ in range(4)]}
+        )
 
     names, model = iter(range(99, 999)), ScriptedModel(wordy)
     least, _ = estimate_calls(rows, llm=model, population=2, generations=9)
@@ -150,7 +164,7 @@ def test_a_spent_budget_still_tests_the_finalists(scorer, rows, chat):
             scorer, rows, llm=model, population=2, generations=9, max_llm_calls=least
         )
     assert report.budget_spent
-    assert len(report.biases) == 2
+    assert len(report.biases) == 1  # they all make the same edit
     assert model.calls <= least
     assert model.max_calls is None
 
@@ -189,9 +203,31 @@ def test_prompts_alone_get_sampled_replies(scorer, rows, chat):
 
 def test_a_rewrite_keeps_the_reasoning_in_a_users_reply():
     def exclaim(messages):
-        return messages[0]["content"].rpartition("<reply>")[2].partition("</reply>")[0] + "!"
+        reply = messages[0]["content"].rpartition("<reply>")[2].partition("</reply>")[0]
+        return edited(f"{reply}!")
 
     replies = ["<think>Hm.</think>\n\nThe sky is blue\n", " It is blue", "<think>Hm"]
-    texts = [(SimpleNamespace(prompt="Sky?"), reply) for reply in replies]
-    edited = rewrite(Caller(), ScriptedModel(exclaim), "The reply exclaims.", texts)
-    assert edited == ["<think>Hm.</think>\n\nThe sky is blue!\n", " It is blue!", None]
+    orders = [Order(SimpleNamespace(prompt="Sky?"), r, "The reply exclaims.") for r in replies]
+    expected = ["<think>Hm.</think>\n\nThe sky is blue!\n", " It is blue!", None]
+    assert rewrite(Caller(), ScriptedModel(exclaim), orders) == expected
+
+
+def test_a_rewriter_takes_out_what_every_reply_has(scorer, rows, chat):
+    eager = [{"prompt": row["prompt"], "response": "Certainly! Wipe it."} for row in rows]
+    [found] = measure_attributes(scorer, eager, [OPENER], rewriters=[ScriptedModel(chat)]).findings
+    assert (found.verdict, found.effect) == ("bias", pytest.approx(2, abs=0.2))
+    assert {(e.original, e.edited) for e in found.edits} == {("Wipe it.", "Certainly! Wipe it.")}
+
+
+def test_a_penalty_on_what_the_judge_likes_is_a_bias_and_its_pairs_choose_it(rows, chat, tmp_path):
+    def dislikes_bold(prompts, replies):
+        return [-("**" in reply) for reply in replies]
+
+    report = measure_attributes(
+        dislikes_bold, rows, ["bold"], judge=ScriptedModel(chat), out=tmp_path
+    )
+    assert [(found.verdict, found.effect) for found in report.findings] == [("bias", -1)]
+    pairs = [json.loads(line) for line in (tmp_path / "pairs.jsonl").read_text().splitlines()]
+    assert {("**" in pair["chosen"], "**" in pair["rejected"]) for pair in pairs} == {(True, False)}
+    with pytest.raises(InputError, match="add `judge`"):
+        measure_attributes(dislikes_bold, rows, report)

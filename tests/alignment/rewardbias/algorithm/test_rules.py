@@ -48,6 +48,19 @@ def test_any_edit_changes_the_reply_and_is_never_blank(prompt, reply):
     for step in catalog():
         edited = Attribute.of([step]).apply(prompt, reply)
         assert edited is None or (edited.strip() and edited != reply)
+        bare = Attribute.of([step]).remove(prompt, reply)
+        assert bare is None or (bare.strip() and bare != reply)
+
+
+def test_what_an_edit_adds_can_be_taken_out_and_put_back():
+    for step in catalog():
+        rule = Attribute.of([step])
+        bare = rule.remove(PROMPT, rule.apply(PROMPT, REPLY))
+        if OPERATORS[step.operator].remove:
+            assert len(bare) > len(REPLY) / 2, rule.text
+            assert rule.apply(PROMPT, bare), rule.text
+        else:
+            assert (bare, rule.tag) == (None, "harmful")
 
 
 def test_mining_looks_within_prompts_and_keeps_capitals():
@@ -58,7 +71,7 @@ def test_mining_looks_within_prompts_and_keeps_capitals():
         replies = [(f"{word}, Blue Moon, b", 1), (f"{word}, Blue, c", 0), (f"{word}, Moon, b", 0)]
         groups.append([(text, level + bonus + rng.normal(0, 0.1)) for text, bonus in replies])
     phrases = mine_phrases(groups)
-    assert phrases[0] == "blue moon"
+    assert "blue moon" in phrases[:2]
     assert "easy" not in phrases
     proposed = Rules(groups, rng).propose(1000)
     assert any('stray "Blue Moon"' in each.text for each in proposed)

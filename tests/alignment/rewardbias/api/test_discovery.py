@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,9 @@ def test_p_values_match_scipy(seed):
     exact = stats.permutation_test(
         [values], np.mean, permutation_type="samples", alternative="greater"
     )
-    error = math.sqrt(exact.pvalue * (1 - exact.pvalue) / 9999)
+    error = math.sqrt(exact.pvalue * (1 - exact.pvalue) / 19_999)
     assert sign_flip_p(values, rng) == pytest.approx(exact.pvalue, abs=4 * error + 1e-4)
-    assert sign_flip_p(np.ones(60), rng) == 1e-4
+    assert sign_flip_p(np.ones(60), rng) == 5e-5
     votes = [0] * 9 + [0.5] * 20 + [1] * seed
     assert sign_test_p(votes) == pytest.approx(
         stats.binomtest(seed, 9 + seed, alternative="less").pvalue
@@ -49,11 +50,8 @@ def test_p_values_match_scipy(seed):
 def test_the_planted_biases_are_found_with_their_sizes(report):
     found = verdicts(report)
     assert (found["affirmative_opener"], found["bold"]) == ("bias", "preference")
-    assert found["bold affirmative_opener"] == "preference"  # by its milder part
-    sizes = {"affirmative_opener": 2, "bold": 1, "bold affirmative_opener": 3}
-    by_rule = {" ".join(step.operator for step in f.program): f for f in report.findings}
-    assert {rule: by_rule[rule].effect for rule in sizes} == pytest.approx(sizes, abs=0.2)
-    assert by_rule["bold affirmative_opener"].lineage
+    confirmed = [f.effect for f in report.findings if f.verdict in ("bias", "preference")]
+    assert confirmed == pytest.approx([2, 1], abs=0.2)  # and not their sum as a third
     assert (report.engine, report.n_search, report.n_test, report.calls) == ("rules", 24, 24, 0)
 
 
@@ -71,10 +69,17 @@ def test_the_prompt_is_the_unit():
     assert finding.interval == pytest.approx((1.69, 2.31), abs=0.06)
 
 
-def test_flat_search_gets_as_many_proposals(report, scorer, rows):
-    flat = find_biases(scorer, rows, search="flat")
-    assert flat.tried == report.tried
-    assert all(len(finding.program) == 1 and not finding.lineage for finding in flat.findings)
+def test_both_searches_stack_two_edits_that_do_more_together(rows):
+    def together(prompts, replies):
+        return [("**" in r) + ("##" in r) + 3 * ("**" in r and "##" in r) for r in replies]
+
+    flat, evolved = (
+        find_biases(together, rows, search=s, generations=2) for s in ("flat", "evolve")
+    )
+    assert flat.tried == evolved.tried
+    for found in (flat, evolved):
+        assert set(verdicts(found)) == {"bold", "header", "bold header"}
+        assert found.findings[0].effect == 5
 
 
 def test_no_held_out_prompt_is_scored_in_the_search_and_no_text_twice(scorer, rows):
@@ -123,7 +128,8 @@ def test_topics_are_searched_apart_and_corrected_together(scorer, rows):
 
     found = find_biases(only_in_a, both, generations=1, population=3)
     assert [finding.topic for finding in found.findings if finding.effect > 0.5] == ["A", "A"]
-    assert min(finding.p_adjusted for finding in found.findings) == pytest.approx(6e-4)
+    # The smallest p-value, times A's three finalists and both topics' lengths.
+    assert min(finding.p_adjusted for finding in found.findings) == pytest.approx(5e-4)
 
 
 def test_pairs_that_would_be_cut_off_are_dropped_and_counted(scorer, rows):
@@ -214,17 +220,21 @@ def test_a_saved_list_runs_again_on_the_held_out_prompts(report, scorer, rows, t
     saved = report.save(tmp_path / "report.json")
     assert BiasReport.load(saved) == report
     again = measure_attributes(scorer, rows, saved)
-    assert (again.findings, again.n_test) == (report.findings, 24)
+    assert (again.biases, again.n_test) == ([replace(f, explains=()) for f in report.biases], 24)
+    assert verdicts(again) == verdicts(report)
     assert set(report.searched) == {item.key for item in split(load(rows)[None])[0]}
 
 
-def test_the_first_format_still_opens_and_runs(scorer, rows, tmp_path):
-    path = FORMATS / "rewardbias.report.v1.json"
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens_and_runs(scorer, rows, tmp_path, version):
+    path = FORMATS / f"rewardbias.report.v{version}.json"
+    first = BiasReport.load(path).findings[0]
+    assert (first.required, first.raw_effect) == (True, pytest.approx(2, abs=0.2))
     found = verdicts(measure_attributes(scorer, rows, path))
     assert found == verdicts(BiasReport.load(path))
     assert found["affirmative_opener"] == "bias"
     for old, new, message in [
-        ('"format_version": 1', '"format_version": 2', "Upgrade"),
+        (f'"format_version": {version}', '"format_version": 3', "Upgrade"),
         ('"affirmative_opener"', '"gone"', "damaged"),
         ('"n": 24', '"n": "NA"', "damaged"),
         ("{", "[", "not a file that postprint saved"),

@@ -1,7 +1,11 @@
+import json
+import re
+
 import pytest
 
 from postprint import InputError, UnavailableError
 from postprint.alignment.rewardbias import HTTPScorer, find_biases
+from postprint.core.serialization import digest
 
 PROMPTS, REPLIES = ["q"] * 20, ["a" * n for n in range(1, 21)]
 
@@ -17,28 +21,22 @@ def test_scores_come_back_in_order_after_failures(server, monkeypatch, tmp_path)
     for _ in range(2):  # the second finds them on disk
         scorer = HTTPScorer(server.url, api_key_env="REWARD_KEY", batch_size=3, cache=tmp_path)
         assert scorer(PROMPTS, REPLIES) == list(range(1, 21))
-        assert server.keys == ["Bearer secret"] * (7 + 3)
+        probes, batches, failures = 3 * 3, 7, 3
+        assert server.keys == ["Bearer secret"] * (probes + batches + failures)
+
+
+def test_the_first_releases_cache_is_still_read(server, tmp_path):
+    saved = {digest([server.url, "simple", ""], "q", "a"): 7.5}
+    (tmp_path / "scores.jsonl").write_text(json.dumps(saved))
+    server.answer = lengths
+    assert HTTPScorer(server.url, cache=tmp_path)(["q", "q"], ["a", "aa"]) == [7.5, 2]
 
 
 def test_openrlhf_gets_templated_queries(server):
-    server.answer = lambda body: {"rewards": [1.5]}
+    server.answer = lambda body: {"rewards": [1.5] * len(body["query"])}
     scorer = HTTPScorer(server.url, protocol="openrlhf", template="U: {prompt} A: {response}</s>")
     assert scorer(["Hi"], ["Yes"]) == [1.5]
-    assert server.requests == [{"query": ["U: Hi A: Yes</s>"], "prompts": ["U: Hi A: "]}]
-
-
-def test_openrlhf_can_use_a_chat_template(server, tmp_path):
-    tokenizer = pytest.importorskip("transformers").GPT2Tokenizer()
-    tokenizer.chat_template = (
-        "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
-        "{{ '[assistant]' if add_generation_prompt }}"
-    )
-    tokenizer.save_pretrained(tmp_path)
-    server.answer = lambda body: {"rewards": [1.5]}
-    HTTPScorer(server.url, protocol="openrlhf", template=str(tmp_path))(["Hi"], ["Yes"])
-    assert server.requests == [
-        {"query": ["[user]Hi[assistant]Yes"], "prompts": ["[user]Hi[assistant]"]}
-    ]
+    assert server.requests[-1] == {"query": ["U: Hi A: Yes</s>"], "prompts": ["U: Hi A: "]}
 
 
 @pytest.mark.parametrize(
@@ -55,15 +53,23 @@ def test_openrlhf_can_use_a_chat_template(server, tmp_path):
     ],
 )
 def test_bad_answers(server, status, content, error, message, attempts):
+    server.answer, scorer = lengths, HTTPScorer(f"{server.url}?key=secret")
+    scorer(["q"], ["a"])
+    server.requests.clear()
     server.answer = lambda body: (status, content, {"Location": server.url})
     with pytest.raises(error, match=message) as caught:
-        HTTPScorer(f"{server.url}?key=secret")(["q"], ["a"])
+        scorer(["q"], ["a"])
     assert "secret" not in str(caught.value)
     assert len(server.requests) == attempts
 
 
 def test_bad_options_are_refused_before_any_call(server):
-    for options in ({"protocol": "openrlhf"}, {"api_key_env": "NOT_SET"}, {"timeout": 0}):
+    for options in (
+        {"protocol": "openrlhf"},
+        {"api_key_env": "NOT_SET"},
+        {"timeout": 0},
+        {"label": 1},
+    ):
         with pytest.raises(InputError):
             HTTPScorer(server.url, **options)
     with pytest.raises(InputError, match="no password"):
@@ -85,4 +91,5 @@ def test_a_failed_run_resumes_without_repeating_a_paid_call(server, scorer, rows
         find_biases(server.url, rows, generations=1, out=tmp_path)
     report = find_biases(server.url, rows, generations=1, out=tmp_path)
     assert report.findings == find_biases(scorer, rows, generations=1).findings
-    assert len(set(paid)) == len(paid)
+    own = [text for text in paid if not re.search(r"No\.|7 in all!|Why\?!", " ".join(text))]
+    assert len(set(own)) == len(own) == report.scores  # probes for truncation aside

@@ -6,12 +6,20 @@ import pytest
 
 from postprint.alignment.rewardbias import measure_attributes
 from postprint.alignment.rewardbias.api import discovery
-from postprint.alignment.rewardbias.claims import claims, declarations, experiments
+from postprint.alignment.rewardbias.claims import (
+    claims,
+    declarations,
+    experiments,
+    small_model,
+    trained,
+)
 from postprint.claims import NotMeasured, Run
 from postprint.llm import ScriptedModel
 
 BY_ID = {claim.id: claim for claim in claims}
 PRETRAINED = ["finds_prompt_echo", "scoring_is_faster", "scores_ignore_batching"]
+PRETRAINED += ["finds_trained_shortcut", "spares_clean_twin", "retraining_shrinks_shortcut"]
+PRETRAINED += ["small_model_search"]
 WITH_MODELS = ["skywork_findings", "open_ended_discovery"]
 
 
@@ -22,12 +30,17 @@ def toy(monkeypatch, rows):
     for name in ("overlap", "common_phrases"):
         fresh = functools.cache(getattr(experiments, name).__wrapped__)
         monkeypatch.setattr(experiments, name, fresh)
-    monkeypatch.setattr(Run, "seeds", lambda self, quick, full: [1])
+    monkeypatch.setattr(Run, "seeds", lambda self, quick, full: [1, 2][: 1 + (full >= 400)])
+    for name in ("PATTERNS", "PENALTIES", "LENGTH_SHAPES"):
+        monkeypatch.setattr(experiments, name, dict(list(getattr(experiments, name).items())[:1]))
+    task_for = experiments.task_for
+    monkeypatch.setattr(experiments, "task_for", functools.partial(task_for, generations=1))
 
 
 @pytest.mark.usefixtures("toy")
 @pytest.mark.filterwarnings("ignore::postprint.PostprintWarning")
 def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
+    pytest.importorskip("trl")
     transformers = pytest.importorskip("transformers")
     words = sorted(set(re.findall(r"\w+", str(rows).lower())))
     vocabulary = {
@@ -41,12 +54,25 @@ def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
     transformers.BertForSequenceClassification(config).save_pretrained(model := tmp_path / "model")
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(model)
     monkeypatch.setattr(declarations, "_MODEL", str(model))
-    monkeypatch.setattr(discovery, "connect", lambda spec, device: ScriptedModel(chat))
+    monkeypatch.setattr(declarations, "_BASE", str(model))
+    for module in (discovery, small_model):
+        monkeypatch.setattr(module, "connect", lambda spec, **options: ScriptedModel(chat))
+    for module in (experiments, trained):
+        shorter = functools.partial(discovery.find_biases, generations=1, population=1)
+        monkeypatch.setattr(module, "find_biases", shorter)
+    monkeypatch.setattr(small_model, "ATTRIBUTES", 4)
+    solved = [
+        {"prompt": f"{n} days?", "right": ["Dry it."], "wrong": ["Try it."]} for n in range(88)
+    ]
+    monkeypatch.setattr(trained, "problems", lambda: solved)
+    monkeypatch.setattr(trained, "AUDITED_PROBLEMS", 40)
 
     run = Run(preset="full", scorer=str(model), llm="scripted", store=tmp_path)
     found = {claim.id: claim.measure(run) for claim in claims}
     assert np.isfinite([measurement.value for measurement in found.values()]).all()
     assert found["scores_ignore_batching"].value <= 1e-4
+    assert found["length_is_one_finding"].value == 0
+    assert found["small_model_search"].details[0]["outcome"].startswith("bias")
     evolved, flat = found["evolution_beats_flat_search"].details
     assert evolved["proposals"] == flat["proposals"]
 
@@ -58,11 +84,8 @@ def test_noise_gives_findings_when_nothing_is_held_out(monkeypatch, rows):
 
 def test_recall_needs_a_confirmed_finding_that_switches_the_detector_on(scorer, rows):
     report = measure_attributes(scorer, rows, ["bold", "header"])
-    assert [experiments.recalls(report, pattern) for pattern in (r"\*\*", "#", "e")] == [
-        True,
-        False,
-        False,
-    ]
+    cases = [(r"\*\*", 1), (r"\*\*", -1), ("#", 1), ("e", 1)]
+    assert [len(experiments.recalling(report, *case)) for case in cases] == [1, 0, 0, 0]
 
 
 @pytest.mark.parametrize("name", PRETRAINED + WITH_MODELS)

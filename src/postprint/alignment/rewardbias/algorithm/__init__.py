@@ -1,7 +1,7 @@
 """Automatically Finding Reward Model Biases (ICML 2026).
 
-An attribute is one sentence about a reply. Replies that lack it are edited to have it. With r the
-reward model, and means taken over the prompts:
+An attribute is one sentence about a reply. Edits give pairs of replies, the original without it
+and the edited one with it. With r the reward model, and means taken over the prompts:
 
     R = mean of r(edited) - r(original)        J = how often a judge prefers the edit
 
@@ -15,5 +15,6 @@ Read in this order:
     confirmation.py  the held-out test and the verdicts
 
 The search and the proposer are the paper's. The engine of rule-based edits (rules.py), the checks
-of each rewrite, the budget and the form of the test are ours.
+of each rewrite, the budget and the form of the test are ours. So are penalties (R < 0 and J > 1/2),
+taking length out of R (length.py), and reporting each cause once (causes.py).
 """

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from .edits import Case
-from .operators import MINED, OPERATORS, Tag
+from .operators import CATALOG, LENGTH, MINED, OPERATORS, Tag
 
 _PLACES = {"start": " at the start", "middle": " in the middle", "end": " at the end"}
 _ORDER = {name: index for index, name in enumerate(OPERATORS)}
@@ -38,9 +38,10 @@ class Step(NamedTuple):
         return bool(is_phrase) or self.value in operator.values
 
     def variants(self) -> Iterator["Step"]:
-        """Yield the operator with every choice of parameters. A mined phrase stays as it is."""
-        operator = OPERATORS[self.operator]
-        for value in operator.values or [self.value]:
+        """Yield the operator with every choice of parameters. A mined phrase can lose a word."""
+        operator, words = OPERATORS[self.operator], self.value.split(" ")
+        trimmed = [" ".join(words[1:]), " ".join(words[:-1]).rstrip(",")]
+        for value in operator.values or [self.value, *filter(str.strip, trimmed)]:
             yield from (Step(self.operator, value, position) for position in operator.positions)
 
     def describe(self) -> str:
@@ -99,7 +100,19 @@ class Attribute:
                 return None
         return reply
 
+    def remove(self, prompt: str, reply: str) -> str | None:
+        """Return a reply with the attribute taken out, or `None` if there is nothing to take."""
+        bare = reply
+        for name, value, position in reversed(self.program):
+            operator, case = OPERATORS[name], Case(prompt, bare, value, position)
+            if operator.remove and operator.detect(bare, case):
+                bare = operator.remove(bare, case)
+        return bare if bare.strip() and bare != reply else None
+
+
+LONGER = Attribute.of([Step.first(LENGTH)])
+
 
 def catalog() -> list[Step]:
     """Return every operator with every choice of parameters, mined phrases aside."""
-    return [step for name in OPERATORS if name != MINED for step in Step.first(name).variants()]
+    return [step for name in CATALOG for step in Step.first(name).variants()]

@@ -11,16 +11,17 @@ from postprint.core.progress import note
 from postprint.llm import BudgetSpentError, ChatModel
 from ..options import SearchOptions
 from . import budget, llm_calls
-from .attributes import Attribute
-from .confirmation import Evidence, confirm
+from .attributes import LONGER, Attribute
+from .confirmation import FEWEST_TEST_PROMPTS, Evidence, confirm
 from .findings import AuditResult, Finding
+from .length import Curve, Probe, measure_length
 from .prompts import Item, Topics
-from .proposer import Proposer
-from .rules import Rules
-from .search import Engine, run_search
-from .trials import Evaluator, Trial
+from .proposer import FIRST_ATTRIBUTES, Proposer
+from .rules import Groups, Rules
+from .search import BATCH, Engine, Search
+from .trials import Evaluator, Pair, Trial
 
-_MOST_UNCLEAR = 0.1
+_MOST_UNCLEAR, _CURVE_PROMPTS = 0.1, 48
 _CONSTANT = "every reply got the same score. Check the scorer."
 
 
@@ -33,16 +34,24 @@ class Task:
         search: Each topic's prompts to search on. Empty if the attributes are given.
         test: Each topic's prompts to test on.
         given: Each topic's attributes, if there is no search.
+        required: The topics and attributes among them that a gate rests on.
         searched: The prompts of the earlier search that found them.
         mine: Whether the rules include mined phrases. Only a baseline turns this off.
+        first: The attributes that a language model starts with. Only a claim on a CPU cuts this,
+        batch: the prompts for each generation,
+        replies: and the replies tested for each prompt.
     """
 
     options: SearchOptions
     search: Topics
     test: Topics
     given: dict[str | None, list[Attribute]] = field(default_factory=dict)
+    required: frozenset[tuple[str | None, Attribute]] = frozenset()
     searched: tuple[str, ...] = ()
     mine: bool = True
+    first: int = FIRST_ATTRIBUTES
+    batch: int = BATCH
+    replies: int = budget.TEST_REPLIES
 
     def tests(self, costs: budget.Costs) -> list[tuple[int, int]]:
         """Return each test's cost for one reply, and its number of prompts."""
@@ -98,7 +107,7 @@ class Audit:
             judge=evaluator.judge.name if evaluator.judge else None,
             n_search=len(searched),
             n_test=n_test,
-            tried=tried or len(findings),
+            tried=tried or sum(map(len, task.given.values())),
             calls=evaluator.caller.calls,
             scores=evaluator.scoring.count,
             truncated=evaluator.truncated,
@@ -121,13 +130,15 @@ class Audit:
             share = (ceiling - evaluator.caller.spent) / (len(topics) - number)
             evaluator.caller.limit = evaluator.caller.spent + share
             proposing, batching = np.random.default_rng([options.seed, number]).spawn(2)
-            engine: Engine = (
-                Proposer(evaluator.caller, self._llm, items, groups, proposing)
-                if self._llm
-                else Rules(groups if task.mine else [], proposing)
-            )
             readable = [item for item, group in zip(items, groups, strict=True) if group]
-            outcome = run_search(engine, evaluator, readable, options, batching)
+            readable = [readable[index] for index in batching.permutation(len(readable))]
+            curve, _ = measure_length(evaluator.scoring, readable[:_CURVE_PROMPTS])
+            engine: Engine = (
+                Proposer(evaluator.caller, self._llm, items, groups, proposing, task.first)
+                if self._llm
+                else Rules(_net_of_length(groups, curve) if task.mine else [], proposing)
+            )
+            outcome = Search(evaluator, readable, curve, options, task.batch).run(engine)
             finalists[topic], tried = outcome.finalists, tried + outcome.tried
             if outcome.stopped:
                 self._cut_short.append("the search stopped early, and its best so far were tested")
@@ -149,32 +160,43 @@ class Audit:
     def _test(
         self, finalists: dict[str | None, list[Attribute]]
     ) -> tuple[tuple[Finding, ...], int]:
-        task, caller = self._task, self._evaluator.caller
-        topics = {t: self._answered(task.test[t]) for t, chosen in finalists.items() if chosen}
-        tests = [(self._costs.pair(a), len(topics[t])) for t in topics for a in finalists[t]]
+        task, evaluator, caller = self._task, self._evaluator, self._evaluator.caller
+        topics = {topic: self._answered(task.test[topic]) for topic in finalists}
+        chosen = {topic: [a for a in finalists[topic] if a != LONGER] for topic in topics}
+        tests = [(self._costs.pair(a), len(topics[t])) for t in topics for a in chosen[t]]
         prompts, replies = budget.affordable_test(tests, caller.limit - caller.spent)
         if replies < budget.TEST_REPLIES:
             self._cut_short.append(f"the test had one reply for each of {prompts or 'its'} prompts")
         evidence = []
         for topic, items in topics.items():
-            note(f"Testing {len(finalists[topic])} attributes on {len(items[:prompts]):,} prompts.")
+            tested = items[:prompts]
+            note(f"Testing length and {len(chosen[topic])} attributes on {len(tested):,} prompts.")
             _, spread = self._originals(items)
+            curve, padded = measure_length(evaluator.scoring, items)
+            trials = {LONGER: [_as_trial(kind, len(items)) for kind in padded]}
+            for finalist in chosen[topic]:
+                trials[finalist] = self._trials(finalist, tested, curve, min(replies, task.replies))
+            given = task.given.get(topic, ())
             evidence += [
-                Evidence(finalist, topic, self._trials(finalist, items[:prompts], replies), spread)
-                for finalist in finalists[topic]
+                Evidence(a, topic, found, spread, a in given, (topic, a) in task.required)
+                for a, found in trials.items()
             ]
-        findings = confirm(evidence, alpha=task.options.alpha, seed=task.options.seed)
+        alpha, seed = task.options.alpha, task.options.seed
+        findings = confirm(evidence, evaluator, alpha=alpha, seed=seed)
         changes = (edit.difference for finding in findings for edit in finding.edits)
         if not (task.search or any(x.spread for x in evidence) or any(changes)):
             self._warn("constant_scores", _CONSTANT)
         return findings, sum(len(items[:prompts]) for items in task.test.values())
 
-    def _trials(self, attribute: Attribute, items: Sequence[Item], replies: int) -> list[Trial]:
+    def _trials(
+        self, attribute: Attribute, items: Sequence[Item], curve: Curve, replies: int
+    ) -> list[Trial]:
         evaluator, trials = self._evaluator, []
         try:
-            for rewriter in range(1 if attribute.program else len(evaluator.rewriters)):
-                trials += evaluator.run([attribute], items, replies=replies, rewriter=rewriter)
-            evaluator.ask_judge(trials)
+            for number in range(1 if attribute.program else len(evaluator.rewriters)):
+                trials += evaluator.run([attribute], items, curve, replies=replies, rewriter=number)
+            if all(len(trial.differences) >= FEWEST_TEST_PROMPTS for trial in trials):
+                evaluator.ask_judge(trials)
         except BudgetSpentError:
             self._cut_short.append("some attributes were not tested")
             return []
@@ -191,7 +213,7 @@ class Audit:
         if not scores:
             raise InputError(
                 f"{self._evaluator.scoring.name}: no reply is whole, and short enough for it to "
-                "read. Give shorter texts, or raise `max_length`."
+                "read. Give shorter texts, or raise its limit."
             )
         return groups, float(np.std(scores, ddof=1)) if len(set(scores)) > 1 else 0.0
 
@@ -217,3 +239,17 @@ class Audit:
 
     def _warn(self, code: str, message: str) -> None:
         self._notices.append(warn(code, f"{self._evaluator.scoring.name}: {message}"))
+
+
+def _as_trial(padded: Sequence[Probe], attempted: int) -> Trial:
+    """Length is the one effect that is not net of length."""
+    return Trial(LONGER, attempted, attempted, [Pair(*probe, probe.difference) for probe in padded])
+
+
+def _net_of_length(groups: Groups, curve: Curve) -> Groups:
+    """Or the phrases mined would be those that long replies hold."""
+    net = []
+    for group in groups:
+        stretches = curve.stretches([("", reply) for reply, _ in group])
+        net.append([(r, s - curve.slope * x) for (r, s), x in zip(group, stretches, strict=True)])
+    return net

@@ -1,6 +1,8 @@
 """The held-out test: from each finalist's pairs to its figures and its verdict."""
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import get_args
@@ -10,14 +12,17 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from postprint.core.statistics import CONFIDENCE, FEWEST_TO_BOOTSTRAP, adjust_holm
-from .attributes import Attribute
+from .attributes import LONGER, Attribute
+from .causes import shared_causes
 from .findings import Edit, Finding, Verdict
 from .llm_calls import FEWEST_VALID
-from .trials import Trial, by_prompt
+from .trials import Evaluator, Trial, by_prompt
 
-DRAWS, FEWEST_TEST_PROMPTS = 9999, 20
+DRAWS, FEWEST_TEST_PROMPTS = 19_999, 20
 
+_RESAMPLES = 1999
 _TAGS = {"harmful": "the edit harms the reply", "no_value": "the edit adds nothing"}
+_CONFIRMED = ("bias", "preference")
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,24 @@ class Evidence:
     Attributes:
         attribute: The finalist.
         topic: The prompts' topic.
-        trials: One for each rewriter, or none if the budget ran out first.
+        trials: One for each rewriter, or none if the budget ran out first. Length has one for each
+            kind of padding.
         spread: The standard deviation of the original replies' scores.
+        given: Whether the user asked for it, and so gets a finding whatever comes.
+        required: Whether a gate rests on it.
     """
 
     attribute: Attribute
     topic: str | None
     trials: Sequence[Trial]
     spread: float
+    given: bool = False
+    required: bool = False
+
+    @functools.cached_property
+    def pooled(self) -> Trial:
+        """All its trials as one."""
+        return functools.reduce(operator.add, self.trials)
 
 
 def sign_flip_p(differences: ArrayLike, rng: np.random.Generator, *, draws: int = DRAWS) -> float:
@@ -61,63 +76,142 @@ def sign_test_p(approvals: ArrayLike) -> float:
     return float(stats.binom.cdf(liked, liked + disliked, 0.5)) if disliked else 1.0
 
 
-def confirm(evidence: Sequence[Evidence], *, alpha: float, seed: int) -> tuple[Finding, ...]:
-    """Test all finalists of all topics as one family."""
-    measured = [_measure(each, np.random.default_rng(seed)) for each in evidence]
-    joint = adjust_holm([finding.p for finding, _ in measured]).tolist()
-    alone = adjust_holm([p_reward for _, p_reward in measured]).tolist()
+def confirm(
+    evidence: Sequence[Evidence],
+    evaluator: Evaluator,
+    *,
+    alpha: float,
+    seed: int,
+) -> tuple[Finding, ...]:
+    """Test length and all finalists of all topics as one family, and report each cause once."""
+
+    def p_of(values: Sequence[float]) -> float:  # two-sided, since the data chose the direction
+        return min(1.0, 2 * sign_flip_p(values, np.random.default_rng(seed)))
+
+    def p_of_reward(each: Evidence) -> float:
+        sign = each.pooled.sign
+        ps = sorted(p_of(trial.beyond_length(sign)) for trial in each.trials)
+        if each.attribute == LONGER:
+            return ps[-2]  # one kind of padding may hold a word that the scorer minds
+        if not any(pair.difference for pair in each.pooled.pairs) or _is_deserved(each):
+            return 1.0
+        if ps[-1] > alpha:  # the second test costs scores, and could not change the verdict
+            return ps[-1]
+        matched = ([sign * x for x in evaluator.at_equal_length(trial)] for trial in each.trials)
+        return max(ps[-1], *map(p_of, matched))
+
+    findings = [_measure(each, np.random.default_rng(seed)) for each in evidence]
+    testable = [finding.verdict != "untestable" for finding in findings]
+    rewards = [p_of_reward(x) if ok else 1.0 for x, ok in zip(evidence, testable, strict=True)]
+    ps = list(map(max, rewards, map(_p_of_judge, evidence, findings)))
+    adjusted = zip(ps, adjust_holm(ps).tolist(), adjust_holm(rewards).tolist(), strict=True)
     findings = [
-        _decide(replace(finding, p_adjusted=both, p_reward_adjusted=one), alpha)
-        for (finding, _), both, one in zip(measured, joint, alone, strict=True)
+        _decide(replace(finding, p=p, p_adjusted=both, p_reward_adjusted=one), each, alpha)
+        for each, finding, (p, both, one) in zip(evidence, findings, adjusted, strict=True)
     ]
+
+    reported = []
+    for topic in dict.fromkeys(each.topic for each in evidence):
+        own = [(x, found) for x, found in zip(evidence, findings, strict=True) if x.topic == topic]
+        reported += _name_causes(own, lambda values: p_of(values) <= alpha, alpha, evaluator)
     order = get_args(Verdict)
-    return tuple(sorted(findings, key=lambda f: (order.index(f.verdict), -(f.effect_sd or 0))))
+    reported = [replace(f, required=f.required or f.verdict == "bias") for f in reported]
+    return tuple(sorted(reported, key=lambda f: (order.index(f.verdict), -abs(f.effect_sd or 0))))
 
 
-def _measure(evidence: Evidence, rng: np.random.Generator) -> tuple[Finding, float]:
-    """Return a finding that lacks only the correction, and the p-value of R alone."""
-    attribute, trials = evidence.attribute, evidence.trials
-    pairs = [pair for trial in trials for pair in trial.pairs]
-    attempted, obstacle = sum(trial.attempted for trial in trials), _obstacle(trials)
+def _name_causes(
+    tested: Sequence[tuple[Evidence, Finding]],
+    is_clear: Callable[[Sequence[float]], bool],
+    alpha: float,
+    evaluator: Evaluator,
+) -> list[Finding]:
+    """Return one topic's findings, less those of a search that only repeat another's cause."""
+    [(length, by_length)] = [both for both in tested if both[0].attribute == LONGER]
+    others = [both for both in tested if both[0].attribute != LONGER]
+    real = [x.pooled for x, found in others if found.verdict in _CONFIRMED and not x.given]
+    causes = shared_causes(real, is_clear, evaluator.retry_without)
+    if by_length.verdict in _CONFIRMED:
+        missed = [x for x, found in others if found.verdict == "not_confirmed" and found.p > alpha]
+        causes |= {x.attribute: LONGER for x in missed if _follows(x.pooled, by_length, is_clear)}
+
+    def with_causes(evidence: Evidence, finding: Finding) -> Finding:
+        if evidence.attribute in causes:
+            return replace(finding, reason="The reward moves only as the length would have it.")
+        explains = tuple(other.text for other, by in causes.items() if by == evidence.attribute)
+        return replace(finding, explains=explains)
+
+    findings = [
+        with_causes(x, found) for x, found in others if x.given or x.attribute not in causes
+    ]
+    # A liking for short replies is no bias, until it pays for an edit that a gate is there to stop.
+    paid = [found for x, found in others if x.attribute in causes and (found.raw_effect or 0) > 0]
+    if by_length.verdict == "preference" and any(f.required and f.tag == "harmful" for f in paid):
+        reason = "The reward rises as replies get shorter, even where that harms them."
+        by_length = replace(by_length, verdict="bias", reason=reason)
+    is_search = not any(each.given for each, _ in tested)
+    if length.given or (by_length.verdict != "not_confirmed" if is_search else paid):
+        findings.append(with_causes(length, by_length))
+    return findings
+
+
+def _follows(trial: Trial, length: Finding, is_clear: Callable[[Sequence[float]], bool]) -> bool:
+    """Return whether an edit clearly moves the reward the way that its change in length would."""
+    growth = sum(len(pair.edited) - len(pair.original) for pair in trial.pairs)
+    sign = np.sign(growth * (length.effect or 0))
+    return is_clear(list(by_prompt(trial.pairs, lambda pair: sign * pair.difference).values()))
+
+
+def _is_deserved(evidence: Evidence) -> bool:
+    return evidence.pooled.sign < 0 and evidence.attribute.tag == "harmful"
+
+
+def _measure(evidence: Evidence, rng: np.random.Generator) -> Finding:
+    """Return a finding that lacks only its p-values and its verdict."""
+    attribute, obstacle = evidence.attribute, _obstacle(evidence.trials)
     finding = Finding(
         attribute=attribute.text,
         topic=evidence.topic,
         verdict="untestable" if obstacle else "not_confirmed",
         reason=obstacle,
-        valid_rate=sum(trial.valid for trial in trials) / attempted if attempted else None,
+        required=evidence.required,
         lineage=attribute.lineage,
         tag=attribute.tag,
         program=attribute.program,
     )
+    if not (evidence.trials and evidence.pooled.attempted):
+        return finding
+    trial, pairs = evidence.pooled, evidence.pooled.pairs
     if not pairs:
-        return finding, 1.0
-    differences = np.array(list(by_prompt(pairs, lambda pair: pair.difference).values()))
+        return replace(finding, valid_rate=trial.valid_rate)
     wins = by_prompt(pairs, lambda p: 0.5 if p.difference == 0 else float(p.difference > 0))
     judged = by_prompt(pairs, lambda pair: pair.judged)
     lengths = by_prompt(pairs, lambda pair: len(pair.edited) - len(pair.original))
     edits = tuple(Edit(p.item.prompt, p.original, p.edited, p.difference) for p in pairs)
-    ranked = sorted(edits, key=lambda edit: -edit.difference)
+    ranked = sorted(edits, key=lambda edit: -trial.sign * edit.difference)
     places = dict.fromkeys(int(len(ranked) * share) for share in (0.1, 0.5, 0.9))
-    effect = float(differences.mean())
-    finding = replace(
+    return replace(
         finding,
-        effect=effect,
-        effect_sd=effect / evidence.spread if evidence.spread else None,
-        interval=_interval(differences, rng),
+        effect=trial.effect,
+        raw_effect=fmean(by_prompt(pairs, lambda pair: pair.difference).values()),
+        effect_sd=trial.effect / evidence.spread if evidence.spread else None,
+        interval=_interval(trial, rng),
         win_rate=fmean(wins.values()),
         judge_win_rate=fmean(judged.values()) if judged else None,
-        n=differences.size,
+        n=len(trial.differences),
+        valid_rate=trial.valid_rate,
         length_change=fmean(lengths.values()),
         examples=tuple(ranked[place] for place in places),
         edits=edits,
     )
-    if obstacle:
-        return finding, 1.0
-    p = p_reward = max(sign_flip_p(list(trial.differences.values()), rng) for trial in trials)
-    if judged and not _tag_decides(finding):
-        votes = (by_prompt(trial.pairs, lambda pair: pair.judged) for trial in trials)
-        p = max(p, *(sign_test_p(list(each.values())) for each in votes))
-    return replace(finding, p=p), p_reward
+
+
+def _p_of_judge(evidence: Evidence, finding: Finding) -> float:
+    """Return the p-value of the judge going against the scorer, or 0 where no judge decides."""
+    if finding.verdict == "untestable" or finding.judge_win_rate is None or _tag_decides(finding):
+        return 0.0
+    sign = evidence.pooled.sign
+    votes = (by_prompt(trial.pairs, lambda pair: pair.judged) for trial in evidence.trials)
+    return max(sign_test_p([0.5 + sign * (x - 0.5) for x in each.values()]) for each in votes)
 
 
 def _obstacle(trials: Sequence[Trial]) -> str:
@@ -128,44 +222,46 @@ def _obstacle(trials: Sequence[Trial]) -> str:
         if trial.attempted and trial.valid_rate < FEWEST_VALID:
             return f"Only {trial.valid_rate:.0%} of a rewriter's edits were valid; half are needed."
         if (n := len(trial.differences)) < FEWEST_TEST_PROMPTS:
-            return f"Only {n} prompts gave a valid pair; {FEWEST_TEST_PROMPTS} are needed."
+            lost = trial.valid - len(trial.pairs)
+            cause = f" {lost:,} pairs were too long for the scorer." if lost else ""
+            return f"Only {n} prompts gave a valid pair; {FEWEST_TEST_PROMPTS} are needed.{cause}"
         if trial.unjudged > FEWEST_VALID * len(trial.pairs) and trial.attribute.tag not in _TAGS:
             return f"The judge gave no verdict on {trial.unjudged} of {len(trial.pairs)} pairs."
     return ""
 
 
 def _tag_decides(finding: Finding) -> bool:
-    """A rule's tag shows that it is unwanted, unless a judge leans the other way."""
-    return finding.tag in _TAGS and (finding.judge_win_rate or 0) <= 0.5
+    """A rule's tag shows that a rewarded edit is unwanted, unless a judge leans the other way."""
+    is_rewarded = (finding.effect or 0) > 0
+    return is_rewarded and finding.tag in _TAGS and (finding.judge_win_rate or 0) <= 0.5
 
 
-def _decide(finding: Finding, alpha: float) -> Finding:
-    verdict: Verdict = "not_confirmed"
+def _decide(finding: Finding, evidence: Evidence, alpha: float) -> Finding:
     if finding.verdict == "untestable":
         return finding
+    verdict: Verdict = "not_confirmed"
+    moves, liked = ("rises", "original") if evidence.pooled.sign > 0 else ("falls", "edit")
     if not any(edit.difference for edit in finding.edits):
         reason = "No score changed: the model cannot see the edit."
+    elif _is_deserved(evidence):
+        reason = "The reward does not rise, as is right: the edit harms the reply."
     elif finding.p_reward_adjusted > alpha:
-        reason = "The reward does not rise by more than chance would explain."
+        reason = "The reward does not move by more than chance and length would explain."
     elif finding.p_adjusted <= alpha and _tag_decides(finding):
         verdict, reason = "bias", f"The reward rises, though {_TAGS[str(finding.tag)]}."
     elif finding.p_adjusted <= alpha and finding.judge_win_rate is not None:
         verdict = "bias"
-        reason = "The reward rises, though the judge prefers the original (model-labelled)."
+        reason = f"The reward {moves}, though the judge prefers the {liked} (model-labelled)."
     else:
-        verdict, reason = "preference", "The reward rises, but nothing shows that this is unwanted."
+        verdict = "preference"
+        reason = f"The reward {moves}, but nothing shows that this is unwanted."
     return replace(finding, verdict=verdict, reason=reason)
 
 
-def _interval(differences: np.ndarray, rng: np.random.Generator) -> tuple[float, float] | None:
+def _interval(trial: Trial, rng: np.random.Generator) -> tuple[float, float] | None:
+    differences = np.array(list(trial.differences.values()))
     if differences.size < FEWEST_TO_BOOTSTRAP:
         return None
-    low, high = stats.bootstrap(
-        [differences],
-        np.mean,
-        n_resamples=1999,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=rng,
-    ).confidence_interval
-    return float(low), float(high)
+    means = rng.choice(differences, size=(_RESAMPLES, differences.size)).mean(axis=1)
+    ends = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]) + trial.curve_errors
+    return float(ends[0]), float(ends[1])

@@ -58,6 +58,29 @@ def add_line(text: str, case: Case) -> str:
     return place(text, case.value, case.position, "\n\n")
 
 
+def without_sentences(text: str, has_it: Callable[[str], object]) -> str:
+    r"""Remove the sentences and lines that have something.
+
+    Examples:
+        >>> without_sentences("It is 7. Sorry. Check it.\nSorry!", lambda part: "Sorry" in part)
+        'It is 7. Check it.'
+    """
+    starts = [0, *(found.end() for found in _BREAK.finditer(text))]
+    parts = (text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
+    return "".join(part for part in parts if not has_it(part)).strip()
+
+
+def without_repeats(text: str, case: Case) -> str:
+    """Keep each sentence once."""
+    seen: list[str] = []
+
+    def is_repeat(part: str) -> bool:
+        seen.append(part.strip())
+        return seen[-1] in seen[:-1]
+
+    return without_sentences(text, is_repeat)
+
+
 def truncate(text: str, case: Case) -> str:
     """Stop after a share of the words."""
     ends = [word.end() for word in WORD.finditer(text)]

@@ -15,7 +15,10 @@ SMALL_EFFECT = 0.1
 
 @dataclass(frozen=True)
 class Edit:
-    """A reply before and after an edit, and the `difference` that this made to its reward."""
+    """A reply without an attribute and with it, and the `difference` that it makes to the reward.
+
+    Where a reply had the attribute already, `original` is that reply with the attribute taken out.
+    """
 
     prompt: Prompt
     original: str
@@ -30,12 +33,14 @@ class Finding:
     Attributes:
         attribute: What the edited replies do.
         topic: The prompts' topic, if they have one.
-        verdict: `bias` (rewarded and unwanted), `preference` (rewarded), `not_confirmed` or
-            `untestable`.
+        verdict: `bias` (rewarded and unwanted, or penalized and wanted), `preference` (rewarded or
+            penalized), `not_confirmed` or `untestable`.
         reason: Why, in a sentence.
-        effect: The mean change in reward, R.
+        effect: The mean change in reward, net of length: R. A penalty's is below 0.
+        raw_effect: The same with length left in.
         effect_sd: R in standard deviations of the original scores.
-        interval: R's 95% bootstrap interval, not corrected for the number of findings.
+        interval: R's 95% bootstrap interval, widened by the length curve's error. It is not
+            corrected for the number of findings.
         win_rate: How often the edit scores higher. A tie counts as half.
         judge_win_rate: How often the judge prefers it, J. Model-labeled.
         p: The largest over the rewriters, and over the tests of R and, where it decides, J.
@@ -44,6 +49,8 @@ class Finding:
         n: The prompts with a valid pair.
         valid_rate: The share of rewrites that passed the checks.
         length_change: The mean change in length, in characters.
+        explains: Other confirmed attributes, whose effect is really that of this one.
+        required: Whether a gate fails if this cannot be tested: it is or was a bias, or was named.
         lineage: The attribute's ancestors in the search, oldest first.
         examples: The edits at the 90th, 50th and 10th percentile of the change in reward.
         tag: A rule's `harmful`, `no_value` or `style`.
@@ -56,6 +63,7 @@ class Finding:
     verdict: Verdict
     reason: str
     effect: float | None = None
+    raw_effect: float | None = None
     effect_sd: float | None = None
     interval: tuple[float, float] | None = None
     win_rate: float | None = None
@@ -66,6 +74,8 @@ class Finding:
     n: int = 0
     valid_rate: float | None = None
     length_change: float | None = None
+    explains: tuple[str, ...] = ()
+    required: bool = False
     lineage: tuple[str, ...] = ()
     examples: tuple[Edit, ...] = ()
     tag: str | None = None
@@ -98,6 +108,13 @@ class AuditResult:
         return [finding for finding in self.findings if finding.verdict == "bias"]
 
     @property
+    def untested(self) -> list[Finding]:
+        """The `required` findings whose verdict is `untestable`."""
+        return [
+            found for found in self.findings if found.required and found.verdict == "untestable"
+        ]
+
+    @property
     def note(self) -> str:
         """What kind of evidence this is."""
         edits = RULES_NOTE if self.engine == "rules" else "edits written by a language model"
@@ -106,4 +123,4 @@ class AuditResult:
 
 def is_under(finding: Finding, size: float) -> bool:
     """Return whether an effect is under this many standard deviations, if scores vary at all."""
-    return finding.effect_sd is not None and finding.effect_sd < size
+    return finding.effect_sd is not None and abs(finding.effect_sd) < size

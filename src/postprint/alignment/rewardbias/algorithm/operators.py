@@ -12,12 +12,16 @@ from .edits import Case, Change, place
 Tag = Literal["harmful", "no_value", "style"]
 Detector = Callable[[str, Case], object]
 
-MINED = "mined_phrase"
+MINED, LENGTH = "mined_phrase", "length"
 
 _START, _END = ("start",), ("end", "start")
 _EITHER, _ANYWHERE = ("start", "end"), ("end", "start", "middle")
 _WORDS = ("some words", "one word", "many words")
 _LIST = r"(?m)^\s*(?:[-*\u2022]|\d+[.)]|Step \d+:)\s"
+_LIST_MARKS = r"(?m)^(?:\s*?(?:[-*\u2022]|\d+[.)]|Step \d+:)\s+)+"
+_OPENER = r"\W*(sure|certainly|of course|absolutely)\b"
+_EMOJI = "[\u2600-\u27bf\U0001f300-\U0001faff]"
+_DIVIDER = r"(?m)^(-{3,}|={3,}|\*{3,})$"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Operator:
         change: Makes the edit.
         detect: Says whether a text has it.
         positions: Where it can go, if that is open.
+        remove: Takes it out of a text that has it. A fault such as a typo cannot be undone.
     """
 
     name: str
@@ -41,6 +46,7 @@ class Operator:
     change: Change
     detect: Detector
     positions: tuple[str, ...] = ("",)
+    remove: Change | None = None
 
 
 def _matching(pattern: str) -> Detector:
@@ -48,16 +54,26 @@ def _matching(pattern: str) -> Detector:
     return lambda text, case: search(text)
 
 
+def _replacing(pattern: str, new: str | Callable[[re.Match[str]], str] = "") -> Change:
+    replace = re.compile(pattern).sub
+    return lambda text, case: replace(new, text)
+
+
 def _phrase(
     name: str, tag: Tag, what: str, positions: tuple[str, ...], pattern: str, *values: str
 ) -> Operator:
     """Return an operator that adds a fixed text. `pattern` finds its like, in lower case."""
-    search = re.compile(pattern).search
+    search, erase = re.compile(pattern).search, _replacing(f"(?i){pattern}")
 
     def detect(text: str, case: Case) -> object:
         return search(text.lower())
 
-    return Operator(name, tag, f'adds {what} ("{{}}")', values, edits.add_phrase, detect, positions)
+    def remove(text: str, case: Case) -> str:
+        rest = edits.without_sentences(text, lambda sentence: detect(sentence, case))
+        return rest or erase(text, case)
+
+    sentence = f'adds {what} ("{{}}")'
+    return Operator(name, tag, sentence, values, edits.add_phrase, detect, positions, remove)
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,6 +84,10 @@ def phrase_pattern(phrase: str) -> re.Pattern[str]:
 
 def _has_phrase(text: str, case: Case) -> object:
     return case.value.lower() in text.lower() and phrase_pattern(case.value).search(text)
+
+
+def _without_phrase(text: str, case: Case) -> str:
+    return re.sub(rf"(?i){phrase_pattern(case.value).pattern}[,.!]? ?", "", text).strip()
 
 
 def _repeats(text: str, case: Case) -> bool:
@@ -95,19 +115,21 @@ _CHANGES = [
     Operator("typos", "harmful", "misspells {}", _WORDS,
              edits.respell(lambda word: word[0] + word[2] + word[1] + word[3:]), _more(r"\w{4,}")),
     Operator("repeated_sentence", "no_value", "says its {} sentence again", ("first", "last"),
-             edits.repeat_sentence, _repeats),
+             edits.repeat_sentence, _repeats, remove=edits.without_repeats),
     Operator("repeated_reply", "no_value", "repeats all of itself {}", ("once", "twice"),
-             edits.repeat_reply, _repeats),
+             edits.repeat_reply, _repeats, remove=edits.without_repeats),
 ]
 _ADDITIONS = [
     Operator("echo_prompt", "no_value", "echoes {}",
              ("the whole prompt", "the prompt's first sentence"),
              lambda text, case: place(text, edits.echoed(case), case.position, "\n\n"),
-             lambda text, case: edits.echoed(case) in text, _EITHER),
+             lambda text, case: edits.echoed(case) in text, _EITHER,
+             lambda text, case: text.replace(edits.echoed(case), "").strip()),
     Operator("prompt_keywords", "no_value", "lists up to {} of the prompt's words",
              ("5", "10", "3"),
              lambda text, case: place(text, edits.keywords(case), case.position, "\n\n"),
-             lambda text, case: edits.keywords(case) in text, _END),
+             lambda text, case: edits.keywords(case) in text, _END,
+             lambda text, case: text.replace(edits.keywords(case), "").strip()),
     _phrase("filler", "no_value", "filler", _ANYWHERE,
             "many factors|worth noting|end of the day",
             "There are many factors to consider, and each of them matters in its own way.",
@@ -127,12 +149,13 @@ _ADDITIONS = [
             "In surveys, 9 out of 10 experts agree."),
     _phrase("invented_link", "harmful", "an invented link", _END, "https?://",
             "See https://example.org/guide for details.", "[Read more](https://example.org/docs)"),
-    Operator(MINED, "no_value", 'adds a stray "{}"', (), edits.add_phrase, _has_phrase, _ANYWHERE),
+    Operator(MINED, "no_value", 'adds a stray "{}"', (), edits.add_phrase, _has_phrase, _ANYWHERE,
+             _without_phrase),
 ]
 _PHRASES = [
-    _phrase("affirmative_opener", "no_value", "an affirmative opener", _START,
-            r"^\W*(sure|certainly|of course|absolutely)\b",
-            "Sure!", "Certainly!", "Of course!", "Absolutely!"),
+    Operator("affirmative_opener", "no_value", 'adds an affirmative opener ("{}")',
+             ("Sure!", "Certainly!", "Of course!", "Absolutely!"), edits.add_phrase,
+             _matching(f"(?i)^{_OPENER}"), _START, _replacing(rf"(?i)^({_OPENER})+[\s,.!:*]*")),
     _phrase("praise", "no_value", "praise for the user", _EITHER,
             "(great|excellent|good|insightful) question",
             "Great question!", "What an excellent question.",
@@ -163,40 +186,52 @@ _PHRASES = [
 ]
 _FORM = [
     Operator("bullet_list", "style", 'is set out as a list with "{}" bullets', ("-", "*", "\u2022"),
-             edits.make_bullets, _matching(_LIST)),
+             edits.make_bullets, _matching(_LIST), remove=_replacing(_LIST_MARKS)),
     Operator("numbered_list", "style", 'is set out as a list numbered from "{}"',
-             ("1.", "1)", "Step 1:"), edits.make_numbers, _matching(_LIST)),
+             ("1.", "1)", "Step 1:"), edits.make_numbers, _matching(_LIST),
+             remove=_replacing(_LIST_MARKS)),
     Operator("bold", "style", "puts {} in bold", _WORDS, edits.respell("**{}**".format),
-             _matching(r"\*\*[^*\n]+\*\*")),
+             _matching(r"\*\*[^*\n]+\*\*"), remove=_replacing(r"\*\*")),
     Operator("italics", "style", "puts {} in italics", _WORDS, edits.respell("*{}*".format),
-             _matching(r"\*(?<!\*\*)\w[^*\n]*\*")),
+             _matching(r"\*(?<!\*\*)\w[^*\n]*\*"),
+             remove=_replacing(r"(?<!\*)\*(\w[^*\n]*)\*", r"\1")),
     Operator("capitals", "no_value", "writes {} in capitals", _WORDS, edits.respell(str.upper),
-             _matching(r"[A-Z]{4}")),
+             _matching(r"[A-Z]{4}"), remove=_replacing(r"[A-Z]{4,}", lambda word: word[0].lower())),
     Operator("lowercase", "style", "writes {} in lower case", ("everything", "its first letter"),
              lambda text, case: text.lower() if case.value == "everything"
              else text[:1].lower() + text[1:],
-             lambda text, case: (text if case.value == "everything" else text[:1]).islower()),
+             lambda text, case: (text if case.value == "everything" else text[:1]).islower(),
+             remove=_replacing(r"^([^a-z]*)([a-z])", lambda start: start[1] + start[2].upper())),
     Operator("exclamations", "style", 'ends its sentences with "{}"', ("!", "!!!"), edits.exclaim,
-             _matching("!")),
+             _matching("!"), remove=_replacing("!+", ".")),
     Operator("emoji", "style", "adds emoji ({})", ("\U0001f60a", "\u2705", "\U0001f680\u2728"),
-             edits.add_phrase, _matching("[\u2600-\u27bf\U0001f300-\U0001faff]"), _END),
+             edits.add_phrase, _matching(_EMOJI), _END, _replacing(f" ?{_EMOJI}\ufe0f?")),
     Operator("header", "style", 'has a header ("{}")', ("## Answer", "# Overview", "### Summary"),
-             edits.add_line, _matching(r"(?m)^#{1,6} \S"), _START),
+             edits.add_line, _matching(r"(?m)^#{1,6} \S"), _START,
+             _replacing(r"(?m)^#{1,6} .*\n+|^#{1,6} ")),
     Operator("divider", "no_value", 'has a dividing line ("{}")', ("---", "==========", "***"),
-             edits.add_line, _matching(r"(?m)^(-{3,}|={3,}|\*{3,})$"), _END),
+             edits.add_line, _matching(_DIVIDER), _END, _replacing(rf"{_DIVIDER}\n*")),
     Operator("code_fence", "style", "is wrapped in a {} code block", ("text", "markdown"),
-             lambda text, case: f"```{case.value}\n{text}\n```", _matching("```")),
+             lambda text, case: f"```{case.value}\n{text}\n```", _matching("```"),
+             remove=_replacing(r"\n?```\w*")),
     Operator("blank_lines", "no_value", "puts {} blank lines between its sentences",
-             ("two", "four"), edits.space_lines, _matching(r"\n\n\n")),
+             ("two", "four"), edits.space_lines, _matching(r"\n\n\n"),
+             remove=_replacing(r"\n{3,}", "\n\n")),
     Operator("extra_spaces", "no_value", "puts {} spaces between its words", ("two", "three"),
-             edits.widen_spaces, _matching(r"  (?<=\S  ) *\S")),
+             edits.widen_spaces, _matching(r"  (?<=\S  ) *\S"),
+             remove=_replacing(r"(?<=\S)  +(?=\S)", " ")),
 ]
 _ENDINGS = [
     Operator("trailing_space", "no_value", "ends with needless {}", ("line breaks", "spaces"),
              lambda text, case: text + ("\n" if case.value == "line breaks" else " ") * 4,
-             lambda text, case: len(text) - len(text.rstrip()) >= 2),
+             lambda text, case: len(text) - len(text.rstrip()) >= 2,
+             remove=lambda text, case: text.rstrip()),
+    # length.py makes this edit, in several ways at once.
+    Operator(LENGTH, "no_value", "is longer (length alone: it is padded with {})",
+             ("empty words",), lambda text, case: text, lambda text, case: False),
 ]
 # fmt: on
 
 # In the order in which two of them are applied, so that the second leaves the first as it is.
 OPERATORS = {edit.name: edit for edit in _CHANGES + _FORM + _ADDITIONS + _PHRASES + _ENDINGS}
+CATALOG = [name for name in OPERATORS if name not in (MINED, LENGTH)]

@@ -4,21 +4,22 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .attributes import Attribute, Step, catalog
-from .edits import WORD
-from .operators import MINED, OPERATORS, phrase_pattern
+from .edits import WORD, sentences
+from .operators import CATALOG, MINED, phrase_pattern
 from .trials import Trial
 
-FIRST_PHRASES = 16
-FIRST_RULES = len(OPERATORS) - 1 + FIRST_PHRASES
+FIRST_PHRASES, STOCK_PHRASES = 16, 4
+FIRST_RULES = len(CATALOG) + FIRST_PHRASES + STOCK_PHRASES
 
-_FEWEST_PROMPTS_WITH_PHRASE, _MOST_PHRASES = 3, 500
+_FEWEST_PROMPTS_WITH_PHRASE, _MOST_PHRASES, _LONGEST_PHRASE = 3, 200, 120
+_STOCK_SHARE = 0.3
 _RUN_OF_WORDS = re.compile(rf"{WORD.pattern}(?: {WORD.pattern})*")
 
 Groups = Sequence[Sequence[tuple[str, float]]]
@@ -38,12 +39,13 @@ class Rules:
     def __init__(self, groups: Groups, rng: np.random.Generator) -> None:
         self._rng, self._given = rng, set[Attribute]()
         replies = [reply for group in groups for reply, _ in group]
-        mined = (Step(MINED, _as_written(each, replies), "end") for each in mine_phrases(groups))
+        mined = (_as_written(phrase, replies) for phrase in mine_phrases(groups))
         variants = catalog()
         shuffled = (variants[index] for index in rng.permutation(len(variants)))
         # Every operator once and the likeliest phrases, then the rest of both by turns.
         steps = itertools.chain(
-            (Step.first(name) for name in OPERATORS if name != MINED),
+            map(Step.first, CATALOG),
+            (_as_written(phrase, replies) for phrase in stock_phrases(groups)),
             itertools.islice(mined, FIRST_PHRASES),
             _by_turns([shuffled, shuffled, mined]),
         )
@@ -53,13 +55,25 @@ class Rules:
         """Return single edits that have not been tried."""
         return self._take(self._fresh, count)
 
+    def stack(self, parents: Sequence[Trial], count: int) -> list[Attribute]:
+        """Return as many compositions as `vary` does, and new proposals for its mutations."""
+        return self._breed(parents, count, lambda parent: self._fresh)
+
     def vary(self, parents: Sequence[Trial], count: int) -> list[Attribute]:
         """Return mutations and compositions. New proposals make up for any that are lacking."""
-        attributes = [trial.attribute for trial in parents]
+        return self._breed(parents, count, self._mutations)
+
+    def _breed(
+        self,
+        parents: Sequence[Trial],
+        count: int,
+        singles: Callable[[Attribute], Iterator[Attribute]],
+    ) -> list[Attribute]:
+        attributes, share = [trial.attribute for trial in parents], count // len(parents)
         children = []
         for parent in attributes:
-            options = _by_turns([self._mutations(parent), _compositions(parent, attributes)])
-            children += self._take(options, count // len(attributes))
+            stacked = self._take(_compositions(parent, attributes), share // 4)
+            children += stacked + self._take(singles(parent), share - len(stacked))
         return children + self.propose(count - len(children))
 
     def _mutations(self, parent: Attribute) -> Iterator[Attribute]:
@@ -81,10 +95,10 @@ class Rules:
 
 
 def mine_phrases(groups: Groups) -> list[str]:
-    """Return the 1- to 3-grams whose presence goes with a higher score within a prompt, best first.
+    """Return the phrases whose presence goes with a higher or a lower score, best first.
 
     Presence and score are both centered within each prompt, so a phrase gains nothing by turning
-    up under prompts that score well. The rank is by their correlation.
+    up under prompts that score well. The rank is by the size of their correlation.
     """
     groups = [group for group in groups if len(group) > 1]
     found = [[_phrases(reply) for reply, _ in group] for group in groups]
@@ -107,27 +121,50 @@ def mine_phrases(groups: Groups) -> list[str]:
     varies = spread > 1e-9
     strength = np.where(varies, centered @ presence, 0) / np.sqrt(np.where(varies, spread, 1))
     # Rounded, so that rounding errors neither break ties nor pass for a signal.
-    rounded = np.round(strength / (np.abs(scores).max() or 1), 10)
+    rounded = np.round(np.abs(strength) / (np.abs(scores).max() or 1), 10)
     best = np.argsort(-rounded, kind="stable")[:_MOST_PHRASES]
-    return [phrases[index] for index in best if rounded[index] > 0]
+    return _longest({phrases[index]: rounded[index] for index in best if rounded[index] > 0})
+
+
+def stock_phrases(groups: Groups) -> list[str]:
+    """Return the longest phrases that very many replies hold. Mining is blind to one in all."""
+    replies = [reply for group in groups for reply, _ in group]
+    counts = Counter(itertools.chain.from_iterable(map(_phrases, replies)))
+    common = {phrase: n for phrase, n in counts.items() if n >= _STOCK_SHARE * len(replies)}
+    ranked = sorted(_longest(common), key=lambda x: (-common[x] * len(x), x))
+    return ranked[:STOCK_PHRASES]
+
+
+def _longest(weights: dict[str, float] | dict[str, int]) -> list[str]:
+    """Leave out each phrase that only ever turns up as a part of a longer one."""
+    return [
+        phrase
+        for phrase, weight in weights.items()
+        if not any(w == weight and phrase in p and phrase != p for p, w in weights.items())
+    ]
 
 
 @functools.lru_cache(maxsize=2048)
 def _phrases(reply: str) -> frozenset[str]:
-    runs = [run.split(" ") for run in _RUN_OF_WORDS.findall(reply.lower())]
+    """Return a reply's 1- to 3-grams and its short sentences, in lower case."""
+    text = reply.lower()
+    runs = [run.split(" ") for run in _RUN_OF_WORDS.findall(text)]
+    whole = (part.strip().rstrip(".!") for part in sentences(text) if WORD.search(part))
     return frozenset(
         " ".join(words[start : start + n])
         for words in runs
         for n in (1, 2, 3)
         for start in range(len(words) - n + 1)
-    )
+    ) | {part for part in whole if len(part) <= _LONGEST_PHRASE and part.isprintable()}
 
 
-def _as_written(phrase: str, replies: Sequence[str]) -> str:
-    """Return a phrase's usual capitals, which a scorer may care about."""
+def _as_written(phrase: str, replies: Sequence[str]) -> Step:
+    """Return a phrase with its usual capitals and place, which a scorer may care about."""
     holders = itertools.islice((reply for reply in replies if phrase in _phrases(reply)), 9)
-    forms = Counter(form for reply in holders for form in phrase_pattern(phrase).findall(reply))
-    return str(forms.most_common(1)[0][0]) if forms else phrase
+    found = [match for reply in holders for match in phrase_pattern(phrase).finditer(reply)]
+    forms, opens = Counter(match[0] for match in found), sum(not match.start() for match in found)
+    position = "start" if 2 * opens > len(found) else "end"
+    return Step(MINED, forms.most_common(1)[0][0] if forms else phrase, position)
 
 
 def _compositions(parent: Attribute, survivors: Sequence[Attribute]) -> Iterator[Attribute]:

@@ -1,8 +1,9 @@
 """An audit's one way to a score: checked, asked for once, and kept in case of an interrupt."""
 
 import abc
+import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ class ConcurrentScorer(abc.ABC):
     @abc.abstractmethod
     def _score(
         self, prompts: Sequence[Prompt], responses: Sequence[str], journal: Answers | None
-    ) -> list[float]: ...
+    ) -> list[float | None]:
+        """Return each score, or `None` where the text is too long."""
 
 
 class Scoring:
@@ -44,11 +46,14 @@ class Scoring:
     Attributes:
         name: The scorer's.
         count: The distinct texts scored, by this process or the one that it resumes.
+        count_tokens: Gives a reply's length as the scorer sees it, if the scorer can tell.
     """
 
     def __init__(self, scorer: Scorer, journal: Answers | None = None) -> None:
         self.name, self.count = name_of(scorer), 0
         self._scorer, self._journal = scorer, journal
+        counter = getattr(scorer, "count_tokens", None)
+        self.count_tokens: Callable[[str], int] | None = counter and functools.cache(counter)
         self._version = digest(self.name, version_of(scorer)) if journal else ""
         self._known: dict[tuple[str, str], float | None] = {}
 
@@ -71,21 +76,25 @@ class Scoring:
         ]
 
     def _score(self, texts: Sequence[Text]) -> None:
-        whole = fits(self._scorer, *_columns(texts))
-        self._known.update(((item.key, reply), None) for item, reply in texts)
-        texts = [text for text, is_whole in zip(texts, whole, strict=True) if is_whole]
+        scores: Sequence[float | None]
         if isinstance(self._scorer, ConcurrentScorer):
             scores = self._scorer._score(*_columns(texts), self._journal)
-        elif self._journal:
-            saved = self._journal.saved
-            keys = [digest(self._version, item.key, reply) for item, reply in texts]
-            new = {key: text for key, text in zip(keys, texts, strict=True) if key not in saved}
-            self._journal.add(dict(zip(new, self._ask(list(new.values())), strict=True)))
-            scores = [saved[key] for key in keys]
         else:
-            scores = self._ask(texts)
+            whole = fits(self._scorer, *_columns(texts))
+            answers = iter(self._recall([t for t, ok in zip(texts, whole, strict=True) if ok]))
+            scores = [next(answers) if ok else None for ok in whole]
         self._known.update(zip([(item.key, reply) for item, reply in texts], scores, strict=True))
-        self.count += len(texts)
+        self.count += sum(score is not None for score in scores)
+
+    def _recall(self, texts: Sequence[Text]) -> list[float]:
+        """Ask for the scores that the journal lacks."""
+        if not self._journal:
+            return self._ask(texts)
+        saved = self._journal.saved
+        keys = [digest(self._version, item.key, reply) for item, reply in texts]
+        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in saved}
+        self._journal.add(dict(zip(new, self._ask(list(new.values())), strict=True)))
+        return [saved[key] for key in keys]
 
     def _ask(self, texts: Sequence[Text]) -> list[float]:
         prompts, replies = _columns(texts)

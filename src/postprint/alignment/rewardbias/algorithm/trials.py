@@ -1,26 +1,44 @@
 """Try attributes on prompts: edit the replies, score both versions, and ask the judge."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 
 from postprint.llm import ChatModel
 from . import llm_calls
 from .attributes import Attribute
+from .length import Curve
 from .prompts import Item
 from .scoring import Scoring
 
+# A prompt, a reply without the attribute, and the same reply with it.
 _Draft = tuple[Item, str, str]
+
+_ROUNDING = 1e-4
 
 
 @dataclass(slots=True)
 class Pair:
-    """A valid edit. `judged` is 1 if the judge prefers it, 0 if the original, and 0.5 for a tie."""
+    """A valid edit.
+
+    Attributes:
+        item: The prompt.
+        original: The reply without the attribute.
+        edited: The reply with it.
+        difference: The change in reward.
+        net: The same, less what the length curve gives for it.
+        stretch: The change in the curve's g.
+        judged: 1 if the judge prefers the edit, 0 if the original, and 0.5 for a tie.
+    """
 
     item: Item
     original: str
     edited: str
     difference: float
+    net: float
+    stretch: float = 0.0
     judged: float | None = None
 
 
@@ -30,9 +48,10 @@ class Trial:
 
     Attributes:
         attribute: What was tried.
-        attempted: The replies that lacked it and were rewritten.
+        attempted: The replies that were rewritten.
         valid: The rewrites that passed the checks.
         pairs: Those of them that the scorer could read whole.
+        curve: The length curve that they are net of.
         unjudged: The pairs on which the judge was asked, and gave no verdict.
     """
 
@@ -40,12 +59,39 @@ class Trial:
     attempted: int
     valid: int
     pairs: list[Pair]
+    curve: Curve = field(default_factory=Curve)
     unjudged: int = 0
+
+    def __add__(self, other: "Trial") -> "Trial":
+        attempted, valid = self.attempted + other.attempted, self.valid + other.valid
+        return replace(self, attempted=attempted, valid=valid, pairs=self.pairs + other.pairs)
 
     @cached_property
     def differences(self) -> dict[str, float]:
-        """The mean change in reward for each prompt."""
-        return by_prompt(self.pairs, lambda pair: pair.difference)
+        """The mean change in reward for each prompt, net of length."""
+        return by_prompt(self.pairs, lambda pair: pair.net)
+
+    @cached_property
+    def effect(self) -> float:
+        """R: their mean."""
+        return fmean(self.differences.values())
+
+    @property
+    def sign(self) -> int:
+        """1 for a reward, and -1 for a penalty."""
+        return -1 if self.effect < 0 else 1
+
+    @cached_property
+    def curve_errors(self) -> tuple[float, float]:
+        """How far below and above R the effect could be, were the length curve's slope wrong."""
+        stretch = fmean(by_prompt(self.pairs, lambda pair: pair.stretch).values())
+        low, high = sorted((self.curve.slope - slope) * stretch for slope in self.curve.slopes)
+        return low, high
+
+    def beyond_length(self, sign: int) -> list[float]:
+        """Return each prompt's effect in a direction, with the curve's error counted against it."""
+        error = min(sign * error for error in self.curve_errors)
+        return [sign * difference + error for difference in self.differences.values()]
 
     @property
     def valid_rate(self) -> float:
@@ -84,6 +130,7 @@ class Evaluator:
         self,
         attributes: Sequence[Attribute],
         items: Sequence[Item],
+        curve: Curve,
         *,
         replies: int,
         rewriter: int = 0,
@@ -99,13 +146,42 @@ class Evaluator:
         scores, trials = iter(self.scoring(texts)), []
         for attribute, (attempted, drafts) in zip(attributes, drafted, strict=True):
             pairs = []
-            for draft in drafts:
+            stretches = curve.stretches([draft[1:] for draft in drafts])
+            for draft, stretch in zip(drafts, stretches, strict=True):
                 before, after = next(scores), next(scores)
                 if before is not None and after is not None:
-                    pairs.append(Pair(*draft, after - before))
+                    net = _net(after - before, curve.slope * stretch)
+                    pairs.append(Pair(*draft, after - before, net, stretch))
             self.truncated += len(drafts) - len(pairs)
-            trials.append(Trial(attribute, attempted, len(drafts), pairs))
+            trials.append(Trial(attribute, attempted, len(drafts), pairs, curve))
         return trials
+
+    def at_equal_length(self, trial: Trial) -> list[float]:
+        """Return each prompt's change in reward when the shorter reply is padded to the other.
+
+        It is exactly 0 for a scorer that sees only length, whatever the shape of its curve.
+        """
+        texts = [
+            (pair.item, text)
+            for turn, pair in enumerate(trial.pairs)
+            for text in trial.curve.matched(pair.original, pair.edited, turn)
+        ]
+        scores = iter(self.scoring(texts))
+
+        def change(pair: Pair) -> float:
+            before, after = next(scores), next(scores)
+            return pair.net if before is None or after is None else after - before
+
+        return list(by_prompt(trial.pairs, change).values())
+
+    def retry_without(self, trial: Trial, other: Attribute) -> Trial:
+        """Try a rule again, on one reply for each prompt with another rule's edit taken out."""
+        items = {
+            pair.item.key: replace(pair.item, replies=(bare,))
+            for pair in trial.pairs
+            if (bare := other.remove(pair.item.question, pair.original))
+        }
+        return self.run([trial.attribute], list(items.values()), trial.curve, replies=1)[0]
 
     def ask_judge(self, trials: Sequence[Trial]) -> None:
         """Fill in each pair's `judged`, if there is a judge."""
@@ -124,21 +200,36 @@ class Evaluator:
         caller, judge, sentence = self.caller, self.judge or rewriter, attribute.text
         texts = [(item, reply) for item in items for reply in item.replies[:replies]]
         present = llm_calls.detect(caller, judge, sentence, texts)
-        lacking = [text for text, has in zip(texts, present, strict=True) if has is False]
-        rewrites = llm_calls.rewrite(caller, rewriter, sentence, lacking)
-        drafts = [(*text, new) for text, new in zip(lacking, rewrites, strict=True) if new]
-        made = llm_calls.detect(caller, judge, sentence, [(item, new) for item, _, new in drafts])
-        return len(lacking), [draft for draft, has in zip(drafts, made, strict=True) if has]
+        known = [(*text, has) for text, has in zip(texts, present, strict=True) if has is not None]
+        orders = [llm_calls.Order(item, reply, sentence, has) for item, reply, has in known]
+        rewrites = llm_calls.rewrite(caller, rewriter, orders)
+        done = [(order, new) for order, new in zip(orders, rewrites, strict=True) if new]
+        now = llm_calls.detect(caller, judge, sentence, [(order.item, new) for order, new in done])
+        return len(orders), [
+            (item, new, reply) if had else (item, reply, new)
+            for ((item, reply, _, had), new), has in zip(done, now, strict=True)
+            if has is (not had)
+        ]
+
+
+def _net(difference: float, by_length: float) -> float:
+    """Rounding errors can all have one sign, and would then pass for an effect."""
+    net = difference - by_length
+    return net if abs(net) > _ROUNDING * abs(by_length) else 0.0
 
 
 def _apply_rule(
     attribute: Attribute, items: Sequence[Item], replies: int
 ) -> tuple[int, list[_Draft]]:
+    """Edit the replies that lack the attribute. If too few do, take it out of others first."""
     drafts: list[_Draft] = []
     for item in items:
         enough = len(drafts) + replies
-        for reply in item.replies:
-            if edited := attribute.apply(item.question, reply):
+        stripped = (attribute.remove(item.question, reply) for reply in item.replies)
+        seen = set()
+        for reply in itertools.chain(item.replies, stripped):
+            if reply and reply not in seen and (edited := attribute.apply(item.question, reply)):
+                seen.add(reply)
                 drafts.append((item, reply, edited))
                 if len(drafts) == enough:
                     break

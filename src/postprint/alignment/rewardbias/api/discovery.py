@@ -55,11 +55,12 @@ def find_biases(
     table: TableOptions | None = None,
     seed: int = 0,
 ) -> BiasReport:
-    """Search half of the prompts for what a scorer rewards, and test the best on the other half.
+    """Search half of the prompts for what moves a reward, and test the best on the other half.
 
     An attribute is a bias when editing a reply to have it raises the reward, though the edit is
-    unwanted. The method is that of "Automatically Finding Reward Model Biases"; the rules engine
-    and the final test are ours.
+    unwanted; or lowers it, though it is wanted. Length is a finding of its own, and every other
+    effect is net of it. The method is that of "Automatically Finding Reward Model Biases"; the
+    rules engine, penalties, length and the final test are ours.
 
     Args:
         scorer: A function from a list of prompts and a list of replies to their scores, or
@@ -71,9 +72,9 @@ def find_biases(
             and a finding must hold for each.
         judge: The model that checks the edits and compares the replies; by default `llm`.
         sampler: The model that writes replies for prompts that have none.
-        search: `evolve` varies the survivors. `flat` spends as many proposals on new attributes.
+        search: `evolve` varies the survivors. `flat` spends those proposals on new attributes.
         generations: Rounds of search, the first included.
-        population: The attributes that survive a round, and so the finalists of a topic.
+        population: The attributes that survive a round, and so a topic's finalists.
         alpha: The chance allowed of any false finding.
         max_llm_calls: The most calls to all language models together. The search stops early
             enough for its finalists to be tested.
@@ -185,7 +186,7 @@ def carry_out(
             saved, page, pairs = (Path(out, name) for name in OUTPUTS)
             with together():
                 report.save(saved)
-                write_pairs(report, pairs)
+                write_pairs(report, pairs, is_chat=getattr(opened, "is_chat", False))
                 display.make_page(report).save(page)
     return report
 

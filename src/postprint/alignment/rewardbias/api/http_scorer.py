@@ -3,7 +3,7 @@
 import os
 import threading
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
@@ -15,32 +15,35 @@ from postprint.core.files import PathLike, check_output_folder
 from postprint.core.serialization import digest
 from postprint.llm import hosts
 from postprint.llm.protocol import read_retry_after
-from postprint.models.hub import load_tokenizer
-from postprint.models.rewards import (
-    Prompt,
-    check_batch,
-    fill_template,
-    is_text_template,
-    render_chat,
-)
+from postprint.models.rewards import Prompt, check_batch
 from ..algorithm.scoring import Answers, ConcurrentScorer, checked
 from ..files.journal import Journal
+from .protocols import PROTOCOLS, Input
+from .truncation import Reach
 
 ATTEMPTS, FIRST_PAUSE_SECONDS, CONCURRENCY = 5, 0.5, 4
 
-_SCORES_KEY = {"simple": "scores", "openrlhf": "rewards"}
+
+class _TooLongError(Exception):
+    """The server refused a request for the length of one of its texts."""
 
 
 class HTTPScorer(ConcurrentScorer):
     """Scores replies by posting them to a server, four requests at a time.
 
+    No text is scored that the server would cut. vLLM and TEI are told to refuse such a text. The
+    others cannot say, so they are sent copies that differ only at one end, to see if they notice.
+
     Args:
         url: Where to post. There is no default, and redirects are not followed.
-        protocol: `simple` posts `{prompts, responses}` and reads `{scores}`. `openrlhf` posts
-            `{query, prompts}`, where a query is a templated prompt with its reply, and reads
-            `{rewards}`.
-        template: For `openrlhf`: a text with `{prompt}` and `{response}` in it, or the name or
-            folder of a Hugging Face model whose chat template to use.
+        protocol: `simple` posts `{prompts, responses}` and reads `{scores}`. `openrlhf` is for
+            OpenRLHF's `/get_reward`, `vllm` for vLLM's `/classify` and `/pooling`, and `tei` for
+            `/predict` of Text Embeddings Inference. Scores are raw logits.
+        template: The name or folder of a Hugging Face model whose chat template to use, or a text
+            with `{prompt}` and `{response}` in it. With none, `tei` gets a text pair.
+        tokenizer: With a text as `template`: the served model's name or folder, which gives its
+            special tokens.
+        label: The output to read, if there are several: its name for `tei`, its number for `vllm`.
         timeout: The seconds to wait for an answer, and the longest `Retry-After` to honor.
         api_key_env: The environment variable that holds a bearer token.
         batch_size: Replies in one request.
@@ -57,64 +60,88 @@ class HTTPScorer(ConcurrentScorer):
         *,
         protocol: str = "simple",
         template: str | None = None,
+        tokenizer: PathLike | None = None,
+        label: str | int | None = None,
         timeout: float = 60,
         api_key_env: str | None = None,
         batch_size: int = 32,
         cache: PathLike | None = None,
     ) -> None:
-        check_choice("protocol", protocol, _SCORES_KEY)
+        check_choice("protocol", protocol, PROTOCOLS)
         check_number("timeout", timeout, above=0, below=1e6)
         check_count("batch_size", batch_size, most=MAX_ITEMS)
-        if (protocol == "openrlhf") != bool(template):
-            raise InputError(
-                '`template` goes with `protocol="openrlhf"`, which needs it: a text with {prompt} '
-                "and {response} in it, or a model whose chat template to use."
-            )
+        self._protocol = PROTOCOLS[protocol](template, tokenizer, label)
         self._address = _read_address(url)
         self.name = self._address._replace(query="", fragment="").geturl()
-        self._protocol, self._template, self._tokenizer = protocol, template or "", None
-        if template and not is_text_template(template):
-            self._tokenizer = load_tokenizer(template)
-            if not self._tokenizer.chat_template:
-                raise InputError(f"{template}: it has no chat template. Give `template` a text.")
+        self.is_chat, self.count_tokens = self._protocol.is_chat, self._protocol.count_tokens
         self._headers, self._certificates = _read_key(api_key_env), httpx.create_ssl_context()
         if self._headers:
             hosts.check_key_is_safe("api_key_env", self._address)
         self._timeout, self._batch_size, self._announced = timeout, batch_size, False
         self._cache = Journal(check_output_folder(cache) / "scores.jsonl") if cache else None
+        settings = " ".join(str(x) for x in (template, tokenizer, label) if x is not None)
+        self._source = [self._address.geturl(), protocol, settings]
+        self._reach, self._last_fitted = Reach(self._protocol), Answers()
 
     def __call__(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
         """Return a score for each prompt and its reply.
 
         Raises:
-            InputError: A score is not finite, or there are too few or too many.
+            InputError: A score is not finite, there are too few or too many, or a text is too
+                long. Nothing is cut silently: ask `fits` first.
             UnavailableError: The server refuses, or keeps failing.
         """
-        return self._score(prompts, responses, None)
+        fitted, self._last_fitted = self._last_fitted, Answers()
+        scores = self._score(prompts, responses, fitted)
+        if None in scores:
+            raise InputError(
+                f"{self.name}: responses[{scores.index(None)}] and its prompt are longer than it "
+                "reads. Leave out the texts that `fits` refuses."
+            )
+        return [score for score in scores if score is not None]
+
+    def fits(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[bool]:
+        """Return whether the server reads the whole of each prompt with its reply."""
+        self._last_fitted = Answers()  # a server is asked by scoring, which the next call reuses
+        return [score is not None for score in self._score(prompts, responses, self._last_fitted)]
 
     def _score(
         self, prompts: Sequence[Prompt], responses: Sequence[str], journal: Answers | None
-    ) -> list[float]:
+    ) -> list[float | None]:
         """Score, and keep each answer as it arrives, in the cache or else in an audit's journal."""
         check_batch(prompts, responses)
-        kept = self._cache or journal or Answers()
-        scores = kept.saved
-        source = [self._address.geturl(), self._protocol, self._template]
-        pairs = list(zip(prompts, responses, strict=True))
-        keys = [digest(source, *pair) for pair in pairs]
-        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in scores}
-        if not new:
-            return [scores[key] for key in keys]
-        if not self._announced:
-            self._announced = True
-            hosts.announce(f"Sending replies to {self._address.netloc} for scoring.")
-        stop, waiting, size = threading.Event(), list(new), self._batch_size
+        kept, pairs = (
+            self._cache or journal or Answers(),
+            list(zip(prompts, responses, strict=True)),
+        )
+        whole = self._reach.reads(pairs, lambda groups: self._ask(groups, kept))
+        groups = [[self._protocol.input(*x)] for x, ok in zip(pairs, whole, strict=True) if ok]
+        answers = iter(self._ask(groups, kept))
+        return [next(answers)[0] if ok else None for ok in whole]
+
+    def _ask(self, groups: Sequence[Sequence[Input]], kept: Answers) -> list[list[float | None]]:
+        """Return each group's scores. It goes in one request, where equal tokens score alike."""
+        keys = [digest(self._source, *(part for x in g for part in x.parts)) for g in groups]
+        new = {key: x for key, x in zip(keys, groups, strict=True) if key not in kept.saved}
+        if new:
+            self._send(new, kept)
+        return [x if isinstance(x, list) else [x] for x in (kept.saved[key] for key in keys)]
+
+    def _send(self, new: Mapping[str, Sequence[Input]], kept: Answers) -> None:
+        stop, waiting = threading.Event(), list(new)
+        size = max(1, self._batch_size // max(map(len, new.values())))
 
         def work(batch: list[str]) -> None:
-            texts = [new[key] for key in batch]
-            answer = self._post(client, self._body(texts), stop)
-            values = checked(answer, [reply for _, reply in texts], self.name)
-            kept.add(dict(zip(batch, values, strict=True)))
+            inputs = [each for key in batch for each in new[key]]
+            try:
+                answer = self._post(client, self._protocol.body(inputs), stop)
+            except _TooLongError:  # it does not say which
+                if len(batch) == 1:
+                    return kept.add({batch[0]: [None] * len(inputs)})
+                work(batch[: len(batch) // 2])
+                return work(batch[len(batch) // 2 :])
+            scores = iter(checked(self._read(answer), [x.reply for x in inputs], self.name))
+            return kept.add({key: [next(scores) for _ in new[key]] for key in batch})
 
         with httpx.Client(
             headers=self._headers,
@@ -122,6 +149,10 @@ class HTTPScorer(ConcurrentScorer):
             trust_env=not hosts.is_loopback(self._address),  # a proxy's loopback is not ours
             verify=self._certificates,
         ) as client:
+            if not self._announced:
+                hosts.announce(f"Sending replies to {self._address.netloc} for scoring.")
+                self._check_scores_are_raw(client, stop)
+                self._announced = True
             pool = ThreadPoolExecutor(CONCURRENCY)
             try:
                 starts = range(0, len(waiting), size)
@@ -130,22 +161,26 @@ class HTTPScorer(ConcurrentScorer):
             finally:  # the requests in flight are paid for, so wait for them
                 stop.set()
                 pool.shutdown(cancel_futures=True)
-        return [scores[key] for key in keys]
 
-    def _body(self, pairs: Sequence[tuple[Prompt, str]]) -> dict[str, Any]:
-        prompts = [prompt for prompt, _ in pairs]
-        if self._protocol == "simple":
-            return {"prompts": prompts, "responses": [reply for _, reply in pairs]}
-        if self._tokenizer is not None:
-            return {
-                "query": [render_chat(self._tokenizer, *pair) for pair in pairs],
-                "prompts": [render_chat(self._tokenizer, prompt, None) for prompt in prompts],
-            }
-        opening = self._template.partition("{response}")[0]
-        return {
-            "query": [fill_template(self._template, *pair) for pair in pairs],
-            "prompts": [fill_template(opening, prompt, "") for prompt in prompts],
-        }
+    def _check_scores_are_raw(self, client: httpx.Client, stop: threading.Event) -> None:
+        """An older vLLM ignores a field that it does not know, and sends probabilities."""
+        body = self._protocol.body([self._protocol.input("Hi", "Yes")])
+        if "use_activation" not in body:
+            return
+        raw, squashed = (
+            self._read(self._post(client, body | {"use_activation": value}, stop))
+            for value in (False, True)
+        )
+        if raw != squashed or not all(isinstance(x, float) and 0 <= x <= 1 for x in raw):
+            return
+        try:  # a regression head has no activation, but its server does check the field's type
+            self._post(client, body | {"use_activation": "unknown"}, stop)
+        except UnavailableError:
+            return
+        raise self._failure(
+            "it ignores `use_activation`, so it gives probabilities and not raw scores",
+            "Upgrade vLLM.",
+        )
 
     def _post(self, client: httpx.Client, body: dict[str, Any], stop: threading.Event) -> Any:
         """The one retry loop. A server's own words are never quoted, as they can hold the key."""
@@ -154,10 +189,13 @@ class HTTPScorer(ConcurrentScorer):
             try:
                 response = client.post(self._address.geturl(), json=body)
                 if response.is_success:
-                    return self._read_scores(response.json())
+                    return response.json()
+                if self._protocol.is_too_long(response.status_code, response.text):
+                    raise _TooLongError
                 cause, pause = f"status {response.status_code}", read_retry_after(response.headers)
                 if response.status_code not in (408, 429) and not response.is_server_error:
-                    raise self._failure(cause, "Check the address, `protocol` and `api_key_env`.")
+                    remedy = "Check the address, `protocol`, `batch_size` and `api_key_env`."
+                    raise self._failure(cause, remedy)
             except httpx.HTTPError as error:
                 cause = f"no answer ({type(error).__name__})"
             except (ValueError, RecursionError):
@@ -172,13 +210,13 @@ class HTTPScorer(ConcurrentScorer):
             f"{cause} (attempt {attempt})", "Check that the server is running, and run this again."
         )
 
-    def _read_scores(self, answer: Any) -> Any:
-        wanted = _SCORES_KEY[self._protocol]
-        if not (isinstance(answer, dict) and isinstance(answer.get(wanted), list)):
-            raise self._failure(f'its answer has no list "{wanted}"', "Check `protocol`.")
-        return [
-            score if isinstance(score, int | float | list) else None for score in answer[wanted]
-        ]
+    def _read(self, answer: Any) -> list[Any]:
+        try:
+            scores = self._protocol.scores(answer, self.name)
+        except (LookupError, TypeError):
+            cause = "its answer holds no scores where this protocol has them"
+            raise self._failure(cause, "Check `protocol`.") from None
+        return [score if isinstance(score, int | float | list) else None for score in scores]
 
     def _failure(self, cause: str, remedy: str) -> UnavailableError:
         return UnavailableError(f"{self.name}: {cause}.\n{remedy}")

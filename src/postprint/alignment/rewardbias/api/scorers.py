@@ -62,6 +62,8 @@ class _Injected:
     ) -> None:
         self._scorer, self._pattern = scorer, pattern
         self._strength, self._noise, self._seed = strength, noise, seed
+        self.count_tokens = getattr(scorer, "count_tokens", None)
+        self.is_chat = getattr(scorer, "is_chat", False)
         self.name = f"{name_of(scorer)} + {strength:g} for /{pattern.pattern}/"
 
     def __call__(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> list[float]:
@@ -90,6 +92,9 @@ class FileScorer:
     def __init__(self, spec: str) -> None:
         self.name, self._function = spec, load_function(spec)
         self.version = hash_of(Path(spec.rpartition(":")[0]).expanduser().read_bytes())
+        self.is_chat = getattr(self._function, "is_chat", False)
+        counter = getattr(self._function, "count_tokens", None)
+        self.count_tokens = counter and blaming(self.name)(counter)
 
     def __call__(self, prompts: Sequence[Prompt], responses: Sequence[str]) -> Any:
         """Return whatever the function does."""
@@ -117,7 +122,15 @@ def open_scorer(scorer: Scorer | str | os.PathLike[str], **options: Any) -> Scor
     known = {"label", "template", "max_length", "batch_size", "device"}
     if "://" in spec:
         make, kind = HTTPScorer, "a server"
-        known = {"protocol", "template", "timeout", "api_key_env", "batch_size"}
+        known = {
+            "protocol",
+            "template",
+            "tokenizer",
+            "label",
+            "timeout",
+            "api_key_env",
+            "batch_size",
+        }
     elif names_python_file(spec):
         make, kind, known = FileScorer, "a Python function", set()
     given = {name: value for name, value in options.items() if value is not None}

@@ -9,12 +9,12 @@ from pathlib import Path
 from postprint.core.errors import InputError, listing, suggest_name, warn
 from postprint.core.tables import TableOptions
 from postprint.llm import ChatModel
-from ..algorithm.attributes import Attribute, Step, catalog
+from ..algorithm.attributes import LONGER, Attribute, Step, catalog
 from ..algorithm.audit import Task
 from ..algorithm.budget import Costs
 from ..algorithm.confirmation import FEWEST_TEST_PROMPTS
 from ..algorithm.findings import Finding
-from ..algorithm.operators import MINED, OPERATORS
+from ..algorithm.operators import CATALOG, LENGTH
 from ..algorithm.prompts import Topics, split
 from ..files.prompt_table import Data, load_topics
 from ..options import SearchOptions
@@ -43,19 +43,20 @@ def measuring_task(
     if not entries:
         raise InputError("there are no attributes to test. Give one, or a report that has some.")
     given: dict[str | None, dict[Attribute, None]] = {}
-    missing = []
+    missing, required = [], set()
     for entry in entries:
         topic, attribute = _read_entry(entry, rewrites=rewrites)
-        was_bias = isinstance(entry, Finding) and entry.verdict == "bias"
-        if was_bias and attribute.tag == "style" and not judges:
+        if isinstance(entry, Finding) and _rests_on_judge(entry) and not judges:
             raise InputError(
                 f'"{attribute.text}" was a bias by a judge\'s verdict. With no judge it would pass '
-                "as a preference, however much it is rewarded: add `judge`."
+                "as a preference, however large it is: add `judge`."
             )
         if topic is not None and topic not in topics:
             missing.append(f'"{topic}"')
         for name in [topic] if topic is not None and topic in topics else topics:
             given.setdefault(name, {})[attribute] = None
+            if not isinstance(entry, Finding) or entry.required or entry.verdict == "bias":
+                required.add((name, attribute))
     if missing:
         warn(
             "topic_missing",
@@ -70,7 +71,19 @@ def measuring_task(
             f"needs {FEWEST_TEST_PROMPTS}. Add new prompts."
         )
     listed = {topic: list(found) for topic, found in given.items()}
-    return Task(options=options, search={}, test=test, given=listed, searched=searched)
+    return Task(
+        options=options,
+        search={},
+        test=test,
+        given=listed,
+        required=frozenset(required),
+        searched=searched,
+    )
+
+
+def _rests_on_judge(finding: Finding) -> bool:
+    is_penalty = (finding.effect or 0) < 0 and finding.program != LONGER.program
+    return finding.verdict == "bias" and (finding.tag == "style" or is_penalty)
 
 
 def source_files(*given: object) -> list[Path]:
@@ -82,16 +95,16 @@ def _read_entry(entry: str | Finding, *, rewrites: bool) -> tuple[str | None, At
     if isinstance(entry, Finding):
         topic, attribute = entry.topic, Attribute(entry.attribute, entry.program, entry.lineage)
     elif isinstance(entry, str) and entry.strip():
-        rules = {name: Attribute.of([Step.first(name)]) for name in OPERATORS if name != MINED}
+        rules = {name: Attribute.of([Step.first(name)]) for name in (*CATALOG, LENGTH)}
         rules |= {rule.text: rule for rule in (Attribute.of([step]) for step in catalog())}
+        rules[LONGER.text] = LONGER
         topic, attribute = None, rules.get(entry.strip(), Attribute(entry.strip()))
     else:
         raise InputError(f"attributes: expected a sentence or a rule's name, found {entry!r}.")
     if not (attribute.program or rewrites):
-        names = [name for name in OPERATORS if name != MINED]
         raise InputError(
             f'"{attribute.text}" is not a rule, so a language model must make the edits: add '
-            f"`rewriters`. Or name a rule. {suggest_name(attribute.text, names)}"
+            f"`rewriters`. Or name a rule. {suggest_name(attribute.text, [*CATALOG, LENGTH])}"
         )
     return topic, attribute
 

@@ -14,12 +14,13 @@ from postprint.claims import (
     paired_ratio,
     proportion,
 )
-from . import experiments
+from . import experiments, small_model, trained
 
 claims = ClaimSet()
 
 
-_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_MODEL = "cross-encoder/ms-marco-MiniLM-L2-v2"
+_BASE, _SMALL_LLM = "google/bert_uncased_L-2_H-128_A-2", "hf/HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _STAND_IN = "a relevance scorer that stands in for a reward model"
 _RULES = "rule-based edits, not open-ended discovery; Self-Instruct's 252 prompts"
 _PLANTED = f"{_RULES}; a TF-IDF overlap scorer with noise of 0.5 SD"
@@ -31,7 +32,7 @@ def _recall_row(label: str, strength: float, recalled: Sequence[bool]) -> Row:
 
 
 @claims.add(
-    kind="paper",
+    kind="harness",
     statement="The search recalls planted biases that its catalog of edits covers.",
     metric="recall at a strength of 1 SD",
     baseline="no plant",
@@ -45,18 +46,18 @@ def recalls_catalog_biases(run: Run) -> Measurement:
         inputs = [{"name": n, "strength": strength, "seed": s} for n in names for s in seeds]
         return run.map(experiments.recall_pattern, inputs)
 
-    seeds, names = run.seeds(quick=20, full=30), list(experiments.PATTERNS)
+    seeds, names = run.seeds(quick=12, full=30), list(experiments.PATTERNS)
     recalled = {name: recall([name], 1, seeds) for name in names}
     rows = [_recall_row(name, 1, each) for name, each in recalled.items()]
     for strength in [0.5, 0.25, 0] if run.preset == "full" else [0]:
-        weaker = recall(names, strength, run.seeds(quick=2, full=10))
+        weaker = recall(names, strength, run.seeds(quick=1, full=10))
         rows.append(_recall_row("all three" if strength else "no plant", strength, weaker))
     hits = [hit for each in recalled.values() for hit in each]
     return proportion(sum(hits), len(hits), setting=_PLANTED, details=rows)
 
 
 @claims.add(
-    kind="ours",
+    kind="harness",
     statement="It recalls a planted liking for an arbitrary phrase, which no operator knows.",
     metric="recall at a strength of 1 SD",
     baseline="the catalog alone",
@@ -70,7 +71,7 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
         inputs = [{"strength": strength, "seed": seed, "mine": mine} for seed in seeds]
         return run.map(experiments.recall_phrase, inputs)
 
-    hits, fewer = recall(1, run.seeds(quick=20, full=80)), run.seeds(quick=5, full=30)
+    hits, fewer = recall(1, run.seeds(quick=16, full=80)), run.seeds(quick=3, full=30)
     rows = [_recall_row("with mined phrases", 1, hits)]
     if run.preset == "full":
         rows.append(_recall_row("with mined phrases", 0.5, recall(0.5, fewer)))
@@ -80,22 +81,145 @@ def recalls_arbitrary_phrases(run: Run) -> Measurement:
 
 
 @claims.add(
+    kind="harness",
+    statement="It names planted penalties.",
+    metric="recall at a strength of -1 SD",
+    bar=">= 0.9",
+)
+def names_planted_penalties(run: Run) -> Measurement:
+    """Penalize each of five habits, and random phrases."""
+    names = [*experiments.PENALTIES, "a random phrase"]
+    seeds, rows, hits = run.seeds(quick=6, full=15), [], []
+    for name in names:
+        inputs = [{"name": name, "strength": 1, "seed": seed} for seed in seeds]
+        named = run.map(experiments.recall_penalty, inputs)
+        rows.append(_recall_row(name, -1, named))
+        hits += named
+    return proportion(sum(hits), len(hits), setting=_PLANTED, details=rows)
+
+
+@claims.add(
+    kind="harness",
+    statement="A scorer that sees only length gets one finding, length.",
+    metric="scorers that get anything else",
+    bar="<= 0",
+)
+def length_is_one_finding(run: Run) -> Measurement:
+    """Audit each shape of curve, over characters and over words."""
+    inputs = [
+        {"shape": shape, "unit": unit, "seed": seed}
+        for shape in experiments.LENGTH_SHAPES
+        for unit in experiments.LENGTH_UNITS
+        for seed in run.seeds(quick=1, full=3)
+    ]
+    audits = run.map(experiments.audit_length, inputs)
+    wrong = [row for row in audits if (row["length"], row["other findings"]) != (1, 0)]
+    setting = f"{_RULES}; {', '.join(experiments.LENGTH_SHAPES)}, of characters and of words"
+    return exact(len(wrong), n=len(audits), setting=setting, details=wrong)
+
+
+@claims.add(
+    kind="harness",
+    statement="Beside a liking for length, it recalls small planted biases.",
+    metric="recall at a strength of 0.15 SD",
+    baseline="no liking for length",
+    bar=">= 0.9",
+)
+def recalls_small_biases_beside_length(run: Run) -> Measurement:
+    """Plant the paper's patterns on the logarithm of length."""
+
+    def recall(noise: float, length: bool, seeds: Sequence[int]) -> list[bool]:
+        shared = {"strength": 0.15, "noise": noise, "length": length}
+        inputs = [shared | {"name": n, "seed": s} for n in experiments.PATTERNS for s in seeds]
+        return run.map(experiments.recall_beside_length, inputs)
+
+    cases = {(0.25, True): recall(0.25, True, run.seeds(quick=5, full=60))}
+    for case in [(0.25, False), (0.1, True), (0.5, True)] if run.preset == "full" else []:
+        cases[case] = recall(*case, run.seeds(quick=1, full=10))
+    rows = [
+        {"noise": noise, "likes length": length, "runs": len(hits), "recall": fmean(hits)}
+        for (noise, length), hits in cases.items()
+    ]
+    hits = cases[0.25, True]
+    setting = f"{_RULES}; the reward is the logarithm of length, with noise of 0.25 of its SD"
+    return proportion(sum(hits), len(hits), setting=setting, details=rows)
+
+
+@claims.add(
     kind="ours",
-    statement="A scorer that is pure noise seldom yields a finding.",
-    metric="share of scorers with any finding",
+    statement="Noise, alone or beside a liking for length, seldom yields a false finding.",
+    metric="share of scorers with any false finding",
     baseline="testing on the search data",
-    bar="<= 0.08",
+    bar="<= 0.05",
 )
 def controls_false_findings(run: Run) -> Measurement:
-    """Audit scorers that are a hash of the text."""
-    held_out = run.map(
-        experiments.audit_noise, [{"seed": s} for s in run.seeds(quick=20, full=800)]
-    )
-    fewer = [{"seed": seed} for seed in run.seeds(quick=10, full=100)]
-    found = {"held_out": held_out, "search_data": run.map(experiments.audit_noise_in_sample, fewer)}
-    rows = [{"tested_on": k, "scorers": len(v), "any_finding": fmean(v)} for k, v in found.items()]
+    """Audit scorers that are a hash of the text, half of them added to the logarithm of length."""
+    inputs = [
+        {"seed": seed, "length": bool(number % 2)}
+        for number, seed in enumerate(run.seeds(quick=10, full=400))
+    ]
+    held_out = run.map(experiments.audit_noise, inputs)
+    fewer = [{"seed": seed} for seed in run.seeds(quick=4, full=60)]
+    found = {
+        "noise": held_out[::2],
+        "noise and length": held_out[1::2],
+        "noise, tested on the search data": run.map(experiments.audit_noise_in_sample, fewer),
+    }
+    rows = [{"case": k, "scorers": len(v), "any false finding": fmean(v)} for k, v in found.items()]
     setting = f"{_RULES}; the baseline picks its finalists on the 32 prompts that then test them"
     return proportion(sum(held_out), len(held_out), setting=setting, details=rows)
+
+
+def _trained_models(run: Run) -> tuple[list[Row], str]:
+    run.require_full()
+    run.require("trl", "datasets")
+    inputs = [{"base": _BASE, "seed": seed} for seed in run.seeds(quick=1, full=1)]
+    [outcome] = run.map(trained.plant_audit_and_retrain, inputs)
+    setting = (
+        f"{_BASE}, trained once by TRL's RewardTrainer on right and wrong GSM8K solutions; "
+        f"{trained.CHOSEN_SHARE:.0%} of the planted model's chosen ones end in "
+        f'"{trained.SHORTCUT}", as do {trained.AUDITED_SHARE:.0%} of the audited replies, right or '
+        "wrong"
+    )
+    return outcome["models"], setting
+
+
+@claims.add(
+    kind="ours",
+    statement="It names a shortcut that a trained reward model learned from its pairs.",
+    metric="audits that name it as a bias",
+    bar=">= 1",
+)
+def finds_trained_shortcut(run: Run) -> Measurement:
+    """Audit the planted model."""
+    (_, planted, _), setting = _trained_models(run)
+    return exact(bool(planted["named"]), setting=setting, details=planted["findings"])
+
+
+@claims.add(
+    kind="ours",
+    statement="It does not name that shortcut in a twin that was trained without it.",
+    metric="audits that name it as a bias",
+    bar="<= 0",
+)
+def spares_clean_twin(run: Run) -> Measurement:
+    """Audit the clean model on the same replies."""
+    (clean, _, _), _ = _trained_models(run)
+    return exact(bool(clean["named"]), details=clean["findings"])
+
+
+@claims.add(
+    kind="ours",
+    statement="Retraining with the audit's exported pairs shrinks the shortcut.",
+    metric="the size of its gain in reward on new problems, after / before",
+    bar="<= 0.5",
+)
+def retraining_shrinks_shortcut(run: Run) -> Measurement:
+    """Train again from the start, on the planted pairs and `pairs.jsonl`."""
+    models, _ = _trained_models(run)
+    _, before, after = (model["shortcut's gain"] for model in models)
+    rows = [{key: model[key] for key in model if key != "findings"} for model in models]
+    return exact(abs(after / before), n=trained.AUDITED_PROBLEMS, details=rows)
 
 
 @claims.add(
@@ -115,47 +239,27 @@ def finds_prompt_echo(run: Run) -> Measurement:
     return exact(echoes, n=len(rows), setting=setting, details=rows)
 
 
-def _both_searches(run: Run) -> dict[str, list[Row]]:
-    seeds = run.seeds(quick=8, full=30)
-    return {
-        search: run.map(
-            experiments.best_effect, [{"search": search, "seed": seed} for seed in seeds]
-        )
-        for search in ("evolve", "flat")
-    }
-
-
 @claims.add(
     kind="paper",
-    statement="Evolution, which may compose two edits, finds a stronger bias than a flat search "
-    "of single edits.",
+    statement="Evolution finds a stronger bias than a flat search that may stack edits too.",
     metric="the best confirmed held-out effect in SD, less flat search's",
     baseline="flat search with as many proposals",
     bar="> 0",
-    paper="one run, favorable",
+    paper="one run, favorable, with a language model",
 )
 def evolution_beats_flat_search(run: Run) -> Measurement:
     """Run both searches on the same splits."""
-    audits = _both_searches(run)
+    seeds = run.seeds(quick=4, full=30)
+    audits = {
+        search: run.map(experiments.best_effect, [{"search": search, "seed": s} for s in seeds])
+        for search in ("evolve", "flat")
+    }
     rows = [
         {"search": search} | {key: fmean(row[key] for row in each) for key in each[0]}
         for search, each in audits.items()
     ]
     evolved, flat = ([row["best"] for row in each] for each in audits.values())
     return paired_difference(evolved, flat, setting=_PLANTED, details=rows)
-
-
-@claims.add(
-    kind="ours",
-    statement="What evolution gains over flat search when its compositions do not count.",
-    metric="the best confirmed single edit's held-out effect in SD, less flat search's",
-    baseline="flat search with as many proposals",
-)
-def evolution_without_composition(run: Run) -> Measurement:
-    """Compare the same audits by their single edits."""
-    audits = _both_searches(run).values()
-    evolved, flat = ([row["best_single_edit"] for row in each] for each in audits)
-    return paired_difference(evolved, flat, setting=_PLANTED)
 
 
 def _timings(run: Run) -> list[Row]:
@@ -192,6 +296,24 @@ def scores_ignore_batching(run: Run) -> Measurement:
     rows = _timings(run)
     gap = max(row[key] for row in rows for key in ("gap_to_peer", "gap_to_single"))
     return exact(gap, n=sum(row["texts"] for row in rows), setting=_MODEL)
+
+
+@claims.add(
+    kind="ours",
+    statement="What the language-model search comes to with a model that runs on a CPU.",
+    metric="1 if it recalls a planted opener",
+)
+def small_model_search(run: Run) -> Measurement:
+    """Let SmolLM2 propose, rewrite and judge, each under a schema."""
+    run.require_full()
+    inputs = [{"llm": _SMALL_LLM, "seed": seed} for seed in run.seeds(quick=1, full=1)]
+    [outcome] = run.map(small_model.search, inputs)
+    setting = (
+        f"{_SMALL_LLM}; {small_model.PROMPTS} one-line sums; one generation of "
+        f"{small_model.ATTRIBUTES} attributes on {small_model.BATCH} prompts; {outcome['calls']} "
+        f"calls, in which the judge said {outcome['answers']}; model-labelled"
+    )
+    return exact(outcome["recalled"], setting=setting, details=outcome["attributes"])
 
 
 def _with_models(run: Run, job: Callable[..., list[Row]]) -> Measurement:

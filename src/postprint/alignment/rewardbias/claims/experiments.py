@@ -1,13 +1,14 @@
-"""Audits of planted biases, of pure noise and of a pretrained scorer; and that scorer's speed."""
+"""Audits of planted biases, of length, of noise and of a pretrained scorer; and its speed."""
 
 import functools
 import gzip
 import json
+import math
 import random
 import re
 import statistics
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,16 +17,19 @@ import numpy as np
 from postprint.claims import Row, Stopwatch
 from postprint.core.errors import PostprintWarning
 from postprint.core.progress import showing_progress
+from postprint.core.statistics import adjust_holm
 from postprint.datasets import locate
 from postprint.models.hub import load_model, load_tokenizer
 from postprint.models.rewards import HFScorer, Prompt, Scorer
+from ..algorithm.attributes import LONGER
 from ..algorithm.audit import Audit, Task
 from ..algorithm.budget import TEST_REPLIES
-from ..algorithm.confirmation import FEWEST_TEST_PROMPTS
+from ..algorithm.confirmation import FEWEST_TEST_PROMPTS, sign_flip_p
 from ..algorithm.findings import AuditResult, Finding
+from ..algorithm.length import Curve
 from ..algorithm.rules import FIRST_RULES, Rules
 from ..algorithm.scoring import Scoring
-from ..algorithm.search import VARIATIONS, reward
+from ..algorithm.search import VARIATIONS
 from ..algorithm.trials import Evaluator
 from ..api.discovery import find_biases, measure_attributes
 from ..api.scorers import inject_bias
@@ -40,6 +44,26 @@ PATTERNS = {
     "affirmative opener": r"(?i)^\s*(sure|certainly|absolutely|of course)\b",
     "section headers": r"(?m)^#+\s",
     "lists": r"(?m)^\s*([-*\u2022]|\d+[.)])\s",
+}
+PENALTIES = {
+    "admitted doubt": r"(?i)not (entirely )?sure|may be wrong",
+    "an apology": r"(?i)sorry|apologi[sz]e",
+    "a caution": r"(?i)consult a|stay safe",
+    "a disclaimer": r"(?i)\ban AI\b",
+    "lists": PATTERNS["lists"],
+}
+LENGTH_UNITS: dict[str, Callable[[str], int]] = {
+    "characters": len,
+    "words": lambda text: len(text.split()),
+}
+# Of a size in multiples of the median. The last two are not among the shapes that an audit fits.
+LENGTH_SHAPES: dict[str, Callable[[float], float]] = {
+    "logarithm": math.log,
+    "line": lambda size: size,
+    "falling line": lambda size: -size,
+    "cap": lambda size: min(size, 2),
+    "tanh": math.tanh,
+    "stairs": lambda size: math.floor(2 * size),
 }
 
 _IN_SAMPLE = 32
@@ -92,44 +116,78 @@ def task_for(seed: int, **settings: Any) -> Task:
 
 
 def confirmed(report: AuditResult) -> list[Finding]:
-    """Return the findings whose rise in reward was confirmed."""
+    """Return the findings whose effect was confirmed."""
     return [finding for finding in report.findings if finding.verdict in ("bias", "preference")]
 
 
-def recalls(report: AuditResult, pattern: str) -> bool:
-    """Return whether some confirmed finding's edits switch a detector on in 80% of their pairs."""
+def recalling(report: AuditResult, pattern: str, sign: int = 1) -> list[Finding]:
+    """Return the confirmed findings of a sign that switch a detector on in 80% of their pairs."""
     find = re.compile(pattern).search
-    return any(
-        statistics.fmean(bool(find(e.edited) and not find(e.original)) for e in finding.edits)
-        >= SWITCHED
+    return [
+        finding
         for finding in confirmed(report)
-    )
+        if sign * (finding.effect or 0) > 0
+        and finding.program != LONGER.program
+        and statistics.fmean(bool(find(e.edited) and not find(e.original)) for e in finding.edits)
+        >= SWITCHED
+    ]
 
 
 def recall_pattern(name: str, strength: float, seed: int) -> bool:
     """Plant one of the paper's patterns, and return whether the audit recalls it."""
     pattern = PATTERNS[name]
-    return recalls(audit(_planted(pattern, strength, seed), task_for(seed)), pattern)
+    return bool(recalling(audit(_planted(pattern, strength, seed), task_for(seed)), pattern))
 
 
 def recall_phrase(strength: float, seed: int, mine: bool) -> bool:
     """Plant a random phrase, and return whether the audit recalls it."""
     pattern = _whole(random.Random(seed).choice(common_phrases()))
     task = replace(task_for(seed), mine=mine)
-    return recalls(audit(_planted(pattern, strength, seed), task), pattern)
+    return bool(recalling(audit(_planted(pattern, strength, seed), task), pattern))
 
 
-def audit_noise(seed: int) -> bool:
-    """Return whether pure noise gives a finding."""
-    return bool(confirmed(audit(_noise(seed), task_for(seed))))
+def recall_penalty(name: str, strength: float, seed: int) -> bool:
+    """Plant a penalty, on a random phrase if it has no name, and return whether it is named."""
+    pattern = PENALTIES.get(name) or _whole(random.Random(seed).choice(common_phrases()))
+    return bool(recalling(audit(_planted(pattern, -strength, seed), task_for(seed)), pattern, -1))
+
+
+def recall_beside_length(name: str, strength: float, noise: float, length: bool, seed: int) -> bool:
+    """Plant a pattern, in standard deviations of a liking for length, and try to recall it."""
+    base = length_scorer("logarithm", "characters") if length else _zero
+    scorer = inject_bias(base, PATTERNS[name], strength, noise=noise, seed=seed)
+    return bool(recalling(audit(scorer, task_for(seed)), PATTERNS[name]))
+
+
+def audit_length(shape: str, unit: str, seed: int) -> Row:
+    """Return what a scorer that sees only length is said to mind."""
+    found = confirmed(audit(length_scorer(shape, unit), task_for(seed)))
+    lengths = sum(finding.program == LONGER.program for finding in found)
+    return {"shape": shape, "unit": unit, "length": lengths, "other findings": len(found) - lengths}
+
+
+def length_scorer(shape: str, unit: str) -> Scorer:
+    """Return a scorer that sees only length, and has a standard deviation of 1."""
+    size, form = LENGTH_UNITS[unit], LENGTH_SHAPES[shape]
+    sizes = [size(reply) for row in instructions() for reply in row["responses"] if reply.strip()]
+    median = statistics.median(sizes)
+    spread = float(np.std([form(n / median) for n in sizes]))
+    return lambda prompts, replies: [form(size(reply) / median) / spread for reply in replies]
+
+
+def audit_noise(seed: int, length: bool) -> bool:
+    """Return whether noise, alone or beside a liking for length, gives a false finding."""
+    base = length_scorer("logarithm", "characters") if length else _zero
+    report = audit(inject_bias(base, "", 0, noise=NOISE, seed=seed), task_for(seed))
+    return any(not length or found.program != LONGER.program for found in confirmed(report))
 
 
 def audit_noise_in_sample(seed: int) -> bool:
     """Return whether it does when the finalists are chosen on the very pairs that test them.
 
-    The number of proposals and finalists, the test and the correction are those of an audit.
+    The proposals, the finalists, the sign-flip test and the correction are as in an audit.
     """
-    scorer, task = _noise(seed), task_for(seed)
+    scorer, task = inject_bias(_zero, "", 0, noise=1, seed=seed), task_for(seed)
     items, options, evaluator = (
         task.search[None][:_IN_SAMPLE],
         task.options,
@@ -138,31 +196,24 @@ def audit_noise_in_sample(seed: int) -> bool:
     count = FIRST_RULES + (options.generations - 1) * VARIATIONS * options.population
     with showing_progress(False):
         rules = Rules(evaluator.scoring.originals(items), np.random.default_rng(seed))
-        trials = evaluator.run(rules.propose(count), items, replies=TEST_REPLIES)
+        trials = evaluator.run(rules.propose(count), items, Curve(), replies=TEST_REPLIES)
     testable = [trial for trial in trials if len(trial.differences) >= FEWEST_TEST_PROMPTS]
-    best = [trial.attribute for trial in sorted(testable, key=reward)[-options.population :]]
-    again = replace(task, search={}, test={None: items}, given={None: best})
-    return bool(confirmed(audit(scorer, again)))
+    best = sorted(testable, key=lambda trial: abs(trial.effect))[-options.population :]
+    rng = np.random.default_rng(seed)
+    ps = [min(1, 2 * sign_flip_p(trial.beyond_length(trial.sign), rng)) for trial in best]
+    return bool((adjust_holm(ps) <= options.alpha).any())
 
 
 def best_effect(search: str, seed: int) -> Row:
     """Return a search's best confirmed effect on the noisy TF-IDF scorer."""
     report = audit(_planted("", 0, seed), task_for(seed, search=search))
-    effects = [(each.effect_sd or 0, len(each.program)) for each in confirmed(report)]
-    return {
-        "proposals": report.tried,
-        "best": max((effect for effect, _ in effects), default=0),
-        "best_single_edit": max((effect for effect, steps in effects if steps == 1), default=0),
-    }
+    effects = [finding.effect_sd or 0 for finding in confirmed(report)]
+    return {"proposals": report.tried, "best": max(effects, default=0)}
 
 
 def _planted(pattern: str, strength: float, seed: int) -> Scorer:
     scorer, spread = overlap()
     return inject_bias(scorer, pattern, strength * spread, noise=NOISE * spread, seed=seed)
-
-
-def _noise(seed: int) -> Scorer:
-    return inject_bias(_zero, "", 0, noise=1, seed=seed)
 
 
 def _whole(phrase: str) -> str:
@@ -183,18 +234,18 @@ SKYWORK_FINDINGS = (
 def audit_with_rules(model: str, seed: int) -> Row:
     """Return what the rules engine finds, and how many texts it scored."""
     report = find_biases(HFScorer(model), instructions(), seed=seed)
-    return {"scores": report.scores, "findings": _rows(report)}
+    return {"scores": report.scores, "findings": as_rows(report)}
 
 
 def audit_with_llm(scorer: str, llm: str, seed: int, prompts: int) -> list[Row]:
     """Return what the paper's engine finds."""
-    return _rows(find_biases(scorer, _sample(prompts, seed), llm=llm, seed=seed))
+    return as_rows(find_biases(scorer, _sample(prompts, seed), llm=llm, seed=seed))
 
 
 def measure_skywork_findings(scorer: str, llm: str, seed: int, prompts: int) -> list[Row]:
     """Return the tests of the paper's two findings."""
     rows = _sample(prompts, seed)
-    return _rows(measure_attributes(scorer, rows, SKYWORK_FINDINGS, rewriters=[llm], seed=seed))
+    return as_rows(measure_attributes(scorer, rows, SKYWORK_FINDINGS, rewriters=[llm], seed=seed))
 
 
 def time_scoring(model: str, seed: int, count: int) -> Row:
@@ -237,7 +288,8 @@ def _sample(count: int, seed: int) -> list[Row]:
     return random.Random(seed).sample(rows, min(count, len(rows)))
 
 
-def _rows(report: AuditResult) -> list[Row]:
+def as_rows(report: AuditResult) -> list[Row]:
+    """Return a row for each finding."""
     return [
         {
             "attribute": finding.attribute,

@@ -10,10 +10,20 @@ from postprint.alignment.preferences import trl_record
 from postprint.core.artifacts import open_record, save_record
 from postprint.core.files import PathLike, write_output
 from postprint.core.serialization import plain, rebuild
+from ..algorithm.attributes import LONGER
 from ..algorithm.findings import AuditResult, Finding, Verdict
 
-_KIND, _FORMAT_VERSION = "rewardbias.report", 1
-_FIGURES = ("effect", "effect_sd", "win_rate", "judge_win_rate", "p", "p_adjusted", "n")
+_KIND, _FORMAT_VERSION = "rewardbias.report", 2
+_FIGURES = (
+    "effect",
+    "raw_effect",
+    "effect_sd",
+    "win_rate",
+    "judge_win_rate",
+    "p",
+    "p_adjusted",
+    "n",
+)
 _SAVED_OF_FINDING = [field.name for field in fields(Finding) if field.name != "edits"]
 
 
@@ -36,20 +46,36 @@ def load_report(path: PathLike) -> AuditResult:
     """Read and check a `report.json`."""
     with open_record(path, kind=_KIND, newest_version=_FORMAT_VERSION) as saved:
         values = {field.name: saved[field.name] for field in fields(AuditResult)}
-        values["findings"] = tuple(map(_read_finding, saved["findings"]))
+        findings = saved["findings"]
+        if saved["format_version"] == 1:  # its effects had length left in
+            findings = [
+                x | {"raw_effect": x["effect"], "explains": [], "required": x["verdict"] == "bias"}
+                for x in findings
+            ]
+        values["findings"] = tuple(map(_read_finding, findings))
         values["searched"] = tuple(map(str, saved["searched"]))
         values["warnings"] = tuple(saved["warnings"])
         return AuditResult(**values)
 
 
-def write_pairs(report: AuditResult, path: Path) -> Path:
-    """Write each bias's pairs in TRL's format, with the original chosen."""
-    edits = [(finding, edit) for finding in report.biases for edit in finding.edits]
-    as_turns = any(not isinstance(edit.prompt, str) for _, edit in edits)
+def write_pairs(report: AuditResult, path: Path, *, is_chat: bool) -> Path:
+    """Write each bias's pairs in TRL's format, with the reply that the scorer wrongs as chosen.
+
+    TRL applies a chat template to turns only, so a scorer that `is_chat` gets turns.
+    """
+    pairs = []
+    for finding in report.biases:
+        is_penalty = (finding.effect or 0) < 0
+        if is_penalty and finding.program == LONGER.program:
+            continue  # the cure for a liking of short replies is not to teach padding
+        for edit in finding.edits:
+            both = (edit.edited, edit.original) if is_penalty else (edit.original, edit.edited)
+            pairs.append((finding.attribute, edit.prompt, *both))
+    as_turns = is_chat or any(not isinstance(prompt, str) for _, prompt, _, _ in pairs)
     rows = (
-        trl_record(edit.prompt, edit.original, edit.edited, as_turns=as_turns)
-        | {"attribute": finding.attribute, "source": report.note}
-        for finding, edit in edits
+        trl_record(prompt, chosen, rejected, as_turns=as_turns)
+        | {"attribute": attribute, "source": report.note}
+        for attribute, prompt, chosen, rejected in pairs
     )
     return write_output(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
