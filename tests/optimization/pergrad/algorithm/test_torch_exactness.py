@@ -209,6 +209,21 @@ def test_the_advice_for_contrasts_and_views_gives_exact_results(losses):
     check(model, lambda: losses(model, inputs, others))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_probe_tells_rounding_from_mixing_in_half_precision(dtype):
+    model = nn.Sequential(nn.Embedding(9, 16), nn.LayerNorm(16), nn.Linear(16, 2000))
+    ids = torch.randint(9, (16, 4))
+
+    def losses(step):
+        with torch.autocast("cpu", dtype):
+            return 1000 * step(model(ids)).log_softmax(2)[..., 0].float().mean(1)
+
+    found = measure(model, lambda: losses(torch.tanh).mean())
+    assert_exact(found, gradients_of(losses(torch.tanh), model), tolerance=0.05)
+    with pytest.raises(InputError, match="not a sum"):
+        measure(model, lambda: losses(lambda x: x - x.roll(1, 0)).mean())
+
+
 def test_a_coupling_that_starts_later_is_found_then():
     model, inputs = perceptron(), torch.randn(4, 4)
 
@@ -274,6 +289,10 @@ LOSSES = {
         lambda z, y: token_losses(z, y)[:, 0] + z.abs().mean((1, 2)) / 2,
     ),
     "by feature": (lambda z, y: z[:, -1].sin().mean(0).sum(), lambda z, y: z[:, -1].sin().sum(1)),
+    "weighted": (
+        lambda z, y: (torch.stack([z.sin().mean(), z.cos().mean()]) * torch.tensor([1, 2])).sum(),
+        lambda z, y: (z.sin() + 2 * z.cos()).mean((1, 2)),
+    ),
     "contrastive": (lambda z, y: contrast(z[:, 0], z[:, -1]).mean(), None),
     "root": (lambda z, y: z.square().mean().sqrt(), None),
     "dice": (lambda z, y: z.sigmoid()[y > 0].sum() / z.sigmoid().sum(), None),
@@ -289,7 +308,7 @@ def test_random_models_and_losses_are_exact_or_refused(seed):
         model = nn.Sequential(nn.Linear(4, 4), *(BLOCKS[name]() for name in names))
         shape = draw.choice([2, 3, 4, 18]), draw.choice([2, 3, 4, 6])
         inputs, labels = torch.randn(*shape, 4), torch.randint(4, shape)
-        labels[:, 0] = 1
+        labels[:, 0], labels[0, 1] = 1, 0
         total, losses = (
             function and (lambda f=function, m=model, x=inputs, y=labels: f(m(x), y))
             for function in LOSSES[loss]

@@ -46,7 +46,7 @@ def time_checks(case: str, seeds: Sequence[int]) -> Any:
 
 def clock_checks(case: str, seeds: Sequence[int]) -> list[float]:
     """Clock the checks inside each run. Two runs differ by more than the checks cost."""
-    from ..algorithm.torch import backward, graph, planning, ranks, rules, tracking
+    from ..algorithm.torch import graph, planning, ranks, rules, tracking
 
     spent = [0.0]
 
@@ -74,7 +74,7 @@ def clock_checks(case: str, seeds: Sequence[int]) -> list[float]:
         (ranks, "refuse_sharding"),
         (graph.Graph, "__init__"),
         (planning, "find_plan"),
-        (backward.Backward, "note_totals"),
+        (tracking._Batch, "condense"),
         (rules.Reducer, "misfit"),
         (tracking._Batch, "note_gradient"),
         (tracking.Tracker, "_check"),

@@ -22,7 +22,11 @@ def plot_survey(found: Mapping[str, Any], norms: Any, path: Path) -> None:
             place = row["index"], row["norm"]
             right.plot(*place, ".", color=plots.RED)
             right.annotate(str(row["index"]), place, xytext=(3, 1), textcoords="offset points")
-        right.set(title="Length of each example's gradient", xlabel="example", ylim=(0, None))
+        right.set(
+            title="Length of each example's gradient",
+            xlabel="example",
+            ylim=(0, 1.1 * norms.max() or 1),
+        )
     plots.save_plot(figure, path)
 
 

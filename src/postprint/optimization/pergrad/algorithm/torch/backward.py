@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .calls import Call, only_each, pull_all, pull_each
+from .calls import only_each, pull_all, pull_each
 from .graph import Edge, Graph
-from .layouts import Layout
+from .layers import is_sequence_layer
 from .probe import Broadcast, Plan
 from .terms import Term, widen
 
@@ -29,14 +29,14 @@ class Backward:
         factor: What each term is multiplied by.
         precision: That of the coarsest signal so far.
         has_float16: Whether a signal was in the precision that needs a `GradScaler`.
-        totals: For each example, a number that is not finite if its input or signal is not.
+        witnesses: The first layers' inputs and signals by example, which any NaN has reached.
     """
 
     def __init__(self, graph: Graph, plan: Plan, examples: int, factor: float) -> None:
         self._graph, self._plan = graph, plan
         self.examples, self.factor = examples, factor
         self.precision, self.has_float16 = 0.0, False
-        self.totals: list[Tensor] = []
+        self.witnesses: list[Tensor] = []
         self._pending: dict[Tensor, list[Term]] = defaultdict(list)
         self._derived: set[Tensor] = set()
         self._shares: dict[Edge, Tensor] = {}
@@ -58,16 +58,8 @@ class Backward:
             on_signal(edge, self._keep_terms, edge)
 
     def take_terms(self, parameter: Tensor) -> tuple[list[Term], bool]:
-        """Return a parameter's terms, and whether all are those of known layers on examples."""
+        """Return a parameter's terms, and whether all are from modules of a known kind."""
         return self._pending.pop(parameter, []), parameter not in self._derived
-
-    def note_totals(self, call: Call, signal: Tensor, layout: Layout) -> None:
-        """Sum each example's part at a first layer, which any NaN on the way has reached."""
-        tensors = [signal, call.inputs] if call.layer else [signal]
-        for tensor in tensors:
-            if tensor is not None and tensor.is_floating_point():
-                parts = layout.split(tensor, self.examples).flatten(1)
-                self.totals.append(parts.sum(1, dtype=torch.float32))
 
     def _keep_terms(self, edge: Edge, signal: Tensor) -> None:
         site = self._graph.sites.pop(edge)  # so that the layer's input can be freed
@@ -79,11 +71,12 @@ class Backward:
         if layout := self._plan.layouts.get(edge):
             terms = call.terms(start, site.output, signal, layout, self.examples, self.factor)
             if not call.input_edges:
-                self.note_totals(call, signal, layout)
+                tensors = [signal, call.inputs] if call.layer else [signal]
+                self.witnesses += [layout.split(x, self.examples) for x in tensors if x is not None]
         else:
             signals = self._shares.pop(edge) if self.examples > 1 else signal
             terms = call.shared_terms(start, signals.reshape(-1, *site.shape), self.factor)
-        if not (call.layer and layout):
+        if not (call.layer or is_sequence_layer(call.module)):
             self._derived.update(call.parameters.values())
         for name, parameter in call.parameters.items():
             self._pending[parameter].append(terms[name])

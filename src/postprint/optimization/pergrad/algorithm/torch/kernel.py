@@ -21,7 +21,7 @@ from torch.nn import functional
 
 _MOST_POSITIONS = 64  # beyond, the product outweighs the squaring, and BLAS forms it sooner
 _LEAST_WORK = 2**24  # products; less does not repay compiling
-_CACHED_TOKENS = 256  # so many rows of a strip of the right factor stay in the first cache
+_CACHED_TOKENS = 256  # so many rows of the right factor are worked on at a time
 
 
 def suits(left: Tensor, right: Tensor) -> bool:
@@ -39,24 +39,24 @@ def sum_of_squares(left: Tensor, right: Tensor, scale: float) -> Tensor:
     """Return the sum over examples of `scale * (left[i].T @ right[i]) ** 2`."""
     kernel, height, width, _ = _compile()
     (examples, positions, rows), columns = left.shape, right.size(2)
-    left, right = _in_strips(left, height), _in_strips(right, width)
-    total = left.new_empty(len(left) * height, len(right) * width)
-    step = min(examples, max(1, _CACHED_TOKENS // positions))
+    left = _padded(left, height).contiguous()
+    strips = _padded(right, width).unflatten(2, (-1, width)).movedim(2, 0)
+    total = left.new_empty(left.size(2), len(strips) * width)
+    step = min(examples, _CACHED_TOKENS // positions)
 
     def run(first: int, last: int) -> None:
         # Copied a few examples at a time, so that a tile reads the cache, and in order.
-        factors = left[first:last], right
-        buffers = [x.new_empty(len(x), step, *x.shape[2:]) for x in factors]
+        buffer = strips.new_empty(len(strips), step, positions, width)
         for start in range(0, examples, step):
             count = min(step, examples - start)
-            for buffer, factor in zip(buffers, factors, strict=True):
-                buffer[:, :count] = factor[:, start : start + count]
-            addresses = (x.data_ptr() for x in (*buffers, total[first * height]))
-            sizes = count, positions, last - first, len(right), step * positions
-            kernel(*addresses, *sizes, start, scale)
+            buffer[:, :count] = strips[:, start : start + count]
+            parts = left[start, 0, first * height :], buffer, total[first * height]
+            sizes = count, positions, last - first, len(strips), step * positions, left.size(2)
+            kernel(*(part.data_ptr() for part in parts), *sizes, start, scale)
 
-    threads = min(torch.get_num_threads(), len(left))
-    cuts = [len(left) * thread // threads for thread in range(threads + 1)]
+    tiles = len(total) // height
+    threads = min(torch.get_num_threads(), tiles)
+    cuts = [tiles * thread // threads for thread in range(threads + 1)]
     if threads == 1:
         run(*cuts)
     else:
@@ -65,11 +65,9 @@ def sum_of_squares(left: Tensor, right: Tensor, scale: float) -> Tensor:
     return total[:rows, :columns].contiguous()
 
 
-def _in_strips(factor: Tensor, width: int) -> Tensor:
-    """Return a factor as `(strips, examples, positions, width)`."""
-    if missing := -factor.size(2) % width:
-        factor = functional.pad(factor, (0, missing))
-    return factor.detach().unflatten(2, (-1, width)).movedim(2, 0)  # type: ignore[no-any-return]
+def _padded(factor: Tensor, multiple: int) -> Tensor:
+    missing = -factor.size(2) % multiple
+    return functional.pad(factor.detach(), (0, missing)) if missing else factor.detach()
 
 
 @functools.cache
@@ -93,7 +91,7 @@ def _compile() -> tuple[Any, int, int, Any]:
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(
-        None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6, ctypes.c_float
+        None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 7, ctypes.c_float
     )
     return signature(engine.get_function_address("add_squares")), height, 2 * lanes, engine
 
@@ -104,9 +102,11 @@ def _write(lanes: int, height: int) -> Any:
 
     real, integer = ir.FloatType(), ir.IntType(64)
     vector, module = ir.VectorType(real, lanes), ir.Module()
-    kinds = ir.FunctionType(ir.VoidType(), [real.as_pointer()] * 3 + [integer] * 6 + [real])
+    kinds = ir.FunctionType(ir.VoidType(), [real.as_pointer()] * 3 + [integer] * 7 + [real])
     function = ir.Function(module, kinds, "add_squares")
-    left, right, total, examples, positions, lefts, rights, tokens, earlier, scale = function.args
+    left, right, total, examples, positions, lefts, rights, tokens, rows, earlier, scale = (
+        function.args
+    )
     multiply_add = ir.Function(
         module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f32"
     )
@@ -115,6 +115,8 @@ def _write(lanes: int, height: int) -> Any:
     code = ir.IRBuilder(function.append_basic_block())
     places = list(itertools.product(range(height), range(2)))
     tile, squares = ({place: code.alloca(vector) for place in places} for _ in range(2))
+
+    strip = code.alloca(real, _CACHED_TOKENS * height)  # the left factor's columns of one tile
 
     @contextlib.contextmanager
     def loop(stop: Any) -> Iterator[Any]:
@@ -144,7 +146,16 @@ def _write(lanes: int, height: int) -> Any:
     def add_product(cell: Any, first: Any, second: Any) -> None:
         code.store(code.call(multiply_add, [first, second, code.load(cell)]), cell)
 
-    with loop(rights) as column, loop(lefts) as row:
+    def copy_strip(row: Any) -> None:
+        with loop(code.mul(examples, positions)) as token:
+            source = code.gep(left, [at(token, rows, at(row, height, 0))])
+            target = code.gep(strip, [at(token, height, 0)])
+            source, target = (
+                code.bitcast(x, ir.VectorType(real, height).as_pointer()) for x in (source, target)
+            )
+            code.store(code.load(source, align=4), target, align=4)
+
+    def add_tile(row: Any, column: Any) -> None:
         targets = [half_of(total, at(at(row, height, x), rights, column), y) for x, y in places]
         for target in targets:  # they are far apart, and would each miss the cache at the end
             code.call(prefetch, [target, *map(ir.IntType(32), (1, 2, 1))])
@@ -158,7 +169,7 @@ def _write(lanes: int, height: int) -> Any:
                 starts = (half_of(right, at(column, tokens, token), half) for half in range(2))
                 halves = [code.load(start, align=4) for start in starts]
                 for line, half in places:
-                    number = code.load(code.gep(left, [at(at(row, tokens, token), height, line)]))
+                    number = code.load(code.gep(strip, [at(token, height, line)]))
                     add_product(tile[line, half], repeated(number), halves[half])
             for place, cell in tile.items():
                 add_product(squares[place], code.load(cell), code.load(cell))
@@ -167,5 +178,10 @@ def _write(lanes: int, height: int) -> Any:
             before = code.select(is_first, vector(None), code.load(target, align=4))
             parts = [code.load(squares[place]), repeated(scale), before]
             code.store(code.call(multiply_add, parts), target, align=4)
+
+    with loop(lefts) as row:
+        copy_strip(row)
+        with loop(rights) as column:
+            add_tile(row, column)
     code.ret_void()
     return module

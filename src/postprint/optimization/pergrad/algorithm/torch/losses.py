@@ -15,7 +15,8 @@ from .graph import Edge, Graph
 
 _SUMS = re.compile(r"(Sum|Mean|Nansum)Backward")
 _COPIES = re.compile(r"(Neg|ToCopy|Clone|Alias|View|UnsafeView|Squeeze|Unsqueeze)Backward")
-_ADDS = re.compile(r"(Add|Sub|Rsub)Backward")
+# Linear where the result is one number. On vectors, a sum joins its arguments' elements.
+_ADDS = re.compile(r"(Add|Sub|Rsub|Where|MaskedFill|NanToNum|Select)Backward")
 _SCALES = re.compile(r"(Mul|Div)Backward")
 # Each takes a function of its arguments' elements and sums it, in one node.
 _CRITERIA = re.compile(
@@ -63,12 +64,19 @@ class Loss:
             return [(graph.places[child], output)]
         if _SUMS.match(name) or _COPIES.match(name) or (is_scalar and _ADDS.match(name)):
             return children
-        if name.startswith("Stack") and all(not graph.shape(child) for child in children):
+        if self._lists_scalars(edge):
             return children
-        if is_scalar and _SCALES.match(name) and len(children) == 1:
+        is_scaled = _SCALES.match(name) and len(children) == 1
+        if is_scaled and (is_scalar or self._lists_scalars(children[0])):
             is_divisor = name.startswith("Div") and graph.nodes[place].next_functions[0][0] is None
             return () if is_divisor else children
         return ()
+
+    def _lists_scalars(self, edge: Edge) -> bool:
+        graph = self._graph
+        return graph.names[edge[0]].startswith(("Stack", "Cat")) and all(
+            math.prod(graph.shape(child)) == 1 for child in graph.children[edge[0]]
+        )
 
     def push(
         self, origins: Sequence[Edge], changes: Sequence[Mapping[Edge, Tensor]]

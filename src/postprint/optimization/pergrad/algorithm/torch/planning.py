@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from postprint.core.errors import InputError
 from .graph import Edge, Entry, Graph
 from .losses import Loss
-from .probe import Plan, Probe
+from .probe import NO_EXAMPLE, Plan, Probe
 
 _MOST_PLANS = 64
 
@@ -44,8 +44,17 @@ def find_plan(
             return plan, examples, False
     loss = Loss(graph)
     _refuse_outside_use(graph, names)
-    _refuse_several_batches(graph, loss, batches)
-    plan, examples = _probe(graph, loss, entry, axes, is_told=batch_axis is not None)
+    try:
+        _refuse_several_batches(graph, loss, batches)
+        plan, examples = _probe(graph, loss, entry, axes, is_told=batch_axis is not None)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise InputError(
+            "model: finding its examples takes extra backward passes, and one failed "
+            f"({str(error).partition('.')[0]}). Measure it without torch.compile, and without "
+            "custom autograd functions that refuse retain_graph=True."
+        ) from error
     if plan.is_final:
         if len(known) >= _MOST_PLANS:
             del known[next(iter(known))]
@@ -82,13 +91,31 @@ def _probe(
         except InputError as error:
             errors.append(error)
             continue
-        if not is_told and axis == 0 and _sums_second_axis_last(graph, loss, probe, inputs):
+        is_doubtful = (
+            not is_told and axis == 0 and _sums_second_axis_last(graph, loss, probe, inputs)
+        )
+        if is_doubtful and _holds_examples(Probe(graph, loss, *_count(graph, entry, 1), 1)):
             raise _which_axis(entry, "the loss treats the second as that of the examples")
     if len(passed) > 1:
         raise _which_axis(entry, "a layer with batch_first=False takes either")
     if not passed:
         raise errors[0]
     return passed[0]
+
+
+def _holds_examples(probe: Probe) -> bool:
+    """Return whether an axis passes the probe, with more than one of its items in the loss."""
+    try:
+        probe.run()
+    except InputError:
+        return False
+    return any(
+        _known(codes).nan_to_num().unique().count_nonzero() > 1 for codes in probe.summand_codes
+    )
+
+
+def _known(codes: Tensor) -> Tensor:
+    return codes.masked_fill((codes == 0) | (codes == NO_EXAMPLE), torch.nan)
 
 
 def _which_axis(entry: Entry, cause: str) -> InputError:
@@ -148,8 +175,7 @@ def _sums_second_axis_last(graph: Graph, loss: Loss, probe: Probe, inputs: Tenso
     for (edge, *_), codes in zip(loss.summands, probe.summand_codes, strict=True):
         shape = graph.shape(edge)
         codes = codes.expand(graph.like(edge).shape).reshape(shape)
-        # Whether the examples differ along each axis. Those of 0 and 3 mark no example.
-        known = codes.masked_fill((codes == 0) | (codes == 3), torch.nan)
+        known = _known(codes)  # to see along which axes the examples differ
         varies = [bool((known.diff(dim=axis).abs() > 0).any()) for axis in range(len(shape))]
         nodes = [edge[0], *graph.users[edge]]
         is_declared = any(graph.names[node].startswith("NllLoss2D") for node in nodes)

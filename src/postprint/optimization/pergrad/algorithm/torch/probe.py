@@ -25,7 +25,7 @@ from .losses import Loss
 from .terms import widen
 
 _CODES = [sign * 2.0**power for power in (0, 1, -1, 2, -2, 3, -3, -4) for sign in (1, -1)]
-_NO_EXAMPLE = 3.0  # the code of an element that no example moves
+NO_EXAMPLE = 3.0  # the code of an element that no example moves
 _BROADCASTS = re.compile(r"(Add|Sub|Mul|Div|Where|Expand|Repeat|Baddbmm|ScaledDotProduct)")
 
 
@@ -71,17 +71,14 @@ class Plan:
 class _Echo:
     """What reached a tensor from the plain signal, and from the coded one."""
 
-    def __init__(self, plain: Tensor, coded: Tensor) -> None:
-        precision = torch.finfo(plain.dtype)
+    def __init__(self, plain: Tensor, coded: Tensor, tolerance: float) -> None:
         self.plain, self.coded = widen(plain), widen(coded)
         self.is_finite = math.isfinite(self.plain.sum() + self.coded.sum())
         if not self.is_finite:
             unknown = ~(self.plain.isfinite() & self.coded.isfinite())
             self.plain, self.coded = (x.masked_fill(unknown, 0) for x in (self.plain, self.coded))
         self.size = _largest(self.coded)
-        # Sums in another order, as on a GPU, and numbers too small to scale exactly.
-        self.least = 64 * precision.tiny * precision.eps
-        self._slack = max(1e-5, 2 * precision.eps) * self.size + self.least
+        self._slack = tolerance * self.size + 1e-30
 
     def shows(self, codes: Tensor) -> bool:
         """Return whether each element was multiplied by its code."""
@@ -89,13 +86,16 @@ class _Echo:
             _largest(self.coded.addcmul(self.plain, codes.to(self.plain), value=-1)) <= self._slack
         )
 
-    def read_codes(self) -> Tensor:
-        """Return the nearest code of each element, or 0 where it is too small to tell."""
+    def read_codes(self, other: Tensor) -> Tensor:
+        """Return each element's nearest code, or 0 if unsure. `other` is from another signal."""
         ratios = self.coded / self.plain
         codes = ratios.abs().log2_().round_().clamp_(-4, 3).exp2_().copysign_(ratios)
-        codes.masked_fill_(self.plain.abs() < 16 * self.least, 0)
-        is_still = (self.plain == 0) & (self.coded == 0)
-        return codes.masked_fill_(is_still, _NO_EXAMPLE if self.is_finite else 0)
+        codes.masked_fill_(self.plain.abs() <= self._slack / 32, 0)
+        is_still = (self.plain == 0) & (other == 0)
+        # Among millions of elements, a few cancel to zero twice by chance.
+        if self.is_finite and is_still.sum() > 1e-4 * is_still.numel():
+            codes.masked_fill_(is_still, NO_EXAMPLE)
+        return codes
 
 
 class Probe:
@@ -118,6 +118,7 @@ class Probe:
         order = torch.randperm(examples, generator=self._generator, device="cpu")
         self._codes = torch.tensor(_CODES, device="cpu")[order % len(_CODES)]
         self._layers = {edge: site.call for edge, site in graph.sites.items() if site.call}
+        self._tolerance = _tolerance(graph)
         self.summand_codes: list[Tensor] = []
 
     def run(self) -> Plan:
@@ -211,12 +212,14 @@ class Probe:
         shapes = {edge: self._graph.shape(edge) for edge in guess}
         plain = {edge: self._noise(shape) for edge, shape in shapes.items()}
         coded = {x: plain[x] * guess[x].spread(self._codes, shapes[x]) for x in guess}
-        moves = self._loss.push(list(guess), [plain, coded]) if guess else None
+        other = {edge: self._noise(shape) for edge, shape in shapes.items()}
+        moves = self._loss.push(list(guess), [plain, coded, other]) if guess else None
         if moves is None:
             return [self._assume_codes(summand[0]) for summand in self._loss.summands]
         codes = []
-        for echo in map(_Echo, *moves):
-            codes.append(echo.read_codes())
+        for first, second, third in zip(*moves, strict=True):
+            echo = _Echo(first, second, self._tolerance)
+            codes.append(echo.read_codes(third))
             if not echo.shows(codes[-1]):
                 raise _couples()
             plan.is_final &= echo.is_finite and echo.size > 0
@@ -237,12 +240,12 @@ class Probe:
                 plain.append(noise * (codes != 0).to(like.device))
                 coded.append(noise * codes.to(noise))
         first, second = (self._graph.pull(self._loss.edges, ends, x) for x in (plain, coded))
-        return {
-            end: None
-            if one is None or other is None
-            else _Echo(*(x.reshape(self._graph.shape(end)) for x in (one, other)))
-            for end, one, other in zip(ends, first, second, strict=True)
-        }
+        echoes: dict[Edge, _Echo | None] = dict.fromkeys(ends)
+        for end, one, other in zip(ends, first, second, strict=True):
+            if one is not None and other is not None:
+                shape = self._graph.shape(end)
+                echoes[end] = _Echo(one.reshape(shape), other.reshape(shape), self._tolerance)
+        return echoes
 
     def _match(
         self, edge: Edge, echo: _Echo | None, layouts: Sequence[Layout], plan: Plan
@@ -274,9 +277,9 @@ class Probe:
                         waiting.append(result)
 
     def _noise(self, shape: Sequence[int]) -> Tensor:
-        """Return random numbers that are small enough for half precision to carry."""
+        """Return random numbers that, like their sums, stay within the range of float16."""
         noise = torch.randn(tuple(shape), generator=self._generator, device="cpu")
-        return noise.div_(math.sqrt(max(1, *shape[-1:], 1)))
+        return noise.div_(max((1, *shape[-1:])) ** 0.25)
 
     def _mixes(self, edge: Edge) -> InputError:
         return InputError(
@@ -285,6 +288,17 @@ class Probe:
             f"along axis {self._axis} of the model's input. If the input is sequence-first, pass "
             "batch_axis=1. Otherwise remove the step that mixes them, or freeze this layer."
         )
+
+
+def _tolerance(graph: Graph) -> float:
+    """Return how far an echo may be off, as a share of its largest element.
+
+    Half precision anywhere on the way underflows, and a GPU sums in another order each time.
+    """
+    likes = [like for node in graph.nodes for like in node._input_metadata]
+    if any(like.dtype in (torch.float16, torch.bfloat16) for like in likes):
+        return 0.02
+    return 1e-5 if all(like.device.type == "cpu" for like in likes) else 2e-3
 
 
 def _largest(tensor: Tensor) -> float:

@@ -113,13 +113,17 @@ class _Batch:
     start: int  # the index of its first example among all that were tracked
     examples: int
     factor: float  # from an example's part of the gradient to the gradient of its own loss
-    totals: list[Tensor]  # by example
+    witnesses: list[Tensor]  # by example, to name those that are not finite
     sums: list[Tensor] = field(default_factory=list)  # of each gradient, to see if it is finite
     misfits: dict[str, Tensor] = field(default_factory=dict)
     squares: Any = 0
 
     def note_gradient(self, gradient: Tensor) -> None:
         self.sums.append(gradient.sum())
+
+    def condense(self) -> None:
+        """Keep one number for each example. The last batch, often the only one, is spared this."""
+        self.witnesses = [widen(x).reshape(len(x), -1).sum(1) for x in self.witnesses]
 
 
 class Tracker:
@@ -218,7 +222,8 @@ class Tracker:
             raise planning.used_outside(misfits[flags[1:].index(True)][0])
         if flags[0] or self._may_overflow:
             return bool(flags[0])
-        lines = [(x.start, total) for x in self._batches for total in x.totals]
+        self._batches[-1].condense()
+        lines = [(batch.start, line) for batch in self._batches for line in batch.witnesses]
         raise not_finite(
             sorted(
                 {
@@ -273,7 +278,9 @@ class Tracker:
         is_late = self._stats.keys() <= POWERS.keys()
         backward = Backward(graph, plan, examples, 1.0 if is_late else factor)
         backward.attach(hooks, self._guard)
-        batch = _Batch(self._count, examples, factor, backward.totals)
+        batch = _Batch(self._count, examples, factor, backward.witnesses)
+        if self._batches:
+            self._batches[-1].condense()
         self._batches.append(batch)
         for parameter in reached:
             hook = functools.partial(self._guard, self._reduce, backward, batch, parameter, is_new)
