@@ -22,7 +22,7 @@ def build_cnn(width=6, blocks=2, seed=0):
     return nn.Sequential(*stem, *(Residual(width) for _ in range(blocks)), *head).eval()
 
 
-def build_transformer(kind):
+def build_transformer(kind, **changes):
     import transformers
 
     torch.manual_seed(0)
@@ -39,7 +39,7 @@ def build_transformer(kind):
         "mamba": ("MambaForCausalLM", {"vocab_size": 20, "state_size": 2, "time_step_rank": 4}),
     }[kind]
     model_class = getattr(transformers, name)
-    return model_class(model_class.config_class(**sizes, **extra)).eval()
+    return model_class(model_class.config_class(**sizes | extra | changes)).eval()
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -48,21 +49,26 @@ def test_a_plain_model_goes_through_every_verb(sharpq):
     for data in ("data.npz", "pixels.npz"):
         scores = sharpq("evaluate", "q", data, "--reference", "net.py:build", "--json").json
         assert [scores.pop(key) for key in ("method", "files", "warnings")] == ["sharpq", [], []]
+        for key in ("agreement_interval", "cosine", "group_size", "verdict"):
+            assert scores.pop(key, None) == made[key]
         assert scores == pytest.approx({key: made[key] for key in scores}, rel=1e-2)
     shown = sharpq("show", "q", "--plot", "blocks.svg", "--json").json
     assert shown == {**made, "files": ["blocks.svg"]}
     assert "W3A4 by sharpq: 3 layers" in sharpq("show", "q").out
     exported = sharpq("export", "q", "--model", "net.py:build", "--out", "q.onnx", "--json").json
     assert (exported["agreement"], exported["files"]) == (1, ["q.onnx"])
+    assert exported["latency_ms"] > 0 < exported["latency_float_ms"]
     assert "--model file.py:factory" in sharpq("evaluate", "q", "data.npz").err
     assert "weight_bits was 3 and is now 4" in sharpq(*QUANTIZE).err
 
 
 def test_a_tenth_is_held_out_and_the_time_is_estimated(sharpq):
     outcome = sharpq(*QUANTIZE, "--bits", "w4", "--skip", "1")
-    assert "takes roughly 1 min, until" in outcome.err
+    assert re.search(r"takes roughly \d+ s, until", outcome.err)
     assert "W4 by sharpq: 2 layers, from 36 samples" in outcome.out
     assert "On 4 held-out samples" in outcome.out
+    assert "agreement 100.0% (95% interval 51% to 100%)" in outcome.out
+    assert "Verdict: good" in outcome.out
 
 
 def test_sub_folders_are_matched_to_the_models_labels(sharpq, make_transformer):

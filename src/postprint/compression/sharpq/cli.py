@@ -2,16 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from postprint.core.console import Result, finish, flags, method_app, run_demo, verb
 from postprint.core.errors import InputError, check_choice
-from postprint.core.files import check_output, check_output_folder
-from .options import METHODS, QuantizeOptions
+from postprint.core.files import check_output, check_output_folder, find_files
+from .options import METHODS, STEPS
 
-_QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out resnet-w4a4"
+_QUANTIZE = (
+    "postprint sharpq quantize microsoft/resnet-50 --calibration photos --bits w8a8 --out int8"
+)
+_READ_SAMPLES = 512
 _DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
 
 app = method_app(
@@ -21,8 +24,13 @@ app = method_app(
 )
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `quantize` wrote.")]
-_Method = Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}.")]
-_Steps = Annotated[int, typer.Option(min=1, metavar="N", help="Steps for each block.")]
+_Method = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"{', '.join(METHODS)}. By default, what suits the model."),
+]
+_Steps = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help=f"Steps for each block; by default {STEPS}.")
+]
 _Architecture = Annotated[
     str | None,
     typer.Option("--model", metavar="FILE.py:NAME", help="What builds a plain torch model."),
@@ -44,13 +52,31 @@ def quantize(
     calibration: Annotated[Path, typer.Option(metavar="DATA", help=_DATA)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write. A rerun resumes.")],
     bits: Annotated[
-        str, typer.Option(metavar="wNaN", help="Weight and activation bits; w4 for weights only.")
-    ] = "w4a4",
-    method: _Method = QuantizeOptions.method,
-    steps: _Steps = QuantizeOptions.steps,
+        str | None,
+        typer.Option(
+            metavar="wNaN",
+            help="Weight and activation bits; w4 for weights only. By default w4 for a language "
+            "model, w4a8 for another large one, and w4a4 for a small one.",
+        ),
+    ] = None,
+    group_size: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Weights that share a step; 0 for a row. By default 32 for a language model.",
+        ),
+    ] = None,
+    method: _Method = None,
+    steps: _Steps = None,
     samples: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The most calibration inputs to read.")
-    ] = 512,
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help=f"The most calibration inputs to read and use. By default {_READ_SAMPLES} are "
+            "read, and a large model learns from fewer.",
+        ),
+    ] = None,
     skip: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Modules to leave in float.")
     ] = None,
@@ -62,8 +88,9 @@ def quantize(
     device: flags.Device = "auto",
 ) -> Result:
     """Quantize a model, save it packed, and measure what was lost."""
-    weight_bits, act_bits = _parse_bits(bits)
-    check_choice("method", method, METHODS)
+    widths = {} if bits is None else _parse_bits(bits)
+    if method is not None:
+        check_choice("method", method, METHODS)
     check_output_folder(out)
     from . import display
     from .api.quantize import quantize
@@ -72,26 +99,26 @@ def quantize(
     source = inputs.open_model(model)
     if out.resolve() == Path(model).resolve():
         raise InputError(f"{out}: this is also MODEL, and would be lost. Name a new folder.")
-    data = inputs.read_data(calibration, source, limit=samples, seed=seed)
+    data = inputs.read_data(calibration, source, limit=samples or _READ_SAMPLES, seed=seed)
     report = quantize(
         source.model,
         data,
-        weight_bits=weight_bits,
-        act_bits=act_bits,
+        **widths,
+        group_size=group_size,
         method=method,
         steps=steps,
+        samples=samples,
         skip=flags.split_names(skip),
         evaluation=inputs.read_data(evaluation, source) if evaluation else None,
-        processor=inputs.find_processor(source),
         out=out,
         seed=seed,
         device=device,
     ).report
-    files = sorted(path for path in out.iterdir() if not path.name.startswith("."))
+    files = [out / path for path in find_files(out, [""])]
     return finish(report, display.describe_report(report), files)
 
 
-@verb(app, example="postprint sharpq evaluate resnet-w4a4 photos --reference microsoft/resnet-50")
+@verb(app, example="postprint sharpq evaluate int8 photos --reference microsoft/resnet-50")
 def evaluate(
     *,
     folder: _Folder,
@@ -120,7 +147,7 @@ def evaluate(
     return Result({**widths, **scores}, display.describe_scores(scores))
 
 
-@verb(app, example="postprint sharpq show resnet-w4a4 --plot blocks.png")
+@verb(app, example="postprint sharpq show int8 --plot blocks.png")
 def show(*, folder: _Folder, plot: flags.Plot = None) -> Result:
     """Show a saved model's report, with the error of each block."""
     from . import display
@@ -131,7 +158,7 @@ def show(*, folder: _Folder, plot: flags.Plot = None) -> Result:
     return finish(report, summary, [], plot, lambda path: display.plot_blocks(path, report))
 
 
-@verb(app, example="postprint sharpq export resnet-w4a4 --out resnet.onnx --eval photos")
+@verb(app, example="postprint sharpq export int8 --out resnet.onnx --eval photos")
 def export(
     *,
     folder: _Folder,
@@ -143,7 +170,7 @@ def export(
     model: _Architecture = None,
     seed: flags.Seed = 0,
 ) -> Result:
-    """Write a saved model as ONNX, and compare ONNX Runtime's outputs with torch's."""
+    """Write a saved model as ONNX, and measure its outputs and latency in ONNX Runtime."""
     check_output(out, suffixes=(".onnx",))
     from . import display
     from .api import onnx_export
@@ -156,9 +183,7 @@ def export(
     else:
         data = [inputs.random_inputs(shapes, seed)]
     found = onnx_export.export(source.model, out, data)
-    compared = display.describe_scores(found, "samples" if evaluation else "random inputs")
-    size = display.describe_size(found["bytes"])
-    summary = f"The file has {size}. ONNX Runtime was compared with torch. {compared}"
+    summary = display.describe_export(found, "samples" if evaluation else "random inputs")
     return finish(found, summary, [out])
 
 
@@ -186,10 +211,10 @@ def demo(*, out: flags.DemoFolder = Path("sharpq-demo"), seed: flags.Seed = 0) -
     )
 
 
-def _parse_bits(text: str) -> tuple[int, int | None]:
+def _parse_bits(text: str) -> dict[str, Any]:
     match = re.fullmatch(r"w([2-8])(?:a([2-8]))?", text.strip().lower())
     if not match:
         raise InputError(
             f'--bits: found "{text}". Give widths from 2 to 8, as in w4a4, or w4 for weights only.'
         )
-    return int(match[1]), int(match[2]) if match[2] else None
+    return {"weight_bits": int(match[1]), "act_bits": int(match[2]) if match[2] else None}

@@ -9,38 +9,59 @@ from postprint.core.text import format_number, format_table
 from .algorithm.report import Report
 
 _PLACES = {"evaluation": "evaluation", "held_out": "held-out", "calibration": "calibration"}
+_VERDICTS = {
+    "good": "good. It behaves nearly as the original does.",
+    "fair": "fair. The loss can be noticed, so test it on your task, or use more bits.",
+    "poor": "poor. Do not serve it: use more bits.",
+}
 
 
 def describe_report(report: Report) -> str:
     """Return the widths, the sizes and the scores."""
     layers, floats = report["layers"], [each["name"] for each in report["left_in_float"]]
+    ratio = report["ratio"]
+    change = f"{ratio:.1f} times smaller" if ratio >= 1 else f"{1 / ratio:.1f} times larger"
     lines = [
         f"{_width(report)} by {report['method']}: {len(layers):,} layers, from "
         f"{report['calibration_samples']:,} samples.",
         f"Size: {describe_size(report['bytes_original'])} to "
-        f"{describe_size(report['bytes_packed'])}, {report['ratio']:.1f} times smaller.",
+        f"{describe_size(report['bytes_packed'])}, {change}.",
         describe_scores(report, f"{_PLACES[report['evaluated_on']]} samples"),
     ]
     if report["act_bits"] and (unreached := [x["name"] for x in layers if not x["act_bits"]]):
-        lines.append(f"Weights only, since they are never called: {listing(unreached, limit=3)}.")
+        lines.append(f"Only the weights are quantized in: {listing(unreached, limit=3)}.")
     if floats:
         lines.append(f"Left in float: {listing(floats, limit=3)}.")
     return "\n".join(lines)
 
 
 def describe_scores(scores: Mapping[str, Any], samples: str = "samples") -> str:
-    """Return the figures of `evaluate` that are there."""
-    formats = {
-        "accuracy": "accuracy {:.1%}",
-        "accuracy_float": "float accuracy {:.1%}",
-        "agreement": "agreement {:.1%}",
-        "kl": "KL {:.3g}",
-        "relative_error": "relative error {:.3g}",
-    }
-    parts = [
-        form.format(scores[key]) for key, form in formats.items() if scores.get(key) is not None
+    """Return the figures of `evaluate` that are there, and the verdict."""
+    verdict = f"\nVerdict: {_VERDICTS[scores['verdict']]}" if scores["verdict"] else ""
+    return _figures(scores, samples) + verdict
+
+
+def describe_export(found: Mapping[str, Any], samples: str) -> str:
+    """Return an export's size, what runs in integers, its latency and its distance from torch."""
+    latency, other = found["latency_ms"], found["latency_float_ms"]
+    timing = f"One sample takes {format_number(latency, digits=3)} ms on this machine"
+    if other is not None:
+        pace = other / latency
+        change = f"{pace:.1f} times faster" if pace >= 1 else f"{1 / pace:.1f} times slower"
+        timing += f", and {format_number(other, digits=3)} ms in float: {change}"
+    counts = [
+        f"{found[f'integer_{key}']:,} of {found[key]:,} {words}"
+        for key, words in (("convolutions", "convolutions"), ("linear_layers", "linear layers"))
+        if found[key]
     ]
-    return f"On {scores['samples']:,} {samples}: {', '.join(parts)}."
+    shapes = [f"{name} ({', '.join(map(str, axes))})" for name, axes in found["shapes"].items()]
+    lines = [
+        f"The file has {describe_size(found['bytes'])}, and takes {', '.join(shapes)}.",
+        f"ONNX Runtime runs {' and '.join(counts) or 'no layer'} in integers.",
+        f"{timing}.",
+        f"It was compared with the quantized model in torch. {_figures(found, samples)}",
+    ]
+    return "\n".join(lines)
 
 
 def describe_blocks(report: Report) -> str:
@@ -85,5 +106,25 @@ def plot_blocks(path: Path, report: Report) -> None:
     plots.save_plot(figure, path)
 
 
+def _figures(scores: Mapping[str, Any], samples: str) -> str:
+    agreement = "agreement {:.1%}"
+    if interval := scores["agreement_interval"]:
+        agreement += f" (95% interval {interval[0]:.0%} to {interval[1]:.0%})"
+    formats = {
+        "accuracy": "accuracy {:.1%}",
+        "accuracy_float": "float accuracy {:.1%}",
+        "agreement": agreement,
+        "kl": "KL {:.3g}",
+        "cosine": "cosine {:.4f}",
+        "relative_error": "relative error {:.3g}",
+    }
+    parts = [
+        form.format(scores[key]) for key, form in formats.items() if scores.get(key) is not None
+    ]
+    return f"On {scores['samples']:,} {samples}: {', '.join(parts)}."
+
+
 def _width(report: Report) -> str:
-    return f"W{report['weight_bits']}" + (f"A{report['act_bits']}" if report["act_bits"] else "")
+    activations = f"A{report['act_bits']}" if report["act_bits"] else ""
+    groups = f" in groups of {report['group_size']}" if report["group_size"] else ""
+    return f"W{report['weight_bits']}{activations}{groups}"

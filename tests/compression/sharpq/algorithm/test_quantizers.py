@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from postprint.compression.sharpq.algorithm import learned_rounding
-from postprint.compression.sharpq.algorithm.block_methods import round_with_feedback
+from postprint.compression.sharpq.algorithm.error_feedback import round_with_feedback
 from postprint.compression.sharpq.algorithm.quantizers import (
     ActivationQuantizer,
     CoinFlips,
@@ -119,18 +119,30 @@ def test_a_layer_is_its_matrix_times_its_rows_however_it_is_rescaled(module, sha
     torch.testing.assert_close(torch.einsum("grc,goc->rgo", rows, matrices).flatten(1), expected)
 
 
-def test_gptq_matches_a_column_by_column_solver():
-    matrix, inputs = torch.randn(6, 140).double(), torch.randn(2, 60, 140).double()
+def test_each_group_is_rounded_as_torch_would_on_a_step_of_its_own():
+    matrix = torch.randn(5, 64) * torch.tensor([1.0, 100.0]).repeat_interleave(32)
+    grid = fit_grid(matrix, 4, 32)
+    expected = torch.fake_quantize_per_channel_affine(
+        matrix.view(10, 32), grid.step[:, 0], grid.zero_point[:, 0].int(), 0, 0, 15
+    ).view(5, 64)
+    torch.testing.assert_close(grid.nearest(matrix), expected)
+    torch.testing.assert_close(grid.with_offsets(matrix, torch.zeros(5, 64)), expected)
+    assert (expected - matrix)[:, :32].norm() < 0.1 * matrix[:, :32].norm()
+
+
+@pytest.mark.parametrize("group_size", [None, 16])
+def test_gptq_matches_a_column_by_column_solver(group_size):
+    matrix, inputs = torch.randn(6, 144).double(), torch.randn(2, 60, 144).double()
     inputs[..., 3] = 0  # a dead channel, in a Hessian that is singular anyway
-    hessians, grid = inputs.mT @ inputs, fit_grid(matrix, 3)
-    expected = matrix.clone()
-    damped = [each + 0.01 * each.diag().mean() * torch.eye(140) for each in hessians]
-    for column in range(140):
-        rounded = grid.nearest(expected[:, column, None])
-        errors = expected[:, column, None] - rounded
+    hessians, grid = inputs.mT @ inputs, fit_grid(matrix, 3, group_size)
+    expected, left = matrix.clone(), inputs.square().sum((0, 1)).argsort(descending=True)
+    damped = [each + 0.01 * each.diag().mean() * torch.eye(144) for each in hessians]
+    while len(left):
+        errors = (expected - grid.nearest(expected))[:, left[:1]]
         for rows, hessian in zip((slice(0, 3), slice(3, 6)), damped, strict=True):
-            inverse = torch.linalg.inv(hessian[column:, column:])
-            expected[rows, column:] -= errors[rows] * inverse[0] / inverse[0, 0]
+            inverse = torch.linalg.inv(hessian[left][:, left])
+            expected[rows, left] -= errors[rows] * inverse[0] / inverse[0, 0]
+        left = left[1:]
     torch.testing.assert_close(round_with_feedback(matrix, hessians, grid), expected)
 
 

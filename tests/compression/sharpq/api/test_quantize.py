@@ -3,18 +3,19 @@ import warnings
 
 import pytest
 import torch
+from scipy.stats import binomtest
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from postprint import InputError, PostprintWarning
 from postprint.compression import sharpq
-from postprint.compression.sharpq.algorithm import reconstruction
+from postprint.compression.sharpq.algorithm import planning, reconstruction
 from postprint.compression.sharpq.algorithm.losses import Objective
 from postprint.compression.sharpq.algorithm.quantizers import ActivationQuantizer
 from postprint.compression.sharpq.algorithm.tracing.layers import quantized_layers
 from postprint.compression.sharpq.options import METHODS
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*low_agreement")
+pytestmark = pytest.mark.filterwarnings("ignore:.*low_(agreement|quality)")
 
 
 def same_state(first, second):
@@ -25,7 +26,7 @@ def same_state(first, second):
 @pytest.mark.parametrize("method", [each for each in METHODS if each != "rtn"])
 def test_each_method_beats_rounding_and_stays_on_its_grids(method, cnn, pictures):
     before = copy.deepcopy(cnn.train())
-    options = {"weight_bits": 2, "act_bits": 4, "steps": 40, "evaluation": pictures}
+    options = {"weight_bits": 2, "act_bits": 4, "steps": 24, "evaluation": pictures}
     result = sharpq.quantize(cnn, pictures, method=method, **options)
     rounded = sharpq.quantize(cnn, pictures, method="rtn", **options)
     assert result.report["kl"] < 0.9 * rounded.report["kl"]
@@ -79,12 +80,14 @@ def test_transformers_models_are_accounted_for_and_reload(kind, make_transformer
     assert report["relative_error"] < 0.15
     assert len([block for block in report["blocks"] if block["layers"] > 1]) == 2
 
-    kinds = ("Linear", "Conv1d", "Conv2d", "Conv1D")
+    kinds = ("Linear", "Conv1d", "Conv2d", "Conv1D", "Embedding")
     layers = {name for name, each in model.named_modules() if type(each).__name__ in kinds}
-    assert {each["name"] for each in report["layers"]} == layers
+    tied = {"transformer.wte", "backbone.embeddings"}  # listed as the head
+    assert {each["name"] for each in report["layers"]} == layers - tied
     matrices = sum(each.numel() for each in model.parameters() if each.ndim > 1)
     assert sum(each["weights"] for each in report["layers"] + report["left_in_float"]) == matrices
     unreached = {x["name"].rpartition(".")[2] for x in report["layers"] if x["act_bits"] is None}
+    unreached = {name for name in unreached if "embed" not in name and name != "wpe"}
     assert unreached == ({"conv1d", "dt_proj"} if kind == "mamba" else set())
     quantizers = [
         x for x, each in result.model.named_modules() if type(each) is ActivationQuantizer
@@ -203,6 +206,10 @@ def test_half_precision_weights_only_and_tied_layers(tmp_path):
         ({"act_bits": 9}, "act_bits: .* from 2 to 8, found 9"),
         ({"act_bits": 2.5}, "expected a whole number"),
         ({"steps": 0}, "steps: .* found 0"),
+        ({"group_size": 20}, "Give one of 16, 32"),
+        ({"group_size": 256}, "no linear layer or embedding has rows"),
+        ({"samples": 0}, "samples: .* found 0"),
+        ({"act_bits": "Auto"}, "act_bits"),
         ({"method": "qdorp"}, 'Did you mean "qdrop"'),
         ({"skip": "3.frist"}, 'Did you mean "3.first"'),
         ({"skip": ["1"]}, "holds no layer"),
@@ -232,7 +239,12 @@ def test_evaluate_matches_the_definitions(make_cnn, pictures):
     own, truth, labels = model(pictures), reference(pictures), torch.arange(72) % 5
     distributions = (torch.distributions.Categorical(logits=each) for each in (truth, own))
     loader = DataLoader(TensorDataset(pictures, labels), batch_size=50)
-    assert sharpq.evaluate(model.train(), loader, reference) == pytest.approx(
+    found = sharpq.evaluate(model.train(), loader, reference)
+    agreeing = int((own.argmax(1) == truth.argmax(1)).sum())
+    wilson = binomtest(agreeing, 72).proportion_ci(method="wilson")
+    assert found.pop("agreement_interval") == pytest.approx(list(wilson))
+    assert (found.pop("cosine"), found.pop("verdict")) == (None, "poor")
+    assert found == pytest.approx(
         {
             "samples": 72,
             "agreement": (own.argmax(1) == truth.argmax(1)).double().mean().item(),
@@ -247,3 +259,76 @@ def test_evaluate_matches_the_definitions(make_cnn, pictures):
     ending_in_softmax = (nn.Sequential(each, nn.Softmax(1)) for each in (model, reference))
     found = sharpq.evaluate(next(ending_in_softmax), pictures, *ending_in_softmax)
     assert found["kl"] == pytest.approx(sharpq.evaluate(model, pictures, reference)["kl"], rel=1e-4)
+
+
+def test_an_embedding_model_is_judged_by_the_cosine_of_its_pooled_tokens(make_transformer, tokens):
+    model = make_transformer("bert").bert
+    with pytest.warns(PostprintWarning, match="low_quality"):
+        result = sharpq.quantize(
+            model, tokens, weight_bits=2, act_bits=2, method="rtn", evaluation=tokens
+        )
+    mask = tokens["attention_mask"][..., None]
+    pooled = [(each(**tokens).last_hidden_state * mask).sum(1) for each in (model, result.model)]
+    expected = torch.cosine_similarity(*pooled).mean().item()
+    assert result.report["cosine"] == pytest.approx(expected, abs=0.01)
+    assert (result.report["verdict"], result.report["kl"]) == ("poor", None)
+    assert sharpq.evaluate(model, tokens, model)["verdict"] == "good"
+
+
+class Scaled(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+
+    def forward(self, x):
+        return self.change(x)
+
+
+def test_no_kind_of_output_hides_a_large_error():
+    x = torch.randn(50, 32, generator=torch.Generator().manual_seed(0))
+    unit = nn.functional.normalize
+    pairs = [
+        (lambda x: unit(x), lambda x: unit(x + 0.5 * x.flip(1))),  # their softmaxes are both flat
+        (lambda x: {"values": x}, lambda x: {"values": 2 * x}),  # with a cosine of 1
+        (lambda x: x[:, :1], lambda x: 1.3 * x[:, :1]),
+        (lambda x: x, lambda x: x / (torch.arange(len(x)) < 5)[:, None]),  # not finite
+    ]
+    for truth, own in pairs:
+        assert sharpq.evaluate(Scaled(own), x, Scaled(truth))["verdict"] == "poor"
+
+
+def test_tokens_that_err_together_count_as_one_sample():
+    x = torch.randn(10, 200, 3, generator=torch.Generator().manual_seed(0))
+    signs = torch.tensor([1.0] * 7 + [-1.0] * 3)[:, None, None]
+    models = Scaled(lambda x: {"logits": x * signs[: len(x)]}), Scaled(lambda x: {"logits": x})
+    found = sharpq.evaluate(models[0], x, models[1])
+    wilson = binomtest(7, 10).proportion_ci(method="wilson")
+    assert found["agreement_interval"] == pytest.approx(list(wilson))
+
+
+def test_a_language_model_gets_grouped_weights_that_beat_rounding(make_transformer):
+    model = make_transformer("llama", hidden_size=64, intermediate_size=96, vocab_size=2100)
+    ids = {"input_ids": torch.randint(50, (40, 12), generator=torch.Generator().manual_seed(0))}
+    default, rounded, by_row = (
+        sharpq.quantize(model, ids, evaluation=ids, **options).report
+        for options in ({}, {"method": "rtn"}, {"method": "rtn", "group_size": 0})
+    )
+    assert (default["method"], default["act_bits"], default["group_size"]) == ("gptq", None, 32)
+    assert default["kl"] < 0.8 * rounded["kl"] < 0.8 * by_row["kl"]
+    widths = {x["name"]: (x["weight_bits"], x["group_size"]) for x in default["layers"]}
+    assert (widths["model.embed_tokens"], widths["lm_head"]) == ((4, 32), (8, None))
+    assert default["left_in_float"] == []
+    skipped = sharpq.quantize(model, ids, method="rtn", skip="*embed*").report["left_in_float"]
+    assert [(x["name"], x["reason"]) for x in skipped] == [("model.embed_tokens", "skipped")]
+
+
+def test_a_large_model_gets_less_work_unless_more_is_asked_for(cnn, pictures, monkeypatch):
+    monkeypatch.setattr(planning, "_STEP_WORK", 1e5)
+    monkeypatch.setattr(planning, "_PASS_WORK", 1e5)
+    default, asked = (
+        sharpq.quantize(cnn, pictures, **options).report
+        for options in ({}, {"steps": 2, "samples": 60})
+    )
+    keys = "method", "act_bits", "calibration_samples"
+    assert [default[key] for key in keys] == ["gptq", 8, 32]
+    assert [asked[key] for key in keys] == ["sharpq", 8, 60]

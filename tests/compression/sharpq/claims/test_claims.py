@@ -19,16 +19,30 @@ def toy(monkeypatch):
         )
 
     monkeypatch.setattr(experiments, "load_subject", load_subject)
-    monkeypatch.setattr(declarations, "_budget", lambda *_: declarations.Budget(8, 1, 2))
+    monkeypatch.setattr(declarations, "_budget", lambda *_: declarations.Budget(4, 1, 2))
 
 
-def test_a_comparison_has_a_case_and_two_rows_for_each_model(toy):
+def test_a_comparison_has_a_case_for_each_model(toy):
     found = declarations.beats_qdrop(Run(seed=1))
     assert list(found.cases) == ["ResNet", "ViT"]
     assert all(math.isfinite(case.value) and case.n == 2 for case in found.cases.values())
-    assert [row["method"] for row in found.details] == ["sharpq", "qdrop"] * 2
     with pytest.raises(NotMeasured, match="--preset full"):
         declarations.beats_fimaq(Run(seed=1))
+
+
+def test_each_part_of_the_paper_is_compared_with_the_run_that_lacks_it(monkeypatch):
+    def score_pictures(options):
+        right = (
+            10 + 20 * options["har"] + (5 + 40 * options["har"]) * (options["method"] == "sharpq")
+        )
+        return {"accuracy": [place < right for place in range(100)]}
+
+    monkeypatch.setattr(
+        Run, "map", lambda _, __, jobs, timed: [score_pictures(job["options"]) for job in jobs]
+    )
+    names = "har_helps", "fisher_helps", "fisher_helps_alone", "beats_qdrop_pretrained"
+    found = [getattr(declarations, name)(Run(preset="full")).value for name in names]
+    assert found == pytest.approx([20, 45, 5, 65])
 
 
 def test_even_the_smallest_models_file_is_mostly_its_content(toy):

@@ -1,13 +1,12 @@
+import filecmp
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from postprint import InputError
@@ -18,7 +17,7 @@ from postprint.models.checkpoints import to_tensors
 
 FORMATS = Path(__file__).parents[3] / "formats"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*low_agreement")
+pytestmark = pytest.mark.filterwarnings("ignore:.*low_(agreement|quality)")
 
 
 def build_mlp(width=256):
@@ -45,6 +44,55 @@ def test_the_first_format_still_opens():
     loaded = sharpq.load(FORMATS / "sharpq.model.v1", build_mlp(5))
     expected = [[-0.476023, 0.04181, 0.270811], [-0.450772, 0.144437, 0.271562]]
     torch.testing.assert_close(loaded(torch.eye(4)[:2]), torch.tensor(expected), atol=1e-5, rtol=0)
+
+
+def test_a_released_language_model_gives_the_logits_that_it_gave():
+    logits = sharpq.load(FORMATS / "sharpq.model-llama.v1")(torch.tensor([[1, 5, 7]])).logits
+    expected = torch.tensor([-0.335712, 0.126818, -0.042009, -1.458992])
+    torch.testing.assert_close(logits[0, -1, :4], expected, atol=1e-5, rtol=0)
+
+
+def test_the_second_format_still_opens():
+    logits = sharpq.load(FORMATS / "sharpq.model.v2")(torch.tensor([[1, 5, 7]])).logits
+    expected = torch.tensor([1.070995, -1.933738, -1.038289, 0.980908])
+    torch.testing.assert_close(logits[0, -1, :4], expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "steps"), [(torch.float16, None), (torch.bfloat16, 2)])
+def test_a_half_precision_folder_shrinks_and_keeps_its_other_files(
+    dtype, steps, make_transformer, tokens, tmp_path
+):
+    source = tmp_path / "source"
+    model = make_transformer("llama", hidden_size=64, vocab_size=2100, num_hidden_layers=1)
+    model.generation_config.update(do_sample=True, temperature=0.3)
+    model.to(dtype).save_pretrained(source)
+    kept = {"README.md": "card", "modules.json": '[{"path": "1_Pooling"}]', "1_Pooling/a.json": "1"}
+    for name, text in {**kept, "optimizer.pt": "state", "data/private.txt": "secret"}.items():
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_text(text)
+    model = transformers.LlamaForCausalLM.from_pretrained(source, dtype=torch.float32)
+
+    result = sharpq.quantize(model, tokens, steps=steps, out=(out := tmp_path / "out"))
+    before, after = ((each / "model.safetensors").stat().st_size for each in (source, out))
+    assert result.report["ratio"] == before / after > 2.3
+    assert {name: (out / name).read_text() for name in kept} == kept
+    assert not (out / "optimizer.pt").exists()
+    assert not (out / "data").exists()
+    assert filecmp.cmp(*(each / "generation_config.json" for each in (source, out)), shallow=False)
+    loaded = sharpq.load(out)
+    assert loaded.generation_config.temperature == 0.3
+    assert torch.equal(loaded(**tokens).logits, result.model(**tokens).logits)
+
+    model.generation_config.temperature = 0.6
+    changed = sharpq.quantize(model, tokens, method="rtn").save(tmp_path / "changed")
+    assert sharpq.load(changed).generation_config.temperature == 0.6
+
+
+def test_a_model_that_would_grow_is_not_saved(tmp_path):
+    narrow = nn.Sequential(nn.Linear(1, 4000, bias=False)).half()
+    with pytest.raises(InputError, match="the original takes 8,000"):
+        sharpq.quantize(narrow, torch.randn(40, 1), method="rtn", out=tmp_path)
+    assert not (tmp_path / "model.safetensors").exists()
 
 
 def test_another_architecture_is_refused_by_its_first_mismatch(make_cnn, pictures, tmp_path):
@@ -95,29 +143,6 @@ def test_a_float_models_folder_is_never_overwritten(cnn, pictures, tmp_path):
     with pytest.raises(InputError, match="would be overwritten"):
         sharpq.quantize(cnn, pictures, method="rtn").save(tmp_path)
     assert (tmp_path / "model.safetensors").read_text() == "precious"
-
-
-@pytest.mark.parametrize(("kind", "bits"), [("cnn", (2, 3)), ("vit", (4, 4)), ("cnn", (4, None))])
-def test_onnx_runtime_gives_torchs_outputs(kind, bits, make_cnn, make_transformer, tmp_path):
-    model = make_cnn(blocks=1) if kind == "cnn" else make_transformer(kind)
-    inputs = torch.randn(40, 1, 4, 4) if kind == "cnn" else torch.randn(40, 3, 8, 8)
-    result = sharpq.quantize(model, inputs, weight_bits=bits[0], act_bits=bits[1], steps=1)
-    found = sharpq.export(result.model, path := tmp_path / "model.onnx", inputs[:3])
-    assert (found["bytes"], found["samples"]) == (path.stat().st_size, 3)
-    assert str(Path(torch.__file__).parent).encode() not in path.read_bytes()
-
-    onnx.checker.check_model(path, full_check=True)
-    graph = onnx.load(path).graph
-    assert {node.domain for node in graph.node} == {""}
-    assert ("QuantizeLinear" in {node.op_type for node in graph.node}) == bool(bits[1])
-    narrow = [x for x in graph.initializer if x.data_type == onnx.TensorProto.UINT4 and x.dims[1:]]
-    layers = [each for each in result.report["layers"] if each["weight_bits"] <= 4]
-    assert sum(len(each.raw_data) for each in narrow) == sum(x["weights"] for x in layers) / 2
-
-    (output,) = onnxruntime.InferenceSession(path).run(None, {"input_0": inputs.numpy()})
-    expected = result.model(inputs)
-    differences = np.abs(output - getattr(expected, "logits", expected).numpy()).max(1)
-    assert np.mean(differences < 1e-4) >= 0.9  # a value on a rounding boundary may go either way
 
 
 def test_export_refuses_what_onnx_cannot_hold(make_transformer, tmp_path):

@@ -12,5 +12,6 @@ Read in this order:
     reconstruction.py    the blocks in turn
 
 That plan is the paper's, from its abstract. Every formula is ours, as are the baselines.
+`error_feedback.py` is GPTQ, which `planning.py` chooses where learning would not repay its time.
 `tracing/` only takes a torch model apart into layers and blocks.
 """

@@ -28,7 +28,6 @@ from .tracing.layers import quantized_layers
 
 _FLOOR = 0.1
 _MOST_CHANNELS = 4096
-_FEW_SAMPLES = 64
 _NEGLIGIBLE_WEIGHT = 0.1
 
 
@@ -90,9 +89,10 @@ class FisherSubspace(Objective):
         self._floor = _FLOOR / math.sqrt(coverage)
         self._sample_weight = coverage * min(1.0, 2 * samples / (positions * channels))
         # However many samples there are, probes must stay cheap beside the steps.
-        probed = max(min(math.ceil(samples / 2), 3 * steps // 4), _FEW_SAMPLES)
+        few = 2 * problem.step_size
+        probed = max(min(math.ceil(samples / 2), 3 * steps * problem.step_size // 128), few)
         if self._sample_weight < _NEGLIGIBLE_WEIGHT:  # only means are needed, so a few will do
-            self._sample_weight, probed = 0.0, _FEW_SAMPLES
+            self._sample_weight, probed = 0.0, few
         self._count = count_covering(batches, probed)
         self._turns = itertools.cycle(range(len(batches)))
         self._moments: list[Tensor] = []

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from ..options import SAMPLES_PER_STEP
 from .losses import Objective, Problem
 from .quantizers import ActivationQuantizer, CoinFlips
 from .tracing.blocks import standing_in
@@ -147,7 +146,7 @@ def learn(
     Args:
         problem: The module and its data.
         objective: The loss.
-        steps: Updates, each from `SAMPLES_PER_STEP` samples.
+        steps: Updates, each from `problem.step_size` samples.
         drop: As in QDrop, take half of all inputs and activations from the float model.
         seed: Fixes the order of the batches, and what is dropped.
         advance: Told of each step, as a share of all.
@@ -162,7 +161,7 @@ def learn(
     refreshes = min(objective.refreshes, max(1, steps // _STEPS_PER_REFRESH))
     refresh_at = {part * steps // refreshes for part in range(refreshes)}
     coins = CoinFlips(seed) if drop else None
-    draws = _draw_batches([len(batch) for batch in problem.batches], seed)
+    draws = _draw_batches([len(batch) for batch in problem.batches], problem.step_size, seed)
 
     for step, indices in enumerate(itertools.islice(draws, steps)):
         if step in refresh_at:
@@ -190,9 +189,9 @@ def _refresh(objective: Objective, learner: Learner, problem: Problem) -> None:
     objective.refresh(lambda index: learner.run(tensors, problem.inputs[index].take()))
 
 
-def _draw_batches(sizes: list[int], seed: int) -> Iterator[list[int]]:
+def _draw_batches(sizes: list[int], step_size: int, seed: int) -> Iterator[list[int]]:
     """Yield the batches of each step, going through all before any comes again."""
-    generator, wanted = random.Random(seed), min(SAMPLES_PER_STEP, sum(sizes))
+    generator, wanted = random.Random(seed), min(step_size, sum(sizes))
     chosen: list[int] = []
     while True:
         for index in generator.sample(range(len(sizes)), len(sizes)):

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from postprint.core.errors import InputError
+from ..options import SAMPLES_PER_STEP
 from .tracing.activation_cache import ActivationCache, Cached
 from .tracing.batches import Batch
 from .tracing.outputs import Prediction, first_float, probe_direction, read_prediction
@@ -38,6 +39,7 @@ class Problem:
         channel_axis: Where an output has its channels.
         remainder: Gives the model's output on a batch, in float from this module's output on.
         frozen: The `id` of each weight that other modules share, and so must not change.
+        step_size: The samples of one step of learning.
     """
 
     module: nn.Module
@@ -50,6 +52,7 @@ class Problem:
     remainder: Callable[[int, Any], Any]
     frozen: set[int]
     cache: ActivationCache
+    step_size: int = SAMPLES_PER_STEP
 
     def as_positions(self, values: Tensor) -> Tensor:
         """Arrange an output as `(samples, positions, channels)`."""

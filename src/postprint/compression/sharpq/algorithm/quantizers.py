@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 _WEIGHT_RATIOS = torch.linspace(0.3, 1, 8)
+_GROUP_RATIOS = 4
 _ACTIVATION_RATIOS = torch.linspace(0.05, 1, 39)[:, None]
 _BINS = 2048
 _CACHED_ELEMENTS = 2**16
@@ -22,7 +23,10 @@ _SMALLEST_STEP = 1e-12  # for a channel that is all zeros
 
 
 class Grid(NamedTuple):
-    """The values that each row of a weight matrix may take. Tensors have shape `(rows, 1)`."""
+    """The values that each group of a matrix's weights may take.
+
+    A group is a row, or one of the equal parts of a row. Tensors have shape `(groups, 1)`.
+    """
 
     step: Tensor
     zero_point: Tensor
@@ -30,11 +34,12 @@ class Grid(NamedTuple):
 
     def encode(self, matrix: Tensor) -> Tensor:
         """Return the nearest codes, from 0 to `2^bits - 1`, as floats."""
-        return (matrix / self.step).round_().add_(self.zero_point).clamp_(0, 2**self.bits - 1)
+        codes = (self._grouped(matrix) / self.step).round_().add_(self.zero_point)
+        return codes.clamp_(0, 2**self.bits - 1).view(matrix.shape)
 
     def decode(self, codes: Tensor) -> Tensor:
         """Return the values that float codes stand for."""
-        return (codes - self.zero_point).mul_(self.step)
+        return (self._grouped(codes) - self.zero_point).mul_(self.step).view(codes.shape)
 
     def nearest(self, matrix: Tensor) -> Tensor:
         """Round a matrix to the grid."""
@@ -44,7 +49,11 @@ class Grid(NamedTuple):
         """Round `matrix / step + offsets`, with gradients for the step and the offsets."""
         low = -self.zero_point
         high = low + 2**self.bits - 1
-        return cast(Tensor, _RoundWeights.apply(matrix, offsets, self.step, low, high))
+        grouped = self._grouped(matrix), self._grouped(offsets)
+        return cast(Tensor, _RoundWeights.apply(*grouped, self.step, low, high)).view(matrix.shape)
+
+    def _grouped(self, matrix: Tensor) -> Tensor:
+        return matrix.reshape(len(self.step), -1)
 
 
 class CoinFlips:
@@ -123,11 +132,14 @@ class LayerQuantizer(nn.Module):
     Attributes:
         divisor: The rectification `r` of each input channel, shaped to divide the input by.
         input: The quantizer of the divided input.
+        output_range: For a convolution in a model of 8-bit activations, the lowest and highest
+            output of each channel. The fastest integer kernel rounds its output too.
     """
 
     step: Tensor
     zero_point: Tensor
     divisor: Tensor | None
+    output_range: Tensor | None
 
     def __init__(
         self, grid: Grid, divisor: Tensor | None, input: ActivationQuantizer | None
@@ -137,6 +149,7 @@ class LayerQuantizer(nn.Module):
         self.register_buffer("step", grid.step)
         self.register_buffer("zero_point", grid.zero_point)
         self.register_buffer("divisor", divisor)
+        self.register_buffer("output_range", None)
         self.input = input
 
     @property
@@ -198,12 +211,25 @@ class _RoundWeights(torch.autograd.Function):
         return None, passed.mul_(step), total / step, None, None
 
 
-def fit_grid(matrix: Tensor, bits: int) -> Grid:
-    """Return the best grid for each row of a weight matrix."""
+def fit_grid(matrix: Tensor, bits: int, group_size: int | None = None) -> Grid:
+    """Return the best grid for each row of a weight matrix, or for each group of a row."""
+    if bits == 8 and not group_size:  # integer convolutions take only symmetric weights
+        step = (matrix.abs().amax(1, keepdim=True) / 127).clamp(min=_SMALLEST_STEP)
+        return Grid(step, torch.full_like(step, 128), bits)
+    ratios = _WEIGHT_RATIOS
+    if group_size:  # a few weights have no long tail to clip
+        matrix = matrix.reshape(-1, group_size)
+        ratios = torch.linspace(1 - 2.4 / 2**bits, 1, _GROUP_RATIOS)
     # A few rows at a time stay in the processor's cache through all the ratios.
     pieces = torch.split(matrix, max(1, _CACHED_ELEMENTS // matrix.shape[1]))
-    steps, zero_points = zip(*(_fit_rows(rows, bits) for rows in pieces), strict=True)
-    return Grid(torch.cat(steps), torch.cat(zero_points), bits)
+    steps, zero_points = zip(*(_fit_rows(rows, bits, ratios) for rows in pieces), strict=True)
+    step = torch.cat(steps)
+    return Grid(shortened(step) if group_size else step, torch.cat(zero_points), bits)
+
+
+def shortened(values: Tensor) -> Tensor:
+    """Round to what two bytes can store, as the many steps of grouped weights are."""
+    return values.bfloat16().float()
 
 
 def fit_activations(values: Tensor, bits: int) -> ActivationQuantizer:
@@ -212,7 +238,7 @@ def fit_activations(values: Tensor, bits: int) -> ActivationQuantizer:
     ratios = _ACTIVATION_RATIOS
     lows = torch.cat([ratios * low, torch.full_like(ratios, low)])
     grid = _spanning(lows, torch.cat([ratios, ratios]) * high, bits)
-    best = ((grid.nearest(centers) - centers).square_() @ counts).argmin()
+    best = (_squared_errors(grid, centers) @ counts).argmin()
     quantizer = ActivationQuantizer(bits, int(grid.zero_point[best]), float(grid.step[best]))
     return quantizer.to(values.device)
 
@@ -226,13 +252,18 @@ def fit_log2(probabilities: Tensor, bits: int) -> Log2Quantizer:
     return Log2Quantizer(bits, 0, float(steps[best])).to(probabilities.device)
 
 
-def _fit_rows(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    ratios = _WEIGHT_RATIOS.to(rows.device)[:, None, None]
+def _fit_rows(rows: Tensor, bits: int, ratios: Tensor) -> tuple[Tensor, Tensor]:
+    ratios = ratios.to(rows.device)[:, None, None]
     low, high = rows.amin(1, keepdim=True).clamp(max=0), rows.amax(1, keepdim=True).clamp(min=0)
     grids = _spanning(ratios * low, ratios * high, bits)
-    errors = grids.encode(rows).sub_(grids.zero_point).mul_(grids.step).sub_(rows)
-    best = errors.square_().sum(2, keepdim=True).argmin(0, keepdim=True)
+    best = _squared_errors(grids, rows).sum(2, keepdim=True).min(0, keepdim=True).indices
     return grids.step.gather(0, best)[0], grids.zero_point.gather(0, best)[0]
+
+
+def _squared_errors(grids: Grid, values: Tensor) -> Tensor:
+    """Return the errors under each of several grids, which lie along the first axis."""
+    codes = (values / grids.step).round_().add_(grids.zero_point).clamp_(0, 2**grids.bits - 1)
+    return codes.sub_(grids.zero_point).mul_(grids.step).sub_(values).square_()
 
 
 def _spanning(low: Tensor, high: Tensor, bits: int) -> Grid:

@@ -1,7 +1,7 @@
 """Visit the blocks in order, each with the errors of those before it, and keep what is finished."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
@@ -15,44 +15,36 @@ from postprint.models.checkpoints import to_arrays, to_tensors
 from ..options import QuantizeOptions
 from .block_methods import improve
 from .losses import Problem
+from .planning import Plan
 from .report import BlockReport
 from .tracing.activation_cache import ActivationCache, Replay, call
-from .tracing.batches import Batch
 from .tracing.blocks import Block, Trace
 from .tracing.layers import quantized_layers, tied_weights
 
 
 def reconstruct(
-    model: nn.Module,
-    original: nn.Module,
-    blocks: Sequence[Block],
-    batches: Sequence[Batch],
-    traced: Trace,
-    options: QuantizeOptions,
-    cache: ActivationCache,
-    checkpoints: Checkpoints,
+    model: nn.Module, plan: Plan, cache: ActivationCache, checkpoints: Checkpoints
 ) -> list[BlockReport]:
     """Improve a model that was rounded to nearest, and return each block's error.
 
     Args:
         model: Changed in place.
-        original: The float model.
-        blocks: In the order in which they run.
-        batches: The calibration data.
-        traced: The float model's trace.
-        options: They name the method.
+        plan: The float model, its blocks, the calibration data and the method.
         cache: Holds the activations of the block at hand.
         checkpoints: Keeps each finished block, and resumes from those.
     """
+    original, blocks, batches = plan.original, plan.blocks, plan.batches
+    traced, options = plan.traced, plan.options
     if options.method == "rtn":  # there is only the report to make
         batches, checkpoints = batches[:1], Checkpoints()
-    elif options.method != "gptq":
-        for layer in quantized_layers(model):
-            if traced.calls[layer.name]:
-                layer.ensure_bias()
+    for layer in quantized_layers(model) if options.method != "rtn" else ():
+        # A convolution's new bias folds away with its BatchNorm; a linear layer's costs a sum.
+        if traced.calls[layer.name] and (options.learns or layer.kernel_axes):
+            layer.ensure_bias()
     reports, frozen = [], tied_weights(model)
     with progress("reconstructing", 100 * len(blocks), unit="%") as advance:
-        exact, rounded = Replay(original, batches, cache), Replay(model, batches, cache)
+        exact = Replay(original, batches if options.learns else batches[:1], cache)
+        rounded = Replay(model, batches, cache)
         for number, block in enumerate(blocks):
             twin, float_inputs = original.get_submodule(block.name), exact.inputs_of(block)
             problem = Problem(
@@ -66,8 +58,9 @@ def reconstruct(
                 remainder=partial(_remainder, rounded, original, block),
                 frozen=frozen,
                 cache=cache,
+                step_size=plan.step_size,
             )
-            part, meter = f"block-{number}.safetensors", _Meter(advance)
+            part, meter = f"part-{number}.safetensors", _Meter(advance)
             if saved := checkpoints.load(part):
                 problem.module.load_state_dict(to_tensors(saved.arrays))
                 reports.append(cast(BlockReport, saved.settings))
@@ -78,8 +71,9 @@ def reconstruct(
                 if checkpoints:
                     checkpoints.save(part, to_arrays(problem.module.state_dict()), reports[-1])
             meter.add(1.0)
-            exact.finish(block, targets)
-            rounded.finish(block, [cache.keep(call(problem.module, x)) for x in problem.inputs])
+            if block is not blocks[-1]:  # whose output, a language model's logits, can be vast
+                exact.finish(block, targets)
+                rounded.finish(block, [cache.keep(call(problem.module, x)) for x in problem.inputs])
             del problem, float_inputs  # their space is needed for the next block's
     return reports
 

@@ -23,7 +23,9 @@ from .tracing.outputs import is_same, probe_direction, read_prediction
 
 _ROWS = 512
 _OPERAND_VALUES = 2**16
-_PROBED_SAMPLES = 64
+_PROBED_SAMPLES, _PROBED_BATCHES = 64, 8
+_JUDGED_OUTPUTS = 128
+_HEADROOM = 1.5
 # Learning removes much of the error of rounding a weight, and none of that of rounding an input.
 _WEIGHT_ERROR_LEFT = 0.5
 # Each candidate `r` is a product of powers of a channel's energy, squared peak and curvature.
@@ -78,7 +80,7 @@ def observe(
     # Apart, so that every method starts from the same sampled inputs.
     sampler, prober = torch.Generator().manual_seed(seed), torch.Generator().manual_seed(seed + 1)
     anchor = torch.zeros(())
-    probed = count_covering(batches, _PROBED_SAMPLES) if probe else 0
+    probed = min(count_covering(batches, _PROBED_SAMPLES), _PROBED_BATCHES) if probe else 0
 
     def add_gradient(layer: Layer, gradient: Tensor) -> None:
         squares = gradient.square().movedim(-1 - layer.kernel_axes, 0)
@@ -118,7 +120,11 @@ def observe(
 
 
 def start_quantizer(
-    layer: Layer, rows: Tensor | None, sensitivity: Tensor | None, bits: tuple[int, int | None]
+    layer: Layer,
+    rows: Tensor | None,
+    sensitivity: Tensor | None,
+    bits: tuple[int, int | None],
+    group_size: int | None = None,
 ) -> LayerQuantizer:
     """Return the quantizer whose rounding will cost the least in the layer's outputs.
 
@@ -130,27 +136,43 @@ def start_quantizer(
         rows: Its sampled inputs. With none, only the weight is quantized.
         sensitivity: The weight of each output's squared error. With none, nothing is rectified.
         bits: Those of the weight, and of the input.
+        group_size: The weights that share a step. With none, a row does.
     """
-    matrix, (weight_bits, act_bits) = layer.matrix(), bits
-
-    def fit(divisor: Tensor | None) -> LayerQuantizer:
-        grid, quantizer = fit_grid(layer.rescaled(matrix, divisor), weight_bits), None
-        if rows is not None and act_bits is not None:
-            quantizer = fit_activations(_divided(rows, divisor), act_bits)
-        return LayerQuantizer(grid, divisor, quantizer)
-
     if rows is None or sensitivity is None or not sensitivity.any() or not rows.any():
-        return fit(None)
+        return fit_quantizer(layer, rows, None, bits, group_size)
+    # So few rows miss the peaks of some channels, which would then be clipped.
+    if bits[1] == 8 and len(rows) < min(layer.input_channels, _ROWS):
+        return fit_quantizer(layer, rows, None, bits, group_size)
+    judged, weights = _judged_outputs(layer, sensitivity)
+    matrix = layer.matrix()[judged]
     exact = _outputs(layer, rows, matrix)
 
-    def loss(candidate: LayerQuantizer) -> float:
-        inputs = _divided(rows, candidate.divisor)
-        inputs = inputs if candidate.input is None else candidate.input(inputs)
-        rescaled = layer.rescaled(matrix, candidate.divisor)
-        learned = rescaled.lerp(candidate.grid.nearest(rescaled), _WEIGHT_ERROR_LEFT)
-        return float((_outputs(layer, inputs, learned) - exact).var(1, correction=0) @ sensitivity)
+    def loss(divisor: Tensor | None) -> float:
+        inputs, rescaled = _divided(rows, divisor), layer.rescaled(matrix, divisor)
+        inputs = inputs if bits[1] is None else fit_activations(inputs, bits[1])(inputs)
+        rounded = fit_grid(rescaled, bits[0], group_size).nearest(rescaled)
+        learned = rescaled.lerp(rounded, _WEIGHT_ERROR_LEFT)
+        return float((_outputs(layer, inputs, learned) - exact).var(1, correction=0) @ weights)
 
-    return min(map(fit, _divisors(layer, rows, sensitivity)), key=loss)
+    best = min(_divisors(layer, rows, sensitivity), key=loss)
+    return fit_quantizer(layer, rows, best, bits, group_size)
+
+
+def fit_quantizer(
+    layer: Layer,
+    rows: Tensor | None,
+    divisor: Tensor | None,
+    bits: tuple[int, int | None],
+    group_size: int | None = None,
+) -> LayerQuantizer:
+    """Like `start_quantizer`, for a rectification that is already chosen."""
+    (weight_bits, act_bits), quantizer = bits, None
+    if rows is not None and act_bits is not None:
+        quantizer = fit_activations(_divided(rows, divisor), act_bits)
+        if act_bits == 8 and len(rows) < _ROWS:  # half a bit costs little, and a clipped peak much
+            quantizer.step *= _HEADROOM
+    grid = fit_grid(layer.rescaled(layer.matrix(), divisor), weight_bits, group_size)
+    return LayerQuantizer(grid, divisor, quantizer)
 
 
 def rescaling_is_exact(model: nn.Module, divisors: Mapping[str, Tensor], sample: Batch) -> bool:
@@ -166,6 +188,16 @@ def rescaling_is_exact(model: nn.Module, divisors: Mapping[str, Tensor], sample:
         moved = sample.prepared_for(model)
         found = torch.func.functional_call(model, weights, moved.args, moved.kwargs)
     return is_same(found, expected)
+
+
+def _judged_outputs(layer: Layer, sensitivity: Tensor) -> tuple[Tensor, Tensor]:
+    """Return outputs that stand for all, drawn in proportion to sensitivity, and their weights."""
+    if layer.groups > 1 or layer.outputs <= _JUDGED_OUTPUTS:
+        return torch.arange(layer.outputs, device=sensitivity.device), sensitivity
+    totals = (sensitivity / sensitivity.max()).cumsum(0)
+    marks = (torch.arange(_JUDGED_OUTPUTS).to(totals) + 0.5) * (totals[-1] / _JUDGED_OUTPUTS)
+    outputs, counts = torch.searchsorted(totals, marks).unique(return_counts=True)
+    return outputs, counts.to(sensitivity)
 
 
 def _divisors(layer: Layer, rows: Tensor, sensitivity: Tensor) -> Iterator[Tensor | None]:

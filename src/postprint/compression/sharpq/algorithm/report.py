@@ -6,16 +6,17 @@ from torch import nn
 
 from .quantizers import ActivationQuantizer
 from .tracing.attention import is_attention
-from .tracing.layers import find_layers, joined, quantized_layers
+from .tracing.layers import find_layers, find_tables, joined, quantized_weights
 
 
 class LayerReport(TypedDict):
-    """A quantized layer. `act_bits` is `None` if its input stays in float."""
+    """A quantized layer or embedding. `act_bits` is `None` if no input of it is rounded."""
 
     name: str
     weights: int
     weight_bits: int
     act_bits: int | None
+    group_size: int | None
     rectified: bool
 
 
@@ -42,34 +43,41 @@ class Scores(TypedDict):
 
     samples: int
     agreement: float | None
+    agreement_interval: list[float] | None
     kl: float | None
+    cosine: float | None
     relative_error: float | None
     accuracy: float | None
     accuracy_float: float | None
+    verdict: str | None
 
 
 class Report(Scores):
     """A dict of what was quantized and what it cost.
 
     Attributes:
-        method: As given.
+        method: As given or chosen.
         weight_bits: As given.
-        act_bits: As given.
-        layers: Each quantized layer: `name`, `weights`, `weight_bits`, `act_bits`, `rectified`.
+        act_bits: As given or chosen.
+        group_size: As given or chosen; `None` for a step for each output channel.
+        layers: Each quantized layer or embedding: `name`, `weights`, `weight_bits`, `act_bits`,
+            `group_size`, `rectified`.
         left_in_float: Each other matrix, table or attention: `name`, `weights`, `reason`.
         blocks: Each block: `name`, `layers`, `error_before`, `error_after`, `seconds`.
-        bytes_original: The size of the original's tensors.
+        bytes_original: The size of the original's weight files, or with none, of its tensors.
         bytes_packed: The size of `model.safetensors`.
         ratio: The first over the second.
         calibration_samples: The samples that were learned from.
         evaluated_on: `evaluation`, `held_out` or `calibration`. The keys of `evaluate` hold the
             scores there.
         seconds: The time that the run took, since it was last resumed.
+        seconds_estimated: The time that was announced for a whole run.
     """
 
     method: str
     weight_bits: int
     act_bits: int | None
+    group_size: int | None
     layers: list[LayerReport]
     left_in_float: list[FloatReport]
     blocks: list[BlockReport]
@@ -79,6 +87,7 @@ class Report(Scores):
     calibration_samples: int
     evaluated_on: str
     seconds: float
+    seconds_estimated: float | None
 
 
 def list_layers(model: nn.Module) -> list[LayerReport]:
@@ -89,16 +98,17 @@ def list_layers(model: nn.Module) -> list[LayerReport]:
             weights=layer.weight.numel(),
             weight_bits=layer.quantizer.bits,
             act_bits=layer.quantizer.input.bits if layer.quantizer.input else None,
+            group_size=layer.group_size,
             rectified=layer.quantizer.divisor is not None,
         )
-        for layer in quantized_layers(model)
+        for layer in quantized_weights(model)
     ]
 
 
 def list_floats(model: nn.Module, *, with_attention: bool) -> list[FloatReport]:
     """Describe each parameter of two or more axes that is not quantized, and each attention."""
-    seen = {id(layer.weight) for layer in quantized_layers(model)}
-    skipped = {layer.name for layer in find_layers(model)}
+    seen = {id(layer.weight) for layer in quantized_weights(model)}
+    skipped = {layer.name for layer in find_layers(model) + find_tables(model)}
     found = []
     for parent, module in model.named_modules():
         for key, parameter in module.named_parameters(recurse=False):

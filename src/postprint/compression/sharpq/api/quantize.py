@@ -2,13 +2,13 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
-import random
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,27 +22,25 @@ from postprint.core.serialization import hash_of
 from postprint.models.devices import choose_device
 from postprint.models.modes import evaluating
 from ..algorithm.evaluation import check_labels, score
+from ..algorithm.finishing import record_output_ranges, round_to_storage
+from ..algorithm.forecast import estimate_seconds
 from ..algorithm.initialization import choose_layers, round_to_nearest
+from ..algorithm.planning import OpenChoices, Plan, make_plan, takes_text
 from ..algorithm.reconstruction import reconstruct
 from ..algorithm.report import BlockReport, Report, Scores, list_floats, list_layers
 from ..algorithm.tracing.activation_cache import ActivationCache
-from ..algorithm.tracing.batches import Batch, gather, read_batches, split, tensors_in
-from ..algorithm.tracing.blocks import (
-    Block,
-    Trace,
-    explaining_failure,
-    find_blocks,
-    trace,
-    without_caches,
-)
+from ..algorithm.tracing.batches import Batch, gather_by_length, read_batches, split, tensors_in
+from ..algorithm.tracing.blocks import explaining_failure, trace, without_caches
 from ..algorithm.tracing.layers import check_model, working_copy
 from ..algorithm.tracing.outputs import read_prediction
 from ..files import model_folder
 from ..files.activation_spill import disk_spill
+from ..files.original import read_original
 from ..options import SAMPLES_PER_STEP, QuantizeOptions
 
 _RUN_RECORD, _CHECKPOINTS = "run.json", "unfinished"
 _BLOCK_KIND = "sharpq.block"
+_DISK_BLOCK = 4096  # no file takes less room, and a toy model's is mostly its header
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,11 @@ def quantize(
     calibration: Any,
     *,
     weight_bits: int = 4,
-    act_bits: int | None = 4,
-    method: str = "sharpq",
-    steps: int = 200,
+    act_bits: int | Literal["auto"] | None = "auto",
+    group_size: int | None = None,
+    method: str | None = None,
+    steps: int | None = None,
+    samples: int | None = None,
     rank: int = 8,
     har: bool | None = None,
     blocks: Sequence[str] | None = None,
@@ -95,66 +95,98 @@ def quantize(
 ) -> Result:
     """Return a quantized copy of a model. The original is not changed.
 
+    Some defaults depend on the model. A language model is a `transformers` model of tokens. A large
+    one takes over 0.3 billion multiplications for a sample, as any ImageNet ResNet or ViT does.
+
     Args:
         model: A trained torch or `transformers` model.
         calibration: A tensor, or an iterable of tensors, tuples or keyword dicts, each with its
             samples on the first axis. A few hundred are enough, and need no labels.
         weight_bits: From 2 to 8. The first and last layers always have 8.
-        act_bits: Likewise, or `None` to quantize only the weights.
-        method: `sharpq`, or a baseline: `rtn`, `adaround`, `brecq`, `qdrop`, `gptq` or `fimaq`.
-        steps: Gradient steps for each block.
+        act_bits: Likewise, or `None` to quantize only the weights. By default `None` for a language
+            model, 8 for any other large model, and otherwise 4.
+        group_size: The weights of a linear layer or an embedding that share a step: 16, 32, 64, 128
+            or 256, or 0 for a whole row. By default 32 for a language model below 8 bits.
+        method: `sharpq`, `gptq`, `rtn`, `adaround`, `brecq`, `qdrop` or `fimaq`. By default
+            `sharpq`; but `gptq` for a language or large model with weights of 4 bits or more and
+            activations of 8 or in float, unless `steps` is given.
+        steps: Gradient steps for each block; by default 200.
+        samples: The most samples to learn from. By default all; but on a CPU, only as many as take
+            a trillion multiplications, and at least 32.
         rank: The directions of the Fisher matrix that `sharpq` keeps.
-        har: Whether to rectify the layers first. By default, `sharpq` does and baselines do not.
+        har: Whether to rectify the layers first. By default, `sharpq` does, and so does a
+            method that was not named, if activations are quantized.
         blocks: Globs that name the modules to reconstruct as a whole, in place of those found.
         skip: Globs that name modules to leave in float.
         softmax_quantizer: For attention probabilities: `uniform` or `log2`.
         evaluation: Data for the report's scores. With none, a tenth of `calibration` is held out.
         processor: A `transformers` tokenizer or image processor, to be saved with the model.
+            The files of the folder that the model was loaded from are kept in any case.
         out: A folder to save the result in. Each finished block is kept there, so that the same
             call resumes after an interrupt.
         seed: Fixes every random draw.
         device: `auto`, `cpu`, `cuda` or `mps`.
 
     Raises:
-        InputError: An option, the model or the data is unusable. This is found before any work.
+        InputError: An option, the model or the data is unusable, which is found before any work.
+            Or the saved model would be larger than the original.
     """
     started = time.monotonic()
-    options = QuantizeOptions(
-        weight_bits=weight_bits,
-        act_bits=act_bits,
-        method=method,
-        steps=steps,
-        rank=rank,
-        har=method == "sharpq" if har is None else bool(har),
-        blocks=None if blocks is None else _as_names(blocks),
-        skip=_as_names(skip),
-        softmax_quantizer=softmax_quantizer,
-        seed=seed,
-    )
     check_model(model)
-    choose_layers(model, options.skip)
-    beside, folder = model_folder.processor_files(processor), None
+    choose_layers(model, _as_names(skip))
+    (size, beside), folder = read_original(model, processor), None
     if out is not None:
         folder = model_folder.check_destination(out, marker=_RUN_RECORD, beside=beside)
     if folder and (folder / _CHECKPOINTS).exists() and not (folder / _RUN_RECORD).exists():
         raise InputError(f"{folder / _CHECKPOINTS}: this name is needed for checkpoints. Move it.")
     original = working_copy(model, choose_device(device))
+    make_options = functools.partial(
+        QuantizeOptions,
+        weight_bits=weight_bits,
+        rank=rank,
+        blocks=None if blocks is None else _as_names(blocks),
+        skip=_as_names(skip),
+        softmax_quantizer=softmax_quantizer,
+        seed=seed,
+    )
+    choices = OpenChoices(act_bits, group_size, method, steps, har, samples)
     with without_caches(original):
-        job = _prepare(original, calibration, evaluation, options)
-    inputs = model_folder.describe_inputs(job.batches[0].prepared_for(original))
+        singles = list(split(read_batches(calibration, original, place="calibration"), 1))
+        plan = make_plan(original, singles, choices, make_options, hold_out=evaluation is None)
+        evaluated_on, tests = _check_data(plan, evaluation)
+        estimate = estimate_seconds(plan, tests)
+    if len(singles) < SAMPLES_PER_STEP:
+        warn(
+            "few_samples",
+            f"There are only {len(singles)} calibration samples, so the result may be poor and "
+            "its scores noisy. Give a few hundred.",
+        )
+    inputs = model_folder.describe_inputs(plan.batches[0].prepared_for(original))
 
     checkpoints = Checkpoints(folder and folder / _CHECKPOINTS, _BLOCK_KIND)
-    with _holding(folder, job), checkpoints:
-        quantized, block_reports = _work(job, folder, checkpoints)
-        report = _report(job, quantized, block_reports, _state_bytes(model), started)
+    with _holding(folder, plan), checkpoints:
+        quantized, block_reports = _work(plan, folder, checkpoints, estimate)
+        options, packed = plan.options, _checked_size(quantized, size)
+        report = Report(
+            method=options.method,
+            weight_bits=options.weight_bits,
+            act_bits=options.act_bits,
+            group_size=options.group_size,
+            layers=list_layers(quantized),
+            left_in_float=list_floats(quantized, with_attention=options.act_bits is not None),
+            blocks=block_reports,
+            bytes_original=size,
+            bytes_packed=packed,
+            ratio=size / packed,
+            calibration_samples=sum(map(len, plan.batches)),
+            evaluated_on=evaluated_on,
+            **score(tests, lambda batch: batch.run(quantized), lambda batch: batch.run(original)),
+            seconds=time.monotonic() - started,
+            seconds_estimated=estimate,
+        )
         if folder:
             model_folder.save(folder, quantized, model_folder.Record(report, inputs), beside)
-    if report["agreement"] is not None and report["agreement"] < 0.5:
-        warn(
-            "low_agreement",
-            f"The quantized model agrees with the original on only {report['agreement']:.0%} of "
-            "predictions. Use more bits, above all for activations, or more steps.",
-        )
+    _warn_if_poor(report)
     return Result(quantized, report, inputs, beside)
 
 
@@ -168,10 +200,12 @@ def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) ->
         reference: The float model.
 
     Returns:
-        A dict of `samples`; `agreement`, the share of top classes that are the reference's; `kl`,
-        the mean divergence from the reference in nats; `relative_error`, the norm of the outputs'
-        difference over that of the reference's; and `accuracy` and `accuracy_float`. Each is
-        `None` if the labels, the logits or the reference that it needs are missing.
+        A dict of `samples`; `agreement`, the share of top classes that are the reference's, and
+        its 95% `agreement_interval`; `kl`, the mean divergence from the reference in nats;
+        `cosine`, the mean between the two models' embeddings; `relative_error`, the norm of the
+        outputs' difference over that of the reference's; `accuracy` and `accuracy_float`; and a
+        `verdict` of `good`, `fair` or `poor`. Each is `None` if the labels, the kind of output or
+        the reference that it needs are missing.
     """
     check_model(model)
     if reference is not None:
@@ -187,52 +221,29 @@ def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) ->
         )
 
 
-@dataclass(frozen=True)
-class _Job:
-    """A checked request."""
-
-    original: nn.Module
-    options: QuantizeOptions
-    traced: Trace
-    blocks: list[Block]
-    batches: list[Batch]
-    test_batches: list[Batch]
-    evaluated_on: str
-
-
-def _prepare(
-    original: nn.Module, calibration: Any, evaluation: Any, options: QuantizeOptions
-) -> _Job:
-    samples = list(split(read_batches(calibration, original, place="calibration"), 1))
-    random.Random(options.seed).shuffle(samples)
-    largest = max(samples, key=lambda each: sum(tensor.numel() for tensor in each.tensors))
-    traced = trace(original, largest, place="calibration")
-    blocks = find_blocks(original, largest, traced, options.blocks)
-    if len(samples) < SAMPLES_PER_STEP:
-        warn(
-            "few_samples",
-            f"There are only {len(samples)} calibration samples, so the result may be poor and "
-            "its scores noisy. Give a few hundred.",
-        )
-    size = traced.batch_size
+def _check_data(plan: Plan, evaluation: Any) -> tuple[str, list[Batch]]:
+    """Return where the scores will come from, and those batches."""
+    original = plan.original
+    place, tests = ("held_out", plan.held_out) if plan.held_out else ("calibration", plan.batches)
     if evaluation is not None:
-        place = "evaluation"
-        tests = list(split(read_batches(evaluation, original, place=place), size))
-    elif held := len(samples) // 10:
-        place, tests, samples = "held_out", gather(samples[:held], size), samples[held:]
-    else:
-        place, tests = "calibration", gather(samples, size)
-    batches = gather(samples, size)
-    if options.method == "fimaq" and len({_shapes(batch) for batch in batches}) > 1:
+        place, size = "evaluation", plan.traced.batch_size
+        given = read_batches(evaluation, original, place=place)
+        if takes_text(original):
+            tests = gather_by_length(list(split(given, 1)), size)
+        else:
+            tests = list(split(given, size))
+    if plan.options.method == "fimaq" and len({_shapes(batch) for batch in plan.batches}) > 1:
         raise InputError("method: fimaq needs samples of one shape. Pad them, or use sharpq.")
-    _try_out(original, batches, "calibration", with_labels=False)
+    _try_out(original, plan.batches, "calibration", with_labels=False)
     _try_out(original, tests, "calibration" if evaluation is None else place, with_labels=True)
-    return _Job(original, options, traced, blocks, batches, tests, place)
+    return place, tests
 
 
 def _try_out(model: nn.Module, batches: list[Batch], place: str, *, with_labels: bool) -> None:
     """Run a sample of each shape, so that no data fails after hours of work."""
-    for sample in {_shapes(batch): batch[:1] for batch in batches}.values():
+    samples = {_shapes(batch): batch[:1] for batch in batches}
+    # A language model that takes the longest text takes the others.
+    for sample in [samples[max(samples)]] if takes_text(model) else samples.values():
         with explaining_failure(sample, place):
             prediction = read_prediction(sample.run(model))
     for batch in batches if with_labels else ():
@@ -240,71 +251,61 @@ def _try_out(model: nn.Module, batches: list[Batch], place: str, *, with_labels:
 
 
 def _work(
-    job: _Job, folder: Path | None, checkpoints: Checkpoints
+    plan: Plan, folder: Path | None, checkpoints: Checkpoints, estimate: float
 ) -> tuple[nn.Module, list[BlockReport]]:
-    original, device = job.original, next(job.original.parameters()).device
+    original, device = plan.original, next(plan.original.parameters()).device
     if folder and (folder / model_folder.RECORD).exists():
         note(f"{folder} holds this run, finished.")
         finished = model_folder.load(folder, original).to(device)
         return finished, model_folder.read_record(folder).report["blocks"]
-    _announce(job)
+    end = datetime.datetime.now() + datetime.timedelta(seconds=estimate)
+    length = f"{max(1, round(estimate))} s" if estimate < 100 else f"{round(estimate / 60):,} min"
+    note(
+        f"Quantizing {len(plan.blocks)} blocks by {plan.options.method}, from "
+        f"{sum(map(len, plan.batches)):,} samples. A whole run takes roughly {length}, "
+        f"until {end:%a %H:%M}."
+    )
     model = working_copy(original, device)
     with without_caches(original), without_caches(model), disk_spill() as spill:
-        round_to_nearest(model, job.batches, job.traced, job.options)
-        cache = ActivationCache(spill)
-        return model, reconstruct(
-            model, original, job.blocks, job.batches, job.traced, job.options, cache, checkpoints
+        round_to_nearest(model, plan.batches, plan.traced, plan.options)
+        blocks = reconstruct(model, plan, ActivationCache(spill), checkpoints)
+        round_to_storage(model, original)
+        if plan.options.act_bits == 8:
+            record_output_ranges(model, plan.batches)
+    return model, blocks
+
+
+def _checked_size(model: nn.Module, original: int) -> int:
+    packed = model_folder.packed_size(model)
+    if packed > max(original, _DISK_BLOCK):
+        raise InputError(
+            f"model: quantized it would take {packed:,} bytes, and the original takes "
+            f"{original:,}. Its layers are too narrow to repay their steps, or too many are "
+            "skipped. Use fewer bits, or keep the original."
         )
+    return packed
 
 
-def _report(
-    job: _Job, model: nn.Module, blocks: list[BlockReport], size: int, started: float
-) -> Report:
-    options, packed = job.options, model_folder.packed_size(model)
-    return Report(
-        method=options.method,
-        weight_bits=options.weight_bits,
-        act_bits=options.act_bits,
-        layers=list_layers(model),
-        left_in_float=list_floats(model, with_attention=options.act_bits is not None),
-        blocks=blocks,
-        bytes_original=size,
-        bytes_packed=packed,
-        ratio=size / packed,
-        calibration_samples=sum(map(len, job.batches)),
-        evaluated_on=job.evaluated_on,
-        **score(job.test_batches, lambda x: x.run(model), lambda x: x.run(job.original)),
-        seconds=time.monotonic() - started,
-    )
+def _warn_if_poor(report: Report) -> None:
+    remedy = "Use more bits" + (", above all for activations." if report["act_bits"] else ".")
+    if report["agreement"] is not None and report["agreement"] < 0.5:
+        warn(
+            "low_agreement",
+            f"The quantized model agrees with the original on only {report['agreement']:.0%} of "
+            f"predictions. {remedy}",
+        )
+    elif report["verdict"] == "poor":
+        warn("low_quality", f"The quantized model is too far from the original to serve. {remedy}")
 
 
-def _announce(job: _Job) -> None:
-    """Estimate the time from that of one forward pass."""
-    started = time.monotonic()
-    job.batches[0].run(job.original)
-    seconds = (time.monotonic() - started) / len(job.batches[0])
-    samples, method = sum(map(len, job.batches)), job.options.method
-    passes = 4 * min(samples, 64) + min(samples, 256) + 2 * sum(map(len, job.test_batches))
-    passes += 0 if method == "rtn" else 4 * samples
-    if method not in ("rtn", "gptq"):
-        passes += 4 * job.options.steps * min(samples, SAMPLES_PER_STEP)
-    probes = {"sharpq": 4 * min(samples, 64), "brecq": samples, "fimaq": 5 * samples}
-    left = datetime.timedelta(seconds=seconds * (passes + probes.get(method, 0) * len(job.blocks)))
-    note(
-        f"Quantizing {len(job.blocks)} blocks from {samples:,} samples. A whole run takes roughly "
-        f"{max(1, round(left.total_seconds() / 60)):,} min, "
-        f"until {datetime.datetime.now() + left:%a %H:%M}."
-    )
-
-
-def _holding(folder: Path | None, job: _Job) -> contextlib.AbstractContextManager[object]:
+def _holding(folder: Path | None, plan: Plan) -> contextlib.AbstractContextManager[object]:
     if folder is None:
         return contextlib.nullcontext()
     digests = {
-        "model": _digest(tensors_in(list(job.original.state_dict().values()))),
-        "calibration": _digest(tensor for batch in job.batches for tensor in batch.tensors),
+        "model": _digest(tensors_in(list(plan.original.state_dict().values()))),
+        "calibration": _digest(tensor for batch in plan.batches for tensor in batch.tensors),
     }
-    return open_run(folder, kind="sharpq.run", settings=asdict(job.options) | digests)
+    return open_run(folder, kind="sharpq.run", settings=asdict(plan.options) | digests)
 
 
 def _as_names(patterns: Sequence[str]) -> tuple[str, ...]:
@@ -313,11 +314,6 @@ def _as_names(patterns: Sequence[str]) -> tuple[str, ...]:
 
 def _shapes(batch: Batch) -> tuple[torch.Size, ...]:
     return tuple(tensor.shape[1:] for tensor in batch.tensors)
-
-
-def _state_bytes(model: nn.Module) -> int:
-    tensors = tensors_in(list(model.state_dict(keep_vars=True).values()))
-    return sum({id(tensor): tensor.nbytes for tensor in tensors}.values())
 
 
 def _digest(tensors: Iterable[Tensor]) -> str:

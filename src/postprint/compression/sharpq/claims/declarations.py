@@ -11,19 +11,30 @@ from postprint.claims import (
     Measurement,
     Row,
     Run,
+    bootstrap,
     column,
     exact,
+    mean,
     paired_difference,
     paired_ratio,
     worst,
 )
-from . import experiments
+from . import experiments, serving
 
 claims = ClaimSet()
 
-_LABELS = {"resnet": "ResNet", "vit": "ViT", "mamba": "Mamba", "resnet18": "ResNet-18"}
+_LABELS = {"resnet": "ResNet", "vit": "ViT", "mamba": "Mamba"}
 _KL_RATIO = "KL from the float model / the baseline's"
-_PHOTOGRAPHS = 8  # as many as these models pass at once
+_POINTS = "top-1 accuracy gained, in points"
+_PHOTOGRAPHS = 4
+# Every rival is rectified too, so that a difference is the loss's alone.
+_QDROP = {"method": "qdrop", "har": True}
+_PARTS = {
+    "QDrop": {"method": "qdrop", "har": False},
+    "with rectification": _QDROP,
+    "with the Fisher loss": {"method": "sharpq", "har": False},
+    "with both": {"method": "sharpq", "har": True},
+}
 
 
 class Budget(NamedTuple):
@@ -34,10 +45,18 @@ class Budget(NamedTuple):
     seeds: int
 
 
-def _budget(run: Run, architecture: str) -> Budget:
-    if architecture == "resnet18":
-        return Budget(256, 48, 4)
-    return run.pick(quick=Budget(256, 100, 3), full=Budget(384, 128, 4))
+def _budget(run: Run) -> Budget:
+    return run.pick(quick=Budget(256, 64, 3), full=Budget(384, 100, 4))
+
+
+_DINOV2_BUDGET, _DINOV2_BITS = Budget(256, 96, 1), 3
+# Samples to calibrate on and to test on, and for ResNet-50 the views of each test photograph.
+_SIZES = {
+    "resnet": {"calibration": 24, "tests": 146, "views": 2},
+    "minilm": {"calibration": 256, "tests": 160},
+    "smollm": {"calibration": 48, "tests": 24},
+}
+_FEW_LINES, _FIRST_DEFAULT = 12, {"act_bits": 4, "group_size": 0, "method": "sharpq", "steps": 200}
 
 
 def _architectures(run: Run) -> list[str]:
@@ -48,37 +67,13 @@ def _model_seed(run: Run) -> int:
     return run.seeds(quick=1, full=1, purpose="training")[0]
 
 
-def _seeds(run: Run, architecture: str, bits: int, rival: Row) -> list[int]:
-    """The two cheaper models get more seeds where they tell the most."""
-    is_headline = bits == 2 and rival in ({"method": "qdrop"}, {"method": "rtn"})
-    gets_more = architecture == "resnet" or (architecture == "vit" and is_headline)
-    count = _budget(run, architecture).seeds
-    return run.seeds(quick=count, full=count + 2 * gets_more)
-
-
-def _setting(run: Run, bits: int, architecture: str, seeds: str) -> str:
-    samples, steps, _ = _budget(run, architecture)
-    models = "small size, trained once on Fashion-MNIST; 2,000 test pictures"
-    if architecture == "resnet18":
-        models = (
-            "pretrained, with a logistic head on CIFAR-10 at 64 pixels; 500 test "
-            "pictures that no tuning saw"
-        )
-    return (
-        f"W{bits}A{bits}; {models}; {steps} steps a block; {seeds} seeds, each with its "
-        f"own {samples} calibration pictures"
-    )
-
-
-def _scores(
-    run: Run, architecture: str, bits: int, seeds: list[int], *choices: Row
-) -> list[list[Row]]:
+def _scores(run: Run, architecture: str, *choices: Row) -> list[list[Row]]:
     """Return each choice's rows. They run in turn for each seed, so their times can be paired."""
-    samples, steps, _ = _budget(run, architecture)
+    samples, steps, count = _budget(run)
     shared = {"architecture": architecture, "model_seed": _model_seed(run), "samples": samples}
     jobs = [
-        {**shared, "options": _options(bits, seed, steps) | choice}
-        for seed in seeds
+        {**shared, "options": _options(2, seed, steps) | choice}
+        for seed in run.seeds(quick=count, full=count)
         for choice in choices
     ]
     rows = run.map(experiments.score, jobs, timed=True)
@@ -104,25 +99,78 @@ def _ratio_of(key: str) -> Callable[[list[Row], list[Row]], Measurement]:
     return lambda ours, theirs: paired_ratio(column(ours, key), column(theirs, key))
 
 
+def _points(ours: list[Row], theirs: list[Row]) -> Measurement:
+    own, other = (100 * np.array(column(rows, "accuracy")) for rows in (ours, theirs))
+    return paired_difference(own, other)
+
+
 def _compare(
     run: Run,
     architectures: list[str],
-    bits: int,
     rival: Row,
     measure: Callable[[list[Row], list[Row]], Measurement],
 ) -> Measurement:
     cases, details, own = {}, [], {"method": "sharpq"}
     for architecture in architectures:
-        seeds = _seeds(run, architecture, bits, rival)
-        ours, theirs = _scores(run, architecture, bits, seeds, own, rival)
+        ours, theirs = _scores(run, architecture, own, rival)
         cases[_LABELS[architecture]] = measure(ours, theirs)
         details += [_summary(architecture, own, ours), _summary(architecture, rival, theirs)]
-    counts = sorted({len(_seeds(run, each, bits, rival)) for each in architectures})
-    setting = _setting(run, bits, architectures[0], " to ".join(map(str, counts)))
+    samples, steps, seeds = _budget(run)
+    setting = (
+        f"W2A2; small size, trained once on Fashion-MNIST; 2,000 test pictures; {steps} steps a "
+        f"block; {seeds} seeds, each with its own {samples} calibration pictures"
+    )
     if len(cases) == 1:
         ((label, only),) = cases.items()
         return replace(only, setting=f"{label}, {setting}", details=details)
     return worst(cases, setting=setting, details=details)
+
+
+def _parts(run: Run) -> dict[str, Row]:
+    """Return the scores of DINOv2 with neither, either and both of the paper's parts."""
+    run.require_full()
+    samples, steps, _ = _DINOV2_BUDGET
+    options = _options(_DINOV2_BITS, run.seeds(quick=1, full=1)[0], steps)
+    shared = {"architecture": "dinov2", "model_seed": 0, "samples": samples}
+    jobs = [{**shared, "options": options | part} for part in _PARTS.values()]
+    return dict(zip(_PARTS, run.map(experiments.score_pictures, jobs, timed=True), strict=True))
+
+
+def _gain(run: Run, first: str, second: str) -> Measurement:
+    own, other = (100 * np.array(_parts(run)[name]["accuracy"]) for name in (first, second))
+    return paired_difference(own, other, setting="As for beats_qdrop_pretrained")
+
+
+def _served(run: Run, name: str) -> Row:
+    run.require_full()
+    jobs = {
+        "resnet": serving.serve_resnet,
+        "minilm": serving.serve_minilm,
+        "smollm": serving.quantize_smollm,
+    }
+    seed = run.seeds(quick=1, full=1, purpose="serving")[0]
+    rows: list[Row] = run.map(jobs[name], [{"seed": seed, **_SIZES[name]}], timed=True)
+    return rows[0]
+
+
+def _on_few_lines(run: Run, *choices: Row, half: bool = False) -> list[Row]:
+    run.require_full()
+    seed = run.seeds(quick=1, full=1, purpose="serving")[0]
+    jobs = [{"seed": seed, "calibration": _FEW_LINES, "options": x, "half": half} for x in choices]
+    return run.map(serving.quantize_minilm, jobs, timed=True)
+
+
+def _table(rows: dict[str, Row], label: str, keys: list[str]) -> list[Row]:
+    return [
+        {label: name, **{key: float(np.mean(row[key])) if key in row else None for key in keys}}
+        for name, row in rows.items()
+    ]
+
+
+def _minilm_size(run: Run, bits: str) -> Measurement:
+    found = _served(run, "minilm")
+    size = max(found["runs"][bits]["bytes_packed"], found["files"][bits]["bytes"])
+    return exact(size / 1e6, setting="The larger of model.safetensors and the ONNX file")
 
 
 def _brief_job(run: Run, bits: int) -> Row:
@@ -130,121 +178,387 @@ def _brief_job(run: Run, bits: int) -> Row:
 
 
 @claims.add(
-    kind="paper",
-    statement="At 2 bits it is closer to the float model than QDrop, on every architecture.",
-    metric=_KL_RATIO,
-    baseline="qdrop",
-    bar="< 1",
-    paper="ImageNet accuracy: ResNet-18 W2A2 56.74 against 52.85",
+    kind="ours",
+    statement="ResNet-50 at W8A8 runs its convolutions in integers.",
+    metric="QLinearConv kernels, of 53",
+    bar=">= 50",
 )
-def beats_qdrop(run: Run) -> Measurement:
-    """Compare with block reconstruction under squared error."""
-    return _compare(run, _architectures(run), 2, {"method": "qdrop"}, _ratio_of("kl"))
+def integer_convolutions(run: Run) -> Measurement:
+    """Count them in the graph that ONNX Runtime runs."""
+    files, sizes = _served(run, "resnet")["files"], _SIZES["resnet"]
+    keys = ["integer_convolutions", "milliseconds", "agreement", "kl", "bytes"]
+    return exact(
+        files["ours"]["integer_convolutions"],
+        setting=f"{sizes['calibration']} calibration photographs, and {sizes['views']} views of "
+        f"each of {sizes['tests']} others; one thread. MinMax and Percentile are ONNX Runtime's "
+        "quantize_static, with a step for each channel",
+        details=_table(files, "file", keys),
+    )
+
+
+@claims.add(
+    kind="speed",
+    statement="That export is no slower than float.",
+    metric="latency / the baseline's",
+    baseline="the float model in ONNX Runtime",
+    bar="<= 1",
+)
+def no_slower_than_float(run: Run) -> Measurement:
+    """Time one photograph."""
+    files = _served(run, "resnet")["files"]
+    return paired_ratio(files["ours"]["milliseconds"], files["float"]["milliseconds"])
+
+
+@claims.add(
+    kind="speed",
+    statement="It is about as fast as what ONNX Runtime's own quantizer makes.",
+    metric="latency / the baseline's",
+    baseline="quantize_static",
+    bar="<= 1.1",
+)
+def as_fast_as_onnx_runtime(run: Run) -> Measurement:
+    """Compare with the faster of its files."""
+    files = _served(run, "resnet")["files"]
+    rivals = min((files[name]["milliseconds"] for name in serving.RANGES), key=sum)
+    return paired_ratio(files["ours"]["milliseconds"], rivals)
 
 
 @claims.add(
     kind="ours",
-    statement="At 2 bits it is more accurate than rounding to nearest, on every architecture.",
-    metric="accuracy gained, in points",
+    statement="It agrees with the float model at least as often as that one does.",
+    metric="agreement gained, in points",
+    baseline="quantize_static, with the better of its ranges",
+    bar=">= 0",
+)
+def agrees_as_often_as_onnx_runtime(run: Run) -> Measurement:
+    """Pair by photograph."""
+    files = _served(run, "resnet")["files"]
+    rivals = max((files[name]["agreement"] for name in serving.RANGES), key=sum)
+    return paired_difference(100 * np.array(files["ours"]["agreement"]), 100 * np.array(rivals))
+
+
+@claims.add(
+    kind="ours",
+    statement="MiniLM's export at 8 bits keeps its embeddings, at any length.",
+    metric="cosine with the float model's",
+    bar=">= 0.99",
+)
+def minilm_8_bits_cosine(run: Run) -> Measurement:
+    """Run one file on short queries and long instructions."""
+    found, sizes = _served(run, "minilm"), _SIZES["minilm"]
+    shortest, longest = found["lengths"]
+    return mean(
+        found["files"]["w8"]["cosine"],
+        setting=f"Calibrated on {sizes['calibration']} queries to a bank, and tested on other "
+        f"queries and on instructions, of {shortest} to {longest} tokens; latency at 32 tokens, "
+        "on one thread. ONNX Runtime's file is from its quantize_dynamic",
+        details=_table(found["files"], "file", ["bytes", "cosine", "milliseconds"]),
+    )
+
+
+@claims.add(kind="ours", statement="That model is small.", metric="MB", bar="<= 24")
+def minilm_8_bits_size(run: Run) -> Measurement:
+    """Weigh both files."""
+    return _minilm_size(run, "w8")
+
+
+@claims.add(
+    kind="ours",
+    statement="MiniLM's export with the defaults, 4 bits in groups, keeps its embeddings.",
+    metric="cosine with the float model's",
+    bar=">= 0.97",
+)
+def minilm_4_bits_cosine(run: Run) -> Measurement:
+    """On the same texts."""
+    return mean(_served(run, "minilm")["files"]["w4"]["cosine"])
+
+
+@claims.add(kind="ours", statement="That model is smaller still.", metric="MB", bar="<= 15")
+def minilm_4_bits_size(run: Run) -> Measurement:
+    """Weigh both files."""
+    return _minilm_size(run, "w4")
+
+
+@claims.add(
+    kind="ours",
+    statement="SmolLM2-135M with 4-bit weights stays close to the float model.",
+    metric="KL from the float model, in nats a token",
+    bar="<= 0.2",
+)
+def language_model_kl(run: Run) -> Measurement:
+    """With the defaults."""
+    rows, sizes = _served(run, "smollm"), _SIZES["smollm"]
+    return mean(
+        rows["default"]["kl"],
+        setting=f"Groups of 32; {sizes['calibration']} instructions with replies to calibrate "
+        f"on and {sizes['tests']} to test on, cut to 128 tokens",
+        details=_table(rows, "method", ["kl", "agreement", "bytes_packed", "cpu_seconds"]),
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="It is closer than with plain rounding in the same groups.",
+    metric=_KL_RATIO,
+    baseline="rtn",
+    bar="< 1",
+)
+def language_model_beats_rounding(run: Run) -> Measurement:
+    """Pair by text."""
+    rows = _served(run, "smollm")
+    return paired_ratio(rows["default"]["kl"], rows["rtn"]["kl"])
+
+
+@claims.add(
+    kind="speed",
+    statement="The default on MiniLM takes a fraction of the time of learning W4A4.",
+    metric="CPU time / the baseline's",
+    baseline="sharpq at W4A4, for 200 steps",
+    bar="<= 0.333",
+)
+def default_is_quick(run: Run) -> Measurement:
+    """Few lines favor the baseline, whose steps are then short."""
+    ours, theirs = _on_few_lines(run, {}, _FIRST_DEFAULT)
+    return exact(
+        ours["cpu_seconds"] / theirs["cpu_seconds"],
+        setting=f"{_FEW_LINES} short queries; the cosine is on 100 others",
+        details=_table({"default": ours, "W4A4": theirs}, "run", ["cpu_seconds", "cosine"]),
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="It loses no quality for that.",
+    metric="cosine gained",
+    baseline="sharpq at W4A4, for 200 steps",
+    bar=">= 0",
+)
+def default_is_no_worse(run: Run) -> Measurement:
+    """Score the runs of `default_is_quick`."""
+    ours, theirs = _on_few_lines(run, {}, _FIRST_DEFAULT)
+    return paired_difference(ours["cosine"], theirs["cosine"])
+
+
+@claims.add(
+    kind="ours",
+    statement="The time that is announced is about the time that a run takes.",
+    metric="the larger of the two over the smaller, at worst",
+    bar="<= 2",
+)
+def estimate_is_true(run: Run) -> Measurement:
+    """Look back at the runs of the other claims."""
+    runs = {
+        "ResNet-50, W8A8": _served(run, "resnet"),
+        "MiniLM, default": _served(run, "minilm")["runs"]["w4"],
+        "MiniLM, W4A4": _on_few_lines(run, _FIRST_DEFAULT)[0],
+        "SmolLM2, default": _served(run, "smollm")["default"],
+        "DINOv2, sharpq": _parts(run)["with both"],
+    }
+    ratios = np.array([row["seconds"] / row["seconds_estimated"] for row in runs.values()])
+    return exact(
+        np.maximum(ratios, 1 / ratios).max(),
+        n=len(runs),
+        setting="By the clock, so it needs a machine whose load is steady",
+        details=_table(runs, "run", ["seconds_estimated", "seconds"]),
+    )
+
+
+@claims.add(
+    kind="ours",
+    statement="No saved model is larger than its original, even from half precision.",
+    metric="bytes of model.safetensors / the original's, at worst",
+    bar="< 1",
+)
+def never_larger(run: Run) -> Measurement:
+    """Half precision at 8 bits has the least to gain."""
+    halves = _on_few_lines(run, {"weight_bits": 8}, {}, half=True)
+    runs = {
+        "ResNet-50, W8A8": _served(run, "resnet"),
+        "SmolLM2, default": _served(run, "smollm")["default"],
+        **dict(zip(("MiniLM in half, W8", "MiniLM in half, default"), halves, strict=True)),
+    }
+    return exact(
+        max(row["bytes_packed"] / row["bytes_original"] for row in runs.values()),
+        n=len(runs),
+        details=_table(runs, "run", ["bytes_original", "bytes_packed"]),
+    )
+
+
+@claims.add(
+    kind="paper",
+    statement="On a pretrained Vision Transformer it is more accurate than QDrop.",
+    metric=_POINTS,
+    baseline="qdrop",
+    bar="> 0",
+    paper="ImageNet, ViT-S at W3A3: 66.93 against 39.17",
+)
+def beats_qdrop_pretrained(run: Run) -> Measurement:
+    """Both parts against neither."""
+    samples, steps, _ = _DINOV2_BUDGET
+    return replace(
+        _gain(run, "with both", "QDrop"),
+        setting=f"dinov2-small with a linear head, on CIFAR-10 at 56 pixels; W{_DINOV2_BITS}"
+        f"A{_DINOV2_BITS}; {samples} calibration pictures; {steps} steps a block. There is one "
+        "run of each method, and the interval is over 1,000 test pictures",
+        details=_table(_parts(run), "method", ["accuracy", "accuracy_float", "kl", "cpu_seconds"]),
+    )
+
+
+@claims.add(
+    kind="paper",
+    statement="There, rectification alone helps.",
+    metric=_POINTS,
+    baseline="qdrop",
+    bar="> 0",
+    paper="40.51 against 39.17",
+)
+def har_helps(run: Run) -> Measurement:
+    """Give QDrop the rectification."""
+    return _gain(run, "with rectification", "QDrop")
+
+
+@claims.add(
+    kind="paper",
+    statement="There, the Fisher compensation helps once both sides are rectified.",
+    metric=_POINTS,
+    baseline="qdrop with har=True",
+    bar="> 0",
+    paper="66.93 against 40.51",
+)
+def fisher_helps(run: Run) -> Measurement:
+    """The paper's main gain."""
+    return _gain(run, "with both", "with rectification")
+
+
+@claims.add(
+    kind="ours",
+    statement="There, the Fisher compensation helps with neither side rectified.",
+    metric=_POINTS,
+    baseline="qdrop",
+    bar="> 0",
+)
+def fisher_helps_alone(run: Run) -> Measurement:
+    """The paper does not report this part."""
+    return _gain(run, "with the Fisher loss", "QDrop")
+
+
+@claims.add(
+    kind="ours",
+    statement="There, it is closer to the float model than a rectified QDrop.",
+    metric=_KL_RATIO,
+    baseline="qdrop with har=True",
+    bar="< 1",
+)
+def closer_than_qdrop_pretrained(run: Run) -> Measurement:
+    """KL is steadier than accuracy."""
+    own, other = (_parts(run)[name]["kl"] for name in ("with both", "with rectification"))
+    return bootstrap(lambda x, y: x.mean() / y.mean(), own, other, seed=run.seed)
+
+
+@claims.add(
+    kind="paper",
+    statement="At 2 bits a small ResNet is more accurate than with a rectified QDrop.",
+    metric=_POINTS,
+    baseline="qdrop with har=True",
+    bar="> 0",
+    paper="ImageNet, ResNet-18 at W2A2: 56.74 against QDrop's 52.85",
+)
+def beats_qdrop_on_resnet(run: Run) -> Measurement:
+    """Compare with block reconstruction under squared error."""
+    return _compare(run, ["resnet"], _QDROP, _points)
+
+
+@claims.add(
+    kind="paper",
+    statement="So is a small Vision Transformer.",
+    metric=_POINTS,
+    baseline="qdrop with har=True",
+    bar="> 0",
+)
+def beats_qdrop_on_vit(run: Run) -> Measurement:
+    """Likewise."""
+    return _compare(run, ["vit"], _QDROP, _points)
+
+
+@claims.add(
+    kind="paper",
+    statement="So is a small state-space model.",
+    metric=_POINTS,
+    baseline="qdrop with har=True",
+    bar="> 0",
+)
+def beats_qdrop_on_mamba(run: Run) -> Measurement:
+    """Likewise."""
+    run.require_full()
+    return _compare(run, ["mamba"], _QDROP, _points)
+
+
+@claims.add(
+    kind="ours",
+    statement="At 2 bits it is closer to the float model than QDrop, on every small model.",
+    metric=_KL_RATIO,
+    baseline="qdrop with har=True",
+    bar="< 1",
+)
+def beats_qdrop(run: Run) -> Measurement:
+    """Judge the same runs by KL."""
+    return replace(_compare(run, _architectures(run), _QDROP, _ratio_of("kl")), details=())
+
+
+@claims.add(
+    kind="ours",
+    statement="At 2 bits it is more accurate than rounding to nearest, on every small model.",
+    metric=_POINTS,
     baseline="rtn",
     bar=">= 5",
 )
 def beats_rounding(run: Run) -> Measurement:
     """Compare with no optimization at all."""
-
-    def points(ours: list[Row], theirs: list[Row]) -> Measurement:
-        own, other = (100 * np.array(column(rows, "accuracy")) for rows in (ours, theirs))
-        return paired_difference(own, other)
-
-    return _compare(run, _architectures(run), 2, {"method": "rtn"}, points)
-
-
-@claims.add(
-    kind="paper",
-    statement="At 3 bits it is closer to the float model than QDrop, on every architecture.",
-    metric=_KL_RATIO,
-    baseline="qdrop",
-    bar="< 1",
-    paper="ImageNet accuracy: ViT-S W3A3 66.93 against 39.17",
-)
-def beats_qdrop_at_3_bits(run: Run) -> Measurement:
-    """Compare where there is less to lose."""
-    run.require_full()
-    return _compare(run, _architectures(run), 3, {"method": "qdrop"}, _ratio_of("kl"))
-
-
-@claims.add(
-    kind="paper",
-    statement="On a pretrained ResNet-18 it is closer to the float model than QDrop.",
-    metric=_KL_RATIO,
-    baseline="qdrop",
-    bar="< 1",
-)
-def beats_qdrop_pretrained(run: Run) -> Measurement:
-    """Compare on a model of real size."""
-    run.require_full()
-    found = _compare(run, ["resnet18"], 4, {"method": "qdrop"}, _ratio_of("kl"))
-    rounding = {"method": "rtn"}
-    (rows,) = _scores(run, "resnet18", 4, _seeds(run, "resnet18", 4, rounding), rounding)
-    return replace(found, details=[*found.details, _summary("resnet18", rounding, rows)])
-
-
-@claims.add(
-    kind="paper",
-    statement="Rectifying the weights first helps, on every architecture.",
-    metric=_KL_RATIO,
-    baseline="sharpq with har=False",
-    bar="< 1",
-    paper="ImageNet accuracy: ViT-S 40.51 against 39.17",
-)
-def har_helps(run: Run) -> Measurement:
-    """Take rectification away."""
-    run.require_full()
-    rival = {"method": "sharpq", "har": False}
-    return _compare(run, _architectures(run), 2, rival, _ratio_of("kl"))
+    return replace(_compare(run, _architectures(run), {"method": "rtn"}, _points), details=())
 
 
 @claims.add(
     kind="paper",
     statement="With uniform quantizers it is no worse than QDrop with a log2 one for the softmax.",
-    metric=_KL_RATIO,
-    baseline="qdrop with softmax_quantizer=log2",
-    bar="<= 1",
+    metric=_POINTS,
+    baseline="qdrop with har=True and softmax_quantizer=log2",
+    bar=">= 0",
     paper="Yes",
 )
 def uniform_suffices(run: Run) -> Measurement:
     """Give the baseline the quantizer that Vision Transformers are said to need."""
     run.require_full()
-    rival = {"method": "qdrop", "softmax_quantizer": "log2"}
-    return _compare(run, ["vit"], 2, rival, _ratio_of("kl"))
+    return _compare(run, ["vit"], _QDROP | {"softmax_quantizer": "log2"}, _points)
 
 
 @claims.add(
     kind="paper",
-    statement="It is closer to the float model than FIMA-Q.",
-    metric=_KL_RATIO,
-    baseline="FIMA-Q's loss, with our quantizers and optimizer",
-    bar="< 1",
-    paper="ImageNet accuracy: ViT-S W3A3 66.93; FIMA-Q reports 64.09",
+    statement="It is more accurate than FIMA-Q.",
+    metric=_POINTS,
+    baseline="FIMA-Q's loss, with our quantizers, rectification and optimizer",
+    bar="> 0",
+    paper="ImageNet, ViT-S at W3A3: 66.93; FIMA-Q reports 64.09",
 )
 def beats_fimaq(run: Run) -> Measurement:
     """Compare with the nearest Fisher method."""
     run.require_full()
-    return _compare(run, ["vit"], 2, {"method": "fimaq"}, _ratio_of("kl"))
+    return _compare(run, ["vit"], {"method": "fimaq", "har": True}, _points)
 
 
 @claims.add(
     kind="ours",
-    statement="It is closer to the float model than AdaRound, BRECQ and GPTQ.",
+    statement="At 2 bits it is closer to the float model than AdaRound, BRECQ and GPTQ.",
     metric=_KL_RATIO,
-    baseline="adaround, brecq and gptq",
+    baseline="adaround, brecq and gptq, each with har=True",
     bar="< 1",
 )
 def beats_other_baselines(run: Run) -> Measurement:
     """Compare with the earlier methods."""
     run.require_full()
-    names = ("adaround", "brecq", "gptq")
-    cases = {name: _compare(run, ["vit"], 2, {"method": name}, _ratio_of("kl")) for name in names}
+    cases = {
+        name: _compare(run, ["vit"], {"method": name, "har": True}, _ratio_of("kl"))
+        for name in ("adaround", "brecq", "gptq")
+    }
     details = [cases["gptq"].details[0], *(case.details[1] for case in cases.values())]
     return worst(cases, setting=cases["gptq"].setting, details=details)
 
@@ -343,12 +657,12 @@ def fits_in_memory(run: Run) -> Measurement:
     kind="speed",
     statement="A run takes little longer than QDrop's, on every architecture.",
     metric="CPU time / the baseline's",
-    baseline="qdrop",
+    baseline="qdrop with har=True",
     bar="<= 1.4",
 )
 def little_slower_than_qdrop(run: Run) -> Measurement:
     """Time the runs of `beats_qdrop`."""
-    found = _compare(run, _architectures(run), 2, {"method": "qdrop"}, _ratio_of("seconds"))
+    found = _compare(run, _architectures(run), _QDROP, _ratio_of("seconds"))
     return replace(found, details=())
 
 

@@ -1,6 +1,7 @@
 """The jobs behind the claims. Each depends on its arguments alone."""
 
 import contextlib
+import functools
 import io
 import json
 import math
@@ -29,6 +30,8 @@ from ..api.quantize import Result, evaluate, quantize
 from ..files.model_folder import WEIGHTS, load
 from .subjects import build, load_subject
 
+_FEW_STEPS = ("--bits", "w4a4", "--steps", "2")
+
 
 def score(architecture: str, model_seed: int, samples: int, options: Row) -> Row:
     """Quantize one model, and return its scores on the test pictures and the CPU time."""
@@ -39,15 +42,33 @@ def score(architecture: str, model_seed: int, samples: int, options: Row) -> Row
     return {**evaluate(result.model, subject.test, subject.model), "seconds": watch.seconds}
 
 
+def score_pictures(architecture: str, model_seed: int, samples: int, options: Row) -> Row:
+    """Like `score`, with whether each test picture is right and its KL, to pair methods by."""
+    subject = load_subject(architecture, model_seed)
+    _warm_up()
+    with Stopwatch() as watch:
+        result = _quantize(architecture, model_seed, samples, options)
+    own, truth = _log_probabilities(result.model, subject.test[0]), _truth(architecture, model_seed)
+    return {
+        "accuracy": (own.argmax(1) == subject.test[1]).tolist(),
+        "accuracy_float": (truth.argmax(1) == subject.test[1]).tolist(),
+        "kl": (truth.exp() * (truth - own)).sum(1).tolist(),
+        "cpu_seconds": watch.seconds,
+        "seconds": result.report["seconds"],
+        "seconds_estimated": result.report["seconds_estimated"],
+    }
+
+
 def measure_file(architecture: str, model_seed: int, options: Row) -> Row:
     """Return the size of a saved model, beside the least that its content could take."""
     result = _quantize(architecture, model_seed, 64, options)
     with tempfile.TemporaryDirectory() as folder:
         path = result.save(folder) / WEIGHTS
-        size, floats = path.stat().st_size, safetensors.numpy.load_file(path)["float32"].nbytes
+        size, arrays = path.stat().st_size, safetensors.numpy.load_file(path)
+    floats = sum(array.nbytes for name, array in arrays.items() if "float" in name)
     bits = 0
     for layer in result.report["layers"]:
-        zero_points = len(Layer("", result.model.get_submodule(layer["name"])).matrix())
+        zero_points = len(Layer("", result.model.get_submodule(layer["name"])).quantizer.step)
         bits += layer["weight_bits"] * (layer["weights"] + zero_points)
     original = result.report["bytes_original"]
     return {"bytes": size, "codes": math.ceil(bits / 8), "floats": floats, "float32": original}
@@ -128,7 +149,7 @@ def peak_memory(name: str, photographs: int, seed: int) -> Row:
             crop = sources[number % len(sources)][top : top + 256, left : left + 320]
             write_image(Path(folder, "photographs", f"{number}.png"), crop)
         arguments = [name, "--calibration", f"{folder}/photographs", "--out", f"{folder}/out"]
-        found = run_isolated(run_quantize, {"arguments": [*arguments, "--steps", "2"]})
+        found = run_isolated(run_quantize, {"arguments": [*arguments, *_FEW_STEPS]})
     return {"gigabytes": found.peak_bytes / 1e9, "seconds": found.seconds, **found.value}
 
 
@@ -148,6 +169,18 @@ def _quantize(architecture: str, model_seed: int, samples: int, options: Row) ->
         return quantize(
             subject.model, calibration, evaluation=calibration[:1], device="cpu", **options
         )
+
+
+@functools.cache
+def _truth(architecture: str, model_seed: int) -> Tensor:
+    subject = load_subject(architecture, model_seed)
+    return _log_probabilities(subject.model, subject.test[0])
+
+
+@torch.no_grad()
+def _log_probabilities(model: nn.Module, pictures: Tensor) -> Tensor:
+    logits = [read_prediction(model(each)).values for each in torch.split(pictures, 50)]
+    return torch.cat(logits).log_softmax(1)
 
 
 def _warm_up() -> None:

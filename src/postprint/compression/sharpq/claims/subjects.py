@@ -1,10 +1,9 @@
-"""What the claims quantize: three small models trained here, and a pretrained ResNet-18."""
+"""What the claims quantize: three small models trained here, and a pretrained DINOv2."""
 
 # transformers annotates only some of its functions.
 # mypy: allow-untyped-calls
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,18 +21,8 @@ from postprint.models.modes import seeded
 from ..files.examples import train
 
 _EPOCHS = {"resnet": 3, "vit": 4, "mamba": 3}
-_HEAD_PICTURES = 2000
-_RESNET_18 = "timm/resnet18.a1_in1k"
-# From timm's names to those of transformers.
-_RENAMES = {
-    r"^conv1": "embedder.embedder.convolution",
-    r"^bn1": "embedder.embedder.normalization",
-    r"^layer(\d)": lambda match: f"encoder.stages.{int(match[1]) - 1}.layers",
-    r"\.conv(\d)": lambda match: f".layer.{int(match[1]) - 1}.convolution",
-    r"\.bn(\d)": lambda match: f".layer.{int(match[1]) - 1}.normalization",
-    r"downsample\.0": "shortcut.convolution",
-    r"downsample\.1": "shortcut.normalization",
-}
+DINOV2 = "facebook/dinov2-small"
+_HEAD_PICTURES, _POOL_PICTURES, _TEST_PICTURES, _SIDE = 1000, 1000, 1000, 56
 
 
 class Subject(NamedTuple):
@@ -63,6 +52,23 @@ class MambaClassifier(nn.Module):
             return self.head(self.backbone(inputs_embeds=tokens).last_hidden_state.mean(1))
 
 
+class LinearProbe(nn.Module):
+    """A pretrained encoder, and a linear head on its class token and the mean of its patches."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, nn.Linear(2 * encoder.config.hidden_size, 10)
+
+    def features(self, pictures: Tensor) -> Tensor:
+        """Return what the head reads."""
+        tokens = self.encoder(pictures).last_hidden_state
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+
+    def forward(self, pictures: Tensor) -> Any:
+        """Return the logits."""
+        return self.head(self.features(pictures))
+
+
 def build(architecture: str) -> nn.Module:
     """Return a small untrained classifier of 28 by 28 gray pictures."""
     if architecture == "mamba":
@@ -79,8 +85,8 @@ def build(architecture: str) -> nn.Module:
 
 @functools.lru_cache(maxsize=1)
 def load_subject(architecture: str, seed: int) -> Subject:
-    """Return `resnet`, `vit`, `mamba` or `resnet18`, which is trained once and then cached."""
-    if architecture == "resnet18":
+    """Return `resnet`, `vit`, `mamba` or `dinov2`, which is trained once and then cached."""
+    if architecture == "dinov2":
         return _pretrained_subject()
     data = load_pictures("fashion_mnist")
     pool, test = (_standardized(x, [0.286], [0.353]) for x in (data.x_train, data.x_test))
@@ -92,37 +98,30 @@ def load_subject(architecture: str, seed: int) -> Subject:
 
 
 def _pretrained_subject() -> Subject:
-    data = load_pictures("cifar10", train=_HEAD_PICTURES + 2000, test=500)
+    data = load_pictures("cifar10", train=_HEAD_PICTURES + _POOL_PICTURES, test=_TEST_PICTURES)
+    mean, deviation = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     pictures, test = (
-        nn.functional.interpolate(
-            _standardized(each, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), 64, mode="bilinear"
-        )
+        nn.functional.interpolate(_standardized(each, mean, deviation), _SIDE, mode="bicubic")
         for each in (data.x_train, data.x_test)
     )
-    sizes: dict[str, Any] = {
-        "hidden_sizes": [64, 128, 256, 512],
-        "depths": [2] * 4,
-        "num_labels": 10,
-    }
-    configuration = transformers.ResNetConfig(layer_type="basic", **sizes)
-    model = transformers.ResNetForImageClassification(configuration).eval()
-    weights = safetensors.torch.load_file(hub.download_file(_RESNET_18, "model.safetensors"))
-    model.resnet.load_state_dict(
-        {_renamed(name): value for name, value in weights.items() if not name.startswith("fc.")}
-    )
+    encoder = hub.load_model(DINOV2, device="cpu").requires_grad_(False)
+    # The model would otherwise resize its table of positions in every pass.
+    embeddings, tokens = encoder.embeddings, 1 + (_SIDE // encoder.config.patch_size) ** 2
+    shaped = torch.empty(1, tokens, encoder.config.hidden_size)
+    positions = embeddings.interpolate_pos_encoding(shaped, _SIDE, _SIDE)
+    embeddings.position_embeddings = nn.Parameter(positions, requires_grad=False)
+    model = LinearProbe(encoder).eval()
 
-    @torch.no_grad()
     def fit_head() -> None:
         from sklearn.linear_model import LogisticRegression
 
-        batches = pictures[:_HEAD_PICTURES].split(100)
-        features = torch.cat([model.resnet(each).pooler_output.flatten(1) for each in batches])
-        head = LogisticRegression(C=0.1, max_iter=1000)
+        features = torch.cat([model.features(x) for x in pictures[:_HEAD_PICTURES].split(50)])
+        head = LogisticRegression(C=0.01, max_iter=1000)
         head.fit(features.numpy(), data.y_train[:_HEAD_PICTURES])
-        fitted = {"1.weight": torch.tensor(head.coef_), "1.bias": torch.tensor(head.intercept_)}
-        model.classifier.load_state_dict(fitted)
+        fitted = {"weight": torch.tensor(head.coef_), "bias": torch.tensor(head.intercept_)}
+        model.head.load_state_dict(fitted)
 
-    _fit_once(model.classifier, f"resnet18-head-{_HEAD_PICTURES}", fit_head)
+    _fit_once(model.head, f"dinov2-head-{_HEAD_PICTURES}-{_SIDE}", fit_head)
     return Subject(model, pictures[_HEAD_PICTURES:], (test, torch.from_numpy(data.y_test)))
 
 
@@ -138,9 +137,3 @@ def _fit_once(module: nn.Module, name: str, fit: Callable[[], object]) -> None:
 def _standardized(pixels: Pixels, mean: list[float], deviation: list[float]) -> Tensor:
     values = (torch.tensor(pixels) / 255 - torch.tensor(mean)) / torch.tensor(deviation)
     return values.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
-
-
-def _renamed(name: str) -> str:
-    for pattern, replacement in _RENAMES.items():
-        name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-    return name

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from postprint.core import images, user_code
 from postprint.core.archives import read_arrays
 from postprint.core.decoding import decode, unfence
-from postprint.core.errors import InputError, PostprintError, listing, warn
+from postprint.core.errors import InputError, listing, warn
 from postprint.core.files import read_input
 from postprint.models import hub
+from ..algorithm.planning import takes_text
 from ..algorithm.tracing.batches import Batch, gather, read_batches
 from ..algorithm.tracing.blocks import explaining_failure
 from ..algorithm.tracing.layers import find_layers
@@ -39,11 +40,6 @@ class Source:
     model: nn.Module
     name: str | None = None
     prepare: Callable[[images.Pixels], Any] | None = None
-
-    @property
-    def takes_text(self) -> bool:
-        """Whether it is a `transformers` model of tokens."""
-        return getattr(self.model, "main_input_name", None) == "input_ids"
 
 
 def open_model(spec: str) -> Source:
@@ -101,16 +97,6 @@ def read_data(
     values = x[rows].astype(np.float32 if x.dtype.kind == "f" else np.int64)
     batch = Batch((torch.from_numpy(values),), {}, None if y is None else y[rows])
     return list(read_batches([batch], source.model, place=str(path)))
-
-
-def find_processor(source: Source) -> Any:
-    """Return a model's tokenizer or image processor, or `None` if it has none."""
-    if source.name is None or source.prepare:
-        return None
-    try:
-        return (hub.load_tokenizer if source.takes_text else hub.load_image_processor)(source.name)
-    except PostprintError:  # then its data came as arrays, and will again
-        return None
 
 
 def random_inputs(inputs: Sequence[dict[str, Any]], seed: int) -> Batch:
@@ -207,7 +193,7 @@ def _classes(path: Path, arrays: dict[str, NDArray[Any]]) -> Tensor | None:
 def _read_text(
     content: bytes, path: Path, source: Source, limit: int | None, seed: int
 ) -> list[Batch]:
-    if source.name is None or not source.takes_text:
+    if source.name is None or not takes_text(source.model):
         raise InputError(
             f"{path}: read as text, which this model does not take. "
             "Name a folder of pictures, or an .npz file."

@@ -1,4 +1,4 @@
-"""A quantized model's folder: its weights, its report, and a `transformers` configuration."""
+"""A quantized model's folder: its weights, its report, and the original's other files."""
 
 import copy
 import tempfile
@@ -19,11 +19,13 @@ from postprint.models import hub
 from ..algorithm.report import BlockReport, FloatReport, LayerReport, Report
 from ..algorithm.tracing.batches import Batch
 from ..algorithm.tracing.layers import check_model, quantized_layers, working_copy
+from .original import GENERATION
 from .weights_file import read_weights, write_weights
 
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
 _KIND = "sharpq.quantization"
-_VERSION = 1
+_VERSION = 2
+_SINCE_VERSION_2 = ("agreement_interval", "cosine", "group_size", "seconds_estimated", "verdict")
 _LISTS = {"layers": LayerReport, "left_in_float": FloatReport, "blocks": BlockReport}
 
 
@@ -61,25 +63,12 @@ def load(path: PathLike, model: nn.Module | None = None) -> nn.Module:
         raise InputError("model: it is quantized already. Give a float model.")
     loaded = working_copy(model, torch.device("cpu"))
     read_weights(folder / WEIGHTS, loaded)
+    _restore_generation(loaded, folder)
     return loaded.eval()
 
 
-def processor_files(processor: Any) -> dict[str, bytes]:
-    """Return the files of a tokenizer or an image processor, by name. `None` has none."""
-    if processor is None:
-        return {}
-    if not hasattr(processor, "save_pretrained"):
-        raise InputError(
-            f"processor: expected a transformers tokenizer or image processor, found "
-            f"{type(processor).__name__}. Leave it out for any other kind."
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        processor.save_pretrained(scratch)
-        return {file.name: file.read_bytes() for file in Path(scratch).iterdir() if file.is_file()}
-
-
 def save(folder: Path, model: nn.Module, record: Record, beside: Mapping[str, bytes]) -> None:
-    """Write a model's folder, with its processor's files `beside` it. They change together."""
+    """Write a model's folder, with the original's files `beside` it. They change together."""
     with together():
         for name, content in beside.items():
             write_output(folder / name, content)
@@ -141,5 +130,12 @@ def describe_inputs(sample: Batch) -> list[dict[str, Any]]:
     ]
 
 
+def _restore_generation(model: Any, folder: Path) -> None:
+    own = getattr(model, "generation_config", None)
+    if own is not None and (folder / GENERATION).exists():
+        with hub.quiet_transformers():
+            model.generation_config = type(own).from_dict(hub.read_settings(folder, GENERATION))
+
+
 def _picked(entry: Any, keys: Iterable[str]) -> dict[str, Any]:
-    return {key: entry[key] for key in keys}
+    return {key: entry.get(key) if key in _SINCE_VERSION_2 else entry[key] for key in keys}

@@ -2,6 +2,7 @@
 
 A header entry for each tensor would outweigh a small model. So there is one array of `codes`, one
 for each type of the other tensors, and a compressed JSON `layout` that says what lies where.
+Floats take two bytes wherever that loses nothing, as in a half-precision model.
 """
 
 import json
@@ -19,12 +20,13 @@ from torch import Tensor, nn
 
 from postprint.core.artifacts import open_artifact, reported_as_damage, save_artifact
 from postprint.core.errors import InputError
+from ..algorithm.finishing import narrowest_type
 from ..algorithm.quantizers import ActivationQuantizer, Grid, LayerQuantizer, Log2Quantizer
 from ..algorithm.tracing import attention
-from ..algorithm.tracing.layers import Layer, find_layers, joined, quantized_layers
+from ..algorithm.tracing.layers import Layer, find_layers, find_tables, joined, quantized_weights
 
 _KIND = "sharpq.model"
-_VERSION = 1
+_VERSION = 2
 
 Arrays = dict[str, NDArray[Any]]
 Bytes = NDArray[np.uint8]
@@ -32,23 +34,28 @@ Bytes = NDArray[np.uint8]
 
 def write_weights(path: Path, model: nn.Module) -> None:
     """Write a quantized model's file."""
-    layers = quantized_layers(model)
+    described = _nested({layer.name: _describe(layer) for layer in quantized_weights(model)})
+    layers = [Layer(name, model.get_submodule(name)) for name, _ in _flattened(described)]
     pieces: dict[str, list[NDArray[Any]]] = defaultdict(list)
     for layer in _distinct(layers):
         grid = layer.quantizer.grid
         codes = torch.cat([grid.zero_point.flatten(), grid.encode(layer.matrix()).flatten()])
         pieces["codes"].append(pack(codes.to("cpu", torch.uint8).numpy(), grid.bits))
-    others = {name: tensor.detach().cpu().numpy() for name, tensor in _other_tensors(model)}
-    shapes = _nested({name: [each.dtype.name, *each.shape] for name, each in others.items()})
+    others = {name: tensor.detach().cpu() for name, tensor in _other_tensors(model)}
+    others = {name: tensor.to(narrowest_type(tensor)) for name, tensor in others.items()}
+    shapes = _nested(
+        {name: [str(x.dtype).removeprefix("torch."), *x.shape] for name, x in others.items()}
+    )
     for name, (kind, *_) in _flattened(shapes):
-        pieces[kind].append(others[name].ravel())
+        flat = others[name].flatten()
+        pieces[kind].append((flat.view(torch.int16) if kind == "bfloat16" else flat).numpy())
     operands = {
         name: [each.bits, each.zero_point, isinstance(each, Log2Quantizer)]
         for name, each in model.named_modules()
         if isinstance(each, ActivationQuantizer) and ".operands." in name
     }
     layout = {
-        "layers": _nested({layer.name: _describe(layer) for layer in layers}),
+        "layers": described,
         "operands": _nested(operands),
         "tensors": shapes,
     }
@@ -106,7 +113,7 @@ def _distinct(layers: list[Layer]) -> list[Layer]:
 
 def _other_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
     """Yield each tensor of the model's state that is not packed as codes, once."""
-    packed = [(each.weight, each.quantizer.zero_point) for each in quantized_layers(model)]
+    packed = [(each.weight, each.quantizer.zero_point) for each in quantized_weights(model)]
     seen = {id(tensor) for pair in packed for tensor in pair}
     for name, tensor in model.state_dict(keep_vars=True).items():
         is_needed = isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked")
@@ -117,7 +124,8 @@ def _other_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def _restore_structure(model: nn.Module, layout: dict[str, Any]) -> Iterator[str]:
     """Give the model empty quantizers, and yield each way in which it differs from the file."""
-    layers, tensors = {layer.name: layer for layer in find_layers(model)}, layout["tensors"]
+    layers = {layer.name: layer for layer in find_layers(model) + find_tables(model)}
+    tensors = layout["tensors"]
     grids: dict[int, Grid] = {}
     for name, (saved_shape, bits, inputs) in layout["layers"].items():
         if name not in layers:
@@ -125,12 +133,15 @@ def _restore_structure(model: nn.Module, layout: dict[str, Any]) -> Iterator[str
         layer = layers[name]
         if (shape := list(layer.weight.shape)) != saved_shape:
             yield f'"{name}" has shape {shape} in the model and {saved_shape} in the file'
-        column, divisor = layer.matrix()[:, :1], None
-        empty = Grid(torch.ones_like(column), torch.zeros_like(column), bits)
+        # A layer that shares its weight has its steps under another's name.
+        _, *steps = tensors.get(joined(name, "quantizer.step"), [None, 0])
+        empty, divisor = Grid(torch.ones(steps), torch.zeros(steps), bits), None
         if joined(name, "quantizer.divisor") in tensors:
             divisor = layer.per_channel(torch.ones(layer.input_channels))
         inputs = inputs and ActivationQuantizer(*inputs)
         layer.attach(LayerQuantizer(grids.setdefault(id(layer.weight), empty), divisor, inputs))
+        if joined(name, "quantizer.output_range") in tensors:
+            layer.quantizer.output_range = torch.zeros(2, layer.outputs)
         if joined(name, "bias") in tensors:
             layer.ensure_bias()
     modules = dict(model.named_modules())
@@ -159,14 +170,15 @@ def _fill(model: nn.Module, layout: dict[str, Any], arrays: Arrays) -> None:
 
     own = dict(_other_tensors(model))
     for name, (kind, *shape) in layout["tensors"].items():
-        own[name].copy_(torch.from_numpy(take(kind, math.prod(shape)).reshape(shape).copy()))
+        flat = torch.from_numpy(take(kind, math.prod(shape)).copy())
+        own[name].copy_((flat.view(torch.bfloat16) if kind == "bfloat16" else flat).view(shape))
     for layer in _distinct([Layer(name, model.get_submodule(name)) for name in layout["layers"]]):
         grid = layer.quantizer.grid
-        rows, count = len(grid.step), len(grid.step) + layer.weight.numel()
+        groups, count = len(grid.step), len(grid.step) + layer.weight.numel()
         packed = take("codes", packed_length(count, grid.bits))
         codes = torch.from_numpy(unpack(packed, grid.bits, count)).to(grid.step)
-        grid.zero_point.copy_(codes[:rows, None])
-        layer.set_matrix(grid.decode(codes[rows:].view(rows, -1)))
+        grid.zero_point.copy_(codes[:groups, None])
+        layer.set_matrix(grid.decode(codes[groups:].view(layer.outputs, -1)))
 
 
 def packed_length(count: int, bits: int) -> int:

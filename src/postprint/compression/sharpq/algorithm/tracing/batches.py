@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from postprint.core.errors import InputError
 
 _FORMS = "Give a tensor, or an iterable of tensors, tuples or keyword dicts, with samples first."
+_TOKEN_KEYS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,33 @@ def gather(samples: Sequence[Batch], size: int) -> list[Batch]:
     return batches
 
 
+def gather_by_length(samples: Sequence[Batch], size: int) -> list[Batch]:
+    """Like `gather` for a model of any length: like lengths go together, with less padding."""
+    ordered = sorted(samples, key=lambda sample: token_count(sample) or 0)
+    return [_trimmed(batch) for batch in gather(ordered, size)]
+
+
+def token_count(batch: Batch) -> int | None:
+    """Return the length of a tokenizer's output, without padding at the end of all its rows."""
+    mask = batch.kwargs.get("attention_mask")
+    if batch.args or not isinstance(mask, Tensor) or not batch.kwargs.keys() <= _TOKEN_KEYS:
+        return None
+    if mask.ndim != 2 or not mask.any() or any(x.shape != mask.shape for x in batch.tensors):
+        return None
+    return int(mask.any(0).nonzero().max()) + 1
+
+
 def count_covering(batches: Sequence[Batch], samples: int) -> int:
     """Return how many of the first batches it takes to hold that many samples, or all."""
     totals = np.cumsum([len(batch) for batch in batches])
     return min(int(totals.searchsorted(samples)) + 1, len(batches))
+
+
+def _trimmed(batch: Batch) -> Batch:
+    if (length := token_count(batch)) is None:
+        return batch
+    kwargs = pytree.tree_map_only(Tensor, lambda each: each[:, :length], batch.kwargs)
+    return Batch((), kwargs, batch.labels)
 
 
 def _as_batch(item: Any, model: nn.Module, place: str) -> Batch:

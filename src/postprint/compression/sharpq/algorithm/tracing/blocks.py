@@ -28,11 +28,16 @@ class Trace:
         calls: How often each module was called, in order of first use.
         shapes: The shape of the main output of each module that has one.
         activation_bytes: About what a backward pass would hold.
+        positions: For each layer that was called, how many rows it multiplied.
+        streams: For each layer whose input is also that of a larger module, and so may be a
+            residual stream, the outermost such module.
     """
 
     calls: Counter[str] = field(default_factory=Counter)
     shapes: dict[str, torch.Size] = field(default_factory=dict)
     activation_bytes: int = 0
+    positions: Counter[str] = field(default_factory=Counter)
+    streams: dict[str, str] = field(default_factory=dict)
 
     @property
     def batch_size(self) -> int:
@@ -72,17 +77,30 @@ def trace(model: nn.Module, sample: Batch, *, place: str) -> Trace:
     Raises:
         InputError: The model fails on it, or its output is not finite.
     """
-    found = Trace()
+    found, layers = Trace(), {layer.name: layer for layer in find_layers(model)}
+
+    held = Counter(parent for name in layers for parent in _parents(name))
+    entered: dict[str, Any] = {}  # the first input of each running module of several layers
+
+    def enter(name: str, _: object, args: Any) -> None:
+        found.calls[name] += 1
+        if args and name in layers:
+            if parents := [parent for parent, first in entered.items() if first is args[0]]:
+                found.streams[name] = parents[0]
+        elif args and held[name] > 1:
+            entered[name] = args[0]
 
     def record(name: str, module: nn.Module, _: object, output: Any) -> None:
+        entered.pop(name, None)
         if (main := first_float(output)) is not None and main.ndim:
             found.shapes[name] = main.shape
             found.activation_bytes += 0 if any(module.children()) else main.nbytes
+            if name in layers:
+                found.positions[name] += main.numel() // layers[name].outputs
 
     with contextlib.ExitStack() as hooks, torch.no_grad():
         for name, module in model.named_modules():
-            count = partial(lambda name, *_: found.calls.update([name]), name)
-            hooks.enter_context(module.register_forward_pre_hook(count))
+            hooks.enter_context(module.register_forward_pre_hook(partial(enter, name)))
             hooks.enter_context(module.register_forward_hook(partial(record, name)))
         with explaining_failure(sample, place):
             values = read_prediction(sample.run(model)).values
@@ -137,7 +155,7 @@ def find_blocks(
         axis = 1 if len(shape) > 3 else -1
         if called and len(shape) > 2:
             preferred = (1, -1) if called[-1].kernel_axes else (-1, 1)
-            width = len(called[-1].matrix())
+            width = called[-1].outputs
             axis = next((each for each in preferred if shape[each] == width), axis)
         blocks.append(Block(name, tuple(inside), axis, last_reader, inside == ordered[:1]))
     return blocks
@@ -201,9 +219,13 @@ def _named_blocks(model: nn.Module, patterns: Sequence[str], traced: Trace) -> l
 
 def _with_surroundings(name: str, layers: Sequence[str], traced: Trace) -> str:
     """Widen a lone layer to the largest module with no other, which takes in its norm and ReLU."""
-    parents = [name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)]
-    alone = [each for each in parents if _count_inside(each, layers) == 1]
+    alone = [each for each in _parents(name) if _count_inside(each, layers) == 1]
     return [each for each in alone if traced.is_simple(each)][-1]
+
+
+def _parents(name: str) -> list[str]:
+    """Return a module's name, and those of the modules that hold it, from the inside out."""
+    return [name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)]
 
 
 def _count_inside(parent: str, names: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""Linear layers and convolutions, each seen as a matrix with a row for each output channel."""
+"""Linear layers, convolutions and embedding tables, each as a matrix: a row for each output."""
 
 import copy
 from collections import Counter
@@ -39,6 +39,11 @@ class Layer:
         return _is_transposed(self.module)
 
     @property
+    def is_table(self) -> bool:
+        """Whether it is an embedding."""
+        return isinstance(self.module, nn.Embedding)
+
+    @property
     def groups(self) -> int:
         """The number of separate matrices that a grouped convolution has."""
         return self.module.groups if isinstance(self.module, Convolution) else 1
@@ -52,6 +57,23 @@ class Layer:
     def input_channels(self) -> int:
         """The channels of the input, in all groups."""
         return self.weight.shape[0 if self.is_transposed else 1] * self.groups
+
+    @property
+    def outputs(self) -> int:
+        """The rows of the matrix."""
+        return self.weight.shape[1 if self.is_transposed else 0]
+
+    @property
+    def group_size(self) -> int | None:
+        """The weights that share a step, or `None` if a whole row does."""
+        steps = len(self.quantizer.step)
+        return None if steps == self.outputs else self.weight.numel() // steps
+
+    def divides_into(self, group_size: int | None) -> bool:
+        """Return whether its rows can be cut into several such groups. A kernel's never are."""
+        if not group_size or self.kernel_axes:
+            return False
+        return self.input_channels > group_size and self.input_channels % group_size == 0
 
     def matrix(self) -> Tensor:
         """Return the weight as `(outputs, inputs of a group * kernel size)`."""
@@ -118,7 +140,7 @@ class Layer:
     def ensure_bias(self) -> None:
         """Give the module a bias of zeros, if it has none."""
         if self.module.bias is None:
-            zeros = torch.zeros_like(self.quantizer.step[:, 0])
+            zeros = self.weight.new_zeros(self.outputs)
             self.module.bias = nn.Parameter(zeros, requires_grad=False)
 
 
@@ -151,13 +173,24 @@ def find_layers(model: nn.Module) -> list[Layer]:
     ]
 
 
+def find_tables(model: nn.Module) -> list[Layer]:
+    """Return the embeddings that could be quantized. One with `max_norm` rewrites its rows."""
+    return [
+        Layer(name, module)
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Embedding) and module.max_norm is None
+        if "weight" in dict(module.named_parameters(recurse=False))
+    ]
+
+
 def quantized_layers(model: nn.Module) -> list[Layer]:
     """Return the layers that have a quantizer."""
-    return [
-        layer
-        for layer in find_layers(model)
-        if isinstance(getattr(layer.module, "quantizer", None), LayerQuantizer)
-    ]
+    return [layer for layer in find_layers(model) if _has_quantizer(layer)]
+
+
+def quantized_weights(model: nn.Module) -> list[Layer]:
+    """Return the layers, and then the embeddings, that have a quantizer."""
+    return [each for each in find_layers(model) + find_tables(model) if _has_quantizer(each)]
 
 
 def tied_weights(model: nn.Module) -> set[int]:
@@ -190,6 +223,10 @@ def is_inside(name: str, parents: Iterable[str]) -> bool:
 def joined(parent: str, name: str) -> str:
     """Return the full name of a child. The model itself has an empty name."""
     return f"{parent}.{name}" if parent else name
+
+
+def _has_quantizer(layer: Layer) -> bool:
+    return isinstance(getattr(layer.module, "quantizer", None), LayerQuantizer)
 
 
 def _is_transposed(module: nn.Module) -> bool:

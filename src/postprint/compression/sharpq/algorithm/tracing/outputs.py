@@ -49,6 +49,8 @@ def read_prediction(output: Any, mask: Tensor | None = None) -> Prediction:
     is_logits = name == "logits" and values.ndim > 1 and values.shape[-1] > 1
     if is_logits and values.min() >= 0 and (values.sum(-1) - 1).abs().max() < 1e-4:
         values = values.clamp(min=1e-30).log()  # the model ends in a softmax
+    if is_logits and values.ndim == 2 and (values.norm(dim=1) - 1).abs().max() < 1e-4:
+        is_logits = False  # normalized embeddings, whose softmax would hide any error
     if mask is not None and values.ndim == 3 and values.shape[:2] == mask.shape:
         values = values[mask.to(values.device)]
     return Prediction(values, is_logits)

@@ -1,0 +1,151 @@
+"""Choose what a request leaves open, from the kind of model and the work that a sample takes.
+
+Work is counted in multiplications and never timed, so every machine makes the same choices.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from torch import nn
+
+from postprint.core.checks import check_count
+from postprint.core.errors import InputError
+from ..options import SAMPLES_PER_STEP, STEPS, QuantizeOptions
+from .tracing.batches import Batch, gather, gather_by_length, token_count
+from .tracing.blocks import Block, Trace, find_blocks, trace
+from .tracing.layers import find_layers, find_tables
+
+_GROUP_SIZE = 32
+# Multiplications: the most for a step of learning, and for a pass over the calibration samples.
+_STEP_WORK, _PASS_WORK = 1e10, 1e12
+
+
+class OpenChoices(NamedTuple):
+    """The arguments of `quantize` whose defaults depend on the model."""
+
+    act_bits: int | Literal["auto"] | None
+    group_size: int | None
+    method: str | None
+    steps: int | None
+    har: bool | None
+    samples: int | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked request.
+
+    Attributes:
+        original: The float model.
+        options: With nothing left open.
+        traced: The float model's trace, on the largest sample.
+        blocks: In the order in which they run.
+        batches: What to learn from.
+        held_out: What is kept back to score on.
+        step_size: The samples of one step of learning.
+        scale: The mean size of a sample over that of the largest.
+    """
+
+    original: nn.Module
+    options: QuantizeOptions
+    traced: Trace
+    blocks: list[Block]
+    batches: list[Batch]
+    held_out: list[Batch]
+    step_size: int
+    scale: float
+
+
+def takes_text(model: nn.Module) -> bool:
+    """Return whether this is a language model: a `transformers` model of tokens."""
+    return getattr(model, "main_input_name", None) == "input_ids"
+
+
+def make_plan(
+    original: nn.Module,
+    samples: Sequence[Batch],
+    choices: OpenChoices,
+    make_options: Callable[..., QuantizeOptions],
+    *,
+    hold_out: bool,
+) -> Plan:
+    """Return how a model will be quantized.
+
+    Args:
+        original: The float model.
+        samples: The calibration data, a sample in each.
+        choices: As the user gave them.
+        make_options: `QuantizeOptions`, with all its other fields given.
+        hold_out: Whether to keep a tenth of the samples back.
+    """
+    largest = max(samples, key=_size)
+    (largest,) = gather_by_length([largest], 1) if takes_text(original) else [largest]
+    traced = trace(original, largest, place="calibration")
+    scale = sum(map(_size, samples)) / len(samples) / max(_size(largest), 1)
+    work = scale * sum(traced.positions[x.name] * x.weight.numel() for x in find_layers(original))
+    step_size = SAMPLES_PER_STEP
+    while step_size > 1 and step_size * work > _STEP_WORK:
+        step_size //= 2
+    options = _settle(choices, make_options, original, is_large=step_size < SAMPLES_PER_STEP)
+    most = max(SAMPLES_PER_STEP, int(_PASS_WORK / max(work, 1)))
+    if not next(original.parameters()).is_cpu:
+        step_size, most = SAMPLES_PER_STEP, len(samples)
+    if choices.samples is not None:
+        most = check_count("samples", choices.samples)
+
+    samples, generator = list(samples), random.Random(options.seed)
+    generator.shuffle(samples)
+    held = len(samples) // 10 if hold_out else 0
+    by_length = takes_text(original) and options.method != "fimaq"
+    join, size = gather_by_length if by_length else gather, min(traced.batch_size, step_size)
+    batches = join(samples[held:][:most], size)
+    if by_length:  # the first few must stand for all
+        generator.shuffle(batches)
+    blocks = find_blocks(original, largest, traced, options.blocks)
+    held_out = join(samples[:held], size)
+    return Plan(original, options, traced, blocks, batches, held_out, step_size, scale)
+
+
+def _settle(
+    choices: OpenChoices,
+    make_options: Callable[..., QuantizeOptions],
+    model: nn.Module,
+    *,
+    is_large: bool,
+) -> QuantizeOptions:
+    is_text, act_bits = takes_text(model), choices.act_bits
+    if act_bits == "auto":
+        # No static range suits the outliers of a language model's activations. And 4 bits need
+        # more learning than a large model can be given in minutes.
+        act_bits = None if is_text else 8 if is_large else 4
+    options = make_options(
+        act_bits=act_bits,
+        group_size=choices.group_size or None,
+        method="sharpq" if choices.method is None else choices.method,
+        steps=STEPS if choices.steps is None else choices.steps,
+        har=False,
+    )
+    method, group_size = options.method, options.group_size
+    is_mild = options.weight_bits >= 4 and options.act_bits in (None, 8)
+    if choices.method is None and choices.steps is None and is_mild and (is_text or is_large):
+        method = "gptq"
+    if choices.group_size is None and is_text and options.weight_bits < 8:
+        group_size = _GROUP_SIZE
+    if not any(x.divides_into(group_size) for x in find_layers(model) + find_tables(model)):
+        if choices.group_size:
+            raise InputError(
+                f"group_size: no linear layer or embedding has rows that divide into groups of "
+                f"{group_size}. Give a smaller size, or leave it out."
+            )
+        group_size = None
+    rectifies = method == "sharpq" or (choices.method is None and options.act_bits is not None)
+    har = rectifies if choices.har is None else bool(choices.har)
+    return replace(options, method=method, group_size=group_size, har=har)
+
+
+def _size(sample: Batch) -> int:
+    if (tokens := token_count(sample)) is not None:
+        return tokens * len(sample.tensors)
+    return sum(tensor.numel() for tensor in sample.tensors)
