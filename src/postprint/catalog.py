@@ -139,7 +139,7 @@ _ROWS = (
     Method(
         name="sharpq",
         field="compression",
-        job="Quantize a trained model to 2 to 4 bits, into a smaller file",
+        job="Quantize a trained model to 2 to 8 bits, and serve it in integers",
         host="PyTorch, transformers, ONNX",
         paper="SHARP-Q: Spectral Hessian Alignment and Rectification for Post-training "
         "Quantization",
