@@ -426,3 +426,17 @@ def test_a_sparse_embedding_is_measured_as_a_dense_one():
     with track(model) as tracker:
         energy(model, ids).backward()
     assert_close(tracker.result().stats["square"], {"weight": expected})
+
+
+def test_two_blocks_on_one_model_may_end_in_any_order():
+    model, inputs, backward = perceptron(), torch.randn(3, 4), torch.autograd.backward
+    expected = {name: g.square().mean(0) for name, g in loop(model, inputs, energy).items()}
+    blocks = track(model), track(model)
+    trackers = [block.__enter__() for block in blocks]
+    for block in blocks:
+        energy(model, inputs).backward()
+        block.__exit__(None, None, None)
+    assert [tracker.result().count for tracker in trackers] == [3, 6]
+    for tracker in trackers:
+        assert_close(tracker.result().stats["square"], expected)
+    assert torch.autograd.backward is backward

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from postprint.claims import Run
 from postprint.optimization.pergrad.claims import claims, experiments, timings
@@ -45,3 +46,11 @@ def test_a_ratio_of_times_is_taken_against_each_peer(monkeypatch):
     monkeypatch.setattr(timings, "time_case", lambda **job: rows)
     found = [MEASURE[name](Run()).cases for name in ("beats_opacus", "short_sequences_time")]
     assert [case.value for cases in found for case in cases.values()] == pytest.approx([10, 2])
+
+
+def test_the_checks_are_clocked_within_a_run(monkeypatch):
+    monkeypatch.setattr(timings, "STEPS", 2)
+    monkeypatch.setattr(timings, "WIDTHS", (4, 4, 4))
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+    [ratio] = timings.clock_checks("torch_sequences", [0])
+    assert ratio > 1

@@ -5,7 +5,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -97,43 +98,60 @@ class Marker:
         return pytree.tree_unflatten(outputs, structure)
 
 
-def watch_backward(
-    hooks: contextlib.ExitStack, around: Callable[[Any], AbstractContextManager[None]]
-) -> None:
-    """Run each backward pass inside `around(loss)`, until the stack is closed.
-
-    torch has no hook that sees a loss before its graph is used up, so its two entries are wrapped.
-    """
-
-    def wrap(original: Callable[..., Any], first: str) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def wrapper(*positional: Any, **named: Any) -> Any:
-            with around(positional[0] if positional else named.get(first)):
-                return original(*positional, **named)
-
-        return wrapper
-
-    for name, first in (("backward", "tensors"), ("grad", "outputs")):
-        _replace(hooks, torch.autograd, name, wrap(getattr(torch.autograd, name), first))
-    # A reentrant checkpoint hides its layers from the graph. The other kind has the same gradients.
-    reentrant = checkpoint.CheckpointFunction.apply
-
-    def visibly(function: Any, preserve_rng_state: bool, *arguments: Any) -> Any:
-        if not any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
-            return reentrant(function, preserve_rng_state, *arguments)  # which then has none
-        return checkpoint.checkpoint(
-            function, *arguments, use_reentrant=False, preserve_rng_state=preserve_rng_state
-        )
-
-    _replace(hooks, checkpoint.CheckpointFunction, "apply", staticmethod(visibly))
+Around = Callable[[Any], AbstractContextManager[None]]
+# torch has no hook that sees a loss before its graph is used up, so its entries are wrapped while
+# any block is open. Blocks may end in any order, as in threads or after an interrupted Trainer.
+_WATCHERS: list[Around] = []
+_WRAPS = contextlib.ExitStack()
+_LOCK = threading.RLock()
 
 
-def _replace(hooks: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+@contextlib.contextmanager
+def watching_backward(around: Around) -> Iterator[None]:
+    """Run each backward pass of a block inside `around(loss)`."""
+    with _LOCK:
+        if not _WATCHERS:
+            _wrap(torch.autograd, "backward", functools.partial(_watched, "tensors"))
+            _wrap(torch.autograd, "grad", functools.partial(_watched, "outputs"))
+            _wrap(checkpoint.CheckpointFunction, "apply", _visible_checkpoint)
+        _WATCHERS.append(around)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _WATCHERS.remove(around)
+            if not _WATCHERS:
+                _WRAPS.close()
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
     if name in vars(owner):
-        hooks.callback(setattr, owner, name, vars(owner)[name])
+        _WRAPS.callback(setattr, owner, name, vars(owner)[name])
     else:
-        hooks.callback(delattr, owner, name)
-    setattr(owner, name, value)
+        _WRAPS.callback(delattr, owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*positional: Any, **named: Any) -> Any:
+        return wrapper(original, *positional, **named)
+
+    setattr(owner, name, wrapped)
+
+
+def _watched(first: str, original: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
+    with contextlib.ExitStack() as passes:
+        for around in list(_WATCHERS):
+            passes.enter_context(around(positional[0] if positional else named.get(first)))
+        return original(*positional, **named)
+
+
+def _visible_checkpoint(reentrant: Any, function: Any, preserve: bool, *arguments: Any) -> Any:
+    """A reentrant checkpoint hides its layers from the graph. The other kind does not."""
+    if not any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
+        return reentrant(function, preserve, *arguments)  # which then gives no gradients
+    return checkpoint.checkpoint(
+        function, *arguments, use_reentrant=False, preserve_rng_state=preserve
+    )
 
 
 def _tensors(tree: Any) -> list[Tensor]:

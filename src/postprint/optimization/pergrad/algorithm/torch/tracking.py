@@ -236,7 +236,7 @@ class Tracker:
 
     def _attach(self, hooks: contextlib.ExitStack) -> None:
         self._marker.attach(hooks)
-        marking.watch_backward(hooks, self._around_backward)
+        hooks.enter_context(marking.watching_backward(self._around_backward))
 
     @contextlib.contextmanager
     def _around_backward(self, outputs: Any) -> Iterator[None]:
