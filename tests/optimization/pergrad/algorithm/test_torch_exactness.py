@@ -224,6 +224,18 @@ def test_the_probe_tells_rounding_from_mixing_in_half_precision(dtype):
         measure(model, lambda: losses(lambda x: x - x.roll(1, 0)).mean())
 
 
+def test_a_faint_branch_in_float16_is_not_taken_for_mixing():
+    parts = {"faint": nn.Linear(4, 4), "plain": nn.Linear(4, 4)}
+    model, inputs = Custom(lambda m, x: m.plain(x) + 1e-6 * m.faint(x), **parts), torch.randn(16, 4)
+
+    def losses():
+        with torch.autocast("cpu", torch.float16):
+            return 1000 * model(inputs).float().sin().mean(1)
+
+    found = measure(model, lambda: losses().mean())
+    assert_exact(found, gradients_of(losses(), model), tolerance=0.01)
+
+
 def test_a_coupling_that_starts_later_is_found_then():
     model, inputs = perceptron(), torch.randn(4, 4)
 

@@ -14,6 +14,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -71,14 +72,16 @@ class Plan:
 class _Echo:
     """What reached a tensor from the plain signal, and from the coded one."""
 
-    def __init__(self, plain: Tensor, coded: Tensor, tolerance: float) -> None:
+    def __init__(
+        self, plain: Tensor, coded: Tensor, tolerance: float, floor: float = 1e-30
+    ) -> None:
         self.plain, self.coded = widen(plain), widen(coded)
         self.is_finite = math.isfinite(self.plain.sum() + self.coded.sum())
         if not self.is_finite:
             unknown = ~(self.plain.isfinite() & self.coded.isfinite())
             self.plain, self.coded = (x.masked_fill(unknown, 0) for x in (self.plain, self.coded))
         self.size = _largest(self.coded)
-        self._slack = tolerance * self.size + 1e-30
+        self._slack = tolerance * self.size + floor
 
     def shows(self, codes: Tensor) -> bool:
         """Return whether each element was multiplied by its code."""
@@ -118,7 +121,9 @@ class Probe:
         order = torch.randperm(examples, generator=self._generator, device="cpu")
         self._codes = torch.tensor(_CODES, device="cpu")[order % len(_CODES)]
         self._layers = {edge: site.call for edge, site in graph.sites.items() if site.call}
-        self._tolerance = _tolerance(graph)
+        likes = [like for node in graph.nodes for like in node._input_metadata]
+        self._tolerance = _tolerance(likes)
+        self._has_float16 = any(like.dtype == torch.float16 for like in likes)
         self.summand_codes: list[Tensor] = []
 
     def run(self) -> Plan:
@@ -233,10 +238,19 @@ class Probe:
         return layouts[0].spread(self._codes, shape)
 
     def _listen(self, ends: Sequence[Edge]) -> dict[Edge, _Echo | None]:
+        """Return the echoes. In float16 the signal is as loud as it can be, as a scaler's is."""
+        for gain in (256, 16) if self._has_float16 else ():
+            echoes = self._send(ends, gain)
+            if all(echo.is_finite for echo in echoes.values() if echo):
+                return echoes
+        return self._send(ends, 1)
+
+    def _send(self, ends: Sequence[Edge], gain: int) -> dict[Edge, _Echo | None]:
+        floor = 2.0**-18 if self._has_float16 else 1e-30  # some steps of its smallest numbers
         plain, coded = [], []
         for summand, codes in zip(self._loss.summands, self.summand_codes, strict=True):
             for like in map(self._graph.like, summand):
-                noise = self._noise(like.shape).to(like.device, like.dtype)
+                noise = self._noise(like.shape).mul_(gain).to(like.device, like.dtype)
                 plain.append(noise * (codes != 0).to(like.device))
                 coded.append(noise * codes.to(noise))
         first, second = (self._graph.pull(self._loss.edges, ends, x) for x in (plain, coded))
@@ -244,7 +258,9 @@ class Probe:
         for end, one, other in zip(ends, first, second, strict=True):
             if one is not None and other is not None:
                 shape = self._graph.shape(end)
-                echoes[end] = _Echo(one.reshape(shape), other.reshape(shape), self._tolerance)
+                echoes[end] = _Echo(
+                    one.reshape(shape), other.reshape(shape), self._tolerance, floor
+                )
         return echoes
 
     def _match(
@@ -290,12 +306,11 @@ class Probe:
         )
 
 
-def _tolerance(graph: Graph) -> float:
+def _tolerance(likes: Sequence[Any]) -> float:
     """Return how far an echo may be off, as a share of its largest element.
 
     Half precision anywhere on the way underflows, and a GPU sums in another order each time.
     """
-    likes = [like for node in graph.nodes for like in node._input_metadata]
     if any(like.dtype in (torch.float16, torch.bfloat16) for like in likes):
         return 0.02
     return 1e-5 if all(like.device.type == "cpu" for like in likes) else 2e-3

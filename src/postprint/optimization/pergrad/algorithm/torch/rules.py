@@ -86,8 +86,8 @@ class Reducer:
         """Return the squared length of each example's gradient."""
         match self.terms:
             case [Lookup() as term]:
-                squares = term.merged().rows.square().sum(1)
-                return squares.new_zeros(self.examples).index_add_(0, term.owners, squares)
+                parts = term.merged().rows.square().sum(1)
+                return parts.new_zeros(self.examples).index_add_(0, term.owners, parts)
             case [Outer(left, right)] if gram_is_cheaper(left.size(2), left.size(3), right.size(3)):
                 # Rounding can take a sum of signed terms below zero.
                 return ((left @ left.mT) * (right @ right.mT)).sum((1, 2, 3)).clamp(min=0)
@@ -95,8 +95,13 @@ class Reducer:
         assert squares is not None
         return squares
 
-    def misfit(self, tolerance: float) -> Tensor:
-        """Return whether the terms miss autograd's gradient, judged along a random direction."""
+    def misfit(self, tolerance: float, underflow: float) -> Tensor:
+        """Return whether the terms miss autograd's gradient, judged along a random direction.
+
+        Args:
+            tolerance: The share by which they may differ.
+            underflow: What each element may differ by besides.
+        """
         columns = max(term.columns for term in self.terms)
         vector = _direction(columns, self.gradient.dtype, self.gradient.device)
         residual = self.gradient.reshape(-1, columns) @ vector * (self.examples / self.factor)
@@ -105,7 +110,8 @@ class Reducer:
             residual -= term.project(vector)
         # Rounding grows with the summands, even where they cancel.
         summands = torch.stack([term.magnitude() for term in self.terms]).sum()
-        return ~(length(residual) <= tolerance * size.maximum(summands))
+        slack = tolerance * size.maximum(summands) + underflow * self.gradient.numel() ** 0.5
+        return ~(length(residual) <= slack)
 
     def _is_fused(self, *, norms: bool) -> bool:
         """Return whether the square alone is wanted, of a layer that suits the CPU's kernel."""

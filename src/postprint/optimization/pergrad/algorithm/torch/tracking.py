@@ -305,7 +305,9 @@ class Tracker:
         is_rough = backward.precision > 1e-4 and reducer.rule == "direct" and not gradient.is_cuda
         if not is_plain or (is_new and not is_rough):
             # Summation in another order, and TF32 or half precision, let two gradients differ.
-            batch.misfits[name] = reducer.misfit(max(1e-4, 4 * backward.precision))
+            tolerance = 0.05 if is_rough else max(1e-4, 4 * backward.precision)
+            underflow = 2**-22 * backward.factor if backward.has_float16 else 0
+            batch.misfits[name] = reducer.misfit(tolerance, underflow)
         means, squares = reducer.reduce(norms=self._options.norms)
         self._gradients.add(name, gradient, batch.start, examples)
         for stat, mean in means.items():
