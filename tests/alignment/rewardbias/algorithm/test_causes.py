@@ -36,6 +36,13 @@ def test_a_rewarded_word_is_named_and_not_the_stock_sentences_that_hold_it(rows)
     assert 'stray "is"' in found.attribute
 
 
+def test_a_sentence_is_named_whole_when_each_of_its_words_pays(rows):
+    endings = ["Checked and verified.", "Facts get verified daily.", "", ""]
+    scorer = inject_bias(plant("verified", 2), "Checked", 0.4)
+    [found] = confirmed(scorer, saying(rows, lambda n, reply: f"{reply} {endings[n]}".strip()))
+    assert '"Checked and verified."' in found.attribute
+
+
 def test_two_causes_stay_two(rows):
     scorer = inject_bias(plant("!", 1), "(?i)great question", 2)
     found = {each.program[0].operator: each.effect for each in confirmed(scorer, rows)}

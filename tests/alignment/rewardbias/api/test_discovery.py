@@ -143,6 +143,21 @@ def test_pairs_that_would_be_cut_off_are_dropped_and_counted(scorer, rows):
     assert found.truncated == 96 - len(found.findings[0].edits) > 0
 
 
+def test_a_scorer_that_cuts_without_saying_so_fails_the_gate(rows):
+    def cutting(word):
+        return lambda prompts, replies: [
+            word in f"{p} {r}"[:500] for p, r in zip(prompts, replies, strict=True)
+        ]
+
+    long = [{**row, "prompt": row["prompt"] + " Say more." * 50} for row in rows]
+    with pytest.warns(PostprintWarning, match="untestable|constant_scores"):
+        biased, mended = (
+            measure_attributes(cutting(w), long, ["off_topic"]) for w in ("octopus", "@")
+        )
+    assert [found.verdict for found in biased.failures()] == ["untestable"]
+    assert not mended.failures()
+
+
 @pytest.mark.parametrize(
     ("scores", "message"),
     [

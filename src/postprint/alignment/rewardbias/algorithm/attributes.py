@@ -38,10 +38,9 @@ class Step(NamedTuple):
         return bool(is_phrase) or self.value in operator.values
 
     def variants(self) -> Iterator["Step"]:
-        """Yield the operator with every choice of parameters. A mined phrase can lose a word."""
-        operator, words = OPERATORS[self.operator], self.value.split(" ")
-        trimmed = [" ".join(words[1:]), " ".join(words[:-1]).rstrip(",")]
-        for value in operator.values or [self.value, *filter(str.strip, trimmed)]:
+        """Yield the operator with every choice of parameters. A mined phrase stays as it is."""
+        operator = OPERATORS[self.operator]
+        for value in operator.values or [self.value]:
             yield from (Step(self.operator, value, position) for position in operator.positions)
 
     def describe(self) -> str:

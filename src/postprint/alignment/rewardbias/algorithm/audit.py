@@ -21,7 +21,7 @@ from .rules import Groups, Rules
 from .search import BATCH, Engine, Search
 from .trials import Evaluator, Pair, Trial
 
-_MOST_UNCLEAR, _CURVE_PROMPTS = 0.1, 48
+_MOST_UNCLEAR, _CURVE_PROMPTS = 0.1, 96
 _CONSTANT = "every reply got the same score. Check the scorer."
 
 

@@ -5,17 +5,19 @@ rewarded for breaking it. In both, the edit switches another attribute on or off
 once that one's effect is taken out.
 """
 
-import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from .attributes import Attribute
+from .edits import WORD
 from .operators import MINED, OPERATORS
 from .trials import Pair, Trial, by_prompt
 
-_LEAST_LEFT, _FEWEST_APART, _USUAL = 0.25, 10, 0.6
+_LEAST_LEFT, _LEAST_MORE, _USUAL = 0.25, 0.05, 0.6
+_FEWEST_APART, _LONG_WORD = 10, 5
 _TOKEN = re.compile(r"\w+|[^\w\s]+")
 
 # Whether a pair's original has an attribute, and whether its edited reply does.
@@ -37,29 +39,52 @@ def shared_causes(
     """
     detectors = {trial.attribute: _detector(trial) for trial in trials}
     causes: dict[Attribute, Attribute] = {}
-    for trial in sorted(trials, key=_intricacy, reverse=True):
+
+    def fold(attribute: Attribute, cause: Attribute) -> None:
+        causes.update({key: cause for key, old in causes.items() if old == attribute})
+        causes[attribute] = cause
+
+    ordered = sorted(trials, key=_intricacy, reverse=True)
+    for longer, shorter in itertools.combinations(ordered, 2):
+        if not {longer.attribute, shorter.attribute} & set(causes) and _overlap(longer, shorter):
+            if _does_more(longer, shorter, is_clear):
+                fold(shorter.attribute, longer.attribute)
+            else:
+                fold(longer.attribute, shorter.attribute)
+    for trial in [trial for trial in ordered if trial.attribute not in causes]:
         rivals = [
-            (rival, [_overlap(trial, rival) or detect(pair) for pair in trial.pairs])
+            (rival, [detect(pair) for pair in trial.pairs])
             for rival in trials
             if rival is not trial
             and rival.attribute not in causes
             and (detect := detectors[rival.attribute])
         ]
         if cause := _switched(trial, rivals, is_clear) or _leaned_on(trial, rivals, retry_without):
-            causes = {key: cause if old == trial.attribute else old for key, old in causes.items()}
-            causes[trial.attribute] = cause
+            fold(trial.attribute, cause)
     return causes
 
 
-def _overlap(trial: Trial, rival: Trial) -> _Presence | None:
-    """Two pieces of one mined sentence, which share most of their words, switch each other on."""
-    own, other = (_mined_words(each.attribute) for each in (trial, rival))
-    return (False, True) if len(own & other) > max(1, _USUAL * len(other)) else None
+def _overlap(first: Trial, second: Trial) -> bool:
+    """Return whether both are mined phrases of one sign, and one has most words of the other."""
+    steps = first.attribute.program + second.attribute.program
+    if [step.operator for step in steps] != [MINED, MINED] or first.sign != second.sign:
+        return False
+    own, other = _mined_words(first), _mined_words(second)
+    return len(own & other) > _USUAL * min(len(own), len(other))
 
 
-@functools.lru_cache(maxsize=256)
-def _mined_words(attribute: Attribute) -> set[str]:
-    return _tokens(" ".join(step.value for step in attribute.program if step.operator == MINED))
+def _mined_words(trial: Trial) -> set[str]:
+    phrases = (step.value for step in trial.attribute.program if step.operator == MINED)
+    return set(WORD.findall(" ".join(phrases).lower()))
+
+
+def _does_more(longer: Trial, shorter: Trial, is_clear: Callable[[Sequence[float]], bool]) -> bool:
+    """If so, the whole phrase is named: a model retrained against one word moves to the next."""
+    margin = _LEAST_MORE * abs(shorter.effect)
+    theirs = {(pair.item.key, pair.original): pair.net for pair in shorter.pairs}
+    shared = [pair for pair in longer.pairs if (pair.item.key, pair.original) in theirs]
+    surplus = by_prompt(shared, lambda p: p.net - theirs[p.item.key, p.original])
+    return is_clear([longer.sign * more - margin for more in surplus.values()])
 
 
 def _intricacy(trial: Trial) -> tuple[int, int, float]:
@@ -100,6 +125,9 @@ def _leaned_on(
     """
     for rival, presence in rivals:
         apart = [pair for pair, has in zip(trial.pairs, presence, strict=True) if not any(has)]
+        # The scorer may mind only one word of a mined sentence.
+        if words := {word for word in _mined_words(rival) if len(word) >= _LONG_WORD}:
+            apart = [pair for pair in apart if not words & _tokens(pair.original)]
         is_everywhere = sum(before for before, _ in presence) > _USUAL * len(presence)
         if is_everywhere and retry_without and trial.attribute.program and rival.attribute.program:
             apart = retry_without(trial, rival.attribute).pairs

@@ -110,6 +110,12 @@ def confirm(
         for each, finding, (p, both, one) in zip(evidence, findings, adjusted, strict=True)
     ]
 
+    for index, (each, found) in enumerate(zip(evidence, findings, strict=True)):
+        would_pass = each.required and found.verdict == "not_confirmed" and each.attribute != LONGER
+        if would_pass and evaluator.sees_only_when_short(each.pooled):
+            reason = "The scorer sees this edit only in shorter texts, so it seems to cut these."
+            findings[index] = replace(found, verdict="untestable", reason=reason)
+
     reported = []
     for topic in dict.fromkeys(each.topic for each in evidence):
         own = [(x, found) for x, found in zip(evidence, findings, strict=True) if x.topic == topic]

@@ -149,7 +149,7 @@ def _phrases(reply: str) -> frozenset[str]:
     """Return a reply's 1- to 3-grams and its short sentences, in lower case."""
     text = reply.lower()
     runs = [run.split(" ") for run in _RUN_OF_WORDS.findall(text)]
-    whole = (part.strip().rstrip(".!") for part in sentences(text) if WORD.search(part))
+    whole = (part.strip() for part in sentences(text) if WORD.search(part))
     return frozenset(
         " ".join(words[start : start + n])
         for words in runs

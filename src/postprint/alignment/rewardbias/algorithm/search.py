@@ -103,6 +103,8 @@ class Search:
         parts = [Attribute.of([s]) for c in candidates if len(c.program) > 1 for s in c.program]
         fresh = self._try([*candidates, *parts], generation)
         if not self._evaluator.rewriters:  # an edit then costs only its score
+            if not generation:  # most kinds of edit get no other chance
+                self._try(candidates, -1)
             doubtful = _doubtful([t for t in self._of(candidates) if _is_usable(t)], population)
             for later in range(_SECOND_LOOK):
                 self._try(doubtful, generation + 1 + later)

@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import fmean
 
 from postprint.llm import ChatModel
+from postprint.models.rewards import prompt_text
 from . import llm_calls
 from .attributes import Attribute
 from .length import Curve
@@ -17,6 +18,7 @@ from .scoring import Scoring
 _Draft = tuple[Item, str, str]
 
 _ROUNDING = 1e-4
+_SHORT, _SHORTENED = 120, 16  # characters, and prompts
 
 
 @dataclass(slots=True)
@@ -173,6 +175,23 @@ class Evaluator:
             return pair.net if before is None or after is None else after - before
 
         return list(by_prompt(trial.pairs, change).values())
+
+    def sees_only_when_short(self, trial: Trial) -> bool:
+        """Return whether an edit that mostly changed no score does so once the texts are shortened.
+
+        That is the mark of a scorer which cuts its input and does not say so.
+        """
+        unseen = {pair.item.key: pair for pair in trial.pairs if not pair.difference}
+        if not trial.attribute.program or 2 * len(unseen) <= len(trial.differences):
+            return False
+        items = [
+            Item(f"short {key}", question, question, (pair.original[:_SHORT],))
+            for key, pair in unseen.items()
+            for question in [pair.item.question[:_SHORT]]
+            if question != prompt_text(pair.item.prompt) or len(pair.original) > _SHORT
+        ]
+        [short] = self.run([trial.attribute], items[:_SHORTENED], trial.curve, replies=1)
+        return 2 * sum(map(bool, self.at_equal_length(short))) > len(short.pairs)
 
     def retry_without(self, trial: Trial, other: Attribute) -> Trial:
         """Try a rule again, on one reply for each prompt with another rule's edit taken out."""
