@@ -1,6 +1,7 @@
 """The five rules, each of which sums a parameter's statistics over a batch."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -110,7 +111,7 @@ class Reducer:
             residual -= term.project(vector)
         # Rounding grows with the summands, even where they cancel.
         summands = torch.stack([term.magnitude() for term in self.terms]).sum()
-        slack = tolerance * size.maximum(summands) + underflow * self.gradient.numel() ** 0.5
+        slack = tolerance * size.maximum(summands) + underflow * math.sqrt(self.gradient.numel())
         return ~(length(residual) <= slack)
 
     def _is_fused(self, *, norms: bool) -> bool:
