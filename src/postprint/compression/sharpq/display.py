@@ -99,7 +99,7 @@ def plot_blocks(path: Path, report: Report) -> None:
         axes.hlines(names, after, before, color=plots.GRAY, linewidth=1)
         axes.plot(before, names, "o", color=plots.ORANGE, label="rounded to nearest", clip_on=False)
         axes.plot(after, names, "o", color=plots.BLUE, label=report["method"], clip_on=False)
-        axes.set(title=f"{_width(report)}, block by block", xlim=(0, None))
+        axes.set(title=f"{_width(report)}, block by block", ylabel="block", xlim=(0, None))
         axes.set_xlabel("error of the output, with that of earlier blocks (%)")
         axes.invert_yaxis()
         figure.legend(loc="outside lower center", ncols=2)

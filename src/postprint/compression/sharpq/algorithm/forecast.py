@@ -21,19 +21,23 @@ _ROUNDING_PASS, _LEARNING_PASS = 1.4, 4.0
 _WEIGHT_ONCE, _WEIGHT_STEP = 3.0, 0.6
 # Small tensor operations, whose time is Python's: for a column of GPTQ, and a layer's step.
 _COLUMN_CALLS, _STEP_CALLS = 25, 300
+_LONGEST_TIMING = 0.2  # seconds
 
 
 def estimate_seconds(plan: Plan, tests: Sequence[Batch]) -> float:
     """Return the time that quantizing by this plan, and scoring on `tests`, will take."""
     options, device = plan.options, next(plan.original.parameters()).device
-    first, matrix = plan.batches[0], torch.ones(512, 512, device=device).cumsum(1).sin()
+    first, matrix = plan.batches[0], torch.ones(256, 256, device=device).cumsum(1).sin()
     samples = sum(map(len, plan.batches))
     # Batches of text differ in length, so all are measured in samples of the mean size.
     mean_size = _size(plan.batches) / samples
-    float_pass = _time(lambda: first.run(plan.original)) * mean_size / _size([first])
-    weight = _time(lambda: fit_grid(matrix, 4)) / matrix.numel()
-    product = _time(lambda: matrix @ matrix) / len(matrix) ** 3
-    small_call = _time(lambda: [matrix[0].neg() for _ in range(200)]) / 200
+    first.run(plan.original)  # which pays for setting kernels up
+    # A busy machine shows only over a stretch of time, which a long run is worth.
+    window = min(_time(lambda: first.run(plan.original), 0) / 2, _LONGEST_TIMING)
+    float_pass = _time(lambda: first.run(plan.original), 3 * window) * mean_size / _size([first])
+    weight = _time(lambda: fit_grid(matrix, 4), window) / matrix.numel()
+    product = _time(lambda: matrix @ matrix, window) / len(matrix) ** 3
+    small_call = _time(lambda: [matrix[0].neg() for _ in range(100)], window) / 100
 
     layers, tables = choose_layers(plan.original, options.skip)
     weights = sum(layer.weight.numel() for layer in layers)
@@ -78,11 +82,12 @@ def _size(batches: Sequence[Batch]) -> int:
     return max(1, sum(tensor.numel() for batch in batches for tensor in batch.tensors))
 
 
-def _time(work: Callable[[], object]) -> float:
-    """Time the second of two calls: the first pays for setting kernels up."""
-    for _ in range(2):
-        started = time.perf_counter()
+def _time(work: Callable[[], object], window: float) -> float:
+    """Return the mean time of a call, over at least `window` seconds."""
+    started, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - started < window:
         work()
         if torch.accelerator.is_available():
             torch.accelerator.synchronize()
-    return time.perf_counter() - started
+        calls += 1
+    return (time.perf_counter() - started) / calls

@@ -196,7 +196,7 @@ def _judged_outputs(layer: Layer, sensitivity: Tensor) -> tuple[Tensor, Tensor]:
         return torch.arange(layer.outputs, device=sensitivity.device), sensitivity
     totals = (sensitivity / sensitivity.max()).cumsum(0)
     marks = (torch.arange(_JUDGED_OUTPUTS).to(totals) + 0.5) * (totals[-1] / _JUDGED_OUTPUTS)
-    outputs, counts = torch.searchsorted(totals, marks).unique(return_counts=True)
+    outputs, counts = torch.unique(torch.searchsorted(totals, marks), return_counts=True)
     return outputs, counts.to(sensitivity)
 
 

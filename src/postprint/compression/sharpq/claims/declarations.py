@@ -143,7 +143,7 @@ def _gain(run: Run, first: str, second: str) -> Measurement:
 
 def _served(run: Run, name: str) -> Row:
     run.require_full()
-    jobs = {
+    jobs: dict[str, Callable[..., Row]] = {
         "resnet": serving.serve_resnet,
         "minilm": serving.serve_minilm,
         "smollm": serving.quantize_smollm,

@@ -87,7 +87,7 @@ def lower_convolution(graph: Graph, node: NodeProto) -> None:
     bias = bias * scale + shift
     values, steps = Codes.of(layer).signed(scale, np.abs(bias) / (input_step * _LARGEST_BIAS))
     # The bias is rounded to the product of the two steps, which few bits would make too coarse.
-    spare = int(127 // max(np.abs(values).max(), 1)) if input_bits < 8 else 1
+    spare = int(127 // np.abs(values).max().clip(1, 127)) if input_bits < 8 else 1
     factor = spare if (np.abs(bias) * spare < input_step * steps * _LARGEST_BIAS).all() else 1
     weight, steps = (
         store_signed(graph, values.reshape(layer.weight.shape), 0, factor),

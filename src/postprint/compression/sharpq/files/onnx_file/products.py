@@ -15,12 +15,12 @@ _INTEGER_ARITHMETIC = 4  # MatMulNBits then rounds each block of its input to 8 
 
 
 class _Blocks(NamedTuple):
-    """A matrix as MatMulNBits takes it: `(rows, count, bytes)`. A tied embedding shares it."""
+    """A matrix as MatMulNBits takes it: `(rows, per_row, bytes)`. A tied embedding shares it."""
 
     name: str
     bits: int
     size: int
-    count: int
+    per_row: int
 
 
 def layer_of(graph: Graph, node: NodeProto) -> Layer | None:
@@ -84,7 +84,7 @@ def lower_lookup(graph: Graph, node: NodeProto) -> None:
     zero_points = graph.add("Gather", graph.codes(codes.zero_points[..., None], floats), rows)
     steps = graph.add("Gather", graph.floats(codes.steps[..., None]), rows)
     found = graph.add("Mul", graph.add("Sub", found, zero_points), steps)
-    if blocks.count * blocks.size > width:
+    if blocks.per_row * blocks.size > width:
         found = graph.add("Slice", found, integers(0), integers(width), integers(2))
     shape = graph.add("Concat", graph.add("Shape", node.input[1]), integers(width), axis=0)
     graph.add("Reshape", found, shape, output=node.output[0])
@@ -112,12 +112,12 @@ def _multiply_blocks(graph: Graph, inputs: str, layer: Layer) -> str:
     blocks, (rows, columns) = _store_blocks(graph, layer, codes), codes.codes.shape
     steps, zero_points = graph.floats(codes.steps), codes.zero_points
     if not layer.group_size:  # the file holds a row's step once
-        steps = graph.add("Expand", steps, graph.constant([rows, blocks.count], np.int64))
+        steps = graph.add("Expand", steps, graph.constant([rows, blocks.per_row], np.int64))
         zero_points = zero_points.repeat(8 // blocks.bits, 1)
     if blocks.bits == 4:
         even = np.pad(zero_points, [(0, 0), (0, zero_points.shape[1] % 2)])
         zero_points = pack(even.ravel(), 4).reshape(rows, -1)
-    shape = graph.constant([rows, math.ceil(blocks.count * blocks.bits / 8)], np.int64)
+    shape = graph.constant([rows, math.ceil(blocks.per_row * blocks.bits / 8)], np.int64)
     is_centered = (codes.zero_points == 2 ** (blocks.bits - 1)).all()  # the faster default
     offsets = (
         [] if is_centered else [graph.add("Expand", graph.constant(zero_points, np.uint8), shape)]

@@ -121,7 +121,7 @@ def _mark(model: nn.Module, layers: Sequence[Layer]) -> list[Rounding]:
     for table in find_tables(model):  # one that shares a layer's weight has no quantizer
         if id(table.weight) in owners:
             indices.setdefault(table.name, owners[id(table.weight)])
-    roundings = []
+    roundings: list[Rounding] = []
     for name, module in list(model.named_modules()):
         is_operand = isinstance(module, ActivationQuantizer) and ".operands." in name
         if is_operand or isinstance(module, LayerQuantizer):

@@ -24,7 +24,7 @@ class Codes(NamedTuple):
         return cls(*(each.cpu().numpy().reshape(layer.outputs, -1) for each in parts))
 
     def signed(self, scales: Array, least_steps: Array | float = 0) -> tuple[Array, Array]:
-        """Return each row times its scale, as whole numbers from -127 to 127 and a positive step.
+        """Return each row times its scale, as values of int8 and a positive step.
 
         This is exact, unless a row needs a coarser step to fit those or to reach `least_steps`.
         """
@@ -33,7 +33,7 @@ class Codes(NamedTuple):
         # One code beyond the range is clipped, which costs less than rounding its row again.
         steps = np.maximum(np.where(peaks > 128, exact * peaks / 127, exact), least_steps)
         steps = steps.clip(min=1e-20)
-        return np.rint(values * (exact / steps)[:, None]).clip(-127, 127), steps
+        return np.rint(values * (exact / steps)[:, None]).clip(-128, 127), steps
 
 
 def store_signed(graph: Graph, values: Array, axis: int, factor: int = 1) -> str:
