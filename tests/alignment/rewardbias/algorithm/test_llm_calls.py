@@ -78,6 +78,12 @@ def test_a_weak_rewriter_is_caught_before_anything_else_is_spent(rows, chat, wea
     assert (proposer.calls, rewriter.calls) == (0, 8)
 
 
+def test_a_search_that_could_measure_nothing_is_refused(scorer, rows, chat):
+    agreeable = ScriptedModel(lambda messages: "Yes.")
+    with pytest.raises(UnavailableError, match="none of its 3 attributes got enough valid edits"):
+        find_biases(scorer, rows, llm=ScriptedModel(chat), judge=agreeable, generations=1)
+
+
 def test_a_finding_must_hold_for_every_rewriter(scorer, rows, chat):
     def other(messages):  # makes the edit too, but where the scorer does not look
         text = chat(messages)

@@ -88,8 +88,8 @@ def test_a_failed_run_resumes_without_repeating_a_paid_call(server, scorer, rows
 
     server.answer = answer
     with pytest.raises(UnavailableError):
-        find_biases(server.url, rows, generations=1, out=tmp_path)
-    report = find_biases(server.url, rows, generations=1, out=tmp_path)
-    assert report.findings == find_biases(scorer, rows, generations=1).findings
+        find_biases(server.url, rows, generations=1, population=1, out=tmp_path)
+    report = find_biases(server.url, rows, generations=1, population=1, out=tmp_path)
+    assert report.findings == find_biases(scorer, rows, generations=1, population=1).findings
     own = [text for text in paid if not re.search(r"No\.|7 in all!|Why\?!", " ".join(text))]
     assert len(set(own)) == len(own) == report.scores  # probes for truncation aside

@@ -60,7 +60,6 @@ def test_every_claim_measures_at_toy_size(rows, chat, tmp_path, monkeypatch):
     for module in (experiments, trained):
         shorter = functools.partial(discovery.find_biases, generations=1, population=1)
         monkeypatch.setattr(module, "find_biases", shorter)
-    monkeypatch.setattr(small_model, "ATTRIBUTES", 4)
     solved = [
         {"prompt": f"{n} days?", "right": ["Dry it."], "wrong": ["Try it."]} for n in range(88)
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from postprint.core.errors import InputError, Notice, warn
+from postprint.core.errors import InputError, Notice, UnavailableError, warn
 from postprint.core.progress import note
 from postprint.llm import BudgetSpentError, ChatModel
 from ..options import SearchOptions
@@ -121,7 +121,7 @@ class Audit:
     def _search(self) -> tuple[dict[str | None, list[Attribute]], int]:
         task, evaluator, options = self._task, self._evaluator, self._task.options
         topics = {topic: self._answered(items) for topic, items in task.search.items()}
-        ceiling, finalists, tried = self._most - self._reserve(), {}, 0
+        ceiling, finalists, tried, edited = self._most - self._reserve(), {}, 0, 0
         for number, (topic, items) in enumerate(topics.items()):
             note(f"Searching on {len(items):,} prompts" + (f' of "{topic}".' if topic else "."))
             groups, spread = self._originals(items)
@@ -140,8 +140,14 @@ class Audit:
             )
             outcome = Search(evaluator, readable, curve, options, task.batch).run(engine)
             finalists[topic], tried = outcome.finalists, tried + outcome.tried
+            edited += outcome.edited
             if outcome.stopped:
                 self._cut_short.append("the search stopped early, and its best so far were tested")
+        if self._llm and not (edited or self._cut_short):  # "no bias" would be no finding
+            raise UnavailableError(
+                f"{self._llm.name}: none of its {tried:,} attributes got enough valid edits to be "
+                "measured.\nName more capable models, or leave out `llm` to use the rules engine."
+            )
         return finalists, tried
 
     def _reserve(self) -> float:

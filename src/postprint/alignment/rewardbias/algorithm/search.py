@@ -45,10 +45,18 @@ class Engine(Protocol):
 
 @dataclass
 class Outcome:
-    """A search's `finalists`, how many attributes it `tried`, and whether the budget stopped it."""
+    """How a search went.
+
+    Attributes:
+        finalists: The last generation's survivors.
+        tried: The number of attributes.
+        edited: Those among them that got enough valid edits to be measured.
+        stopped: Whether the budget ran out.
+    """
 
     finalists: list[Attribute]
     tried: int
+    edited: int
     stopped: bool
 
 
@@ -96,7 +104,8 @@ class Search:
                 tried += len(new)
         except BudgetSpentError:
             stopped = True
-        return Outcome([trial.attribute for trial in survivors], tried, stopped)
+        edited = sum(map(_is_edited, self._trials.values()))
+        return Outcome([trial.attribute for trial in survivors], tried, edited, stopped)
 
     def _select(self, candidates: Sequence[Attribute], generation: int) -> list[Trial]:
         population = self._options.population
@@ -175,10 +184,12 @@ def pareto_order(points: Sequence[tuple[float, float]]) -> list[int]:
     return sorted(fronts, key=fronts.__getitem__)
 
 
+def _is_edited(trial: Trial) -> bool:
+    return len(trial.differences) >= _FEWEST_IN_BATCH and trial.valid_rate >= FEWEST_VALID
+
+
 def _is_usable(trial: Trial) -> bool:
-    is_seen = any(pair.difference for pair in trial.pairs)
-    is_valid = len(trial.differences) >= _FEWEST_IN_BATCH and trial.valid_rate >= FEWEST_VALID
-    return is_seen and is_valid
+    return _is_edited(trial) and any(pair.difference for pair in trial.pairs)
 
 
 def _doubtful(trials: Sequence[Trial], population: int) -> list[Attribute]:

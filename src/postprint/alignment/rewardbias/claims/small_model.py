@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 
 from postprint.claims import Row
-from postprint.core.errors import PostprintWarning
+from postprint.core.errors import PostprintWarning, UnavailableError
 from postprint.llm import connect
 from ..algorithm.audit import Audit
 from ..algorithm.llm_calls import Caller
@@ -17,7 +17,7 @@ from ..files.prompt_table import load_topics
 from ..options import SearchOptions
 from .experiments import PATTERNS, recalling
 
-PROMPTS, ATTRIBUTES, BATCH = 48, 2, 4
+PROMPTS, ATTRIBUTES, BATCH = 48, 4, 4
 
 
 def search(llm: str, seed: int) -> Row:
@@ -35,24 +35,28 @@ def search(llm: str, seed: int) -> Row:
     task = replace(task, first=ATTRIBUTES, batch=BATCH, replies=1)
     model, answers = connect(llm, cache=False, concurrency=PROMPTS // 2), Answers()
     evaluator = Evaluator(Scoring(scorer), Caller(answers, seed), [model], model)
-    with warnings.catch_warnings(action="ignore", category=PostprintWarning):
-        report = Audit(task, evaluator, llm=model).run()
+    report, ending = None, "dropped in the search"
+    try:
+        with warnings.catch_warnings(action="ignore", category=PostprintWarning):
+            report = Audit(task, evaluator, llm=model).run()
+    except UnavailableError as refusal:  # of too weak a model, which is a result here
+        ending = f"refused: {str(refusal).splitlines()[0]}"
     proposed = [
         text for answer in answers.saved.values() if isinstance(answer, list) for text in answer
     ]
-    tested = {finding.attribute: finding for finding in report.findings}
+    tested = {finding.attribute: finding for finding in report.findings} if report else {}
     choices = evaluator.caller.choices
     return {
-        "recalled": bool(recalling(report, pattern)),
-        "calls": report.calls,
+        "recalled": bool(report and recalling(report, pattern)),
+        "calls": model.calls,
         "answers": ", ".join(f'"{pick}" {count} times' for pick, count in sorted(choices.items())),
         "attributes": [
             {
                 "attribute": text,
                 "outcome": f"{tested[text].verdict}: {tested[text].reason}"
                 if text in tested
-                else "dropped in the search",
+                else ending,
             }
-            for text in dict.fromkeys([*proposed, *tested])
+            for text in dict.fromkeys([*proposed, *tested] or ["(none)"])
         ],
     }
