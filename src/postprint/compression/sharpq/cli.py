@@ -11,9 +11,7 @@ from postprint.core.errors import InputError, check_choice
 from postprint.core.files import check_output, check_output_folder, find_files
 from .options import METHODS, STEPS
 
-_QUANTIZE = (
-    "postprint sharpq quantize microsoft/resnet-50 --calibration photos --bits w8a8 --out int8"
-)
+_QUANTIZE = "postprint sharpq quantize microsoft/resnet-50 --calibration photos --out int8"
 _READ_SAMPLES = 512
 _DATA = "A folder of pictures, an .npz file with x and perhaps y, or a text file."
 
@@ -56,7 +54,7 @@ def quantize(
         typer.Option(
             metavar="wNaN",
             help="Weight and activation bits; w4 for weights only. By default w4 for a language "
-            "model, w4a8 for another large one, and w4a4 for a small one.",
+            "model, w8a8 for another large one, and w4a4 for a small one.",
         ),
     ] = None,
     group_size: Annotated[

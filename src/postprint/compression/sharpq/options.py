@@ -15,7 +15,7 @@ GROUP_SIZES = (16, 32, 64, 128, 256)  # those that ONNX Runtime multiplies
 class QuantizeOptions:
     """The options of `quantize` that decide its result, once those left open are chosen."""
 
-    weight_bits: int = 4
+    weight_bits: int
     act_bits: int | None
     group_size: int | None
     method: str

@@ -327,8 +327,8 @@ def test_a_large_model_gets_less_work_unless_more_is_asked_for(cnn, pictures, mo
     monkeypatch.setattr(planning, "_PASS_WORK", 1e5)
     default, asked = (
         sharpq.quantize(cnn, pictures, **options).report
-        for options in ({}, {"steps": 2, "samples": 60})
+        for options in ({}, {"steps": 2, "samples": 60, "act_bits": 4})
     )
-    keys = "method", "act_bits", "calibration_samples"
-    assert [default[key] for key in keys] == ["gptq", 8, 32]
-    assert [asked[key] for key in keys] == ["sharpq", 8, 60]
+    keys = "method", "weight_bits", "act_bits", "calibration_samples"
+    assert [default[key] for key in keys] == ["gptq", 8, 8, 32]
+    assert [asked[key] for key in keys] == ["sharpq", 4, 4, 60]

@@ -14,9 +14,11 @@ def toy(monkeypatch):
     def load_subject(architecture, seed):
         torch.manual_seed(seed)
         test = torch.randn(8, 1, 28, 28), torch.arange(8)
-        return subjects.Subject(
-            subjects.build(architecture).eval(), torch.randn(64, 1, 28, 28), test
-        )
+        model = subjects.build(architecture).eval()
+        for values in model.state_dict().values():  # fresh zeros and ones would fit in two bytes
+            if values.is_floating_point():
+                values += 0.01 * torch.rand_like(values)
+        return subjects.Subject(model, torch.randn(64, 1, 28, 28), test)
 
     monkeypatch.setattr(experiments, "load_subject", load_subject)
     monkeypatch.setattr(declarations, "_budget", lambda *_: declarations.Budget(4, 1, 2))

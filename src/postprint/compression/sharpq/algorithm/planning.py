@@ -25,6 +25,7 @@ _STEP_WORK, _PASS_WORK = 1e10, 1e12
 class OpenChoices(NamedTuple):
     """The arguments of `quantize` whose defaults depend on the model."""
 
+    weight_bits: int | None
     act_bits: int | Literal["auto"] | None
     group_size: int | None
     method: str | None
@@ -115,12 +116,13 @@ def _settle(
     *,
     is_large: bool,
 ) -> QuantizeOptions:
-    is_text, act_bits = takes_text(model), choices.act_bits
-    if act_bits == "auto":
-        # No static range suits the outliers of a language model's activations. And 4 bits need
-        # more learning than a large model can be given in minutes.
-        act_bits = None if is_text else 8 if is_large else 4
+    is_text, act_bits, usual_bits = takes_text(model), choices.act_bits, 4
+    if act_bits == "auto" and is_text:  # no static range suits the outliers of its activations
+        act_bits = None
+    elif act_bits == "auto":  # 4 bits need more learning than a large model can get in minutes
+        act_bits = usual_bits = 8 if is_large else 4
     options = make_options(
+        weight_bits=usual_bits if choices.weight_bits is None else choices.weight_bits,
         act_bits=act_bits,
         group_size=choices.group_size or None,
         method="sharpq" if choices.method is None else choices.method,

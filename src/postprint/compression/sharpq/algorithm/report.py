@@ -57,7 +57,7 @@ class Report(Scores):
 
     Attributes:
         method: As given or chosen.
-        weight_bits: As given.
+        weight_bits: As given or chosen.
         act_bits: As given or chosen.
         group_size: As given or chosen; `None` for a step for each output channel.
         layers: Each quantized layer or embedding: `name`, `weights`, `weight_bits`, `act_bits`,

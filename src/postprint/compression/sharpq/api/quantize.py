@@ -76,7 +76,7 @@ def quantize(
     model: nn.Module,
     calibration: Any,
     *,
-    weight_bits: int = 4,
+    weight_bits: int | None = None,
     act_bits: int | Literal["auto"] | None = "auto",
     group_size: int | None = None,
     method: str | None = None,
@@ -102,7 +102,8 @@ def quantize(
         model: A trained torch or `transformers` model.
         calibration: A tensor, or an iterable of tensors, tuples or keyword dicts, each with its
             samples on the first axis. A few hundred are enough, and need no labels.
-        weight_bits: From 2 to 8. The first and last layers always have 8.
+        weight_bits: From 2 to 8. The first and last layers always have 8. By default 4; but 8 for
+            a large model that is no language model, unless `act_bits` is given.
         act_bits: Likewise, or `None` to quantize only the weights. By default `None` for a language
             model, 8 for any other large model, and otherwise 4.
         group_size: The weights of a linear layer or an embedding that share a step: 16, 32, 64, 128
@@ -142,14 +143,13 @@ def quantize(
     original = working_copy(model, choose_device(device))
     make_options = functools.partial(
         QuantizeOptions,
-        weight_bits=weight_bits,
         rank=rank,
         blocks=None if blocks is None else _as_names(blocks),
         skip=_as_names(skip),
         softmax_quantizer=softmax_quantizer,
         seed=seed,
     )
-    choices = OpenChoices(act_bits, group_size, method, steps, har, samples)
+    choices = OpenChoices(weight_bits, act_bits, group_size, method, steps, har, samples)
     with without_caches(original):
         singles = list(split(read_batches(calibration, original, place="calibration"), 1))
         plan = make_plan(original, singles, choices, make_options, hold_out=evaluation is None)
