@@ -106,7 +106,7 @@ _ROWS = (
         name="rewardbias",
         field="alignment",
         job="Find what a reward model rewards and should not",
-        host="transformers, TRL, OpenRLHF",
+        host="transformers, TRL, OpenRLHF, vLLM, TEI",
         paper="Automatically Finding Reward Model Biases",
         fidelity="authors' code",
     ),
