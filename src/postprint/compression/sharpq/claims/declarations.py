@@ -46,10 +46,10 @@ class Budget(NamedTuple):
 
 
 def _budget(run: Run) -> Budget:
-    return run.pick(quick=Budget(256, 64, 3), full=Budget(384, 100, 4))
+    return run.pick(quick=Budget(256, 64, 3), full=Budget(256, 80, 4))
 
 
-_DINOV2_BUDGET, _DINOV2_BITS = Budget(256, 96, 1), 3
+_DINOV2_BUDGET, _DINOV2_BITS = Budget(256, 80, 1), 3
 # Samples to calibrate on and to test on, and for ResNet-50 the views of each test photograph.
 _SIZES = {
     "resnet": {"calibration": 24, "tests": 146, "views": 2},
@@ -397,7 +397,7 @@ def beats_qdrop_pretrained(run: Run) -> Measurement:
     samples, steps, _ = _DINOV2_BUDGET
     return replace(
         _gain(run, "with both", "QDrop"),
-        setting=f"dinov2-small with a linear head, on CIFAR-10 at 56 pixels; W{_DINOV2_BITS}"
+        setting=f"dinov2-small with a linear head, on CIFAR-10 at 84 pixels; W{_DINOV2_BITS}"
         f"A{_DINOV2_BITS}; {samples} calibration pictures; {steps} steps a block. There is one "
         "run of each method, and the interval is over 1,000 test pictures",
         details=_table(_parts(run), "method", ["accuracy", "accuracy_float", "kl", "cpu_seconds"]),

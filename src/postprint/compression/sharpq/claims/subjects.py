@@ -22,7 +22,7 @@ from ..files.examples import train
 
 _EPOCHS = {"resnet": 3, "vit": 4, "mamba": 3}
 DINOV2 = "facebook/dinov2-small"
-_HEAD_PICTURES, _POOL_PICTURES, _TEST_PICTURES, _SIDE = 1000, 1000, 1000, 56
+_HEAD_PICTURES, _POOL_PICTURES, _TEST_PICTURES, _SIDE = 1000, 1000, 1000, 84
 
 
 class Subject(NamedTuple):
