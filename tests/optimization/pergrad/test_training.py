@@ -140,6 +140,28 @@ def test_micro_adam_steps_by_its_formula_with_the_trainers_clipping(tmp_path):
         trainer(model, tmp_path, [], optimizer).train()
 
 
+def test_a_run_resumes_from_a_checkpoint_and_an_epoch_may_end_with_one_example(tmp_path):
+    def train(**start):
+        model = language_model()
+        options = {"per_device_train_batch_size": 13, "gradient_accumulation_steps": 1}
+        options |= {"max_steps": 3, "save_strategy": "steps", "save_steps": 2}
+        optimizer = MicroAdam(model.parameters(), 0.01)
+        training = trainer(model, tmp_path, [GradientNoiseCallback()], optimizer, **options)
+        training.train(**start)
+        return model.state_dict(), training.state.log_history[2]["grad_noise_scale"]
+
+    torch.testing.assert_close(train(), train(resume_from_checkpoint=f"{tmp_path}/checkpoint-2"))
+
+
+def test_examples_that_a_collator_packs_into_one_row_are_refused(tmp_path):
+    training = trainer(language_model(), tmp_path, [GradientNoiseCallback()])
+    training.data_collator = lambda rows: dict.fromkeys(
+        ("input_ids", "labels"), torch.cat([row["input_ids"][1:2] for row in rows])[None]
+    )
+    with pytest.raises(InputError, match="one row for each batch of 4"):
+        training.train()
+
+
 def test_the_trainers_scaler_skips_an_overflow_and_then_is_undone(tmp_path):
     model, callback = language_model(), GradientNoiseCallback()
     gradients, optimizer = loop(model), MicroAdam(model.parameters(), 0.0)

@@ -82,7 +82,7 @@ def test_identical_examples_give_adam_with_a_schedule_and_inside_a_chain():
 
 def test_missing_or_token_statistics_are_refused():
     model = torch.nn.Linear(3, 1)
-    with pergrad.torch.track(model, level="token") as tracker:
+    with pergrad.torch.track(model, level="token", batch_axis=0) as tracker:
         model(torch.ones(2, 2, 3)).mean().backward()
     adam, early = pergrad.jax.micro_adam(RATE), pergrad.jax.sign_sgd(RATE, "early")
     tokens = pergrad.jax.GradStats(START, {"square": START}, 4, None, "token")

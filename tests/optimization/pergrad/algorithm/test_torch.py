@@ -54,7 +54,7 @@ def check(model, inputs, loss=energy, stats=ALL):
     gradients = loop(model, inputs, loss)
     untracked = copy.deepcopy(model)
     loss(untracked, inputs).backward()
-    with track(model, stats, norms=True) as tracker:
+    with track(model, stats, norms=True, batch_axis=0) as tracker:
         loss(model, inputs).backward()
     found = tracker.result()
     assert_close(found.mean, {name: each.mean(0) for name, each in gradients.items()})
@@ -190,7 +190,7 @@ def test_a_layer_used_twice_is_summed_and_unused_or_frozen_ones_do_no_harm():
 def test_the_token_level_is_that_of_a_copy_of_the_weights_for_each_position():
     model = nn.Sequential(nn.Embedding(3, 4), nn.LayerNorm(4), nn.Linear(4, 2))
     ids, mixing = torch.randint(3, (3, 5)), torch.randn(5, 5)
-    with track(model, level="token", norms=True) as tracker:
+    with track(model, level="token", norms=True, batch_axis=0) as tracker:
         (mixing @ model(ids)).sin().sum((1, 2)).mean().backward()
     expected = dict.fromkeys(dict(model.named_parameters()), 0)
     for row in ids:
@@ -231,7 +231,7 @@ def test_half_precision_is_widened_before_it_is_squared():
 
 def test_autocast_agrees_to_its_own_precision():
     model, inputs = perceptron(), torch.randn(6, 3, 4)
-    with track(model) as tracker:
+    with track(model, batch_axis=0) as tracker:
         with torch.autocast("cpu", torch.bfloat16):
             loss = energy(model, inputs)
         loss.backward()
@@ -241,11 +241,12 @@ def test_autocast_agrees_to_its_own_precision():
 
 def test_hooks_are_removed_after_an_exception_and_the_generator_is_left_alone():
     model, inputs = perceptron(), torch.randn(3, 4)
-    state, backward = torch.get_rng_state(), torch.autograd.backward
+    state, backward = torch.get_rng_state(), dict(vars(torch.autograd))
     with pytest.raises(ZeroDivisionError), track(model):
         energy(model, inputs).item() / 0
     assert not has_hooks(model)
-    assert torch.autograd.backward is backward
+    assert vars(torch.autograd) == backward
+    assert "apply" not in vars(torch.utils.checkpoint.CheckpointFunction)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -276,7 +277,7 @@ def linear():
 @pytest.mark.filterwarnings("ignore:The use of `x.T`")
 def test_what_cannot_be_exact_is_an_error(model, message):
     def measure(model):
-        with track(model) as tracker:
+        with track(model, batch_axis=0) as tracker:
             energy(model, torch.randn(4, 4, 4)).backward()
         return tracker.result()
 
@@ -382,7 +383,7 @@ def test_parts_that_are_called_without_the_model_are_probed_too():
 def test_a_head_that_starts_at_zero_hides_no_mixing_from_later_batches():
     model, inputs = pair(lambda m, x: m.b(m.a(x).flip(0))), torch.randn(4, 4, 4)
     nn.init.zeros_(model.b.weight)
-    with track(model) as tracker:
+    with track(model, batch_axis=0) as tracker:
         energy(model, inputs).backward()
     assert not tracker.result().stats["square"]["a.weight"].any()
     nn.init.normal_(model.b.weight)
@@ -415,21 +416,21 @@ def test_a_backward_pass_to_the_inputs_alone_is_not_counted_as_zero_gradients():
     with track(model) as tracker:
         energy(model, inputs).backward()
         torch.autograd.grad(energy(model, inputs), inputs)
-    with pytest.raises(InputError, match="reached no parameter"):
-        tracker.result()
+    assert tracker.result().count == 3
+    assert_close(tracker.result().mean, {name: x.grad for name, x in model.named_parameters()})
 
 
 def test_a_sparse_embedding_is_measured_as_a_dense_one():
     model, ids = nn.Embedding(4, 3), torch.randint(4, (3, 5))
     expected = loop(model, ids, energy)["weight"].square().mean(0)
     model.sparse = True
-    with track(model) as tracker:
+    with track(model, batch_axis=0) as tracker:
         energy(model, ids).backward()
     assert_close(tracker.result().stats["square"], {"weight": expected})
 
 
 def test_two_blocks_on_one_model_may_end_in_any_order():
-    model, inputs, backward = perceptron(), torch.randn(3, 4), torch.autograd.backward
+    model, inputs, backward = perceptron(), torch.randn(3, 4), dict(vars(torch.autograd))
     expected = {name: g.square().mean(0) for name, g in loop(model, inputs, energy).items()}
     blocks = track(model), track(model)
     trackers = [block.__enter__() for block in blocks]
@@ -439,4 +440,4 @@ def test_two_blocks_on_one_model_may_end_in_any_order():
     assert [tracker.result().count for tracker in trackers] == [3, 6]
     for tracker in trackers:
         assert_close(tracker.result().stats["square"], expected)
-    assert torch.autograd.backward is backward
+    assert vars(torch.autograd) == backward

@@ -2,11 +2,14 @@
 
 import copy
 import random
+import threading
 
 import pytest
 import torch
 import transformers
+from llvmlite import binding
 from torch import nn
+from torch.autograd import grad
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -131,29 +134,63 @@ def test_positions_with_no_batch_axis(meet, length):
     parts = {"places": nn.Embedding(4, 2), "first": nn.Linear(2, 2), "last": nn.Linear(2, 2)}
     model = Custom(lambda m, x: m.last(meet(m.first(x), m.places(torch.arange(length)))), **parts)
     inputs = torch.randn(4, length, 2)
-    check(model, lambda: model(inputs).sin().sum((1, 2)))
+    check(model, lambda: model(inputs).sin().sum((1, 2)), batch_axis=0)
 
 
-def test_a_model_that_treats_positions_apart_needs_its_axis_if_the_loss_names_the_second():
-    model, ids = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)), torch.randint(9, (6, 3))
+@pytest.mark.parametrize("shape", [(6, 3), (4, 4)])
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_model_that_treats_positions_apart_needs_its_axis(shape, is_frozen):
+    model, ids = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)), torch.randint(9, shape)
+    model[0].requires_grad_(not is_frozen)
 
-    def losses():
-        return functional.cross_entropy(model(ids).permute(1, 2, 0), ids.T, reduction="none").mean(
-            1
-        )
+    def tokens():
+        return functional.cross_entropy(model(ids).mT, ids, reduction="none")
 
+    for axis in (0, 1):
+        check(model, lambda other=1 - axis: tokens().mean(other), batch_axis=axis)
     for total in (
-        lambda: losses().mean(),
+        lambda: tokens().mean(),
+        lambda: tokens().mean(1).sum(),
+        lambda: functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()),
         lambda: functional.cross_entropy(model(ids).permute(1, 2, 0), ids.T),
-        lambda: model(ids).sin().sum((0, 2)).mean(),
     ):
         with pytest.raises(InputError, match="Pass batch_axis=1"):
             measure(model, total)
-    check(model, losses, batch_axis=1)
+
+
+@pytest.mark.parametrize("length", [4, 5])
+@pytest.mark.parametrize("kind", ["mixes", "pools", "last", "declares", "transformers"])
+def test_no_axis_is_asked_for_where_the_model_or_its_loss_shows_it(kind, length):
+    functions = {
+        "mixes": lambda m, x: m.b(m.a(x).cumsum(1)),
+        "pools": lambda m, x: m.b(m.a(x / 2)).mean(1),
+        "last": lambda m, x: m.b(m.a(x))[:, -1],
+        "declares": lambda m, x: m.b(m.a(x)[0]),
+        "transformers": lambda m, x: m.b(m.a(inputs_embeds=x)[0]),
+    }
+    first = nn.Linear(4, 4)
+    if kind == "declares":
+        first = nn.GRU(4, 4, batch_first=True).requires_grad_(False)
+    if kind == "transformers":
+        config = transformers.GPT2Config(n_embd=4, n_layer=1, n_head=1, vocab_size=2)
+        first = transformers.GPT2Model(config).requires_grad_(False)
+    model, inputs = Custom(functions[kind], a=first, b=nn.Linear(4, 2)), torch.randn(4, length, 4)
+    check(model, lambda: model(inputs).sin().flatten(1).sum(1))
 
 
 def perceptron():
     return nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 4))
+
+
+WEIGHTS = torch.tensor([1.0, 2.0, 0.5, 3.0])
+
+
+def written(scores, change):
+    """Fill a vector of losses in place, as detectors do."""
+    losses = torch.zeros(2)
+    losses[0], losses[1] = scores.sin().mean(), scores.cos().mean()
+    change(losses[1])
+    return losses.sum()
 
 
 def contrast(first, second):
@@ -166,6 +203,13 @@ def contrast(first, second):
         (lambda f, x, y: contrast(f(x), f(y)).mean(), "not a sum"),
         (lambda f, x, y: f(x).square().mean().sqrt(), "not a sum"),
         (lambda f, x, y: 1 / f(x).exp().sum(), "not a sum"),
+        (lambda f, x, y: f(x).norm(), "not a sum"),
+        (lambda f, x, y: (f(x).mean(0).square() * WEIGHTS).sum(), "not a sum"),
+        (lambda f, x, y: (WEIGHTS / f(x).exp().mean(0)).sum(), "not a sum"),
+        (lambda f, x, y: written(f(x), torch.Tensor.exp_), "not a sum"),
+        (lambda f, x, y: (f(x) - f(x).roll(1, 0)).clamp(min=0).mean(), "not a sum"),
+        (lambda f, x, y: ((f(x).mean(0) + f(y).mean(0)) * WEIGHTS).sum(), "not a sum"),
+        (lambda f, x, y: (f(x).sum(1) + 0.0 * contrast(f(x), f(x))).mean(), "not a sum"),
         (lambda f, x, y: f(x).var(0).sum(), "not a sum"),
         (lambda f, x, y: functional.l1_loss(*f(x).chunk(2)), "not a sum"),
         (lambda f, x, y: functional.mse_loss(f(x), f(x).roll(1, 0)), "not a sum"),
@@ -193,6 +237,7 @@ def test_losses_that_are_no_sum_over_examples_are_refused_after_a_sound_one(loss
         lambda f, x, y: contrast(f(x), f(y).detach()),
         lambda f, x, y: f(x).sin().mean(1) + f(y).cos().mean(1),
         lambda f, x, y: -functional.logsigmoid(f(x) - f(y)).sum(1),
+        lambda f, x, y: f(x).sin().mean(1) + 0.0 * (f(x) - f(y)).square().mean(1),
         lambda f, x, y: f(f(x)).sin().sum(1),
         lambda f, x, y: torch.stack([row.sin().sum() for row in f(x)]),
         lambda f, x, y: functional.ctc_loss(
@@ -209,6 +254,112 @@ def test_the_advice_for_contrasts_and_views_gives_exact_results(losses):
     check(model, lambda: losses(model, inputs, others))
 
 
+LEARNED = torch.full((4,), 0.3, requires_grad=True)  # in a criterion, which is not tracked
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z: (z.square().mean(0) * WEIGHTS).sum(),
+        lambda z: z.square().mean(0) @ WEIGHTS,
+        lambda z: (z.abs().mean(0)[1:] / WEIGHTS[1:]).mean(),
+        lambda z: z.sin().mean() * (-LEARNED[0]).exp() + LEARNED[0],
+        lambda z: (z.square().mean(0) / LEARNED.exp() + LEARNED).sum(),
+        lambda z: z.sin().mean() + 0.1 * z.norm(p=1) / len(z),
+        lambda z: z.norm() ** 2 / len(z),
+        lambda z: written(z, lambda x: x.mul_(7.5)),
+        lambda z: functional.kl_div(z.log_softmax(1), WEIGHTS / 6.5, reduction="batchmean"),
+    ],
+)
+def test_sums_that_are_weighted_afterwards_or_written_otherwise(loss):
+    model, inputs = perceptron(), torch.randn(8, 4)
+    check(
+        model,
+        lambda: torch.stack([loss(model(x)) for x in inputs.split(1)]),
+        lambda: loss(model(inputs)),
+    )
+
+
+def test_a_gate_that_starts_shut_hides_no_mixing():
+    model = Custom(lambda m, x: (z := m.a(x)) + torch.zeros(()) * z.roll(1, 0), a=nn.Linear(4, 4))
+    with pytest.raises(InputError, match="examples apart"):
+        measure(model, lambda: model(torch.randn(5, 4)).sin().mean())
+
+
+def test_a_layer_on_the_unpadded_tokens_is_refused_though_the_first_batch_had_no_padding():
+    parts = {"a": nn.Linear(4, 4), "b": nn.Linear(4, 2)}
+    model = Custom(lambda m, x, kept: m.b(m.a(x).cumsum(1)[kept]), **parts)
+    inputs, kept = torch.randn(2, 4, 4), torch.ones(2, 4, dtype=torch.bool)
+    check(model, lambda: model(inputs, kept).sin().view(2, -1).mean(1))
+    kept[0, 2:] = False
+    with pytest.raises(InputError):
+        measure(model, lambda: model(inputs, kept).sin().view(2, -1).mean(1).mean())
+
+
+@pytest.mark.parametrize("first", ["overflows", "is not read"])
+def test_the_sum_is_checked_until_it_has_been_seen_to_hold(first):
+    model, ids = nn.Embedding(2, 4, scale_grad_by_freq=True), torch.randint(2, (8,))
+    with track(model, loss_scale=2) as tracker:
+        (model(ids).sin().mean() * (torch.inf if first == "overflows" else 2)).backward()
+    assert first != "overflows" or not tracker.result().is_finite
+    with pytest.raises(InputError, match="do not add up"):
+        measure(model, lambda: model(ids).sin().mean() * 2)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
+def test_trackers_of_a_model_and_of_its_parts_share_a_backward_pass(order):
+    model, inputs = nn.Sequential(BLOCKS["gain"](), perceptron()), torch.randn(5, 4)
+    first, second, third = parts = [[model, *model][place] for place in order]
+    with track(first) as one, track(second) as two, track(third) as three:
+        model(inputs).sin().mean().backward()
+    for part, tracker in zip(parts, (one, two, three), strict=True):
+        assert_exact(tracker.result(), gradients_of(model(inputs).sin().mean(1), part))
+
+
+def test_another_thread_may_train_while_this_one_probes(monkeypatch):
+    models, inputs, found = (perceptron(), perceptron()), torch.randn(5, 4), []
+    probe = planning._probe
+
+    def interrupted(*arguments, **named):
+        monkeypatch.undo()
+        loss = lambda: models[1](inputs).sin().mean()  # noqa: E731
+        thread = threading.Thread(target=lambda: found.append(measure(models[1], loss)))
+        thread.start()
+        thread.join()
+        return probe(*arguments, **named)
+
+    monkeypatch.setattr(planning, "_probe", interrupted)
+    found.insert(0, measure(models[0], lambda: models[0](inputs).sin().mean()))
+    for model, stats in zip(models, found, strict=True):
+        assert_exact(stats, gradients_of(model(inputs).sin().mean(1), model))
+
+
+def test_an_activation_retains_its_own_gradient_and_not_the_probes():
+    model = perceptron()
+    with track(model):
+        scores = model(torch.randn(5, 4))
+        scores.retain_grad()
+        scores.sin().sum().backward()
+    torch.testing.assert_close(scores.grad, scores.cos())
+
+
+def test_an_attack_in_the_block_is_no_batch_but_a_penalty_on_its_gradient_is_refused():
+    model, inputs = perceptron(), torch.randn(5, 4, requires_grad=True)
+    with track(model) as tracker:
+        [step] = grad(model(inputs).sin().sum(), inputs)  # imported before the block
+        attacked = inputs.detach() + 0.1 * step.sign()
+        grad(model(attacked).sin().mean(), [*model.parameters()])
+    assert_exact(tracker.result(), gradients_of(model(attacked).sin().mean(1), model))
+
+    def penalized():
+        scores = model(inputs)
+        [slope] = grad(scores.sum(), inputs, create_graph=True)
+        return scores.mean() + model(attacked).mean() + 1e-6 * slope.square().mean()
+
+    with pytest.raises(InputError, match="outside"):
+        measure(model, penalized)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_the_probe_tells_rounding_from_mixing_in_half_precision(dtype):
     model = nn.Sequential(nn.Embedding(9, 16), nn.LayerNorm(16), nn.Linear(16, 2000))
@@ -218,7 +369,7 @@ def test_the_probe_tells_rounding_from_mixing_in_half_precision(dtype):
         with torch.autocast("cpu", dtype):
             return 1000 * step(model(ids)).log_softmax(2)[..., 0].float().mean(1)
 
-    found = measure(model, lambda: losses(torch.tanh).mean())
+    found = measure(model, lambda: losses(torch.tanh).mean(), batch_axis=0)
     assert_exact(found, gradients_of(losses(torch.tanh), model), tolerance=0.05)
     with pytest.raises(InputError, match="not a sum"):
         measure(model, lambda: losses(lambda x: x - x.roll(1, 0)).mean())
@@ -311,6 +462,14 @@ LOSSES = {
 }
 
 
+def refusal_of(work):
+    try:
+        work()
+    except InputError as error:
+        return str(error)
+    return None
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_models_and_losses_are_exact_or_refused(seed):
     for trial in range(15):
@@ -327,7 +486,10 @@ def test_random_models_and_losses_are_exact_or_refused(seed):
         )
         try:
             if losses and MIXING.isdisjoint(names):
-                check(model, losses, total)
+                if refusal := refusal_of(lambda m=model, x=losses, y=total: check(m, x, y)):
+                    assert "Pass batch_axis" in refusal
+                    assert {"convolution", "recurrent"}.isdisjoint(names)
+                    check(model, losses, total, batch_axis=0)
             else:
                 with pytest.raises(InputError):
                     measure(model, total, batch_axis=0)
@@ -340,7 +502,7 @@ def test_batches_of_other_sizes_are_not_probed_again(monkeypatch):
     model, probe, probes = perceptron(), planning._probe, []
     monkeypatch.setattr(planning, "_probe", lambda *x, **y: probes.append(x) or probe(*x, **y))
     for inputs in (torch.randn(3, 5, 4), torch.randn(5, 3, 4), torch.randn(2, 2, 4)):
-        check(model, lambda x=inputs: model(x).sin().sum((1, 2)))
+        check(model, lambda x=inputs: model(x).sin().sum((1, 2)), batch_axis=0)
     assert len(probes) == 1
 
 
@@ -372,10 +534,27 @@ def test_the_kernel_with_remainders_and_threads(shape, threads, monkeypatch):
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-6 * expected.max())
 
 
+@pytest.mark.parametrize("without", [("avx512",), ("avx", "fma", "f16c")])
+def test_the_kernel_on_older_processors_and_strided_factors(without, monkeypatch):
+    features = binding.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(without)})
+    monkeypatch.setattr(binding, "get_host_cpu_features", lambda: features)
+    compiled = kernel._compile.__wrapped__()
+    monkeypatch.setattr(kernel, "_compile", lambda: compiled)
+    for left, right in (
+        (torch.randn(7, 41, 45).transpose(0, 1), torch.randn(41, 70, 14).mT[:, ::2]),
+        (torch.randn(1, 3, 48).expand(9, 3, 48), torch.randn(9, 3, 128)[..., 1::2]),
+    ):
+        expected = (left.mT.double() @ right.double()).square().sum(0)
+        found = kernel.sum_of_squares(left, right, 1).double()
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-6 * expected.max())
+
+
 def test_a_layer_that_suits_the_kernel():
     model, inputs = nn.Linear(300, 500), torch.randn(12, 10, 300)
     assert kernel.suits(model(inputs), inputs)
-    check(model, lambda: model(inputs).sin().sum((1, 2)))
+    check(model, lambda: model(inputs).sin().sum((1, 2)), batch_axis=0)
+    check(model, lambda: model(inputs).sin().sum((0, 2)), batch_axis=1)
 
 
 def test_an_overflow_skips_the_step_and_lowers_the_scale():

@@ -140,6 +140,8 @@ class TorchWorkload:
         with track(model, **options) as tracker:
             for batch in batches:
                 model.zero_grad()
+                sizes = _leading_sizes(batch)
+                tracker._batch_size = sizes.pop() if len(sizes) == 1 else None
                 self._loss(model, batch).backward()
         return tracker
 
@@ -165,8 +167,12 @@ def _optimizer(name: str, model: nn.Module) -> Any:
     return MicroAdam(model.parameters(), 0.0, "micro" if name == "micro_adam" else kind)
 
 
+def _leading_sizes(batch: Any) -> set[int]:
+    return {len(x) for x in pytree.tree_leaves(batch) if isinstance(x, Tensor) and x.ndim}
+
+
 def _count(batch: Any) -> int:
-    sizes = {len(x) for x in pytree.tree_leaves(batch) if isinstance(x, Tensor) and x.ndim}
+    sizes = _leading_sizes(batch)
     if len(sizes) != 1:
         raise InputError(
             f"batch: its tensors need one leading size, found {sorted(sizes)}. "

@@ -31,14 +31,14 @@ class GradientNoiseCallback(TrainerCallback):
 
     Args:
         every: Measure one step in so many. An optimizer that needs statistics gets all steps'.
-        batch_axis: As in `track`.
+        batch_axis: The examples' axis in the tensors that the data collator gives.
 
     Attributes:
         grad_stats: Those of the last step that was measured, over all its batches and ranks, and
             before clipping.
     """
 
-    def __init__(self, *, every: int = 1, batch_axis: int | None = None) -> None:
+    def __init__(self, *, every: int = 1, batch_axis: int = 0) -> None:
         check_count("every", every, most=MAX_ITEMS)
         self._every, self._batch_axis = every, batch_axis
         self.grad_stats: GradStats | None = None
@@ -46,6 +46,7 @@ class GradientNoiseCallback(TrainerCallback):
         self._tracker: Tracker | None = None
         self._sums: dict[str, Any] = defaultdict(int)  # each layer's noise and signal
         self._examples, self._has_warned = 0, False
+        self._last_sizes: list[int] = []  # of the batches just before
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         """Refuse a run whose gradients the hooks cannot see whole."""
@@ -55,7 +56,7 @@ class GradientNoiseCallback(TrainerCallback):
                 "one process for each GPU with torchrun, which uses DistributedDataParallel."
             )
         self._sums.clear()
-        self._examples = 0
+        self._examples, self._last_sizes = 0, []
         # TensorBoard's callback and the like come before the user's, and would miss our keys. A
         # callback is not told of the list that holds it, so that is read from the caller.
         caller = getattr(inspect.currentframe(), "f_back", None)
@@ -87,9 +88,17 @@ class GradientNoiseCallback(TrainerCallback):
         """Take the step's statistics."""
         tracker, self._tracker = self._tracker, None
         if tracker is None:
+            self._last_sizes = []
             return
         self._block.close()
         found = tracker.result()
+        self._last_sizes = [*self._last_sizes, *(x.examples for x in tracker._batches)][-2:]
+        if args.train_batch_size > 1 and self._last_sizes == [1, 1]:  # one may end an epoch
+            raise InputError(
+                f"GradientNoiseCallback: the model is given one row for each batch of "
+                f"{args.train_batch_size}, so its examples cannot be told apart. Use a data "
+                "collator that pads them, and not one that packs or flattens them."
+            )
         if (share := found.count / (_full_step(args) * args.world_size)) != 1:  # at an epoch's end
             found = _scaled(found, share)
         self.grad_stats = found

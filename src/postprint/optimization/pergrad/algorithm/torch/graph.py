@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import grad
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from .calls import Call
 
 Edge = tuple[int, int]  # a node's place in `Graph.nodes`, and which of its outputs
+# What nodes keep that decides whether they mix examples.
+_SETTINGS = ("_saved_dim", "_saved_dims", "_saved_dim0", "_saved_dim1", "_saved_ord")
 
 
 @dataclass(eq=False)
@@ -26,10 +28,14 @@ class Entry:
     Attributes:
         inputs: Its tensor arguments that have an axis.
         sequence_first: The batch sizes seen by its layers that have `batch_first=False`.
+        batch_first: The batch sizes and lengths seen by those that have `batch_first=True`.
+        model: What was called, unless its parts were called alone.
     """
 
     inputs: list[Tensor]
     sequence_first: set[int] = field(default_factory=set)
+    batch_first: set[tuple[int, ...]] = field(default_factory=set)
+    model: nn.Module | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +107,13 @@ class Graph:
 
     def structure(self) -> Hashable:
         """Return what two batches of one model and loss share, whatever their sizes."""
-        axes = tuple(getattr(node, "_saved_dim", None) for node in self.nodes)
+        kinds: Iterable[tuple[Any, Any]] = ((node, type(node)) for node in self.nodes)
+        settings = tuple(getattr(node, name) for node, kind in kinds for name in _settings(kind))
         sites = tuple(
             (edge, site.call and id(site.call.module), *(size > 1 for size in site.shape))
             for edge, site in self.sites.items()
         )
-        return tuple(self.names), tuple(self.children), axes, sites
+        return tuple(self.names), tuple(self.children), settings, sites
 
     def edge(self, edge: Edge) -> GradientEdge:
         """Return an edge as autograd takes it."""
@@ -147,6 +154,11 @@ class Graph:
                 users[edge].append(place)
         return users
 
+    @functools.cached_property
+    def moving(self) -> set[Edge]:
+        """What the model's layers move. The rest is constant here, even if it has a gradient."""
+        return set(self.above(self.sites))
+
     def outputs(self, place: int) -> list[Edge]:
         """Return a node's edges."""
         return [(place, slot) for slot in range(len(self.nodes[place]._input_metadata))]
@@ -162,6 +174,13 @@ class Graph:
             return [] if edge in stop else [x for y in self.users[edge] for x in self.outputs(y)]
 
         return _reach(edges, onward)
+
+
+@functools.cache
+def _settings(kind: Any) -> list[str]:
+    if kind.__name__ == "PowBackward0":  # the other kinds' exponents are tensors
+        return ["_saved_exponent"]
+    return [name for name in _SETTINGS if hasattr(kind, name)]
 
 
 def _reach(edges: Iterable[Edge], onward: Callable[[Edge], Iterable[Edge]]) -> list[Edge]:

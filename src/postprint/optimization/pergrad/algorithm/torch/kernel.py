@@ -20,8 +20,9 @@ from torch import Tensor
 from torch.nn import functional
 
 _MOST_POSITIONS = 64  # beyond, the product outweighs the squaring, and BLAS forms it sooner
-_LEAST_WORK = 2**24  # products; less does not repay compiling
-_CACHED_TOKENS = 256  # so many rows of the right factor are worked on at a time
+_LEAST_WORK = 2**21  # products; less does not repay compiling
+_CACHED_TOKENS = 128  # so many rows of the factors at a time: one strip then fits the first cache
+_PACKED_TOKENS = _CACHED_TOKENS + 4  # no power of two, lest all strips share their cache sets
 
 
 def suits(left: Tensor, right: Tensor) -> bool:
@@ -39,20 +40,15 @@ def sum_of_squares(left: Tensor, right: Tensor, scale: float) -> Tensor:
     """Return the sum over examples of `scale * (left[i].T @ right[i]) ** 2`."""
     kernel, height, width, _ = _compile()
     (examples, positions, rows), columns = left.shape, right.size(2)
-    left = _padded(left, height).contiguous()
-    strips = _padded(right, width).unflatten(2, (-1, width)).movedim(2, 0)
-    total = left.new_empty(left.size(2), len(strips) * width)
-    step = min(examples, _CACHED_TOKENS // positions)
+    left, right = _padded(left, height), _padded(right, width)
+    total = left.new_empty(left.size(2), right.size(2))
+    step = _CACHED_TOKENS // positions
 
     def run(first: int, last: int) -> None:
-        # Copied a few examples at a time, so that a tile reads the cache, and in order.
-        buffer = strips.new_empty(len(strips), step, positions, width)
-        for start in range(0, examples, step):
-            count = min(step, examples - start)
-            buffer[:, :count] = strips[:, start : start + count]
-            parts = left[start, 0, first * height :], buffer, total[first * height]
-            sizes = count, positions, last - first, len(strips), step * positions, left.size(2)
-            kernel(*(part.data_ptr() for part in parts), *sizes, start, scale)
+        packed = left.new_empty(last - first, _PACKED_TOKENS, height)
+        parts = left[0, 0, first * height :], right, total[first * height], packed
+        sizes = examples, step, positions, last - first, right.size(2) // width, left.size(2)
+        kernel(*(part.data_ptr() for part in parts), *sizes, scale)
 
     tiles = len(total) // height
     threads = min(torch.get_num_threads(), tiles)
@@ -67,7 +63,8 @@ def sum_of_squares(left: Tensor, right: Tensor, scale: float) -> Tensor:
 
 def _padded(factor: Tensor, multiple: int) -> Tensor:
     missing = -factor.size(2) % multiple
-    return functional.pad(factor.detach(), (0, missing)) if missing else factor.detach()
+    factor = factor.detach()
+    return (functional.pad(factor, (0, missing)) if missing else factor).contiguous()
 
 
 @functools.cache
@@ -78,45 +75,50 @@ def _compile() -> tuple[Any, int, int, Any]:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     features = binding.get_host_cpu_features()
-    # A tile is two vectors wide, and leaves a few registers for the factors.
-    lanes, height = (
-        (16, 8) if features.get("avx512f") else (8, 6) if features.get("avx") else (4, 6)
-    )
+    # A tile is some vectors wide, and leaves a few registers for the factors.
+    if features.get("avx512f"):
+        lanes, height, vectors = 16, 4, 4
+    else:
+        lanes, height, vectors = 8 if features.get("avx") else 4, 6, 2
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=features.flatten(), opt=3, jit=True
     )
-    module = binding.parse_assembly(str(_write(lanes, height)))
+    module = binding.parse_assembly(str(_write(lanes, height, vectors)))
     passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
     passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(
-        None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 7, ctypes.c_float
+        None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 6, ctypes.c_float
     )
-    return signature(engine.get_function_address("add_squares")), height, 2 * lanes, engine
+    return signature(engine.get_function_address("add_squares")), height, vectors * lanes, engine
 
 
-def _write(lanes: int, height: int) -> Any:
-    """Return LLVM's code that adds to `total` the squared tiles of each pair of strips."""
+def _write(lanes: int, height: int, vectors: int) -> Any:
+    """Return LLVM's code that sums in `total` the squared tiles of each pair of strips.
+
+    A strip is the columns of a factor that one tile needs. As in BLAS, strips are first copied to
+    where they can be read in order.
+    """
     from llvmlite import ir
 
     real, integer = ir.FloatType(), ir.IntType(64)
     vector, module = ir.VectorType(real, lanes), ir.Module()
-    kinds = ir.FunctionType(ir.VoidType(), [real.as_pointer()] * 3 + [integer] * 7 + [real])
+    kinds = ir.FunctionType(ir.VoidType(), [real.as_pointer()] * 4 + [integer] * 6 + [real])
     function = ir.Function(module, kinds, "add_squares")
-    left, right, total, examples, positions, lefts, rights, tokens, rows, earlier, scale = (
-        function.args
-    )
+    left, right, total, packed = function.args[:4]
+    examples, step, positions, lefts, rights, rows, scale = function.args[4:]
     multiply_add = ir.Function(
         module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f32"
     )
     hints = ir.FunctionType(ir.VoidType(), [vector.as_pointer()] + [ir.IntType(32)] * 3)
     prefetch = ir.Function(module, hints, "llvm.prefetch.p0")
     code = ir.IRBuilder(function.append_basic_block())
-    places = list(itertools.product(range(height), range(2)))
+    places = list(itertools.product(range(height), range(vectors)))
     tile, squares = ({place: code.alloca(vector) for place in places} for _ in range(2))
-
-    strip = code.alloca(real, _CACHED_TOKENS * height)  # the left factor's columns of one tile
+    width = vectors * lanes
+    strip = code.alloca(real, _CACHED_TOKENS * width)  # of the right factor
+    strip.align = 64
 
     @contextlib.contextmanager
     def loop(stop: Any) -> Iterator[Any]:
@@ -135,9 +137,12 @@ def _write(lanes: int, height: int) -> Any:
         size, minor = (integer(x) if isinstance(x, int) else x for x in (size, minor))
         return code.add(code.mul(major, size), minor)
 
-    def half_of(matrix: Any, strip_row: Any, half: int) -> Any:
-        start = code.gep(matrix, [at(strip_row, 2 * lanes, half * lanes)])
-        return code.bitcast(start, vector.as_pointer())
+    def numbers(matrix: Any, start: Any, count: int) -> Any:
+        return code.bitcast(code.gep(matrix, [start]), ir.VectorType(real, count).as_pointer())
+
+    def copy(source: Any, start: Any, target: Any, place: Any, count: int) -> None:
+        values = code.load(numbers(source, start, count), align=4)
+        code.store(values, numbers(target, at(place, count, 0), count), align=4)
 
     def repeated(number: Any) -> Any:
         first = code.insert_element(vector(ir.Undefined), number, integer(0))
@@ -146,42 +151,44 @@ def _write(lanes: int, height: int) -> Any:
     def add_product(cell: Any, first: Any, second: Any) -> None:
         code.store(code.call(multiply_add, [first, second, code.load(cell)]), cell)
 
-    def copy_strip(row: Any) -> None:
-        with loop(code.mul(examples, positions)) as token:
-            source = code.gep(left, [at(token, rows, at(row, height, 0))])
-            target = code.gep(strip, [at(token, height, 0)])
-            source, target = (
-                code.bitcast(x, ir.VectorType(real, height).as_pointer()) for x in (source, target)
-            )
-            code.store(code.load(source, align=4), target, align=4)
-
-    def add_tile(row: Any, column: Any) -> None:
-        targets = [half_of(total, at(at(row, height, x), rights, column), y) for x, y in places]
+    def add_tile(row: Any, column: Any, count: Any, is_first: Any) -> None:
+        starts = (at(at(at(row, height, x), rights, column), width, y * lanes) for x, y in places)
+        targets = [numbers(total, start, lanes) for start in starts]
         for target in targets:  # they are far apart, and would each miss the cache at the end
             code.call(prefetch, [target, *map(ir.IntType(32), (1, 2, 1))])
         for cell in squares.values():
             code.store(vector(None), cell)
-        with loop(examples) as example:
+        with loop(count) as example:
             for cell in tile.values():
                 code.store(vector(None), cell)
             with loop(positions) as position:
                 token = at(example, positions, position)
-                starts = (half_of(right, at(column, tokens, token), half) for half in range(2))
-                halves = [code.load(start, align=4) for start in starts]
-                for line, half in places:
-                    number = code.load(code.gep(strip, [at(token, height, line)]))
-                    add_product(tile[line, half], repeated(number), halves[half])
+                starts = (at(token, width, part * lanes) for part in range(vectors))
+                parts = [code.load(numbers(strip, start, lanes), align=4) for start in starts]
+                for line, part in places:
+                    place = at(at(row, _PACKED_TOKENS, token), height, line)
+                    number = code.load(code.gep(packed, [place]))
+                    add_product(tile[line, part], repeated(number), parts[part])
             for place, cell in tile.items():
                 add_product(squares[place], code.load(cell), code.load(cell))
         for place, target in zip(places, targets, strict=True):
-            is_first = code.icmp_signed("==", earlier, integer(0))
             before = code.select(is_first, vector(None), code.load(target, align=4))
             parts = [code.load(squares[place]), repeated(scale), before]
             code.store(code.call(multiply_add, parts), target, align=4)
 
-    with loop(lefts) as row:
-        copy_strip(row)
+    with loop(code.sdiv(at(step, 1, code.sub(examples, integer(1))), step)) as block:
+        done = code.mul(block, step)
+        rest = code.sub(examples, done)
+        count = code.select(code.icmp_signed("<", rest, step), rest, step)
+        tokens = code.mul(count, positions)
+        with loop(tokens) as token, loop(lefts) as row:
+            start = at(at(done, positions, token), rows, at(row, height, 0))
+            copy(left, start, packed, at(row, _PACKED_TOKENS, token), height)
         with loop(rights) as column:
-            add_tile(row, column)
+            with loop(tokens) as token:
+                start = at(at(at(done, positions, token), rights, column), width, 0)
+                copy(right, start, strip, token, width)
+            with loop(lefts) as row:
+                add_tile(row, column, count, code.icmp_signed("==", block, integer(0)))
     code.ret_void()
     return module

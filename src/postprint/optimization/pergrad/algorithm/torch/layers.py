@@ -69,15 +69,11 @@ def sequence_batch_axis(module: Any, output: int) -> int:
     return 1 if isinstance(module, nn.RNNBase) else 0
 
 
-def is_sequence_first(module: nn.Module) -> bool:
-    """Return whether a module is one of torch's that take the batch on their second axis."""
-    return isinstance(module, nn.RNNBase | nn.MultiheadAttention) and not module.batch_first
-
-
 def sequence_first_size(module: nn.Module, inputs: Tensor | None) -> int | None:
-    """Return the size of the batch that such a module was given."""
-    is_batch = inputs is not None and inputs.ndim == 3 and is_sequence_first(module)
-    return inputs.size(1) if is_batch and inputs is not None else None
+    """Return the size of the batch, if a module is one of torch's that take it second."""
+    if isinstance(module, nn.RNNBase | nn.MultiheadAttention) and not module.batch_first:
+        return inputs.size(1) if inputs is not None and inputs.ndim == 3 else None
+    return None
 
 
 def is_linear_bag(module: Any) -> bool:

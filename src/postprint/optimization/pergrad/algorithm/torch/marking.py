@@ -6,8 +6,8 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,15 @@ from .calls import Call, flatten
 from .graph import Entry, Site, mark
 
 
+class _Pause(threading.local):
+    """While one tracker runs passes of its own, no tracker takes them for the user's."""
+
+    is_on = False
+
+
+pause = _Pause()
+
+
 class Marker:
     """Marks the outputs of a model's layers in autograd's graph. No value or shape is changed.
 
@@ -28,8 +37,8 @@ class Marker:
         group: The process group of a `DistributedDataParallel` that ran them, if one did.
     """
 
-    def __init__(self, model: nn.Module, is_paused: Callable[[], bool]) -> None:
-        self._model, self._is_paused = model, is_paused
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
         self._entry: Entry | None = None
         self.group: Any = None
 
@@ -41,7 +50,7 @@ class Marker:
             name = path or "the model"
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
                 add(module.register_forward_pre_hook(functools.partial(_refuse_batch_norm, name)))
-            if layers.is_sequence_first(module):
+            if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
                 add(module.register_forward_pre_hook(self._before_sequences, with_kwargs=True))
             if parameters := layers.own_parameters(module):
                 # First, so that it sees the module's own output whatever other hooks return.
@@ -51,16 +60,18 @@ class Marker:
 
     @property
     def _is_recording(self) -> bool:
-        return torch.is_grad_enabled() and not self._is_paused()
+        return torch.is_grad_enabled() and not pause.is_on
 
     def _before_model(self, model: nn.Module, *arguments: Any) -> None:
         if self._is_recording:
-            self._entry = Entry(_tensors(arguments))
+            self._entry = Entry(_tensors(arguments), model=model)
 
-    def _before_sequences(self, module: nn.Module, *arguments: Any) -> None:
+    def _before_sequences(self, module: Any, *arguments: Any) -> None:
         for inputs in _tensors(arguments)[:1]:
             if self._entry and (size := layers.sequence_first_size(module, inputs)):
                 self._entry.sequence_first.add(size)
+            elif self._entry and module.batch_first and inputs.ndim == 3:
+                self._entry.batch_first.add(inputs.shape[:2])
 
     def _after_model(self, model: nn.Module, inputs: Any, result: Any) -> None:
         entry, self._entry = self._entry, None
@@ -98,28 +109,35 @@ class Marker:
         return pytree.tree_unflatten(outputs, structure)
 
 
-Around = Callable[[Any], AbstractContextManager[None]]
-# torch has no hook that sees a loss before its graph is used up, so its entries are wrapped while
-# any block is open. Blocks may end in any order, as in threads or after an interrupted Trainer.
-_WATCHERS: list[Around] = []
+# It is given a pass's outputs, the inputs that the pass is limited to and whether it makes a graph.
+# It may return a function that hooks the pass, until a stack is closed.
+Watcher = Callable[
+    [Sequence[Any], Sequence[Any], bool], Callable[[contextlib.ExitStack], None] | None
+]
+# torch has no hook that sees a loss before its graph is used up, so autograd's entry is wrapped
+# while any block is open. Blocks may end in any order, as in threads or after an interruption.
+_WATCHERS: list[Watcher] = []
 _WRAPS = contextlib.ExitStack()
 _LOCK = threading.RLock()
+_RETAINED: list[weakref.ref[Tensor]] = []
 
 
 @contextlib.contextmanager
-def watching_backward(around: Around) -> Iterator[None]:
-    """Run each backward pass of a block inside `around(loss)`."""
+def watching_backward(watcher: Watcher) -> Iterator[None]:
+    """Show a watcher each backward pass of a block, before it starts."""
     with _LOCK:
         if not _WATCHERS:
-            _wrap(torch.autograd, "backward", functools.partial(_watched, "tensors"))
-            _wrap(torch.autograd, "grad", functools.partial(_watched, "outputs"))
+            # `backward` and `grad` both end here, even if they were imported before the block.
+            _wrap(torch.autograd, "_engine_run_backward", _watched)
             _wrap(checkpoint.CheckpointFunction, "apply", _visible_checkpoint)
-        _WATCHERS.append(around)
+            _wrap(Tensor, "retain_grad", _note_retained)
+            _WRAPS.callback(_RETAINED.clear)
+        _WATCHERS.append(watcher)
     try:
         yield
     finally:
         with _LOCK:
-            _WATCHERS.remove(around)
+            _WATCHERS.remove(watcher)
             if not _WATCHERS:
                 _WRAPS.close()
 
@@ -138,11 +156,27 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, wrapped)
 
 
-def _watched(first: str, original: Callable[..., Any], /, *positional: Any, **named: Any) -> Any:
-    with contextlib.ExitStack() as passes:
-        for around in list(_WATCHERS):
-            passes.enter_context(around(positional[0] if positional else named.get(first)))
-        return original(*positional, **named)
+def _watched(run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    if pause.is_on:
+        return run(*arguments, **named)
+    outputs, _, _, creates_graph, inputs, *_ = arguments
+    # All look before any hooks the graph, or one's probe would set off another's hooks.
+    attachers = [watcher(outputs, inputs, creates_graph) for watcher in list(_WATCHERS)]
+    with contextlib.ExitStack() as hooks:
+        for attach in filter(None, attachers):
+            attach(hooks)
+        return run(*arguments, **named)
+
+
+def _note_retained(retain_grad: Callable[[Tensor], None], tensor: Tensor) -> None:
+    retain_grad(tensor)
+    if not tensor.is_leaf:
+        _RETAINED[:] = [*(x for x in _RETAINED if x() is not None), weakref.ref(tensor)]
+
+
+def retained_gradients() -> list[tuple[Tensor, Tensor | None]]:
+    """Return the activations that keep a `.grad`, with it. Any backward pass adds to theirs."""
+    return [(x, x.grad) for reference in _RETAINED if (x := reference()) is not None]
 
 
 def _visible_checkpoint(reentrant: Any, function: Any, preserve: bool, *arguments: Any) -> Any:

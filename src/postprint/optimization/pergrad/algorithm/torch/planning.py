@@ -4,9 +4,9 @@
 # mypy: allow-untyped-calls
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,21 +14,26 @@ from torch import Tensor, nn
 from postprint.core.errors import InputError
 from .graph import Edge, Entry, Graph
 from .losses import Loss
-from .probe import NO_EXAMPLE, Plan, Probe
+from .probe import NO_EXAMPLE, Plan, Probe, hearing_faint_terms
 
 _MOST_PLANS = 64
 
 
 def find_plan(
-    graph: Graph, known: dict[Hashable, Plan], names: Mapping[Tensor, str], batch_axis: int | None
-) -> tuple[Plan, int, bool]:
-    """Return the plan, the number of examples, and whether a probe was needed.
+    graph: Graph,
+    known: dict[Hashable, Plan],
+    names: Mapping[Tensor, str],
+    batch_axis: int | None,
+    batch_size: int | None,
+) -> tuple[Plan, int]:
+    """Return the plan and the number of examples.
 
     Args:
         graph: That of the backward pass.
         known: The plans of this model's earlier passes. A new one is added.
         names: The parameters that are measured.
         batch_axis: The examples' axis in the model's input, if the user gave it.
+        batch_size: Their number, if the caller knows it.
 
     Raises:
         InputError: The statistics cannot be exact.
@@ -37,16 +42,21 @@ def find_plan(
         raise used_outside(next(name for tensor, name in names.items() if tensor in graph.leaves))
     entry, batches = _first_entry(graph), _batches(graph)
     axes = _possible_axes(entry, batch_axis)
-    key = graph.structure(), tuple(batches.values()), batch_axis, axes
+    sizes = tuple(entry.inputs[0].shape[:2]) if entry.inputs else ()
+    is_first_alone = sizes[:1] == (batch_size,) and sizes[1:] != (batch_size,)
+    is_told = batch_axis is not None or is_first_alone
+    # A layer that reads the unpadded tokens alone passes for one that reads all, until some are.
+    tokens = (math.prod(sizes),)
+    has_all = tuple(site.shape[:1] == tokens for site in graph.sites.values())
+    key = graph.structure(), tuple(batches.values()), has_all, is_told, axes
     if plan := known.get(key):
         _, examples = _count(graph, entry, plan.batch_axis)
         if plan.fits(graph, examples) and (examples > 1) == _has_layouts(plan):
-            return plan, examples, False
-    loss = Loss(graph)
+            return plan, examples
     _refuse_outside_use(graph, names)
     try:
-        _refuse_several_batches(graph, loss, batches)
-        plan, examples = _probe(graph, loss, entry, axes, is_told=batch_axis is not None)
+        with hearing_faint_terms(graph):
+            plan, examples = _probe(graph, entry, batches, axes, is_told=is_told)
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
@@ -59,7 +69,7 @@ def find_plan(
         if len(known) >= _MOST_PLANS:
             del known[next(iter(known))]
         known[key] = plan
-    return plan, examples, True
+    return plan, examples
 
 
 def used_outside(name: str) -> InputError:
@@ -77,52 +87,75 @@ def _has_layouts(plan: Plan) -> bool:
 
 
 def _probe(
-    graph: Graph, loss: Loss, entry: Entry, axes: Sequence[int], *, is_told: bool
+    graph: Graph, entry: Entry, batches: Mapping[Edge, int], axes: Sequence[int], *, is_told: bool
 ) -> tuple[Plan, int]:
+    def read(loss: Loss) -> tuple[Plan, int]:
+        _refuse_several_batches(graph, loss, batches)
+        return _probe_axes(graph, loss, entry, axes)
+
+    loss = Loss(graph)
+    try:
+        plan, examples = read(loss)
+    except InputError as error:
+        shallow, loss = loss, Loss(graph, is_deep=True)
+        if loss.summands == shallow.summands or loss.balances_load(shallow):
+            raise
+        try:
+            plan, examples = read(loss)
+        except InputError:
+            raise error from None
+    if not is_told and plan.batch_axis == 0 and _second_axis_fits(graph, loss, entry, plan):
+        raise _which_axis(entry, "the model treats all positions apart, so that either fits")
+    return plan, examples
+
+
+def _probe_axes(graph: Graph, loss: Loss, entry: Entry, axes: Sequence[int]) -> tuple[Plan, int]:
     passed: list[tuple[Plan, int]] = []
     errors = []
     for axis in axes:
         inputs, examples = _count(graph, entry, axis)
         if passed and examples != passed[0][1]:
             break
-        probe = Probe(graph, loss, inputs, examples, axis)
         try:
-            passed.append((probe.run(), examples))
+            passed.append((Probe(graph, loss, inputs, examples, axis).run(), examples))
         except InputError as error:
             errors.append(error)
-            continue
-        is_doubtful = (
-            not is_told and axis == 0 and _sums_second_axis_last(graph, loss, probe, inputs)
-        )
-        if is_doubtful and _holds_examples(Probe(graph, loss, *_count(graph, entry, 1), 1)):
-            raise _which_axis(entry, "the loss treats the second as that of the examples")
-    if len(passed) > 1:
-        raise _which_axis(entry, "a layer with batch_first=False takes either")
     if not passed:
         raise errors[0]
+    if passed[0][0].layouts != passed[-1][0].layouts:
+        raise _which_axis(entry, "a layer with batch_first=False takes either")
     return passed[0]
 
 
-def _holds_examples(probe: Probe) -> bool:
-    """Return whether an axis passes the probe, with more than one of its items in the loss."""
+def _second_axis_fits(graph: Graph, loss: Loss, entry: Entry, plan: Plan) -> bool:
+    """Return whether the input's second axis could as well be that of the examples."""
+    inputs, _ = _count(graph, entry, 0)
+    if inputs is None or inputs.ndim < 2 or min(sizes := inputs.shape[:2]) < 2:
+        return False
+    modules = entry.model.modules() if entry.model else ()
+    # transformers' models, which have this attribute, all take the batch first.
+    if sizes in entry.batch_first or any(hasattr(x, "main_input_name") for x in modules):
+        return False
+    *_, last = (site for site in graph.sites.values() if site.call)
+    if math.prod(last.shape[axis] for axis in last.axes[: len(last.shape) - 1]) % math.prod(sizes):
+        return False  # the positions are pooled by then
+    probe = Probe(graph, loss, *_count(graph, entry, 1), 1)
     try:
-        probe.run()
+        other = probe.run(most_guesses=1)
     except InputError:
         return False
-    return any(
-        _known(codes).nan_to_num().unique().count_nonzero() > 1 for codes in probe.summand_codes
-    )
-
-
-def _known(codes: Tensor) -> Tensor:
-    return codes.masked_fill((codes == 0) | (codes == NO_EXAMPLE), torch.nan)
+    # A loss that reads the last position alone would have one example along that axis.
+    known = (x[(x != 0) & (x != NO_EXAMPLE)] for x in probe.summand_codes)
+    has_several = len({code for codes in known for code in codes.unique().tolist()}) > 1
+    return has_several and (other.layouts != plan.layouts or sizes[0] != sizes[1])
 
 
 def _which_axis(entry: Entry, cause: str) -> InputError:
     return InputError(
         f"batch_axis: the model's input has shape {tuple(entry.inputs[0].shape)}, examples could "
         f"lie along its first or second axis, and {cause}. Pass batch_axis=1 if the input is "
-        "sequence-first, and batch_axis=0 if it is not."
+        "sequence-first, and batch_axis=0 if it is not. From the shell, use batches whose size "
+        "differs from their length."
     )
 
 
@@ -163,39 +196,6 @@ def _count(graph: Graph, entry: Entry, axis: int) -> tuple[Tensor | None, int]:
     if not inputs:
         return None, last[0] if last else 1
     return inputs[0], inputs[0].size(axis)
-
-
-def _sums_second_axis_last(graph: Graph, loss: Loss, probe: Probe, inputs: Tensor | None) -> bool:
-    """A model that treats positions apart looks the same either way, but its loss may not."""
-    if inputs is None or inputs.ndim < 2 or min(inputs.shape[:2]) < 2:
-        return False
-    last = list(graph.sites.values())[-1].shape
-    if len(last) < 3 or last[:2] != inputs.shape[:2]:
-        return False
-    for (edge, *_), codes in zip(loss.summands, probe.summand_codes, strict=True):
-        shape = graph.shape(edge)
-        codes = codes.expand(graph.like(edge).shape).reshape(shape)
-        known = _known(codes)  # to see along which axes the examples differ
-        varies = [bool((known.diff(dim=axis).abs() > 0).any()) for axis in range(len(shape))]
-        nodes = [edge[0], *graph.users[edge]]
-        is_declared = any(graph.names[node].startswith("NllLoss2D") for node in nodes)
-        if is_declared and shape[0] == inputs.size(1) and any(varies[1:]):
-            return True
-        for total in loss.subtotals:
-            if graph.shape(total) == (inputs.size(1),) and edge in graph.below([total], loss.edges):
-                [argument] = graph.children[total[0]]
-                if graph.shape(argument) != shape:
-                    if inputs.size(0) != inputs.size(1):
-                        return True
-                elif any(varies[axis] for axis in _summed_axes(graph.nodes[total[0]], len(shape))):
-                    return True
-    return False
-
-
-def _summed_axes(node: Any, axes: int) -> list[int]:
-    return [
-        (axis - 2**64 if axis >= 2**63 else axis) % axes for axis in node._saved_dim
-    ]  # unsigned
 
 
 def _refuse_outside_use(graph: Graph, names: Mapping[Tensor, str]) -> None:

@@ -10,6 +10,9 @@ that several examples reach does not.
 # torch annotates only some of its methods.
 # mypy: allow-untyped-calls
 
+import contextlib
+import functools
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,12 +58,14 @@ class Plan:
         shared: For each other site, such as a position embedding, where it meets them.
         is_final: Whether this holds for later batches. Behind weights that start at zero,
             nothing shows until they have moved.
+        is_checked: Whether, on some batch, its gradients were seen to add up to autograd's.
     """
 
     batch_axis: int
     layouts: dict[Edge, Layout] = field(default_factory=dict)
     shared: dict[Edge, list[Broadcast]] = field(default_factory=dict)
     is_final: bool = True
+    is_checked: bool = False
 
     def fits(self, graph: Graph, examples: int) -> bool:
         """Return whether another graph of the same structure has sizes that suit this plan."""
@@ -126,12 +131,12 @@ class Probe:
         self._has_float16 = any(like.dtype == torch.float16 for like in likes)
         self.summand_codes: list[Tensor] = []
 
-    def run(self) -> Plan:
+    def run(self, most_guesses: int | None = None) -> Plan:
         """Return the plan, or raise an `InputError` that says where examples mix."""
         if self._examples == 1:
             return Plan(self._axis, shared={edge: [] for edge in self._layers})
         errors = []
-        for guess in self._guesses():
+        for guess in itertools.islice(self._guesses(), most_guesses):
             try:
                 plan = self._verify(guess)
             except InputError as error:
@@ -304,6 +309,33 @@ class Probe:
             f"along axis {self._axis} of the model's input. If the input is sequence-first, pass "
             "batch_axis=1. Otherwise remove the step that mixes them, or freeze this layer."
         )
+
+
+@contextlib.contextmanager
+def hearing_faint_terms(graph: Graph) -> Iterator[None]:
+    """Let signals pass a factor near zero as if it were 1.
+
+    A loss's weight that is warmed up, or a gate, starts there and later grows. The graph's
+    structure stays the same, so what the factor hides has to be heard now.
+    """
+
+    def lift(slot: int, gradients: Sequence[Any], signals: Sequence[Any]) -> Any:
+        faint, signal = gradients[slot], signals[0]
+        if faint is None or signal is None or faint.shape != signal.shape:
+            return None
+        return (*gradients[:slot], signal.to(faint.dtype), *gradients[slot + 1 :])
+
+    in_loss = {place for place, _ in graph.below(graph.roots, stop=graph.sites)}
+    with contextlib.ExitStack() as hooks:
+        for place, node in enumerate(graph.nodes):
+            if graph.names[place] == "MulBackward0":
+                # Inside the model, the scale of attention and the like are left as they are.
+                least = 0.05 if place in in_loss else 1e-3
+                for slot, saved in enumerate((node._raw_saved_other, node._raw_saved_self)):
+                    factor = saved.data  # as packed, so that no checkpoint runs again
+                    if isinstance(factor, Tensor) and factor.numel() == 1 and abs(factor) < least:
+                        hooks.enter_context(node.register_hook(functools.partial(lift, slot)))
+        yield
 
 
 def _tolerance(likes: Sequence[Any]) -> float:

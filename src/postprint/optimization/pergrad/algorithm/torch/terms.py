@@ -147,6 +147,8 @@ Term = Outer | Lookup | Formed
 
 def widen(tensor: Tensor) -> Tensor:
     """Return a tensor in at least single precision, since half precision cannot square."""
+    if tensor.dtype == torch.float32:  # as nearly always, and the calls below add up
+        return tensor
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 

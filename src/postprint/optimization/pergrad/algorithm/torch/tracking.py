@@ -60,8 +60,8 @@ def track(
         norms: Also give the length of each example's gradient.
         loss_scale: What you multiply that loss by before `backward`, such as `1 / 4` when you
             accumulate four batches, or `scaler.get_scale()`.
-        batch_axis: The examples' axis in the model's first input. By default 0, or 1 where a
-            layer with `batch_first=False` shows that.
+        batch_axis: The examples' axis in the model's first input. It is needed where the model
+            does not show it, as when it treats all positions of a sequence apart.
         process_group: The ranks to pool, if you average gradients over them yourself.
 
     Examples:
@@ -95,21 +95,15 @@ class _Options:
     process_group: Any
 
 
-@dataclass
-class _Memory:
-    """What all trackers of one model share. They are paused while one runs passes of its own."""
-
-    plans: dict[Hashable, Plan] = field(default_factory=dict)
-    is_paused: bool = False
-
-
-_MEMORIES: weakref.WeakKeyDictionary[nn.Module, _Memory] = weakref.WeakKeyDictionary()
+# All trackers of one model share its plans.
+_PLANS: weakref.WeakKeyDictionary[nn.Module, dict[Hashable, Plan]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
 class _Batch:
     """What is kept of one backward pass. Its checks stay on the device until the result."""
 
+    plan: Plan
     start: int  # the index of its first example among all that were tracked
     examples: int
     factor: float  # from an example's part of the gradient to the gradient of its own loss
@@ -136,8 +130,9 @@ class Tracker:
             raise InputError("model: it has no trainable parameters. Set requires_grad on some.")
         self._names: dict[Tensor, str] = {x: name for name, x in self._parameters.items()}
         self._device = next(iter(self._names)).device.type
-        memory = self._memory = _MEMORIES.setdefault(model, _Memory())
-        self._marker = marking.Marker(model, lambda: memory.is_paused)
+        self._known = _PLANS.setdefault(model, {})
+        self._marker = marking.Marker(model)
+        self._batch_size: int | None = None  # of the next batch, if the caller knows it
         self._batches: list[_Batch] = []
         self._gradients = RunningMeans()
         self._means = {name: RunningMeans() for name in self._stats}
@@ -188,10 +183,7 @@ class Tracker:
         if not self._batches:
             raise InputError("track: no gradient was seen. Put forward and backward in the block.")
         if not all(batch.sums for batch in self._batches):
-            raise InputError(
-                "track: a backward pass reached no parameter. Take gradients with respect to "
-                "inputs outside the block."
-            )
+            raise InputError("track: a backward pass was cut short, or reached no parameter.")
         count = self._count
 
         def complete(means: RunningMeans) -> dict[str, Tensor]:
@@ -218,8 +210,10 @@ class Tracker:
         is_finite = torch.stack([total.to(device) for total in sums]).isfinite().all()
         flags = torch.stack([is_finite, *(flag.to(device) for _, flag in misfits)]).tolist()
         if flags[0] and any(flags[1:]):
-            self._memory.plans.clear()  # so that the next batch is checked in full too
+            self._known.clear()  # so that the next batch is checked in full too
             raise planning.used_outside(misfits[flags[1:].index(True)][0])
+        for batch in self._batches:
+            batch.plan.is_checked |= flags[0]  # an overflow shows nothing
         if flags[0] or self._may_overflow:
             return bool(flags[0])
         self._batches[-1].condense()
@@ -236,59 +230,68 @@ class Tracker:
 
     def _attach(self, hooks: contextlib.ExitStack) -> None:
         self._marker.attach(hooks)
-        hooks.enter_context(marking.watching_backward(self._around_backward))
+        hooks.enter_context(marking.watching_backward(self._watch))
 
-    @contextlib.contextmanager
-    def _around_backward(self, outputs: Any) -> Iterator[None]:
-        outputs = [outputs] if isinstance(outputs, Tensor | GradientEdge) else outputs or ()
+    def _watch(
+        self, outputs: Sequence[Any], inputs: Sequence[Any], creates_graph: bool
+    ) -> Callable[[contextlib.ExitStack], None] | None:
         # torch has its own message for the others.
         outputs = [x for x in outputs if isinstance(x, GradientEdge) or x.requires_grad]
-        with contextlib.ExitStack() as hooks:
-            if outputs:
-                self._guard(self._prepare, hooks, outputs)
-            yield
+        if inputs and not any(isinstance(x, GradientEdge) or x in self._names for x in inputs):
+            # A gradient of the data, as for an attack, is no batch. A penalty on it would use the
+            # weights outside their layers, and is refused for want of the marks taken here.
+            if creates_graph:
+                Graph(outputs, self._marker)
+            return None
+        return self._guard(self._prepare, outputs) if outputs else None
 
-    def _guard(self, work: Callable[..., None], *arguments: Any) -> None:
+    def _guard(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Keep an error for `result`, so that the backward pass ends and `.grad` is whole."""
-        if self._memory.is_paused or self._error:
-            return
-        self._memory.is_paused = True
+        if marking.pause.is_on or self._error:
+            return None
+        marking.pause.is_on, retained = True, marking.retained_gradients()
         try:
             if torch.is_grad_enabled() or torch.is_autocast_enabled(self._device):
                 with torch.no_grad(), torch.autocast(self._device, enabled=False):
-                    work(*arguments)
-            else:  # the usual case in a hook, where entering those would take longer than some work
-                work(*arguments)
+                    return work(*arguments)
+            # The usual case in a hook, where entering those would take longer than some work.
+            return work(*arguments)
         except InputError as error:
             self._error, self._outcome = error, None
+            return None
         finally:
-            self._memory.is_paused = False
+            marking.pause.is_on = False
+            for activation, gradient in retained:
+                activation.grad = gradient
 
-    def _prepare(self, hooks: contextlib.ExitStack, outputs: Sequence[Any]) -> None:
+    def _prepare(self, outputs: Sequence[Any]) -> Callable[[contextlib.ExitStack], None] | None:
+        """Find the examples of a backward pass, and return the function that hooks it."""
         graph, options = Graph(outputs, self._marker), self._options
         reached = [parameter for parameter in self._names if parameter in graph.leaves]
         if not reached:  # another model's pass
-            return
+            return None
         self._outcome = None
-        plan, examples, is_new = planning.find_plan(
-            graph, self._memory.plans, self._names, options.batch_axis
+        plan, examples = planning.find_plan(
+            graph, self._known, self._names, options.batch_axis, self._batch_size
         )
         factor = (examples if options.loss_reduction == "mean" else 1) / options.loss_scale
         # Scaling the results instead spares a pass over every signal.
         is_late = self._stats.keys() <= POWERS.keys()
         backward = Backward(graph, plan, examples, 1.0 if is_late else factor)
-        backward.attach(hooks, self._guard)
-        batch = _Batch(self._count, examples, factor, backward.witnesses)
+        batch = _Batch(plan, self._count, examples, factor, backward.witnesses)
         if self._batches:
             self._batches[-1].condense()
         self._batches.append(batch)
-        for parameter in reached:
-            hook = functools.partial(self._guard, self._reduce, backward, batch, parameter, is_new)
-            hooks.enter_context(parameter.register_hook(hook))
 
-    def _reduce(
-        self, backward: Backward, batch: _Batch, parameter: Tensor, is_new: bool, gradient: Any
-    ) -> None:
+        def attach(hooks: contextlib.ExitStack) -> None:
+            backward.attach(hooks, self._guard)
+            for parameter in reached:
+                hook = functools.partial(self._guard, self._reduce, backward, batch, parameter)
+                hooks.enter_context(parameter.register_hook(hook))
+
+        return attach
+
+    def _reduce(self, backward: Backward, batch: _Batch, parameter: Tensor, gradient: Any) -> None:
         if gradient is None:
             return
         name, examples = self._names[parameter], batch.examples
@@ -303,7 +306,7 @@ class Tracker:
         reducer = Reducer(terms, gradient, examples, self._stats, self._options.level, rest)
         # On a CPU, torch's own gradient of a norm layer is summed in half precision, and drifts.
         is_rough = backward.precision > 1e-4 and reducer.rule == "direct" and not gradient.is_cuda
-        if not is_plain or (is_new and not is_rough):
+        if not is_plain or not (batch.plan.is_checked or is_rough):
             # Summation in another order, and TF32 or half precision, let two gradients differ.
             tolerance = 0.05 if is_rough else max(1e-4, 4 * backward.precision)
             underflow = 2**-22 * backward.factor if backward.has_float16 else 0
