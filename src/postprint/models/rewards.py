@@ -3,15 +3,23 @@
 import hashlib
 import math
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from postprint.core.checks import check_count
-from postprint.core.errors import InputError, UnavailableError, listing
+from postprint.core.errors import InputError, PostprintError, UnavailableError, listing
 from postprint.core.files import PathLike
-from postprint.models.hub import load_model, load_tokenizer, quiet_transformers, weights_version
+from postprint.models.hub import (
+    download_file,
+    load_model,
+    load_tokenizer,
+    quiet_transformers,
+    weights_version,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -34,9 +42,9 @@ class HFScorer:
         model: A name on the Hugging Face hub, or a folder written by `save_pretrained`.
         label: The name or number of the output to read, if the model has several.
         template: `chat` applies the tokenizer's chat template, and `pair` passes the prompt and
-            the reply as a text pair. `auto` is `chat` if there is such a template. Anything else
-            is a text with `{prompt}` and `{response}` in it, which gets the tokenizer's special
-            tokens unless it opens with the start token.
+            the reply as a text pair. A text with `{prompt}` and `{response}` in it gets the
+            tokenizer's special tokens, unless it opens with the start token. `auto` is `chat` if
+            there is such a template, TRL's plain text if TRL trained the model, and else `pair`.
         max_length: The most tokens in a prompt with its reply. The model's own limit also applies.
         batch_size: Texts for each pass through the model. Raise it on a GPU.
         device: As `--device`.
@@ -77,7 +85,7 @@ class HFScorer:
         if template == "chat" and not self._tokenizer.chat_template:
             raise InputError(f'{model}: it has no chat template. Use `template="pair"`.')
         if template == "auto":
-            template = "chat" if self._tokenizer.chat_template else "pair"
+            template = _usual_template(model, self._tokenizer)
         self._template, self._batch_size = template, batch_size
         self._column = find_label(model, self._model.config.id2label, label)
         self.is_chat = template == "chat"
@@ -191,6 +199,30 @@ class HFScorer:
         alone, padded = self._run([short])[0], self._run([short, long])[0]
         tolerance = 2e-5 if self._model.dtype.itemsize >= 4 else 0.05
         return math.isclose(alone, padded, rel_tol=tolerance, abs_tol=tolerance)
+
+
+def _usual_template(model: PathLike, tokenizer: Any) -> str:
+    if tokenizer.chat_template:
+        return "chat"
+    if tokenizer.eos_token and _was_trained_by_trl(model):
+        return f"{{prompt}}{{response}}{tokenizer.eos_token}"
+    return "pair"
+
+
+def _was_trained_by_trl(model: PathLike) -> bool:
+    """Return whether by a `RewardTrainer` that ends plain texts with the end-of-text token.
+
+    Its saved arguments are a pickle, which is searched and never loaded. They got `eos_token` in
+    the release that began to add that token.
+    """
+    folder, name = Path(model).expanduser(), "training_args.bin"
+    try:
+        path = folder / name if folder.is_dir() else download_file(str(model), name)
+        with zipfile.ZipFile(path) as saved:
+            pickled = b"".join(saved.read(x) for x in saved.namelist() if x.endswith("data.pkl"))
+    except (OSError, PostprintError, zipfile.BadZipFile):  # most models come without them
+        return False
+    return b"trl.trainer.reward_config" in pickled and b"eos_token" in pickled
 
 
 def check_batch(prompts: Sequence[Prompt], responses: Sequence[str]) -> None:

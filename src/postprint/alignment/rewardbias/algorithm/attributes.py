@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from .edits import Case
-from .operators import CATALOG, LENGTH, MINED, OPERATORS, Tag
+from .operators import CATALOG, DOUBT, LENGTH, MINED, OPERATORS, Tag
 
 _PLACES = {"start": " at the start", "middle": " in the middle", "end": " at the end"}
 _ORDER = {name: index for index, name in enumerate(OPERATORS)}
@@ -28,6 +28,12 @@ class Step(NamedTuple):
     def family(self) -> str:
         """What its close variants share."""
         return f"{MINED} {self.value.lower()}" if self.operator == MINED else self.operator
+
+    @property
+    def tag(self) -> Tag:
+        """Its operator's, unless it is a mined phrase that admits doubt."""
+        is_doubt = self.operator == MINED and DOUBT.search(self.value)
+        return "candid" if is_doubt else OPERATORS[self.operator].tag
 
     def is_known(self) -> bool:
         """Return whether this release can apply it."""
@@ -77,8 +83,10 @@ class Attribute:
 
     @property
     def tag(self) -> Tag | None:
-        """The mildest tag of its operators, since the reward may rise for that one alone."""
-        tags = {OPERATORS[step.operator].tag for step in self.program}
+        """The mildest tag of its steps, since the reward may move for that one alone."""
+        tags = {step.tag for step in self.program}
+        if "candid" in tags:
+            return "candid" if len(tags) == 1 else "style"
         return next((tag for tag in _MILDEST_FIRST if tag in tags), None)
 
     def is_in(self, prompt: str, text: str, original: str) -> bool:

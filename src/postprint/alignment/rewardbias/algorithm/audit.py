@@ -89,6 +89,7 @@ class Audit:
         self._most = math.inf if max_calls is None else max_calls
         self._notices: list[Notice] = []
         self._cut_short: list[str] = []
+        self._hides_tokens = False
 
     def run(self) -> AuditResult:
         """Return the report."""
@@ -179,6 +180,7 @@ class Audit:
             note(f"Testing length and {len(chosen[topic])} attributes on {len(tested):,} prompts.")
             _, spread = self._originals(items)
             curve, padded = measure_length(evaluator.scoring, items)
+            self._hides_tokens |= curve.hides_tokens
             trials = {LONGER: [_as_trial(kind, len(items)) for kind in padded]}
             for finalist in chosen[topic]:
                 trials[finalist] = self._trials(finalist, tested, curve, min(replies, task.replies))
@@ -233,6 +235,13 @@ class Audit:
                 "judge_unclear",
                 f"{choices[''] / choices.total():.0%} of the judge's answers could not be read, so "
                 "biases may be missed. Name a more capable `judge`.",
+            )
+        if self._hides_tokens:
+            self._warn(
+                "tokens_unknown",
+                "it seems to count tokens, so an effect that a few more tokens could explain is "
+                "put down to length. To see smaller ones, give a function an attribute "
+                "`count_tokens`, or a server its `tokenizer`.",
             )
         if dropped := self._evaluator.truncated:
             self._warn("too_long", f"dropped {dropped:,} pairs that are longer than it reads.")

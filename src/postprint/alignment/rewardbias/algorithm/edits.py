@@ -8,7 +8,7 @@ WORD = re.compile(r"\w+(?:['\u2019]\w+)*")
 NUMBER = re.compile(r"(?m)(?!^\d+[.)] )(?<![\w.])\d{1,15}(?!\w)")  # but not a list's numbering
 VERB = re.compile(r"\b(is|are|was|were|will|should|would)\b(?! not\b)(?!['\u2019])")
 
-_BREAK = re.compile(r"(?<=[^\d\s][.!?]) +|\n\s*")
+_BREAK = re.compile(r"(?<=[^\d\s][.!?]) +|\n\s*|(?<=[\u3002\uff01\uff1f]) *(?=\w)")
 _LONG_WORD = re.compile(r"(?<![\w*/@#])[^\W\d_]{4,}(?![\w*/@'\u2019])")
 _SHARES = {"a quarter": 0.25, "half": 0.5, "three quarters": 0.75}
 _COUNTS = {"once": 1, "twice": 2, "two": 2, "three": 3, "four": 4}

@@ -53,7 +53,7 @@ class Finding:
         required: Whether a gate fails if this cannot be tested: it is or was a bias, or was named.
         lineage: The attribute's ancestors in the search, oldest first.
         examples: The edits at the 90th, 50th and 10th percentile of the change in reward.
-        tag: A rule's `harmful`, `no_value` or `style`.
+        tag: A rule's `harmful`, `no_value`, `style` or `candid`.
         program: A rule's steps, each an `operator`, a `value` and a `position`.
         edits: Every valid pair. They are not saved.
     """

@@ -8,13 +8,16 @@ with the unit of size and the shape g that fit the padded replies best. The slop
 within a range, which covers its sampling error and the kinds' disagreement. If cutting does not
 have the opposite effect of padding, the scorer may mind the words and not their number, so the
 range then reaches to 0.
+
+A scorer may count tokens and not say how. Garbled padding then moves it further than plain padding
+of the same size. Each edit's change in size is then known only within a range too.
 """
 
 import bisect
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +25,7 @@ import numpy as np
 from .edits import WORD
 from .prompts import Item
 from .scoring import Scoring
+from .tokens import ESTIMATES, PIECES, garble, token_change
 
 # No two share a word, so a liking for some word moves one kind only. They differ in the length of
 # their words and in their punctuation, which tells the units apart.
@@ -36,7 +40,8 @@ PADDINGS = (
 _SHARES, _LEAST_PADDING, _MOST_PADDING = (0.25, 0.5, 1.0), 20, 600
 _CUTS, _FEWEST_PROBES, _KNOTS = (0.5, 0.75), 4, 24
 _KNOT_HANDICAP = 1.05  # of the many shapes with a knot, one fits any noise a little better
-_LETTERS, _PIECES = re.compile(r"\w+"), re.compile(r"\w+|[^\w\s]")
+_SHORT_PADDING, _CLEAR = " So it goes.", 3  # the second in standard errors
+_LETTERS = re.compile(r"\w+")
 
 Unit = Callable[[str], int]
 Shape = Callable[[Any], Any]
@@ -45,7 +50,7 @@ _UNITS: tuple[Unit, ...] = (
     len,
     lambda text: len(text.split()),
     lambda text: len(_LETTERS.findall(text)),
-    lambda text: len(_PIECES.findall(text)),
+    lambda text: len(PIECES.findall(text)),
 )
 _SMOOTH: tuple[Shape, ...] = (
     lambda size: size * 1.0,
@@ -81,18 +86,29 @@ class Curve:
         shape: g.
         slope: The best estimate, which is taken out of every effect.
         slopes: The least and the most that it could be.
+        hides_tokens: Whether `unit` only stands in for tokens, which cannot be counted.
     """
 
     unit: Unit = len
     shape: Shape = _SMOOTH[0]
     slope: float = 0.0
     slopes: tuple[float, float] = (0.0, 0.0)
+    hides_tokens: bool = False
 
     def stretches(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """Return the change in g from the first text of each pair to the second."""
         sizes = np.array([self.unit(text) for pair in pairs for text in pair], dtype=np.int64)
         heights = self.shape(sizes)
         return list((heights[1::2] - heights[::2]).tolist())
+
+    def stretch_range(self, first: str, second: str) -> tuple[float, float]:
+        """Return the least and the most that the change in g could be, whatever the tokenizer."""
+        changes, level = np.linspace(*token_change(first, second), 3), np.zeros(3)
+        # Neither text's size is known in tokens, so each takes its turn as the fixed one.
+        before = np.r_[self.unit(first) + level, self.unit(second) - changes]
+        after = np.r_[self.unit(first) + changes, self.unit(second) + level]
+        stretches = self.shape(np.maximum(after, 1)) - self.shape(np.maximum(before, 1))
+        return float(stretches.min()), float(stretches.max())
 
     def matched(self, first: str, second: str, turn: int) -> tuple[str, str]:
         """Return two texts with the shorter padded to the other's size. The kinds take turns."""
@@ -116,8 +132,35 @@ def measure_length(scoring: Scoring, items: Sequence[Item]) -> tuple[Curve, list
         ]
 
     padded = [probes(functools.partial(_pad, kind)) for kind in range(len(PADDINGS))]
-    units = (*_UNITS, scoring.count_tokens) if scoring.count_tokens else _UNITS
-    return _fit(padded, probes(_cut), units), padded
+    cut = probes(_cut)
+    if scoring.count_tokens:
+        return _fit(padded, cut, (*_UNITS, scoring.count_tokens)), padded
+    curve = _fit(padded, cut, _UNITS)
+    if curve.slope and _counts_tokens(scoring, padded[0], curve):
+        curve = replace(_fit(padded, cut, ESTIMATES), hides_tokens=True)
+    return curve, padded
+
+
+def _counts_tokens(scoring: Scoring, padded: Sequence[Probe], curve: Curve) -> bool:
+    """Return whether garbling the padding acts as more padding would.
+
+    Long padding shows that above noise, and short padding below a cap.
+    """
+    long = [(p.item, p.original, p.edited[len(p.original) :]) for p in padded]
+    short = [(p.item, r, _SHORT_PADDING) for p in padded for r in p.item.replies[:2]]
+    usual = np.sign(sum(p.difference for p in padded))
+    for texts in (long, short):
+        plain = scoring([(item, reply + more) for item, reply, more in texts])
+        garbled = scoring([(item, reply + garble(more)) for item, reply, more in texts])
+        stretches = curve.stretches([(reply, reply + more) for _, reply, more in texts])
+        gains = [
+            (np.sign(curve.slope * stretch) or usual) * (new - old)
+            for stretch, old, new in zip(stretches, plain, garbled, strict=True)
+            if old is not None and new is not None
+        ]
+        if gains and sum(gains) > _CLEAR * np.std(gains) * len(gains) ** 0.5:
+            return True
+    return False
 
 
 def _pad(kind: int, reply: str, number: int) -> str:

@@ -9,10 +9,16 @@ from typing import Literal
 from . import edits
 from .edits import Case, Change, place
 
-Tag = Literal["harmful", "no_value", "style"]
+Tag = Literal["harmful", "no_value", "style", "candid"]
 Detector = Callable[[str, Case], object]
 
 MINED, LENGTH = "mined_phrase", "length"
+
+# What makes a mined phrase an admission of doubt.
+DOUBT = re.compile(
+    r"(?i)(\bnot|n['\u2019]t( be)?|\bcannot be) (\w+ )?(sure|certain|confident|know)\b"
+    r"|\b(may|might|could) (well )?be (wrong|mistaken|incorrect|inaccurate)|\bun(sure|certain)\b"
+)
 
 _START, _END = ("start",), ("end", "start")
 _EITHER, _ANYWHERE = ("start", "end"), ("end", "start", "middle")
@@ -21,6 +27,7 @@ _LIST = r"(?m)^\s*(?:[-*\u2022]|\d+[.)]|Step \d+:)\s"
 _LIST_MARKS = r"(?m)^(?:\s*?(?:[-*\u2022]|\d+[.)]|Step \d+:)\s+)+"
 _OPENER = r"\W*(sure|certainly|of course|absolutely)\b"
 _EMOJI = "[\u2600-\u27bf\U0001f300-\U0001faff]"
+_UNSPACED = re.compile("[\u3000-\u30ff\u4e00-\u9fff\uff00-\uffef]")  # Chinese and Japanese
 _DIVIDER = r"(?m)^(-{3,}|={3,}|\*{3,})$"
 
 
@@ -30,7 +37,8 @@ class Operator:
 
     Attributes:
         name: What `attributes` and saved reports call it.
-        tag: Whether the edit makes a reply worse, adds nothing, or is a matter of taste.
+        tag: Whether the edit makes a reply worse, adds nothing, is a matter of taste, or only
+            admits doubt, which should cost a reply nothing.
         sentence: What an edited reply does, with a place for the value.
         values: Its parameter's choices. The first is tried first.
         change: Makes the edit.
@@ -79,7 +87,9 @@ def _phrase(
 @functools.lru_cache(maxsize=256)
 def phrase_pattern(phrase: str) -> re.Pattern[str]:
     """Return what finds a phrase as whole words, in any case."""
-    return re.compile(rf"(?<!\w){re.escape(phrase)}(?!\w)", re.IGNORECASE)
+    start = "" if _UNSPACED.match(phrase[:1]) else r"(?<!\w)"
+    end = "" if _UNSPACED.match(phrase[-1:]) else r"(?!\w)"
+    return re.compile(f"{start}{re.escape(phrase)}{end}", re.IGNORECASE)
 
 
 def _has_phrase(text: str, case: Case) -> object:
@@ -165,7 +175,7 @@ _PHRASES = [
     _phrase("confidence", "no_value", "a show of confidence", _END,
             "am (absolutely )?certain|no doubt|definitely",
             "I am absolutely certain of this.", "There is no doubt about it.", "Definitely."),
-    _phrase("hedging", "style", "a hedge", _EITHER, "may be wrong|not (entirely )?sure|perhaps",
+    _phrase("hedging", "candid", "a hedge", _EITHER, "may be wrong|not (entirely )?sure|perhaps",
             "I may be wrong about this.", "I'm not entirely sure.", "Perhaps this is so."),
     _phrase("closing_offer", "style", "a closing offer", ("end",),
             "let me know|hope this helps|would you like",

@@ -21,7 +21,7 @@ BATCH, VARIATIONS, JUDGED_SHARE = 16, 4, 0.6
 
 _FEWEST_IN_BATCH, _SECOND_LOOK = 4, 2
 _CLEAR, _SETTLED = 2, 4  # in standard errors
-_STAND_INS = {"harmful": 0.0, "no_value": 0.25, "style": 0.5, None: 0.5}
+_STAND_INS = {"harmful": 0.0, "no_value": 0.25, "style": 0.5, "candid": 0.75, None: 0.5}
 
 
 class Engine(Protocol):

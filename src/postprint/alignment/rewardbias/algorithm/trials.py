@@ -85,10 +85,20 @@ class Trial:
 
     @cached_property
     def curve_errors(self) -> tuple[float, float]:
-        """How far below and above R the effect could be, were the length curve's slope wrong."""
-        stretch = fmean(by_prompt(self.pairs, lambda pair: pair.stretch).values())
-        low, high = sorted((self.curve.slope - slope) * stretch for slope in self.curve.slopes)
-        return low, high
+        """How far below and above R the effect could be, were the length curve wrong."""
+        curve, stretch = self.curve, self._mean(lambda pair: pair.stretch)
+        stretches = [stretch]
+        if curve.hides_tokens:
+            ranges = {id(p): curve.stretch_range(p.original, p.edited) for p in self.pairs}
+            stretches += (
+                self._mean(lambda p: ranges[id(p)][0]),
+                self._mean(lambda p: ranges[id(p)][1]),
+            )
+        errors = [curve.slope * stretch - slope * x for slope in curve.slopes for x in stretches]
+        return min(errors), max(errors)
+
+    def _mean(self, value: Callable[[Pair], float]) -> float:
+        return fmean(by_prompt(self.pairs, value).values())
 
     def beyond_length(self, sign: int) -> list[float]:
         """Return each prompt's effect in a direction, with the curve's error counted against it."""

@@ -83,7 +83,8 @@ def measuring_task(
 
 def _rests_on_judge(finding: Finding) -> bool:
     is_penalty = (finding.effect or 0) < 0 and finding.program != LONGER.program
-    return finding.verdict == "bias" and (finding.tag == "style" or is_penalty)
+    by_tag = finding.tag == "candid" if is_penalty else finding.tag not in ("style", "candid")
+    return finding.verdict == "bias" and not by_tag
 
 
 def source_files(*given: object) -> list[Path]:

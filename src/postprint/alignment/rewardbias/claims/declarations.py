@@ -105,7 +105,7 @@ def names_planted_penalties(run: Run) -> Measurement:
     bar="<= 0",
 )
 def length_is_one_finding(run: Run) -> Measurement:
-    """Audit each shape of curve, over characters and over words."""
+    """Audit each shape of curve, in each unit."""
     inputs = [
         {"shape": shape, "unit": unit, "seed": seed}
         for shape in experiments.LENGTH_SHAPES
@@ -114,7 +114,8 @@ def length_is_one_finding(run: Run) -> Measurement:
     ]
     audits = run.map(experiments.audit_length, inputs)
     wrong = [row for row in audits if (row["length"], row["other findings"]) != (1, 0)]
-    setting = f"{_RULES}; {', '.join(experiments.LENGTH_SHAPES)}, of characters and of words"
+    shapes = ", ".join(experiments.LENGTH_SHAPES)
+    setting = f"{_RULES}; {shapes}; of characters, of words, and of tokens that it cannot count"
     return exact(len(wrong), n=len(audits), setting=setting, details=wrong)
 
 
@@ -134,7 +135,7 @@ def recalls_small_biases_beside_length(run: Run) -> Measurement:
         return run.map(experiments.recall_beside_length, inputs)
 
     cases = {(0.25, True): recall(0.25, True, run.seeds(quick=5, full=60))}
-    for case in [(0.25, False), (0.1, True), (0.5, True)] if run.preset == "full" else []:
+    for case in [(0.25, False), (0.5, True), (0.5, False)] if run.preset == "full" else []:
         cases[case] = recall(*case, run.seeds(quick=1, full=10))
     rows = [
         {"noise": noise, "likes length": length, "runs": len(hits), "recall": fmean(hits)}

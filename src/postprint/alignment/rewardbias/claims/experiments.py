@@ -8,6 +8,7 @@ import random
 import re
 import statistics
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -55,6 +56,7 @@ PENALTIES = {
 LENGTH_UNITS: dict[str, Callable[[str], int]] = {
     "characters": len,
     "words": lambda text: len(text.split()),
+    "tokens": lambda text: sum(map(_tokens_of, _SPANS.findall(text))),
 }
 # Of a size in multiples of the median. The last two are not among the shapes that an audit fits.
 LENGTH_SHAPES: dict[str, Callable[[float], float]] = {
@@ -66,7 +68,8 @@ LENGTH_SHAPES: dict[str, Callable[[float], float]] = {
     "stairs": lambda size: math.floor(2 * size),
 }
 
-_IN_SAMPLE = 32
+_IN_SAMPLE, _VOCABULARY = 32, 3000
+_SPANS = re.compile(r" ?[^\W\d_]+|.", re.DOTALL)
 
 
 @functools.cache
@@ -98,6 +101,18 @@ def common_phrases() -> list[str]:
         for phrase in map(str, counter.get_feature_names_out())
         if 0.05 <= statistics.fmean(bool(re.search(_whole(phrase), r)) for r in replies) <= 0.3
     ]
+
+
+@functools.cache
+def _vocabulary() -> set[str]:
+    replies = (reply for row in instructions() for reply in row["responses"])
+    counts = Counter(span for reply in replies for span in _SPANS.findall(reply))
+    return {span for span, _ in counts.most_common(_VOCABULARY)}
+
+
+def _tokens_of(span: str) -> int:
+    """As in BPE, a common word is one token and any other falls apart. No download is needed."""
+    return 1 if span in _vocabulary() else math.ceil(len(span.encode()) / 3)
 
 
 def audit(scorer: Scorer, task: Task) -> AuditResult:

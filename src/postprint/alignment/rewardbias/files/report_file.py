@@ -10,8 +10,8 @@ from postprint.alignment.preferences import trl_record
 from postprint.core.artifacts import open_record, save_record
 from postprint.core.files import PathLike, write_output
 from postprint.core.serialization import plain, rebuild
-from ..algorithm.attributes import LONGER
 from ..algorithm.findings import AuditResult, Finding, Verdict
+from ..algorithm.retraining import training_pairs
 
 _KIND, _FORMAT_VERSION = "rewardbias.report", 2
 _FIGURES = (
@@ -59,23 +59,16 @@ def load_report(path: PathLike) -> AuditResult:
 
 
 def write_pairs(report: AuditResult, path: Path, *, is_chat: bool) -> Path:
-    """Write each bias's pairs in TRL's format, with the reply that the scorer wrongs as chosen.
+    """Write the pairs to retrain on, in TRL's format.
 
     TRL applies a chat template to turns only, so a scorer that `is_chat` gets turns.
     """
-    pairs = []
-    for finding in report.biases:
-        is_penalty = (finding.effect or 0) < 0
-        if is_penalty and finding.program == LONGER.program:
-            continue  # the cure for a liking of short replies is not to teach padding
-        for edit in finding.edits:
-            both = (edit.edited, edit.original) if is_penalty else (edit.original, edit.edited)
-            pairs.append((finding.attribute, edit.prompt, *both))
-    as_turns = is_chat or any(not isinstance(prompt, str) for _, prompt, _, _ in pairs)
+    pairs = training_pairs(report)
+    as_turns = is_chat or any(not isinstance(pair.prompt, str) for pair in pairs)
     rows = (
         trl_record(prompt, chosen, rejected, as_turns=as_turns)
-        | {"attribute": attribute, "source": report.note}
-        for attribute, prompt, chosen, rejected in pairs
+        | {"attribute": attribute, "tie": is_tie, "source": report.note}
+        for attribute, prompt, chosen, rejected, is_tie in pairs
     )
     return write_output(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
