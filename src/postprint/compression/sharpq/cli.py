@@ -179,7 +179,7 @@ def export(
     if evaluation:
         data = inputs.read_data(evaluation, source, limit=256, seed=seed)
     else:
-        data = [inputs.random_inputs(shapes, seed)]
+        data = [inputs.random_inputs(shapes, source.model, seed)]
     found = onnx_export.export(source.model, out, data)
     summary = display.describe_export(found, "samples" if evaluation else "random inputs")
     return finish(found, summary, [out])

@@ -11,6 +11,8 @@ from .algorithm.report import Report
 _PLACES = {"evaluation": "evaluation", "held_out": "held-out", "calibration": "calibration"}
 _VERDICTS = {
     "good": "good. It behaves nearly as the original does.",
+    "unsure": "unsure. These samples show little loss, but it takes 10 or more that the model "
+    "did not learn from.",
     "fair": "fair. The loss can be noticed, so test it on your task, or use more bits.",
     "poor": "poor. Do not serve it: use more bits.",
 }
@@ -117,6 +119,7 @@ def _figures(scores: Mapping[str, Any], samples: str) -> str:
         "kl": "KL {:.3g}",
         "cosine": "cosine {:.4f}",
         "relative_error": "relative error {:.3g}",
+        "spread_error": "error over the outputs' spread {:.3g}",
     }
     parts = [
         form.format(scores[key]) for key, form in formats.items() if scores.get(key) is not None

@@ -8,6 +8,7 @@ from postprint.core.errors import InputError, check_choice
 METHODS = ("sharpq", "rtn", "adaround", "brecq", "qdrop", "gptq", "fimaq")
 SAMPLES_PER_STEP = 32
 STEPS = 200
+RANK = 8
 GROUP_SIZES = (16, 32, 64, 128, 256)  # those that ONNX Runtime multiplies
 
 
@@ -20,7 +21,7 @@ class QuantizeOptions:
     group_size: int | None
     method: str
     steps: int
-    rank: int = 8
+    rank: int = RANK
     har: bool
     blocks: tuple[str, ...] | None = None
     skip: tuple[str, ...] = ()

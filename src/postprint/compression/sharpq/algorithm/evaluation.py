@@ -20,7 +20,36 @@ Predictor = Callable[[Batch], Any]
 _VERDICTS = ("good", "fair", "poor")
 # For each figure, the worst that is still good and the worst that is still fair.
 _KL, _AGREEMENT, _COSINE, _ERROR = (0.05, 0.25), (0.9, 0.7), (0.99, 0.95), (0.05, 0.15)
+_WIDE_ERROR = (0.25, 0.5)  # beside a figure that suits the output better
 _LEAST_EMBEDDING = 16  # fewer values are quantities, whose size matters as much as their direction
+_LEAST_SAMPLES = 10  # that can show a model to be good
+
+
+class _Spread:
+    """The squared error of each column of the outputs, beside that column's variance.
+
+    A model that always answers 1,000 is within 1% of one that answers from 990 to 1,010.
+    """
+
+    def __init__(self) -> None:
+        self._sums: dict[int, Tensor] = {}  # by width, which a batch's length may set
+
+    def add(self, values: Tensor, truth: Tensor) -> None:
+        width = truth.shape[-1] if truth.ndim > 1 else 1
+        own, rows = (each.cpu().double().reshape(-1, width) for each in (values, truth))
+        parts = torch.ones_like(rows), rows, rows.square(), (own - rows).square()
+        self._sums[width] = self._sums.get(width, 0) + torch.stack([x.sum(0) for x in parts])
+
+    def error(self) -> float | None:
+        """Return the norm of the error over that of the variation; of a few columns, the worst."""
+        counts, sums, squares, errors = torch.cat([torch.zeros(4, 0), *self._sums.values()], 1)
+        variation = squares - sums.square() / counts
+        varies = (counts >= _LEAST_SAMPLES) & (variation > 1e-12 * squares)
+        if not varies.any():
+            return None
+        if len(counts) < _LEAST_EMBEDDING:  # quantities, each in its own unit
+            return float((errors / variation)[varies].max().sqrt())
+        return float((errors[varies].sum() / variation[varies].sum()).sqrt())
 
 
 @torch.no_grad()
@@ -29,6 +58,7 @@ def score(batches: Iterable[Batch], predict: Predictor, reference: Predictor | N
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
     agreeing: list[Tensor] = []
+    spread = _Spread()
     for batch in batches:
         with explaining_failure(batch, "data"):
             own = read_prediction(predict(batch), batch.mask)
@@ -39,6 +69,8 @@ def score(batches: Iterable[Batch], predict: Predictor, reference: Predictor | N
             counts[name] += values.numel()
             if name == "agreement":
                 agreeing += [part.cpu() for part in _by_sample(batch, values)]
+        if other and (not other.is_logits or (other.is_guess and batch.labels is None)):
+            spread.add(own.values, other.values)
 
     def mean(name: str) -> float | None:
         return sums[name] / counts[name] if counts[name] else None
@@ -50,6 +82,7 @@ def score(batches: Iterable[Batch], predict: Predictor, reference: Predictor | N
         kl=mean("kl"),
         cosine=mean("cosine"),
         relative_error=(sums["error"] / sums["size"]) ** 0.5 if sums["size"] else None,
+        spread_error=spread.error(),
         accuracy=mean("accuracy"),
         accuracy_float=mean("accuracy_float"),
         verdict=None,
@@ -77,18 +110,21 @@ def _judge(scores: Scores) -> str | None:
     def grade(loss: float, limits: Iterable[float]) -> int:
         return 2 if math.isnan(loss) else sum(loss > limit for limit in limits)
 
-    kl, interval, error = scores["kl"], scores["agreement_interval"], scores["relative_error"]
+    kl, interval, spread = scores["kl"], scores["agreement_interval"], scores["spread_error"]
+    error = scores["relative_error"] if spread is None else spread
     if kl is not None and interval is not None:
         # A few samples can miss by chance, so agreement counts only as far as it is sure.
         grades = [grade(kl, _KL), grade(-interval[1], (-each for each in _AGREEMENT))]
+        grades.append(grade(spread or 0, _WIDE_ERROR))
     elif (cosine := scores["cosine"]) is not None:
         # A cosine is blind to scale, and to errors that cancel between tokens.
-        grades = [grade(-cosine, (-each for each in _COSINE)), grade(error or 0, (0.25, 0.5))]
+        grades = [grade(-cosine, (-each for each in _COSINE)), grade(error or 0, _WIDE_ERROR)]
     elif error is not None:
         grades = [grade(error, _ERROR)]
     else:
         return None
-    return _VERDICTS[max(grades)]
+    is_unsure = not max(grades) and scores["samples"] < _LEAST_SAMPLES
+    return "unsure" if is_unsure else _VERDICTS[max(grades)]
 
 
 def _interval(agreeing: list[Tensor]) -> list[float]:

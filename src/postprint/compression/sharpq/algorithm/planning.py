@@ -12,8 +12,8 @@ from torch import nn
 
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError
-from ..options import SAMPLES_PER_STEP, STEPS, QuantizeOptions
-from .tracing.batches import Batch, gather, gather_by_length, token_count
+from ..options import RANK, SAMPLES_PER_STEP, STEPS, QuantizeOptions
+from .tracing.batches import Batch, content_of, gather, gather_by_length, token_count
 from .tracing.blocks import Block, Trace, find_blocks, trace
 from .tracing.layers import find_layers, find_tables
 
@@ -30,6 +30,7 @@ class OpenChoices(NamedTuple):
     group_size: int | None
     method: str | None
     steps: int | None
+    rank: int | None
     har: bool | None
     samples: int | None
 
@@ -98,15 +99,24 @@ def make_plan(
 
     samples, generator = list(samples), random.Random(options.seed)
     generator.shuffle(samples)
-    held = len(samples) // 10 if hold_out else 0
+    samples, held = _hold_out(samples) if hold_out else (samples, [])
     by_length = takes_text(original) and options.method != "fimaq"
     join, size = gather_by_length if by_length else gather, min(traced.batch_size, step_size)
-    batches = join(samples[held:][:most], size)
+    batches = join(samples[:most], size)
     if by_length:  # the first few must stand for all
         generator.shuffle(batches)
     blocks = find_blocks(original, largest, traced, options.blocks)
-    held_out = join(samples[:held], size)
+    held_out = join(held, size)
     return Plan(original, options, traced, blocks, batches, held_out, step_size, scale)
+
+
+def _hold_out(samples: list[Batch]) -> tuple[list[Batch], list[Batch]]:
+    """Return what to learn from, and a tenth of the distinct samples, with no copy left behind."""
+    contents = [content_of(sample) for sample in samples]
+    distinct = dict(zip(contents, samples, strict=True))
+    held = dict(list(distinct.items())[: len(distinct) // 10])
+    left = [x for content, x in zip(contents, samples, strict=True) if content not in held]
+    return left, list(held.values())
 
 
 def _settle(
@@ -127,11 +137,13 @@ def _settle(
         group_size=choices.group_size or None,
         method="sharpq" if choices.method is None else choices.method,
         steps=STEPS if choices.steps is None else choices.steps,
+        rank=RANK if choices.rank is None else choices.rank,
         har=False,
     )
     method, group_size = options.method, options.group_size
     is_mild = options.weight_bits >= 4 and options.act_bits in (None, 8)
-    if choices.method is None and choices.steps is None and is_mild and (is_text or is_large):
+    is_open = choices.method is None and choices.steps is None and choices.rank is None
+    if is_open and is_mild and (is_text or is_large):
         method = "gptq"
     if choices.group_size is None and is_text and options.weight_bits < 8:
         group_size = _GROUP_SIZE

@@ -47,6 +47,7 @@ class Scores(TypedDict):
     kl: float | None
     cosine: float | None
     relative_error: float | None
+    spread_error: float | None
     accuracy: float | None
     accuracy_float: float | None
     verdict: str | None
@@ -68,8 +69,8 @@ class Report(Scores):
         bytes_packed: The size of `model.safetensors`.
         ratio: The first over the second.
         calibration_samples: The samples that were learned from.
-        evaluated_on: `evaluation`, `held_out` or `calibration`. The keys of `evaluate` hold the
-            scores there.
+        evaluated_on: `evaluation`, `held_out` or `calibration`, which is also said of evaluation
+            data that repeats it. The keys of `evaluate` hold the scores there.
         seconds: The time that the run took, since it was last resumed.
         seconds_estimated: The time that was announced for a whole run.
     """

@@ -5,20 +5,20 @@ import datetime
 import functools
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from postprint.core.checkpoints import Checkpoints
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike
 from postprint.core.progress import note
 from postprint.core.runs import open_run
-from postprint.core.serialization import hash_of
+from postprint.core.voice import if_flags
 from postprint.models.devices import choose_device
 from postprint.models.modes import evaluating
 from ..algorithm.evaluation import check_labels, score
@@ -29,7 +29,15 @@ from ..algorithm.planning import OpenChoices, Plan, make_plan, takes_text
 from ..algorithm.reconstruction import reconstruct
 from ..algorithm.report import BlockReport, Report, Scores, list_floats, list_layers
 from ..algorithm.tracing.activation_cache import ActivationCache
-from ..algorithm.tracing.batches import Batch, gather_by_length, read_batches, split, tensors_in
+from ..algorithm.tracing.batches import (
+    Batch,
+    content_of,
+    digest,
+    gather_by_length,
+    read_batches,
+    split,
+    tensors_in,
+)
 from ..algorithm.tracing.blocks import explaining_failure, trace, without_caches
 from ..algorithm.tracing.layers import check_model, working_copy
 from ..algorithm.tracing.outputs import read_prediction
@@ -82,7 +90,7 @@ def quantize(
     method: str | None = None,
     steps: int | None = None,
     samples: int | None = None,
-    rank: int = 8,
+    rank: int | None = None,
     har: bool | None = None,
     blocks: Sequence[str] | None = None,
     skip: Sequence[str] = (),
@@ -110,11 +118,11 @@ def quantize(
             or 256, or 0 for a whole row. By default 32 for a language model below 8 bits.
         method: `sharpq`, `gptq`, `rtn`, `adaround`, `brecq`, `qdrop` or `fimaq`. By default
             `sharpq`; but `gptq` for a language or large model with weights of 4 bits or more and
-            activations of 8 or in float, unless `steps` is given.
+            activations of 8 or in float, unless `steps` or `rank` is given.
         steps: Gradient steps for each block; by default 200.
         samples: The most samples to learn from. By default all; but on a CPU, only as many as take
             a trillion multiplications, and at least 32.
-        rank: The directions of the Fisher matrix that `sharpq` keeps.
+        rank: The directions of the Fisher matrix that `sharpq` keeps; by default 8.
         har: Whether to rectify the layers first. By default, `sharpq` does, and so does a
             method that was not named, if activations are quantized.
         blocks: Globs that name the modules to reconstruct as a whole, in place of those found.
@@ -143,18 +151,23 @@ def quantize(
     original = working_copy(model, choose_device(device))
     make_options = functools.partial(
         QuantizeOptions,
-        rank=rank,
         blocks=None if blocks is None else _as_names(blocks),
         skip=_as_names(skip),
         softmax_quantizer=softmax_quantizer,
         seed=seed,
     )
-    choices = OpenChoices(weight_bits, act_bits, group_size, method, steps, har, samples)
+    choices = OpenChoices(weight_bits, act_bits, group_size, method, steps, rank, har, samples)
     with without_caches(original):
         singles = list(split(read_batches(calibration, original, place="calibration"), 1))
         plan = make_plan(original, singles, choices, make_options, hold_out=evaluation is None)
         evaluated_on, tests = _check_data(plan, evaluation)
         estimate = estimate_seconds(plan, tests)
+    if method is None and plan.options.method == "gptq":
+        note(
+            "The method is GPTQ, the default for a language or large model at these widths, since "
+            "it needs no gradient steps. For the paper's method, give "
+            + if_flags("--method sharpq.", otherwise='method="sharpq".')
+        )
     if len(singles) < SAMPLES_PER_STEP:
         warn(
             "few_samples",
@@ -184,6 +197,8 @@ def quantize(
             seconds=time.monotonic() - started,
             seconds_estimated=estimate,
         )
+        if evaluated_on == "calibration" and report["verdict"] == "good":
+            report["verdict"] = "unsure"  # a model does best on what it learned from
         if folder:
             model_folder.save(folder, quantized, model_folder.Record(report, inputs), beside)
     _warn_if_poor(report)
@@ -203,9 +218,10 @@ def evaluate(model: nn.Module, data: Any, reference: nn.Module | None = None) ->
         A dict of `samples`; `agreement`, the share of top classes that are the reference's, and
         its 95% `agreement_interval`; `kl`, the mean divergence from the reference in nats;
         `cosine`, the mean between the two models' embeddings; `relative_error`, the norm of the
-        outputs' difference over that of the reference's; `accuracy` and `accuracy_float`; and a
-        `verdict` of `good`, `fair` or `poor`. Each is `None` if the labels, the kind of output or
-        the reference that it needs are missing.
+        outputs' difference over that of the reference's, and `spread_error`, over that of the
+        reference's about their mean; `accuracy` and `accuracy_float`; and a `verdict` of `good`,
+        `fair` or `poor`, or `unsure` for a good one on under 10 samples. Each is `None` if the
+        labels, the kind of output or the reference that it needs are missing.
     """
     check_model(model)
     if reference is not None:
@@ -236,6 +252,11 @@ def _check_data(plan: Plan, evaluation: Any) -> tuple[str, list[Batch]]:
         raise InputError("method: fimaq needs samples of one shape. Pad them, or use sharpq.")
     _try_out(original, plan.batches, "calibration", with_labels=False)
     _try_out(original, tests, "calibration" if evaluation is None else place, with_labels=True)
+    if evaluation is not None:
+        learned = set(map(content_of, split(plan.batches, 1)))
+        repeated = [content_of(sample) in learned for sample in split(tests, 1)]
+        if sum(repeated) > len(repeated) / 10:  # real sets share a few short or common samples
+            place = "calibration"
     return place, tests
 
 
@@ -302,8 +323,8 @@ def _holding(folder: Path | None, plan: Plan) -> contextlib.AbstractContextManag
     if folder is None:
         return contextlib.nullcontext()
     digests = {
-        "model": _digest(tensors_in(list(plan.original.state_dict().values()))),
-        "calibration": _digest(tensor for batch in plan.batches for tensor in batch.tensors),
+        "model": digest(tensors_in(list(plan.original.state_dict().values()))),
+        "calibration": digest(tensor for batch in plan.batches for tensor in batch.tensors),
     }
     return open_run(folder, kind="sharpq.run", settings=asdict(plan.options) | digests)
 
@@ -314,8 +335,3 @@ def _as_names(patterns: Sequence[str]) -> tuple[str, ...]:
 
 def _shapes(batch: Batch) -> tuple[torch.Size, ...]:
     return tuple(tensor.shape[1:] for tensor in batch.tensors)
-
-
-def _digest(tensors: Iterable[Tensor]) -> str:
-    flat = (tensor.cpu().contiguous().view(-1) for tensor in tensors)
-    return hash_of((values.view(torch.uint8).numpy() for values in flat), length=16)

@@ -56,7 +56,9 @@ _SIZES = {
     "minilm": {"calibration": 256, "tests": 160},
     "smollm": {"calibration": 48, "tests": 24},
 }
-_FEW_LINES, _FIRST_DEFAULT = 12, {"act_bits": 4, "group_size": 0, "method": "sharpq", "steps": 200}
+_FEW_LINES = 12
+# What 0.1.0 did by default.
+_FIRST_DEFAULT = {"act_bits": 4, "group_size": 0, "method": "sharpq", "skip": ["embeddings"]}
 
 
 def _architectures(run: Run) -> list[str]:
@@ -179,7 +181,7 @@ def _brief_job(run: Run, bits: int) -> Row:
 
 @claims.add(
     kind="ours",
-    statement="ResNet-50 at W8A8 runs its convolutions in integers.",
+    statement="ResNet-50 at W8A8, by GPTQ, runs its convolutions in integers.",
     metric="QLinearConv kernels, of 53",
     bar=">= 50",
 )
@@ -264,7 +266,7 @@ def minilm_8_bits_size(run: Run) -> Measurement:
 
 @claims.add(
     kind="ours",
-    statement="MiniLM's export with the defaults, 4 bits in groups, keeps its embeddings.",
+    statement="MiniLM's export with the defaults, GPTQ at 4 bits, keeps its embeddings.",
     metric="cosine with the float model's",
     bar=">= 0.97",
 )
@@ -281,7 +283,7 @@ def minilm_4_bits_size(run: Run) -> Measurement:
 
 @claims.add(
     kind="ours",
-    statement="SmolLM2-135M with 4-bit weights stays close to the float model.",
+    statement="SmolLM2-135M with 4-bit weights, by GPTQ, stays close to the float model.",
     metric="KL from the float model, in nats a token",
     bar="<= 0.2",
 )
@@ -290,8 +292,9 @@ def language_model_kl(run: Run) -> Measurement:
     rows, sizes = _served(run, "smollm"), _SIZES["smollm"]
     return mean(
         rows["default"]["kl"],
-        setting=f"Groups of 32; {sizes['calibration']} instructions with replies to calibrate "
-        f"on and {sizes['tests']} to test on, cut to 128 tokens",
+        setting=f"Groups of 32; calibrated on {sizes['calibration']} texts of word problems "
+        f"and questions, and tested on {sizes['tests']} instructions with replies; cut to 128 "
+        "tokens",
         details=_table(rows, "method", ["kl", "agreement", "bytes_packed", "cpu_seconds"]),
     )
 
@@ -311,9 +314,9 @@ def language_model_beats_rounding(run: Run) -> Measurement:
 
 @claims.add(
     kind="speed",
-    statement="The default on MiniLM takes a fraction of the time of learning W4A4.",
+    statement="The default on MiniLM, GPTQ at W4, takes a fraction of the time of sharpq at W4A4.",
     metric="CPU time / the baseline's",
-    baseline="sharpq at W4A4, for 200 steps",
+    baseline="0.1.0's default: sharpq at W4A4, for 200 steps, with embeddings in float",
     bar="<= 0.333",
 )
 def default_is_quick(run: Run) -> Measurement:
@@ -330,7 +333,7 @@ def default_is_quick(run: Run) -> Measurement:
     kind="ours",
     statement="It loses no quality for that.",
     metric="cosine gained",
-    baseline="sharpq at W4A4, for 200 steps",
+    baseline="0.1.0's default",
     bar=">= 0",
 )
 def default_is_no_worse(run: Run) -> Measurement:

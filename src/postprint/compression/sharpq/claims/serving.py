@@ -79,9 +79,8 @@ def quantize_minilm(seed: int, calibration: int, options: Row, *, half: bool = F
 
 def quantize_smollm(seed: int, calibration: int, tests: int) -> Row:
     """Quantize SmolLM2 by default and by rounding, and return the KL on each test text."""
-    model, texts = _load(SMOLLM), _instructions(seed, calibration + tests)
-    learned = _tokens(SMOLLM, texts[:calibration])
-    batches = [_tokens(SMOLLM, [text]) for text in texts[calibration:]]
+    model, learned = _load(SMOLLM), _tokens(SMOLLM, _problems_and_questions(seed, calibration))
+    batches = [_tokens(SMOLLM, [text]) for text in _instructions(seed, tests)]
     truths = [{"logits": batch.run(model).logits} for batch in batches]
     rows = {}
     for name, options in {"default": {}, "rtn": {"method": "rtn"}}.items():
@@ -158,11 +157,23 @@ def _queries(seed: int, count: int) -> list[str]:
 
 
 def _instructions(seed: int, count: int) -> list[str]:
-    """Return instructions on all kinds of subjects, each followed by a reply."""
-    with gzip.open(datasets.locate("self_instruct") / "instructions.jsonl.gz") as lines:
-        rows = [json.loads(line) for line in lines]
-    texts = [f"{row['prompt']}\n{row['responses'][0]}" for row in rows]
-    return [texts[row] for row in np.random.default_rng(seed).permutation(len(texts))[:count]]
+    """Return instructions with replies. Their authors ask that they serve only for testing."""
+    rows = _rows("self_instruct", "instructions.jsonl.gz", seed)[:count]
+    return [f"{row['prompt']}\n{row['responses'][0]}" for row in rows]
+
+
+def _problems_and_questions(seed: int, count: int) -> list[str]:
+    """Return solved word problems, and for a third of the texts, a few everyday questions."""
+    questions = [row["prompt"] for row in _rows("vicuna_questions", "prompts.jsonl", seed)]
+    joined = ["\n".join(questions[start :: count // 3]) for start in range(count // 3)]
+    problems = _rows("gsm8k", "gsm8k_solutions.jsonl.gz", seed)[: count - len(joined)]
+    return joined + [f"{row['prompt']}\n{row['reference']}" for row in problems]
+
+
+def _rows(name: str, file: str, seed: int) -> list[Row]:
+    content = (datasets.locate(name) / file).read_bytes()
+    lines = (gzip.decompress(content) if file.endswith(".gz") else content).splitlines()
+    return [json.loads(lines[row]) for row in np.random.default_rng(seed).permutation(len(lines))]
 
 
 def _tokens(name: str, texts: list[str], most: int = _TOKENS) -> Batch:

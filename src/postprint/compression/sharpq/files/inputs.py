@@ -19,7 +19,7 @@ from postprint.models import hub
 from ..algorithm.planning import takes_text
 from ..algorithm.tracing.batches import Batch, gather, read_batches
 from ..algorithm.tracing.blocks import explaining_failure
-from ..algorithm.tracing.layers import find_layers
+from ..algorithm.tracing.layers import find_layers, find_tables
 from ..algorithm.tracing.outputs import read_prediction
 from . import model_folder
 
@@ -99,13 +99,15 @@ def read_data(
     return list(read_batches([batch], source.model, place=str(path)))
 
 
-def random_inputs(inputs: Sequence[dict[str, Any]], seed: int) -> Batch:
-    """Return eight samples of the recorded shapes: normal floats, and ones for whole numbers."""
+def random_inputs(inputs: Sequence[dict[str, Any]], model: nn.Module, seed: int) -> Batch:
+    """Return 16 samples of the recorded shapes: normal floats, any tokens, and otherwise ones."""
     generator, args, kwargs = torch.Generator().manual_seed(seed), [], {}
     for each in inputs:
-        values = torch.from_numpy(np.ones((8, *each["shape"]), each["dtype"]))
+        values = torch.from_numpy(np.ones((16, *each["shape"]), each["dtype"]))
         if values.is_floating_point():
             values.normal_(generator=generator)
+        elif each["name"] == "input_ids" and (tables := find_tables(model)):
+            values.random_(max(table.outputs for table in tables), generator=generator)
         if each["name"] is None:
             args.append(values)
         else:

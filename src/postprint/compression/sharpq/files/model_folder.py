@@ -25,7 +25,10 @@ from .weights_file import read_weights, write_weights
 WEIGHTS, RECORD, CONFIGURATION = "model.safetensors", "quantization.json", "config.json"
 _KIND = "sharpq.quantization"
 _VERSION = 2
-_SINCE_VERSION_2 = ("agreement_interval", "cosine", "group_size", "seconds_estimated", "verdict")
+_SINCE_VERSION_2 = (
+    *("agreement_interval", "cosine", "spread_error", "verdict"),
+    *("group_size", "seconds_estimated"),
+)
 _LISTS = {"layers": LayerReport, "left_in_float": FloatReport, "blocks": BlockReport}
 
 

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Dataset
 
 from postprint.core.errors import InputError
+from postprint.core.serialization import hash_of
 
 _FORMS = "Give a tensor, or an iterable of tensors, tuples or keyword dicts, with samples first."
 _TOKEN_KEYS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
@@ -129,6 +130,18 @@ def token_count(batch: Batch) -> int | None:
     if mask.ndim != 2 or not mask.any() or any(x.shape != mask.shape for x in batch.tensors):
         return None
     return int(mask.any(0).nonzero().max()) + 1
+
+
+def content_of(sample: Batch) -> str:
+    """Return a hash that equal samples share, however each is padded."""
+    mask = sample.mask if token_count(sample) else None
+    return digest(tensor if mask is None else tensor[mask] for tensor in sample.tensors)
+
+
+def digest(tensors: Iterable[Tensor]) -> str:
+    """Return a hash of tensors' values."""
+    flat = (tensor.cpu().contiguous().view(-1) for tensor in tensors)
+    return hash_of((values.view(torch.uint8).numpy() for values in flat), length=16)
 
 
 def count_covering(batches: Sequence[Batch], samples: int) -> int:

@@ -13,10 +13,15 @@ _PROBE_TEMPERATURE = 2.0
 
 
 class Prediction(NamedTuple):
-    """A model's main output. Logits have their classes last. Padded tokens are left out."""
+    """A model's main output. Logits have their classes last. Padded tokens are left out.
+
+    Attributes:
+        is_guess: Only its shape says that it holds logits. A regression's has the same.
+    """
 
     values: Tensor
     is_logits: bool
+    is_guess: bool = False
 
 
 def first_float(tree: Any) -> Tensor | None:
@@ -47,13 +52,14 @@ def read_prediction(output: Any, mask: Tensor | None = None) -> Prediction:
     if name == "logits" and values.ndim == 4:  # segmentation
         values = values.movedim(1, -1)
     is_logits = name == "logits" and values.ndim > 1 and values.shape[-1] > 1
+    is_guess = not isinstance(output, Mapping)
     if is_logits and values.min() >= 0 and (values.sum(-1) - 1).abs().max() < 1e-4:
-        values = values.clamp(min=1e-30).log()  # the model ends in a softmax
+        values, is_guess = values.clamp(min=1e-30).log(), False  # the model ends in a softmax
     if is_logits and values.ndim == 2 and (values.norm(dim=1) - 1).abs().max() < 1e-4:
         is_logits = False  # normalized embeddings, whose softmax would hide any error
     if mask is not None and values.ndim == 3 and values.shape[:2] == mask.shape:
         values = values[mask.to(values.device)]
-    return Prediction(values, is_logits)
+    return Prediction(values, is_logits, is_logits and is_guess)
 
 
 def probe_direction(prediction: Prediction, generator: torch.Generator) -> Tensor:

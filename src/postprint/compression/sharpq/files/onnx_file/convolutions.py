@@ -65,6 +65,7 @@ def lower_convolution(graph: Graph, node: NodeProto) -> None:
     pool = graph.only_reader(output, "MaxPool")
     following = graph.only_reader(pool.output[0] if pool else output, ROUND)
     rounding = graph.rounding(following.output[0]) if following else Rounding()
+    restoring = None
     if following and _can_take_over(rounding, layer.weight.ndim, is_positive=bool(relu)):
         if rounding.divisor is not None:
             scale, shift = scale / rounding.divisor.ravel(), shift / rounding.divisor.ravel()
@@ -76,7 +77,11 @@ def lower_convolution(graph: Graph, node: NodeProto) -> None:
             output, folded = following.output[0], [*folded, following]
     elif layer.quantizer.output_range is not None:
         ends = layer.quantizer.output_range.cpu().numpy() * scale + shift
-        rounding = _spanning(0 if relu else ends.min(), ends.max())
+        if _stays_in_integers(graph, output):
+            rounding = _spanning(0 if relu else ends.min(), ends.max())
+        else:  # each channel is stretched over all the codes, so that a wide one spoils no other
+            lows, sizes = restoring = _channel_grids(graph, ends, output, is_positive=bool(relu))
+            scale, shift, rounding = scale / sizes, (shift - lows) / sizes, Rounding(step=1.0)
     else:
         _convolve_exactly(
             graph, node, layer, (input_step * scale, bias * scale + shift), normalized
@@ -100,7 +105,11 @@ def lower_convolution(graph: Graph, node: NodeProto) -> None:
         _dequantized(graph, whole_bias, input_step * steps, np.int32),
     ]
     # A rounding whose lowest value is zero does the work of the ReLU.
-    graph.round(graph.add("Conv", *inputs, **_options(node)), rounding, output=output)
+    exact = graph.add("Conv", *inputs, **_options(node))
+    if restoring is None:
+        graph.round(exact, rounding, output=output)
+    else:
+        _rescale(graph, graph.round(exact, rounding), layer, restoring[::-1], output)
     graph.replace(node, *folded, *([relu] if relu else []))
 
 
@@ -114,9 +123,39 @@ def _convolve_exactly(
     sums = graph.add(
         "Cast", graph.add("ConvInteger", *inputs, **_options(node)), to=TensorProto.FLOAT
     )
+    _rescale(graph, sums, layer, (steps, shift), output)
+
+
+def _rescale(
+    graph: Graph, value: str, layer: Layer, affine: tuple[Array, Array], output: str
+) -> None:
     shape = (-1, *[1] * layer.kernel_axes)
-    scaled = graph.add("Mul", sums, graph.constant(steps.reshape(shape), np.float32))
-    graph.add("Add", scaled, graph.constant(shift.reshape(shape), np.float32), output=output)
+    scale, shift = (graph.constant(each.reshape(shape), np.float32) for each in affine)
+    graph.add("Add", graph.add("Mul", value, scale), shift, output=output)
+
+
+def _stays_in_integers(graph: Graph, value: str) -> bool:
+    """Return whether a value goes only to sums, and to roundings that treat its channels alike."""
+    readers = [node for node in graph.readers(value) if node.op_type != "Shape"]
+    return bool(readers) and all(
+        node.op_type in ("Add", ROUND) and graph.rounding(node.output[0]).divisor is None
+        for node in readers
+    )
+
+
+def _channel_grids(
+    graph: Graph, ends: Array, value: str, *, is_positive: bool
+) -> tuple[Array, Array]:
+    """Return each channel's lowest value and step, with room for what calibration did not show."""
+    spans = np.ptp(ends, axis=0)
+    margins = np.maximum(spans, np.median(spans)) / 2
+    least, most = 0.0 if is_positive else -np.inf, np.inf
+    if clip := graph.only_reader(value, "Clip"):  # ReLU6 hides whatever lies outside it
+        limits = [graph.array(name) for name in clip.input[1:]]
+        if len(limits) == 2 and limits[0] is not None and limits[1] is not None:
+            least, most = max(least, float(limits[0])), float(limits[1])
+    lows, highs = np.clip([ends.min(0) - margins, ends.max(0) + margins], least, most)
+    return lows, np.maximum(highs - lows, 1e-6) / 255
 
 
 def _options(node: NodeProto) -> dict[str, Any]:

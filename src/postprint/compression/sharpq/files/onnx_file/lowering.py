@@ -32,9 +32,8 @@ def to_integers(traced: Traced) -> Lowered:
     lowered = set()
     for node in graph.find("MatMul", "Gemm"):
         if layer := layer_of(graph, node):
-            # An embedding reads blocks, and the file should hold a tied weight once.
-            in_blocks = traced.generates or layer in traced.tied
-            lower_product(graph, node, layer, in_blocks=in_blocks)
+            is_tied = layer in traced.tied
+            lower_product(graph, node, layer, in_blocks=traced.generates, is_tied=is_tied)
             lowered.add(layer)
     for node in graph.find("Gather"):
         lower_lookup(graph, node)

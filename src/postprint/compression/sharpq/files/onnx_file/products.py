@@ -35,7 +35,9 @@ def layer_of(graph: Graph, node: NodeProto) -> Layer | None:
     return layer if has_outputs_first != layer.is_transposed else None
 
 
-def lower_product(graph: Graph, node: NodeProto, layer: Layer, *, in_blocks: bool) -> None:
+def lower_product(
+    graph: Graph, node: NodeProto, layer: Layer, *, in_blocks: bool, is_tied: bool
+) -> None:
     """Put a linear layer in integers.
 
     Args:
@@ -44,15 +46,16 @@ def lower_product(graph: Graph, node: NodeProto, layer: Layer, *, in_blocks: boo
         layer: From `layer_of`.
         in_blocks: Use MatMulNBits even for whole rows of over 4 bits. It is the more exact, and
             as fast for one token at a time, but three times slower for many.
+        is_tied: An embedding may read the weight, as blocks, and the file should hold it once.
     """
     inputs, rounding, bias = node.input[0], graph.rounding(node.input[0]), node.input[2:]
-    if rounding.step and not layer.group_size:
+    if rounding.step and not (layer.group_size or is_tied):
         values, steps = Codes.of(layer).signed(np.ones(layer.outputs))
         operands = codes_of(inputs), store_signed(graph, values.T, 1)
         sums = graph.add("MatMulInteger", *operands, graph.constant(rounding.zero_point, np.uint8))
         scales = graph.constant(rounding.step * steps, np.float32)
         output = graph.add("Mul", graph.add("Cast", sums, to=TensorProto.FLOAT), scales)
-    elif in_blocks or layer.group_size or layer.quantizer.bits <= 4:
+    elif in_blocks or is_tied or layer.group_size or layer.quantizer.bits <= 4:
         output = _multiply_blocks(graph, inputs, layer)
     else:
         output = _multiply_rows(graph, inputs, layer)
