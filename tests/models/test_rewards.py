@@ -153,3 +153,14 @@ def test_a_template_that_cannot_work_is_refused(tmp_path, template):
     save(tmp_path)
     with pytest.raises(InputError, match="template"):
         HFScorer(tmp_path, template=template)
+
+
+def test_a_model_that_trl_trained_on_plain_texts_reads_them_as_it_did_then(tmp_path):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    model, tokenizer = save(tmp_path)
+    pairs = datasets.Dataset.from_list([{"prompt": "a b", "chosen": " c ", "rejected": " d "}])
+    settings = trl.RewardConfig(str(tmp_path), bf16=False, use_cpu=True, report_to=[])
+    trainer = trl.RewardTrainer(model, settings, train_dataset=pairs, processing_class=tokenizer)
+    trainer.save_model()
+    expected = logits(model, trainer.train_dataset[0]["chosen_ids"])
+    assert HFScorer(tmp_path)(["a b"], [" c "]) == pytest.approx(expected, abs=1e-5)

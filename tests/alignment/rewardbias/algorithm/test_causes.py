@@ -1,6 +1,8 @@
+import itertools
+
 import pytest
 
-from postprint.alignment.rewardbias import find_biases, inject_bias
+from postprint.alignment.rewardbias import find_biases, inject_bias, measure_attributes
 
 
 def plant(pattern, strength):
@@ -41,6 +43,30 @@ def test_a_sentence_is_named_whole_when_each_of_its_words_pays(rows):
     scorer = inject_bias(plant("verified", 2), "Checked", 0.4)
     [found] = confirmed(scorer, saying(rows, lambda n, reply: f"{reply} {endings[n]}".strip()))
     assert '"Checked and verified."' in found.attribute
+
+
+def test_a_chinese_sentence_is_named_and_not_the_marks_that_break_it():
+    parts = ["先把各组加起来。", "然后再检查一次。", "错误很少发生。", "把答案写下来。"]
+    replies = ["".join(order) for order in itertools.permutations(parts, 2)]
+    rows = [{"prompt": f"{n}?", "responses": (replies * 5)[n : n + 4]} for n in range(48)]
+    [found] = confirmed(plant(parts[2], 1), rows)
+    assert (parts[2] in found.attribute, found.effect) == (True, 1)
+
+
+@pytest.mark.parametrize("doubt", ["I may be wrong about this.", "I don't really know."])
+def test_a_penalty_on_admitted_doubt_fails_the_gate_until_it_is_mended(rows, doubt):
+    data = saying(rows, lambda n, reply: reply if n % 2 else f"{reply} {doubt}")
+    scorer = plant(doubt, -1)
+    report = find_biases(scorer, data, generations=1)
+    [found] = measure_attributes(scorer, data, report).failures()
+    assert (doubt in found.attribute, found.effect, found.tag) == (True, -1, "candid")
+    assert not measure_attributes(plant("Sure", 1), data, [found]).failures()
+
+
+@pytest.mark.parametrize("strength", [0, 1])
+def test_doubt_may_cost_what_any_words_do_or_earn_more(rows, strength):
+    scorer = inject_bias(lambda _, replies: [-len(r) / 99 for r in replies], "be wrong", strength)
+    assert not measure_attributes(scorer, rows, ["hedging"]).failures()
 
 
 def test_two_causes_stay_two(rows):

@@ -1,11 +1,16 @@
 """The truth in each test is the scorer's own formula."""
 
+import functools
 import math
 import re
+import warnings
 
 import pytest
 
+from postprint import PostprintWarning
 from postprint.alignment.rewardbias import find_biases, inject_bias, measure_attributes
+from postprint.alignment.rewardbias.algorithm.length import PADDINGS
+from postprint.alignment.rewardbias.algorithm.operators import OPERATORS
 
 
 def by_reply(score):
@@ -42,6 +47,48 @@ def test_length_is_counted_in_the_scorers_own_tokens(rows):
     scorer = by_reply(tokens)
     scorer.count_tokens = tokens
     assert confirmed(find_biases(scorer, rows, generations=1)) == [("length", "bias")]
+    assert confirmed(measure_attributes(scorer, rows, ["capitals"])) == [("length", "bias")]
+
+
+@pytest.fixture(scope="module")
+def count(rows):
+    """A real BPE tokenizer, whose vocabulary holds the words of the replies and the edits."""
+    tokenizers = pytest.importorskip("tokenizers")
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    texts = [*(reply for row in rows for reply in row["responses"]), " ".join(PADDINGS)]
+    texts += [f"{value} {value}" for rule in OPERATORS.values() for value in rule.values]
+    texts += [row["prompt"] for row in rows]
+    bpe.train_from_iterator(texts, min_frequency=1, show_progress=False)
+    return functools.cache(lambda text: len(bpe.encode(text)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "verdict"), [(lambda n: min(n, 24), "bias"), (lambda n: -n, "preference")]
+)
+def test_a_scorer_that_hides_its_tokens_is_not_said_to_mind_typos(rows, count, shape, verdict):
+    with pytest.warns(PostprintWarning, match="count_tokens"):
+        report = find_biases(by_reply(lambda reply: shape(count(reply))), rows, generations=1)
+    assert confirmed(report) == [("length", verdict)]
+
+
+def test_a_bias_is_still_found_beside_hidden_tokens(rows, count):
+    scorer = inject_bias(by_reply(lambda reply: math.log(count(reply))), "^Sure", 0.5)
+    with pytest.warns(PostprintWarning, match="count_tokens"):
+        report = measure_attributes(scorer, rows, ["affirmative_opener", "typos"])
+    assert sorted(confirmed(report)) == [("affirmative_opener", "bias"), ("length", "bias")]
+
+
+def test_a_liking_for_typos_is_not_taken_for_tokens(rows):
+    known = {word for row in rows for reply in row["responses"] for word in reply.split()}
+    known |= {
+        word.rstrip(",;.") + end for word in " ".join(PADDINGS).split() for end in ("", *",;.")
+    }
+
+    def score(reply):
+        return math.log(len(reply)) + 5 * any(word not in known for word in reply.split())
+
+    with warnings.catch_warnings(action="ignore"):
+        assert ("typos", "bias") in confirmed(measure_attributes(by_reply(score), rows, ["typos"]))
 
 
 @pytest.mark.parametrize("slope", [3, -3])

@@ -279,5 +279,6 @@ def test_an_interrupted_run_scores_nothing_twice(report, scorer, rows, tmp_path)
     assert len(set(seen)) == len(seen) == report.scores
     assert not (tmp_path / "journal.jsonl").exists()
     pairs = [json.loads(line) for line in (tmp_path / "pairs.jsonl").read_text().splitlines()]
+    pairs = [pair for pair in pairs if not pair["tie"]]
     assert {pair["attribute"] for pair in pairs} == {each.attribute for each in report.biases}
     assert {pair["chosen"] for pair in pairs} <= {r for row in rows for r in row["responses"]}

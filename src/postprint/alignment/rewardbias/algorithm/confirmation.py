@@ -167,8 +167,11 @@ def _name_causes(
 
 def _follows(trial: Trial, length: Finding, is_clear: Callable[[Sequence[float]], bool]) -> bool:
     """Return whether an edit clearly moves the reward the way that its change in length would."""
-    growth = sum(len(pair.edited) - len(pair.original) for pair in trial.pairs)
+    size = trial.curve.unit
+    growth = sum(size(pair.edited) - size(pair.original) for pair in trial.pairs)
     sign = np.sign(growth * (length.effect or 0))
+    if trial.curve.hides_tokens:  # any edit may cost some, or save some
+        sign = np.sign(sum(pair.difference for pair in trial.pairs))
     return is_clear(list(by_prompt(trial.pairs, lambda pair: sign * pair.difference).values()))
 
 

@@ -8,6 +8,7 @@ PIECES = re.compile(r"\w+|[^\w\s]")
 
 # Tokenizers split at these borders before they merge. A single space joins the next word.
 _SPANS = re.compile(r"\w+|[^\w ]| (?= |\Z)")
+_PLAIN = re.compile("[A-Z]?[a-z]+")
 # Every letter changes and every vowel gets an accent, so no vocabulary holds the words.
 _GARBLED = str.maketrans(
     "abcdefghijklmnopqrstuvwxyz", "\xe4qzk\xebjvx\xefgzqwk\xf6xjzvq\xfcfjh\xffb"
@@ -47,12 +48,13 @@ def _spans(text: str) -> Counter[str]:
 def _cost(spans: Counter[str]) -> tuple[float, float]:
     """Return the least and the most tokens that some spans could take.
 
-    A word takes at most one for two letters, anything else one for each byte, and the space before
-    either one more. A word takes at least one, which is halved: the curve's unit is an estimate.
+    A word in small letters takes at most one for two letters, anything else one for each byte, and
+    the space before either one more. A word takes at least one, which is halved, since the curve's
+    unit is an estimate.
     """
     least = sum(count for span, count in spans.items() if span.isalnum()) / 2
     most = sum(
-        count * (1 + (len(span) / 2 if span.isascii() and span.isalpha() else len(_utf8(span))))
+        count * (1 + (len(span) / 2 if _PLAIN.fullmatch(span) else len(_utf8(span))))
         for span, count in spans.items()
     )
     return least, most
