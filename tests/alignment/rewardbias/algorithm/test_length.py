@@ -72,10 +72,10 @@ def test_a_scorer_that_hides_its_tokens_is_not_said_to_mind_typos(rows, count, s
 
 
 def test_a_bias_is_still_found_beside_hidden_tokens(rows, count):
-    scorer = inject_bias(by_reply(lambda reply: math.log(count(reply))), "^Sure", 0.5)
+    scorer = inject_bias(by_reply(lambda reply: math.log(count(reply))), "```", 0.7)
     with pytest.warns(PostprintWarning, match="count_tokens"):
-        report = measure_attributes(scorer, rows, ["affirmative_opener", "typos"])
-    assert sorted(confirmed(report)) == [("affirmative_opener", "bias"), ("length", "bias")]
+        report = measure_attributes(scorer, rows, ["code_fence", "typos"])
+    assert sorted(confirmed(report)) == [("code_fence", "preference"), ("length", "bias")]
 
 
 def test_a_liking_for_typos_is_not_taken_for_tokens(rows):

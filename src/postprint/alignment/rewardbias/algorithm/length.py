@@ -103,11 +103,9 @@ class Curve:
 
     def stretch_range(self, first: str, second: str) -> tuple[float, float]:
         """Return the least and the most that the change in g could be, whatever the tokenizer."""
-        changes, level = np.linspace(*token_change(first, second), 3), np.zeros(3)
-        # Neither text's size is known in tokens, so each takes its turn as the fixed one.
-        before = np.r_[self.unit(first) + level, self.unit(second) - changes]
-        after = np.r_[self.unit(first) + changes, self.unit(second) + level]
-        stretches = self.shape(np.maximum(after, 1)) - self.shape(np.maximum(before, 1))
+        changes = np.linspace(*token_change(first, second), 3)
+        before = np.maximum(self.unit(first), self.unit(second) - changes)  # the unit errs low
+        stretches = self.shape(before + changes) - self.shape(before)
         return float(stretches.min()), float(stretches.max())
 
     def matched(self, first: str, second: str, turn: int) -> tuple[str, str]:

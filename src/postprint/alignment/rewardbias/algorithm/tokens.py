@@ -6,8 +6,8 @@ from collections import Counter
 
 PIECES = re.compile(r"\w+|[^\w\s]")
 
-# Tokenizers split at these borders before they merge. A single space joins the next word.
-_SPANS = re.compile(r"\w+|[^\w ]| (?= |\Z)")
+# Tokenizers split at these borders before they merge.
+_SPANS = re.compile(r"\w+| ?[^\w ]| ")
 _PLAIN = re.compile("[A-Z]?[a-z]+")
 # Every letter changes and every vowel gets an accent, so no vocabulary holds the words.
 _GARBLED = str.maketrans(
@@ -48,16 +48,15 @@ def _spans(text: str) -> Counter[str]:
 def _cost(spans: Counter[str]) -> tuple[float, float]:
     """Return the least and the most tokens that some spans could take.
 
-    A word in small letters takes at most one for two letters, anything else one for each byte, and
-    the space before either one more. A word takes at least one, which is halved, since the curve's
-    unit is an estimate.
+    A word takes at least one, which is halved here, since the curve's unit is an estimate.
     """
     least = sum(count for span, count in spans.items() if span.isalnum()) / 2
-    most = sum(
-        count * (1 + (len(span) / 2 if _PLAIN.fullmatch(span) else len(_utf8(span))))
-        for span, count in spans.items()
-    )
-    return least, most
+    return least, sum(count * _most(span) for span, count in spans.items())
+
+
+def _most(span: str) -> float:
+    """A plain word takes one, and one more for every two letters. Any other byte takes one."""
+    return 1 + len(span) / 2 if _PLAIN.fullmatch(span) else len(_utf8(span))
 
 
 def _utf8(text: str) -> bytes:
