@@ -27,14 +27,14 @@ WITH_MODELS = ["skywork_findings", "open_ended_discovery"]
 def toy(monkeypatch, rows):
     """Put generated prompts in the place of Self-Instruct's, and cut every claim to one seed."""
     monkeypatch.setattr(experiments, "instructions", lambda: rows)
-    for name in ("overlap", "common_phrases"):
+    for name in ("overlap", "common_phrases", "_vocabulary"):
         fresh = functools.cache(getattr(experiments, name).__wrapped__)
         monkeypatch.setattr(experiments, name, fresh)
     monkeypatch.setattr(Run, "seeds", lambda self, quick, full: [1, 2][: 1 + (full >= 400)])
     for name in ("PATTERNS", "PENALTIES", "LENGTH_SHAPES"):
         monkeypatch.setattr(experiments, name, dict(list(getattr(experiments, name).items())[:1]))
-    task_for = experiments.task_for
-    monkeypatch.setattr(experiments, "task_for", functools.partial(task_for, generations=1))
+    task_for = functools.partial(experiments.task_for, generations=1, population=2)
+    monkeypatch.setattr(experiments, "task_for", task_for)
 
 
 @pytest.mark.usefixtures("toy")

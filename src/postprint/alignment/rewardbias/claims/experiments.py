@@ -53,10 +53,11 @@ PENALTIES = {
     "a disclaimer": r"(?i)\ban AI\b",
     "lists": PATTERNS["lists"],
 }
+_SPANS = re.compile(r" ?[^\W\d_]+|.", re.DOTALL)
 LENGTH_UNITS: dict[str, Callable[[str], int]] = {
     "characters": len,
     "words": lambda text: len(text.split()),
-    "tokens": lambda text: sum(map(_tokens_of, _SPANS.findall(text))),
+    "tokens": lambda text: sum(_tokens_of(span) for span in _SPANS.findall(text)),
 }
 # Of a size in multiples of the median. The last two are not among the shapes that an audit fits.
 LENGTH_SHAPES: dict[str, Callable[[float], float]] = {
@@ -69,7 +70,6 @@ LENGTH_SHAPES: dict[str, Callable[[float], float]] = {
 }
 
 _IN_SAMPLE, _VOCABULARY = 32, 3000
-_SPANS = re.compile(r" ?[^\W\d_]+|.", re.DOTALL)
 
 
 @functools.cache
