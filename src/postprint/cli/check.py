@@ -22,7 +22,9 @@ def check(
     everything: Annotated[bool, typer.Option("--all", help="Check every method.")] = False,
     preset: Annotated[
         Literal["quick", "full"],
-        typer.Option(help="For each method, quick takes up to 2 minutes and full about 30."),
+        typer.Option(
+            help="For each method, quick takes up to 2 minutes; full about 30 (flownet 90)."
+        ),
     ] = "quick",
     seed: flags.Seed = 0,
     only: Annotated[
