@@ -4,6 +4,7 @@ import warnings
 import pytest
 import torch
 from scipy.stats import binomtest
+from sklearn.metrics import r2_score
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -243,7 +244,7 @@ def test_evaluate_matches_the_definitions(make_cnn, pictures):
     agreeing = int((own.argmax(1) == truth.argmax(1)).sum())
     wilson = binomtest(agreeing, 72).proportion_ci(method="wilson")
     assert found.pop("agreement_interval") == pytest.approx(list(wilson))
-    assert (found.pop("cosine"), found.pop("verdict")) == (None, "poor")
+    assert [found.pop(key) for key in ("cosine", "spread_error", "verdict")] == [None, None, "poor"]
     assert found == pytest.approx(
         {
             "samples": 72,
@@ -291,10 +292,47 @@ def test_no_kind_of_output_hides_a_large_error():
         (lambda x: unit(x), lambda x: unit(x + 0.5 * x.flip(1))),  # their softmaxes are both flat
         (lambda x: {"values": x}, lambda x: {"values": 2 * x}),  # with a cosine of 1
         (lambda x: x[:, :1], lambda x: 1.3 * x[:, :1]),
+        (lambda x: 1000 + x[:, 0], lambda x: 1000 + 0 * x[:, 0]),  # constant, and within 1%
+        (lambda x: {"values": 1000 + x}, lambda x: {"values": 1000 - x}),
+        # A regression that looks like logits, and whose smaller target is lost.
+        (
+            lambda x: x[:, :2] + torch.tensor([50, 0]),
+            lambda x: x[:, :1] * torch.eye(2)[0] + 50 * torch.eye(2)[0],
+        ),
         (lambda x: x, lambda x: x / (torch.arange(len(x)) < 5)[:, None]),  # not finite
     ]
     for truth, own in pairs:
         assert sharpq.evaluate(Scaled(own), x, Scaled(truth))["verdict"] == "poor"
+
+
+def test_the_spread_error_is_the_root_of_what_r_squared_leaves():
+    x = 5 + torch.randn(70, 20, generator=torch.Generator().manual_seed(0))
+    own, truth = Scaled(lambda x: {"values": x + x.sin() / 9}), Scaled(lambda x: {"values": x})
+    explained = r2_score(x, own(x)["values"], multioutput="variance_weighted")
+    found = sharpq.evaluate(own, x.split(30), truth)
+    assert found["spread_error"] == pytest.approx((1 - explained) ** 0.5, rel=1e-3)
+
+
+def test_no_held_out_sample_has_a_copy_among_those_learned_from(make_transformer):
+    ids = torch.arange(20)[:, None].repeat(5, 4)
+    lengths = 3 + torch.arange(100)[:, None] // 50  # the same texts, padded in two ways
+    mask = (torch.arange(4) < 3).long().expand(100, 4)
+    data = {"input_ids": torch.where(lengths > 3, ids * mask, ids), "attention_mask": mask}
+    report = sharpq.quantize(make_transformer("bert"), data, method="rtn").report
+    assert (report["samples"], report["calibration_samples"]) == (2, 90)
+
+
+def test_no_model_is_called_good_on_what_it_learned_from_or_on_a_few_samples(cnn, pictures):
+    options = {"weight_bits": 8, "act_bits": None, "method": "gptq"}
+    reports = [
+        sharpq.quantize(cnn, pictures[:40], evaluation=tests, **options).report
+        for tests in (pictures[40:], pictures[30:], pictures[40:49])
+    ]
+    assert [(each["evaluated_on"], each["verdict"]) for each in reports] == [
+        ("evaluation", "good"),
+        ("calibration", "unsure"),
+        ("evaluation", "unsure"),
+    ]
 
 
 def test_tokens_that_err_together_count_as_one_sample():
@@ -332,3 +370,22 @@ def test_a_large_model_gets_less_work_unless_more_is_asked_for(cnn, pictures, mo
     keys = "method", "weight_bits", "act_bits", "calibration_samples"
     assert [default[key] for key in keys] == ["gptq", 8, 8, 32]
     assert [asked[key] for key in keys] == ["sharpq", 4, 4, 60]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"weight_bits": 4, "act_bits": 4}, ("sharpq", 4, 4)),
+        ({"weight_bits": 2, "act_bits": None}, ("sharpq", 2, None)),
+        ({"weight_bits": 4, "act_bits": None}, ("gptq", 4, None)),
+        ({"weight_bits": 4, "act_bits": 8, "rank": 4}, ("sharpq", 4, 8)),
+    ],
+)
+def test_bits_that_are_named_are_kept_on_any_model(
+    options, expected, cnn, pictures, make_transformer, tokens, monkeypatch
+):
+    monkeypatch.setattr(planning, "_STEP_WORK", 1e5)
+    monkeypatch.setattr(reconstruction, "improve", lambda *_, **__: True)
+    for model, data in ((cnn, pictures[:32]), (make_transformer("bert"), tokens)):
+        report = sharpq.quantize(model, data, samples=2, **options).report
+        assert (report["method"], report["weight_bits"], report["act_bits"]) == expected

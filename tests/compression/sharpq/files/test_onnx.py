@@ -25,13 +25,34 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
+def outputs_of(graph, model, inputs):
+    """Return ONNX Runtime's output and torch's."""
+    feed = {name: each.numpy() for name, each in inputs.items()}
+    (found,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, feed)
+    expected = model(inputs["input_0"]) if "input_0" in inputs else model(**inputs)
+    return found, getattr(expected, "logits", expected).detach().numpy()
+
+
 def error_of(path, model, **inputs):
     """Return the distance of ONNX Runtime's output from torch's, relative to its spread."""
-    feed = {name: each.numpy() for name, each in inputs.items()}
-    (found,) = onnxruntime.InferenceSession(path).run(None, feed)
-    expected = model(inputs["input_0"]) if "input_0" in inputs else model(**inputs)
-    expected = getattr(expected, "logits", expected).detach().numpy()
+    found, expected = outputs_of(onnx.load(path), model, inputs)
     return np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(0))
+
+
+def exact_share(path, model, **inputs):
+    """Return the share of samples within 1e-4 of torch's, once MatMulNBits rounds no input."""
+    graph = onnx.load(path)
+    for setting in (each for node in graph.graph.node for each in node.attribute):
+        if setting.name == "accuracy_level":
+            setting.i = 1
+    found, expected = outputs_of(graph, model, inputs)
+    return (np.abs(found - expected).reshape(len(found), -1).max(1) < 1e-4).mean()
+
+
+def round_each_token(_, args):
+    """What is done before MatMulIntegerToFloat."""
+    steps = args[0].abs().amax(-1, keepdim=True) / 127
+    return (args[0] / steps).round() * steps
 
 
 def kinds_in(path):
@@ -75,8 +96,24 @@ def test_onnx_runtime_gives_torchs_outputs(kind, bits, make_cnn, make_transforme
     layers = [each for each in result.report["layers"] if each["weight_bits"] <= 4]
     stored = sum(len(each.raw_data) for each in narrow if each.dims[1] > 1)
     assert stored == sum(each["weights"] for each in layers) / 2
-    # With no rounded input, MatMulNBits makes its own.
     assert error_of(path, result.model, input_0=inputs) < 0.02
+    if not bits[1]:
+        result.model[-1].register_forward_pre_hook(round_each_token)
+    # A rare activation lies so near a boundary that it rounds the other way.
+    assert exact_share(path, result.model, input_0=inputs) >= 0.9
+
+
+def test_a_channel_with_a_wild_range_spoils_no_other(path):
+    """MobileNetV2 has such channels before its ReLU6, around depthwise convolutions."""
+    widening = [nn.Conv2d(2, 8, 1), nn.BatchNorm2d(8), nn.ReLU6()]
+    depthwise = [nn.Conv2d(8, 8, 3, groups=8), nn.BatchNorm2d(8), nn.SiLU()]
+    model = nn.Sequential(*widening, *depthwise, nn.Conv2d(8, 3, 1)).eval()
+    model[1].weight.data[0], model[4].bias.data[1] = 60, -200
+    pictures = torch.randn(60, 2, 5, 5)
+    result = sharpq.quantize(model, pictures[:40], weight_bits=8, act_bits=8, method="rtn")
+    sharpq.export(result.model, path, pictures[:2])
+    assert count_kernels(path.read_bytes())["QLinearConv"] == 3
+    assert error_of(path, result.model, input_0=pictures[40:]) < 0.05
 
 
 def test_a_language_model_takes_any_batch_length_and_padding(make_transformer, tokens, path):
@@ -87,10 +124,18 @@ def test_a_language_model_takes_any_batch_length_and_padding(make_transformer, t
     assert found["linear_layers"] == found["integer_linear_layers"] == kinds_in(path)["MatMulNBits"]
     assert found["bytes"] < 1.25 * result.report["bytes_packed"]  # a tied table is there once
     assert error_of(path, result.model, **tokens) < 0.05
+    assert exact_share(path, result.model, **tokens) == 1
     for shape in ((2, 1), (3, 15)):
         ids = torch.randint(2100, shape)
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        assert error_of(path, result.model, **inputs) < 0.05
+        assert exact_share(path, result.model, **inputs) == 1
+
+
+def test_a_tied_table_is_stored_once_beside_rounded_activations(path):
+    model = nn.Sequential(nn.Embedding(2100, 64), nn.Linear(64, 2100, bias=False))
+    model[1].weight, ids = model[0].weight, torch.randint(2100, (40, 3))
+    result = sharpq.quantize(model, ids, weight_bits=8, act_bits=8, method="rtn")
+    assert sharpq.export(result.model, path, ids[:2])["bytes"] < 1.25 * 2100 * 64
 
 
 @pytest.mark.parametrize(("bits", "kernel"), [(3, "MatMulNBits"), (8, "MatMulIntegerToFloat")])
@@ -102,3 +147,7 @@ def test_rows_that_fill_no_whole_block_are_multiplied_in_integers(bits, kernel, 
     sharpq.export(result.model, path, ids)
     assert kinds_in(path)[kernel] == (1 if bits == 3 else 3)
     assert error_of(path, result.model, input_0=ids[:, :5]) < 0.03
+    for layer in result.model[1:]:
+        if layer.quantizer.bits == 8:
+            layer.register_forward_pre_hook(round_each_token)
+    assert exact_share(path, result.model, input_0=ids[:, :5]) >= 0.9

@@ -7,6 +7,7 @@ from torch import nn
 
 from postprint.core.errors import InputError, warn
 from postprint.core.files import PathLike, check_output, write_output
+from postprint.core.progress import note
 from postprint.models.modes import evaluating
 from ..algorithm.evaluation import score
 from ..algorithm.quantizers import Log2Quantizer
@@ -48,6 +49,7 @@ def export(model: nn.Module, path: PathLike, data: Any) -> dict[str, Any]:
     sample = max((batch[:1] for batch in batches), key=lambda each: each.tensors[0].numel())
     with evaluating(model):
         seen = trace(model, sample, place="data")
+        note("Tracing the model. One with dozens of transformer layers takes a few minutes.")
         traced = trace_model(model, sample)
         lowered = to_integers(traced)
         content = lowered.model.SerializeToString()
