@@ -1,3 +1,5 @@
+import itertools
+
 import matplotlib as mpl
 import pytest
 
@@ -63,3 +65,20 @@ def test_a_transcript_is_folded_and_escaped():
     assert "<details><summary>" in page
     assert "<script>" not in page
     assert page.count("&lt;script&gt;") == 3
+
+
+@pytest.mark.parametrize("low", [0.0045, 1.1, 80])
+@pytest.mark.parametrize("span", [1.2, 4, 12, 90, 1e4])
+def test_a_logarithmic_axis_has_labels_that_stay_apart(low, span):
+    with plots.drawing() as (drawn, [axes]):
+        plots.label_log_axis(axes, "x")
+        axes.set_xlim(low, low * span)
+    drawn.draw_without_rendering()
+    shown = [
+        label
+        for label in axes.get_xticklabels(which="both")
+        if label.get_text() and low <= label.get_position()[0] <= low * span
+    ]
+    assert len(shown) >= 2
+    boxes = [label.get_window_extent() for label in shown]
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

@@ -9,8 +9,9 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogFormatter
+from matplotlib.ticker import FuncFormatter
 
 from postprint.core.files import PathLike, check_plot, write_output
 from postprint.core.lettering import prepare_text
@@ -31,6 +32,8 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "postprint",  # the same plot gives the same bytes
     "text.parse_math": False,  # a column named "$ per day" is text
 }
+# On a logarithmic axis whose ends differ by under this factor, the minor ticks that get a label.
+_LABELLED_DIGITS = (2.5, "123456789"), (10, "2357"), (100, "25")
 
 
 @contextlib.contextmanager
@@ -55,7 +58,14 @@ def label_log_axis(axes: Axes, which: str = "y") -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = axes.yaxis if which == "y" else axes.xaxis
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(LogFormatter(labelOnlyBase=False))
+    axis.set_minor_formatter(FuncFormatter(lambda value, _: _minor_label(axis, value)))
+
+
+def _minor_label(axis: Axis, value: float) -> str:
+    """Label fewer minor ticks as the axis spans more, so that no two labels overlap."""
+    low, high = sorted(axis.get_view_interval())
+    digits = next((digits for span, digits in _LABELLED_DIGITS if high < span * low), "")
+    return f"{value:g}" if f"{value:e}"[0] in digits else ""
 
 
 def render(figure: Figure, image_format: str = "png") -> bytes:

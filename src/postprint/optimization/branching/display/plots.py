@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from postprint.core import plots
 from postprint.core.files import PathLike
@@ -40,8 +40,6 @@ def plot_times(comparison: Comparison, path: PathLike) -> Path:
                 linewidth=2.6 if name == comparison.winner else 1.3,
             )
         plots.label_log_axis(axes, "x")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="CPU seconds", ylabel=f"solves finished, of {solves}", ylim=(0, None))
         axes.set_title(f"Verdict: {comparison.verdict} (the thick line). Further left is faster")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from postprint.core import plots
 from postprint.core.text import format_number
@@ -47,10 +46,6 @@ def _draw_ratios(
         label = f"whole model: a noise scale of {format_number(scale, digits=3)}"
         axes.axvline(1 / scale, color=plots.ORANGE, label=label)
     plots.label_log_axis(axes, "x")
-    low, high = axes.get_xlim()
-    if high > 3 * low:  # side by side, the usual labels of the minor ticks would overlap
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     step = -(-len(parameters) // _MOST_NAMES)
     axes.set_yticks(places[::step], [row["name"][-40:] for row in parameters[::step]], fontsize=7)
     axes.invert_yaxis()
