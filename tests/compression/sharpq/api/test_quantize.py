@@ -389,3 +389,13 @@ def test_bits_that_are_named_are_kept_on_any_model(
     for model, data in ((cnn, pictures[:32]), (make_transformer("bert"), tokens)):
         report = sharpq.quantize(model, data, samples=2, **options).report
         assert (report["method"], report["weight_bits"], report["act_bits"]) == expected
+
+
+def test_a_large_vision_transformer_learns_from_squared_error(make_transformer, monkeypatch):
+    monkeypatch.setattr(planning, "_STEP_WORK", 1e5)
+    model, pictures = make_transformer("vit", num_hidden_layers=1), torch.randn(32, 3, 8, 8)
+    options = {"weight_bits": 3, "act_bits": 3, "steps": 2, "samples": 4}
+    default = sharpq.quantize(model, pictures, **options)
+    named = sharpq.quantize(model, pictures, method="qdrop", har=True, **options)
+    assert default.report["method"] == "qdrop"
+    assert same_state(default.model, named.model)

@@ -13,5 +13,6 @@ Read in this order:
 
 That plan is the paper's, from its abstract. Every formula is ours, as are the baselines.
 `error_feedback.py` is GPTQ, which `planning.py` chooses where learning would not repay its time.
+For a large Vision Transformer it chooses squared error, which did better there than DFSC's loss.
 `tracing/` only takes a torch model apart into layers and blocks.
 """

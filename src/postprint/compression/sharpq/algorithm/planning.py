@@ -13,6 +13,7 @@ from torch import nn
 from postprint.core.checks import check_count
 from postprint.core.errors import InputError
 from ..options import RANK, SAMPLES_PER_STEP, STEPS, QuantizeOptions
+from .tracing.attention import is_attention
 from .tracing.batches import Batch, content_of, gather, gather_by_length, token_count
 from .tracing.blocks import Block, Trace, find_blocks, trace
 from .tracing.layers import find_layers, find_tables
@@ -142,9 +143,11 @@ def _settle(
     )
     method, group_size = options.method, options.group_size
     is_mild = options.weight_bits >= 4 and options.act_bits in (None, 8)
-    is_open = choices.method is None and choices.steps is None and choices.rank is None
-    if is_open and is_mild and (is_text or is_large):
+    is_open = choices.method is None and choices.rank is None
+    if is_open and choices.steps is None and is_mild and (is_text or is_large):
         method = "gptq"
+    elif is_open and is_large and not is_text and any(map(is_attention, model.modules())):
+        method = "qdrop"  # on a pretrained Vision Transformer our Fisher loss does worse
     if choices.group_size is None and is_text and options.weight_bits < 8:
         group_size = _GROUP_SIZE
     if not any(x.divides_into(group_size) for x in find_layers(model) + find_tables(model)):
@@ -154,7 +157,8 @@ def _settle(
                 f"{group_size}. Give a smaller size, or leave it out."
             )
         group_size = None
-    rectifies = method == "sharpq" or (choices.method is None and options.act_bits is not None)
+    is_chosen = choices.method is None
+    rectifies = method == "sharpq" or (is_chosen and (method != "gptq" or bool(options.act_bits)))
     har = rectifies if choices.har is None else bool(choices.har)
     return replace(options, method=method, group_size=group_size, har=har)
 

@@ -49,6 +49,12 @@ from ..options import SAMPLES_PER_STEP, QuantizeOptions
 _RUN_RECORD, _CHECKPOINTS = "run.json", "unfinished"
 _BLOCK_KIND = "sharpq.block"
 _DISK_BLOCK = 4096  # no file takes less room, and a toy model's is mostly its header
+_REASONS = {
+    "gptq": "GPTQ, the default for a language or large model at these widths, since it needs no "
+    "gradient steps",
+    "qdrop": "QDrop, the default for a large Vision Transformer at these widths, where it was the "
+    "more accurate",
+}
 
 
 @dataclass(frozen=True)
@@ -118,13 +124,14 @@ def quantize(
             or 256, or 0 for a whole row. By default 32 for a language model below 8 bits.
         method: `sharpq`, `gptq`, `rtn`, `adaround`, `brecq`, `qdrop` or `fimaq`. By default
             `sharpq`; but `gptq` for a language or large model with weights of 4 bits or more and
-            activations of 8 or in float, unless `steps` or `rank` is given.
+            activations of 8 or in float, unless `steps` is given; and otherwise `qdrop` for a large
+            model with attention that is no language model. Giving `rank` chooses `sharpq`.
         steps: Gradient steps for each block; by default 200.
         samples: The most samples to learn from. By default all; but on a CPU, only as many as take
             a trillion multiplications, and at least 32.
         rank: The directions of the Fisher matrix that `sharpq` keeps; by default 8.
         har: Whether to rectify the layers first. By default, `sharpq` does, and so does a
-            method that was not named, if activations are quantized.
+            method that was not named, except `gptq` with float activations.
         blocks: Globs that name the modules to reconstruct as a whole, in place of those found.
         skip: Globs that name modules to leave in float.
         softmax_quantizer: For attention probabilities: `uniform` or `log2`.
@@ -162,12 +169,9 @@ def quantize(
         plan = make_plan(original, singles, choices, make_options, hold_out=evaluation is None)
         evaluated_on, tests = _check_data(plan, evaluation)
         estimate = estimate_seconds(plan, tests)
-    if method is None and plan.options.method == "gptq":
-        note(
-            "The method is GPTQ, the default for a language or large model at these widths, since "
-            "it needs no gradient steps. For the paper's method, give "
-            + if_flags("--method sharpq.", otherwise='method="sharpq".')
-        )
+    if method is None and (reason := _REASONS.get(plan.options.method)):
+        remedy = if_flags("--method sharpq", otherwise='method="sharpq"')
+        note(f"The method is {reason}. For the paper's method, give {remedy}.")
     if len(singles) < SAMPLES_PER_STEP:
         warn(
             "few_samples",

@@ -30,7 +30,7 @@ from ..api.quantize import Result, evaluate, quantize
 from ..files.model_folder import WEIGHTS, load
 from .subjects import build, load_subject
 
-_FEW_STEPS = ("--bits", "w4a4", "--steps", "2")
+_FEW_STEPS = ("--bits", "w4a4", "--method", "sharpq", "--steps", "2")
 
 
 def score(architecture: str, model_seed: int, samples: int, options: Row) -> Row:
