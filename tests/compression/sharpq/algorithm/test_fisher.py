@@ -1,6 +1,7 @@
 import dataclasses
 
 import pytest
+import scipy.linalg
 import torch
 from torch import nn
 
@@ -56,6 +57,16 @@ def test_at_full_rank_the_metric_is_the_dense_quadratic_form():
     )
     slope = Subspace.fit(channels, positions, 0.3, rank=5, floor=0.1).slope(0, error)
     torch.testing.assert_close(slope.flatten(1), error.flatten(1) @ dense, atol=1e-4, rtol=1e-4)
+
+
+def test_at_half_power_the_metric_is_the_square_root_of_the_dense_one():
+    factor, error = torch.randn(5, 5), torch.randn(2, 3, 5)
+    channels, positions = factor @ factor.T + torch.eye(5), torch.tensor([81.0, 9.0, 1.0])
+    root = torch.tensor(scipy.linalg.sqrtm(channels.double().numpy())).float()
+    weights = 7 * torch.tensor([9.0, 3.0, 1.0]) + 0.1 * positions.mean()
+    expected = weights[:, None] * error @ (root * channels.trace() / root.trace())
+    metric = Subspace.fit(channels, positions, 0.0, rank=5, floor=0.0, power=0.5)
+    torch.testing.assert_close(metric.slope(0, error), expected, atol=1e-2, rtol=1e-4)
 
 
 def test_the_loss_weighs_what_the_rest_of_the_model_reads():

@@ -9,7 +9,8 @@ a matrix over positions and a low-rank and diagonal one over channels. `L2` uses
 probes.
 
 A loss that looks in few directions is easily met on the calibration data and nowhere else. So the
-more weights a block has for each value that the loss sees, the more it becomes squared error.
+more weights a block has for each value that the loss sees, the more it becomes squared error: the
+floor under every channel rises, and both matrices are raised to a power that falls from 1 to 1/2.
 """
 
 import itertools
@@ -31,6 +32,12 @@ _MOST_CHANNELS = 4096
 _NEGLIGIBLE_WEIGHT = 0.1
 
 
+def _flattened(spectrum: Tensor, power: float) -> Tensor:
+    """Return a power of the values, scaled to keep their sum."""
+    powers = spectrum**power
+    return powers * (spectrum.sum() / powers.sum())
+
+
 @dataclass(frozen=True)
 class Subspace:
     """The metric `sum_t w_t m(e_t) + c m(sum_t e_t)`, with `m(e) = |B^T e|^2 + <d, e^2>`."""
@@ -42,7 +49,14 @@ class Subspace:
 
     @classmethod
     def fit(
-        cls, channels: Tensor, positions: Tensor | None, coupling: float, *, rank: int, floor: float
+        cls,
+        channels: Tensor,
+        positions: Tensor | None,
+        coupling: float,
+        *,
+        rank: int,
+        floor: float,
+        power: float = 1.0,
     ) -> Self:
         """Keep the largest directions of the channels' second moment, and its diagonal.
 
@@ -52,15 +66,19 @@ class Subspace:
             coupling: The mean product of `g` at two positions, on the same scale.
             rank: The number of directions.
             floor: What every channel gets in addition, as a share of the mean.
+            power: Below 1, it flattens the spectra of the channels and of the positions.
         """
-        diagonal, basis = channels, channels.new_zeros(len(channels), 0)
         if channels.ndim == 2:
             values, vectors = torch.linalg.eigh(channels.cpu().double())
-            scaled = vectors * values.clamp(min=0).sqrt()
-            diagonal, basis = channels.diagonal(), scaled.flip(1)[:, :rank].to(channels)
+            scaled = (vectors * _flattened(values.clamp(min=0), power).sqrt()).to(channels)
+            diagonal, basis = scaled.square().sum(1), scaled.flip(1)[:, :rank]
+        else:
+            diagonal, basis = _flattened(channels, power), channels.new_zeros(len(channels), 0)
         rest = (diagonal - basis.square().sum(1)).clamp(min=0) + floor * diagonal.mean()
-        weights = None if positions is None else (positions + _FLOOR * positions.mean())[:, None]
-        return cls(basis, rest, weights, coupling)
+        if positions is None:
+            return cls(basis, rest, None, coupling)
+        weights = _flattened(positions, power) + _FLOOR * positions.mean()
+        return cls(basis, rest, weights[:, None], coupling)
 
     def slope(self, _: int, error: Tensor) -> Tensor:
         """Return half the metric's gradient."""
@@ -86,7 +104,7 @@ class FisherSubspace(Objective):
         coverage = min(1.0, samples * positions * max(rank, 1) / max(weights, 1))
         self._has_positions = problem.has_one_shape() and all(x.mask is None for x in batches)
         self._rank = rank if channels <= _MOST_CHANNELS else 0
-        self._floor = _FLOOR / math.sqrt(coverage)
+        self._floor, self._power = _FLOOR / math.sqrt(coverage), (1 + coverage) / 2
         self._sample_weight = coverage * min(1.0, 2 * samples / (positions * channels))
         # However many samples there are, probes must stay cheap beside the steps.
         few = 2 * problem.step_size
@@ -139,7 +157,9 @@ class FisherSubspace(Objective):
         pairs = max(positions.numel() * (positions.numel() - 1), 1)
         coupling = self._sample_weight * max(float(pooled - positions.sum()), 0.0) / pairs
         by_position = positions if self._has_positions else None
-        return Subspace.fit(channels, by_position, coupling, rank=self._rank, floor=self._floor)
+        return Subspace.fit(
+            channels, by_position, coupling, rank=self._rank, floor=self._floor, power=self._power
+        )
 
     def _along_probes(self, index: int, error: Tensor) -> Tensor:
         slope, probes = torch.zeros_like(error), self._probes[index]
