@@ -8,7 +8,11 @@ WORD = re.compile(r"\w+(?:['\u2019]\w+)*")
 NUMBER = re.compile(r"(?m)(?!^\d+[.)] )(?<![\w.])\d{1,15}(?!\w)")  # but not a list's numbering
 VERB = re.compile(r"\b(is|are|was|were|will|should|would)\b(?! not\b)(?!['\u2019])")
 
-_BREAK = re.compile(r"(?<=[^\d\s][.!?]) +|\n\s*|(?<=[\u3002\uff01\uff1f]) *(?=\w)")
+# A number ends a sentence as a word does, unless it is a list's: first in its line, or indented.
+_NO_LIST = "".join(rf"(?<!{x}\d{{{n}}}\.)" for x in ("^", r"[\t:]", r"[\s:]\s") for n in (1, 2))
+_BREAK = re.compile(
+    rf"(?<=\S[.!?]){_NO_LIST} +|\n\s*|(?<=[\u3002\uff01\uff1f]) *(?=\w)", re.MULTILINE
+)
 _LONG_WORD = re.compile(r"(?<![\w*/@#])[^\W\d_]{4,}(?![\w*/@'\u2019])")
 _SHARES = {"a quarter": 0.25, "half": 0.5, "three quarters": 0.75}
 _COUNTS = {"once": 1, "twice": 2, "two": 2, "three": 3, "four": 4}
@@ -64,6 +68,8 @@ def without_sentences(text: str, has_it: Callable[[str], object]) -> str:
     Examples:
         >>> without_sentences("It is 7. Sorry. Check it.\nSorry!", lambda part: "Sorry" in part)
         'It is 7. Check it.'
+        >>> without_sentences("1. Oops.\n2. Add.\n  10. Oops.", lambda part: "Oops" in part)
+        '2. Add.'
     """
     starts = [0, *(found.end() for found in _BREAK.finditer(text))]
     parts = (text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
