@@ -147,7 +147,7 @@ def _settle(
     if is_open and choices.steps is None and is_mild and (is_text or is_large):
         method = "gptq"
     elif is_open and is_large and not is_text and any(map(is_attention, model.modules())):
-        method = "qdrop"  # on a pretrained Vision Transformer our Fisher loss does worse
+        method = "qdrop"  # on a pretrained Vision Transformer our Fisher loss adds only time
     if choices.group_size is None and is_text and options.weight_bits < 8:
         group_size = _GROUP_SIZE
     if not any(x.divides_into(group_size) for x in find_layers(model) + find_tables(model)):

@@ -52,8 +52,8 @@ _DISK_BLOCK = 4096  # no file takes less room, and a toy model's is mostly its h
 _REASONS = {
     "gptq": "GPTQ, the default for a language or large model at these widths, since it needs no "
     "gradient steps",
-    "qdrop": "QDrop, the default for a large Vision Transformer at these widths, where it was the "
-    "more accurate",
+    "qdrop": "QDrop, the default for a large Vision Transformer at these widths, where it is as "
+    "accurate, and quicker",
 }
 
 
